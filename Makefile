@@ -1,0 +1,36 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint setup bench
+
+demo: setup
+	$(BIN)/snakemake --cores $(CORES) --quiet rules
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+
+# SAN_FERNANDO is the folder with sgm.csv, s2p.csv and lidar_dsm.tif. See docs/performance.md.
+bench: setup
+	$(BIN)/python benchmarks/large_inputs.py
+	$(BIN)/python benchmarks/kills.py
+ifdef SAN_FERNANDO
+	$(BIN)/python benchmarks/alignment.py "$(SAN_FERNANDO)"
+	$(BIN)/python benchmarks/champions.py "$(SAN_FERNANDO)/sgm.csv"
+endif
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml envs/pins.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "delemera needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint envs/pins.txt --editable '.[test]'
+	touch $@

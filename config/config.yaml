@@ -1,0 +1,8 @@
+# The demo. These settings apply only to a run whose own config names no `scenes`.
+chips:
+  size: 64
+variants: [clahe, global, centred]
+search:
+  births: 16
+  pool: 6
+  champion_factor: 5

@@ -1,0 +1,28 @@
+# The paper's settings. docs/paper.md says which values it states and which are ours.
+# Add your own `scenes:` and `cluster: {project: ...}` in a second file:
+#   snakemake --profile summit --configfile config/paper.yaml mine.yaml
+reproject:
+  crs: EPSG:4326
+chips:
+  size: 256
+  min_valid: 1.0 # "Samples with missing data were removed"
+variants: [clahe, global]
+training:
+  crop: 256
+  epochs: 20
+  steps_per_epoch: 200
+  max_gflops: null
+  patience: 3
+  validation_chips: 512
+search:
+  strategy: evolution
+  preset: paper
+  births: 2000
+  pool: 92
+  initial_population: 92
+  champion_factor: 3
+  timeout: 240
+cluster:
+  nodes: 92 # the fewest that Summit's batch queue gives 12 hours
+  walltime: 720
+  worker_per: node

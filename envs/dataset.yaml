@@ -1,0 +1,16 @@
+# chips, normalize, check and the demo
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - laspy>=2.5
+  - lazrs-python
+  - numpy>=1.26
+  - pyproj>=3.6
+  - rasterio>=1.4
+  - scipy>=1.11
+  - jsonschema>=4.18
+  - py-opencv>=4.8
+  - pyyaml
+  - zarr>=3.1

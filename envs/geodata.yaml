@@ -1,0 +1,12 @@
+# grid, reproject, align and errors
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - laspy>=2.5
+  - lazrs-python
+  - numpy>=1.26
+  - pyproj>=3.6
+  - rasterio>=1.4
+  - scipy>=1.11

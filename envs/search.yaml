@@ -1,0 +1,15 @@
+# The search driver and its workers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - cryptography>=41
+  - distributed>=2024.10
+  - jsonschema>=4.18
+  - numpy>=1.26
+  - py-opencv>=4.8
+  - pytorch>=2.3
+  - pyyaml
+  - safetensors>=0.4
+  - zarr>=3.1

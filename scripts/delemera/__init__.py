@@ -1,0 +1,18 @@
+"""delemera's public Python interface. Every other name in the package is internal."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, because thousands of short jobs import this package.
+_HOMES = {
+    "DelemeraError": "delemera.errors",
+    "load_model": "delemera.training.model_folder",
+    "open_chips": "delemera.dataset.store",
+}
+__all__ = ["DelemeraError", "load_model", "open_chips"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'delemera' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

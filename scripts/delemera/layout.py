@@ -1,0 +1,57 @@
+"""Where each stage's files lie under the results folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    def truth(self, site: str) -> Path:
+        return self.root / "truth" / f"{site}.tif"
+
+    def water(self, site: str) -> Path:
+        return self.root / "truth" / "water" / f"{site}.tif"
+
+    def surface(self, scene: str) -> Path:
+        """The DSM in metres and its orthos, as named bands on the scene's grid."""
+        return self.root / "reprojected" / "dsm" / f"{scene}.tif"
+
+    def reprojected(self, scene: str) -> Path:
+        return self.root / "reprojected" / f"{scene}.tif"
+
+    def aligned(self, scene: str) -> Path:
+        return self.root / "aligned" / f"{scene}.tif"
+
+    def aligned_water(self, scene: str) -> Path:
+        return self.root / "aligned" / "water" / f"{scene}.tif"
+
+    def errors(self, scene: str) -> Path:
+        return self.root / "errors" / f"{scene}.tif"
+
+    def scene_table(self) -> Path:
+        return self.root / "scenes.csv"
+
+    def chips(self) -> Path:
+        return self.root / "chips.zarr"
+
+    def chip_table(self) -> Path:
+        return self.root / "chips.csv"
+
+    def chip_footprints(self) -> Path:
+        return self.root / "chips.geojson"
+
+    def block_sizes(self) -> Path:
+        return self.root / "blocks.json"
+
+    def normalization(self, variant: str) -> Path:
+        return self.root / "normalized" / f"{variant}.json"
+
+    def search(self, variant: str) -> Path:
+        return self.root / "search" / variant
+
+
+def record_of(raster: Path) -> Path:
+    """The JSON record that a stage writes beside its raster."""
+    return raster.with_suffix(".json")

@@ -1,0 +1,1 @@
+"""The Tiramisu and the genome that describes one."""
