@@ -1,0 +1,1 @@
+"""Point clouds and rasters to error maps. Never imports torch, dask or xarray."""

@@ -1,0 +1,32 @@
+"""The errors stage: DSM minus aligned truth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.files import Record, read_record
+from delemera.geodata.geotiff import open_raster, write_raster
+from delemera.geodata.grid import Grid
+from delemera.geodata.stage import run_stage
+from delemera.geodata.statistics import ErrorStatistics
+from delemera.layout import Layout, record_of
+
+
+def map_errors(layout: Layout, scene: str) -> Record:
+    def work() -> Record:
+        statistics = ErrorStatistics()
+        with open_raster(layout.surface(scene)) as dsm, open_raster(layout.aligned(scene)) as truth:
+            grid = Grid.of(dsm)
+
+            def blocks() -> Iterator[tuple[Window, np.ndarray]]:
+                for window in grid.blocks():
+                    heights = dsm.read(1, window=window), truth.read(1, window=window)
+                    statistics.add(*heights)
+                    yield window, heights[0] - heights[1]
+
+            write_raster(layout.errors(scene), grid, blocks(), ["dsm_minus_truth_m"])
+        return {"statistics": statistics.record()}
+
+    before = read_record(record_of(layout.aligned(scene)))
+    return run_stage(work, [layout.errors(scene)], before, strict=False)

@@ -1,0 +1,41 @@
+"""How one bad input skips its scene without failing a job.
+
+A failed job would delete the outputs of every job grouped with it on a cluster.
+"""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from delemera.errors import InputError
+from delemera.files import Record, write_record
+from delemera.geodata.geotiff import write_placeholder
+from delemera.layout import record_of
+
+logger = logging.getLogger(__name__)
+
+
+def run_stage(
+    work: Callable[[], Record], rasters: list[Path], before: Record, strict: bool
+) -> Record:
+    """Run `work`, which writes `rasters`, and write its record beside the first of them.
+
+    `before` is what earlier stages recorded. It is passed on, and so is a skip.
+    """
+    record = {"status": "ok", "reason": "", "warnings": [], **before}
+    if record["status"] != "skipped":
+        try:
+            found = work()
+            record |= found | {"warnings": record["warnings"] + found.get("warnings", [])}
+            for warning in found.get("warnings", []):
+                logger.warning("%s", warning)
+        except InputError as error:
+            if strict:
+                raise
+            record |= {"status": "skipped", "reason": str(error)}
+    if record["status"] == "skipped":
+        for raster in rasters:
+            write_placeholder(raster)
+    logger.info("%s %s", record["status"], record["reason"])
+    write_record(record_of(rasters[0]), record)
+    return record

@@ -1,0 +1,51 @@
+"""The field's statistics of a height difference, in bounded memory."""
+
+import math
+
+import numpy as np
+
+from delemera.files import Record
+
+COMPLETE_WITHIN_METRES = 1.0
+_MOST_KEPT = 4_000_000
+_NORMAL_MAD = 1.4826
+
+
+class ErrorStatistics:
+    """Counts and means are exact. Medians are too, until there are over four million pixels."""
+
+    def __init__(self) -> None:
+        self._pixels = self._truth_pixels = self._close = 0
+        self._absolute = self._squares = 0.0
+        self._kept, self._keep_share = np.empty(0, np.float32), 1.0
+        self._rng = np.random.default_rng(0)
+
+    def add(self, dsm: np.ndarray, truth: np.ndarray) -> None:
+        error = dsm - truth
+        error = error[np.isfinite(error)]
+        self._truth_pixels += int(np.isfinite(truth).sum())
+        self._pixels += error.size
+        self._close += int((np.abs(error) < COMPLETE_WITHIN_METRES).sum())
+        self._absolute += float(np.abs(error).sum(dtype=np.float64))
+        self._squares += float(np.square(error, dtype=np.float64).sum())
+        if self._keep_share < 1:
+            error = error[self._rng.random(error.size, np.float32) < self._keep_share]
+        self._kept = np.concatenate([self._kept, error])
+        if self._kept.size > _MOST_KEPT:
+            self._kept = self._kept[self._rng.random(self._kept.size) < 0.5]
+            self._keep_share /= 2
+
+    def record(self) -> Record:
+        if not self._pixels:
+            return {"pixels": 0}
+        median = float(np.median(self._kept))
+        values = {
+            # As in the IARPA challenge, a void in the DSM counts against it.
+            "completeness": self._close / self._truth_pixels,
+            "median": median,
+            "nmad": _NORMAL_MAD * float(np.median(np.abs(self._kept - median))),
+            "rmse": math.sqrt(self._squares / self._pixels),
+            "mae": self._absolute / self._pixels,
+            "within_1m": self._close / self._pixels,
+        }
+        return {"pixels": self._pixels, **{name: round(v, 5) for name, v in values.items()}}
