@@ -1,0 +1,1 @@
+"""Error maps to chips, split by ground and normalised."""

@@ -1,0 +1,106 @@
+"""Blocks of ground, each wholly in one split, and where chips fit inside them."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from pyproj import CRS
+from rasterio.windows import Window
+
+from delemera.geodata.grid import Grid, apply
+from delemera.geodata.ground import convert
+
+_USUAL_PIXEL_METRES = 0.5
+_CLASSES = 5
+
+
+def fitting_block_size(chip_size: int, pixel_sizes: list[float]) -> float:
+    """Metres that hold one chip of the coarsest DSM, even turned by 3 degrees against UTM.
+
+    Finer DSMs all give the same size, and one far coarser than the rest is not waited for.
+    """
+    usual = [size for size in pixel_sizes if size <= 4 * np.median(pixel_sizes)]
+    pixel = max(_USUAL_PIXEL_METRES, round(max(usual), 2))
+    return float(math.ceil(pixel * (1.06 * chip_size + 2)))
+
+
+@dataclass(frozen=True)
+class Block:
+    zone: int
+    east: int
+    north: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.zone}_{self.east}_{self.north}"
+
+    def split(self, shares: dict[str, float], seed: int) -> str:
+        """Depends on the block's place alone, so no scene can change another's split.
+
+        Five classes repeat a knight's move apart. Any 2 x 3 blocks hold all five, so small sites
+        get every split, and five successive seeds test on five disjoint fifths of the ground.
+        """
+        stride = 2 + seed // _CLASSES % 2
+        kind = (self.east + stride * self.north + seed) % _CLASSES
+        lot = (kind + (zlib.crc32(f"{seed} {self.name}".encode()) + 0.5) / 2**32) / _CLASSES
+        if lot < shares["test"]:
+            return "test"
+        return "validation" if lot < shares["test"] + shares["validation"] else "train"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`counted` is how many of the chip's rows and columns come before its neighbours' start."""
+
+    block: Block
+    window: Window
+    counted: tuple[int, int]
+
+
+def _positions(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
+    """Along one axis of a block: each chip's start, and how many pixels it counts."""
+    low, high = max(start, 0), min(stop, extent)
+    if high - low < size:
+        starts = [min(low, stop - size)]
+    else:
+        # A last sliver is left out. A wider remainder is reached by overlapping the chips.
+        count = math.ceil((high - low) / size - 0.25)
+        span = min(high - low, count * size)
+        first = low + (high - low - span) // 2
+        starts = np.linspace(first, first + span - size, count).round().astype(int).tolist()
+    ends = [*starts[1:], starts[-1] + size]
+    return [(begin, end - begin) for begin, end in zip(starts, ends, strict=True)]
+
+
+def place_chips(
+    ground: Grid, zone: CRS, block_size: float, size: int
+) -> Iterator[Placement | None]:
+    """Chips on a scene's true ground, and None for each block too small to hold one."""
+    x, y = convert(ground.crs, zone, *ground.outline())
+    easts = np.arange(x.min() // block_size, x.max() // block_size + 2).astype(int)
+    norths = np.arange(y.max() // block_size + 1, y.min() // block_size - 1, -1).astype(int)
+    corners = np.meshgrid(easts * block_size, norths * block_size)
+    columns, rows = apply(~ground.transform, *convert(zone, ground.crs, *corners))
+    epsg = zone.to_epsg() or 0
+    for i, j in np.ndindex(len(norths) - 1, len(easts) - 1):
+        # The middle two corners on each axis bound the pixels that lie inside the turned block.
+        (_, left, right, _), (_, top, bottom, _) = (
+            np.sort(axis[i : i + 2, j : j + 2], axis=None) for axis in (columns, rows)
+        )
+        left, right, top, bottom = (
+            math.ceil(left),
+            math.floor(right),
+            math.ceil(top),
+            math.floor(bottom),
+        )
+        if right <= 0 or bottom <= 0 or left >= ground.width or top >= ground.height:
+            continue
+        if min(right - left, bottom - top) < size:
+            yield None
+            continue
+        block = Block(epsg, int(easts[j]), int(norths[i + 1]))
+        for row, height in _positions(top, bottom, ground.height, size):
+            for column, width in _positions(left, right, ground.width, size):
+                yield Placement(block, Window(column, row, size, size), (height, width))
