@@ -1,0 +1,139 @@
+"""Genomes: an architecture and its hyper-parameters, as plain JSON values.
+
+`encoder` and `decoder` hold a list for each level, outermost first. A level, and the `bottleneck`,
+is a list of dense blocks, and a block is its number of layers.
+"""
+
+import copy
+import itertools
+import math
+import random
+from typing import Any
+
+from delemera.network.presets import CHOICES, LOGARITHMIC, Ranges
+
+Genome = dict[str, Any]
+
+_STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")
+_WHOLE = ("growth", "first_filters")
+_STEP_SHARE = 0.25
+_ANOTHER_MUTATION = 0.5
+
+
+def stock_genome() -> Genome:
+    """FC-DenseNet57, the paper's baseline, with the trainer of the paper that introduced it."""
+    return {
+        "encoder": [[4] for _ in range(5)],
+        "bottleneck": [4],
+        "decoder": [[4] for _ in range(5)],
+        "growth": 12,
+        "first_filters": 48,
+        "first_kernel": 3,
+        "kernel": 3,
+        "dropout": 0.2,
+        "optimizer": "rmsprop",
+        "learning_rate": 1e-3,
+        "schedule": "constant",
+        "momentum": 0.0,
+        "weight_decay": 1e-4,
+        "batch_size": 6,
+        "loss": "l1",
+    }
+
+
+def stock_grid(axes: Ranges) -> list[Genome]:
+    """The stock network under every combination of these hyper-parameters."""
+    names = sorted(axes)
+    combinations = itertools.product(*(axes[name] for name in names))
+    return [stock_genome() | dict(zip(names, values, strict=True)) for values in combinations]
+
+
+class GenomeSpace:
+    def __init__(self, ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._plain = sorted(set(ranges) - set(_STRUCTURAL))
+
+    def _count(self, gene: str, rng: random.Random) -> int:
+        return rng.randint(*self._ranges[gene])
+
+    def _blocks(self, gene: str, rng: random.Random) -> list[int]:
+        return [self._count("layers_per_block", rng) for _ in range(self._count(gene, rng))]
+
+    def _value_at(self, gene: str, share: float) -> float:
+        low, high = self._ranges[gene]
+        value = low * (high / low) ** share if gene in LOGARITHMIC else low + (high - low) * share
+        return float(min(max(float(f"{value:.3g}"), low), high))
+
+    def _draw(self, gene: str, rng: random.Random) -> Any:
+        if gene in CHOICES:
+            return rng.choice(self._ranges[gene])
+        return self._count(gene, rng) if gene in _WHOLE else self._value_at(gene, rng.random())
+
+    def sample(self, rng: random.Random) -> Genome:
+        depth = self._count("depth", rng)
+        return {
+            "encoder": [self._blocks("blocks_per_level", rng) for _ in range(depth)],
+            "bottleneck": self._blocks("bottleneck_blocks", rng),
+            "decoder": [self._blocks("blocks_per_level", rng) for _ in range(depth)],
+            **{gene: self._draw(gene, rng) for gene in self._plain},
+        }
+
+    def mutate(self, parent: Genome, rng: random.Random) -> Genome:
+        """A clone with one or more changes, unless the ranges allow none."""
+        child = copy.deepcopy(parent)
+        structural = [self._change_depth, self._change_blocks, self._change_layers]
+        operators = structural + [self._change_gene] * 5
+        for _ in range(100):
+            rng.choice(operators)(child, rng)
+            if child != parent and rng.random() >= _ANOTHER_MUTATION:
+                break
+        return child
+
+    def _step(self, gene: str, value: int, rng: random.Random, size: int = 1) -> int:
+        """A step up or down that stays in range, or 0 if there is no room."""
+        low, high = self._ranges[gene]
+        steps = [s for s in (-min(size, value - low), min(size, high - value)) if s]
+        return rng.choice(steps) if steps else 0
+
+    def _change_depth(self, genome: Genome, rng: random.Random) -> None:
+        step = self._step("depth", len(genome["encoder"]), rng)
+        for side in ("encoder", "decoder"):
+            if step > 0:
+                genome[side].append(self._blocks("blocks_per_level", rng))
+            elif step < 0:
+                genome[side].pop()
+
+    @staticmethod
+    def _any_level(genome: Genome, rng: random.Random) -> list[int]:
+        level: list[int] = rng.choice(
+            [*genome["encoder"], genome["bottleneck"], *genome["decoder"]]
+        )
+        return level
+
+    def _change_blocks(self, genome: Genome, rng: random.Random) -> None:
+        level = self._any_level(genome, rng)
+        gene = "bottleneck_blocks" if level is genome["bottleneck"] else "blocks_per_level"
+        step = self._step(gene, len(level), rng)
+        if step > 0:
+            level.insert(rng.randint(0, len(level)), self._count("layers_per_block", rng))
+        elif step < 0:
+            level.pop(rng.randrange(len(level)))
+
+    def _change_layers(self, genome: Genome, rng: random.Random) -> None:
+        level = self._any_level(genome, rng)
+        block = rng.randrange(len(level))
+        level[block] += self._step("layers_per_block", level[block], rng)
+
+    def _change_gene(self, genome: Genome, rng: random.Random) -> None:
+        gene = rng.choice(self._plain)
+        if gene in CHOICES:
+            genome[gene] = self._draw(gene, rng)
+            return
+        (low, high), value = self._ranges[gene], genome[gene]
+        if gene in _WHOLE:
+            size = rng.randint(1, max(1, round(_STEP_SHARE * (high - low))))
+            genome[gene] += self._step(gene, value, rng, size)
+        elif high > low:
+            scale = math.log if gene in LOGARITHMIC else float
+            share = (scale(value) - scale(low)) / (scale(high) - scale(low))
+            genome[gene] = self._value_at(gene, share + rng.gauss(0, _STEP_SHARE))

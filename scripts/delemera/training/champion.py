@@ -1,0 +1,40 @@
+"""Train the champion longer, score it once on test ground beside the baselines, and save it."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from delemera.files import Record
+from delemera.network.tiramisu import Tiramisu
+from delemera.training.baselines import baseline_predictions
+from delemera.training.data import VariantData
+from delemera.training.evaluate import train_task, variant_data
+from delemera.training.model_folder import Model, save_model
+from delemera.training.scores import Scores
+from delemera.training.trainer import Trained, predict
+
+
+def score_on_test_ground(network: Tiramisu, data: VariantData) -> Record:
+    fitted = data.fitted
+    scores: dict[str, Scores] = defaultdict(lambda: Scores(fitted))
+    for batch in data.batches("test"):
+        predictions = baseline_predictions(batch.heights, fitted["baselines"])
+        predictions["test"] = predict(network, batch.inputs, fitted["target"] == "class")
+        for name, values in predictions.items():
+            scores[name].add(values, batch.targets)
+    records = {name: score.record() for name, score in scores.items()}
+    return {"test": records.pop("test"), "baselines": records}
+
+
+def finish_champion(task: Record, seat: Record) -> Record:
+    trained = train_task(task, seat)
+    if not isinstance(trained, Trained):
+        return trained
+    if seat["rank"] > 0:
+        return {"status": "ok"}
+    data = variant_data(task["store"], task["normalization"])
+    save_model(Path(task["model"]), Model(trained.network, task["genome"], data.fitted))
+    return {
+        "status": "ok",
+        "training": trained.report,
+        **score_on_test_ground(trained.network, data),
+    }

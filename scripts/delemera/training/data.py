@@ -1,0 +1,94 @@
+"""A variant's chips as batches: random crops for training, whole chips for scoring."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from delemera.dataset.preprocessing import network_inputs, target
+from delemera.dataset.store import SPLITS, StoreReader
+from delemera.errors import DelemeraError
+from delemera.files import Record
+
+_CACHE_BYTES = 2**30
+_SCORING_PIXELS = 2**16
+
+
+@dataclass(frozen=True)
+class Example:
+    """`layers` is the inputs and then the target, so that one crop cuts both."""
+
+    layers: np.ndarray
+    heights: np.ndarray
+    counted: np.ndarray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Shapes are (chip, channel, y, x), and (chip, y, x) for the rest. Unknown targets are NaN."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    heights: np.ndarray
+
+
+class VariantData:
+    def __init__(self, store: Path, fitted: Record) -> None:
+        self._store, self.fitted = StoreReader(store), fitted
+        if self._store.attributes["digest"] != fitted["chips_digest"]:
+            raise DelemeraError(
+                f"{store} has changed since variant `{fitted['name']}` was fitted. Run the "
+                "`normalize` target again."
+            )
+        self.size: int = self._store.size
+        self._indices = {split: self._store.indices(split) for split in SPLITS}
+        self._cache: OrderedDict[int, Example] = OrderedDict()
+        chip_bytes = self.size**2 * (4 * len(fitted["channels"]) + 9)
+        self._capacity = max(2 * self._store.chunk, _CACHE_BYTES // chip_bytes)
+
+    def _example(self, index: int) -> Example:
+        if index not in self._cache:
+            for neighbour, chip in self._store.read_chunk(index).items():
+                layers = [network_inputs(chip, self.fitted), target(chip, self.fitted)[None]]
+                self._cache[neighbour] = Example(
+                    np.concatenate(layers), chip["dsm"], chip["counted"]
+                )
+        self._cache.move_to_end(index)
+        while len(self._cache) > self._capacity:
+            self._cache.popitem(last=False)
+        return self._cache[index]
+
+    def crops(
+        self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs and targets of random training crops, each flipped and turned at random.
+
+        All `count` are drawn and only `share` of them read, so ranks divide one batch.
+        """
+        room = self.size - side + 1
+        draws = rng.integers([len(self._indices["train"]), room, room, 4, 2], size=(count, 5))
+        crops = []
+        for chip, top, left, turns, flip in draws[share].tolist():
+            layers = self._example(int(self._indices["train"][chip])).layers
+            crop = np.rot90(layers[:, top : top + side, left : left + side], turns, axes=(1, 2))
+            crops.append(crop[:, :, ::-1] if flip else crop)
+        stacked = np.stack(crops)
+        return stacked[:, :-1], stacked[:, -1]
+
+    def batches(
+        self, split: str, most: int | None = None, share: slice = slice(None)
+    ) -> Iterator[Batch]:
+        """A split's chips, or a fixed sample of `most`. Where chips overlap, one has the target."""
+        indices = self._indices[split]
+        if most is not None and len(indices) > most:
+            indices = np.sort(np.random.default_rng(0).choice(indices, most, replace=False))
+        indices, step = indices[share], max(1, _SCORING_PIXELS // self.size**2)
+        for start in range(0, len(indices), step):
+            examples = [self._example(index) for index in indices[start : start + step].tolist()]
+            yield Batch(
+                np.stack([example.layers[:-1] for example in examples]),
+                np.stack([np.where(e.counted, e.layers[-1], np.nan) for e in examples]),
+                np.stack([example.heights for example in examples]),
+            )

@@ -1,0 +1,32 @@
+"""A genome's optimiser and learning-rate schedule."""
+
+import math
+from collections.abc import Iterable
+
+from torch import nn, optim
+
+from delemera.network.genome import Genome
+
+_WARM_UP_SHARE = 0.2
+
+
+def make_optimizer(parameters: Iterable[nn.Parameter], genome: Genome) -> optim.Optimizer:
+    rate, momentum, decay = genome["learning_rate"], genome["momentum"], genome["weight_decay"]
+    if genome["optimizer"] == "adamw":
+        return optim.AdamW(parameters, rate, (momentum, 0.99), weight_decay=decay, foreach=True)
+    if genome["optimizer"] == "rmsprop":
+        # Momentum here sums the steps, so without the factor it would also multiply the rate.
+        rate *= 1 - momentum
+        return optim.RMSprop(parameters, rate, momentum=momentum, weight_decay=decay, foreach=True)
+    return optim.SGD(parameters, rate, momentum, weight_decay=decay, foreach=True)
+
+
+def rate_factor(schedule: str, progress: float) -> float:
+    """The share of the learning rate to use when `progress`, 0 to 1, of the steps are done."""
+    if schedule == "constant":
+        return 1.0
+    if schedule == "one_cycle":
+        if progress < _WARM_UP_SHARE:
+            return 0.04 + 0.96 * progress / _WARM_UP_SHARE
+        progress = (progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)
+    return (1 + math.cos(math.pi * progress)) / 2
