@@ -1,0 +1,1 @@
+"""Running evaluations on dask workers."""

@@ -1,0 +1,77 @@
+"""Whether a site would accept a request, asked before anything is submitted."""
+
+import math
+
+from delemera.cluster import slurm
+from delemera.cluster.sites import Bins, Request, Site
+from delemera.errors import DelemeraError, list_problems
+from delemera.files import Record
+
+
+def _bins(site: Site, request: Request) -> Bins:
+    if not site.queues:
+        return slurm.partition_bins(request.queue)
+    if request.queue not in site.queues:
+        raise DelemeraError(
+            f"`cluster.queue`: {site.name} has no queue `{request.queue}`. "
+            f"Choose from {', '.join(site.queues)}."
+        )
+    return site.queues[request.queue]
+
+
+def longest_minutes(site: Site, request: Request) -> float:
+    """The wall-time limit for the request's queue and number of nodes."""
+    return next(
+        (minutes for most, minutes in _bins(site, request) if request.nodes <= most), math.inf
+    )
+
+
+def _size_problems(site: Site, request: Request) -> list[str]:
+    bins = _bins(site, request)
+    queue = f"{site.name}'s {request.queue or 'default'} queue"
+    if bins and request.nodes > bins[-1][0]:
+        return [
+            f"`cluster.nodes` is {request.nodes}, and {queue} gives a job at most {bins[-1][0]}."
+        ]
+    if request.minutes <= (limit := longest_minutes(site, request)):
+        return []
+    fewest = [1, *(most + 1 for most, _ in bins)]
+    own = next(index for index, (most, _) in enumerate(bins) if request.nodes <= most)
+    enough = [
+        fewest[index] for index, (_, minutes) in enumerate(bins) if minutes >= request.minutes
+    ]
+    return [
+        f"`cluster.walltime` is {request.minutes} minutes, and {queue} gives {fewest[own]} to "
+        f"{bins[own][0]} nodes at most {limit:.0f}. Ask for {limit:.0f}, and run the same command "
+        "again to continue the search"
+        + (f"; or ask for {enough[0]} nodes or more." if enough else ".")
+    ]
+
+
+def require_admissible(site: Site, request: Request, needs_project: bool) -> None:
+    problems = _size_problems(site, request)
+    if needs_project and site.queues and not request.project:
+        problems.append(f"`cluster.project` is missing, and {site.name} charges every job to one.")
+    if site.gpus and request.gpus_per_node > site.gpus:
+        problems.append(
+            f"`cluster.gpus_per_node` is {request.gpus_per_node}, and a node of {site.name} has {site.gpus}."
+        )
+    if problems:
+        raise list_problems(f"The search's job would be rejected by {site.name}:", problems)
+
+
+def budget_warnings(request: Request, search: Record) -> list[str]:
+    births, workers = search["births"], request.workers
+    warnings = []
+    if births < workers:
+        warnings.append(
+            f"`search.births` is {births}, so {workers - births} of the {workers} workers would "
+            "stay idle. Raise it, or lower `cluster.nodes`."
+        )
+    random_births = max(workers, search["initial_population"] or search["pool"])
+    if search["strategy"] == "evolution" and births <= random_births:
+        warnings.append(
+            f"`search.births` is {births}, and the first {random_births} are drawn at random, so "
+            f"there would be no evolution. Raise it to several times {random_births}."
+        )
+    return warnings

@@ -1,0 +1,30 @@
+"""What the Snakefile does for a cluster profile before any job is submitted."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from delemera.cluster.adapter import SETTINGS_VARIABLE
+from delemera.cluster.admission import budget_warnings, require_admissible
+from delemera.cluster.sites import SITES, Request
+from delemera.files import Record
+
+_ROOT = Path(__file__).resolve().parents[3]
+
+
+def site_of(submit_command: str | None) -> str | None:
+    """A profile names its site in its submit command: `delemera-submit summit`."""
+    words = (submit_command or "").split()
+    return words[1] if len(words) == 2 and words[0] == "delemera-submit" else None
+
+
+def prepare_submission(site_name: str, config: Record, is_dry_run: bool) -> list[str]:
+    """Refuse what the site would reject, make the adapter callable, and return any warnings."""
+    site = SITES[site_name]
+    request = Request.for_search(site, config["cluster"])
+    require_admissible(site, request, needs_project=not is_dry_run)
+    os.environ[SETTINGS_VARIABLE] = json.dumps({"site": site_name, **config["cluster"]})
+    os.environ["DELEMERA_PYTHON"] = sys.executable
+    os.environ["PATH"] = os.pathsep.join([str(_ROOT / "profiles" / "bin"), os.environ["PATH"]])
+    return budget_warnings(request, config["search"])

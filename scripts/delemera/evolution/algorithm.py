@@ -1,0 +1,51 @@
+"""The paper's Algorithm 1: an asynchronous steady-state evolutionary algorithm."""
+
+import random
+
+from delemera.evolution.individuals import Birth, Individual, Space, Strategy, Watcher, Workers
+from delemera.evolution.journal import Journal
+
+
+class SteadyState:
+    def __init__(self, space: Space, pool_size: int, initial_population: int) -> None:
+        self._space, self._pool_size, self._initial = space, pool_size, initial_population
+        self.pool: list[Individual] = []
+
+    def observe(self, individual: Individual) -> None:
+        if len(self.pool) < self._pool_size:
+            self.pool.append(individual)
+            return
+        weakest = min(range(len(self.pool)), key=lambda index: self.pool[index].fitness)
+        if individual.fitness > self.pool[weakest].fitness:
+            self.pool[weakest] = individual
+
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        if number < self._initial or not self.pool:
+            return Birth(number, None, self._space.sample(rng))
+        tournament = rng.choice(self.pool), rng.choice(self.pool)
+        parent = max(tournament, key=lambda individual: individual.fitness).birth
+        return Birth(number, parent.number, self._space.mutate(parent.genome, rng))
+
+
+def evolve(
+    strategy: Strategy, workers: Workers, journal: Journal, watcher: Watcher, births: int, seed: int
+) -> None:
+    """Give every free worker a birth until the budget or the time is spent, then drain."""
+    for individual in journal.evaluated(births):
+        if individual.is_viable:
+            strategy.observe(individual)
+    waiting = journal.unevaluated(births)
+    while not watcher.is_time_to_abandon():
+        while waiting and workers.idle and not watcher.is_time_to_drain():
+            number = waiting.popleft()
+            # Each birth has its own random stream, so a resumed search goes on as it would have.
+            if number not in journal.born:
+                journal.add_birth(strategy.propose(number, random.Random(f"{seed}/{number}")))
+            workers.start(journal.born[number])
+        if not workers.busy and (not waiting or watcher.is_time_to_drain()):
+            return
+        if finished := workers.wait():
+            journal.add_individual(finished)
+            if finished.is_viable:
+                strategy.observe(finished)
+            watcher.notice(finished)

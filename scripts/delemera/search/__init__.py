@@ -1,0 +1,1 @@
+"""The search driver: evolution, training and the cluster put together."""

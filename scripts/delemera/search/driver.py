@@ -1,0 +1,162 @@
+"""One variant's search: evolve on dask, then train, score and save the champion."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+
+from delemera.cluster.connect import Cluster, connect
+from delemera.cluster.dask_workers import DaskWorkers
+from delemera.errors import DelemeraError
+from delemera.evolution.algorithm import SteadyState, evolve
+from delemera.evolution.baselines import GridSearch, RandomSearch
+from delemera.evolution.individuals import Birth, Individual, Strategy
+from delemera.evolution.journal import Journal
+from delemera.files import Record, read_record, write_record
+from delemera.layout import Layout
+from delemera.network.genome import GenomeSpace, stock_grid
+from delemera.provenance import code_digest, digest
+from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
+from delemera.search.folder import MODEL, RunFolder, locked
+from delemera.search.summary import describe_summary, summarize
+from delemera.search.watcher import NothingWorksError, SearchWatcher
+
+logger = logging.getLogger(__name__)
+# Named as text, so that the driver never imports torch: on Summit it shares a launch node.
+_EVALUATE = "delemera.training.evaluate:evaluate"
+_FINISH_CHAMPION = "delemera.training.champion:finish_champion"
+_PRELOAD = ["delemera.training.champion", "torch._dynamo", "cv2"]
+_CHAMPIONS_TRIED = 3
+
+
+def _strategy(conditions: Record, births: int) -> tuple[Strategy, int]:
+    """The strategy, and how many births it can fill."""
+    if conditions["strategy"] == "grid":
+        genomes = stock_grid(conditions["grid"])
+        return GridSearch(genomes, conditions["seed"]), min(births, len(genomes))
+    space = GenomeSpace(conditions["genes"])
+    if conditions["strategy"] == "random":
+        return RandomSearch(space), births
+    return SteadyState(space, conditions["pool"], conditions["initial_population"]), births
+
+
+class Search:
+    def __init__(self, config: Record, variant: str, cluster: Callable[[], Cluster]) -> None:
+        self._layout, self._search = Layout(Path(config["results"]).absolute()), config["search"]
+        self._variant, self._cluster = variant, cluster
+        fitted = read_record(self._layout.normalization(variant))
+        self._conditions = scoring_conditions(config, fitted)
+        self._run = RunFolder(
+            self._layout.search(variant), digest(self._conditions), self._conditions
+        )
+        write_record(self._run.normalization, fitted)
+
+    def _task(self, birth: Birth, factor: int = 1) -> Record:
+        budget = dict(self._conditions["training"])
+        budget["steps_per_epoch"] *= factor
+        budget["max_gflops"] = budget["max_gflops"] and budget["max_gflops"] * factor
+        return {
+            "store": str(self._layout.chips()),
+            "normalization": str(self._run.normalization),
+            "genome": birth.genome,
+            "budget": budget,
+            "seed": int(digest([self._conditions["seed"], birth.number])[:8], 16),
+            "seconds": 60 * self._search["timeout"] * factor,
+        }
+
+    def _workers(self) -> closing[DaskWorkers]:
+        cluster = self._cluster()
+        workers = DaskWorkers(
+            cluster.client,
+            {**cluster.job, "preload": _PRELOAD},
+            lambda birth: (_EVALUATE, self._task(birth)),
+            60 * self._search["worker_wait"],
+            cluster.why_no_workers,
+        )
+        return closing(workers)
+
+    def _train_champion(self, birth: Birth, folder: Path, end: float) -> Individual | None:
+        logger.info("%s: training birth %d, the champion, longer.", self._variant, birth.number)
+        task = self._task(birth, self._search["champion_factor"]) | {"model": str(folder / MODEL)}
+        with self._workers() as workers:
+            workers.start_task(birth, _FINISH_CHAMPION, task)
+            while time.time() < end:
+                if finished := workers.wait():
+                    return finished
+        return None
+
+    def _crown(self, ranked: list[Individual], end: float) -> tuple[Individual | None, Path | None]:
+        """The fittest that survives its longer training, and its folder unless time ran out."""
+        recipe = digest([self._search["champion_factor"], code_digest(*CHAMPION_CODE)])[:8]
+        failed = []
+        for candidate in ranked[:_CHAMPIONS_TRIED]:
+            folder = self._run.path / f"champion-{candidate.birth.number}-{recipe}"
+            if (folder / "scores.json").exists() and (folder / MODEL).exists():
+                return candidate, folder
+            if (finished := self._train_champion(candidate.birth, folder, end)) is None:
+                return candidate, None
+            if finished.is_viable:
+                write_record(folder / "scores.json", finished.outcome)
+                return candidate, folder
+            logger.warning("%s: %s", self._variant, finished.outcome["error"])
+            failed.append(finished)
+        if failed:
+            raise DelemeraError(
+                f"No champion survived its longer training. {NothingWorksError(failed)}\n"
+                "The births are kept. Mend the cause, or lower `search.champion_factor`."
+            )
+        return None, None
+
+    def run(self, deadline: float | None) -> Record:
+        strategy, births = _strategy(self._conditions, self._search["births"])
+        journal = Journal(self._run.journal)
+        earlier = journal.evaluated(births)
+        watcher = SearchWatcher(self._variant, earlier, births, self._search, deadline)
+        if earlier:
+            logger.info(
+                "%s: %d of %d births are already done.", self._variant, len(earlier), births
+            )
+        try:
+            if len(earlier) < births:
+                with self._workers() as workers:
+                    evolve(strategy, workers, journal, watcher, births, self._conditions["seed"])
+            elif not any(individual.is_viable for individual in earlier):
+                raise NothingWorksError(earlier)
+        except NothingWorksError as error:
+            if any(one.is_viable for one in journal.evaluated(len(journal.born))):
+                raise
+            # Once the cause is mended, these births deserve another try.
+            raise DelemeraError(f"{error}\nThey are in {self._run.set_journal_aside()}.") from error
+
+        individuals = journal.evaluated(births)
+        viable = [individual for individual in individuals if individual.is_viable]
+        ranked = sorted(viable, key=lambda one: (-one.fitness, one.birth.number))
+        champion, folder = self._crown(ranked, watcher.end)
+        scores = read_record(folder / "scores.json") if folder else None
+        summary = {
+            "variant": self._variant,
+            "target": self._conditions["data"]["target"],
+            "strategy": self._conditions["strategy"],
+            "fingerprint": self._run.path.name,
+            **summarize(individuals, births, champion, scores),
+        }
+        self._run.publish(summary, folder)
+        logger.info("%s", describe_summary(summary))
+        return summary
+
+
+def run_search(
+    config: Record, variant: str, site: str | None, cores: int | None, deadline: float | None
+) -> Record:
+    layout = Layout(Path(config["results"]))
+    if not layout.normalization(variant).is_file():
+        raise DelemeraError(
+            f"{layout.normalization(variant)}: no such file. Check the variant's name and the "
+            "working folder, or run the `normalize` target first."
+        )
+    with locked(folder := layout.search(variant)), ExitStack() as stack:
+        # Started on first use: a search that is already finished needs no workers.
+        cluster = cache(lambda: stack.enter_context(connect(folder, config, site, cores)))
+        return Search(config, variant, cluster).run(deadline)

@@ -1,0 +1,37 @@
+"""Everything that changes a birth's score. Births, workers and time are not part of it."""
+
+from importlib.metadata import version
+
+from delemera.files import Record
+from delemera.network.presets import gene_ranges
+from delemera.provenance import code_digest
+
+_SCORING_CODE = (
+    "delemera.training.evaluate",
+    "delemera.evolution.algorithm",
+    "delemera.evolution.baselines",
+)
+CHAMPION_CODE = ("delemera.training.champion",)
+
+
+def search_settings(config: Record) -> Record:
+    """The settings that the chosen strategy uses."""
+    search = config["search"]
+    seed = config["seed"] if search["seed"] is None else search["seed"]
+    settings = {"strategy": search["strategy"], "seed": seed, "training": config["training"]}
+    if search["strategy"] == "grid":
+        return settings | {"grid": search["grid"]}
+    settings["genes"] = gene_ranges(search["preset"], search["genes"])
+    if search["strategy"] == "evolution":
+        initial = search["initial_population"] or search["pool"]
+        settings |= {"pool": search["pool"], "initial_population": initial}
+    return settings
+
+
+def scoring_conditions(config: Record, fitted: Record) -> Record:
+    return {
+        **search_settings(config),
+        "data": fitted,
+        "code": code_digest(*_SCORING_CODE),
+        "torch": ".".join(version("torch").split(".")[:2]),
+    }

@@ -1,0 +1,95 @@
+"""Progress, the clock, and an early stop when nothing works."""
+
+import logging
+import math
+import time
+
+from delemera.errors import DelemeraError
+from delemera.evolution.individuals import Individual
+from delemera.files import Record
+
+logger = logging.getLogger(__name__)
+# An error in the code or the data repeats for every genome. Bad genomes can be a run of bad luck.
+_MOST_ERRORS, _MOST_FAILURES = 4, 16
+_SLACK, _MOST_RESERVED_SHARE = 1.3, 0.4
+
+
+class NothingWorksError(DelemeraError):
+    def __init__(self, failed: list[Individual]) -> None:
+        first = next((one for one in failed if one.outcome["status"] == "error"), failed[0])
+        super().__init__(
+            f"All {len(failed)} evaluations failed. Birth {first.birth.number} ended with "
+            f"`{first.outcome['status']}`:\n{first.outcome.get('error', '').strip()}"
+        )
+
+
+def describe_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 0):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+class SearchWatcher:
+    """`deadline` is when the job will be killed, in seconds since the epoch, or None."""
+
+    def __init__(
+        self,
+        name: str,
+        earlier: list[Individual],
+        births: int,
+        search: Record,
+        deadline: float | None,
+    ) -> None:
+        self._name, self._births, self._factor = name, births, search["champion_factor"]
+        self._start = time.time()
+        limit = search["time_limit"]
+        self._last_birth = math.inf if limit is None else self._start + 60 * limit
+        # What is left after this is for writing results and stopping the workers.
+        self.end = (
+            math.inf if deadline is None else deadline - min(120, 0.15 * (deadline - self._start))
+        )
+        self._best: Individual | None = None
+        self._failed: list[Individual] = []
+        self._count, self._count_at_start, self._longest = 0, len(earlier), 0.0
+        for individual in earlier:
+            self._take(individual)
+
+    def _take(self, individual: Individual) -> None:
+        self._count += 1
+        if not individual.is_viable:
+            self._failed.append(individual)
+            return
+        self._longest = max(self._longest, individual.seconds)
+        if self._best is None or individual.fitness > self._best.fitness:
+            self._best = individual
+
+    def _champion_start(self) -> float:
+        needed = _SLACK * (self._factor + 1) * self._best.seconds if self._best else 0
+        return self.end - min(needed, _MOST_RESERVED_SHARE * (self.end - self._start))
+
+    def is_time_to_drain(self) -> bool:
+        now = time.time()
+        # A job that starts no birth would never finish the search, however often it is rerun.
+        expected = min(_SLACK * self._longest, 0.3 * (self.end - self._start))
+        return now >= self._last_birth or now + expected >= self._champion_start()
+
+    def is_time_to_abandon(self) -> bool:
+        return time.time() >= self._champion_start()
+
+    def notice(self, individual: Individual) -> None:
+        self._take(individual)
+        now = time.time()
+        pace = (now - self._start) / (self._count - self._count_at_start)
+        left = min(pace * (self._births - self._count), min(self._last_birth, self.end) - now)
+        outcome = individual.outcome
+        logger.info(
+            "%s: %d/%d births, best skill %s, about %s left (birth %d: %s)",
+            self._name, self._count, self._births,
+            f"{self._best.fitness:.3f}" if self._best else "none", describe_duration(left),
+            individual.birth.number,
+            f"{individual.fitness:.3f}" if individual.is_viable else outcome["status"],
+        )  # fmt: skip
+        if self._best is None:
+            errors = sum(one.outcome["status"] == "error" for one in self._failed)
+            if errors >= _MOST_ERRORS or self._count >= min(_MOST_FAILURES, self._births):
+                raise NothingWorksError(self._failed)
