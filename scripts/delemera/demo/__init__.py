@@ -1,0 +1,1 @@
+"""A generated town, its LiDAR, and stereo DSMs matched from rendered images."""

@@ -1,0 +1,22 @@
+"""The demo's scene table, known before any of its files exist."""
+
+from pathlib import Path
+
+from delemera.scene_table import Scene, SceneTable
+from delemera.sources import Source
+
+SITE = "town"
+
+
+def lidar_tiles(folder: Path) -> list[str]:
+    return [str(folder / "lidar" / f"tile_{number}.laz") for number in range(4)]
+
+
+def demo_table(folder: Path, count: int) -> SceneTable:
+    table = SceneTable(sites={SITE: Source("truth", str(folder / "lidar"))})
+    for name in (f"pair_{index:02d}" for index in range(count)):
+        orthos = {side: str(folder / f"{name}_{side}.tif") for side in ("left", "right")}
+        table.scenes[name] = Scene(
+            name, SITE, Source("dsm", str(folder / f"{name}_dsm.tif")), orthos
+        )
+    return table
