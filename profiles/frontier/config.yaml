@@ -1,0 +1,19 @@
+# Set the project, nodes and wall time under `cluster` in your config. See docs/clusters.md.
+executor: cluster-generic
+cluster-generic-submit-cmd: delemera-submit frontier
+cluster-generic-status-cmd: delemera-status
+cluster-generic-cancel-cmd: delemera-cancel
+cluster-generic-cancel-nargs: 100
+jobs: 90 # below the usual limit of 100 a user
+cores: 56 # of one node
+local-cores: 2
+latency-wait: 60
+max-status-checks-per-second: 2
+rerun-incomplete: true
+# Data jobs are packed onto whole nodes. Planning slows with the cube of a group's size.
+scheduler: greedy
+group-components:
+  demo: 56
+  sites: 56
+  scenes: 56
+  variants: 56

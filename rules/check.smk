@@ -1,0 +1,29 @@
+"""`check` stands beside the chain. As an input it would rerun every scene when one is added."""
+
+
+rule check_inputs:
+    """Print what each input is understood to be, and list every problem."""
+    input:
+        project.demo_files(),
+    output:
+        RESULTS / "check.txt",
+    log:
+        log_of("check"),
+    benchmark:
+        benchmark_of("check")
+    localrule: True
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=30,
+    params:
+        asked_at=STARTED,
+        code=code_digest("check_inputs"),
+    script:
+        "../scripts/check_inputs.py"
+
+
+rule check:
+    input:
+        rules.check_inputs.output,

@@ -1,0 +1,92 @@
+"""Set-up and helpers. The rules are in the other files."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from snakemake.exceptions import WorkflowError
+from snakemake.utils import min_version
+
+min_version("9.27")
+SCRIPTS = Path(workflow.basedir) / "scripts"
+sys.path.insert(0, str(SCRIPTS))
+
+from delemera import outcome
+from delemera.cluster.profile import prepare_submission, site_of
+from delemera.config import resolve_config
+from delemera.demo.table import lidar_tiles
+from delemera.errors import DelemeraError
+from delemera.layout import record_of
+from delemera.project import Project, demo_folder
+from delemera.provenance import code_digest
+from delemera.search.fingerprint import CHAMPION_CODE, search_settings
+from delemera.search.folder import FINISHED, SUMMARY
+from delemera.stale_locks import clear_stale_locks
+
+STARTED = time.time()
+SITE = site_of(getattr(workflow.executor_settings, "submit_cmd", None))
+
+try:
+    config.update(resolve_config(config, " + ".join(map(str, workflow.configfiles)) or "The config"))
+    project = Project(config)
+    warnings = project.table.warnings
+    if SITE:
+        warnings += prepare_submission(SITE, config, workflow.output_settings.dryrun)
+except DelemeraError as error:
+    sys.exit(f"\nError: {error}\n")
+
+layout, RESULTS = project.layout, project.layout.root
+SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
+
+if workflow.is_main_process:
+    ALIVE = clear_stale_locks(Path(".snakemake"))
+    for warning in warnings:
+        logger.warning(f"Warning: {warning}")
+
+
+wildcard_constraints:
+    scene="[^/]+",
+    site="[^/]+",
+    variant="[^/]+",
+
+
+def log_of(name):
+    return RESULTS / "logs" / f"{name}.log"
+
+
+def benchmark_of(name):
+    return RESULTS / "benchmarks" / f"{name}.tsv"
+
+
+def of_site(path_of):
+    return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
+
+
+def search_python():
+    """A conda environment's own Python, or else the one that runs Snakemake."""
+    uses_conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
+    return "python" if uses_conda else sys.executable
+
+
+def search_params():
+    """What makes a search out of date. Workers and time are not among it."""
+    budget = {key: config["search"][key] for key in ("births", "champion_factor")}
+    return search_settings(config) | budget
+
+
+def search_config(wildcards, output):
+    """Snakemake does not track a parameter that takes `output`, so this alone reruns nothing."""
+    return json.dumps(config)
+
+
+def report_outcome():
+    notes = [
+        *outcome.search_notes(layout, VARIANTS, STARTED),
+        *outcome.variant_notes(layout, VARIANTS),
+        *outcome.scene_notes(layout, SCENES),
+    ]
+    outcome.reopen_short_searches(layout, VARIANTS)
+    if notes:
+        print("", *notes, sep="\n", file=sys.stderr)

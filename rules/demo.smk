@@ -1,0 +1,49 @@
+"""The generated town, used when the config names no `scenes`."""
+
+
+rule generate_lidar:
+    """Survey the town, as LAZ tiles in Lambert-93."""
+    output:
+        lidar_tiles(demo_folder(config)),
+    log:
+        log_of("demo/lidar"),
+    benchmark:
+        benchmark_of("demo/lidar")
+    group:
+        "demo"
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=10,
+    params:
+        town={key: config["demo"][key] for key in ("size", "seed")},
+        code=code_digest("generate_lidar"),
+    script:
+        "../scripts/generate_lidar.py"
+
+
+rule generate_stereo:
+    """Render an image pair, match it, and misregister the DSM by a known amount."""
+    output:
+        dsm=demo_folder(config) / "pair_{number}_dsm.tif",
+        left=demo_folder(config) / "pair_{number}_left.tif",
+        right=demo_folder(config) / "pair_{number}_right.tif",
+        planted=demo_folder(config) / "pair_{number}_planted.json",
+    log:
+        log_of("demo/pair_{number}"),
+    benchmark:
+        benchmark_of("demo/pair_{number}")
+    group:
+        "demo"
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=3000,
+        runtime=10,
+    params:
+        town={key: config["demo"][key] for key in ("size", "seed")},
+        fill_holes=config["demo"]["fill_holes"],
+        code=code_digest("generate_stereo"),
+    script:
+        "../scripts/generate_stereo.py"

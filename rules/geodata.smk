@@ -1,0 +1,160 @@
+"""From LiDAR to error maps. A scene's jobs depend on that scene and its site alone."""
+
+
+rule grid_lidar:
+    """Stream a site's point clouds into one LiDAR DSM. Raster truth passes through."""
+    input:
+        lambda wildcards: project.inputs("grid", wildcards.site),
+    output:
+        layout.truth("{site}"),
+        record_of(layout.truth("{site}")),
+        layout.water("{site}"),
+    log:
+        log_of("grid/{site}"),
+    benchmark:
+        benchmark_of("grid/{site}")
+    group:
+        "sites"
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=90,
+    params:
+        source=lambda wildcards: project.site_params(wildcards.site),
+        stamps=lambda wildcards: project.stamps("grid", wildcards.site),
+        settings=config["grid"],
+        code=code_digest("grid_lidar"),
+    script:
+        "../scripts/grid_lidar.py"
+
+
+rule reproject_truth:
+    """Reproject the truth to WGS84 at the DSM's own resolution, by nearest neighbour."""
+    input:
+        of_site(layout.truth),
+        of_site(lambda site: record_of(layout.truth(site))),
+        lambda wildcards: project.inputs("reproject", wildcards.scene),
+    output:
+        layout.reprojected("{scene}"),
+        record_of(layout.reprojected("{scene}")),
+        layout.surface("{scene}"),
+    log:
+        log_of("reproject/{scene}"),
+    benchmark:
+        benchmark_of("reproject/{scene}")
+    group:
+        "scenes"
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=15,
+    params:
+        scene=lambda wildcards: project.scene_params(wildcards.scene),
+        stamps=lambda wildcards: project.stamps("reproject", wildcards.scene),
+        settings=config["reproject"],
+        code=code_digest("reproject_truth"),
+    script:
+        "../scripts/reproject_truth.py"
+
+
+rule align_truth:
+    """Find dx, dy and dz, and move the truth onto the DSM."""
+    input:
+        rules.reproject_truth.output,
+        of_site(layout.truth),
+        of_site(layout.water),
+        lambda wildcards: project.inputs("align", wildcards.scene),
+    output:
+        layout.aligned("{scene}"),
+        record_of(layout.aligned("{scene}")),
+        layout.aligned_water("{scene}"),
+    log:
+        log_of("align/{scene}"),
+    benchmark:
+        benchmark_of("align/{scene}")
+    group:
+        "scenes"
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=20,
+    params:
+        scene=lambda wildcards: {"water": project.table.scenes[wildcards.scene].water},
+        stamps=lambda wildcards: project.stamps("align", wildcards.scene),
+        settings=config["align"],
+        code=code_digest("align_truth"),
+    script:
+        "../scripts/align_truth.py"
+
+
+rule map_errors:
+    """Subtract the aligned truth from the DSM."""
+    input:
+        rules.align_truth.output,
+        layout.surface("{scene}"),
+    output:
+        layout.errors("{scene}"),
+        record_of(layout.errors("{scene}")),
+    log:
+        log_of("errors/{scene}"),
+    benchmark:
+        benchmark_of("errors/{scene}")
+    group:
+        "scenes"
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=5,
+    params:
+        code=code_digest("map_errors"),
+    script:
+        "../scripts/map_errors.py"
+
+
+rule tabulate_scenes:
+    """List every scene's status and error statistics."""
+    input:
+        [record_of(layout.errors(scene)) for scene in SCENES],
+    output:
+        layout.scene_table(),
+    log:
+        log_of("scenes"),
+    benchmark:
+        benchmark_of("scenes")
+    localrule: True
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=500,
+        runtime=5,
+    params:
+        table={"ids": SCENES},
+        strict=config["strict"],
+        code=code_digest("tabulate_scenes"),
+    script:
+        "../scripts/tabulate_scenes.py"
+
+
+rule grid:
+    input:
+        [layout.truth(site) for site in project.table.sites],
+
+
+rule reproject:
+    input:
+        [layout.reprojected(scene) for scene in SCENES],
+
+
+rule align:
+    input:
+        [layout.aligned(scene) for scene in SCENES],
+
+
+rule errors:
+    input:
+        [layout.errors(scene) for scene in SCENES],
+        layout.scene_table(),

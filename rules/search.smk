@@ -1,0 +1,34 @@
+"""The evolutionary search. Its journal and model are not declared, so no rerun can delete them."""
+
+
+rule run_search:
+    """Evolve Tiramisus on dask, then train, score and save the champion."""
+    input:
+        layout.normalization("{variant}"),
+        layout.chips(),
+    output:
+        layout.search("{variant}") / SUMMARY,
+        layout.search("{variant}") / FINISHED,
+    log:
+        log_of("search/{variant}"),
+    benchmark:
+        benchmark_of("search/{variant}")
+    conda:
+        "../envs/search.yaml"
+    threads: workflow.cores
+    resources:
+        mem_mb=4000,
+        runtime=config["cluster"]["walltime"],
+    params:
+        settings=search_params(),
+        code=code_digest("run_search", *CHAMPION_CODE),
+        config=search_config,
+        command=lambda wildcards, output: [search_python(), str(SCRIPTS / "run_search.py")],
+    shell:
+        "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q} "
+        "-- {wildcards.variant:q}"
+
+
+rule search:
+    input:
+        expand(rules.run_search.output, variant=VARIANTS),

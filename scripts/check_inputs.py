@@ -1,0 +1,15 @@
+"""Say what every input is understood to be, and list every problem."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.check.report import check_project
+from delemera.job import run_rule
+from delemera.project import load_table
+
+
+def main(job: Any) -> None:
+    check_project(job.config, load_table(job.config), Path(job.output[0]))
+
+
+run_rule(main, globals())

@@ -1,0 +1,20 @@
+"""Cut every scene into chips, and split them by ground."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.dataset.chips import cut_chips
+from delemera.job import run_rule
+from delemera.layout import Layout
+
+
+def main(job: Any) -> None:
+    cut_chips(
+        Layout(Path(job.config["results"])),
+        job.params.table["ids"],
+        job.params.settings,
+        job.params.seed,
+    )
+
+
+run_rule(main, globals())

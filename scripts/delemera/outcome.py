@@ -1,0 +1,52 @@
+"""What the user is told when a run ends."""
+
+from delemera.files import read_record
+from delemera.layout import Layout, record_of
+from delemera.scene_summary import listed
+from delemera.search.folder import FINISHED, SUMMARY
+from delemera.search.summary import describe_summary
+
+
+def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
+    """Skips and warnings, from the last stage that each scene has reached."""
+    skipped, warnings = [], dict[str, None]()
+    for scene in scenes:
+        stages = (layout.aligned(scene), layout.reprojected(scene))
+        if paths := [record_of(raster) for raster in stages if record_of(raster).exists()]:
+            record = read_record(max(paths, key=lambda path: path.stat().st_mtime))
+            warnings |= dict.fromkeys(record["warnings"])
+            if record["status"] == "skipped":
+                skipped.append(f"{scene}: {record['reason']}")
+    notes = []
+    if skipped:
+        notes += [f"Warning: skipped {len(skipped)} of {len(scenes)} scenes:"]
+        notes += [f"  - {line}" for line in listed(skipped)]
+    if warnings:
+        notes += ["Warnings:", *(f"  - {line}" for line in listed(list(warnings)))]
+    if notes and layout.scene_table().exists():
+        notes.append(f"{layout.scene_table()} has them all.")
+    return notes
+
+
+def variant_notes(layout: Layout, variants: list[str]) -> list[str]:
+    fits = [read_record(p) for p in map(layout.normalization, variants) if p.exists()]
+    return [
+        f"Warning: variant {fit['name']} masks water, but no training chip has any. Name masks in "
+        "the `water` column, or use LiDAR with class 9."
+        for fit in fits
+        if fit["mask_water"] and not fit["water_pixels"]
+    ]
+
+
+def search_notes(layout: Layout, variants: list[str], since: float) -> list[str]:
+    """Only searches that ran since then: an older summary may belong to older data."""
+    paths = [layout.search(variant) / SUMMARY for variant in variants]
+    fresh = [path for path in paths if path.exists() and path.stat().st_mtime >= since]
+    return [f"{describe_summary(read_record(path))}\n  results: {path.parent}" for path in fresh]
+
+
+def reopen_short_searches(layout: Layout, variants: list[str]) -> None:
+    """Remove the marker of a search that ran out of time, so that it counts as out of date."""
+    for folder in map(layout.search, variants):
+        if (folder / SUMMARY).exists() and read_record(folder / SUMMARY)["short_of_budget"]:
+            (folder / FINISHED).unlink(missing_ok=True)

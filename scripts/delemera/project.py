@@ -1,0 +1,82 @@
+"""What the workflow derives from the config while it is parsed."""
+
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from delemera.config import Config
+from delemera.demo.table import demo_table, lidar_tiles
+from delemera.errors import DelemeraError
+from delemera.files import Record
+from delemera.layout import Layout
+from delemera.provenance import file_stamps
+from delemera.scene_table import SceneTable, read_scene_table
+from delemera.sources import find_tiles, with_sidecars
+
+
+def demo_folder(config: Config) -> Path:
+    return Path(config["results"]) / "demo"
+
+
+def load_table(config: Config) -> SceneTable:
+    if config["scenes"] is None:
+        return demo_table(demo_folder(config), config["demo"]["scenes"])
+    return read_scene_table(Path(config["scenes"]).expanduser())
+
+
+class Project:
+    """Each `*_params` holds just what its job uses, so that nothing else makes it rerun."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self.is_demo = config, config["scenes"] is None
+        self.layout, self.table = Layout(Path(config["results"])), load_table(config)
+        self.variants = {variant["name"]: variant for variant in config["variants"]}
+        geoid = config["reproject"]["geoid"]
+        if geoid and not Path(geoid).is_file():
+            raise DelemeraError(f"{geoid}: no such file. Correct `reproject.geoid`.")
+        self._geoid = [geoid] if geoid else []
+
+    @cached_property
+    def _tiles(self) -> dict[str, list[str]]:
+        if self.is_demo:
+            return dict.fromkeys(self.table.sites, lidar_tiles(demo_folder(self._config)))
+        return {site: find_tiles(source.path) for site, source in self.table.sites.items()}
+
+    def _files(self, stage: str, name: str) -> list[str]:
+        if stage == "grid":
+            return self._tiles[name]
+        scene = self.table.scenes[name]
+        if stage == "align":
+            return [scene.water] if scene.water else []
+        return [scene.dsm.path, *scene.orthos.values(), *self._geoid]
+
+    def inputs(self, stage: str, name: str) -> list[str]:
+        """The user's files that a job reads.
+
+        An absent file is left out, so that its job can skip the scene and say why. So is a path
+        with braces, which Snakemake takes for a wildcard. `stamps` follows both.
+        """
+        files = self._files(stage, name)
+        return files if self.is_demo else [f for f in files if "{" not in f and Path(f).is_file()]
+
+    def stamps(self, stage: str, name: str) -> str | None:
+        return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))
+
+    def demo_files(self) -> list[str]:
+        stages = [("grid", self.table.sites), ("reproject", self.table.scenes)] * self.is_demo
+        return [
+            file for stage, names in stages for name in names for file in self._files(stage, name)
+        ]
+
+    def site_params(self, site: str) -> Record:
+        return asdict(self.table.sites[site])
+
+    def scene_params(self, name: str) -> Record:
+        scene = self.table.scenes[name]
+        return {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+
+    def variant_params(self, name: str) -> Record:
+        variant: Record = self.variants[name]
+        return variant | (
+            {"clahe": self._config["clahe"]} if variant["normalize"] == "clahe" else {}
+        )

@@ -1,0 +1,15 @@
+"""Fit one variant on the training split."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.dataset.normalize import fit_variant
+from delemera.job import run_rule
+from delemera.layout import Layout
+
+
+def main(job: Any) -> None:
+    fit_variant(Layout(Path(job.config["results"])), job.params.variant)
+
+
+run_rule(main, globals())

@@ -1,0 +1,47 @@
+"""Search for one variant's best network. Needs the results of the `normalize` target.
+
+The workflow's last rule runs this. Run alone with the same config, it is the same search.
+"""
+
+import argparse
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from delemera.config import merge, read_config_file, resolve_config
+from delemera.job import logged
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("variant", help="the name of a variant, such as global")
+    parser.add_argument("--configfile", nargs="+", type=Path, default=[], metavar="FILE")
+    parser.add_argument("--cores", type=int, help="cores for a local cluster (default: all)")
+    parser.add_argument("--scheduler", help="a running dask scheduler's address or scheduler file")
+    parser.add_argument("--log", type=Path, help="also write the progress to this file")
+    parser.add_argument("--config-json", type=json.loads, default={}, help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from delemera.search.driver import run_search
+
+    given: dict[str, Any] = arguments.config_json
+    for path in arguments.configfile:
+        given = merge(given, read_config_file(path))
+    if arguments.scheduler:
+        given = merge(given, {"search": {"scheduler": arguments.scheduler}})
+    config = resolve_config(given, " + ".join(map(str, arguments.configfile)) or "The config")
+    # The batch script of a cluster profile sets these two.
+    site, deadline = os.environ.get("DELEMERA_ALLOCATION"), os.environ.get("DELEMERA_DEADLINE")
+    run_search(
+        config, arguments.variant, site, arguments.cores, float(deadline) if deadline else None
+    )
+
+
+if __name__ == "__main__":
+    arguments = parse_arguments()
+    with logged(arguments.log, terminal_level=logging.INFO):
+        main(arguments)

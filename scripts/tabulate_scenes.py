@@ -1,0 +1,15 @@
+"""Write scenes.csv."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.job import run_rule
+from delemera.layout import Layout
+from delemera.scene_summary import tabulate_scenes
+
+
+def main(job: Any) -> None:
+    tabulate_scenes(Layout(Path(job.config["results"])), job.params.table["ids"], job.params.strict)
+
+
+run_rule(main, globals())
