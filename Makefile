@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/snakemake --cores $(CORES) --quiet rules
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

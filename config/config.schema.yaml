@@ -86,10 +86,10 @@ properties:
     type: object
     additionalProperties: false
     properties:
-      crop: {type: integer, default: 32, minimum: 8}
+      crop: {type: integer, default: 16, minimum: 8}
       epochs: {type: integer, default: 4, minimum: 1}
-      steps_per_epoch: {type: integer, default: 50, minimum: 1}
-      max_gflops: {type: [number, "null"], default: 120.0, exclusiveMinimum: 0}
+      steps_per_epoch: {type: integer, default: 75, minimum: 1}
+      max_gflops: {type: [number, "null"], default: 60.0, exclusiveMinimum: 0}
       patience: {type: integer, default: 2, minimum: 1}
       validation_chips: {type: [integer, "null"], default: 128, minimum: 1}
 
@@ -103,7 +103,7 @@ properties:
       initial_population: {type: [integer, "null"], default: null, minimum: 1}
       seed: {type: [integer, "null"], default: null, minimum: 0}
       time_limit: {type: [number, "null"], default: null, exclusiveMinimum: 0}
-      champion_factor: {type: integer, default: 10, minimum: 1}
+      champion_factor: {type: integer, default: 16, minimum: 1}
       timeout: {type: number, default: 60.0, exclusiveMinimum: 0}
       workers: {type: [integer, "null"], default: null, minimum: 1}
       ranks: {type: [integer, "null"], default: null, minimum: 1}
@@ -130,7 +130,7 @@ properties:
           momentum: {<<: *range, items: *share}
           weight_decay: *rates
           batch_size: {<<: *options, items: *count}
-          loss: {<<: *options, items: {enum: [l1, l1_log, huber_log, mse_log]}}
+          loss: {<<: *options, items: {enum: [l1, l1_log, huber, mse]}}
       grid:
         type: object
         additionalProperties: false

@@ -1,4 +1,4 @@
-"""`check` stands beside the chain. As an input it would rerun every scene when one is added."""
+# `check` stands beside the chain. As an input it would rerun every scene when one is added.
 
 
 rule check_inputs:

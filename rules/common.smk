@@ -1,4 +1,4 @@
-"""Set-up and helpers. The rules are in the other files."""
+# Set-up and helpers. The rules are in the other files.
 
 import json
 import os
@@ -29,7 +29,9 @@ STARTED = time.time()
 SITE = site_of(getattr(workflow.executor_settings, "submit_cmd", None))
 
 try:
-    config.update(resolve_config(config, " + ".join(map(str, workflow.configfiles)) or "The config"))
+    config.update(
+        resolve_config(config, " + ".join(map(str, workflow.configfiles)) or "The config")
+    )
     project = Project(config)
     warnings = project.table.warnings
     if SITE:

@@ -1,4 +1,4 @@
-"""From error maps to what the networks train on."""
+# From error maps to what the networks train on.
 
 
 rule cut_chips:

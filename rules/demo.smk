@@ -1,4 +1,4 @@
-"""The generated town, used when the config names no `scenes`."""
+# The generated town, used when the config names no `scenes`.
 
 
 rule generate_lidar:

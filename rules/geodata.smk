@@ -1,4 +1,4 @@
-"""From LiDAR to error maps. A scene's jobs depend on that scene and its site alone."""
+# From LiDAR to error maps. A scene's jobs depend on that scene and its site alone.
 
 
 rule grid_lidar:

@@ -1,4 +1,4 @@
-"""The evolutionary search. Its journal and model are not declared, so no rerun can delete them."""
+# The evolutionary search. Its journal and model are not declared, so no rerun can delete them.
 
 
 rule run_search:

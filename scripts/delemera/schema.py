@@ -38,7 +38,7 @@ def _describe(error: ValidationError) -> list[str]:
     given: Any = error.instance
     known, prefix = schema["properties"], f"{place}." if place else ""
     return [
-        f"unknown key `{prefix}{key}`; the nearest valid key is `{prefix}{nearest(str(key), known)}`"
+        f"unknown key `{prefix}{key}`; did you mean `{prefix}{nearest(str(key), known)}`?"
         for key in given
         if key not in known
     ]

@@ -54,7 +54,8 @@ def require_admissible(site: Site, request: Request, needs_project: bool) -> Non
         problems.append(f"`cluster.project` is missing, and {site.name} charges every job to one.")
     if site.gpus and request.gpus_per_node > site.gpus:
         problems.append(
-            f"`cluster.gpus_per_node` is {request.gpus_per_node}, and a node of {site.name} has {site.gpus}."
+            f"`cluster.gpus_per_node` is {request.gpus_per_node}, and a node of {site.name} "
+            f"has {site.gpus}."
         )
     if problems:
         raise list_problems(f"The search's job would be rejected by {site.name}:", problems)

@@ -22,6 +22,13 @@ from delemera.files import Record
 # One of these may come from outside, so a genome is blamed only if it happens every time.
 _OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT)
 _ATTEMPTS = 3
+# By default glibc returns each large tensor to the kernel, and a CPU step pays a quarter of its
+# time to fault the pages back in. Idle OpenMP threads would spin on cores that others need.
+_ENVIRONMENT = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
 
 
 def _exit_with_worker(folder: str) -> None:
@@ -67,6 +74,7 @@ class Runner:
 
     def __init__(self, seat: Record, preload: list[str]) -> None:
         self._seat = seat
+        os.environ.update(_ENVIRONMENT)  # Over dask's own, far lower, trim threshold.
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(preload)
         # dask makes its workers daemons, which may have no children. Ours end with their worker.

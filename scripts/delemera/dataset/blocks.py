@@ -1,7 +1,6 @@
 """Blocks of ground, each wholly in one split, and where chips fit inside them."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from rasterio.windows import Window
 
 from delemera.geodata.grid import Grid, apply
 from delemera.geodata.ground import convert
+from delemera.provenance import digest
 
 _USUAL_PIXEL_METRES = 0.5
 _CLASSES = 5
@@ -44,7 +44,7 @@ class Block:
         """
         stride = 2 + seed // _CLASSES % 2
         kind = (self.east + stride * self.north + seed) % _CLASSES
-        lot = (kind + (zlib.crc32(f"{seed} {self.name}".encode()) + 0.5) / 2**32) / _CLASSES
+        lot = (kind + (int(digest([seed, self.name])[:8], 16) + 0.5) / 2**32) / _CLASSES
         if lot < shares["test"]:
             return "test"
         return "validation" if lot < shares["test"] + shares["validation"] else "train"

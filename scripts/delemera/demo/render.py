@@ -13,9 +13,9 @@ import numpy as np
 from delemera.demo.town import CELL, TREE, WATER, Town, noise
 
 DATUM_METRES = 60.0
-# Town cells to an image pixel.
-BINNING = 2
-PIXEL = CELL * BINNING
+# Three image pixels to four town cells: 0.33 m, about what WorldView-3 gives.
+_CELLS, _PIXELS = 4, 3
+PIXEL = CELL * _CELLS / _PIXELS
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Frame:
     @property
     def side(self) -> int:
         spread = abs(math.cos(self.azimuth)) + abs(math.sin(self.azimuth))
-        return BINNING * math.ceil(self.town_side * spread / BINNING)
+        return _CELLS * math.ceil(self.town_side * spread / _CELLS)
 
     def to_town(self, along: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both are in metres from their top-left corners."""
@@ -118,9 +118,9 @@ def render(
     radiance = (town.albedo + change * noise(rng, side, 3)) * _sunlight(town, *sun)
     radiance = frame.turn(radiance.astype(np.float32), cv2.INTER_LINEAR)
     sharp = _project(frame.turn(town.heights, cv2.INTER_NEAREST), radiance, lean)
-    pixels = frame.side // BINNING
+    pixels = frame.side // _CELLS * _PIXELS
     image = cv2.resize(
-        cv2.GaussianBlur(sharp, (0, 0), 0.7), (pixels, pixels), interpolation=cv2.INTER_AREA
+        cv2.GaussianBlur(sharp, (0, 0), 0.5), (pixels, pixels), interpolation=cv2.INTER_AREA
     )
     clear = np.exp(-haze * np.exp(0.6 * noise(rng, pixels, 90 / PIXEL)))
     seen = image * clear + 0.6 * (1 - clear) + rng.normal(0, 0.008, image.shape)

@@ -1,6 +1,5 @@
 """A stereo DSM and its orthos, by semi-global matching of a rendered pair."""
 
-import itertools
 import math
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from delemera.geodata.grid import Grid
 
 _LOWEST, _HIGHEST = -12.0, 55.0  # the heights searched, above the datum
 _WINDOW = 5
+_DSM_PIXEL = 0.5
 
 
 def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
@@ -29,7 +29,7 @@ def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
     matcher = cv2.StereoSGBM_create(
         minDisparity=lowest, numDisparities=count, blockSize=_WINDOW, P1=6 * _WINDOW**2,
         P2=32 * _WINDOW**2, disp12MaxDiff=1, uniquenessRatio=8, preFilterCap=31,
-        speckleWindowSize=25, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_HH,
+        speckleWindowSize=50, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_HH,
     )  # fmt: skip
     padded = (np.pad(image, ((0, 0), (count, count)), mode="reflect") for image in (first, second))
     disparity = matcher.compute(*padded)[:, count:-count] / 16
@@ -44,16 +44,14 @@ def _triangulate(images: list[np.ndarray], leans: tuple[float, float], frame: Fr
     clouds = []
     for heights, lean in zip((_match(images[0], images[1], base), mirrored), leans, strict=True):
         known = np.isfinite(heights)
-        u, v = (along - lean * heights)[known], across[known]
-        # A match stands for a whole pixel. Its centre alone would leave a moiré of empty cells.
-        for du, dv in itertools.product((-PIXEL / 4, PIXEL / 4), repeat=2):
-            clouds.append([*frame.to_town(u + du, v + dv), heights[known] + DATUM_METRES])
+        east, south = frame.to_town((along - lean * heights)[known], across[known])
+        clouds.append([east, south, heights[known] + DATUM_METRES])
     return np.concatenate(clouds, axis=1)
 
 
 def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
     """The median match in each pixel of the town proper."""
-    column, row = np.floor((points[:2] - MARGIN) / PIXEL).astype(int)
+    column, row = np.floor((points[:2] - MARGIN) / _DSM_PIXEL).astype(int)
     inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
     cell, z = (row * side + column)[inside], points[2, inside]
     order = np.lexsort((z, cell))
@@ -97,16 +95,16 @@ def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]
         render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)
         for lean, turn in zip(leans, (0, scene["sun_change"]), strict=True)
     ]
-    side = round((len(town.heights) * CELL - 2 * MARGIN) / PIXEL)
+    side = round((len(town.heights) * CELL - 2 * MARGIN) / _DSM_PIXEL)
     dsm = _rasterize(_triangulate(images, leans, frame), side)
     filled = _filled(dsm)
-    along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, PIXEL)))
+    along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, _DSM_PIXEL)))
     bands = {"dsm": (filled if settings["fill_holes"] else dsm) + np.float32(scene["dz"])}
     for name, image, lean in zip(("left", "right"), images, leans, strict=True):
         bands[name] = sample(image, along + lean * (filled - DATUM_METRES), across, PIXEL)
 
     west, north = towns.WEST + MARGIN + scene["dx"], towns.NORTH - MARGIN + scene["dy"]
-    grid = Grid(CRS(towns.CRS), Affine(PIXEL, 0, west, 0, -PIXEL, north), side, side)
+    grid = Grid(CRS(towns.CRS), Affine(_DSM_PIXEL, 0, west, 0, -_DSM_PIXEL, north), side, side)
     for name, band in bands.items():
         write_raster(paths[name], grid, [(Window(0, 0, side, side), band)], [name], band.dtype.name)
     write_record(paths["planted"], scene)

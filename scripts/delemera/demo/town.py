@@ -14,7 +14,7 @@ GROUND, TREE, BUILDING, WATER = 2, 5, 6, 9  # LAS classes
 
 @dataclass
 class Town:
-    """Square rasters with a margin all round. Pixel i's centre is (i + 0.5) * CELL from the corner."""
+    """Square rasters with a margin. Pixel i's centre is (i + 0.5) * CELL from the corner."""
 
     terrain: np.ndarray
     heights: np.ndarray

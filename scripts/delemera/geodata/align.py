@@ -82,10 +82,10 @@ def _warnings(path: str, shift: Shift, dz: float, scale: float | None, trains: b
     warnings = []
     if shift.doubt:
         outcome = "Its surfaces agree, so it still trains." if trains else (
-            "It is left out of the chips. Check that its truth is right, or raise `align.max_shift`."
+            "It is left out of the chips. Check its truth, or raise `align.max_shift`."
         )  # fmt: skip
         warnings.append(f"{path}: its shift is undetermined, because {shift.doubt}. {outcome}")
-    if scale is not None and (scale > 2 or (0.2 < scale < 0.4 and not shift.doubt)):
+    if scale is not None and (scale > 2 or 0.25 < scale < 0.36):
         which = "dsm" if scale > 1 else "truth"
         warnings.append(
             f"{path}: its heights vary {scale:.2f} times as much as the truth's. If the {which} "

@@ -64,7 +64,9 @@ class HeightRaster:
         scale, offset = self._dataset.scales[0], self._dataset.offsets[0]
         with np.errstate(over="ignore", invalid="ignore"):
             metres = (raw.astype(np.float64) * scale + offset) * self.reference.z_scale
-        untagged = is_impossible(raw, metres) & ~tagged
+        # In a scaled raster that tags its voids, a stored -999 is an ordinary height.
+        is_encoded = (scale, offset) != (1, 0) and self._dataset.nodata is not None
+        untagged = is_impossible(metres if is_encoded else raw, metres) & ~tagged
         metres[tagged | untagged] = np.nan
         return metres.astype(np.float32), raw, untagged
 

@@ -11,7 +11,6 @@ LOGARITHMIC = ("learning_rate", "weight_decay")
 _ANY_TRAINER: Ranges = {
     "optimizer": ["adamw", "rmsprop", "sgd"],
     "schedule": ["constant", "cosine", "one_cycle"],
-    "loss": ["l1", "l1_log", "huber_log", "mse_log"],
 }
 PRESETS: dict[str, Ranges] = {
     "laptop": {
@@ -20,15 +19,16 @@ PRESETS: dict[str, Ranges] = {
         "blocks_per_level": [1, 2],
         "bottleneck_blocks": [1, 2],
         "layers_per_block": [1, 2],
-        "growth": [4, 12],
+        "growth": [4, 8],
         "first_filters": [8, 16],
         "first_kernel": [3, 5],
         "kernel": [3],
-        "dropout": [0.0, 0.1],
-        "learning_rate": [2e-3, 4e-2],
+        "dropout": [0.0, 0.05],
+        "learning_rate": [3e-3, 4e-2],
         "momentum": [0.8, 0.95],
         "weight_decay": [1e-6, 1e-3],
-        "batch_size": [8, 16],
+        "batch_size": [16, 32],
+        "loss": ["l1", "l1_log", "huber"],
     },
     "paper": {
         **_ANY_TRAINER,
@@ -45,6 +45,7 @@ PRESETS: dict[str, Ranges] = {
         "momentum": [0.0, 0.99],
         "weight_decay": [1e-7, 1e-2],
         "batch_size": [6, 12, 24, 48],
+        "loss": ["l1", "l1_log", "huber", "mse"],
     },
 }
 

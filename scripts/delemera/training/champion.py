@@ -18,7 +18,7 @@ def score_on_test_ground(network: Tiramisu, data: VariantData) -> Record:
     scores: dict[str, Scores] = defaultdict(lambda: Scores(fitted))
     for batch in data.batches("test"):
         predictions = baseline_predictions(batch.heights, fitted["baselines"])
-        predictions["test"] = predict(network, batch.inputs, fitted["target"] == "class")
+        predictions["test"] = predict(network, batch.inputs, fitted)
         for name, values in predictions.items():
             scores[name].add(values, batch.targets)
     records = {name: score.record() for name, score in scores.items()}

@@ -43,7 +43,7 @@ class Model:
                 side = fitted["window"]
                 raise DelemeraError(f"This model needs `{name}` as a {side} x {side} array.")
         inputs = network_inputs(chip, fitted)[None]
-        (prediction,) = predict(self.network, inputs, fitted["target"] == "class")
+        (prediction,) = predict(self.network, inputs, fitted)
         return np.where(np.isfinite(masked(chip, "dsm", fitted)), prediction, np.nan)
 
 

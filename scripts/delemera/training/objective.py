@@ -1,8 +1,4 @@
-"""What the network's output means, and the losses on it.
-
-The output is log(1 + target), because errors span centimetres to tens of metres. For the `class`
-target it is a logit.
-"""
+"""What the network's output means, and the losses on it."""
 
 import math
 
@@ -10,36 +6,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_HIGHEST_LOG = 9.0
+from delemera.files import Record
+
 _HUBER_WIDTH = 0.2
 
 
-def to_prediction(output: Tensor, is_class: bool) -> Tensor:
-    return torch.sigmoid(output) if is_class else torch.expm1(output.clamp(0, _HIGHEST_LOG))
+class Objective:
+    """The prediction is softplus(output) times the mean target, or for `class` a sigmoid."""
 
+    def __init__(self, fitted: Record) -> None:
+        self._is_class: bool = fitted["target"] == "class"
+        self._constant: float = fitted["baselines"]["constant"]
+        self._scale: float = max(fitted["target_mean"], 1e-3)
 
-def output_for(prediction: float, is_class: bool) -> float:
-    if not is_class:
-        return math.log1p(prediction)
-    probability = min(max(prediction, 1e-3), 1 - 1e-3)
-    return math.log(probability / (1 - probability))
+    def prediction(self, output: Tensor) -> Tensor:
+        return torch.sigmoid(output) if self._is_class else self._scale * functional.softplus(output)
 
+    def constant_output(self) -> float:
+        """The output that predicts the best constant."""
+        if not self._is_class:
+            return math.log(math.expm1(max(self._constant / self._scale, 1e-2)))
+        probability = min(max(self._constant, 1e-3), 1 - 1e-3)
+        return math.log(probability / (1 - probability))
 
-def summed_loss(output: Tensor, targets: Tensor, loss: str, is_class: bool) -> Tensor:
-    """The loss over the pixels whose target is known. The class target has only cross-entropy."""
-    known, values = targets.isfinite(), targets.nan_to_num()
-    if is_class:
-        losses = functional.binary_cross_entropy_with_logits(output, values, reduction="none")
-    elif loss == "l1":
-        # Past the cap the exponential goes on as a line, so a wild output still has a gradient.
-        capped = output.clamp(max=_HIGHEST_LOG)
-        losses = (torch.expm1(capped) + output - capped - values).abs()
-    elif loss == "l1_log":
-        losses = (output - values.log1p()).abs()
-    elif loss == "huber_log":
-        losses = functional.smooth_l1_loss(
-            output, values.log1p(), reduction="none", beta=_HUBER_WIDTH
-        )
-    else:
-        losses = (output - values.log1p()).square()
-    return (losses * known).sum()
+    def summed_loss(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        """Over the pixels whose target is known. The class target has only cross-entropy."""
+        known, values = targets.isfinite(), targets.nan_to_num()
+        if self._is_class:
+            losses = functional.binary_cross_entropy_with_logits(output, values, reduction="none")
+            return (losses * known).sum()
+        said = self.prediction(output)
+        gaps = said.log1p() - values.log1p() if loss == "l1_log" else (said - values) / self._scale
+        if loss == "huber":
+            losses = functional.smooth_l1_loss(
+                gaps, torch.zeros_like(gaps), reduction="none", beta=_HUBER_WIDTH
+            )
+        else:
+            losses = gaps.square() if loss == "mse" else gaps.abs()
+        return (losses * known).sum()

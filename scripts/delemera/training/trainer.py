@@ -12,7 +12,7 @@ from delemera.files import Record
 from delemera.network.genome import Genome
 from delemera.network.tiramisu import Tiramisu
 from delemera.training.data import VariantData
-from delemera.training.objective import output_for, summed_loss, to_prediction
+from delemera.training.objective import Objective
 from delemera.training.optimizers import make_optimizer, rate_factor
 from delemera.training.ranks import Ranks
 from delemera.training.scores import error_sum, skill
@@ -37,11 +37,11 @@ def _on_device(values: np.ndarray, device: torch.device) -> Tensor:
 
 
 @torch.no_grad()
-def predict(network: Tiramisu, inputs: np.ndarray, is_class: bool) -> np.ndarray:
+def predict(network: Tiramisu, inputs: np.ndarray, fitted: Record) -> np.ndarray:
     """(chip, channel, y, x) to (chip, y, x), in the target's unit and always in float32."""
     network.eval()
     output = network(_on_device(inputs, network.head.weight.device))[:, 0]
-    return to_prediction(output, is_class).cpu().numpy()
+    return Objective(fitted).prediction(output).cpu().numpy()
 
 
 def _validate(network: Tiramisu, data: VariantData, most_chips: int, ranks: Ranks) -> Record:
@@ -51,7 +51,7 @@ def _validate(network: Tiramisu, data: VariantData, most_chips: int, ranks: Rank
     ranks.agree_on_buffers(network)
     for batch in data.batches("validation", most_chips, ranks.share):
         known = np.isfinite(batch.targets)
-        said, targets = predict(network, batch.inputs, is_class)[known], batch.targets[known]
+        said, targets = predict(network, batch.inputs, data.fitted)[known], batch.targets[known]
         error = error_sum(said, targets, is_class) if np.isfinite(said).all() else math.nan
         both, either = np.minimum(said, targets) > threshold, np.maximum(said, targets) > threshold
         sums += error, error_sum(constant, targets, is_class), both.sum(), either.sum()
@@ -67,7 +67,7 @@ class _Stepper:
         self, genome: Genome, data: VariantData, crop: int, seed: int, ranks: Ranks
     ) -> None:
         self._genome, self._data, self._ranks = genome, data, ranks
-        self._is_class = data.fitted["target"] == "class"
+        self._objective = Objective(data.fitted)
         self._crop, self._rng = min(crop, data.size), np.random.default_rng(seed)
         self._batch = math.ceil(genome["batch_size"] / ranks.count) * ranks.count
         torch.manual_seed(seed)
@@ -76,9 +76,7 @@ class _Stepper:
         with torch.no_grad():
             assert self.network.head.bias is not None
             self.network.head.weight.mul_(0.1)
-            self.network.head.bias.fill_(
-                output_for(data.fitted["baselines"]["constant"], self._is_class)
-            )
+            self.network.head.bias.fill_(self._objective.constant_output())
         self.network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.manual_seed(seed + ranks.rank)
         self.flops = self.network.training_flops(self._crop) * self._batch
@@ -95,7 +93,7 @@ class _Stepper:
             output = self._parallel(_on_device(inputs, ranks.device))[:, 0]
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
         pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
-        loss = summed_loss(output.float(), targets, genome["loss"], self._is_class) / pixels
+        loss = self._objective.summed_loss(output.float(), targets, genome["loss"]) / pixels
         self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(
             genome["schedule"], progress
         )

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Two test processes share two cores; more threads than that only spin.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def stages(tmp_path):
+    from tests.support.stages import Stages
+
+    return Stages(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def small_project(tmp_path_factory):
+    """Shared: copy it before changing anything in it."""
+    from tests.support.stages import Stages
+
+    return Stages(tmp_path_factory.mktemp("small")).small_project()

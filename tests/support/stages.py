@@ -1,0 +1,61 @@
+"""The library's stages, called in order without Snakemake."""
+
+from delemera.config import resolve_config
+from delemera.dataset.chips import cut_chips
+from delemera.dataset.normalize import fit_variant
+from delemera.geodata.align import align_scene
+from delemera.geodata.error_maps import map_errors
+from delemera.geodata.reproject import reproject_scene
+from delemera.geodata.truth import grid_site
+from delemera.layout import Layout
+from delemera.sources import Source
+from tests.support.files import placed, read_tif, stereo_like, town, write_tif
+
+TINY_TRAINING = {"crop": 16, "epochs": 2, "steps_per_epoch": 8, "validation_chips": 8}
+TINY_GENES = {"depth": [1, 2], "blocks_per_level": [1, 1], "batch_size": [8]}
+
+
+def settings(**sections):
+    return resolve_config({"scenes": "unused.csv", **sections})
+
+
+class Stages:
+    def __init__(self, folder):
+        self.folder, self.layout = folder, Layout(folder / "results")
+
+    def grid(self, path, site="site", grid=None, **overrides):
+        source = Source("truth", str(path), **overrides)
+        return grid_site(self.layout, site, source, settings(grid=grid or {})["grid"], False)
+
+    def gridded(self, path, **options):
+        record = self.grid(path, **options)
+        assert record["status"] == "ok", record["reason"]
+        return read_tif(self.layout.truth("site"))
+
+    def reproject(self, dsm, scene="a", site="site", orthos=None, reproject=None, **overrides):
+        source, section = Source("dsm", str(dsm), **overrides), settings(reproject=reproject or {})
+        orthos = {side: str(path) for side, path in (orthos or {}).items()}
+        return reproject_scene(self.layout, scene, site, source, orthos, section["reproject"], False)
+
+    def errors(self, dsm, scene="a", water=None, max_shift=20, **options):
+        self.reproject(dsm, scene, **options)
+        align_scene(self.layout, scene, water and str(water), {"max_shift": max_shift}, False)
+        return map_errors(self.layout, scene)
+
+    def chips(self, scenes, seed=0, **chips):
+        cut_chips(self.layout, list(scenes), settings(chips=chips)["chips"], seed)
+
+    def fit(self, variant):
+        config = settings(variants=[variant])
+        return fit_variant(self.layout, config["variants"][0] | {"clahe": config["clahe"]})
+
+    def small_project(self):
+        """Two scenes of one town, as far as the `global` variant."""
+        truth = town(200)
+        self.grid(write_tif(self.folder / "truth.tif", truth))
+        for index, scene in enumerate("ab"):
+            dsm = write_tif(self.folder / f"{scene}.tif", stereo_like(truth, index), placed(east=index))
+            self.errors(dsm, scene, max_shift=3)
+        self.chips("ab", size=32)
+        self.fit("global")
+        return self

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import delemera
+from delemera.files import read_record
+from delemera.training.champion import finish_champion
+from delemera.training.data import VariantData
+from delemera.training.evaluate import evaluate
+from delemera.training.objective import Objective
+from tests.support.tasks import SEAT, task
+
+
+def test_training_learns_and_repeats_exactly(small_project):
+    first = evaluate(task(small_project), SEAT)
+    assert first["fitness"] > 0.2
+    assert (first["stopped"], first["steps"]) == ("epoch_budget", 60)
+    assert evaluate(task(small_project), SEAT) == first
+    assert evaluate(task(small_project) | {"seed": 1}, SEAT)["fitness"] != first["fitness"]
+
+
+@pytest.mark.parametrize(
+    "genes",
+    [
+        {"optimizer": "sgd", "learning_rate": 0.05, "loss": "huber", "schedule": "constant"},
+        {"optimizer": "rmsprop", "loss": "l1_log", "schedule": "cosine"},
+        {"loss": "mse", "dropout": 0.1},
+    ],
+)
+def test_every_optimiser_loss_and_schedule_learns(small_project, genes):
+    assert evaluate(task(small_project, genes), SEAT)["fitness"] > 0.1
+
+
+@pytest.mark.parametrize("target", ["gradient", "class"])
+def test_the_other_targets_are_learned(small_project, target):
+    small_project.fit({"name": target, "target": target})
+    assert evaluate(task(small_project, variant=target), SEAT)["fitness"] > 0.1
+
+
+def test_training_stops_when_validation_stalls(small_project):
+    outcome = evaluate(task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), SEAT)
+    assert outcome["stopped"] == "stalled"
+    assert outcome["curve"][-3] == max(outcome["curve"]) == outcome["fitness"]
+
+
+def test_the_flop_budget_cuts_the_steps(small_project):
+    outcome = evaluate(task(small_project, max_gflops=1), SEAT)
+    assert 0.7 < outcome["gflops"] <= 1
+    assert outcome["steps"] < 60
+
+
+def test_divergence_and_running_out_of_memory_are_named(small_project):
+    wild = {"optimizer": "sgd", "learning_rate": 1e30, "loss": "mse"}
+    assert evaluate(task(small_project, wild), SEAT)["status"] == "diverged"
+    assert evaluate(task(small_project, {"growth": 10**13}), SEAT)["status"] == "out_of_memory"
+
+
+@pytest.mark.parametrize("loss", ["l1", "l1_log", "huber", "mse"])
+def test_unknown_targets_give_no_gradient(small_project, loss):
+    output = torch.zeros(3, requires_grad=True)
+    objective = Objective(read_record(small_project.layout.normalization("global")))
+    objective.summed_loss(output, torch.tensor([5, torch.nan, 5]), loss).backward()
+    assert output.grad[1] == 0 > output.grad[0]
+
+
+def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(small_project):
+    layout = small_project.layout
+    data = VariantData(layout.chips(), read_record(layout.normalization("global")))
+    known = {}
+    for batch in data.batches("train"):
+        for layers in np.concatenate([batch.inputs, np.nan_to_num(batch.targets[:, None])], axis=1):
+            for turn in range(8):
+                turned = np.rot90(layers if turn < 4 else layers[:, ::-1], turn, axes=(1, 2))
+                known[turned.tobytes()] = turn
+    inputs, targets = data.crops(100, 32, np.random.default_rng(0))
+    crops = np.concatenate([inputs, np.nan_to_num(targets[:, None])], axis=1)
+    assert {known[crop.tobytes()] for crop in crops} == set(range(8))
+
+
+def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
+    outcome = finish_champion(task(small_project) | {"model": str(tmp_path / "model")}, SEAT)
+    model = delemera.load_model(tmp_path / "model")
+    chips = delemera.open_chips(small_project.layout.root).load()
+    chips = chips.isel(chip=chips.split.values == "test")
+    said = np.stack([model.predict_chip(dsm) for dsm in chips.dsm.values])
+    gaps = np.abs(said - np.abs(chips.error.values))[chips.counted.values]
+    assert np.nanmean(gaps) == pytest.approx(outcome["test"]["mae"], rel=1e-4)
+    assert outcome["baselines"]["height_lookup"]["pixels"] == outcome["test"]["pixels"]
+
+    description = tmp_path / "model" / "model.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 99}))
+    with pytest.raises(delemera.DelemeraError, match="Upgrade delemera"):
+        delemera.load_model(tmp_path / "model")
