@@ -22,6 +22,7 @@ lint: setup
 bench: setup
 	$(BIN)/python benchmarks/large_inputs.py
 	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python -m benchmarks.summit_plan
 ifdef SAN_FERNANDO
 	$(BIN)/python benchmarks/alignment.py "$(SAN_FERNANDO)"
 	$(BIN)/python benchmarks/champions.py "$(SAN_FERNANDO)/sgm.csv"

@@ -26,7 +26,7 @@ from delemera.search.folder import FINISHED, SUMMARY
 from delemera.stale_locks import clear_stale_locks
 
 STARTED = time.time()
-SITE = site_of(getattr(workflow.executor_settings, "submit_cmd", None))
+SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 
 try:
     config.update(
@@ -34,7 +34,7 @@ try:
     )
     project = Project(config)
     warnings = project.table.warnings
-    if SITE:
+    if SITE and workflow.is_main_process:
         warnings += prepare_submission(SITE, config, workflow.output_settings.dryrun)
 except DelemeraError as error:
     sys.exit(f"\nError: {error}\n")

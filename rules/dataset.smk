@@ -41,8 +41,6 @@ rule fit_normalization:
         log_of("normalize/{variant}"),
     benchmark:
         benchmark_of("normalize/{variant}")
-    group:
-        "variants"
     conda:
         "../envs/dataset.yaml"
     resources:

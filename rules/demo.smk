@@ -9,8 +9,6 @@ rule generate_lidar:
         log_of("demo/lidar"),
     benchmark:
         benchmark_of("demo/lidar")
-    group:
-        "demo"
     conda:
         "../envs/dataset.yaml"
     resources:
@@ -34,8 +32,6 @@ rule generate_stereo:
         log_of("demo/pair_{number}"),
     benchmark:
         benchmark_of("demo/pair_{number}")
-    group:
-        "demo"
     conda:
         "../envs/dataset.yaml"
     resources:

@@ -13,8 +13,6 @@ rule grid_lidar:
         log_of("grid/{site}"),
     benchmark:
         benchmark_of("grid/{site}")
-    group:
-        "sites"
     conda:
         "../envs/geodata.yaml"
     resources:
@@ -43,8 +41,6 @@ rule reproject_truth:
         log_of("reproject/{scene}"),
     benchmark:
         benchmark_of("reproject/{scene}")
-    group:
-        "scenes"
     conda:
         "../envs/geodata.yaml"
     resources:
@@ -74,8 +70,6 @@ rule align_truth:
         log_of("align/{scene}"),
     benchmark:
         benchmark_of("align/{scene}")
-    group:
-        "scenes"
     conda:
         "../envs/geodata.yaml"
     resources:
@@ -102,8 +96,6 @@ rule map_errors:
         log_of("errors/{scene}"),
     benchmark:
         benchmark_of("errors/{scene}")
-    group:
-        "scenes"
     conda:
         "../envs/geodata.yaml"
     resources:

@@ -20,7 +20,11 @@ def test_the_demos_settings_do_not_leak_into_a_users_run():
 def test_variants_are_completed():
     given = ["clahe", {"name": "repaired", "mask_water": True, "target": "gradient"}]
     clahe, repaired = resolve_config({"variants": given})["variants"]
-    assert (clahe["normalize"], clahe["target"], clahe["mask_water"]) == ("clahe", "absolute", False)
+    assert (clahe["normalize"], clahe["target"], clahe["mask_water"]) == (
+        "clahe",
+        "absolute",
+        False,
+    )
     assert (repaired["normalize"], repaired["target"]) == ("global", "gradient")
 
 

@@ -42,7 +42,9 @@ def mixed(tmp_path_factory):
         heights, ground[scene] = seen_on(transform, (side, side), crs)
         t = transform
         moved = Affine(t.a, 0, t.c + east, 0, t.e, t.f + north)
-        assert stages.errors(write_tif(stages.folder / "d.tif", heights, moved, crs), scene)["trains"]
+        assert stages.errors(write_tif(stages.folder / "d.tif", heights, moved, crs), scene)[
+            "trains"
+        ]
     return stages, ground
 
 
@@ -65,7 +67,11 @@ def test_no_ground_lies_in_two_splits(mixed):
 
     to_utm = Transformer.from_crs(4326, UTM, always_xy=True)
     for split, pixels in used.items():
-        rings = [f["geometry"]["coordinates"][0] for f in features(stages) if f["properties"]["split"] == split]
+        rings = [
+            f["geometry"]["coordinates"][0]
+            for f in features(stages)
+            if f["properties"]["split"] == split
+        ]
         shapes = [{"type": "Polygon", "coordinates": [list(to_utm.itransform(r))]} for r in rings]
         drawn = rasterize(shapes, TOWN.shape, transform=placed(), all_touched=True)
         inside = np.array([pixel for pixel in pixels if 0 <= min(pixel) <= max(pixel) < 300])
@@ -89,7 +95,9 @@ def test_overlapping_chips_count_each_pixel_once(mixed):
     stages.chips(["fine"], size=32)
     chips = delemera.open_chips(stages.layout.root)
     covered, counted = np.zeros((2, 600, 600), int)
-    for row, column, mask in zip(chips.row.values, chips.column.values, chips.counted.values, strict=True):
+    for row, column, mask in zip(
+        chips.row.values, chips.column.values, chips.counted.values, strict=True
+    ):
         window = np.s_[row + 50 : row + 82, column + 50 : column + 82]
         covered[window] += 1
         counted[window] += mask

@@ -33,7 +33,12 @@ class Simulation:
 
     def start(self, birth):
         end = self.now + random.Random(birth.number).choice([1.0, 2.3, 19.7])
-        outcome = {"status": "ok", "fitness": birth.genome["x"], "started": self.now, "finished": end}
+        outcome = {
+            "status": "ok",
+            "fitness": birth.genome["x"],
+            "started": self.now,
+            "finished": end,
+        }
         outcome |= {"status": "diverged", "fitness": None} if birth.number % 7 == 3 else {}
         heapq.heappush(self.running, (end, birth.number, Individual(birth, outcome)))
         self.starts.append(birth.number)
@@ -80,7 +85,9 @@ def test_parents_are_viable_finished_and_in_the_pool(tmp_path):
     children = [one for one in done if one.birth.parent is not None]
     assert len(children) == 75
     for child in children:
-        earlier = [o for o in done if o.is_viable and o.outcome["finished"] <= child.outcome["started"]]
+        earlier = [
+            o for o in done if o.is_viable and o.outcome["finished"] <= child.outcome["started"]
+        ]
         strictly = [o for o in earlier if o.outcome["finished"] < child.outcome["started"]]
         (parent,) = [one for one in earlier if one.birth.number == child.birth.parent]
         assert sum(one.fitness > parent.fitness for one in strictly) < 5
@@ -99,7 +106,11 @@ def test_a_newcomer_replaces_the_weakest_only_if_fitter():
 def test_evolution_climbs_where_random_search_cannot(tmp_path):
     evolved = run(tmp_path / "a", Simulation(2), 100)
     drawn = run(tmp_path / "b", Simulation(2), 100, RandomSearch(Line()))
-    assert max(o.fitness for o in evolved if o.is_viable) > 2 > max(o.fitness for o in drawn if o.is_viable)
+    assert (
+        max(o.fitness for o in evolved if o.is_viable)
+        > 2
+        > max(o.fitness for o in drawn if o.is_viable)
+    )
     assert all(one.birth.parent is None for one in drawn)
 
 

@@ -100,7 +100,9 @@ def test_water_stays_out_of_it(stages, tmp_path):
     np.testing.assert_array_equal(read_tif(stages.layout.aligned_water("a"))[0], is_water)
 
 
-@pytest.mark.parametrize(("scale", "column"), [(1 / 0.3048, "dsm_z_unit"), (0.3048, "truth_z_unit")])
+@pytest.mark.parametrize(
+    ("scale", "column"), [(1 / 0.3048, "dsm_z_unit"), (0.3048, "truth_z_unit")]
+)
 def test_the_height_scale_betrays_feet(stages, scale, column):
     record = aligned(stages, TOWN / min(scale, 1), stereo_like(TOWN) * max(scale, 1), 1, 1)
     assert record["height_scale"] == pytest.approx(scale, rel=0.1)

@@ -138,9 +138,15 @@ def test_feet_by_band_unit_and_by_compound_crs(site, tmp_path):
 
 def test_a_northing_first_crs(stages, tmp_path):
     easting, northing = 1_750_000, 5_430_000
-    lidar = write_tif(tmp_path / "t.tif", HEIGHTS, Affine(1, 0, easting, 0, -1, northing), "EPSG:2193")
-    x, y = Transformer.from_crs(2193, 32760, always_xy=True).transform(easting + 30.5, northing - 20.5)
-    dsm = write_tif(tmp_path / "a.tif", HEIGHTS[:1, :1], Affine(1, 0, x - 0.5, 0, -1, y + 0.5), "EPSG:32760")
+    lidar = write_tif(
+        tmp_path / "t.tif", HEIGHTS, Affine(1, 0, easting, 0, -1, northing), "EPSG:2193"
+    )
+    x, y = Transformer.from_crs(2193, 32760, always_xy=True).transform(
+        easting + 30.5, northing - 20.5
+    )
+    dsm = write_tif(
+        tmp_path / "a.tif", HEIGHTS[:1, :1], Affine(1, 0, x - 0.5, 0, -1, y + 0.5), "EPSG:32760"
+    )
     stages.grid(lidar)
     stages.reproject(dsm)
     assert read_tif(stages.layout.reprojected("a"))[0] == HEIGHTS[20, 30]
@@ -208,11 +214,23 @@ def test_reprojection_equals_exact_gdalwarp(stages, tmp_path, crs):
     x, y = Transformer.from_crs(2154, 32631).transform(800_500, 6_399_500)
     dsm = write_tif(tmp_path / "a.tif", noise[:200], Affine(17, 0, x, 0, -17, y), "EPSG:32631")
     stages.grid(truth)
-    assert stages.reproject(dsm, reproject={"crs": crs})["pixel_size"] == pytest.approx((17, 17), 1e-2)
+    assert stages.reproject(dsm, reproject={"crs": crs})["pixel_size"] == pytest.approx(
+        (17, 17), 1e-2
+    )
     with rasterio.open(stages.layout.reprojected("a")) as ours:
         assert ours.crs.to_string() == (crs or "EPSG:32631")
         grid = ["-t_srs", ours.crs, "-te", *ours.bounds, "-ts", ours.width, ours.height]
-        command = ["gdalwarp", "-q", "-r", "near", "-et", "0", *grid, truth, tmp_path / "oracle.tif"]
+        command = [
+            "gdalwarp",
+            "-q",
+            "-r",
+            "near",
+            "-et",
+            "0",
+            *grid,
+            truth,
+            tmp_path / "oracle.tif",
+        ]
         subprocess.run(list(map(str, command)), check=True)
         assert np.isfinite(ours.read(1)).mean() > 0.5
         np.testing.assert_array_equal(ours.read(1), read_tif(tmp_path / "oracle.tif")[0])

@@ -80,7 +80,9 @@ def test_the_real_geoid_at_san_fernando(stages):
     stages.grid(folder / "lidar_dsm.tif", crs="EPSG:32721+5773")
     geoid = str(SHARED / "geoid/us_nga_egm96_15.tif")
     ellipsoidal = "+proj=utm +zone=21 +south +datum=WGS84 +vunits=m"
-    record = stages.reproject(folder / "sgm/01_04_dsm.tif", crs=ellipsoidal, reproject={"geoid": geoid})
+    record = stages.reproject(
+        folder / "sgm/01_04_dsm.tif", crs=ellipsoidal, reproject={"geoid": geoid}
+    )
     shift = Transformer.from_pipeline(f"+proj=vgridshift +grids={geoid} +multiplier=1")
     lon, lat = Transformer.from_crs(32721, 4326, always_xy=True).transform(354_009.3, 6_188_972)
     assert record["datum_offsets"][0][0] == pytest.approx(shift.transform(lon, lat, 0)[2], abs=1e-3)

@@ -35,7 +35,9 @@ class Stages:
     def reproject(self, dsm, scene="a", site="site", orthos=None, reproject=None, **overrides):
         source, section = Source("dsm", str(dsm), **overrides), settings(reproject=reproject or {})
         orthos = {side: str(path) for side, path in (orthos or {}).items()}
-        return reproject_scene(self.layout, scene, site, source, orthos, section["reproject"], False)
+        return reproject_scene(
+            self.layout, scene, site, source, orthos, section["reproject"], False
+        )
 
     def errors(self, dsm, scene="a", water=None, max_shift=20, **options):
         self.reproject(dsm, scene, **options)
@@ -54,7 +56,9 @@ class Stages:
         truth = town(200)
         self.grid(write_tif(self.folder / "truth.tif", truth))
         for index, scene in enumerate("ab"):
-            dsm = write_tif(self.folder / f"{scene}.tif", stereo_like(truth, index), placed(east=index))
+            dsm = write_tif(
+                self.folder / f"{scene}.tif", stereo_like(truth, index), placed(east=index)
+            )
             self.errors(dsm, scene, max_shift=3)
         self.chips("ab", size=32)
         self.fit("global")

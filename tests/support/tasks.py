@@ -57,7 +57,9 @@ def act(task, seat):
         raise KeyError("the first real error")
     elif action == "exit":
         os._exit(3)
-    elif action == "kill" or (action == "kill once" and len(Path(task["mark"]).read_text().split()) == 1):
+    elif action == "kill" or (
+        action == "kill once" and len(Path(task["mark"]).read_text().split()) == 1
+    ):
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "allocate":
         bytearray(10**15)

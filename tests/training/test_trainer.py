@@ -25,7 +25,7 @@ def test_training_learns_and_repeats_exactly(small_project):
     "genes",
     [
         {"optimizer": "sgd", "learning_rate": 0.05, "loss": "huber", "schedule": "constant"},
-        {"optimizer": "rmsprop", "loss": "l1_log", "schedule": "cosine"},
+        {"optimizer": "rmsprop", "learning_rate": 0.003, "loss": "l1_log", "schedule": "cosine"},
         {"loss": "mse", "dropout": 0.1},
     ],
 )
@@ -40,7 +40,9 @@ def test_the_other_targets_are_learned(small_project, target):
 
 
 def test_training_stops_when_validation_stalls(small_project):
-    outcome = evaluate(task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), SEAT)
+    outcome = evaluate(
+        task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), SEAT
+    )
     assert outcome["stopped"] == "stalled"
     assert outcome["curve"][-3] == max(outcome["curve"]) == outcome["fitness"]
 
@@ -80,7 +82,9 @@ def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(sm
 
 
 def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
-    outcome = finish_champion(task(small_project) | {"model": str(tmp_path / "model")}, SEAT)
+    outcome = finish_champion(
+        task(small_project) | {"model": str(tmp_path / "model"), "fitness": 0}, SEAT
+    )
     model = delemera.load_model(tmp_path / "model")
     chips = delemera.open_chips(small_project.layout.root).load()
     chips = chips.isel(chip=chips.split.values == "test")
@@ -93,3 +97,11 @@ def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
     description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 99}))
     with pytest.raises(delemera.DelemeraError, match="Upgrade delemera"):
         delemera.load_model(tmp_path / "model")
+
+
+def test_a_champion_that_longer_training_ruins_keeps_its_short_training(small_project, tmp_path):
+    short = task(small_project)
+    fitness = evaluate(short, SEAT)["fitness"]
+    ruined = task(small_project, steps_per_epoch=1) | {"birth_budget": short["budget"]}
+    outcome = finish_champion(ruined | {"model": str(tmp_path / "model"), "fitness": fitness}, SEAT)
+    assert outcome["training"]["validation"]["skill"] == fitness

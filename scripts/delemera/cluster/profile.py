@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from delemera.cluster.adapter import SETTINGS_VARIABLE
@@ -13,10 +14,10 @@ from delemera.files import Record
 _ROOT = Path(__file__).resolve().parents[3]
 
 
-def site_of(submit_command: str | None) -> str | None:
-    """A profile names its site in its submit command: `delemera-submit summit`."""
-    words = (submit_command or "").split()
-    return words[1] if len(words) == 2 and words[0] == "delemera-submit" else None
+def site_of(resource_names: Iterable[str]) -> str | None:
+    """A profile names its site with a resource scope, such as `site_summit`."""
+    names = set(resource_names)
+    return next((site for site in SITES if f"site_{site}" in names), None)
 
 
 def prepare_submission(site_name: str, config: Record, is_dry_run: bool) -> list[str]:

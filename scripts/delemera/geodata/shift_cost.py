@@ -69,7 +69,9 @@ class Samples:
         tile = (patch * 4096 + row // side) * 4096 + column // side
         self._group = np.unique(tile, return_inverse=True)[1] % _GROUPS
 
-    def lookup(self, field: np.ndarray, dx: float, dy: float, interpolate: bool = True) -> np.ndarray:
+    def lookup(
+        self, field: np.ndarray, dx: float, dy: float, interpolate: bool = True
+    ) -> np.ndarray:
         """A field on the truth's grid at each sample, if the DSM lies dx m east and dy m north."""
         column, row = -dx / self._pixel[0], dy / self._pixel[1]
         flat, stride = field.reshape(-1), field.shape[2]

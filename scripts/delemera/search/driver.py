@@ -77,9 +77,11 @@ class Search:
         )
         return closing(workers)
 
-    def _train_champion(self, birth: Birth, folder: Path, end: float) -> Individual | None:
+    def _train_champion(self, champion: Individual, folder: Path, end: float) -> Individual | None:
+        birth = champion.birth
         logger.info("%s: training birth %d, the champion, longer.", self._variant, birth.number)
         task = self._task(birth, self._search["champion_factor"]) | {"model": str(folder / MODEL)}
+        task |= {"fitness": champion.fitness, "birth_budget": self._conditions["training"]}
         with self._workers() as workers:
             workers.start_task(birth, _FINISH_CHAMPION, task)
             while time.time() < end:
@@ -95,7 +97,7 @@ class Search:
             folder = self._run.path / f"champion-{candidate.birth.number}-{recipe}"
             if (folder / "scores.json").exists() and (folder / MODEL).exists():
                 return candidate, folder
-            if (finished := self._train_champion(candidate.birth, folder, end)) is None:
+            if (finished := self._train_champion(candidate, folder, end)) is None:
                 return candidate, None
             if finished.is_viable:
                 write_record(folder / "scores.json", finished.outcome)

@@ -29,6 +29,10 @@ def finish_champion(task: Record, seat: Record) -> Record:
     trained = train_task(task, seat)
     if not isinstance(trained, Trained):
         return trained
+    if trained.report["validation"]["skill"] < task["fitness"]:
+        # A rate that suits a short training can ruin a long one. The short one is repeatable.
+        shorter = train_task(task | {"budget": task["birth_budget"]}, seat)
+        trained = shorter if isinstance(shorter, Trained) else trained
     if seat["rank"] > 0:
         return {"status": "ok"}
     data = variant_data(task["store"], task["normalization"])

@@ -20,7 +20,9 @@ class Objective:
         self._scale: float = max(fitted["target_mean"], 1e-3)
 
     def prediction(self, output: Tensor) -> Tensor:
-        return torch.sigmoid(output) if self._is_class else self._scale * functional.softplus(output)
+        return (
+            torch.sigmoid(output) if self._is_class else self._scale * functional.softplus(output)
+        )
 
     def constant_output(self) -> float:
         """The output that predicts the best constant."""

@@ -1,0 +1,170 @@
+"""Real dask workers, and the processes that they train in."""
+
+import os
+import signal
+import ssl
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import Client, Security
+
+from delemera.cluster import dask_workers
+from delemera.cluster.connect import local_cluster
+from delemera.cluster.credentials import fresh_credentials, security_from
+from delemera.cluster.dask_workers import DaskWorkers
+from delemera.cluster.isolation import Runner
+from delemera.cluster.staging import staged, using_node_folder
+from delemera.errors import DelemeraError
+from delemera.evolution.individuals import Birth
+from tests.support.files import REPO
+from tests.support.tasks import task, wait_for
+
+ACT = "tests.support.tasks:act"
+
+
+def runner(ranks=1):
+    return closing(Runner({"ranks": ranks, "threads": 1, "first_gpu": 0}, []))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(REPO))
+        with local_cluster(folder, {"ranks": None, "workers": 2}, None) as started:
+            yield started, folder
+
+
+@pytest.fixture
+def workers(cluster):
+    started, _ = cluster
+    started.client.wait_for_workers(2)
+    job = started.job | {"preload": []}
+    with closing(DaskWorkers(started.client, job, lambda birth: (ACT, birth.genome), 60)) as made:
+        yield made
+
+
+def marks(path):
+    return list(map(int, path.read_text().split())) if path.exists() else []
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("action", "status", "cause"),
+    [
+        ("hang", "timeout", "no result after 1 s"),
+        ("raise", "error", "the first real error"),
+        ("exit", "crashed", "status 3"),
+        ("kill", "crashed", "SIGKILL"),
+        ("allocate", "out_of_memory", "MemoryError"),
+    ],
+)
+def test_a_failure_is_named_and_does_not_harm_the_next(action, status, cause, ranks):
+    with runner(ranks) as running:
+        first, again = (running.run(ACT, {}, 60)["pid"] for _ in range(2))
+        outcome = running.run(
+            ACT, {"action": action, "rank": ranks - 1}, 1 if action == "hang" else 60
+        )
+        assert (outcome["status"], cause in outcome["error"]) == (status, True)
+        assert first == again != running.run(ACT, {}, 60)["pid"]
+        assert not psutil.pid_exists(first)
+
+
+def test_one_kill_from_outside_is_not_the_genomes_fault(tmp_path):
+    with runner() as running:
+        outcome = running.run(ACT, {"action": "kill once", "mark": tmp_path / "m"}, 60)
+    assert outcome["status"] == "ok"
+    assert len(marks(tmp_path / "m")) == 2
+
+
+def test_two_ranks_end_with_identical_weights_and_learn_as_one_does(small_project, tmp_path):
+    job = task(small_project, steps_per_epoch=60) | {"folder": str(tmp_path)}
+    skills = []
+    for ranks in (1, 2):
+        with runner(ranks) as running:
+            outcome = running.run("tests.support.tasks:train_and_keep_weights", job, 300)
+        assert outcome["status"] == "ok", outcome["error"]
+        skills.append(outcome["validation"]["skill"])
+    assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text()
+    assert skills[0] > 0.15
+    assert skills[1] == pytest.approx(skills[0], abs=0.03)
+
+
+def test_a_slow_birth_holds_up_no_other_worker(workers, tmp_path):
+    workers.start(Birth(0, None, {"action": "wait", "gate": tmp_path / "gate"}))
+    for number in range(1, 8):
+        assert workers.idle == 1
+        workers.start(Birth(number, None, {}))
+        assert wait_for(workers.wait).birth.number == number
+    (tmp_path / "gate").touch()
+    assert wait_for(workers.wait).birth.number == 0
+
+
+@pytest.mark.parametrize(("kills", "status"), [(1, "ok"), (2, "lost")])
+def test_a_lost_workers_birth_is_retried_so_many_times(
+    workers, tmp_path, monkeypatch, kills, status
+):
+    monkeypatch.setattr(dask_workers, "RETRIES", 1)
+    mark = tmp_path / "mark"
+    workers.start(Birth(0, None, {"action": "wait", "gate": tmp_path / "gate", "mark": mark}))
+    for kill in range(kills):
+        wait_for(lambda kill=kill: workers.wait() or len(marks(mark)) > kill)
+        trainer = psutil.Process(marks(mark)[kill])
+        os.kill(trainer.parent().ppid(), signal.SIGKILL)
+        wait_for(lambda trainer=trainer: not trainer.is_running() or trainer.status() == "zombie")
+    (tmp_path / "gate").touch()
+    assert wait_for(workers.wait).outcome["status"] == status
+    assert workers.busy == 0
+
+
+def test_only_a_client_with_this_runs_credentials_can_connect(cluster, tmp_path):
+    started, folder = cluster
+    address = started.client.scheduler.address
+    assert address.startswith("tls://127.0.0.1:")
+    (ours,) = folder.glob(".credentials-*")
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in [ours, *ours.iterdir()])
+    with Client(address, security=security_from(ours), set_as_default=False) as client:
+        assert client.nthreads() is not None
+    with fresh_credentials(tmp_path) as other:
+        # These trust our scheduler, so it is the scheduler that has to refuse them.
+        trusting = {"tls_ca_file": str(ours / "certificate.pem")}
+        context = ssl.create_default_context(cafile=trusting["tls_ca_file"])
+        context.check_hostname = False
+        foreign = {
+            "tls_client_cert": str(other / "certificate.pem"),
+            "tls_client_key": str(other / "key.pem"),
+        }
+
+        class Anonymous(Security):
+            def get_connection_args(self, role):
+                return {"ssl_context": context}
+
+        for where, security in [
+            (address.replace("tls", "tcp"), None),
+            (address, Anonymous()),
+            (address, Security(**trusting, **foreign)),
+        ]:
+            with pytest.raises(OSError):
+                Client(where, security=security, timeout=1, set_as_default=False)
+
+
+def test_a_launcher_that_ends_without_workers_is_reported(cluster, monkeypatch):
+    started, _ = cluster
+    monkeypatch.setattr(started.client, "nthreads", dict)
+    with pytest.raises(DelemeraError, match="no worker: jsrun ended"):
+        DaskWorkers(started.client, {}, None, 60, lambda: "jsrun ended")
+
+
+def test_chips_are_staged_where_there_is_a_disk_and_removed_by_the_last_worker(
+    small_project, tmp_path
+):
+    store, folder = str(small_project.layout.chips()), str(tmp_path / "job")
+    assert staged(store, str(tmp_path / "no disk" / "job")) == store
+    with using_node_folder(folder):
+        with using_node_folder(folder):
+            copy = Path(staged(store, folder))
+        assert (copy / "dsm/zarr.json").read_text() == Path(store, "dsm/zarr.json").read_text()
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,123 @@
+"""The driver script, run alone."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+from distributed import LocalCluster
+
+from benchmarks.kills import search_under_fire
+from delemera.config import merge
+from delemera.evolution.individuals import Birth, Individual
+from delemera.search.folder import locked
+from delemera.search.watcher import SearchWatcher
+from tests.support.files import REPO
+from tests.support.workflow import Workflow
+
+
+class Driver(Workflow):
+    def command(self, *arguments, **changes):
+        config = merge(self.config | {"scenes": "unused.csv"}, changes)
+        (self.folder / "run.yaml").write_text(yaml.safe_dump(config))
+        script = str(REPO / "scripts/run_search.py")
+        return [sys.executable, script, "global", "--configfile", "run.yaml", *arguments]
+
+    def births(self):
+        return [(e["birth"], e["parent"], e["genome"], e["fitness"]) for e in self.evaluated()]
+
+
+@pytest.fixture
+def driver(small_project, tmp_path):
+    shutil.copytree(small_project.layout.root, tmp_path / "results")
+    return Driver(tmp_path, scenes="", search={"workers": 1})
+
+
+@pytest.fixture(scope="module")
+def users_cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        yield "--scheduler", cluster.scheduler_address
+
+
+def test_one_worker_and_one_seed_give_the_same_births_and_scores_twice(driver, users_cluster):
+    assert "6/6 births, best skill" in driver.run(search={"births": 6})
+    births, summary = driver.births(), driver.summary()
+    assert [parent is None for _, parent, _, _ in births] == [True] * 2 + [False] * 4
+    assert summary["champion"]["fitness"] == max(birth[3] for birth in births)
+    assert summary["champion"]["training"]["validation"]["skill"] >= summary["champion"]["fitness"]
+
+    # The second time on the user's own cluster, and in two parts.
+    shutil.rmtree(driver.results / "search")
+    driver.run(*users_cluster, search={"births": 3})
+    driver.run(*users_cluster, search={"births": 6})
+    assert (driver.births(), driver.summary()) == (births, summary)
+
+
+def test_the_baseline_strategies(driver, users_cluster):
+    driver.run(*users_cluster, search={"strategy": "random"})
+    assert [entry["parent"] for entry in driver.evaluated()] == [None] * 4
+    grid = {"learning_rate": [1e-3, 1e-2], "schedule": ["cosine"], "batch_size": [2]}
+    grid |= {"momentum": [0], "weight_decay": [0]}
+    training = {"epochs": 1, "steps_per_epoch": 1, "validation_chips": 1}
+    driver.run(*users_cluster, search={"strategy": "grid", "grid": grid}, training=training)
+    assert sorted(entry["genome"]["learning_rate"] for entry in driver.evaluated()) == [1e-3, 1e-2]
+    assert all(entry["parameters"] > 1_300_000 for entry in driver.evaluated())
+    assert not driver.summary()["short_of_budget"]
+
+
+def test_if_everything_fails_it_stops_early_and_the_births_are_tried_again(driver, users_cluster):
+    shard = next((driver.results / "chips.zarr/dsm/c").rglob("0/0/0"))
+    content = shard.read_bytes()
+    shard.write_bytes(content[:100])
+    command = driver.command(*users_cluster, search={"births": 500})
+    failed = subprocess.run(command, cwd=driver.folder, capture_output=True, text=True)
+    assert failed.returncode == 1
+    assert "All 4 evaluations failed" in failed.stderr
+    assert "read_chunk" in failed.stderr
+    shard.write_bytes(content)
+    driver.run(*users_cluster)
+    assert driver.summary()["statuses"] == {"ok": 4}
+
+
+def test_it_drains_before_a_deadline_and_still_writes_results(driver, users_cluster):
+    driver.environment = os.environ | {"DELEMERA_DEADLINE": str(time.time() + 12)}
+    driver.run(*users_cluster, search={"births": 100_000})
+    summary = driver.summary()
+    assert summary["short_of_budget"]
+    assert summary["births"] == len(driver.evaluated()) < 100_000
+
+
+def test_time_is_kept_for_the_champion(monkeypatch):
+    now = 0
+    monkeypatch.setattr(time, "time", lambda: now)
+    outcome = {"status": "ok", "fitness": 0.1, "started": 0, "finished": 100}
+    search = {"champion_factor": 9, "time_limit": None}
+    watcher = SearchWatcher("a", [Individual(Birth(0, None, {}), outcome)], 99, search, 7200)
+    states = []
+    for now in (5600, 5700, 5800):  # noqa: B007
+        states.append((watcher.is_time_to_drain(), watcher.is_time_to_abandon()))
+    assert states == [(False, False), (True, False), (True, True)]
+
+
+def test_two_drivers_cannot_write_one_journal(driver):
+    with locked(driver.results / "search/global"):
+        assert f"another driver (process {os.getpid()}" in driver.run(fails=True)
+    assert driver.evaluated() == []
+
+
+def test_kills_of_the_driver_and_its_workers_lose_and_double_nothing(driver):
+    command = driver.command(search={"births": 60, "workers": 2})
+    journal = driver.results / "search/global/journal.jsonl"
+    kills = search_under_fire(
+        command, driver.folder, journal, ["worker", "trainer", "driver"], seed=0
+    )
+    assert kills == 3
+    assert sorted(entry["birth"] for entry in driver.evaluated()) == list(range(60))
+    assert driver.summary()["statuses"] == {"ok": 60}
+    entries = map(json.loads, journal.read_text().splitlines())
+    assert sum(entry["event"] == "born" for entry in entries) == 60
