@@ -1,7 +1,6 @@
 # chips, normalize, check and the demo
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - laspy>=2.5

@@ -1,7 +1,6 @@
 # grid, reproject, align and errors
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - laspy>=2.5

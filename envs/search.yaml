@@ -1,7 +1,6 @@
 # The search driver and its workers
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - cryptography>=41

@@ -63,10 +63,10 @@ class Project:
         return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))
 
     def demo_files(self) -> list[str]:
-        stages = [("grid", self.table.sites), ("reproject", self.table.scenes)] * self.is_demo
-        return [
-            file for stage, names in stages for name in names for file in self._files(stage, name)
-        ]
+        if not self.is_demo:
+            return []
+        tiles = [tile for site in self.table.sites for tile in self._tiles[site]]
+        return tiles + [f for scene in self.table.scenes for f in self._files("reproject", scene)]
 
     def site_params(self, site: str) -> Record:
         return asdict(self.table.sites[site])

@@ -126,7 +126,7 @@ def read_scene_table(path: Path) -> SceneTable:
         raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
 
     for row in rows.values():
-        orthos = {side: row[side] for side in ("left", "right") if side in row}
+        orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
         dsm = _source("dsm", row)
         table.scenes[row["id"]] = Scene(row["id"], row["site"], dsm, orthos, row.get("water"))
     return table

@@ -48,7 +48,8 @@ def test_the_demos_planted_shifts_are_recovered_to_a_quarter_of_a_pixel(tmp_path
     workflow = Workflow(tmp_path, scenes="")
     workflow.config = {"demo": {"scenes": 3}}
     workflow.run("errors")
-    assert len(rows := workflow.table("scenes.csv")) == 3
+    rows = workflow.table("scenes.csv")
+    assert len(rows) == 3
     for row in rows:
         planted = json.loads((workflow.results / f"demo/{row['id']}_planted.json").read_text())
         assert np.hypot(*(float(row[axis]) - planted[axis] for axis in ("dx", "dy"))) < 0.125

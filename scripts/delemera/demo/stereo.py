@@ -26,7 +26,7 @@ def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
     """Heights above the datum at `first`'s pixels, or NaN. `base` is the difference in lean."""
     step = PIXEL / base  # metres of height to a disparity
     lowest, count = math.floor(_LOWEST / step), 16 * math.ceil((_HIGHEST - _LOWEST) / step / 16)
-    matcher = cv2.StereoSGBM_create(
+    matcher = cv2.StereoSGBM.create(
         minDisparity=lowest, numDisparities=count, blockSize=_WINDOW, P1=6 * _WINDOW**2,
         P2=32 * _WINDOW**2, disp12MaxDiff=1, uniquenessRatio=8, preFilterCap=31,
         speckleWindowSize=50, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_HH,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +54,13 @@ def read_masked(dataset: Any, bands: list[int], window: Window) -> tuple[np.ndar
 
 
 def declared_by(dataset: Any) -> Declared:
-    unit = {"z_unit": dataset.units[0] or None, "z_unit_source": "band unit"}
+    declared = Declared(z_unit=dataset.units[0] or None, z_unit_source="band unit")
     if not dataset.crs:
-        return Declared(**unit)
+        return declared
     try:
-        return Declared(parse_crs(dataset.crs.to_wkt(version="WKT2_2019")), **unit)
+        return replace(declared, crs=parse_crs(dataset.crs.to_wkt(version="WKT2_2019")))
     except ProjError:
-        return Declared(fault="has a CRS that does not place it on the Earth", **unit)
+        return replace(declared, fault="has a CRS that does not place it on the Earth")
 
 
 def placement(path: Path, dataset: Any) -> Affine:

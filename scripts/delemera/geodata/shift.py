@@ -114,14 +114,15 @@ def estimate_shift(read: PatchReader, reach: float) -> Shift:
     if ratio > _HIGHEST_COST_RATIO:
         return Shift(cost_ratio=ratio, doubt="no shift fits clearly better than the others")
 
-    rough = np.array(_descend(coarse, *shifts[costs.argmin()].tolist(), step / 2))
+    x, y = shifts[costs.argmin()]
+    rough = np.array(_descend(coarse, x, y, step / 2))
     radius = max(_RING_METRES, 1.5 * pixel)
     # The truth is read again at each estimate, so the answer does not depend on where the DSM's
     # pixels first fell among the truth's.
     origin, rest = rough, np.zeros(2)
     for _ in range(_READINGS):
         origin = origin + rest
-        patches = read(*origin.tolist(), margin=radius + step)
+        patches = read(origin[0], origin[1], margin=radius + step)
         fine = Samples(patches, _FINE_SAMPLES, pixel / 2, alike=True)
         rest = _refine(fine, read.pixel, bound=step / 2)
         if np.abs(rest).max() < pixel / 10:
