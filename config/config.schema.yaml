@@ -103,7 +103,7 @@ properties:
       initial_population: {type: [integer, "null"], default: null, minimum: 1}
       seed: {type: [integer, "null"], default: null, minimum: 0}
       time_limit: {type: [number, "null"], default: null, exclusiveMinimum: 0}
-      champion_factor: {type: integer, default: 16, minimum: 1}
+      champion_factor: {type: integer, default: 20, minimum: 1}
       timeout: {type: number, default: 60.0, exclusiveMinimum: 0}
       workers: {type: [integer, "null"], default: null, minimum: 1}
       ranks: {type: [integer, "null"], default: null, minimum: 1}
@@ -130,7 +130,7 @@ properties:
           momentum: {<<: *range, items: *share}
           weight_decay: *rates
           batch_size: {<<: *options, items: *count}
-          loss: {<<: *options, items: {enum: [l1, l1_log, huber, mse]}}
+          loss: {<<: *options, items: {enum: [l1, l1_log, huber_log, mse]}}
       grid:
         type: object
         additionalProperties: false

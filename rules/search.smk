@@ -8,7 +8,7 @@ rule run_search:
         layout.chips(),
     output:
         layout.search("{variant}") / SUMMARY,
-        layout.search("{variant}") / FINISHED,
+        touch(layout.search("{variant}") / FINISHED),
     log:
         log_of("search/{variant}"),
     benchmark:

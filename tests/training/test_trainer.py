@@ -24,7 +24,7 @@ def test_training_learns_and_repeats_exactly(small_project):
 @pytest.mark.parametrize(
     "genes",
     [
-        {"optimizer": "sgd", "learning_rate": 0.05, "loss": "huber", "schedule": "constant"},
+        {"optimizer": "sgd", "learning_rate": 0.05, "loss": "huber_log", "schedule": "constant"},
         {"optimizer": "rmsprop", "learning_rate": 0.003, "loss": "l1_log", "schedule": "cosine"},
         {"loss": "mse", "dropout": 0.1},
     ],
@@ -59,7 +59,7 @@ def test_divergence_and_running_out_of_memory_are_named(small_project):
     assert evaluate(task(small_project, {"growth": 10**13}), SEAT)["status"] == "out_of_memory"
 
 
-@pytest.mark.parametrize("loss", ["l1", "l1_log", "huber", "mse"])
+@pytest.mark.parametrize("loss", ["l1", "l1_log", "huber_log", "mse"])
 def test_unknown_targets_give_no_gradient(small_project, loss):
     output = torch.zeros(3, requires_grad=True)
     objective = Objective(read_record(small_project.layout.normalization("global")))

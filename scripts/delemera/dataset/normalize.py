@@ -86,7 +86,6 @@ def fit_variant(layout: Layout, variant: Record) -> Record:
         "centred_scale": moments.pop("centred").record()["deviation"],
         "moments": {band: band_moments.record() for band, band_moments in moments.items()},
         "baselines": fit_baselines(heights, targets, variant["target"] == "class"),
-        "target_mean": float(targets.mean(dtype=np.float64)),
         "water_pixels": wet,
         "chips_digest": store.attributes["digest"],
     }

@@ -28,7 +28,8 @@ PRESETS: dict[str, Ranges] = {
         "momentum": [0.8, 0.95],
         "weight_decay": [1e-6, 1e-3],
         "batch_size": [16, 32],
-        "loss": ["l1", "l1_log", "huber"],
+        # In metres, the few large errors drown the rest, and small errors are then ranked badly.
+        "loss": ["l1_log", "huber_log"],
     },
     "paper": {
         **_ANY_TRAINER,
@@ -45,7 +46,7 @@ PRESETS: dict[str, Ranges] = {
         "momentum": [0.0, 0.99],
         "weight_decay": [1e-7, 1e-2],
         "batch_size": [6, 12, 24, 48],
-        "loss": ["l1", "l1_log", "huber", "mse"],
+        "loss": ["l1", "l1_log", "huber_log", "mse"],
     },
 }
 

@@ -97,7 +97,8 @@ class Search:
             folder = self._run.path / f"champion-{candidate.birth.number}-{recipe}"
             if (folder / "scores.json").exists() and (folder / MODEL).exists():
                 return candidate, folder
-            if (finished := self._train_champion(candidate, folder, end)) is None:
+            finished = self._train_champion(candidate, folder, end)
+            if finished is None or finished.outcome["status"] == "lost":
                 return candidate, None
             if finished.is_viable:
                 write_record(folder / "scores.json", finished.outcome)

@@ -54,6 +54,7 @@ class RunFolder:
         if (self._top / JOURNAL).resolve() != self.journal.resolve():
             (self._top / SUMMARY).unlink(missing_ok=True)
             self._link(MODEL, None)
+        # Only the workflow sets this, so it looks again after the driver was run alone.
         (self._top / FINISHED).unlink(missing_ok=True)
         self._link(JOURNAL, self.journal)
 
@@ -77,4 +78,3 @@ class RunFolder:
         self._link(MODEL, champion and champion / MODEL)
         write_record(self.path / SUMMARY, summary)
         write_record(self._top / SUMMARY, summary)
-        (self._top / FINISHED).touch()

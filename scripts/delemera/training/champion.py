@@ -27,12 +27,15 @@ def score_on_test_ground(network: Tiramisu, data: VariantData) -> Record:
 
 def finish_champion(task: Record, seat: Record) -> Record:
     trained = train_task(task, seat)
+    if isinstance(trained, Trained):
+        is_ruined = trained.report["validation"]["skill"] < task["fitness"]
+    else:
+        is_ruined = trained["status"] == "diverged"
+    if is_ruined:
+        # A rate that suits a short training can ruin a long one. The short one is repeatable.
+        trained = train_task(task | {"budget": task["birth_budget"]}, seat)
     if not isinstance(trained, Trained):
         return trained
-    if trained.report["validation"]["skill"] < task["fitness"]:
-        # A rate that suits a short training can ruin a long one. The short one is repeatable.
-        shorter = train_task(task | {"budget": task["birth_budget"]}, seat)
-        trained = shorter if isinstance(shorter, Trained) else trained
     if seat["rank"] > 0:
         return {"status": "ok"}
     data = variant_data(task["store"], task["normalization"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from delemera.errors import DelemeraError
 from delemera.files import Record
 
 _BINS, _BIN_OFFSET, _HIGHEST = 16384, 1e-3, 1e4
@@ -53,6 +54,8 @@ class Scores:
     def add(self, predictions: np.ndarray, targets: np.ndarray) -> None:
         known = np.isfinite(targets)
         predictions, targets = predictions[known], targets[known]
+        if not np.isfinite(predictions).all():
+            raise DelemeraError("Some predictions are not finite, so they cannot be scored.")
         said, large = predictions > self._threshold, targets > self._threshold
         self._pixels += targets.size
         self._both += int((said & large).sum())
