@@ -35,7 +35,8 @@ try:
     project = Project(config)
     warnings = project.table.warnings
     if SITE and workflow.is_main_process:
-        warnings += prepare_submission(SITE, config, workflow.output_settings.dryrun)
+        is_dry_run, jobs = workflow.output_settings.dryrun, workflow.resource_settings.nodes
+        warnings += prepare_submission(SITE, config, is_dry_run, jobs or 1)
 except DelemeraError as error:
     sys.exit(f"\nError: {error}\n")
 
@@ -88,6 +89,7 @@ def report_outcome():
         *outcome.search_notes(layout, VARIANTS, STARTED),
         *outcome.variant_notes(layout, VARIANTS),
         *outcome.scene_notes(layout, SCENES),
+        *outcome.chip_notes(layout),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)
     if notes:

@@ -1,5 +1,7 @@
 """What the user is told when a run ends."""
 
+import csv
+
 from delemera.files import read_record
 from delemera.layout import Layout, record_of
 from delemera.scene_summary import listed
@@ -26,6 +28,25 @@ def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
     if notes and layout.scene_table().exists():
         notes.append(f"{layout.scene_table()} has them all.")
     return notes
+
+
+def chip_notes(layout: Layout) -> list[str]:
+    if not layout.chip_table().exists():
+        return []
+    remedies = {
+        "dropped_larger_than_block": "their pixels are too coarse. Raise `chips.block_size`",
+        "dropped_too_few_valid": "they have too many holes. Lower `chips.min_valid`",
+    }
+    with layout.chip_table().open(newline="", encoding="utf-8") as table:
+        empty = [row for row in csv.DictReader(table) if row["kept"] == "0"]
+    found = {
+        why: [row["id"] for row in empty if row[column] != "0"] for column, why in remedies.items()
+    }
+    return [
+        f"Warning: no chips from {', '.join(listed(ids))}: {why}."
+        for why, ids in found.items()
+        if ids
+    ]
 
 
 def variant_notes(layout: Layout, variants: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from delemera.files import Record
 from delemera.layout import Layout
 from delemera.provenance import file_stamps
 from delemera.scene_table import SceneTable, read_scene_table
-from delemera.sources import find_tiles, with_sidecars
+from delemera.sources import find_tiles, is_file, with_sidecars
 
 
 def demo_folder(config: Config) -> Path:
@@ -57,7 +57,7 @@ class Project:
         with braces, which Snakemake takes for a wildcard. `stamps` follows both.
         """
         files = self._files(stage, name)
-        return files if self.is_demo else [f for f in files if "{" not in f and Path(f).is_file()]
+        return files if self.is_demo else [f for f in files if "{" not in f and is_file(f)]
 
     def stamps(self, stage: str, name: str) -> str | None:
         return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))

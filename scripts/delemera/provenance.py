@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import os
 from functools import cache
 from pathlib import Path
 
@@ -52,5 +53,5 @@ def code_digest(*modules: str) -> str:
 
 def file_stamps(files: list[str]) -> str:
     """Changes with a file's size or time, even to an older time, which Snakemake would miss."""
-    statuses = [(file, Path(file).stat()) for file in files if Path(file).is_file()]
+    statuses = [(file, Path(file).stat()) for file in files if os.access(file, os.R_OK)]
     return digest([(file, status.st_size, status.st_mtime_ns) for file, status in statuses])

@@ -1,6 +1,7 @@
 """A user's input as the scene table gives it: where it is, and what overrides its header."""
 
 import glob
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +21,21 @@ class Source:
     nodata: float | None = None
 
 
+def is_file(path: str | Path) -> bool:
+    """Whether this user can read it. Unlike Path.is_file, a closed folder does not raise."""
+    return os.access(path, os.R_OK) and Path(path).is_file()
+
+
+def _is_folder(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
+
+
 def find_tiles(truth: str) -> list[str]:
     """The files that a file name, a folder or a glob stands for, in a fixed order."""
     path = Path(truth)
-    if not truth or path.is_file():
+    if not truth or is_file(path):
         return [truth] if truth else []
-    found = path.iterdir() if path.is_dir() else _matches(path)
+    found = path.iterdir() if _is_folder(path) else _matches(path)
     files = sorted(file for file in found if file.is_file() and not file.name.startswith("."))
     # A delivery holds clouds beside their previews and notes: take the best kind alone.
     for suffixes in (CLOUD_SUFFIXES, RASTER_SUFFIXES, TEXT_SUFFIXES[:1], TEXT_SUFFIXES):
@@ -38,7 +48,7 @@ def find_tiles(truth: str) -> list[str]:
 
 def _matches(pattern: Path) -> list[Path]:
     # Brackets in the name of a folder that exists are text, not a pattern.
-    root = next(parent for parent in pattern.parents if parent.is_dir())
+    root = next(filter(_is_folder, pattern.parents), Path(pattern.anchor))
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return [root / name for name in names]
 
@@ -62,4 +72,4 @@ def with_sidecars(files: list[str]) -> list[str]:
             class_raster(path),
         )
     ]
-    return files + [str(sidecar) for sidecar in sidecars if sidecar and sidecar.is_file()]
+    return files + [str(sidecar) for sidecar in sidecars if sidecar and is_file(sidecar)]

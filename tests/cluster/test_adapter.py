@@ -111,3 +111,11 @@ def test_status(site, commands, expected, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     adapter.JOBS_FOLDER.mkdir(parents=True)
     assert adapter.status(SITES[site], "7") == expected
+
+
+def test_more_jobs_than_a_queue_takes_are_refused():
+    with pytest.raises(DelemeraError, match="100 jobs queued"):
+        require_admissible(SUMMIT, request(), True, jobs=101)
+    with pytest.raises(DelemeraError, match="one job a user"):
+        require_admissible(SUMMIT, request(queue="debug"), True, searches=2, jobs=90)
+    require_admissible(SUMMIT, request(queue="debug"), True, searches=2, jobs=1)

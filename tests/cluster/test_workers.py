@@ -103,6 +103,15 @@ def test_a_slow_birth_holds_up_no_other_worker(workers, tmp_path):
     assert wait_for(workers.wait).birth.number == 0
 
 
+def test_a_sick_worker_costs_no_birth_and_is_benched(workers):
+    workers.start(Birth(0, None, {}))
+    genome = {"action": "sick", "node": wait_for(workers.wait).outcome["node"]}
+    for number in range(1, 10):
+        workers.start(Birth(number, None, genome))
+    assert [wait_for(workers.wait).outcome["status"] for _ in range(9)] == ["ok"] * 9
+    assert (workers.idle, workers.busy) == (1, 0)
+
+
 @pytest.mark.parametrize(("kills", "status"), [(1, "ok"), (2, "lost")])
 def test_a_lost_workers_birth_is_retried_so_many_times(
     workers, tmp_path, monkeypatch, kills, status

@@ -12,6 +12,7 @@ from scipy.ndimage import map_coordinates
 import delemera
 from delemera.dataset.blocks import Block
 from delemera.errors import DelemeraError
+from delemera.outcome import chip_notes
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town(300)
@@ -115,6 +116,7 @@ def test_a_coarser_dsm_added_later_moves_no_block(stages, tmp_path):
     assert features(stages) == before
     coarse = list(csv.DictReader(stages.layout.chip_table().read_text().splitlines()))[1]
     assert int(coarse["dropped_larger_than_block"]) > int(coarse["kept"]) == 0
+    assert "no chips from b" in chip_notes(stages.layout)[0]
     stages.chips("ab", size=32, block_size=36)
     assert {feature["properties"]["scene"] for feature in features(stages)} == {"a", "b"}
 

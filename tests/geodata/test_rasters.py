@@ -250,3 +250,21 @@ def test_a_full_disk_leaves_the_old_file_and_no_half_one(tmp_path, room):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+def test_a_tile_of_zeros_is_void_and_a_terrain_model_is_not_taken_for_a_tile(stages, tmp_path):
+    write_tif(tmp_path / "t" / "dsm.tif", HEIGHTS + 190)
+    write_tif(tmp_path / "t" / "edge.tif", HEIGHTS * 0, placed(east=30))
+    assert np.isnan(stages.gridded(tmp_path / "t")[0][:, 60:]).all()
+    write_tif(tmp_path / "t" / "dem.tif", HEIGHTS.clip(max=17) + 190)
+    assert "dsm.tif: covers the same ground as dem.tif" in stages.grid(tmp_path / "t")["reason"]
+
+
+def test_the_dsms_crs_reaches_its_orthos_and_its_water_mask(site, tmp_path):
+    dsm, left = (
+        write_tif(tmp_path / name, HEIGHTS, crs="EPSG:32720") for name in ("a.tif", "l.tif")
+    )
+    water = write_tif(tmp_path / "w.tif", HOLE.astype("u1"), crs=None)
+    options = {"orthos": {"left": left}, "water": water, "reproject": {"crs": "EPSG:4326"}}
+    assert site.errors(dsm, crs=UTM, **options)["status"] != "skipped"
+    assert read_tif(site.layout.aligned_water("a"))[0].sum() == pytest.approx(150, rel=0.1)

@@ -15,7 +15,7 @@ from benchmarks.kills import search_under_fire
 from delemera.config import merge
 from delemera.evolution.individuals import Birth, Individual
 from delemera.search.folder import locked
-from delemera.search.watcher import SearchWatcher
+from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
 from tests.support.workflow import Workflow
 
@@ -121,3 +121,11 @@ def test_kills_of_the_driver_and_its_workers_lose_and_double_nothing(driver):
     assert driver.summary()["statuses"] == {"ok": 60}
     entries = map(json.loads, journal.read_text().splitlines())
     assert sum(entry["event"] == "born" for entry in entries) == 60
+
+
+def test_quick_failures_do_not_stop_a_search_whose_slow_births_still_run():
+    watcher = SearchWatcher("a", [], 500, {"champion_factor": 1, "time_limit": None}, None)
+    for number in range(1, 100):
+        watcher.notice(Individual(Birth(number, None, {}), {"status": "out_of_memory"}))
+    with pytest.raises(NothingWorksError, match="All 100 evaluations failed"):
+        watcher.notice(Individual(Birth(0, None, {}), {"status": "out_of_memory"}))

@@ -55,6 +55,8 @@ def act(task, seat):
         wait_for(Path(task["gate"]).exists)
     elif action == "raise":
         raise KeyError("the first real error")
+    elif action == "sick" and os.getppid() == task["node"]:
+        raise OSError("this node is sick")
     elif action == "exit":
         os._exit(3)
     elif action == "kill" or (
@@ -63,4 +65,4 @@ def act(task, seat):
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "allocate":
         bytearray(10**15)
-    return {"status": "ok", "fitness": 1.0, "pid": os.getpid()}
+    return {"status": "ok", "fitness": 1.0, "pid": os.getpid(), "node": os.getppid()}

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from delemera.errors import DelemeraError
 from delemera.training.scores import Scores
 
 FITTED = {"target": "absolute", "threshold": 1.0, "baselines": {"constant": 0.8}}
@@ -51,3 +52,8 @@ def test_class_skill_uses_the_brier_score():
 def test_scores_without_meaning_are_none():
     found = score(np.zeros(7), np.zeros(7))
     assert (found["iou"], found["ause"]) == (None, None)
+
+
+def test_predictions_that_are_not_numbers_get_no_score():
+    with pytest.raises(DelemeraError, match="not finite"):
+        score(TARGETS * np.nan)

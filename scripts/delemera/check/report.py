@@ -4,18 +4,26 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from pyproj import CRS
 from rasterio.windows import Window
 
 from delemera.check.inputs import Seen, describe_raster, look_at_truth
 from delemera.config import Config
-from delemera.dataset.blocks import fitting_block_size, place_chips
+from delemera.dataset.blocks import kept_block_sizes, place_chips
 from delemera.errors import InputError, list_problems
 from delemera.files import Record, write_text
 from delemera.geodata.grid import Grid
 from delemera.geodata.ground import pixel_metres, utm_zone
 from delemera.geodata.heights import open_heights
 from delemera.geodata.rasters import open_image, opened
-from delemera.geodata.scene_grid import forced_crs, no_overlap, overlap_share, scene_grid
+from delemera.geodata.scene_grid import (
+    forced_crs,
+    no_overlap,
+    overlap_share,
+    require_overlap,
+    scene_grid,
+)
+from delemera.layout import Layout
 from delemera.scene_table import Scene, SceneTable
 
 logger = logging.getLogger(__name__)
@@ -53,18 +61,18 @@ class Check:
         self.rows.append(
             row := {"input": f"dsm {scene.id}", "state": "ok" if truth else "no truth"}
         )
-        grid = None
+        grid, tagged = None, None
         try:
             with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
                 self._note(row, describe_raster(dsm))
                 dsm.require_heights()
-                grid = dsm.grid
+                grid, tagged = dsm.grid, dsm.tagged_crs
             self._place(row, scene, scene_grid(scene.dsm.path, grid, self._forced), truth)
         except InputError as error:
             self._fail(row, error)
         for role, path in (scene.orthos | ({"water": scene.water} if scene.water else {})).items():
             try:
-                _look_at_image(path, role, grid)
+                _look_at_image(path, role, grid, None if role == "water" else tagged)
             except InputError as error:
                 self._fail(row, error)
 
@@ -84,7 +92,8 @@ class Check:
             return
         size = self._config["chips"]["size"]
         pixels = [max(pixel_metres(grid)) for _, grid, _ in self._placed]
-        block = self._config["chips"]["block_size"] or fitting_block_size(size, pixels)
+        kept = kept_block_sizes(Layout(Path(self._config["results"])), size, pixels)
+        block = self._config["chips"]["block_size"] or kept[str(size)]
         total, least = 0, self._config["chips"]["min_valid"] * size**2
         for row, grid, share in self._placed:
             places = filter(None, place_chips(grid, utm_zone(grid.crs, *grid.centre), block, size))
@@ -103,16 +112,13 @@ def _inside(window: Window, grid: Grid) -> int:
     return int(np.ptp(columns) * np.ptp(rows))
 
 
-def _look_at_image(path: str, role: str, dsm: Grid | None) -> None:
+def _look_at_image(path: str, role: str, dsm: Grid | None, tagged: CRS | None) -> None:
     if dsm is None:
         with opened(Path(path), role):
             return
-    with open_image(path, role, dsm) as image:
+    with open_image(path, role, dsm, tagged) as image:
         image.read(Window(image.grid.width - 1, image.grid.height - 1, 1, 1))
-        if role != "water" and not overlap_share(dsm, [image.grid]):
-            raise InputError(
-                path, "does not overlap its DSM", f"Correct `{role}` in the scene table."
-            )
+        require_overlap(path, role, image.grid, dsm)
 
 
 def _format_table(rows: list[Record]) -> str:

@@ -48,8 +48,17 @@ def _size_problems(site: Site, request: Request) -> list[str]:
     ]
 
 
-def require_admissible(site: Site, request: Request, needs_project: bool) -> None:
+def require_admissible(
+    site: Site, request: Request, needs_project: bool, searches: int = 1, jobs: int = 1
+) -> None:
+    """`jobs` is the most that Snakemake may have submitted at once."""
     problems = _size_problems(site, request)
+    if site.most_jobs and jobs > site.most_jobs:
+        problems.append(f"`--jobs` is {jobs}, and a user may have {site.most_jobs} jobs queued.")
+    if site.queues and request.queue == "debug" and min(searches, jobs) > 1:
+        problems.append(
+            f"The debug queue takes one job a user, not {searches} searches. Add `--jobs 1`."
+        )
     if needs_project and site.queues and not request.project:
         problems.append(f"`cluster.project` is missing, and {site.name} charges every job to one.")
     if site.gpus and request.gpus_per_node > site.gpus:

@@ -4,7 +4,7 @@ import logging
 import queue
 import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from delemera.files import Record
 logger = logging.getLogger(__name__)
 _POLL_SECONDS, _FETCH_SECONDS = 0.5, 20
 RETRIES = 5
+_FAILURES_TO_BENCH = 3
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _Assignment:
     function: str
     task: Record
     losses: int = 0
+    failed_on: str | None = None
     future: Any = None
 
 
@@ -50,6 +52,8 @@ class DaskWorkers:
         self._patience, self._why_no_workers = patience_seconds, why_no_workers
         self._plugin = f"delemera-{uuid.uuid4().hex}"
         self._idle: deque[str] = deque()
+        self._usable: set[str] = set()
+        self._failures_in_a_row = Counter[str]()
         self._running: dict[str, _Assignment] = {}
         self._orphans: deque[_Assignment] = deque()
         self._given_up: deque[Individual] = deque()
@@ -75,8 +79,13 @@ class DaskWorkers:
         self._assign()
 
     def _assign(self) -> None:
-        while self._orphans and self._idle:
-            address, assignment = self._idle.popleft(), self._orphans.popleft()
+        for _ in range(len(self._orphans)):
+            assignment = self._orphans.popleft()
+            avoided = assignment.failed_on if len(self._usable) > 1 else None
+            if (address := next((at for at in self._idle if at != avoided), None)) is None:
+                self._orphans.append(assignment)
+                continue
+            self._idle.remove(address)
             assignment.future = self._client.submit(
                 run_on_worker, self._plugin, self._job, assignment.function, assignment.task,
                 key=f"birth-{assignment.birth.number}-{uuid.uuid4().hex}", workers=[address],
@@ -99,7 +108,9 @@ class DaskWorkers:
         present = self._client.nthreads()
         for address in self._running.keys() - present.keys():
             self._lose(address)
-        self._idle = deque(address for address in present if address not in self._running)
+        healthy = [at for at in present if self._failures_in_a_row[at] < _FAILURES_TO_BENCH]
+        self._usable = set(healthy or present)
+        self._idle = deque(at for at in healthy or present if at not in self._running)
         self._last_look = time.monotonic()
         if present:
             self._last_seen = self._last_look
@@ -121,8 +132,22 @@ class DaskWorkers:
             return None
         except Exception as error:
             outcome = _failure("error", repr(error), address)
+        assignment = self._running.pop(address)
         self._idle.append(address)
-        return Individual(self._running.pop(address).birth, outcome)
+        if outcome["status"] in ("error", "crashed"):
+            # A sick node fails at once, so it is always free and would use up the birth budget.
+            self._failures_in_a_row[address] += 1
+            has_others = len(self._usable) > 1
+            if self._failures_in_a_row[address] == _FAILURES_TO_BENCH:
+                logger.warning("Worker %s keeps failing: %s", address, outcome["error"][-300:])
+                self._look_for_workers()
+            if has_others and assignment.failed_on is None:
+                assignment.failed_on = address
+                self._orphans.append(assignment)
+                return None
+        else:
+            del self._failures_in_a_row[address]
+        return Individual(assignment.birth, outcome)
 
     def wait(self) -> Individual | None:
         try:

@@ -20,11 +20,11 @@ def site_of(resource_names: Iterable[str]) -> str | None:
     return next((site for site in SITES if f"site_{site}" in names), None)
 
 
-def prepare_submission(site_name: str, config: Record, is_dry_run: bool) -> list[str]:
+def prepare_submission(site_name: str, config: Record, is_dry_run: bool, jobs: int) -> list[str]:
     """Refuse what the site would reject, make the adapter callable, and return any warnings."""
     site = SITES[site_name]
     request = Request.for_search(site, config["cluster"])
-    require_admissible(site, request, needs_project=not is_dry_run)
+    require_admissible(site, request, not is_dry_run, len(config["variants"]), jobs)
     os.environ[SETTINGS_VARIABLE] = json.dumps({"site": site_name, **config["cluster"]})
     os.environ["DELEMERA_PYTHON"] = sys.executable
     os.environ["PATH"] = os.pathsep.join([str(_ROOT / "profiles" / "bin"), os.environ["PATH"]])

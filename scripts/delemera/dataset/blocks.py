@@ -8,8 +8,10 @@ import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
 
+from delemera.files import Record, read_record
 from delemera.geodata.grid import Grid, apply
 from delemera.geodata.ground import convert
+from delemera.layout import Layout
 from delemera.provenance import digest
 
 _USUAL_PIXEL_METRES = 0.5
@@ -104,3 +106,9 @@ def place_chips(
         for row, height in _positions(top, bottom, ground.height, size):
             for column, width in _positions(left, right, ground.width, size):
                 yield Placement(block, Window(column, row, size, size), (height, width))
+
+
+def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -> Record:
+    """Block sizes by chip size. The first choice stands, so a later DSM moves no block."""
+    kept = read_record(layout.block_sizes()) if layout.block_sizes().exists() else {}
+    return {str(chip_size): fitting_block_size(chip_size, pixel_sizes)} | kept

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from delemera.dataset.blocks import Placement, fitting_block_size, place_chips
+from delemera.dataset.blocks import Placement, kept_block_sizes, place_chips
 from delemera.dataset.footprints import footprint, require_zones_apart, write_footprints
 from delemera.dataset.store import SPLITS, Chip, StoreWriter
 from delemera.errors import DelemeraError
@@ -108,13 +108,9 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: Record, seed: int)
     # In the order of their ids, so that sorting the table does not start a new search.
     scenes = sorted((r for r in records if r["status"] != "skipped"), key=lambda r: r["id"])
     orthos = sorted({side for scene in scenes if scene["trains"] for side in scene["orthos"]})
-    # The first choice is kept, so that a coarser DSM added later moves no block.
-    chosen = read_record(layout.block_sizes()) if layout.block_sizes().exists() else {}
-    key, is_automatic = f"chips_of_{settings['size']}", settings["block_size"] is None
-    if is_automatic:
-        pixels = [max(scene["pixel_size"]) for scene in scenes]
-        chosen.setdefault(key, fitting_block_size(settings["size"], pixels))
-        settings = {**settings, "block_size": chosen[key]}
+    pixels, is_automatic = [max(s["pixel_size"]) for s in scenes], settings["block_size"] is None
+    chosen = kept_block_sizes(layout, settings["size"], pixels)
+    settings = {**settings, "block_size": settings["block_size"] or chosen[str(settings["size"])]}
 
     tallies = {scene: Tally() for scene in scene_ids}
     features: list[Record] = []

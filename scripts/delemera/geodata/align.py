@@ -17,7 +17,7 @@ from delemera.geodata.ground import true_ground
 from delemera.geodata.height_scale import estimate_height_scale
 from delemera.geodata.patches import Patch, PatchReader
 from delemera.geodata.rasters import open_image
-from delemera.geodata.scene_grid import no_overlap
+from delemera.geodata.scene_grid import no_overlap, require_overlap
 from delemera.geodata.shift import Shift, estimate_shift
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
@@ -38,6 +38,7 @@ def _open_water(
         if path is not None:
             mask = scratch / "water.tif"
             with open_image(path, "water", grid) as image:
+                require_overlap(path, "water", image.grid, grid)
                 save_layer(image, mask)
         with open_raster(mask) as dataset:
             yield None if is_placeholder(dataset) else dataset
@@ -116,7 +117,8 @@ def _align(layout: Layout, before: Record, water_path: str | None, reach: float)
             for raster in (layout.surface(scene), layout.reprojected(scene), layout.truth(site))
         )
         grid = Grid.of(surface)
-        water = stack.enter_context(_open_water(layout, site, scene, water_path, grid))
+        as_given = Grid.from_record(before["dsm"]["grid"])
+        water = stack.enter_context(_open_water(layout, site, scene, water_path, as_given))
         read_patches = PatchReader(surface, reprojected, truth, water, knots)
         shift = estimate_shift(read_patches, reach)
         ground = true_ground(grid, shift.dx, shift.dy)

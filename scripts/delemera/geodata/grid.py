@@ -42,6 +42,19 @@ class Grid:
         transform = Affine(size[0], 0, float(x.min()), 0, -size[1], float(y.max()))
         return cls(crs, transform, width, height)
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(CRS(record["crs"]), Affine(*record["transform"]), *record["size"])
+
+    def record(self) -> dict[str, Any]:
+        t = self.transform
+        transform = [t.a, t.b, t.c, t.d, t.e, t.f]
+        return {
+            "crs": self.crs.to_string(),
+            "transform": transform,
+            "size": [self.width, self.height],
+        }
+
     @property
     def is_north_up(self) -> bool:
         t = self.transform

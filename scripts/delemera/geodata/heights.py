@@ -38,7 +38,7 @@ class Survey:
     @property
     def zeros_stand_apart(self) -> bool:
         """Real ground at 0 m has ground at 1 or 2 m beside it. A fill value does not."""
-        return self.zeros > 100 * self.near_zero and self.heights > 0
+        return self.zeros > 100 * self.near_zero
 
 
 class HeightRaster:
@@ -46,14 +46,15 @@ class HeightRaster:
         self.path, self._dataset, self._source = path, dataset, source
         transform = placement(path, dataset)
         self.survey = Survey()
-        self.reference = resolve_reference(path, source, declared_by(dataset))
+        declared = declared_by(dataset)
+        self.tagged_crs, self.reference = declared.crs, resolve_reference(path, source, declared)
         self.warnings = unit_warnings(path, source, self.reference)
         self._at_zero = float(dataset.offsets[0] * self.reference.z_scale)
         self.grid = Grid(self.reference.crs, transform, dataset.width, dataset.height)
         require_in_range(path, source.role, self.grid.crs, *self.grid.centre)
         self._take_survey(glance)
-        is_tagged = source.nodata is not None
-        self._zeros_are_void = self.survey.zeros_stand_apart and not is_tagged
+        keeps_zeros = source.nodata is not None and math.isnan(source.nodata)
+        self._zeros_are_void = self.survey.zeros_stand_apart and not keeps_zeros
         self._report()
 
     def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -105,10 +106,14 @@ class HeightRaster:
                 f"({', '.join(sorted(survey.untagged_values))}). Set `{column}` to confirm."
             )
         if self._zeros_are_void:
+            others = (
+                f"run from {survey.low:.0f} to {survey.high:.0f} m"
+                if survey.heights
+                else "are missing"
+            )
             self.warnings.append(
-                f"{self.path}: masked {survey.zeros:,} untagged zeros, because the other heights "
-                f"run from {survey.low:.0f} to {survey.high:.0f} m. Set `{column}` to 0 to "
-                "confirm, or to nan to keep them."
+                f"{self.path}: masked {survey.zeros:,} untagged zeros, because other heights "
+                f"{others}. Set `{column}` to 0 to confirm, or to nan to keep them."
             )
         elif survey.zeros:
             survey.heights += survey.zeros
@@ -121,6 +126,8 @@ class HeightRaster:
         if not self.survey.heights and not self.is_sampled:
             role = self._source.role
             remedy = f"Check the file, `{role}_nodata` and `{role}_z_unit`, or remove its row."
+            if self._zeros_are_void:
+                remedy = f"It holds only zeros; set `{role}_nodata` to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
     def record(self) -> Record:

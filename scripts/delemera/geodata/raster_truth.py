@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from rasterio.windows import Window, intersect
 
+from delemera.errors import InputError
 from delemera.files import Record, scratch_folder
 from delemera.geodata.datums import require_one_datum
 from delemera.geodata.geotiff import open_raster, write_placeholder, write_raster
@@ -36,15 +37,28 @@ def _mosaic_grid(grids: list[Grid]) -> Grid:
     return finest.part(Window(left, top, right - left, bottom - top))
 
 
-def _mosaic(grid: Grid, copies: dict[Path, Grid]) -> Iterator[tuple[Window, np.ndarray]]:
-    """Where tiles overlap, the first with a value wins."""
+def _mosaic(
+    grid: Grid, copies: dict[Path, Grid], names: dict[Path, str] | None = None
+) -> Iterator[tuple[Window, np.ndarray]]:
+    """Where tiles overlap, the first with a value wins. With `names`, they must agree there."""
     places = {copy: window_around(grid, tile) for copy, tile in copies.items()}
     for window in grid.blocks():
         values = np.full((window.height, window.width), np.nan, np.float32)
-        for copy, place in places.items():
-            if intersect(window, place):
-                with open_raster(copy) as tile:
-                    values = np.where(np.isnan(values), warp(tile, grid.part(window)), values)
+        earlier: list[Path] = []
+        for copy in (copy for copy, place in places.items() if intersect(window, place)):
+            with open_raster(copy) as tile:
+                added = warp(tile, grid.part(window))
+            gaps = np.abs(added - values)[np.isfinite(added + values)]
+            # A shared edge is no conflict. A terrain model or a hillshade of the same ground is.
+            is_layer = gaps.size > 0.5 * np.isfinite(added).sum()
+            if names and is_layer and gaps.size > 1000 and np.mean(gaps > 1) > 0.1:
+                others = ", ".join(Path(names[other]).name for other in earlier)
+                cause = f"covers the same ground as {others}, with other heights"
+                raise InputError(
+                    names[copy], cause, "Give `truth` a glob that takes the DSM alone."
+                )
+            values = np.where(np.isnan(values), added, values)
+            earlier.append(copy)
         yield window, values
 
 
@@ -73,7 +87,12 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
             grid = _mosaic_grid(list(heights.values()))
             remedy = "Make distant tiles separate sites."
             require_size_within_limits(source.path, grid.width, grid.height, remedy)
-            write_raster(truth, grid, _mosaic(grid, heights), ["height_m"])
+            write_raster(
+                truth,
+                grid,
+                _mosaic(grid, heights, dict(zip(heights, tiles, strict=True))),
+                ["height_m"],
+            )
         if classes:
             masks = ((window, cover == WATER_CLASS) for window, cover in _mosaic(grid, classes))
             write_raster(water, grid, masks, ["water"], "uint8")

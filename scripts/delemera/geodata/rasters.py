@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from affine import Affine
+from pyproj import CRS
 from pyproj.exceptions import ProjError
 from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
@@ -17,15 +18,16 @@ from rasterio.windows import Window
 from delemera.errors import InputError
 from delemera.geodata.geotiff import open_raster
 from delemera.geodata.grid import Grid, require_size_within_limits
-from delemera.geodata.reference import Declared, parse_crs
+from delemera.geodata.reference import Declared, is_in_range, parse_crs
+from delemera.sources import is_file
 from delemera.text import decode
 
 
 @contextmanager
 def opened(path: Path, role: str) -> Iterator[Any]:
-    if not path.is_file():
+    if not is_file(path):
         remedy = f"Correct `{role}` in the scene table; a relative path starts at the table."
-        raise InputError(path, "no such file", remedy)
+        raise InputError(path, "no such file, or no permission to read it", remedy)
     with rasterio.Env(GTIFF_REPORT_COMPD_CS="YES"):
         try:
             dataset = open_raster(path)
@@ -83,13 +85,20 @@ def placement(path: Path, dataset: Any) -> Affine:
 
 
 class Image:
-    """An ortho or a mask, as one grey band. What its header lacks is taken from `like`."""
+    """An ortho or a mask, as one grey band. What its header lacks is taken from `like`.
 
-    def __init__(self, path: Path, dataset: Any, like: Grid) -> None:
+    So is its CRS, if it carries the same tag that an override `replaced` on the DSM.
+    """
+
+    def __init__(self, path: Path, dataset: Any, like: Grid, replaced: CRS | None) -> None:
         self._dataset = dataset
         if not dataset.transform.is_identity:
-            crs = declared_by(dataset).crs or like.crs
-            self.grid = Grid(crs.to_2d(), dataset.transform, dataset.width, dataset.height)
+            own = declared_by(dataset).crs
+            crs = like.crs if own is None or own == replaced else own.to_2d()
+            self.grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
+            if not is_in_range(crs, *self.grid.centre):
+                cause = f"its coordinates lie far outside the range of {crs.name}"
+                raise InputError(path, cause, "Give it its real CRS with `gdal_edit -a_srs`.")
         elif dataset.shape == (like.height, like.width):
             self.grid = like
         else:
@@ -106,6 +115,8 @@ class Image:
 
 
 @contextmanager
-def open_image(path: str | Path, role: str, like: Grid) -> Iterator[Image]:
+def open_image(
+    path: str | Path, role: str, like: Grid, replaced: CRS | None = None
+) -> Iterator[Image]:
     with opened(Path(path), role) as dataset:
-        yield Image(Path(path), dataset, like)
+        yield Image(Path(path), dataset, like, replaced)

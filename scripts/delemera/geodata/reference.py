@@ -171,14 +171,18 @@ def _is_in_range(crs: CRS, x: float, y: float) -> bool:
     return bool(within_lon and area.south - slack <= lat <= area.north + slack)
 
 
-def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) -> None:
+def is_in_range(crs: CRS, x: float, y: float) -> bool:
     try:
-        if _is_in_range(crs, x, y):
-            return
-        cause = f"its coordinates ({x:,.6g}, {y:,.6g}) lie far outside the range of {crs.name}"
+        convert(crs, LONLAT, x, y)
+        return _is_in_range(crs, x, y)
     except ProjError:
-        cause = f"its CRS, {crs.name}, cannot be converted to WGS84"
-    raise InputError(path, cause, f"Set `{role}_crs` in the scene table to its real CRS.")
+        return False
+
+
+def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) -> None:
+    if not is_in_range(crs, x, y):
+        cause = f"its coordinates ({x:,.2f}, {y:,.2f}) lie far outside the range of {crs.name}"
+        raise InputError(path, cause, f"Set `{role}_crs` in the scene table to its real CRS.")
 
 
 def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]:

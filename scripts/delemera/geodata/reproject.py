@@ -29,7 +29,7 @@ def write_surface(dsm: HeightRaster, orthos: dict[str, str], grid: Grid, path: P
     with scratch_folder(path) as scratch, ExitStack() as stack:
         readers = {"dsm": stack.enter_context(on_grid(dsm, grid, scratch / "dsm.tif"))}
         for side, file in orthos.items():
-            image = stack.enter_context(open_image(file, side, dsm.grid))
+            image = stack.enter_context(open_image(file, side, dsm.grid, dsm.tagged_crs))
             # An ortho that shares the DSM's pixels must keep sharing them.
             resampling = "nearest" if image.grid == dsm.grid else "bilinear"
             copy = scratch / f"{side}.tif"
@@ -95,7 +95,7 @@ def reproject_scene(
                 "is left to alignment. Name one in `reproject.geoid` to convert."
             )
         return {
-            "dsm": {"path": source.path, **dsm.record()},
+            "dsm": {"path": source.path, "grid": dsm.grid.record(), **dsm.record()},
             "orthos": list(orthos),
             "pixel_size": pixel_metres(grid),
             "overlap_pixels": shared,

@@ -87,3 +87,9 @@ def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
         f"and the truth {describe_footprint(truth)}"
     )
     return InputError(path, cause, "Check `truth`, `dsm_crs` and `truth_crs` on its row.")
+
+
+def require_overlap(path: str, role: str, image: Grid, dsm: Grid) -> None:
+    if not overlap_share(dsm, [image]):
+        remedy = f"Correct `{role}` in the scene table, or leave it empty."
+        raise InputError(path, "does not overlap its DSM", remedy)

@@ -1,6 +1,7 @@
 """One variant's search: evolve on dask, then train, score and save the champion."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -63,15 +64,14 @@ class Search:
             "genome": birth.genome,
             "budget": budget,
             "seed": int(digest([self._conditions["seed"], birth.number])[:8], 16),
-            "seconds": 60 * self._search["timeout"] * factor,
         }
 
-    def _workers(self) -> closing[DaskWorkers]:
-        cluster = self._cluster()
+    def _workers(self, longest_birth: float = math.inf) -> closing[DaskWorkers]:
+        cluster, seconds = self._cluster(), min(60 * self._search["timeout"], longest_birth)
         workers = DaskWorkers(
             cluster.client,
             {**cluster.job, "preload": _PRELOAD},
-            lambda birth: (_EVALUATE, self._task(birth)),
+            lambda birth: (_EVALUATE, self._task(birth) | {"seconds": seconds}),
             60 * self._search["worker_wait"],
             cluster.why_no_workers,
         )
@@ -82,6 +82,7 @@ class Search:
         logger.info("%s: training birth %d, the champion, longer.", self._variant, birth.number)
         task = self._task(birth, self._search["champion_factor"]) | {"model": str(folder / MODEL)}
         task |= {"fitness": champion.fitness, "birth_budget": self._conditions["training"]}
+        task["seconds"] = 60 * self._search["timeout"] * self._search["champion_factor"]
         with self._workers() as workers:
             workers.start_task(birth, _FINISH_CHAMPION, task)
             while time.time() < end:
@@ -123,7 +124,7 @@ class Search:
             )
         try:
             if len(earlier) < births:
-                with self._workers() as workers:
+                with self._workers(watcher.longest_birth) as workers:
                     evolve(strategy, workers, journal, watcher, births, self._conditions["seed"])
             elif not any(individual.is_viable for individual in earlier):
                 raise NothingWorksError(earlier)

@@ -1,4 +1,4 @@
-"""Everything that changes a birth's score. Births, workers and time are not part of it."""
+"""What decides a birth's score. Births, workers and time are not part of it."""
 
 from importlib.metadata import version
 

@@ -48,6 +48,9 @@ class SearchWatcher:
         self.end = (
             math.inf if deadline is None else deadline - min(120, 0.15 * (deadline - self._start))
         )
+        # A birth that no job of this length could finish must time out, not be abandoned for ever.
+        self.longest_birth = max(1, (self.end - self._start) / 2)
+        self._errors_in_a_row = 0
         self._best: Individual | None = None
         self._failed: list[Individual] = []
         self._count, self._count_at_start, self._longest = 0, len(earlier), 0.0
@@ -89,7 +92,19 @@ class SearchWatcher:
             individual.birth.number,
             f"{individual.fitness:.3f}" if individual.is_viable else outcome["status"],
         )  # fmt: skip
+        self._errors_in_a_row = self._errors_in_a_row + 1 if outcome["status"] == "error" else 0
         if self._best is None:
-            errors = sum(one.outcome["status"] == "error" for one in self._failed)
-            if errors >= _MOST_ERRORS or self._count >= min(_MOST_FAILURES, self._births):
-                raise NothingWorksError(self._failed)
+            self._stop_if_the_first_births_failed()
+        elif self._errors_in_a_row >= 2 * _MOST_ERRORS:
+            raise DelemeraError(
+                f"The last {self._errors_in_a_row} evaluations failed, the latest with:\n"
+                f"{outcome['error']}\nMend the cause, and the same command resumes."
+            )
+
+    def _stop_if_the_first_births_failed(self) -> None:
+        """By number, not by order of finishing: a failure returns long before a success."""
+        status = {one.birth.number: one.outcome["status"] for one in self._failed}
+        if all(status.get(number) == "error" for number in range(_MOST_ERRORS)) or all(
+            number in status for number in range(min(_MOST_FAILURES, self._births))
+        ):
+            raise NothingWorksError(self._failed)
