@@ -144,7 +144,7 @@ def test_cells_follow_a_sparse_cloud_and_a_lake_stays_a_hole(stages, tmp_path):
 @pytest.mark.parametrize(
     ("options", "source"),
     [
-        ({"crs": f"{UTM}+6360"}, "WKT"),
+        ({"crs": f"{UTM}+6360"}, "vertical CRS"),
         ({"vlrs": [geokeys({1024: 1, 3072: 32721, 4099: 9003})]}, "GeoKey 4099"),
         ({"vlrs": [geokeys({1024: 1, 3072: 32721, 4096: 6360})]}, "vertical CRS"),
     ],
@@ -155,7 +155,7 @@ def test_heights_in_feet_become_metres(stages, tmp_path, options, source):
     assert_is_plane(stages.gridded(path))
     record = stages.grid(path)
     assert record["z_unit"] == "us-ft"
-    assert record["z_unit_source"] in source
+    assert record["z_unit_source"] == source
 
 
 def test_a_crs_in_feet_implies_feet_unless_overridden(stages, tmp_path):
@@ -228,3 +228,16 @@ def test_xyz_text_gives_the_same_grid_as_las(stages, tmp_path, header, line, enc
 def test_a_bad_line_of_text_is_named(stages, tmp_path, bad):
     (tmp_path / "a.xyz").write_text("".join(f"{x} {y} {z}\n" for x, y, z in POINTS) + bad)
     assert "line 1601 is not a point" in stages.grid(tmp_path / "a.xyz", crs=UTM)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y,z\nabout 354000,6182700,20\n354001,6182700,20\n", "line 2 is not a point"),
+        ('x,y,z\n"354,000.25","6,182,700.25",20.5\n', "no line of three numbers"),
+        ("354000,25,6182700,25,20,5\n", "decimal commas"),
+    ],
+)
+def test_doubtful_text_is_not_guessed_at(stages, tmp_path, text, message):
+    (tmp_path / "a.xyz").write_text(text)
+    assert message in stages.grid(tmp_path / "a.xyz", crs=UTM)["reason"]

@@ -1,5 +1,6 @@
 """Point clouds as XYZ text, streamed."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +27,12 @@ _REMEDY = "Each line must hold x, y and z, separated by spaces, tabs, commas or 
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
-    cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
+    parts = (
+        next(csv.reader([line], skipinitialspace=True))
+        if delimiter == "," and '"' in line
+        else line.split(delimiter)
+    )
+    cells = [cell.strip().strip('"').strip() for cell in parts]
     return cells if delimiter == "," else [cell.replace(",", ".") for cell in cells]
 
 
@@ -73,8 +79,18 @@ class XyzFile:
                 numbers = sum(map(_is_number, cells))
                 has_void = any(cell and cell.lower() in _VOID_WORDS for cell in cells)
                 if numbers + (has_void or (len(cells) == 3 and not cells[2])) >= 3:
-                    return index, delimiter
+                    return self._first_row_like(head, index, delimiter), delimiter
         raise InputError(self.path, "holds no line of three numbers", _REMEDY)
+
+    @staticmethod
+    def _first_row_like(head: list[str], index: int, delimiter: str | None) -> int:
+        """A damaged point above the first whole one is no header, and must not pass as one."""
+        while index and not _is_blank(head[index - 1]):
+            cells = _cells(head[index - 1], delimiter)
+            if len(cells) < 3 or sum(map(_is_number, cells)) < len(cells) - 1:
+                break
+            index -= 1
+        return index
 
     def _read_header(self, header: str, first: str) -> tuple[list[int], str | None]:
         """Which columns hold x, y and z, and the height unit if the header names one."""
