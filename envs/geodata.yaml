@@ -9,3 +9,4 @@ dependencies:
   - pyproj>=3.6
   - rasterio>=1.4
   - scipy>=1.11
+  - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL

@@ -267,4 +267,4 @@ def test_the_dsms_crs_reaches_its_orthos_and_its_water_mask(site, tmp_path):
     water = write_tif(tmp_path / "w.tif", HOLE.astype("u1"), crs=None)
     options = {"orthos": {"left": left}, "water": water, "reproject": {"crs": "EPSG:4326"}}
     assert site.errors(dsm, crs=UTM, **options)["status"] != "skipped"
-    assert read_tif(site.layout.aligned_water("a"))[0].sum() == pytest.approx(150, rel=0.1)
+    assert 135 <= read_tif(site.layout.aligned_water("a"))[0].sum() <= 165
