@@ -79,7 +79,7 @@ def measure(folder: Path, points: int, side: int, target: str) -> None:
     ):
         (row,) = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
         name = table.relative_to(folder / "results/benchmarks").parts[0].removesuffix(".tsv")
-        print(f"  {name:10} {float(row['s']):7.1f} s {row['max_rss']:>8} MB", flush=True)
+        print(f"  {name:10} {row['s']:>9} s {row['cpu_time']:>8} s CPU {row['max_rss']:>8} MB")
     if (aligned := folder / "results/aligned/large.json").exists():
         found = json.loads(aligned.read_text())
         print(f"  planted dx {SHIFT}, dy 0; found {found['dx']}, {found['dy']}")
