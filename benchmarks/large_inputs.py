@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -72,7 +73,8 @@ def measure(folder: Path, points: int, side: int, target: str) -> None:
     (folder / "run.json").write_text(json.dumps({"scenes": "scenes.csv", "variants": ["global"]}))
     command = [sys.executable, "-m", "snakemake", "-s", str(REPO / "Snakefile")]
     command += ["--configfile", "run.json", "--cores", "2", "--quiet", "all", "--", target]
-    subprocess.run(command, cwd=folder, check=True)
+    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
+    assert status == 0, "the workflow failed"
     print(f"{points:,} points, {side:,} x {side:,} pixels", flush=True)
     for table in sorted(
         (folder / "results/benchmarks").rglob("*.tsv"), key=lambda p: p.stat().st_mtime
@@ -80,6 +82,8 @@ def measure(folder: Path, points: int, side: int, target: str) -> None:
         (row,) = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
         name = table.relative_to(folder / "results/benchmarks").parts[0].removesuffix(".tsv")
         print(f"  {name:10} {row['s']:>9} s {row['cpu_time']:>8} s CPU {row['max_rss']:>8} MB")
+    # Snakemake only samples each job's memory. The kernel knows the true peak.
+    print(f"  peak of any process: {usage.ru_maxrss / 1024:.0f} MB")
     if (aligned := folder / "results/aligned/large.json").exists():
         found = json.loads(aligned.read_text())
         print(f"  planted dx {SHIFT}, dy 0; found {found['dx']}, {found['dy']}")
