@@ -43,7 +43,8 @@ def main() -> None:
         plan = subprocess.check_output(
             [*command, "-n"], cwd=folder, stderr=subprocess.STDOUT, text=True
         )
-        jobs = Counter(re.findall(r"^(?:Group job|rule) (\w+)", plan, re.MULTILINE))
+        jobs = Counter(re.findall(r"(?:\] Group job|^rule) (\w+)", plan, re.MULTILINE))
+        del jobs["all"], jobs["tabulate_scenes"]  # These run on the login node.
         print(f"{jobs.total()} batch jobs: {dict(jobs)}", flush=True)
 
         environment = lsf.install(folder / "lsf") | {"FAKE_LSF_HOLD": "1"}
