@@ -1,12 +1,10 @@
 # Set-up and helpers. The rules are in the other files.
 
 import json
-import os
 import sys
 import time
 from pathlib import Path
 
-from snakemake.exceptions import WorkflowError
 from snakemake.utils import min_version
 
 min_version("9.27")

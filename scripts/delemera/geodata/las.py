@@ -13,9 +13,8 @@ import numpy as np
 
 from delemera.errors import InputError
 from delemera.geodata.las_reference import declared_by_las
-from delemera.geodata.points import CHUNK, drop, make_points
+from delemera.geodata.points import CHUNK, drop, is_void, make_points
 from delemera.geodata.reference import resolve_reference
-from delemera.geodata.voids import is_impossible
 from delemera.sources import Source
 
 WATER_CLASS = 9
@@ -92,6 +91,5 @@ class LasFile:
         keep = np.ones(len(points), bool)
         drop(keep, np.isin(classes, _NOISE_CLASSES), "noise", dropped)
         drop(keep, np.asarray(chunk.withheld, bool), "withheld", dropped)
-        void = is_impossible(z, points["z"]) | (z == self._nodata) | ~np.isfinite(x + y)
-        drop(keep, void, "void", dropped)
+        drop(keep, is_void(points, z, self._nodata), "void", dropped)
         return points if keep.all() else points[keep]

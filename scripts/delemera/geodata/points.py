@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from delemera.geodata.reference import Reference
+from delemera.geodata.voids import is_impossible
 
 CHUNK = 1_000_000
 # Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre.
@@ -37,6 +38,11 @@ def make_points(
     with np.errstate(over="ignore"):
         points["z"], points["water"] = z * reference.z_scale, water
     return points
+
+
+def is_void(points: np.ndarray, stored_z: np.ndarray, nodata: float | None) -> np.ndarray:
+    void: np.ndarray = is_impossible(stored_z, points["z"]) | (stored_z == nodata)
+    return void | ~np.isfinite(points["x"] + points["y"])
 
 
 def drop(keep: np.ndarray, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> None:

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from delemera.errors import InputError
-from delemera.geodata.points import CHUNK, drop, make_points
+from delemera.geodata.points import CHUNK, drop, is_void, make_points
 from delemera.geodata.reference import Declared, resolve_reference, unit_named
-from delemera.geodata.voids import is_impossible
 from delemera.sources import Source
 from delemera.text import detect_encoding
 
@@ -144,6 +143,5 @@ class XyzFile:
                 number += len(lines)
                 points = make_points(x, y, z, False, self.reference)
                 keep = np.ones(len(points), bool)
-                void = is_impossible(z, points["z"]) | (z == self._nodata) | ~np.isfinite(x + y)
-                drop(keep, void, "void", dropped)
+                drop(keep, is_void(points, z, self._nodata), "void", dropped)
                 yield points[keep]
