@@ -1,5 +1,5 @@
-# grid -> reproject -> align -> errors -> chips -> normalize -> search
-# Each of these is a target, and so is `check`. With no target, everything is made.
+# grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose
+# Each of these is a target, and so are `check` and `audit`. With no target, everything is made.
 
 
 include: "rules/common.smk"
@@ -8,6 +8,7 @@ include: "rules/demo.smk"
 include: "rules/geodata.smk"
 include: "rules/dataset.smk"
 include: "rules/search.smk"
+include: "rules/diagnose.smk"
 
 
 rule all:
@@ -16,7 +17,8 @@ rule all:
         rules.errors.input,
         rules.chips.input,
         rules.normalize.input,
-        rules.search.input,
+        searches(),
+        rules.diagnose.input,
 
 
 onsuccess:

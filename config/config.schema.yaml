@@ -141,6 +141,17 @@ properties:
           momentum: {<<: *options, items: *share, default: [0.0, 0.9]}
           weight_decay: {<<: *options, items: {type: number, minimum: 0}, default: [0.0, 0.0001]}
 
+  diagnose:
+    type: object
+    additionalProperties: false
+    properties:
+      quick: {type: boolean, default: false}
+      margin: {type: number, default: 0.05, exclusiveMinimum: 0, exclusiveMaximum: 1}
+      confidence: {type: number, default: 0.95, minimum: 0.5, maximum: 0.999}
+      runs: {type: integer, default: 6, minimum: 2, maximum: 1000}
+      stock_steps: {type: integer, default: 10, minimum: 0}
+      most_chips: {type: [integer, "null"], default: 512, minimum: 16}
+
   cluster:
     type: object
     additionalProperties: false

@@ -15,6 +15,7 @@ from delemera import outcome
 from delemera.cluster.profile import prepare_submission, site_of
 from delemera.config import resolve_config
 from delemera.demo.table import lidar_tiles
+from delemera.diagnosis.plan import TRIAL_CODE, trial_count, trial_settings
 from delemera.errors import DelemeraError
 from delemera.layout import record_of
 from delemera.project import Project, demo_folder
@@ -82,12 +83,19 @@ def search_config(wildcards, output):
     return json.dumps(config)
 
 
+def searches():
+    """The searches that the verdict rests on: none in quick mode."""
+    variants = [] if config["diagnose"]["quick"] else VARIANTS
+    return [layout.search(variant) / name for variant in variants for name in (SUMMARY, FINISHED)]
+
+
 def report_outcome():
     notes = [
         *outcome.search_notes(layout, VARIANTS, STARTED),
         *outcome.variant_notes(layout, VARIANTS),
         *outcome.scene_notes(layout, SCENES),
         *outcome.chip_notes(layout),
+        *outcome.verdict_notes(layout, STARTED),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)
     if notes:

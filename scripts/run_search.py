@@ -1,15 +1,15 @@
 """Search for one variant's best network. Needs the results of the `normalize` target.
 
-The workflow's last rule runs this. Run alone with the same config, it is the same search.
+The workflow's `run_search` rule runs this. Run alone with the same config, it is the same search.
 """
 
 import argparse
 import json
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
+from delemera.cluster.allocation import Allocation
 from delemera.config import merge, read_config_file, resolve_config
 from delemera.job import logged
 
@@ -34,11 +34,8 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.scheduler:
         given = merge(given, {"search": {"scheduler": arguments.scheduler}})
     config = resolve_config(given, " + ".join(map(str, arguments.configfile)) or "The config")
-    # The batch script of a cluster profile sets these two.
-    site, deadline = os.environ.get("DELEMERA_ALLOCATION"), os.environ.get("DELEMERA_DEADLINE")
-    run_search(
-        config, arguments.variant, site, arguments.cores, float(deadline) if deadline else None
-    )
+    allocation = Allocation.of_this_job()
+    run_search(config, arguments.variant, allocation.site, arguments.cores, allocation.deadline)
 
 
 if __name__ == "__main__":

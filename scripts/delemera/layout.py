@@ -51,6 +51,24 @@ class Layout:
     def search(self, variant: str) -> Path:
         return self.root / "search" / variant
 
+    def diagnosis(self) -> Path:
+        return self.root / "diagnosis"
+
+    def audit(self) -> Path:
+        return self.diagnosis() / "audit.json"
+
+    def trials(self) -> Path:
+        return self.diagnosis() / "trials.json"
+
+    def verdict(self) -> Path:
+        return self.root / "verdict.json"
+
+    def figure(self, name: str, suffix: str) -> Path:
+        return self.root / "figures" / f"{name}.{suffix}"
+
+    def report(self) -> Path:
+        return self.root / "report.html"
+
 
 def record_of(raster: Path) -> Path:
     """The JSON record that a stage writes beside its raster."""

@@ -1,12 +1,21 @@
 """What the user is told when a run ends."""
 
 import csv
+import textwrap
+from pathlib import Path
 
+from delemera.audit.findings import describe_findings
 from delemera.files import read_record
 from delemera.layout import Layout, record_of
 from delemera.scene_summary import listed
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import describe_summary
+
+_MOST_FINDINGS = 5
+
+
+def _is_fresh(path: Path, since: float) -> bool:
+    return path.exists() and path.stat().st_mtime >= since
 
 
 def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
@@ -62,8 +71,29 @@ def variant_notes(layout: Layout, variants: list[str]) -> list[str]:
 def search_notes(layout: Layout, variants: list[str], since: float) -> list[str]:
     """Only searches that ran since then: an older summary may belong to older data."""
     paths = [layout.search(variant) / SUMMARY for variant in variants]
-    fresh = [path for path in paths if path.exists() and path.stat().st_mtime >= since]
+    fresh = [path for path in paths if _is_fresh(path, since)]
     return [f"{describe_summary(read_record(path))}\n  results: {path.parent}" for path in fresh]
+
+
+def verdict_notes(layout: Layout, since: float) -> list[str]:
+    """The answer if this run reached one, or else the audit if it made one."""
+    fresh = [path for path in (layout.verdict(), layout.audit()) if _is_fresh(path, since)]
+    if not fresh:
+        return []
+    record = read_record(fresh[0])
+    findings = describe_findings(record["findings"])
+    more = len(findings) - _MOST_FINDINGS
+    lines = [
+        "",
+        "Findings, the gravest first:" if findings else "The audit found no fault.",
+        *findings[:_MOST_FINDINGS],
+        *[f"and {more} more."] * (more > 0),
+        "",
+        *record.get("answer", []),
+    ]
+    wrapped = [textwrap.fill(line, 100, subsequent_indent="   ") for line in lines]
+    reports = [layout.report()] * _is_fresh(layout.report(), since)
+    return [*wrapped, f"Details: {' and '.join(map(str, [*reports, fresh[0]]))}"]
 
 
 def reopen_short_searches(layout: Layout, variants: list[str]) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 from delemera.cluster import lsf, slurm
-from delemera.cluster.admission import longest_minutes
+from delemera.cluster.admission import fewest_nodes, longest_minutes
 from delemera.cluster.commands import FAILED, SUCCESS, run
 from delemera.cluster.sites import SITES, Request, Site
 from delemera.files import Record
@@ -24,7 +24,7 @@ from delemera.job import logged
 # Relative to the working folder, so that no user's path has to survive in a batch directive.
 JOBS_FOLDER = Path(".snakemake/cluster")
 SETTINGS_VARIABLE = "DELEMERA_CLUSTER"
-_SEARCH_RULE = "run_search"
+_SEARCH_RULE, _TRIALS_RULE = "run_search", "run_trials"
 
 
 def scheduler_of(site: Site) -> ModuleType:
@@ -35,6 +35,8 @@ def request_for(site: Site, cluster: Record, properties: Record) -> Request:
     search = Request.for_search(site, cluster)
     if properties.get("rule") == _SEARCH_RULE:
         return search
+    if properties.get("rule") == _TRIALS_RULE:
+        return fewest_nodes(site, search, int(properties["resources"]["trainings"]))
     # Summit's debug queue takes one job at a time, and data jobs come many at once.
     queue = site.default_queue if search.queue == "debug" and site.queues else search.queue
     data = Request(search.project, queue, nodes=1, minutes=int(properties["resources"]["runtime"]))
@@ -52,7 +54,7 @@ def batch_script(site_name: str, request: Request, name: str, jobscript: str) ->
     if request.is_search:
         # No warning is promised before the wall-time limit, so the driver is told when it falls.
         lines.append(f"export DELEMERA_DEADLINE=$(($(date +%s) + {60 * request.minutes}))")
-        lines.append(f"export DELEMERA_ALLOCATION={site_name}")
+        lines.append(f"export DELEMERA_ALLOCATION={site_name} DELEMERA_NODES={request.nodes}")
     else:
         command = scheduler.data_launcher(site) + command
     # The mark answers for a job that the scheduler has since forgotten.

@@ -1,6 +1,7 @@
 """Whether a site would accept a request, asked before anything is submitted."""
 
 import math
+from dataclasses import replace
 
 from delemera.cluster import slurm
 from delemera.cluster.sites import Bins, Request, Site
@@ -24,6 +25,14 @@ def longest_minutes(site: Site, request: Request) -> float:
     return next(
         (minutes for most, minutes in _bins(site, request) if request.nodes <= most), math.inf
     )
+
+
+def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
+    """A worker for each training, within the request, and enough nodes to keep its wall time."""
+    needed = math.ceil(trainings / request.workers_per_node)
+    sizes = [needed, *(most + 1 for most, _ in _bins(site, request) if most >= needed)]
+    smaller = (replace(request, nodes=nodes) for nodes in sizes if nodes < request.nodes)
+    return next((one for one in smaller if one.minutes <= longest_minutes(site, one)), request)
 
 
 def _size_problems(site: Site, request: Request) -> list[str]:

@@ -86,6 +86,17 @@ class StoreReader:
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self._splits == split)
 
+    def labels(self, name: str) -> np.ndarray:
+        """Every chip's `scene` or `block`."""
+        return np.asarray(self._group[name][:])
+
+    def sample(self, split: str, most: int | None) -> np.ndarray:
+        """A split's indices, or always the same `most` of them."""
+        indices = self.indices(split)
+        if most is None or len(indices) <= most:
+            return indices
+        return np.sort(np.random.default_rng(0).choice(indices, most, replace=False))
+
     def read_chunk(self, index: int) -> dict[int, Chip]:
         """The chip at `index` and those stored with it, by index."""
         start = index - index % self.chunk

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from delemera.dataset.preprocessing import network_inputs, target
-from delemera.dataset.store import SPLITS, StoreReader
+from delemera.dataset.store import Chip, StoreReader
 from delemera.errors import DelemeraError
 from delemera.files import Record
 
@@ -36,25 +36,28 @@ class Batch:
 
 class VariantData:
     def __init__(self, store: Path, fitted: Record) -> None:
-        self._store, self.fitted = StoreReader(store), fitted
-        if self._store.attributes["digest"] != fitted["chips_digest"]:
+        self.store, self.fitted = StoreReader(store), fitted
+        if self.store.attributes["digest"] != fitted["chips_digest"]:
             raise DelemeraError(
                 f"{store} has changed since variant `{fitted['name']}` was fitted. Run the "
                 "`normalize` target again."
             )
-        self.size: int = self._store.size
-        self._indices = {split: self._store.indices(split) for split in SPLITS}
+        self.size: int = self.store.size
+        self.chips_per_batch = max(1, _SCORING_PIXELS // self.size**2)
+        self._training = self.store.indices("train")
         self._cache: OrderedDict[int, Example] = OrderedDict()
         chip_bytes = self.size**2 * (4 * len(fitted["channels"]) + 9)
-        self._capacity = max(2 * self._store.chunk, _CACHE_BYTES // chip_bytes)
+        self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
+
+    def layers(self, index: int, chip: Chip) -> np.ndarray:
+        """The inputs and then the target. The verdict's controls put their own here."""
+        return np.concatenate([network_inputs(chip, self.fitted), target(chip, self.fitted)[None]])
 
     def _example(self, index: int) -> Example:
         if index not in self._cache:
-            for neighbour, chip in self._store.read_chunk(index).items():
-                layers = [network_inputs(chip, self.fitted), target(chip, self.fitted)[None]]
-                self._cache[neighbour] = Example(
-                    np.concatenate(layers), chip["dsm"], chip["counted"]
-                )
+            for neighbour, chip in self.store.read_chunk(index).items():
+                layers = self.layers(neighbour, chip)
+                self._cache[neighbour] = Example(layers, chip["dsm"], chip["counted"])
         self._cache.move_to_end(index)
         while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
@@ -68,10 +71,10 @@ class VariantData:
         All `count` are drawn and only `share` of them read, so ranks divide one batch.
         """
         room = self.size - side + 1
-        draws = rng.integers([len(self._indices["train"]), room, room, 4, 2], size=(count, 5))
+        draws = rng.integers([len(self._training), room, room, 4, 2], size=(count, 5))
         crops = []
         for chip, top, left, turns, flip in draws[share].tolist():
-            layers = self._example(int(self._indices["train"][chip])).layers
+            layers = self._example(int(self._training[chip])).layers
             crop = np.rot90(layers[:, top : top + side, left : left + side], turns, axes=(1, 2))
             crops.append(crop[:, :, ::-1] if flip else crop)
         stacked = np.stack(crops)
@@ -81,10 +84,7 @@ class VariantData:
         self, split: str, most: int | None = None, share: slice = slice(None)
     ) -> Iterator[Batch]:
         """A split's chips, or a fixed sample of `most`. Where chips overlap, one has the target."""
-        indices = self._indices[split]
-        if most is not None and len(indices) > most:
-            indices = np.sort(np.random.default_rng(0).choice(indices, most, replace=False))
-        indices, step = indices[share], max(1, _SCORING_PIXELS // self.size**2)
+        indices, step = self.store.sample(split, most)[share], self.chips_per_batch
         for start in range(0, len(indices), step):
             examples = [self._example(index) for index in indices[start : start + step].tolist()]
             yield Batch(

@@ -17,11 +17,11 @@ def variant_data(store: str, normalization: str) -> VariantData:
     return VariantData(Path(store), read_record(Path(normalization)))
 
 
-def train_task(task: Record, seat: Record) -> Trained | Record:
+def train_task(task: Record, seat: Record, data: VariantData | None = None) -> Trained | Record:
     """The trained network, or the outcome of a failure that is the genome's own."""
     torch.set_num_threads(seat["threads"])
     ranks = Ranks.join(seat["rank"], seat["ranks"], seat["first_gpu"], seat["meeting_file"])
-    data = variant_data(task["store"], task["normalization"])
+    data = data or variant_data(task["store"], task["normalization"])
     try:
         return train(task["genome"], data, task["budget"], task["seed"], ranks)
     except DivergedError as error:

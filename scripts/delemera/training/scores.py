@@ -68,6 +68,13 @@ class Scores:
         self._by_prediction.add(predictions, targets)
         self._by_target.add(targets, targets)
 
+    def curves(self) -> dict[str, np.ndarray]:
+        """The mean target that is left as pixels are removed, by prediction and by the truth."""
+        return {
+            "ranked": self._by_prediction.sparsification(),
+            "oracle": self._by_target.sparsification(),
+        }
+
     def record(self) -> Record:
         """A score that has no meaning on these pixels is None."""
         if not self._pixels:

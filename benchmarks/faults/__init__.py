@@ -1,0 +1,1 @@
+"""Faults planted in demo towns and in San Fernando, to measure the diagnosis."""

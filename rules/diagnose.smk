@@ -1,0 +1,92 @@
+# Is it the model or the data? Finished trainings are kept in an undeclared folder.
+
+
+rule audit_scenes:
+    """Look for faults that training cannot reveal."""
+    input:
+        layout.scene_table(),
+        [layout.errors(scene) for scene in SCENES],
+        [layout.surface(scene) for scene in SCENES],
+        [layout.aligned_water(scene) for scene in SCENES],
+        [layout.truth(site) for site in project.table.sites],
+    output:
+        layout.audit(),
+    log:
+        log_of("audit"),
+    benchmark:
+        benchmark_of("audit")
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=4000,
+        runtime=10 + len(SCENES) // 15,
+    params:
+        table={"ids": SCENES},
+        always_masks=all(variant["mask_water"] for variant in config["variants"]),
+        code=code_digest("audit_scenes"),
+    script:
+        "../scripts/audit_scenes.py"
+
+
+rule run_trials:
+    """Train the paired runs and the controls on dask, and score each variant's champion."""
+    input:
+        rules.normalize.input,
+        layout.chips(),
+        searches(),
+    output:
+        layout.trials(),
+    log:
+        log_of("trials"),
+    benchmark:
+        benchmark_of("trials")
+    conda:
+        "../envs/search.yaml"
+    threads: workflow.cores
+    resources:
+        mem_mb=4000,
+        runtime=config["cluster"]["walltime"],
+        trainings=trial_count(config),
+    params:
+        settings=trial_settings(config),
+        variants={"names": VARIANTS},
+        code=code_digest("run_trials", TRIAL_CODE),
+        config=search_config,
+        command=lambda wildcards, output: [search_python(), str(SCRIPTS / "run_trials.py")],
+    shell:
+        "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q}"
+
+
+rule write_verdict:
+    """Judge each variant, compare them in pairs, and rank the findings."""
+    input:
+        layout.trials(),
+        layout.audit(),
+    output:
+        layout.verdict(),
+    log:
+        log_of("verdict"),
+    benchmark:
+        benchmark_of("verdict")
+    localrule: True
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=5,
+    params:
+        margin=config["diagnose"]["margin"],
+        confidence=config["diagnose"]["confidence"],
+        code=code_digest("write_verdict"),
+    script:
+        "../scripts/write_verdict.py"
+
+
+rule audit:
+    input:
+        layout.audit(),
+
+
+rule diagnose:
+    input:
+        layout.verdict(),

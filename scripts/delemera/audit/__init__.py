@@ -1,0 +1,1 @@
+"""Faults in the data that training cannot reveal, found from the rasters alone."""

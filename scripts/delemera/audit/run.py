@@ -1,0 +1,68 @@
+"""The audit stage: every audit on every scene, one site at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from delemera.audit.between_scenes import Sheet, find_change, find_copies
+from delemera.audit.findings import Sighting, gather
+from delemera.audit.registration import OFFSET, audit_registration
+from delemera.audit.survey import Lattice, Survey, survey_scene
+from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
+from delemera.audit.water import audit_water, find_water
+from delemera.files import Record, read_record, write_record
+from delemera.layout import Layout, record_of
+
+
+def _blank_fill(survey: Survey, sighting: Sighting) -> None:
+    """Keep a fill value from being reported again as changed ground or a mismatch."""
+    if heights := {DSM_FILL: [survey.dsm], TRUTH_FILL: [survey.truth]}.get(sighting.fault):
+        is_fill = heights[0] == sighting.evidence["value_m"]
+        heights[0][is_fill] = survey.error[is_fill] = np.nan
+
+
+def _audit_site(
+    layout: Layout, scenes: list[Record], orthos: set[str], always_masks: bool
+) -> Iterator[Sighting]:
+    lattice, sheets = Lattice.for_site(layout, scenes), []
+    site = read_record(record_of(layout.truth(scenes[0]["site"])))
+    for record in scenes:
+        survey = survey_scene(layout, record, lattice)
+        yield from audit_orthos(survey, orthos)
+        masked, likely = find_water(survey)
+        for sighting in list(audit_fill(survey, site)):
+            _blank_fill(survey, sighting)
+            yield sighting
+        registration = audit_registration(survey)
+        yield from registration
+        if any(sighting.fault != OFFSET for sighting in registration):
+            continue  # Its error map means nothing.
+        yield from audit_spread(survey)
+        yield from audit_water(survey, masked, likely, always_masks)
+        dry_error = np.where(masked | likely, np.nan, survey.error)
+        sheets.append(Sheet(record["id"], survey.corner, survey.dsm, dry_error))
+    copies = find_copies(sheets)
+    yield from copies.values()
+    for sheet in sheets:
+        is_copy = sheet.scene in copies
+        others = [s for s in sheets if s is not sheet and not (is_copy and s.scene in copies)]
+        yield from find_change(sheet, others, lattice.step, lattice.zone.to_string())
+
+
+def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Record:
+    """`always_masks` is whether every variant masks water."""
+    records = [read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)]
+    usable = [record for record in records if record["status"] != "skipped"]
+    orthos = {side for record in usable if record["trains"] for side in record["orthos"]}
+    sites = defaultdict(list)
+    for record in usable:
+        sites[record["site"]].append(record)
+    sightings = (
+        sighting
+        for scenes in sites.values()
+        for sighting in _audit_site(layout, scenes, orthos, always_masks)
+    )
+    audit = {"scenes": len(usable), "findings": gather(sightings, len(usable))}
+    write_record(layout.audit(), audit)
+    return audit

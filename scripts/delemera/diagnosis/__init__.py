@@ -1,0 +1,1 @@
+"""Whether the model or the data is at fault: trials, their statistics, and the verdict."""

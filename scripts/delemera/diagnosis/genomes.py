@@ -1,0 +1,32 @@
+"""The small fixed genomes that every variant trains. No search has seen them."""
+
+from itertools import cycle, islice
+
+from delemera.network.genome import Genome, stock_genome
+from delemera.network.presets import CHOICES, Ranges
+
+_TRAINER = {
+    "dropout": 0.0, "optimizer": "adamw", "learning_rate": 0.02, "schedule": "one_cycle",
+    "momentum": 0.9, "weight_decay": 1e-4, "batch_size": 16, "loss": "l1_log",
+}  # fmt: skip
+_SHAPES = (
+    {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]], "growth": 8},
+    {"encoder": [[1], [1]], "bottleneck": [1], "decoder": [[1], [1]], "growth": 8},
+    {"encoder": [[1], [2]], "bottleneck": [2], "decoder": [[1], [1]], "growth": 8},
+)
+
+
+def _nearest_allowed(gene: str, value: object, allowed: list) -> object:
+    if gene in CHOICES:
+        return value if value in allowed else allowed[0]
+    return sorted([*allowed, value])[1]
+
+
+def fixed_genomes(count: int, genes: Ranges) -> list[Genome]:
+    """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
+    trainer = {
+        gene: _nearest_allowed(gene, value, genes[gene]) if gene in genes else value
+        for gene, value in _TRAINER.items()
+    }
+    base = stock_genome() | trainer | {"first_filters": 8}
+    return [base | shape for shape in islice(cycle(_SHAPES), count)]

@@ -1,0 +1,56 @@
+"""Intervals and tests whose unit is a block of ground, since neighbouring pixels err together."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from delemera.files import Record
+
+_RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
+
+
+def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> list[float] | None:
+    """A bootstrap interval for sum(gains) / sum(scales), each given by block.
+
+    Plain percentiles are too narrow for a dozen blocks, so they are widened as Student's t would
+    (Hesterberg 2015).
+    """
+    count, rng = len(gains), np.random.default_rng(0)
+    if count < 2:
+        return None
+    ratios = []
+    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
+        drawn = rng.integers(count, size=(_RESAMPLES_AT_ONCE, count))
+        totals = scales[drawn].sum(axis=1)
+        ratios.append(gains[drawn].sum(axis=1) / np.where(totals > 0, totals, np.inf))
+    widened = special.stdtrit(count - 1, (1 - confidence) / 2) * math.sqrt(count / (count - 1))
+    tail = special.ndtr(widened)
+    return [float(bound) for bound in np.quantile(ratios, [tail, 1 - tail])]
+
+
+def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Record:
+    """The mean difference in skill, from (run, block) gains and each block's constant error.
+
+    Other runs and other ground would each change it, so the two variances are added, with
+    Satterthwaite's degrees of freedom.
+    """
+    (runs, blocks), total = gains.shape, scales.sum()
+    by_run = gains.sum(axis=1) / total
+    effect = float(by_run.mean())
+    residuals = (gains.mean(axis=0) - effect * scales) / total
+    variances = np.array([by_run.var(ddof=1) / runs, blocks * residuals.var(ddof=1)])
+    if not (error := math.sqrt(variances.sum())):
+        return {"effect": effect, "interval": [effect, effect], "p": float(effect == 0)}
+    freedom = 1 / ((variances / error**2) ** 2 / [runs - 1, blocks - 1]).sum()
+    reach = float(special.stdtrit(freedom, (1 + confidence) / 2)) * error
+    p = float(2 * special.stdtr(freedom, -abs(effect) / error))
+    return {"effect": effect, "interval": [effect - reach, effect + reach], "p": p}
+
+
+def holm(p_values: list[float]) -> list[float]:
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(scaled).clip(max=1)
+    return list(adjusted.tolist())

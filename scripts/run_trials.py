@@ -1,0 +1,27 @@
+"""Run the diagnosis's trainings on dask. The `run_trials` rule starts this."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+
+from delemera.cluster.allocation import Allocation
+from delemera.job import logged
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from delemera.diagnosis.trials import run_trials
+
+    config, allocation = arguments.config_json, Allocation.of_this_job()
+    config["cluster"]["nodes"] = allocation.nodes or config["cluster"]["nodes"]
+    run_trials(config, allocation.site, arguments.cores, allocation.deadline)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config-json", type=json.loads, required=True)
+    parser.add_argument("--cores", type=int)
+    parser.add_argument("--log", type=Path)
+    arguments = parser.parse_args()
+    with logged(arguments.log, terminal_level=logging.INFO):
+        main(arguments)

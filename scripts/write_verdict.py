@@ -1,0 +1,15 @@
+"""Judge the trials and the audit."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.diagnosis.verdict import write_verdict
+from delemera.job import run_rule
+from delemera.layout import Layout
+
+
+def main(job: Any) -> None:
+    write_verdict(Layout(Path(job.config["results"])), job.params.margin, job.params.confidence)
+
+
+run_rule(main, globals())
