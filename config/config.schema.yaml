@@ -79,6 +79,7 @@ properties:
             type: string
           normalize: {enum: *normalisations, default: global}
           mask_water: {type: boolean, default: false}
+          derived_inputs: {type: boolean, default: true}
           target: {enum: [absolute, gradient, class], default: absolute}
           threshold: {type: number, default: 1.0, exclusiveMinimum: 0}
 
@@ -130,7 +131,7 @@ properties:
           momentum: {<<: *range, items: *share}
           weight_decay: *rates
           batch_size: {<<: *options, items: *count}
-          loss: {<<: *options, items: {enum: [l1, l1_log, huber_log, mse]}}
+          loss: {<<: *options, items: {enum: [l1, l1_log, l1_root, huber_log, mse]}}
       grid:
         type: object
         additionalProperties: false

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.between_scenes import Sheet, find_change, find_copies
+from delemera.audit.copies import find_copies
 from delemera.audit.findings import Sighting, gather
-from delemera.audit.registration import OFFSET, audit_registration
+from delemera.audit.ground_change import find_changes
+from delemera.audit.registration import MISMATCHED, OFFSET, SHIFTED, audit_registration
+from delemera.audit.sheet import Sheet
 from delemera.audit.survey import Lattice, Survey, survey_scene
 from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
 from delemera.audit.water import audit_water, find_water
@@ -31,11 +33,13 @@ def _audit_site(
         survey = survey_scene(layout, record, lattice)
         yield from audit_orthos(survey, orthos)
         masked, likely = find_water(survey)
-        for sighting in list(audit_fill(survey, site)):
+        for sighting in (fills := list(audit_fill(survey, site))):
             _blank_fill(survey, sighting)
-            yield sighting
         registration = audit_registration(survey)
         yield from registration
+        # Against the wrong ground, any level roof would pass for a fill value.
+        if not any(sighting.fault in (MISMATCHED, SHIFTED) for sighting in registration):
+            yield from fills
         if any(sighting.fault != OFFSET for sighting in registration):
             continue  # Its error map means nothing.
         yield from audit_spread(survey)
@@ -44,10 +48,7 @@ def _audit_site(
         sheets.append(Sheet(record["id"], survey.corner, survey.dsm, dry_error))
     copies = find_copies(sheets)
     yield from copies.values()
-    for sheet in sheets:
-        is_copy = sheet.scene in copies
-        others = [s for s in sheets if s is not sheet and not (is_copy and s.scene in copies)]
-        yield from find_change(sheet, others, lattice.step, lattice.zone.to_string())
+    yield from find_changes(sheets, set(copies), lattice)
 
 
 def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Record:

@@ -71,8 +71,9 @@ def _fill_value(heights: np.ndarray, error: np.ndarray) -> Record | None:
     _, nearby = _commonest(heights[(np.abs(heights - value) <= 2) & ~is_fill])
     if count < max(20, _LEAST_FILL_SHARE * known.sum(), _FILL_LEAD * nearby):
         return None
-    # A level roof or a lake also has one height, but the other surface agrees with much of it.
-    if count < 0.8 * (is_fill & known).sum():
+    # A level roof or a lake also has one height, but the other surface lies on or around it.
+    one_sided = max((sign * error[is_fill] > _FILL_ERROR_METRES).sum() for sign in (1, -1))
+    if one_sided < 0.8 * (is_fill & known).sum():
         return None
     # People choose round fill values. Blunders also pile up, at the end of a matcher's range.
     stored, share = value / _METRES_PER_UNIT, float(is_fill[known].mean())

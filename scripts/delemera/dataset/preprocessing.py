@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from delemera.dataset.derived import height_channels, pair_channels
 from delemera.files import Record
 
 Bands = dict[str, np.ndarray]
@@ -30,7 +31,8 @@ def clahe(heights: np.ndarray, clip_limit: float, tiles: int) -> np.ndarray:
     return np.where(known, grey / np.float32(255), np.nan)
 
 
-def _normalized_heights(heights: np.ndarray, fitted: Record) -> np.ndarray:
+def normalized_heights(chip: Bands, fitted: Record) -> np.ndarray:
+    heights = masked(chip, "dsm", fitted)
     if fitted["normalize"] == "clahe":
         return (clahe(heights, **fitted["clahe"]) - 0.5) / _UNIFORM_DEVIATION
     if fitted["normalize"] == "centred":
@@ -45,16 +47,16 @@ def _standardized(values: np.ndarray, moments: Record) -> np.ndarray:
 
 def network_inputs(chip: Bands, fitted: Record) -> np.ndarray:
     """(channel, y, x) float32, in the order of `fitted["channels"]`, with 0 in voids."""
-    heights = masked(chip, "dsm", fitted)
-    channels = []
-    for name in fitted["channels"]:
-        if name == "dsm":
-            channels.append(_normalized_heights(heights, fitted))
-        elif name == "valid":
-            channels.append(np.isfinite(heights))
-        else:
-            channels.append(_standardized(masked(chip, name, fitted), fitted["moments"][name]))
-    return np.nan_to_num(np.stack(channels).astype(np.float32), copy=False)
+    heights = normalized_heights(chip, fitted)
+    bands = {"dsm": heights, "valid": np.isfinite(heights)}
+    for side in {"left", "right"} & set(fitted["channels"]):
+        bands[side] = _standardized(masked(chip, side, fitted), fitted["moments"][side])
+    if fitted["derived"]:
+        bands |= height_channels(heights, fitted["derived"])
+        if "left" in bands and "right" in bands:
+            bands |= pair_channels(bands["left"], bands["right"])
+    channels = np.stack([bands[name] for name in fitted["channels"]], dtype=np.float32)
+    return np.nan_to_num(channels, copy=False)
 
 
 def _steepness(values: np.ndarray, axis: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from delemera.diagnosis.statistics import holm, paired_difference
 from delemera.files import Record
 
-_SETTINGS = ("normalize", "clahe", "mask_water")
+_SETTINGS = ("normalize", "clahe", "mask_water", "derived_inputs")
 _FEWEST_RUNS, _FEWEST_BLOCKS = 2, 5
 
 

@@ -1,5 +1,6 @@
 """Three tasks with known answers. Only a trainer that passes them may blame the data."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,8 @@ _BATCH_CROPS, _BATCH_SIDE, _BATCH_DRAWS = 2, 8, 64
 
 
 def _with_constant(fitted: Record, constant: float) -> Record:
-    return fitted | {"baselines": fitted["baselines"] | {"constant": constant}}
+    baselines = fitted["baselines"] | {"constant": constant}
+    return fitted | {"baselines": baselines, "largest_target": math.inf}
 
 
 def _best_constant(targets: np.ndarray, fitted: Record) -> float:

@@ -7,12 +7,12 @@ from delemera.network.presets import CHOICES, Ranges
 
 _TRAINER = {
     "dropout": 0.0, "optimizer": "adamw", "learning_rate": 0.02, "schedule": "one_cycle",
-    "momentum": 0.9, "weight_decay": 1e-4, "batch_size": 16, "loss": "l1_log",
+    "momentum": 0.9, "weight_decay": 1e-4, "batch_size": 16, "loss": "l1_root",
 }  # fmt: skip
 _SHAPES = (
-    {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]], "growth": 8},
-    {"encoder": [[1], [1]], "bottleneck": [1], "decoder": [[1], [1]], "growth": 8},
-    {"encoder": [[1], [2]], "bottleneck": [2], "decoder": [[1], [1]], "growth": 8},
+    {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]]},
+    {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]]},
+    {"encoder": [[1], [1]], "bottleneck": [1], "decoder": [[1], [1]]},
 )
 
 
@@ -28,5 +28,5 @@ def fixed_genomes(count: int, genes: Ranges) -> list[Genome]:
         gene: _nearest_allowed(gene, value, genes[gene]) if gene in genes else value
         for gene, value in _TRAINER.items()
     }
-    base = stock_genome() | trainer | {"first_filters": 8}
+    base = stock_genome() | trainer | {"first_filters": 8, "growth": 8}
     return [base | shape for shape in islice(cycle(_SHAPES), count)]

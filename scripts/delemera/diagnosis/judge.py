@@ -71,6 +71,8 @@ def _decide(found: Record, margin: float) -> tuple[str, str, str]:
     if failed:
         why = f"the network {' and '.join(_FAILURES[name] for name in failed)}"
         return "trainer_fault", f"{why}, so the data cannot be judged", _CHECK_TRAINER
+    if has_blocks and found["interval"][1] < -margin:
+        return "trainer_fault", "the network does clearly worse than a constant", _CHECK_TRAINER
     if not has_blocks:
         why = f"there are {found['test_blocks']} test blocks, and a verdict needs {FEWEST_BLOCKS}"
         return "inconclusive", why, "Add ground, or lower `chips.size` for smaller blocks."

@@ -8,7 +8,7 @@ from delemera.search.fingerprint import search_settings
 
 CONTROL_NAMES = ("fits_one_batch", "learns_planted_target", "no_skill_when_shuffled")
 TRIAL_CODE = "delemera.diagnosis.tasks"
-_QUICK_CROP, _QUICK_FACTOR = 32, 4
+_QUICK, _QUICK_FACTOR = {"crop": 32, "steps_per_epoch": 150}, 4
 _GROWING = ("steps_per_epoch", "max_gflops")
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
@@ -37,11 +37,10 @@ class Plan:
     def __init__(self, settings: Record) -> None:
         self._settings, training = settings, settings["training"]
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
-        self._budget = training | {
-            "epochs": 1,
-            "steps_per_epoch": training["epochs"] * training["steps_per_epoch"],
-            "crop": min(training["crop"], _QUICK_CROP) if settings["quick"] else training["crop"],
-        }
+        steps = training["epochs"] * training["steps_per_epoch"]
+        self._budget = training | {"epochs": 1, "steps_per_epoch": steps}
+        if settings["quick"]:
+            self._budget |= {key: min(self._budget[key], most) for key, most in _QUICK.items()}
 
     def _trial(self, role: str, genome: Genome, budget: Record, run: int = 0) -> Record:
         seed = int(digest([self._settings["seed"], role, run])[:8], 16)

@@ -1,8 +1,8 @@
 """What a table of one hand-made feature predicts. They read the chips before normalisation."""
 
 import numpy as np
-from scipy import ndimage
 
+from delemera.dataset.derived import local_mean
 from delemera.dataset.preprocessing import masked, target
 from delemera.dataset.store import Chip, StoreReader
 from delemera.files import Record
@@ -11,27 +11,25 @@ from delemera.training.baselines import baseline_predictions
 _WINDOW, _BINS, _FITTED_PIXELS = 5, 32, 2_000_000
 
 
-def _local_mean(values: np.ndarray, size: int = _WINDOW) -> np.ndarray:
-    weights = ndimage.uniform_filter(np.isfinite(values).astype(np.float64), size)
-    sums = ndimage.uniform_filter(np.nan_to_num(values).astype(np.float64), size)
-    return np.where(weights > 1e-6, sums / np.maximum(weights, 1e-6), np.nan)
-
-
 def features(chip: Chip, fitted: Record) -> dict[str, np.ndarray]:
     heights = masked(chip, "dsm", fitted).astype(np.float64)
-    near = _local_mean(heights, 3)
+    near = local_mean(heights, 3)
+    # Differences beside a void would be cliffs down to 0.
+    near[local_mean(np.isfinite(heights).astype(float), 3) < 0.01] = np.nan
     found = {
-        "roughness": np.sqrt((_local_mean(heights**2) - _local_mean(heights) ** 2).clip(0)),
+        "roughness": np.sqrt(
+            (local_mean(heights**2, _WINDOW) - local_mean(heights, _WINDOW) ** 2).clip(0)
+        ),
         "slope": np.hypot(*np.gradient(near)) / chip["pixel_size"],
         "curvature": near - heights,
     }
     if "left" in chip and "right" in chip:
         left, right = (
-            (chip[side] - _local_mean(chip[side], 3 * _WINDOW))
+            (chip[side] - local_mean(chip[side], 3 * _WINDOW))
             / fitted["moments"][side]["deviation"]
             for side in ("left", "right")
         )
-        found["left_right"] = _local_mean(np.abs(left - right))
+        found["left_right"] = local_mean(np.abs(left - right), _WINDOW)
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from delemera.files import Record
 
 _RAREST_CLASS = 0.005
+_SCALING = {"normalize", "clahe"}
 
 
 def _finding(kind: str, variant: str, impact: float, **said: object) -> Record:
@@ -22,11 +23,11 @@ def _finding(kind: str, variant: str, impact: float, **said: object) -> Record:
 def _lost_comparison(
     name: str, trials: Record, verdicts: Record, comparisons: list[Record], margin: float
 ) -> Record | None:
-    """A loss that masking water cannot explain, and that is large enough to act on."""
+    """A loss that only the normalisation can explain, and that is large enough to act on."""
     losses = [
         pair
         for pair in comparisons
-        if pair["worse"] == name and pair["significant"] and "mask_water" not in pair["differ_in"]
+        if pair["worse"] == name and pair["significant"] and set(pair["differ_in"]) <= _SCALING
     ]
     worst = max(losses, key=lambda pair: pair["effect"], default=None)
     if worst is None or worst["effect"] < margin / 2:

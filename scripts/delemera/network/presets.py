@@ -29,7 +29,7 @@ PRESETS: dict[str, Ranges] = {
         "weight_decay": [1e-6, 1e-3],
         "batch_size": [16, 32],
         # In metres, the few large errors drown the rest, and small errors are then ranked badly.
-        "loss": ["l1_log", "huber_log"],
+        "loss": ["l1_log", "l1_root"],
     },
     "paper": {
         **_ANY_TRAINER,
@@ -46,7 +46,7 @@ PRESETS: dict[str, Ranges] = {
         "momentum": [0.0, 0.99],
         "weight_decay": [1e-7, 1e-2],
         "batch_size": [6, 12, 24, 48],
-        "loss": ["l1", "l1_log", "huber_log", "mse"],
+        "loss": ["l1", "l1_log", "l1_root", "huber_log", "mse"],
     },
 }
 

@@ -1,0 +1,96 @@
+"""Ground where independent DSMs agree with each other, and not with the truth."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from scipy import ndimage
+
+from delemera.audit.findings import Fault, Sighting
+from delemera.audit.sheet import Sheet
+from delemera.audit.survey import Lattice
+
+CHANGED = Fault(
+    "ground_change", "grid", 1.0,
+    "on {area_m2:,.0f} m2, independent DSMs agree with each other and not with the truth "
+    "({difference_m:+.1f} m at {place}). That is {error_share:.0%} of the error, and the ground "
+    "has probably changed",
+    "Use LiDAR from nearer the images' date, or cut that ground out of the truth.",
+)  # fmt: skip
+
+
+_CHANGE_METRES, _AGREE_METRES, _AGREE_SHARE = 2.5, 1.5, 0.7
+_LEAST_WIDTH_METRES, _LEAST_SQUARE_METRES = 7.0, 150.0
+_MOST_WITNESSES = 16
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`cells` is a mask whose top left is at `corner`, and `errors` one scene's errors in it."""
+
+    corner: tuple[int, int]
+    cells: np.ndarray
+    errors: np.ndarray
+
+    def agrees_with(self, sheet: Sheet) -> bool | None:
+        """None if that scene sees too little of the patch."""
+        theirs = sheet.cut(sheet.error, self.corner, self.cells.shape)[self.cells]
+        gaps = np.abs(theirs - self.errors)
+        if (gaps := gaps[np.isfinite(gaps)]).size < self.errors.size / 4:
+            return None
+        return bool(np.mean(gaps < _AGREE_METRES) >= _AGREE_SHARE)
+
+
+def _patches(sheet: Sheet, step: float) -> Iterator[Patch]:
+    """Wide patches that are all too high or all too low. Walls and blunders are narrow."""
+    width = 2 * math.ceil((_LEAST_WIDTH_METRES / step - 1) / 2) + 1
+    for sign in (1, -1):
+        is_off, is_on = sign * sheet.error > _CHANGE_METRES, sign * sheet.error <= _CHANGE_METRES
+        off, on = (ndimage.uniform_filter(c.astype(np.float32), width) for c in (is_off, is_on))
+        labels, _ = ndimage.label(ndimage.maximum_filter((off > 0.4) & (on < 0.1 * off), width))
+        for label, window in enumerate(ndimage.find_objects(labels), start=1):
+            cells = (labels[window] == label) & ~is_on[window]
+            if cells.sum() * step**2 >= _LEAST_SQUARE_METRES:
+                corner = sheet.corner[0] + window[0].start, sheet.corner[1] + window[1].start
+                yield Patch(corner, cells, sheet.error[window][cells])
+
+
+def _is_witnessed(patch: Patch, others: Iterator[Sheet]) -> bool:
+    """Two other DSMs must agree, or the only one that sees the place."""
+    answers = (patch.agrees_with(other) for other in others)
+    heard = list(islice((answer for answer in answers if answer is not None), _MOST_WITNESSES))
+    return sum(heard) >= 2 or heard == [True]
+
+
+def _sighting(sheet: Sheet, changed: np.ndarray, lattice: Lattice) -> Sighting:
+    labels, count = ndimage.label(changed)
+    sizes = np.abs(np.nan_to_num(sheet.error))
+    largest = labels == 1 + np.bincount(labels.ravel(), sizes.ravel())[1:].argmax()
+    south, east = (np.argwhere(largest).mean(axis=0) + sheet.corner + 0.5) * lattice.step
+    share = float(sizes[changed].sum() / sizes.sum())
+    evidence = {
+        "patches": count,
+        "area_m2": round(changed.sum() * lattice.step**2),
+        "difference_m": round(float(np.nanmedian(sheet.error[largest])), 2),
+        "place": f"{east:.0f} E, {-south:.0f} N in {lattice.zone.to_string()}",
+        "error_share": round(share, 3),
+    }
+    return Sighting(CHANGED, sheet.scene, evidence, share)
+
+
+def find_changes(sheets: list[Sheet], copies: set[str], lattice: Lattice) -> list[Sighting]:
+    """Names every scene that shows a witnessed patch. Copies do not witness for each other."""
+    changed = {sheet.scene: np.zeros(sheet.error.shape, bool) for sheet in sheets}
+    for sheet in sheets:
+        unfit = copies if sheet.scene in copies else {sheet.scene}
+        for patch in _patches(sheet, lattice.step):
+            known = sheet.cut(changed[sheet.scene], patch.corner, patch.cells.shape)[patch.cells]
+            others = (other for other in sheets if other.scene not in unfit)
+            if known.mean() < 0.5 and _is_witnessed(patch, others):
+                for other in filter(patch.agrees_with, sheets):
+                    cells = np.argwhere(patch.cells) + patch.corner - other.corner
+                    inside = ((cells >= 0) & (cells < other.error.shape)).all(axis=1)
+                    changed[other.scene][tuple(cells[inside].T)] = True
+    return [_sighting(s, changed[s.scene], lattice) for s in sheets if changed[s.scene].any()]
