@@ -23,7 +23,7 @@ from delemera.layout import Layout, record_of
 from delemera.scene_table import Scene, read_scene_table
 from delemera.sources import Source
 
-TOWN_METRES, TOWN_SCENES = 160, 4
+TOWN_METRES, TOWN_SCENES = 192, 4
 _DEFAULTS = resolve_config({"scenes": "unused"})
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from delemera.audit.copies import find_copies
 from delemera.audit.findings import Sighting, gather
 from delemera.audit.ground_change import find_changes
-from delemera.audit.registration import MISMATCHED, OFFSET, SHIFTED, audit_registration
+from delemera.audit.registration import MISMATCHED, SCALED, SHIFTED, audit_registration
 from delemera.audit.sheet import Sheet
 from delemera.audit.survey import Lattice, Survey, survey_scene
 from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
@@ -37,13 +37,16 @@ def _audit_site(
             _blank_fill(survey, sighting)
         registration = audit_registration(survey)
         yield from registration
-        # Against the wrong ground, any level roof would pass for a fill value.
-        if not any(sighting.fault in (MISMATCHED, SHIFTED) for sighting in registration):
-            yield from fills
-        if any(sighting.fault != OFFSET for sighting in registration):
+        faults = {sighting.fault for sighting in registration}
+        if faults & {MISMATCHED, SHIFTED}:
             continue  # Its error map means nothing.
+        yield from fills
+        if SCALED in faults:
+            continue
         yield from audit_spread(survey)
         yield from audit_water(survey, masked, likely, always_masks)
+        if not record["trains"]:
+            continue
         dry_error = np.where(masked | likely, np.nan, survey.error)
         sheets.append(Sheet(record["id"], survey.corner, survey.dsm, dry_error))
     copies = find_copies(sheets)

@@ -52,5 +52,6 @@ def audit_water(
         if error >= _LEAST_ERROR_SHARE and is_worse:
             shares = {"pixel_share": float(pixels), "error_share": float(error)}
             evidence = {name: round(share, 3) for name, share in shares.items()}
-            sightings.append(Sighting(fault, survey.record["id"], evidence, float(error)))
+            scene, trains = survey.record["id"], survey.record["trains"]
+            sightings.append(Sighting(fault, scene, evidence, float(error), trains))
     return sightings

@@ -16,12 +16,12 @@ from delemera.geodata.grid import Grid
 from delemera.geodata.ground import true_ground
 from delemera.geodata.height_scale import estimate_height_scale
 from delemera.geodata.patches import Patch, PatchReader
-from delemera.geodata.rasters import open_image
-from delemera.geodata.scene_grid import no_overlap, require_overlap
+from delemera.geodata.scene_grid import no_overlap
 from delemera.geodata.shift import Shift, estimate_shift
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 from delemera.geodata.warp import Reader, save_layer, warped
+from delemera.geodata.water import open_water
 from delemera.layout import Layout, record_of
 
 _DATUM_SIZED_METRES = 5.0
@@ -37,9 +37,8 @@ def _open_water(
         mask = layout.water(site)
         if path is not None:
             mask = scratch / "water.tif"
-            with open_image(path, "water", grid) as image:
-                require_overlap(path, "water", image.grid, grid)
-                save_layer(image, mask)
+            with open_water(path, grid) as layer:
+                save_layer(layer, mask)
         with open_raster(mask) as dataset:
             yield None if is_placeholder(dataset) else dataset
 
