@@ -5,6 +5,7 @@ python -m benchmarks.verdicts FOLDER [--san-fernando FOLDER] [--first-seed N] [-
 
 import argparse
 import json
+import logging
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -60,6 +61,9 @@ def summarize(outcomes: dict[str, list[Record]]) -> Record:
         ),
         "clean_verdicts": verdicts("untouched"),
         "clean_findings": [kind for run in outcomes["untouched"] for kind, _ in run["findings"]],
+        "rivers_found_unless_masked": sum(
+            "water" in dict(run["unmasked"]) for run in outcomes["untouched"]
+        ),
         "significant_copies": f"{losses('copy')}/{len(outcomes['copy'])}",
         "independent_verdicts": verdicts("independent"),
         "destroyed_loses": f"{losses('destroyed', 'other')}/{len(outcomes['destroyed'])}",
@@ -78,9 +82,9 @@ def main() -> None:
     parser.add_argument("--cores", type=int)
     parser.add_argument("--json", type=Path)
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # The stages warn of the very faults that were planted.
     folder, outcomes = arguments.folder.absolute(), defaultdict(list)
     folder.mkdir(parents=True, exist_ok=True)
-    audited = set()
     audit_code = code_digest("delemera.audit.run")
     all_code = code_digest(*(f"delemera.diagnosis.{m}" for m in ("trials", "tasks", "verdict")))
     with ExitStack() as stack:
@@ -97,9 +101,6 @@ def main() -> None:
                     site = sites.town(folder / f"town-{seed}", seed)
                 else:
                     site = sites.san_fernando(folder / place, arguments.san_fernando / "sgm.csv")
-                if site.layout not in audited:
-                    audited.add(site.layout)
-                    site.audit()
                 cases = Cases(site, seed, scratch / path.stem, cluster)
                 outcome = cases.audited(case) if case in PLANTS else getattr(cases, case)()
                 write_record(path, outcome | {"place": place})

@@ -17,8 +17,12 @@ from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.files import Record, read_record
+from delemera.layout import Layout
 
-_QUICK = {"scenes": "unused", "variants": ["global"], "diagnose": {"quick": True, "stock_steps": 0}}
+# A town's river is a real fault, so a clean run masks it.
+_DRY = {"name": "global", "mask_water": True}
+_QUICK = {"scenes": "unused", "variants": [_DRY], "diagnose": {"quick": True, "stock_steps": 0}}
+_NATURAL: dict[Layout, set[tuple[str, str]]] = {}
 
 
 def _pairs(findings: list[Record]) -> set[tuple[str, str]]:
@@ -43,6 +47,13 @@ class Cases:
     scratch: Path
     cluster: Callable[[], Cluster]
 
+    @property
+    def _natural(self) -> set[tuple[str, str]]:
+        """What the audit finds with nothing planted and no water masked."""
+        if self.clean.layout not in _NATURAL:
+            _NATURAL[self.clean.layout] = _pairs(self.clean.audit())
+        return _NATURAL[self.clean.layout]
+
     def _config(self, **changes: object) -> Record:
         return resolve_config(merge(_QUICK, {"seed": self.seed, **changes}))
 
@@ -54,14 +65,14 @@ class Cases:
             return gather_trials(site.layout, config, self._runner(site, config, stack))
 
     def _diagnose(self, site: Site, config: Record) -> Record:
-        section, audit = config["diagnose"], read_record(site.layout.audit())
+        section, audit = config["diagnose"], {"findings": site.audit(always_masks=True)}
         trials = self._trials(site, config)
         return _brief(reach_verdict(trials, audit, section["margin"], section["confidence"]))
 
     def audited(self, kind: str) -> Record:
         """Real data has faults of its own, so only what the plant adds to them counts."""
         rng = np.random.default_rng([self.seed, list(plants.PLANTS).index(kind)])
-        before = _pairs(read_record(self.clean.layout.audit())["findings"])
+        before = self._natural
         sound = [
             scene
             for scene in self.clean.scenes
@@ -71,14 +82,15 @@ class Cases:
         planted = plants.PLANTS[kind](site, rng.permutation(sound).tolist(), rng)
         added = _pairs(site.audit()) - before
         return {
-            "found": {scene for named, scene in added if named == kind} == set(planted),
+            "found": bool(planted)
+            and {scene for named, scene in added if named == kind} == set(planted),
             "planted": planted,
             "added": sorted(added),
         }
 
     def untouched(self) -> Record:
         self.clean.prepare_training(config := self._config())
-        return self._diagnose(self.clean, config)
+        return self._diagnose(self.clean, config) | {"unmasked": sorted(self._natural)}
 
     def copy(self) -> Record:
         """The variant against itself, trained again with other seeds."""
@@ -100,7 +112,7 @@ class Cases:
 
     def destroyed(self) -> Record:
         site = self.clean.copy(self.scratch)
-        site.prepare_training(config := self._config(variants=["global", {"name": "other"}]))
+        site.prepare_training(config := self._config(variants=[_DRY, _DRY | {"name": "other"}]))
         plants.destroy_signal(site, "other")
         return self._diagnose(site, config)
 

@@ -47,8 +47,8 @@ class Site:
         align_scene(layout, scene.id, scene.water, _DEFAULTS["align"], False)
         map_errors(layout, scene.id)
 
-    def audit(self) -> list[Record]:
-        return list(audit_scenes(self.layout, list(self.scenes), False)["findings"])
+    def audit(self, always_masks: bool = False) -> list[Record]:
+        return list(audit_scenes(self.layout, list(self.scenes), always_masks)["findings"])
 
     def prepare_training(self, config: Record) -> None:
         settings = config["chips"] | {"size": self.chip_size}

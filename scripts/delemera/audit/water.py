@@ -14,7 +14,7 @@ UNKNOWN = Fault(
     "If it is water, name a mask in the `water` column, and use `mask_water: true`.",
 )  # fmt: skip
 
-_LEAST_ERROR_SHARE, _LEAST_EXCESS = 0.15, 2.0
+_LEAST_ERROR_SHARE, _LEAST_EXCESS = 0.2, 2.0
 _LEVEL_METRES, _LEAST_SQUARE_METRES = 0.15, 400
 
 

@@ -1,16 +1,14 @@
 """Inputs that spare a small network from learning its own filters.
 
 They are made from the normalised bands, so they cannot bring back what a normalisation destroyed.
+The height lookup is not among them: given it, networks take real towers for blunders.
 """
 
 import numpy as np
 
-from delemera.files import Record
-
-HEIGHT_CHANNELS = ("relief", "roughness", "prominence", "valid_nearby", "usual_error")
+HEIGHT_CHANNELS = ("relief", "roughness", "prominence", "valid_nearby")
 PAIR_CHANNELS = ("correlation", "contrast")
 _NEAR, _AROUND, _WIDE = 5, 15, 31
-LOOKUP_STEP = 0.25
 
 
 def _box(values: np.ndarray, size: int) -> np.ndarray:
@@ -32,16 +30,13 @@ def roughness(heights: np.ndarray) -> np.ndarray:
     return local_mean(np.abs(heights - local_mean(heights, 3)), _NEAR)
 
 
-def height_channels(heights: np.ndarray, derived: Record) -> dict[str, np.ndarray]:
-    """`derived` has the typical `roughness`, and the typical target by normalised height."""
-    unit = np.float32(derived["roughness"])
-    usual = np.interp(heights, derived["heights"], derived["targets"])
+def height_channels(heights: np.ndarray, unit: float) -> dict[str, np.ndarray]:
+    """`unit` is the training ground's median roughness."""
     channels = (
         np.arcsinh((heights - local_mean(heights, _NEAR)) / unit),
         np.log1p(2 * roughness(heights) / unit),
         np.arcsinh((heights - local_mean(heights, _WIDE)) / (3 * unit)),
         4 * local_mean(np.isfinite(heights).astype(np.float32), _AROUND) - 3,
-        np.log1p(usual) - np.log1p(derived["constant"]),
     )
     return dict(zip(HEIGHT_CHANNELS, channels, strict=True))
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from delemera.dataset.derived import HEIGHT_CHANNELS, LOOKUP_STEP, PAIR_CHANNELS, roughness
+from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, roughness
 from delemera.dataset.preprocessing import centred, masked, normalized_heights, target
 from delemera.dataset.store import StoreReader
 from delemera.errors import DelemeraError
@@ -43,40 +43,28 @@ class Moments:
         }
 
 
-def _lookup(heights: np.ndarray, targets: np.ndarray, step: float, is_class: bool) -> Record:
-    """The best constant for each step of height."""
+def fit_baselines(heights: np.ndarray, targets: np.ndarray, is_class: bool) -> Record:
+    """The best constant, and the best constant for each 2 m of DSM height."""
     best = np.mean if is_class else np.median
-    steps = np.floor(heights / step).astype(np.int64)
+    steps = np.floor(heights / _LOOKUP_STEP_METRES).astype(np.int64)
     order = np.argsort(steps, kind="stable")
     found, starts = np.unique(steps[order], return_index=True)
-    groups = zip(found.tolist(), np.split(targets[order], starts[1:]), strict=False)
-    table = {at: float(best(group)) for at, group in groups if len(group) >= _LOOKUP_FEWEST_PIXELS}
-    return {"step": step, "bins": list(table), "values": list(table.values())}
-
-
-def fit_baselines(heights: np.ndarray, targets: np.ndarray, is_class: bool) -> Record:
-    return {
-        "constant": float((np.mean if is_class else np.median)(targets)),
-        "height_lookup": _lookup(heights, targets, _LOOKUP_STEP_METRES, is_class),
+    groups = zip(found.tolist(), np.split(targets[order], starts[1:]), strict=True)
+    table = {
+        step: float(best(group)) for step, group in groups if len(group) >= _LOOKUP_FEWEST_PIXELS
     }
+    lookup = {"step": _LOOKUP_STEP_METRES, "bins": list(table), "values": list(table.values())}
+    return {"constant": float(best(targets)), "height_lookup": lookup}
 
 
-def _fit_derived(store: StoreReader, fitted: Record) -> Record:
+def _typical_roughness(store: StoreReader, fitted: Record) -> float:
     """A second pass, over a sample, because it needs the normalised heights."""
     samples = []
     for chip in store.chips(store.sample("train", 1 + _MOST_SAMPLES // store.size**2)):
-        heights, values = normalized_heights(chip, fitted), target(chip, fitted)
-        kept = np.isfinite(values) & chip["counted"]
-        samples.append(np.stack([heights[kept], roughness(heights)[kept], values[kept]]))
-    heights, rough, targets = np.concatenate(samples, axis=1)
-    lookup = _lookup(heights, targets, LOOKUP_STEP, fitted["target"] == "class")
-    constant, rough = fitted["baselines"]["constant"], rough[rough > 1e-5]
-    return {
-        "roughness": float(np.median(rough)) if rough.size else 1.0,
-        "heights": [(at + 0.5) * LOOKUP_STEP for at in lookup["bins"]] or [0.0],
-        "targets": lookup["values"] or [constant],
-        "constant": constant,
-    }
+        heights = normalized_heights(chip, fitted)
+        samples.append(roughness(heights)[np.isfinite(heights)])
+    rough = np.concatenate(samples)
+    return float(np.median(rough[rough > 1e-5])) if (rough > 1e-5).any() else 1.0
 
 
 def fit_variant(layout: Layout, variant: Record) -> Record:
@@ -119,6 +107,6 @@ def fit_variant(layout: Layout, variant: Record) -> Record:
         "water_pixels": wet,
         "chips_digest": store.attributes["digest"],
     }
-    fitted["derived"] = _fit_derived(store, fitted) if variant["derived_inputs"] else None
+    fitted["roughness"] = _typical_roughness(store, fitted) if variant["derived_inputs"] else None
     write_record(layout.normalization(variant["name"]), fitted)
     return fitted

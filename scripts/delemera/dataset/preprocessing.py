@@ -51,8 +51,8 @@ def network_inputs(chip: Bands, fitted: Record) -> np.ndarray:
     bands = {"dsm": heights, "valid": np.isfinite(heights)}
     for side in {"left", "right"} & set(fitted["channels"]):
         bands[side] = _standardized(masked(chip, side, fitted), fitted["moments"][side])
-    if fitted["derived"]:
-        bands |= height_channels(heights, fitted["derived"])
+    if fitted["derived_inputs"]:
+        bands |= height_channels(heights, fitted["roughness"])
         if "left" in bands and "right" in bands:
             bands |= pair_channels(bands["left"], bands["right"])
     channels = np.stack([bands[name] for name in fitted["channels"]], dtype=np.float32)

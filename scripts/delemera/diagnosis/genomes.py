@@ -7,7 +7,7 @@ from delemera.network.presets import CHOICES, Ranges
 
 _TRAINER = {
     "dropout": 0.0, "optimizer": "adamw", "learning_rate": 0.02, "schedule": "one_cycle",
-    "momentum": 0.9, "weight_decay": 1e-4, "batch_size": 16, "loss": "l1_root",
+    "momentum": 0.9, "weight_decay": 1e-4, "batch_size": 16, "loss": "l1_log",
 }  # fmt: skip
 _SHAPES = (
     {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]]},

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+import torch
 from torch import nn, optim
 
 from delemera.network.genome import Genome
@@ -13,7 +14,11 @@ _WARM_UP_SHARE = 0.2
 def make_optimizer(parameters: Iterable[nn.Parameter], genome: Genome) -> optim.Optimizer:
     rate, momentum, decay = genome["learning_rate"], genome["momentum"], genome["weight_decay"]
     if genome["optimizer"] == "adamw":
-        return optim.AdamW(parameters, rate, (momentum, 0.99), weight_decay=decay, foreach=True)
+        # Fused, it saves a tenth of a small network's step. A CPU has had that since torch 2.4.
+        fused = torch.__version__ >= "2.4"
+        return optim.AdamW(
+            parameters, rate, (momentum, 0.99), weight_decay=decay, fused=fused, foreach=not fused
+        )
     if genome["optimizer"] == "rmsprop":
         # Momentum here sums the steps, so without the factor it would also multiply the rate.
         rate *= 1 - momentum
