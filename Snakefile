@@ -1,4 +1,4 @@
-# grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose
+# grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose -> figures, report
 # Each of these is a target, and so are `check` and `audit`. With no target, everything is made.
 
 
@@ -9,6 +9,7 @@ include: "rules/geodata.smk"
 include: "rules/dataset.smk"
 include: "rules/search.smk"
 include: "rules/diagnose.smk"
+include: "rules/report.smk"
 
 
 rule all:
@@ -17,8 +18,9 @@ rule all:
         rules.errors.input,
         rules.chips.input,
         rules.normalize.input,
-        searches(),
         rules.diagnose.input,
+        rules.figures.input,
+        rules.report.input,
 
 
 onsuccess:

@@ -1,4 +1,4 @@
-# chips, normalize, check and the demo
+# chips, normalize, check, the verdict and the demo
 channels:
   - conda-forge
 dependencies:
@@ -6,9 +6,11 @@ dependencies:
   - laspy>=2.5
   - lazrs-python
   - numpy>=1.26
+  - pyogrio>=0.9
   - pyproj>=3.6
   - rasterio>=1.4
   - scipy>=1.11
+  - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
   - jsonschema>=4.18
   - py-opencv>=4.8

@@ -1,4 +1,4 @@
-# grid, reproject, align and errors
+# grid, reproject, align, errors and the audit
 channels:
   - conda-forge
 dependencies:
@@ -6,7 +6,9 @@ dependencies:
   - laspy>=2.5
   - lazrs-python
   - numpy>=1.26
+  - pyogrio>=0.9
   - pyproj>=3.6
   - rasterio>=1.4
   - scipy>=1.11
+  - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL

@@ -11,4 +11,5 @@ dependencies:
   - pytorch>=2.3
   - pyyaml
   - safetensors>=0.4
+  - scipy>=1.11
   - zarr>=3.1

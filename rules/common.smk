@@ -20,6 +20,7 @@ from delemera.errors import DelemeraError
 from delemera.layout import record_of
 from delemera.project import Project, demo_folder
 from delemera.provenance import code_digest
+from delemera.reporting.catalogue import SUFFIXES, figures_for, templates_digest
 from delemera.search.fingerprint import CHAMPION_CODE, search_settings
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.stale_locks import clear_stale_locks
@@ -41,6 +42,7 @@ except DelemeraError as error:
 
 layout, RESULTS = project.layout, project.layout.root
 SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
+FIGURES = figures_for(config["diagnose"]["quick"])
 
 if workflow.is_main_process:
     ALIVE = clear_stale_locks(Path(".snakemake"))

@@ -89,4 +89,5 @@ rule audit:
 
 rule diagnose:
     input:
+        searches(),
         layout.verdict(),

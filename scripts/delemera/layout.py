@@ -66,6 +66,9 @@ class Layout:
     def figure(self, name: str, suffix: str) -> Path:
         return self.root / "figures" / f"{name}.{suffix}"
 
+    def checksums(self) -> Path:
+        return self.root / "inputs.csv"
+
     def report(self) -> Path:
         return self.root / "report.html"
 

@@ -68,6 +68,12 @@ class Project:
         tiles = [tile for site in self.table.sites for tile in self._tiles[site]]
         return tiles + [f for scene in self.table.scenes for f in self._files("reproject", scene)]
 
+    def training_files(self) -> list[str]:
+        """Every file that the error maps are made from, absent ones too."""
+        jobs = [("grid", site) for site in self.table.sites]
+        jobs += [(stage, name) for name in self.table.scenes for stage in ("reproject", "align")]
+        return sorted({file for job in jobs for file in self._files(*job)})
+
     def site_params(self, site: str) -> Record:
         return asdict(self.table.sites[site])
 

@@ -87,7 +87,7 @@ class StoreReader:
         return np.flatnonzero(self._splits == split)
 
     def labels(self, name: str) -> np.ndarray:
-        """Every chip's `scene` or `block`."""
+        """Every chip's `scene`, `block` or `split`."""
         return np.asarray(self._group[name][:])
 
     def sample(self, split: str, most: int | None) -> np.ndarray:

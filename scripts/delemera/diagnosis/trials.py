@@ -1,6 +1,7 @@
 """The trainings behind a verdict: paired runs, a champion, its controls and the stock network."""
 
 from contextlib import ExitStack
+from importlib.metadata import version
 from pathlib import Path
 
 from delemera.cluster.connect import connect
@@ -58,7 +59,8 @@ def gather_trials(layout: Layout, config: Record, runner: TrialRunner) -> Record
             tickets[name] |= {role: runner.submit(name, one) for role, one in trials.items()}
     for name in names:
         variants[name] |= {role: runner.outcome(ticket) for role, ticket in tickets[name].items()}
-    return {"quick": settings["quick"], "variants": variants}
+    versions = {package: version(package) for package in ("torch", "distributed")}
+    return {"quick": settings["quick"], "versions": versions, "variants": variants}
 
 
 def run_trials(config: Record, site: str | None, cores: int | None, deadline: float | None) -> None:

@@ -6,7 +6,7 @@ from delemera.errors import DelemeraError
 from delemera.files import Record
 
 _BINS, _BIN_OFFSET, _HIGHEST = 16384, 1e-3, 1e4
-_CURVE_POINTS = 1000
+_REMOVED = (np.arange(1000) + 0.5) / 1000
 
 
 class _Ranking:
@@ -26,7 +26,7 @@ class _Ranking:
         counts, sums = (
             np.cumsum(np.append(0, v[self._counts > 0])) for v in (self._counts, self._sums)
         )
-        kept = (1 - (np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS) * counts[-1]
+        kept = (1 - _REMOVED) * counts[-1]
         curve: np.ndarray = np.interp(kept, counts, sums) / kept
         return curve
 
@@ -71,6 +71,7 @@ class Scores:
     def curves(self) -> dict[str, np.ndarray]:
         """The mean target that is left as pixels are removed, by prediction and by the truth."""
         return {
+            "removed": _REMOVED,
             "ranked": self._by_prediction.sparsification(),
             "oracle": self._by_target.sparsification(),
         }

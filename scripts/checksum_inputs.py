@@ -1,0 +1,14 @@
+"""List the input files with their checksums."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.checksums import write_checksums
+from delemera.job import run_rule
+
+
+def main(job: Any) -> None:
+    write_checksums(Path(job.output[0]), job.params.files["paths"])
+
+
+run_rule(main, globals())

@@ -1,0 +1,96 @@
+"""A Tiramisu drawn from its genome."""
+
+from itertools import pairwise
+from typing import Any
+
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+
+from delemera.files import Record
+from delemera.network.genome import Genome
+from delemera.reporting.results import Results
+from delemera.reporting.style import (
+    GREY,
+    ORANGE,
+    SKY,
+    Drawn,
+    new_figure,
+    nothing_to_show,
+    shortened,
+)
+
+_GAP, _BOX_HEIGHT = 0.7, 0.5
+
+
+def levels_of(genome: Genome) -> list[Record]:
+    """In the order that data passes through them."""
+    growth, depth = genome["growth"], len(genome["encoder"])
+    width, levels, skips = genome["first_filters"], [], []
+
+    def add(part: str, level: int, blocks: list[int], maps: int) -> None:
+        levels.append({"part": part, "level": level, "blocks": blocks, "maps": maps})
+
+    add("first convolution", 0, [], width)
+    for level, blocks in enumerate(genome["encoder"]):
+        skips.append(width := width + growth * sum(blocks))
+        add("encoder", level, blocks, width)
+    add("bottleneck", depth, genome["bottleneck"], width := growth * genome["bottleneck"][-1])
+    for level, blocks in reversed(list(enumerate(genome["decoder"]))):
+        # Only the last level passes on what it was given.
+        width = growth * blocks[-1] if level else width + skips[0] + growth * sum(blocks)
+        add("decoder", level, blocks, width)
+    add("head", 0, [], 1)
+    return levels
+
+
+def _arrow(axis: Any, start: tuple[float, float], end: tuple[float, float], **look: Any) -> None:
+    look = {"arrowstyle": "-|>", "shrinkA": 1, "shrinkB": 1, "lw": 0.8, "color": "black"} | look
+    axis.annotate("", end, start, arrowprops=look | {"mutation_scale": 7})
+
+
+def _draw(axis: Any, genome: Genome, levels: list[Record]) -> None:
+    x, spans, kernel = 0.0, [], genome["first_kernel"]
+    convolutions = {"first convolution": f"{kernel}x{kernel}", "head": "1x1"}
+    for level in levels:
+        start, y = x, level["level"]
+        for label in level["blocks"] or [convolutions[level["part"]]]:
+            colour, corner = SKY if level["blocks"] else ORANGE, (x, y - _BOX_HEIGHT / 2)
+            axis.add_patch(Rectangle(corner, 1, _BOX_HEIGHT, fc=colour, ec="black", lw=0.6))
+            axis.text(x + 0.5, y, label, ha="center", va="center", fontsize=6.5)
+            x += 1
+        axis.text(x, y - 0.28, level["maps"], ha="right", va="bottom", color=GREY, fontsize=6.5)
+        spans.append((start, x, y))
+        x += _GAP
+    for (_, stop, y), (start, _, next_y) in pairwise(spans):
+        _arrow(axis, (stop, y), (start, next_y))
+    depth = len(genome["encoder"])
+    for (_, stop, y), (start, _, _) in zip(spans[1 : depth + 1], spans[-2::-1], strict=False):
+        _arrow(axis, (stop, y), (start, y), color=GREY, linestyle="--")
+    axis.set(xlim=(-0.2, x), ylim=(depth + 0.4, -0.7))
+    axis.set_axis_off()
+
+
+def architecture(results: Results) -> Drawn:
+    genomes = {name: found["genome"] for name, found in results.trials.items() if found["genome"]}
+    if not genomes:
+        return nothing_to_show("No variant has a champion.")
+    heights = [0.75 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
+    figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
+    rows = []
+    for (axis,), (name, genome) in zip(axes, genomes.items(), strict=True):
+        _draw(axis, genome, levels := levels_of(genome))
+        axis.set_title(
+            f"{shortened(name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
+            f"{genome['dropout']:g}, {genome['optimizer']} at {genome['learning_rate']:g}, batch "
+            f"{genome['batch_size']}, loss {genome['loss']}",
+            loc="left",
+        )
+        rows += [{"variant": name, **v, "blocks": " ".join(map(str, v["blocks"]))} for v in levels]
+    handles = [
+        Patch(fc=ORANGE, ec="black", lw=0.6, label="convolution"),
+        Patch(fc=SKY, ec="black", lw=0.6, label="dense block"),
+        Line2D([], [], color="black", lw=0.8, label="down halves the side, and up doubles it"),
+        Line2D([], [], color=GREY, lw=0.8, ls="--", label="skip connection"),
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=4)
+    return Drawn(figure, rows)

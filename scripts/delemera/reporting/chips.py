@@ -1,0 +1,69 @@
+"""Single chips: what the network sees, and what it says."""
+
+import numpy as np
+
+from delemera.dataset.preprocessing import normalized_heights
+from delemera.dataset.store import StoreReader
+from delemera.reporting.results import Results
+from delemera.reporting.style import (
+    BLUE,
+    HEIGHTS,
+    SIZES,
+    TARGET_LABELS,
+    Drawn,
+    limits,
+    new_figure,
+    nothing_to_show,
+    pixel_rows,
+    shortened,
+    show_map,
+)
+
+_CANDIDATES = 64
+
+
+def predictions(results: Results) -> Drawn:
+    if (name := results.showcase) is None:
+        return nothing_to_show("No variant has a scored champion.")
+    examples, fitted = results.trials[name]["champion"]["examples"], results.trials[name]["fitted"]
+    figure, axes = new_figure(len(examples), 3, 0.25 + 1.9 * len(examples))
+    rows = []
+    for (left, middle, right), example in zip(axes, examples, strict=True):
+        layers = {key: np.array(example[key], float) for key in ("dsm", "target", "predicted")}
+        pixel, span = example["pixel_size"], (0, limits(layers["target"], tail=0.03)[1])
+        image = show_map(left, layers["dsm"], pixel, HEIGHTS, limits(layers["dsm"]))
+        figure.colorbar(image, ax=left, label="height (m)", extend="both", shrink=0.9)
+        show_map(middle, layers["target"], pixel, SIZES, span)
+        image = show_map(right, layers["predicted"], pixel, SIZES, span)
+        label = TARGET_LABELS[fitted["target"]]
+        figure.colorbar(image, ax=[middle, right], label=label, extend="max", shrink=0.9)
+        left.set_title(f"DSM of {shortened(example['scene'], 20)}")
+        middle.set_title("true")
+        right.set_title(f"predicted by {shortened(name, 18)}")
+        labels = {"variant": name, "scene": example["scene"], "chip": example["chip"]}
+        rows += pixel_rows(labels, pixel, **layers)
+    return Drawn(figure, rows)
+
+
+def normalizations(results: Results) -> Drawn:
+    """The fullest of the training chips with more relief than most."""
+    store = StoreReader(results.layout.chips())
+    chips = list(store.chips(store.sample("train", _CANDIDATES)))
+    reliefs = [np.ptp(limits(chip["dsm"], tail=0.2)) for chip in chips]
+    varied = [c for c, relief in zip(chips, reliefs, strict=True) if relief >= np.median(reliefs)]
+    chip = max(varied, key=lambda one: int(one["valid"].sum()))
+    fitted = next(iter(results.trials.values()))["fitted"] | {"clahe": results.clahe}
+    layers = {"height_m": chip["dsm"]} | {
+        method: normalized_heights(chip, fitted | {"normalize": method})
+        for method in ("clahe", "global", "centred")
+    }
+    figure, axes = new_figure(2, 4, 3.3, height_ratios=[2.6, 1])
+    pixel = float(chip["pixel_size"])
+    for (above, below), (name, values) in zip(axes.T, layers.items(), strict=True):
+        is_raw, span = name == "height_m", limits(values)
+        image = show_map(above, values, pixel, HEIGHTS, span)
+        above.set_title({"height_m": "the DSM", "clahe": "CLAHE"}.get(name, name))
+        figure.colorbar(image, ax=above, location="bottom", aspect=14, pad=0.02, extend="both")
+        below.hist(values[np.isfinite(values)], 40, span, color=BLUE)
+        below.set(xlabel="height (m)" if is_raw else "input value", ylabel="pixels" * is_raw)
+    return Drawn(figure, pixel_rows({}, pixel, **layers))

@@ -1,0 +1,106 @@
+"""The figures behind the verdict."""
+
+import numpy as np
+
+from delemera.diagnosis.answer import BASELINE_NAMES
+from delemera.reporting.results import Results
+from delemera.reporting.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    TARGET_LABELS,
+    Drawn,
+    new_figure,
+    nothing_to_show,
+    panels,
+    shortened,
+)
+
+_UNSCORED = "No variant has a scored champion."
+_LINES = ("-", "--", "-.", (0, (1, 1)))
+
+
+def skills(results: Results) -> Drawn:
+    if not results.scored:
+        return nothing_to_show(_UNSCORED)
+    figure, axes = panels(len(results.scored), 3, 2.1, sharex=True)
+    rows, margin = [], results.verdict["margin"]
+    for index, (axis, name) in enumerate(zip(axes, results.scored, strict=True)):
+        found = results.verdict["variants"][name]
+        baselines = {n: b for n, b in found["baselines"].items() if n != "constant"}
+        for place, (predictor, scores) in enumerate(({"champion": found} | baselines).items()):
+            low, high = scores["interval"] or (None, None)
+            colour = BLUE if predictor == "champion" else GREY
+            axis.plot([low, high], [place, place], color=colour)
+            axis.plot(scores["skill"], place, "o", color=colour)
+            rows.append(
+                {"variant": name, "predictor": predictor, "skill": scores["skill"], "low": low}
+                | {"high": high, "test_blocks": found["test_blocks"]}
+            )
+        labels = ["champion", *(BASELINE_NAMES[baseline] for baseline in baselines)]
+        axis.set_yticks(range(len(labels)), labels)
+        axis.tick_params(labelleft=index % 3 == 0, labelbottom=True)
+        axis.axvline(0, color="black", linewidth=0.6)
+        axis.axvline(margin, color=RED, linewidth=0.8, linestyle="--")
+        axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"skill (dashed: margin of {margin:g})")
+        axis.set_title(f"{shortened(name, 20)}: {found['verdict'].replace('_', ' ')}")
+    return Drawn(figure, rows)
+
+
+def comparisons(results: Results) -> Drawn:
+    if not (pairs := results.verdict["comparisons"]):
+        return nothing_to_show("No two variants could be compared.")
+    figure, ((axis,),) = new_figure(1, 1, 0.8 + 0.4 * len(pairs))
+    rows = []
+    for place, pair in enumerate(pairs):
+        runs, (low, high) = pair["run_effects"], pair["interval"]
+        axis.plot(runs, np.full(len(runs), place + 0.22), "|", color=GREY)
+        axis.plot([low, high], [place, place], color=BLUE)
+        fill = BLUE if pair["significant"] else "white"
+        axis.plot(pair["effect"], place, "o", color=BLUE, markerfacecolor=fill, markersize=6)
+        kept = ("better", "worse", "effect", "p_holm", "significant", "blocks")
+        shared = {key: pair[key] for key in kept} | {"low": low, "high": high}
+        rows += [shared | {"run": run, "run_effect": effect} for run, effect in enumerate(runs)]
+    labels = [f"{shortened(pair['better'])} minus {shortened(pair['worse'])}" for pair in pairs]
+    axis.set_yticks(range(len(pairs)), labels)
+    axis.axvline(0, color="black", linewidth=0.6)
+    interval = f"{results.verdict['confidence'] * 100:g}% interval"
+    axis.set(ylim=(len(pairs) - 0.4, -0.5), xlabel=f"difference in skill, with its {interval}")
+    return Drawn(figure, rows)
+
+
+def sparsification(results: Results) -> Drawn:
+    if not results.scored:
+        return nothing_to_show(_UNSCORED)
+    figure, axes = panels(len(results.scored), 2, 3.1)
+    rows = []
+    for axis, name in zip(axes, results.scored, strict=True):
+        trials = results.trials[name]
+        tested = dict(trials["champion"]["test"])
+        if "stock_tiramisu" in results.verdict["variants"][name]["baselines"]:
+            tested["stock_tiramisu"] = trials["stock"]["test"]["network"]
+        curves = {predictor: found["curves"] for predictor, found in tested.items()}
+        removed = 100 * np.array(curves["network"]["removed"])
+        lines = {n: c["ranked"] for n, c in curves.items()} | {
+            "oracle": curves["network"]["oracle"]
+        }
+        for predictor, values in lines.items():
+            label, look = predictor, {"color": "black", "linestyle": ":"}
+            if predictor == "network":
+                label, look = "champion", {"color": BLUE, "linewidth": 2, "zorder": 3}
+            elif predictor in BASELINE_NAMES:
+                label, order = BASELINE_NAMES[predictor], list(BASELINE_NAMES).index(predictor)
+                colour = (GREY, *COLOURS[1:6], "black")[order]
+                look = {"color": colour, "linestyle": _LINES[order % 3], "linewidth": 1}
+            ause = tested[predictor]["scores"]["ause"] if predictor in tested else None
+            axis.plot(removed, values, label=label + f" {ause or 0:.2f}" * bool(ause), **look)
+            rows += [
+                {"variant": name, "ranking": label, "removed_percent": round(x, 2), "mean_left": y}
+                for x, y in zip(removed.tolist(), values, strict=True)
+            ]
+        unit = TARGET_LABELS[trials["fitted"]["target"]]
+        axis.set(title=shortened(name), xlabel="pixels removed (%)", ylabel=f"mean {unit}")
+        axis.set(xlim=(0, 100), ylim=(0, None))
+        axis.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22), columnspacing=1)
+    return Drawn(figure, rows)

@@ -1,0 +1,106 @@
+"""The report stage: one page that needs no other file and no network."""
+
+import base64
+import csv
+import io
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import jinja2
+import yaml
+from PIL import Image
+
+from delemera.diagnosis.answer import BASELINE_NAMES
+from delemera.files import Record, read_record, write_text
+from delemera.reporting.catalogue import TEMPLATES, figures_for
+from delemera.reporting.results import Results
+from delemera.search.fingerprint import search_settings
+from delemera.search.folder import SUMMARY
+
+_PICTURE_PIXELS = 1600
+_PACKAGES = ("delemera", "snakemake", "numpy", "scipy", "rasterio", "pyproj", "zarr", "matplotlib")
+
+
+def _embedded(path: Path) -> str:
+    with Image.open(path) as image:
+        smaller = image.convert("RGB")
+    smaller.thumbnail((_PICTURE_PIXELS, 16_000), Image.Resampling.LANCZOS)
+    smaller.save(encoded := io.BytesIO(), "webp", quality=90, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def _table(path: Path) -> list[Record]:
+    with path.open(newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def _versions(results: Results) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            versions[package] = "not in the report's environment"
+    return versions | read_record(results.layout.trials())["versions"]
+
+
+def _scene_rows(results: Results) -> list[Record]:
+    # A spreadsheet's guard against formulas is no part of the name.
+    chips = {row["id"].lstrip("'"): row["kept"] for row in _table(results.layout.chip_table())}
+    kinds: dict[str, dict[str, None]] = {scene["id"]: {} for scene in results.scenes}
+    for finding in results.verdict["findings"]:
+        for scene in finding["scenes"]:
+            kinds[scene][finding["kind"]] = None
+    return [
+        scene
+        | scene["statistics"]
+        | {"chips": chips[scene["id"].lstrip("'")], "findings": ", ".join(kinds[scene["id"]])}
+        for scene in results.usable_scenes
+    ]
+
+
+def _next_steps(verdict: Record) -> list[Record]:
+    steps = [
+        {"why": f["summary"], "do": f["remedy"], "tag": f["kind"]} for f in verdict["findings"]
+    ]
+    steps += [
+        {"why": f"Variant {name}: {found['reason']}.", "do": found["next"], "tag": found["verdict"]}
+        for name, found in verdict["variants"].items()
+        if found["next"]
+    ]
+    return steps
+
+
+def _number(value: float | None, digits: int = 2) -> str:
+    return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
+
+
+def write_report(results: Results, config: Record) -> None:
+    verdict, layout = results.verdict, results.layout
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["number"] = _number
+    searches = [] if verdict["quick"] else list(verdict["variants"])
+    page = pages.get_template("report.html").render(
+        verdict=verdict,
+        steps=_next_steps(verdict),
+        showcase=results.showcase,
+        baseline_names=BASELINE_NAMES,
+        figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in figures_for(not searches)],
+        scenes=_scene_rows(results),
+        skipped=[scene for scene in results.scenes if scene["status"] == "skipped"],
+        warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"])),
+        config=yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True),
+        seeds={"split": config["seed"], "search and trials": search_settings(config)["seed"]},
+        fingerprints={n: read_record(layout.search(n) / SUMMARY)["fingerprint"] for n in searches},
+        chips_digest=next(iter(results.trials.values()))["fitted"]["chips_digest"],
+        versions=_versions(results),
+        inputs=_table(layout.checksums()),
+    )
+    write_text(layout.report(), page)

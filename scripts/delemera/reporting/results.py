@@ -1,0 +1,51 @@
+"""A finished run's stored records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from delemera.diagnosis.plateau import evaluated_births
+from delemera.files import Record, read_record
+from delemera.layout import Layout, record_of
+
+
+@dataclass
+class Results:
+    layout: Layout
+    scene_ids: list[str]
+    clahe: Record
+
+    @cached_property
+    def verdict(self) -> Record:
+        return read_record(self.layout.verdict())
+
+    @cached_property
+    def trials(self) -> Record:
+        """By variant."""
+        return dict(read_record(self.layout.trials())["variants"])
+
+    @cached_property
+    def scenes(self) -> list[Record]:
+        return [read_record(record_of(self.layout.errors(s))) for s in sorted(self.scene_ids)]
+
+    @cached_property
+    def usable_scenes(self) -> list[Record]:
+        return [scene for scene in self.scenes if scene["status"] != "skipped"]
+
+    @cached_property
+    def births(self) -> dict[str, list[Record]]:
+        return {name: evaluated_births(self.layout.search(name)) for name in self.trials}
+
+    @cached_property
+    def scored(self) -> list[str]:
+        """The variants whose champion was scored."""
+        return [n for n, found in self.verdict["variants"].items() if found["skill"] is not None]
+
+    @property
+    def showcase(self) -> str | None:
+        """The most skilful variant, of those that predict the absolute error if there are any."""
+        variants = self.verdict["variants"]
+        return max(
+            self.scored,
+            key=lambda name: (variants[name]["question"] == "absolute", variants[name]["skill"]),
+            default=None,
+        )

@@ -1,0 +1,156 @@
+"""The search, from its journal."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import Normalize
+from scipy import stats
+
+from delemera.files import Record
+from delemera.network.genome import Genome
+from delemera.network.presets import CHOICES
+from delemera.reporting.results import Results
+from delemera.reporting.style import (
+    BLUE,
+    GREY,
+    HEIGHTS,
+    RED,
+    VOID,
+    Drawn,
+    limits,
+    new_figure,
+    panels,
+    shortened,
+)
+
+_PAUSE_SECONDS, _FEWEST_BIRTHS = 60, 8
+_SIDES = (-0.4, -0.4, 0.4, 0.4)
+
+
+def _plot_progress(axis: Any, values: list[float | None]) -> list[float | None]:
+    """Returns the best so far. Values far below the rest are marked on the bottom edge."""
+    scores, births = np.array(values, float), np.arange(1, len(values) + 1)
+    best = np.fmax.accumulate(scores)
+    axis.plot(births, scores, ".", color=GREY, label="a birth")
+    axis.step(births, best, where="post", color=BLUE, label="best so far")
+    if np.isfinite(scores).any() and np.nanmin(scores) < (floor := min(-0.2, best[-1] - 0.5)):
+        axis.set_ylim(floor, best[-1] + 0.05)
+        below = births[scores < floor]
+        axis.plot(below, np.full(len(below), floor), "v", color=GREY, clip_on=False)
+    axis.locator_params(axis="x", integer=True)
+    return [value if math.isfinite(value) else None for value in best.tolist()]
+
+
+def fitness(results: Results) -> Drawn:
+    figure, axes = new_figure(len(results.births), 2, 0.4 + 1.5 * len(results.births), sharey="col")
+    rows = []
+    for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
+        skills = [birth["fitness"] for birth in births]
+        ious = [birth.get("validation", {}).get("iou") for birth in births]
+        series = skills, _plot_progress(left, skills), ious, _plot_progress(right, ious)
+        failed = [order for order, skill in enumerate(skills, start=1) if skill is None]
+        edge = left.get_xaxis_transform()
+        left.plot(failed, [0.04] * len(failed), "x", color=RED, transform=edge, label="failed")
+        left.set(title=shortened(name), ylabel="fitness (skill)")
+        right.set(title=shortened(name), ylabel="IoU")
+        rows += [
+            {"variant": name, "finished": order, "birth": birth["birth"], "status": birth["status"]}
+            | dict(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
+            for order, (birth, *values) in enumerate(zip(births, *series, strict=True), start=1)
+        ]
+    for axis in axes[-1]:
+        axis.set_xlabel("births finished")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return Drawn(figure, rows)
+
+
+def _bars(name: str, births: list[Record]) -> list[Record]:
+    """Times count from the first birth, without the pauses between runs of a resumed search."""
+    rows, lanes, origin, latest = [], dict[str, int](), 0.0, 0.0
+    for birth in sorted(births, key=lambda one: one["started"]):
+        if birth["started"] > latest + _PAUSE_SECONDS:
+            origin, lanes = origin + birth["started"] - latest, {}
+        latest = max(latest, birth["finished"])
+        rows.append(
+            {"variant": name, **{key: birth[key] for key in ("birth", "status", "fitness")}}
+            | {"worker": lanes.setdefault(birth["worker"], len(lanes) + 1)}
+            | {f"{key}_s": round(birth[key] - origin, 3) for key in ("started", "finished")}
+        )
+    return rows
+
+
+def timeline(results: Results) -> Drawn:
+    bars = {name: _bars(name, births) for name, births in results.births.items()}
+    rows = [row for found in bars.values() for row in found]
+    lanes = max((row["worker"] for row in rows), default=1)
+    height = 0.55 + min(0.25 * lanes, 2.2)
+    figure, axes = new_figure(len(bars), 1, 0.5 + height * len(bars), sharex=True)
+    scale = Normalize(*limits(np.array([row["fitness"] for row in rows], float), tail=0.05))
+    for (axis,), (name, found) in zip(axes, bars.items(), strict=True):
+        shapes = [
+            [(row[f"{end}_s"] / 60, row["worker"] + side) for end, side in corners]
+            for row in found
+            for corners in [
+                zip(("started", "finished", "finished", "started"), _SIDES, strict=True)
+            ]
+        ]
+        palette = colormaps[HEIGHTS].with_extremes(bad=VOID)
+        fills = palette(scale(np.array([row["fitness"] for row in found], float)))
+        axis.add_collection(PolyCollection(shapes, fc=fills, ec="white", lw=0.5 * (lanes < 40)))
+        axis.autoscale_view()
+        axis.set(title=shortened(name), ylabel="worker", ylim=(lanes + 0.5, 0.5))
+        axis.locator_params(axis="y", integer=True, min_n_ticks=1)
+    axes[-1, 0].set(xlabel="minutes since the first birth", xlim=(0, None))
+    figure.colorbar(ScalarMappable(scale, HEIGHTS), ax=axes, label="fitness (skill)", extend="both")
+    return Drawn(figure, rows)
+
+
+def _traits(genome: Genome) -> Record:
+    levels = [*genome["encoder"], genome["bottleneck"], *genome["decoder"]]
+    blocks = [layers for level in levels for layers in level]
+    return {
+        "depth": len(genome["encoder"]),
+        "blocks_per_level": len(blocks) / len(levels),
+        "layers_per_block": sum(blocks) / len(blocks),
+        **{gene: value for gene, value in genome.items() if not isinstance(value, list)},
+    }
+
+
+def explained_share(values: list[Any], scores: list[float], is_choice: bool) -> float:
+    """Kruskal and Wallis's eta squared, over a gene's options or the thirds of its values."""
+    labels = np.array(values)
+    if not is_choice and len(set(values)) > 3:
+        labels = np.searchsorted(np.quantile(values, [1 / 3, 2 / 3]), values)
+    groups = [np.array(scores)[labels == label] for label in np.unique(labels)]
+    if not 1 < len(groups) < len(scores) or len(set(scores)) < 2:
+        return 0.0
+    statistic = stats.kruskal(*groups).statistic
+    return max(0.0, float(statistic - len(groups) + 1) / (len(scores) - len(groups)))
+
+
+def genes(results: Results) -> Drawn:
+    figure, axes = panels(len(results.births), 3, 2.8, sharex=True)
+    rows = []
+    for axis, (name, births) in zip(axes, results.births.items(), strict=True):
+        viable = [birth for birth in births if birth["status"] == "ok"]
+        axis.set_title(f"{shortened(name, 16)}: {len(viable)} births")
+        if len(viable) < _FEWEST_BIRTHS:
+            axis.text(0.5, 0.5, "too few to tell", ha="center", transform=axis.transAxes)
+            axis.set_axis_off()
+            continue
+        traits, scores = [_traits(b["genome"]) for b in viable], [b["fitness"] for b in viable]
+        shares = {
+            gene: explained_share(values, scores, gene in CHOICES)
+            for gene in traits[0]
+            if len(set(values := [one[gene] for one in traits])) > 1
+        }
+        ordered = sorted(shares, key=lambda gene: shares[gene])
+        axis.barh(ordered, [shares[gene] for gene in ordered], color=BLUE)
+        axis.set(xlabel="share explained", xlim=(0, 1))
+        axis.tick_params(labelbottom=True)
+        rows += [{"variant": name, "gene": gene, "share": shares[gene]} for gene in ordered[::-1]]
+    return Drawn(figure, rows)

@@ -1,0 +1,109 @@
+"""One style for every figure: a journal's full width, and colours that everyone can tell apart."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from delemera.files import Record
+
+WIDTH_INCHES = 7.0
+# Okabe and Ito's palette.
+BLUE, ORANGE, GREEN, RED, PINK, SKY, YELLOW = COLOURS = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",
+)  # fmt: skip
+GREY, VOID = "#666666", "#B4B4B4"
+HEIGHTS, SIGNED, SIZES = "viridis", "RdBu_r", "magma"
+TARGET_LABELS = {
+    "absolute": "absolute error (m)",
+    "gradient": "error gradient (m/m)",
+    "class": "chance of a large error",
+}
+SETTINGS = {
+    "font.size": 8, "axes.titlesize": 8.5, "legend.fontsize": 7, "legend.frameon": False,
+    "axes.spines.top": False, "axes.spines.right": False, "lines.linewidth": 1.2,
+    "lines.markersize": 4, "savefig.dpi": 300, "image.interpolation": "nearest",
+    "pdf.fonttype": 42,  # Journals refuse the default, type 3.
+    "text.parse_math": False,  # A scene's name may hold a dollar sign.
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A figure and its numbers. Every row has the same keys."""
+
+    figure: Any
+    rows: list[Record] = field(default_factory=list)
+
+
+def new_figure(rows: int, columns: int, height: float, **options: Any) -> tuple[Any, Any]:
+    figure = Figure((WIDTH_INCHES, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def panels(count: int, across: int, height: float, **options: Any) -> tuple[Any, list[Any]]:
+    """`count` panels, `across` to a row, in rows of `height` inches."""
+    rows = math.ceil(count / across)
+    figure, axes = new_figure(rows, min(count, across), rows * height, **options)
+    for spare in axes.flat[count:]:
+        spare.remove()
+    return figure, list(axes.flat[:count])
+
+
+def nothing_to_show(why: str) -> Drawn:
+    figure = Figure((WIDTH_INCHES, 0.6))
+    figure.text(0.5, 0.5, why, ha="center", va="center", color=GREY)
+    return Drawn(figure)
+
+
+def shortened(name: str, most: int = 28) -> str:
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+
+
+def limits(*layers: np.ndarray, tail: float = 0.01) -> tuple[float, float]:
+    """A colour range that blunders do not stretch."""
+    known = np.concatenate([layer[np.isfinite(layer)] for layer in layers])
+    low, high = np.quantile(known, [tail, 1 - tail]) if known.size else (0, 1)
+    return float(low), float(max(high, low + 1e-3))
+
+
+def add_scale_bar(axis: Any, width_metres: float) -> None:
+    """For an axis in metres."""
+    power = 10 ** math.floor(math.log10(width_metres / 3))
+    length = max(step * power for step in (1, 2, 5) if step * power <= width_metres / 3)
+    bar = AnchoredSizeBar(
+        axis.transData, length, f"{length:g} m", "lower left", pad=0.25, borderpad=0.3, sep=2,
+        size_vertical=width_metres / 120, fontproperties=FontProperties(size=6.5),
+    )  # fmt: skip
+    bar.patch.set(alpha=0.85, linewidth=0)
+    axis.add_artist(bar)
+
+
+def show_map(
+    axis: Any, values: np.ndarray, pixel: float, colours: str, span: tuple[float, float]
+) -> Any:
+    """North is up. Returns the image, for a colour bar."""
+    height, width = np.array(values.shape) * pixel
+    palette = matplotlib.colormaps[colours].with_extremes(bad=VOID)
+    image = axis.imshow(values, palette, vmin=span[0], vmax=span[1], extent=(0, width, 0, height))
+    axis.set_axis_off()
+    add_scale_bar(axis, width)
+    return image
+
+
+def pixel_rows(labels: Record, pixel: float, **layers: np.ndarray) -> list[Record]:
+    """A row for each pixel that has a value, placed from the picture's bottom left."""
+    stack = np.stack(list(layers.values())).astype(np.float64)
+    rows, columns = np.nonzero(np.isfinite(stack).any(axis=0))
+    places = (columns + 0.5) * pixel, (stack.shape[1] - rows - 0.5) * pixel
+    table = np.stack([*places, *stack[:, rows, columns]], axis=1).round(3)
+    keys = ("x_m", "y_m", *layers)
+    return [
+        labels | dict(zip(keys, values, strict=True))
+        for values in np.where(np.isfinite(table), table, np.array(None)).tolist()
+    ]

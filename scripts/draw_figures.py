@@ -1,0 +1,17 @@
+"""Draw every figure from the stored results."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.job import run_rule
+from delemera.layout import Layout
+from delemera.reporting.figures import draw_figures
+from delemera.reporting.results import Results
+
+
+def main(job: Any) -> None:
+    layout = Layout(Path(job.config["results"]))
+    draw_figures(Results(layout, job.params.table["ids"], job.params.clahe))
+
+
+run_rule(main, globals())

@@ -1,0 +1,17 @@
+"""Write report.html."""
+
+from pathlib import Path
+from typing import Any
+
+from delemera.job import run_rule
+from delemera.layout import Layout
+from delemera.reporting.report import write_report
+from delemera.reporting.results import Results
+
+
+def main(job: Any) -> None:
+    layout = Layout(Path(job.config["results"]))
+    write_report(Results(layout, job.params.table["ids"], job.config["clahe"]), job.config)
+
+
+run_rule(main, globals())
