@@ -6,7 +6,12 @@ reproject:
 chips:
   size: 256
   min_valid: 1.0 # "Samples with missing data were removed"
-variants: [clahe, global]
+variants: # the paper's story, in its order
+  - {name: clahe, derived_inputs: false}
+  - {name: global, derived_inputs: false}
+  - {name: dry, derived_inputs: false, mask_water: true}
+  - {name: gradient, derived_inputs: false, mask_water: true, target: gradient}
+  - {name: class, derived_inputs: false, mask_water: true, target: class}
 training:
   crop: 256
   epochs: 20
@@ -22,6 +27,8 @@ search:
   initial_population: 92
   champion_factor: 3
   timeout: 240
+diagnose:
+  stock_steps: 4000
 cluster:
   nodes: 92 # the fewest that Summit's batch queue gives 12 hours
   walltime: 720

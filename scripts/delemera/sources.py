@@ -72,4 +72,6 @@ def with_sidecars(files: list[str]) -> list[str]:
             class_raster(path),
         )
     ]
+    shapefiles = [Path(file) for file in files if Path(file).suffix.lower() == ".shp"]
+    sidecars += [path.with_suffix(suffix) for path in shapefiles for suffix in (".shx", ".prj")]
     return files + [str(sidecar) for sidecar in sidecars if sidecar and is_file(sidecar)]

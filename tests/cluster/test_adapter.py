@@ -119,3 +119,11 @@ def test_more_jobs_than_a_queue_takes_are_refused():
     with pytest.raises(DelemeraError, match="one job a user"):
         require_admissible(SUMMIT, request(queue="debug"), True, searches=2, jobs=90)
     require_admissible(SUMMIT, request(queue="debug"), True, searches=2, jobs=1)
+
+
+@pytest.mark.parametrize(("walltime", "nodes"), [(120, 5), (300, 46), (720, 92)])
+def test_the_diagnosis_takes_the_fewest_nodes_that_keep_its_wall_time(walltime, nodes):
+    given = cluster(nodes=500, walltime=walltime)
+    properties = {"rule": "run_trials", "resources": {"trainings": 30}}
+    asked = adapter.request_for(SUMMIT, given, properties)
+    assert (asked.nodes, asked.minutes, asked.workers) == (nodes, walltime, 6 * nodes)

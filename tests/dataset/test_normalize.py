@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import delemera
+from delemera.dataset.derived import pair_channels
 from delemera.dataset.normalize import fit_baselines
 from delemera.dataset.preprocessing import network_inputs, target
 from delemera.files import read_record
@@ -35,7 +37,7 @@ def test_the_fit_sees_training_ground_alone(small_project, fitted):
 @pytest.mark.parametrize("method", ["global", "centred", "clahe"])
 def test_only_global_normalisation_keeps_the_altitude(fitted, method):
     fitted |= {"normalize": method}
-    (low, valid), (high, _) = (network_inputs(chip(raised), fitted) for raised in (0, 64))
+    (low, valid, *_), (high, *_) = (network_inputs(chip(raised), fitted) for raised in (0, 64))
     step = 64 / fitted["moments"]["dsm"]["deviation"] if method == "global" else 0
     np.testing.assert_allclose((high - low)[2:], step, atol=0.05)
     assert low[2:].std() > 0.1
@@ -45,9 +47,25 @@ def test_only_global_normalisation_keeps_the_altitude(fitted, method):
 
 def test_masked_water_leaves_the_inputs_and_the_target(fitted):
     fitted |= {"mask_water": True}
-    assert not network_inputs(chip(), fitted)[:, :, :4].any()
+    flooded = chip() | {"dsm": np.where(chip()["water"], np.float32(900), chip()["dsm"])}
+    np.testing.assert_array_equal(network_inputs(flooded, fitted), network_inputs(chip(), fitted))
+    assert not network_inputs(chip(), fitted)[:2, :, :4].any()
     assert np.isnan(target(chip(), fitted)[:, :4]).all()
     np.testing.assert_array_equal(target(chip(), fitted)[:, 4:], np.abs(chip()["error"][:, 4:]))
+
+
+def test_derived_inputs_match_scipy_and_ignore_voids(fitted):
+    inputs = dict(zip(fitted["channels"], network_inputs(chip(), fitted), strict=True))
+    heights = np.where(inputs["valid"], inputs["dsm"], np.nan)[1:]
+    means = ndimage.generic_filter(heights, np.nanmean, 5, mode="constant", cval=np.nan)
+    expected = np.nan_to_num(np.arcsinh((heights - means) / fitted["roughness"]))
+    np.testing.assert_allclose(inputs["relief"][1:], expected, atol=1e-3)
+
+
+def test_orthos_correlate_whatever_their_exposure():
+    grey, other = np.random.default_rng(0).standard_normal((2, 64, 64), "f4")
+    np.testing.assert_allclose(pair_channels(grey, 3 * grey + 5)["correlation"], 1, atol=1e-3)
+    assert pair_channels(grey, other)["correlation"].mean() == pytest.approx(-1, abs=0.1)
 
 
 def test_the_gradient_and_class_targets(fitted):

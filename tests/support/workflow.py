@@ -19,6 +19,7 @@ TINY = {
     "variants": ["global"],
     "training": TINY_TRAINING,
     "search": {"births": 4, "pool": 2, "champion_factor": 2, "genes": TINY_GENES},
+    "diagnose": {"runs": 2, "stock_steps": 0},
 }
 
 

@@ -12,13 +12,16 @@ from tests.support.workflow import Workflow
 
 ALL = {
     "grid_lidar": 1, "reproject_truth": 2, "align_truth": 2, "map_errors": 2, "tabulate_scenes": 1,
-    "cut_chips": 1, "fit_normalization": 1, "run_search": 1,
+    "cut_chips": 1, "fit_normalization": 1, "run_search": 1, "run_trials": 1, "write_verdict": 1,
+    "draw_figures": 1, "write_report": 1,
 }  # fmt: skip
-ONE_SCENE = dict.fromkeys(list(ALL)[1:], 1)
+AFTER_ERRORS = {"audit_scenes": 1, "checksum_inputs": 1}
+ONE_SCENE = dict.fromkeys(list(ALL)[1:], 1) | AFTER_ERRORS
 
 
 def from_rule(first):
-    return dict(list(ALL.items())[list(ALL).index(first) :]) if first else {}
+    jobs = dict(list(ALL.items())[list(ALL).index(first) :]) if first else {}
+    return jobs | (AFTER_ERRORS if "tabulate_scenes" in jobs else {})
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +48,7 @@ def changed(path, addition):
 
 
 def test_a_second_run_does_nothing(finished):
-    assert "Nothing to be done" in finished.run()
+    assert "Nothing to be done" in finished.run("search")
 
 
 @pytest.mark.parametrize(
@@ -59,11 +62,12 @@ def test_a_second_run_does_nothing(finished):
         ({"variants": [{"name": "global", "target": "class"}]}, "fit_normalization"),
         ({"training": {"epochs": 3}}, "run_search"),
         ({"search": {"births": 9}}, "run_search"),
+        ({"diagnose": {"runs": 3}}, "run_trials"),
+        ({"diagnose": {"margin": 0.1}}, "write_verdict"),
         (
             {
                 "search": {"workers": 1, "timeout": 5},
                 "cluster": {"nodes": 3},
-                "clahe": {"tiles": 2},
             },
             None,
         ),
@@ -81,6 +85,8 @@ def test_a_setting_reruns_its_stage_and_those_after(finished, change, first):
         ("dataset/blocks.py", b"X = 1\n", "cut_chips"),
         ("dataset/preprocessing.py", b"X = 1\n", "fit_normalization"),
         ("network/tiramisu.py", b"X = 1\n", "run_search"),
+        ("reporting/maps.py", b"X = 1\n", "draw_figures"),
+        ("reporting/templates/report.css", b"a {}\n", "write_report"),
         ("training/trainer.py", b"# A comment.\n", None),
         ("check/report.py", b"X = 1\n", None),
         ("../../docs/search.md", b"More.\n", None),
@@ -115,7 +121,7 @@ def test_a_new_dsm_keeps_the_other_splits_and_no_rerun_destroys_a_search(finishe
     finished.add_scene("c")
     try:
         assert finished.planned() == ONE_SCENE
-        finished.run()
+        finished.run("search")
         assert chips_of_a_and_b() == chips
         assert finished.summary()["fingerprint"] != summary["fingerprint"]
         assert len(finished.evaluated()) == 4

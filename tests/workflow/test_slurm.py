@@ -21,7 +21,7 @@ def test_births_land_on_every_node_and_a_cancelled_search_resumes(tmp_path):
         assert process.poll() is None, (tmp_path / "output.txt").read_text()
         return {entry["worker"].split("/")[0] for entry in workflow.evaluated()}
 
-    process = workflow.start(*PROFILE)
+    process = workflow.start(*PROFILE, "--", "search")
     try:
         wait_for(lambda: nodes() == {"n1", "n2", "n3"}, 400)
     finally:
@@ -30,7 +30,7 @@ def test_births_land_on_every_node_and_a_cancelled_search_resumes(tmp_path):
     before = workflow.evaluated()
 
     births = max(entry["birth"] for entry in before) + 8
-    workflow.run(*PROFILE, search={"births": births})
+    workflow.run(*PROFILE, "--", "search", search={"births": births})
     after = workflow.evaluated()
     assert after[: len(before)] == before
     assert sorted(entry["birth"] for entry in after) == list(range(births))

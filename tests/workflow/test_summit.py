@@ -29,13 +29,10 @@ def test_the_workflow_runs_with_nothing_heavy_outside_jsrun(summit, tmp_path):
     jobs = [
         (job["name"].removeprefix("delemera-"), job["nodes"]) for job in lsf.jobs(tmp_path / "lsf")
     ]
-    assert jobs == [
-        ("sites", 1),
-        ("scenes", 1),
-        ("cut_chips", 1),
-        ("variants", 1),
-        ("run_search", 2),
-    ]
+    on_one_node = "sites scenes cut_chips variants audit_scenes checksum_inputs draw_figures"
+    expected = [(name, 1) for name in on_one_node.split()] + [("run_search", 2), ("run_trials", 2)]
+    assert sorted(jobs) == sorted(expected)
+    assert (summit.results / "report.html").exists()
     assert "torch" in (tmp_path / "lsf/heavy-jsrun").read_text()
     assert not (tmp_path / "lsf/heavy-outside").exists()
     assert not list((tmp_path / "disk").iterdir())

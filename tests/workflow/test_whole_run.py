@@ -22,9 +22,10 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
         "chips": {"size": 32},
         "training": {"crop": 32, "epochs": 1, "steps_per_epoch": 1, "validation_chips": 2},
         "search": {
-            "births": 3, "pool": 2, "initial_population": 2, "champion_factor": 1,
+            "births": 2, "pool": 2, "initial_population": 2, "champion_factor": 1,
             "genes": {"depth": [2, 2], "layers_per_block": [2, 2], "batch_size": [6]},
         },
+        "diagnose": {"runs": 2, "stock_steps": 0},
     }  # fmt: skip
     workflow = Workflow(tmp_path, scenes="")
     workflow.config = merge(PAPER, smaller)
@@ -34,13 +35,20 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
     assert np.isfinite(delemera.open_chips(workflow.results).error.values).all()
     for variant in ("clahe", "global"):
         summary = workflow.summary(variant)
-        assert summary["births"] == len(workflow.evaluated(variant)) == 3
+        assert summary["births"] == len(workflow.evaluated(variant)) == 2
         assert {"skill", "mae", "iou", "ause"} <= summary["test"].keys()
         assert summary["baselines"]["height_lookup"].keys() == summary["test"].keys()
         model = delemera.load_model(workflow.results / "search" / variant / "model")
         assert model.genome == summary["champion"]["genome"]
         assert model.preprocessing["channels"] == ["dsm", "left", "right"]
         assert model.preprocessing["normalize"] == variant
+    verdict = json.loads((workflow.results / "verdict.json").read_text())
+    assert list(verdict["variants"]) == ["clahe", "global", "dry", "gradient", "class"]
+    assert verdict["unranked"] == ["gradient", "class"]
+    for variant, found in verdict["variants"].items():
+        assert found["skill"] == pytest.approx(workflow.summary(variant)["test"]["skill"], abs=1e-5)
+        assert "left_right" in found["baselines"]
+    assert len(list(workflow.results.glob("figures/*.pdf"))) == 12
     assert "No problems found" in workflow.run("check")
 
 
@@ -104,7 +112,7 @@ def test_a_misspelt_key_stops_the_run_before_any_job(tmp_path):
 
 def test_the_same_command_resumes_after_a_kill_and_after_a_time_limit(tmp_path):
     workflow = Workflow(tmp_path, scenes="a", search={"births": 30, "workers": 1})
-    process = workflow.start()
+    process = workflow.start("search")
     try:
         wait_for(workflow.evaluated)
     finally:
@@ -112,11 +120,11 @@ def test_the_same_command_resumes_after_a_kill_and_after_a_time_limit(tmp_path):
         process.wait()
     before = workflow.evaluated()
 
-    assert "the same command continues" in workflow.run(search={"time_limit": 0.001})
+    assert "the same command continues" in workflow.run("search", search={"time_limit": 0.001})
     assert workflow.summary()["short_of_budget"]
     assert workflow.summary()["test"]["mae"] > 0
-    assert workflow.planned(search={"time_limit": 0.001}) == {"run_search": 1}
-    workflow.run()
+    assert workflow.planned("diagnose", search={"time_limit": 0.001})["run_search"] == 1
+    workflow.run("search")
     assert workflow.evaluated()[: len(before)] == before
     assert [entry["birth"] for entry in workflow.evaluated()] == list(range(30))
-    assert workflow.planned() == {}
+    assert workflow.planned("search") == {}

@@ -1,0 +1,34 @@
+import random
+
+import numpy as np
+import pytest
+
+from delemera.network.genome import GenomeSpace, stock_genome
+from delemera.network.presets import PRESETS
+from delemera.network.tiramisu import Tiramisu
+from delemera.reporting.architecture import levels_of
+from delemera.reporting.search import explained_share
+from delemera.reporting.style import pixel_rows
+
+GENOMES = [GenomeSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
+
+
+@pytest.mark.parametrize("genome", [stock_genome(), *GENOMES])
+def test_the_drawn_widths_are_the_networks(genome):
+    network = Tiramisu(genome, 3)
+    levels = [*network.encoder, network.bottleneck, *network.decoder]
+    expected = [network.first.out_channels, *(level.outputs for level in levels), 1]
+    assert [level["maps"] for level in levels_of(genome)] == expected
+
+
+def test_a_gene_that_decides_fitness_stands_out_from_one_that_does_not():
+    rates, idle = np.random.default_rng(0).random((2, 200)).tolist()
+    fitness = [-abs(rate - 0.5) for rate in rates]
+    assert explained_share(rates, fitness, is_choice=False) > 0.6
+    assert explained_share(idle, fitness, is_choice=False) < 0.03
+
+
+def test_a_maps_numbers_count_from_its_bottom_left():
+    rows = pixel_rows({}, 2.0, a=np.array([[1, np.nan], [np.nan, np.nan]]), b=np.diag([np.nan, 5]))
+    assert rows[0] == {"x_m": 1, "y_m": 3, "a": 1, "b": None}
+    assert rows[-1] == {"x_m": 3, "y_m": 1, "a": None, "b": 5}

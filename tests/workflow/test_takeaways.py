@@ -1,0 +1,125 @@
+"""A quick diagnosis from end to end: its verdict, its figures, and its report in a browser."""
+
+import csv
+import hashlib
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from delemera.layout import Layout
+from delemera.reporting.report import write_report
+from delemera.reporting.results import Results
+from tests.support.stages import settings
+from tests.support.workflow import Workflow
+
+HOSTILE = "<script>alert(1)<b>$x^$"
+CHROMIUM = shutil.which("chromium")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    workflow = Workflow(
+        tmp_path_factory.mktemp("quick"),
+        scenes="a",
+        variants=["clahe", "global"],
+        training={"steps_per_epoch": 20},
+        chips={"size": 16},
+        diagnose={"quick": True},
+    )
+    workflow.add_scene(HOSTILE, "<script>alert(2)</script>.tif")
+    workflow.add_scene("absent", "<img src=x onerror=alert(3)>.tif", write=False)
+    workflow.output = workflow.run()
+    workflow.verdict = json.loads((workflow.results / "verdict.json").read_text())
+    return workflow
+
+
+def test_quick_mode_answers_on_the_terminal_without_a_search(finished):
+    assert finished.verdict["variants"]["global"]["verdict"] == "learnable"
+    assert {"better", "worse", "significant"} <= finished.verdict["comparisons"][0].keys()
+    assert " ".join(finished.verdict["answer"]) in " ".join(finished.output.split())
+    assert not (finished.results / "search").exists()
+
+
+def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):
+    def figures():
+        return {path.name: path.read_bytes() for path in (finished.results / "figures").iterdir()}
+
+    before = figures()
+    shutil.rmtree(finished.results / "figures")
+    assert finished.planned("figures") == {"draw_figures": 1, "figures": 1}
+    assert "trainings (" not in finished.run("--forcerun", "run_trials")
+    assert figures() == before
+    assert len(before) == 9 * 3
+
+
+def test_a_figures_numbers_are_the_verdicts(finished):
+    rows = csv.DictReader((finished.results / "figures/skills.csv").read_text().splitlines())
+    drawn = {row["variant"]: float(row["skill"]) for row in rows if row["predictor"] == "champion"}
+    assert drawn == {name: found["skill"] for name, found in finished.verdict["variants"].items()}
+
+
+def test_snakemakes_own_report_holds_ours(finished):
+    finished.run("--report", "snakemake.html")
+    page = (finished.folder / "snakemake.html").read_text()
+    assert "report.html" in page and "sparsification.pdf" in page
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs chromium, which .ci/run installs")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+def opened(browser, path, width):
+    page, troubles = browser.new_page(viewport={"width": width, "height": 800}), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda trouble: troubles.append(trouble))
+    page.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or troubles.append(r))
+    page.goto(path.as_uri())
+    return page, troubles
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_report_opens_alone_and_shows_users_text_as_text(finished, browser, tmp_path, width):
+    page, troubles = opened(
+        browser, shutil.copy(finished.results / "report.html", tmp_path / "r.html"), width
+    )
+    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+    text = page.inner_text("main")
+    assert page.inner_text(".headline") == finished.verdict["answer"][0]
+    for shown in (HOSTILE, "<script>alert(2)</script>.tif", "<img src=x onerror=alert(3)>.tif: no"):
+        assert shown in text
+    assert hashlib.sha256((finished.folder / "a.tif").read_bytes()).hexdigest() in text
+    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True] * 9
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert troubles == []
+
+
+def test_1500_scenes_sort_and_filter(finished, browser, tmp_path):
+    layout = Layout(shutil.copytree(finished.results, tmp_path / "results"))
+    results = Results(layout, ["a"], {})
+    names = [f"s{number}" for number in range(1500)]
+    results.scenes = [
+        results.scenes[0] | {"id": name, "dx": (7 * number) % 1500 - 750}
+        for number, name in enumerate(names)
+    ]
+    layout.chip_table().write_text("id,kept\n" + "".join(f"{name},1\n" for name in names))
+    write_report(results, settings())
+    page, troubles = opened(browser, layout.report(), 360)
+
+    def column(index):
+        cells = f"#scene-table tbody tr:not([hidden]) td:nth-child({index})"
+        return page.eval_on_selector_all(cells, "cells => cells.map(cell => cell.textContent)")
+
+    page.click("#scene-table button:text-is('dx (m)')")
+    assert list(map(float, column(6))) == list(range(-750, 750))
+    for _ in range(2):
+        page.click("#scene-table button:text-is('id')")
+    assert column(1) == names[::-1]
+    page.fill("#filter", "S149")
+    assert column(1) == [*names[:1489:-1], "s149"]
+    assert troubles == []
