@@ -21,9 +21,10 @@ CHANGED = Fault(
 )  # fmt: skip
 
 
-_CHANGE_METRES, _AGREE_METRES, _AGREE_SHARE = 2.5, 1.5, 0.7
+_CHANGE_METRES, _AGREE_METRES = 2.5, 1.5
+_MOST, _NEARLY_ALL = 0.7, 0.85
 _LEAST_WIDTH_METRES, _LEAST_SQUARE_METRES = 7.0, 150.0
-_MOST_WITNESSES = 16
+_WITNESSES = 16
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Patch:
     cells: np.ndarray
     errors: np.ndarray
 
-    def agrees_with(self, sheet: Sheet) -> bool | None:
-        """None if that scene sees too little of the patch."""
+    def agreement(self, sheet: Sheet) -> float:
+        """The share of the patch where that scene agrees, or NaN if it sees too little of it."""
         theirs = sheet.cut(sheet.error, self.corner, self.cells.shape)[self.cells]
         gaps = np.abs(theirs - self.errors)
         if (gaps := gaps[np.isfinite(gaps)]).size < self.errors.size / 4:
-            return None
-        return bool(np.mean(gaps < _AGREE_METRES) >= _AGREE_SHARE)
+            return math.nan
+        return float(np.mean(gaps < _AGREE_METRES))
 
 
 def _patches(sheet: Sheet, step: float) -> Iterator[Patch]:
@@ -58,10 +59,9 @@ def _patches(sheet: Sheet, step: float) -> Iterator[Patch]:
 
 
 def _is_witnessed(patch: Patch, others: Iterator[Sheet]) -> bool:
-    """Two other DSMs must agree, or the only one that sees the place."""
-    answers = (patch.agrees_with(other) for other in others)
-    heard = list(islice((answer for answer in answers if answer is not None), _MOST_WITNESSES))
-    return sum(heard) >= 2 or heard == [True]
+    """Two other DSMs must agree on most of it, or one on nearly all."""
+    shares = np.array(list(islice(filter(math.isfinite, map(patch.agreement, others)), _WITNESSES)))
+    return bool((shares >= _MOST).sum() >= 2 or (shares >= _NEARLY_ALL).any())
 
 
 def _sighting(sheet: Sheet, changed: np.ndarray, lattice: Lattice) -> Sighting:
@@ -77,19 +77,20 @@ def _sighting(sheet: Sheet, changed: np.ndarray, lattice: Lattice) -> Sighting:
         "place": f"{east:.0f} E, {-south:.0f} N in {lattice.zone.to_string()}",
         "error_share": round(share, 3),
     }
-    return Sighting(CHANGED, sheet.scene, evidence, share)
+    return Sighting(CHANGED, sheet.scene, evidence, share, sheet.trains)
 
 
 def find_changes(sheets: list[Sheet], copies: set[str], lattice: Lattice) -> list[Sighting]:
     """Names every scene that shows a witnessed patch. Copies do not witness for each other."""
     changed = {sheet.scene: np.zeros(sheet.error.shape, bool) for sheet in sheets}
-    for sheet in sheets:
+    aligned = [sheet for sheet in sheets if sheet.trains]
+    for sheet in aligned:
         unfit = copies if sheet.scene in copies else {sheet.scene}
         for patch in _patches(sheet, lattice.step):
             known = sheet.cut(changed[sheet.scene], patch.corner, patch.cells.shape)[patch.cells]
-            others = (other for other in sheets if other.scene not in unfit)
+            others = (other for other in aligned if other.scene not in unfit)
             if known.mean() < 0.5 and _is_witnessed(patch, others):
-                for other in filter(patch.agrees_with, sheets):
+                for other in (one for one in sheets if patch.agreement(one) >= _MOST):
                     cells = np.argwhere(patch.cells) + patch.corner - other.corner
                     inside = ((cells >= 0) & (cells < other.error.shape)).all(axis=1)
                     changed[other.scene][tuple(cells[inside].T)] = True

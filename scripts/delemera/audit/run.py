@@ -45,10 +45,8 @@ def _audit_site(
             continue
         yield from audit_spread(survey)
         yield from audit_water(survey, masked, likely, always_masks)
-        if not record["trains"]:
-            continue
         dry_error = np.where(masked | likely, np.nan, survey.error)
-        sheets.append(Sheet(record["id"], survey.corner, survey.dsm, dry_error))
+        sheets.append(Sheet(record["id"], record["trains"], survey.corner, survey.dsm, dry_error))
     copies = find_copies(sheets)
     yield from copies.values()
     yield from find_changes(sheets, set(copies), lattice)

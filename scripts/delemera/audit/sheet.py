@@ -10,6 +10,7 @@ class Sheet:
     """A scene's heights and dry errors on the site's lattice."""
 
     scene: str
+    trains: bool
     corner: tuple[int, int]
     dsm: np.ndarray
     error: np.ndarray
