@@ -5,7 +5,9 @@ from pathlib import Path
 
 from delemera.files import Record
 from delemera.network.tiramisu import Tiramisu
+from delemera.training.altitudes import training_altitudes
 from delemera.training.baselines import baseline_predictions
+from delemera.training.calibration import calibrate
 from delemera.training.data import VariantData
 from delemera.training.evaluate import train_task, variant_data
 from delemera.training.model_folder import Model, save_model
@@ -39,7 +41,9 @@ def finish_champion(task: Record, seat: Record) -> Record:
     if seat["rank"] > 0:
         return {"status": "ok"}
     data = variant_data(task["store"], task["normalization"])
-    save_model(Path(task["model"]), Model(trained.network, task["genome"], data.fitted))
+    bound, altitudes = calibrate(trained.network, data), training_altitudes(data)
+    model = Model(trained.network, task["genome"], data.fitted, bound, altitudes)
+    save_model(Path(task["model"]), model)
     return {
         "status": "ok",
         "training": trained.report,

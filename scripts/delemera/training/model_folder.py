@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
@@ -13,6 +14,7 @@ from delemera.errors import DelemeraError
 from delemera.files import Record, atomic, read_record, write_record
 from delemera.network.genome import Genome
 from delemera.network.tiramisu import Tiramisu
+from delemera.sources import is_file
 from delemera.training.trainer import predict
 
 FORMAT = 1
@@ -24,6 +26,13 @@ class Model:
     network: Tiramisu
     genome: Genome
     preprocessing: Record
+    bound: Record | None = None
+    altitudes: Record | None = None
+
+    @property
+    def orthos(self) -> list[str]:
+        """Which of `left` and `right` the model needs."""
+        return [side for side in ("left", "right") if side in self.preprocessing["moments"]]
 
     def predict_chip(
         self,
@@ -38,7 +47,7 @@ class Model:
         chip = {
             name: np.asarray(band, np.float32) for name, band in given.items() if band is not None
         }
-        for name in [*fitted["moments"], *["water"] * fitted["mask_water"]]:
+        for name in ["dsm", *self.orthos, *["water"] * fitted["mask_water"]]:
             if name not in chip or chip[name].shape != (fitted["window"],) * 2:
                 side = fitted["window"]
                 raise DelemeraError(f"This model needs `{name}` as a {side} x {side} array.")
@@ -49,7 +58,8 @@ class Model:
 
 def save_model(folder: Path, model: Model) -> None:
     weights = {name: value.cpu().contiguous() for name, value in model.network.state_dict().items()}
-    description = {"genome": model.genome, "preprocessing": model.preprocessing}
+    description: Record = {"genome": model.genome, "preprocessing": model.preprocessing}
+    description |= {"bound": model.bound, "altitudes": model.altitudes}
     with atomic(folder) as partial:
         write_record(partial / _DESCRIPTION, description, FORMAT)
         (partial / _WEIGHTS).write_bytes(save(weights))
@@ -58,6 +68,11 @@ def save_model(folder: Path, model: Model) -> None:
 def load_model(folder: str | PathLike[str]) -> Model:
     """Load a folder such as `results/search/global/model`, on the CPU. It holds no pickle."""
     path = Path(folder)
+    if not is_file(path / _DESCRIPTION):
+        raise DelemeraError(
+            f"{path}: is not a model, since it has no {_DESCRIPTION}. Name a folder such as "
+            "results/search/global/model, which the `search` target makes."
+        )
     description = read_record(path / _DESCRIPTION, FORMAT)
     try:
         genome, preprocessing = description["genome"], description["preprocessing"]
@@ -67,4 +82,6 @@ def load_model(folder: str | PathLike[str]) -> Model:
         raise DelemeraError(
             f"{path}: is damaged ({error}). Copy the whole folder again."
         ) from error
-    return Model(network.eval(), genome, preprocessing)
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    bound, altitudes = description.get("bound"), description.get("altitudes")
+    return Model(network.eval(), genome, preprocessing, bound, altitudes)
