@@ -8,8 +8,9 @@ _HOMES = {
     "DelemeraError": "delemera.errors",
     "load_model": "delemera.training.model_folder",
     "open_chips": "delemera.dataset.store",
+    "predict": "delemera.prediction.api",
 }
-__all__ = ["DelemeraError", "load_model", "open_chips"]
+__all__ = ["DelemeraError", "load_model", "open_chips", "predict"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,60 @@
+"""From a model and a DSM to a map of predicted error."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from delemera.errors import InputError
+from delemera.files import scratch_folder
+from delemera.geodata.cog import write_cog
+from delemera.prediction.bands import band_units, band_values, band_warnings
+from delemera.prediction.blending import predict_tile
+from delemera.prediction.novelty import novelty_warnings
+from delemera.prediction.progress import Progress
+from delemera.prediction.surface import open_surface
+from delemera.sources import Source
+from delemera.training.model_folder import Model
+
+FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
+
+
+def _needed_orthos(model: Model, dsm: str, given: dict[str, str]) -> dict[str, str]:
+    if missing := [f"`{side}`" for side in model.orthos if side not in given]:
+        remedy = f"Give {' and '.join(missing)}, or use a model trained without orthos."
+        raise InputError(dsm, "lacks an ortho that the model was trained with", remedy)
+    return {side: given[side] for side in model.orthos}
+
+
+def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
+    about = {key: model.preprocessing[key] for key in ("name", "normalize", "target", "mask_water")}
+    about["test_coverage"] = model.bound and model.bound["test_coverage"]
+    # JSON escapes what a TIFF tag cannot hold.
+    records = {"DSM": dsm, "MODEL": about, "WARNINGS": warnings}
+    return {FORMAT_TAG: "1"} | {f"DELEMERA_{key}": json.dumps(v) for key, v in records.items()}
+
+
+def rate_dsm(
+    model: Model,
+    dsm: Source,
+    orthos: dict[str, str],
+    water: str | None,
+    output: Path,
+    warn: Callable[[str], None],
+    tile_size: int = TILE_SIZE,
+) -> None:
+    """Warnings come before the long work. Orthos and water that the model ignores are not read."""
+    orthos = _needed_orthos(model, dsm.path, orthos)
+    water = water if model.preprocessing["mask_water"] else None
+    with scratch_folder(output) as scratch, open_surface(dsm, orthos, water, scratch) as surface:
+        warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)
+        for warning in warnings:
+            warn(warning)
+        grid = surface.grid
+        progress = Progress(output.name, grid.width * grid.height)
+        blocks = (
+            (tile, band_values(model, predict_tile(model, surface, tile, progress.advance)))
+            for tile in grid.blocks(tile_size)
+        )
+        write_cog(
+            output, grid, blocks, band_units(model), _tags(model, dsm.path, warnings), scratch
+        )

@@ -1,0 +1,66 @@
+"""A DSM with its orthos and water on the DSM's own pixels, read as training's chips were."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.dataset.preprocessing import Bands
+from delemera.geodata.geotiff import open_raster, read_padded, write_raster
+from delemera.geodata.grid import Grid
+from delemera.geodata.ground import pixel_metres
+from delemera.geodata.heights import open_heights
+from delemera.geodata.rasters import open_image
+from delemera.geodata.reproject import write_surface
+from delemera.geodata.scene_grid import require_overlap
+from delemera.geodata.warp import on_grid
+from delemera.sources import Source
+
+
+@dataclass(frozen=True)
+class Surface:
+    path: str
+    grid: Grid
+    pixel_size: tuple[float, float]
+    warnings: list[str]
+    layers: Any
+    water: Any | None
+
+    def read(self, window: Window) -> Bands:
+        """The bands of a chip in the store. Beyond the raster, all is void."""
+        names = enumerate(self.layers.descriptions, start=1)
+        bands = {name: read_padded(self.layers, window, band) for band, name in names}
+        valid = np.isfinite(bands["dsm"])
+        water = np.zeros_like(valid) if self.water is None else read_padded(self.water, window) > 0
+        return bands | {"valid": valid, "water": water}
+
+
+def _write_water(path: str, grid: Grid, scratch: Path) -> Path:
+    with open_image(path, "water", grid) as image:
+        require_overlap(path, "water", image.grid, grid)
+        with on_grid(image, grid, scratch / "given_water.tif") as read:
+            blocks = ((window, read(window) > 0) for window in grid.blocks())
+            write_raster(mask := scratch / "water.tif", grid, blocks, ["water"], "uint8")
+    return mask
+
+
+@contextmanager
+def open_surface(
+    source: Source, orthos: dict[str, str], water: str | None, scratch: Path
+) -> Iterator[Surface]:
+    """The CRS that a model was trained in does not matter here.
+
+    Training's grid kept each DSM's pixel size on the ground, and its crops were flipped and turned.
+    """
+    with open_heights(source.path, source) as dsm:
+        dsm.require_heights()
+        write_surface(dsm, orthos, dsm.grid, scratch / "surface.tif")
+    with ExitStack() as stack:
+        layers, mask = stack.enter_context(open_raster(scratch / "surface.tif")), None
+        if water is not None:
+            mask = stack.enter_context(open_raster(_write_water(water, dsm.grid, scratch)))
+        yield Surface(source.path, dsm.grid, pixel_metres(dsm.grid), dsm.warnings, layers, mask)

@@ -1,0 +1,234 @@
+"""`delemera.predict`, against the stored chips, the error maps and arithmetic."""
+
+import json
+import shutil
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+from affine import Affine
+from pyproj import Geod
+
+import delemera
+from delemera.network.tiramisu import Tiramisu
+from delemera.prediction import progress
+from delemera.training.champion import finish_champion
+from delemera.training.model_folder import load_model, save_model
+from tests.support.files import placed, read_tif, stereo_like, town, write_tif
+from tests.support.tasks import SEAT, task
+
+CLAHE = {"normalize": "clahe", "clahe": {"clip_limit": 2.0, "tiles": 4}}
+
+
+@cache
+def _dsm():
+    return stereo_like(town(200), 7)[:90, :110]
+
+
+def dsm():
+    return _dsm().copy()
+
+
+@pytest.fixture(scope="module")
+def champion(small_project, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("champion") / "model"
+    job = task(small_project, steps_per_epoch=60) | {"model": str(folder), "fitness": 0}
+    return folder, finish_champion(job, SEAT)["test"]
+
+
+class Rater:
+    """Predicts with the champion, or with a copy that has other preprocessing."""
+
+    def __init__(self, model, folder):
+        self.model, self.folder, self.output = model, folder, folder / "out.tif"
+
+    def change(self, fields=None, **preprocessing):
+        model = load_model(self.model)
+        fitted = model.preprocessing | preprocessing
+        self.model = self.folder / "changed"
+        save_model(self.model, replace(model, preprocessing=fitted, **fields or {}))
+        return self
+
+    def with_an_ortho(self):
+        model = load_model(self.model)
+        torch.manual_seed(0)
+        left = {"left": {"mean": 100.0, "deviation": 30.0, "range": [0.0, 255.0]}}
+        return self.change(
+            {"network": Tiramisu(model.genome, 3)},
+            channels=["dsm", "left", "valid"],
+            moments=model.preprocessing["moments"] | left,
+        )
+
+    def __call__(self, heights, profile=None, **options):
+        path = write_tif(self.folder / "dsm.tif", heights, **profile or {})
+        self.warnings = delemera.predict(self.model, path, self.output, **options)
+        with rasterio.open(self.output) as made, rasterio.open(path) as given:
+            assert (made.transform, made.shape) == (given.transform, given.shape)
+            assert given.crs is None or made.crs == given.crs
+            assert json.loads(made.tags()["DELEMERA_WARNINGS"]) == self.warnings
+            self.names, self.units = made.descriptions, made.units
+            return made.read()
+
+
+@pytest.fixture
+def rate(champion, tmp_path):
+    return Rater(champion[0], tmp_path)
+
+
+def test_on_test_ground_band_1_has_the_champions_error_and_band_2_holds(
+    small_project, champion, rate
+):
+    chips = delemera.open_chips(small_project.layout.root).load()
+    samples = []
+    for scene in "ab":
+        heights, transform = read_tif(small_project.folder / f"{scene}.tif")
+        error = np.abs(read_tif(small_project.layout.errors(scene))[0])
+        bands, is_test = rate(heights, {"transform": transform}), np.zeros(error.shape, bool)
+        own = chips.isel(chip=((chips.split == "test") & (chips.scene == scene)).values)
+        for top, left in zip(own.row.values, own.column.values, strict=True):
+            is_test[max(top, 0) : top + 32, max(left, 0) : left + 32] = True
+        samples.append(np.stack([*bands, error])[:, is_test & np.isfinite(error)])
+        assert rate.warnings == []
+    said, bound, error = np.concatenate(samples, axis=1)
+    assert np.abs(said - error).mean() == pytest.approx(champion[1]["mae"], rel=0.05)
+    for part in (said < np.median(said), said > np.quantile(said, 0.9)):
+        assert 0.85 < np.mean(error[part] <= bound[part]) < 0.95
+    assert rate.names == ("median absolute error (m)", "90% upper bound of absolute error (m)")
+
+
+def test_the_file_is_cloud_optimised_and_voids_stay_void(rate):
+    heights = np.full((40, 600), -9999, np.float32)
+    heights[:, :110], heights[5:9, 7:30] = dsm()[:40], np.nan
+    bands = rate(heights)
+    assert (np.isfinite(bands) == (heights > 0)).all()
+    assert "untagged void" in rate.warnings[0]
+    with rasterio.open(rate.output) as made:
+        assert made.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+        assert (made.overviews(1), made.units) == ([2], ("m", "m"))
+        assert np.isnan(made.nodata)
+    assert {path.name for path in rate.folder.iterdir()} == {"dsm.tif", "out.tif"}
+
+
+@pytest.mark.parametrize("preprocessing", [{}, CLAHE, {"normalize": "centred"}])
+def test_chips_are_predicted_as_in_training_and_tiles_change_nothing(rate, preprocessing):
+    model, heights = load_model(rate.change(**preprocessing).model), dsm()
+    heights[3:6, 20:70] = np.nan
+    whole = rate(heights)
+    for size in (16, 47):
+        np.testing.assert_allclose(rate(heights, tile_size=size), whole, rtol=1e-4, atol=1e-6)
+    first, second = (model.predict_chip(heights[:32, left : left + 32]) for left in (0, 24))
+    fade = np.sin(np.pi * (np.arange(8) + 0.5) / 16) ** 2
+    blend = (1 - fade) * first[:16, 24:] + fade * second[:16, :8]
+    expected = np.hstack([first[:16, :24], blend])
+    np.testing.assert_allclose(whole[0, :16, :32], expected, rtol=1e-4, atol=1e-6)
+
+
+def test_other_forms_of_one_dsm_give_the_same_map_on_their_own_grids(rate):
+    plain = rate(dsm())
+    east, north = (Geod(ellps="WGS84").fwd(-58, -34, azimuth, 0.5) for azimuth in (90, 0))
+    degrees = Affine(east[0] + 58, 0, -58, 0, -34 - north[1], -34)
+    for heights, profile, options in [
+        (dsm(), {"crs": "EPSG:4326", "transform": degrees}, {}),
+        (dsm(), {"crs": "EPSG:2154", "transform": Affine(0.5, 0, 7e5, 0, -0.5, 66e5)}, {}),
+        (dsm(), {"transform": Affine(0.4, 0.3, 354e3, 0.3, -0.4, 6182e3)}, {}),
+        (dsm() / 0.3048, {"crs": None}, {"dsm_crs": "EPSG:32721", "dsm_z_unit": "ft"}),
+    ]:
+        np.testing.assert_allclose(rate(heights, profile, **options), plain, rtol=1e-3, atol=1e-5)
+        assert rate.warnings == []
+    assert np.isnan(rate(np.where(dsm() > 30, 55, dsm()), dsm_nodata=55)[0, dsm() > 30]).all()
+
+
+@pytest.mark.parametrize(
+    ("preprocessing", "heights", "pixel", "warning"),
+    [
+        ({}, dsm() + 1500, 0.5, "100% of its heights lie outside the height range"),
+        ({}, np.minimum(dsm() + 10, 33), 0.5, "an altitude that the model rarely or never saw"),
+        ({"normalize": "centred"}, dsm() + 1500, 0.5, "This model ignores altitude"),
+        ({}, dsm(), 2.0, "pixel size is 2 x 2 m, and the model saw 0.5 m"),
+        ({}, dsm()[:3, :50], 0.5, "narrower than the model's chips"),
+        ({"mask_water": True}, dsm(), 0.5, "has no `water` mask"),
+    ],
+)
+def test_input_unlike_training_is_rated_with_a_warning(
+    rate, caplog, preprocessing, heights, pixel, warning
+):
+    assert np.isfinite(rate.change(**preprocessing)(heights, {"transform": placed(pixel)})).all()
+    (given,) = rate.warnings
+    assert warning in given and "dsm.tif" in given and given in caplog.text
+
+
+def test_a_model_that_saw_no_voids_says_so(rate):
+    rate.change({"network": Tiramisu(load_model(rate.model).genome, 1)}, channels=["dsm"])
+    rate(np.where(np.eye(90, 110), np.nan, dsm()), {"nodata": np.nan})
+    assert "has 90 void pixels, and the model saw none" in rate.warnings[0]
+
+
+def test_water_on_another_grid_is_void_only_for_a_model_that_masks_it(rate):
+    mask = np.zeros((45, 55), np.uint8)
+    mask[10:20, 5:30] = 9
+    water = write_tif(rate.folder / "water.tif", mask, placed(1.0))
+    assert np.isfinite(rate(dsm(), water=water)).all()
+    bands = rate.change(mask_water=True)(dsm(), water=water)
+    assert (np.isnan(bands) == (np.kron(mask, np.ones((2, 2))) > 0)).all()
+
+
+def test_orthos_are_needed_used_and_checked(rate):
+    model = load_model(rate.with_an_ortho().model)
+    with pytest.raises(delemera.DelemeraError, match=r"dsm.tif: lacks an ortho .* Give `left`"):
+        rate(dsm())
+    ortho = np.random.default_rng(0).integers(50, 150, (90, 110), np.uint16)
+    bands = rate(dsm(), left=write_tif(left := rate.folder / "left.tif", ortho))
+    expected = model.predict_chip(dsm()[:32, :32], ortho[:32, :32])
+    np.testing.assert_allclose(bands[0, :16, :16], expected[:16, :16], rtol=1e-4)
+    assert rate.warnings == []
+    for changed, warning in [(ortho * 256, "bit depth"), (ortho[:45], "void over 50%")]:
+        rate(dsm(), left=write_tif(left, changed))
+        assert warning in rate.warnings[0]
+
+
+def test_other_targets_and_losses_name_their_own_quantity(small_project, rate):
+    rate.change(target="gradient")(dsm())
+    assert (rate.names[0], rate.units) == ("median gradient error (m/m)", ("m/m", "m/m"))
+    rate.change({"genome": load_model(rate.model).genome | {"loss": "mse"}})(dsm())
+    assert rate.names[0] == "mean gradient error (m/m)"
+    assert "not a median" in rate.warnings[0]
+
+    project = type(small_project)(shutil.copytree(small_project.folder, rate.folder / "project"))
+    project.fit({"name": "large", "target": "class", "threshold": 0.5})
+    finish_champion(task(project, variant="large") | {"model": rate.model, "fitness": 0}, SEAT)
+    (chance,) = rate(dsm())
+    assert (rate.names, rate.warnings) == (("probability of absolute error above 0.5 m",), [])
+    assert 0 < chance[dsm() < 22].mean() < 0.2 < chance[dsm() > 27].mean() < 1
+
+
+def test_nothing_but_an_earlier_prediction_is_replaced(rate):
+    rate(dsm())
+    path, other = rate.folder / "dsm.tif", write_tif(rate.folder / "other.tif", dsm())
+    (rate.folder / "link.tif").symlink_to(path)
+    (rate.folder / "folder").mkdir()
+    before = {file: file.read_bytes() for file in (path, other, rate.output)}
+    for output, cause in [
+        (path, "also an input"),
+        (rate.folder / "link.tif", "also an input"),
+        (other, "not an earlier prediction"),
+        (rate.folder / "folder", "is a folder"),
+        (other / "below.tif", "not a folder that you can write in"),
+    ]:
+        with pytest.raises(delemera.DelemeraError, match=cause):
+            delemera.predict(rate.model, path, output)
+    with pytest.raises(delemera.DelemeraError, match="is not a model"):
+        delemera.predict(rate.folder, path, rate.output)
+    with pytest.raises(delemera.DelemeraError, match=r"no such file.* Correct `dsm`\.$"):
+        delemera.predict(rate.model, rate.folder / "absent.tif", rate.output)
+    assert before == {file: file.read_bytes() for file in before}
+
+
+def test_progress_counts_up_to_the_whole(rate, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(progress, "_LONGEST_SECONDS", 0)
+    rate(dsm(), tile_size=90)
+    shares = [line.split()[1] for line in capsys.readouterr().err.splitlines()]
+    assert shares == [f"{90 / 110:.0%}", "100%"]
