@@ -3,6 +3,7 @@ import pytest
 from delemera import limits
 from delemera.errors import DelemeraError
 from delemera.files import write_table
+from delemera.project import load_table
 from delemera.scene_table import read_scene_table
 
 CLEAN = "id,dsm,truth\n007,été [1].tif,lidar.laz\n1e5,it's b.tif,lidar.laz\n"
@@ -75,3 +76,13 @@ def test_a_misspelt_column_is_pointed_out(tmp_path):
 def test_written_tables_hold_no_formula(tmp_path):
     write_table(tmp_path / "a.csv", ["id", "dz"], [{"id": "=1+1", "dz": -2.5}])
     assert (tmp_path / "a.csv").read_text() == "id,dz\n'=1+1,-2.5\n"
+
+
+def test_rows_without_truth_belong_to_no_site_and_cannot_be_the_only_ones(tmp_path):
+    table = read(tmp_path, "id,dsm,truth,site\na,a.tif,l.laz,s\nb,b.tif,,\nc,c.tif,,s\n")
+    assert [list(part) for part in (table.scenes, table.sites)] == [["a"], ["s"]]
+    assert list(table.without_truth) == ["b", "c"]
+    assert "`c` names site `s` but no `truth`" in table.warnings[0]
+    read(tmp_path, "id,dsm,truht\na,a.tif,l.laz\n")
+    with pytest.raises(DelemeraError, match=r"(?s)nothing to train on.*Did you mean `truth`"):
+        load_table({"scenes": str(tmp_path / "scenes.csv")})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from delemera.config import Config
 from delemera.demo.table import demo_table, lidar_tiles
-from delemera.errors import DelemeraError
+from delemera.errors import DelemeraError, InputError
 from delemera.files import Record
 from delemera.layout import Layout
 from delemera.provenance import file_stamps
@@ -21,7 +21,12 @@ def demo_folder(config: Config) -> Path:
 def load_table(config: Config) -> SceneTable:
     if config["scenes"] is None:
         return demo_table(demo_folder(config), config["demo"]["scenes"])
-    return read_scene_table(Path(config["scenes"]).expanduser())
+    table = read_scene_table(path := Path(config["scenes"]).expanduser())
+    if not table.scenes:
+        remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
+        cause = "no row has a `truth`, so there is nothing to train on"
+        raise InputError(path, cause, "\n".join([remedy, *table.warnings]))
+    return table
 
 
 class Project:
@@ -45,6 +50,9 @@ class Project:
     def _files(self, stage: str, name: str) -> list[str]:
         if stage == "grid":
             return self._tiles[name]
+        if stage == "predict":
+            scene = self.table.without_truth[name]
+            return [scene.dsm.path, *scene.orthos.values(), *filter(None, [scene.water])]
         scene = self.table.scenes[name]
         if stage == "align":
             return [scene.water] if scene.water else []
@@ -74,6 +82,10 @@ class Project:
     def scene_params(self, name: str) -> Record:
         scene = self.table.scenes[name]
         return {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+
+    def prediction_params(self, name: str) -> Record:
+        scene = self.table.without_truth[name]
+        return {"dsm": asdict(scene.dsm), "orthos": scene.orthos, "water": scene.water}
 
     def variant_params(self, name: str) -> Record:
         variant: Record = self.variants[name]

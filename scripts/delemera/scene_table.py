@@ -27,9 +27,12 @@ class Scene:
 
 @dataclass
 class SceneTable:
+    """`scenes` are trained on. Those `without_truth` have no site, and are only predicted."""
+
     scenes: dict[str, Scene] = field(default_factory=dict)
     sites: dict[str, Source] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    without_truth: dict[str, Scene] = field(default_factory=dict)
 
 
 def _locate(cell: str, folder: Path) -> str:
@@ -82,8 +85,8 @@ def _join_site(known: Source, truth: Source) -> Source:
 def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[str]:
     """Fill `table.sites` and each row's `site`."""
     problems = []
-    real = {path: os.path.realpath(path) for path in {r.get("truth", "") for r in rows.values()}}
-    site_of = {real[r.get("truth", "")]: r["site"] for r in reversed(rows.values()) if "site" in r}
+    real = {path: os.path.realpath(path) for path in {r["truth"] for r in rows.values()}}
+    site_of = {real[r["truth"]]: r["site"] for r in reversed(rows.values()) if "site" in r}
     taken = {row["site"].lower() for row in rows.values() if "site" in row}
     for line, row in rows.items():
         truth = _source("truth", row)
@@ -113,7 +116,8 @@ def read_scene_table(path: Path) -> SceneTable:
             table.warnings.append(f"{path}: column `{column}` is ignored. Did you mean `{meant}`?")
     rows = {line: row for line, row in rows.items() if row.keys() & known}
     if not rows:
-        raise InputError(path, "lists no scene", "Add a row for each stereo DSM.")
+        remedy = "Add a row for each stereo DSM, or remove `scenes` from the config for the demo."
+        raise InputError(path, "lists no scene", remedy)
 
     problems, first_line = [], dict[str, int]()
     for line, row in rows.items():
@@ -122,11 +126,18 @@ def read_scene_table(path: Path) -> SceneTable:
         if "id" in row and (first := first_line.setdefault(row["id"].casefold(), line)) != line:
             problems.append(f"line {line}: id `{row['id']}` is already on line {first}; rename one")
         row.update({key: _locate(row[key], path.parent) for key in _PATH_COLUMNS if key in row})
-    if problems := problems or _assign_sites(rows, table):
+    with_truth = {line: row for line, row in rows.items() if "truth" in row}
+    if problems := problems or _assign_sites(with_truth, table):
         raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
 
     for row in rows.values():
         orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
-        dsm = _source("dsm", row)
-        table.scenes[row["id"]] = Scene(row["id"], row["site"], dsm, orthos, row.get("water"))
+        dsm, site = _source("dsm", row), row["site"] if "truth" in row else ""
+        kind = table.scenes if site else table.without_truth
+        kind[row["id"]] = Scene(row["id"], site, dsm, orthos, row.get("water"))
+        if row.get("site") in table.sites and not site:
+            table.warnings.append(
+                f"{path}: scene `{row['id']}` names site `{row['site']}` but no `truth`, so it is "
+                "predicted and not trained on. To train on it, repeat the site's `truth` there."
+            )
     return table

@@ -46,6 +46,13 @@ class Check:
                 self._fail(row, error)
         for scene in table.scenes.values():
             self._look_at_scene(scene, truths.get(scene.site))
+        trained_with = {side for scene in table.scenes.values() for side in scene.orthos}
+        for scene in table.without_truth.values():
+            self._look_at_scene(scene, None)
+            if missing := sorted(trained_with - scene.orthos.keys()):
+                cause = "lacks an ortho that the models will be trained with"
+                remedy = f"Give `{'` and `'.join(missing)}` on its row."
+                self._fail(self.rows[-1], InputError(scene.dsm.path, cause, remedy))
         self._expect_chips()
 
     def _note(self, row: Record, seen: Seen) -> Seen:
@@ -58,9 +65,8 @@ class Check:
         self.problems.append(f"{row['input']}: {error}")
 
     def _look_at_scene(self, scene: Scene, truth: Seen | None) -> None:
-        self.rows.append(
-            row := {"input": f"dsm {scene.id}", "state": "ok" if truth else "no truth"}
-        )
+        state = "ok" if truth else "no truth" if scene.site else "to predict"
+        self.rows.append(row := {"input": f"dsm {scene.id}", "state": state})
         grid, tagged = None, None
         try:
             with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:

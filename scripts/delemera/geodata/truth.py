@@ -12,8 +12,6 @@ from delemera.sources import CLOUD_SUFFIXES, TEXT_SUFFIXES, Source, find_tiles
 
 
 def require_tiles(source: Source) -> list[str]:
-    if not source.path:
-        raise InputError("the scene table", "`truth` is empty", "Name the scene's LiDAR there.")
     if tiles := find_tiles(source.path):
         return tiles
     remedy = "Correct `truth` in the scene table; a relative path starts at the table."

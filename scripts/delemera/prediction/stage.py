@@ -1,0 +1,25 @@
+"""The predict stage: one variant's champion rates one scene that has no truth."""
+
+from delemera.errors import InputError
+from delemera.files import Record
+from delemera.geodata.stage import run_stage
+from delemera.layout import Layout
+from delemera.prediction.rate import rate_dsm
+from delemera.search.folder import MODEL
+from delemera.sources import Source
+from delemera.training.model_folder import load_model
+
+
+def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict: bool) -> Record:
+    output, folder = layout.prediction(variant, name), layout.search(variant) / MODEL
+
+    def work() -> Record:
+        if not folder.exists():
+            cause = "the search ran out of time before it had a champion"
+            raise InputError(folder, cause, "Run the same command again to continue it.")
+        model, dsm = load_model(folder), Source(**scene["dsm"])
+        warnings: list[str] = []
+        rate_dsm(model, dsm, scene["orthos"], scene["water"], output, warnings.append)
+        return {"warnings": warnings}
+
+    return run_stage(work, [output], {"id": name, "variant": variant}, strict)
