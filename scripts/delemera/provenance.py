@@ -7,7 +7,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-SCRIPTS = Path(__file__).resolve().parents[1]
+from delemera.locations import LIBRARY, SCRIPTS
 
 
 def digest(value: object) -> str:
@@ -15,7 +15,8 @@ def digest(value: object) -> str:
 
 
 def _file_of(module: str) -> Path:
-    return SCRIPTS / f"{module.replace('.', '/')}.py"
+    top = LIBRARY.parent if module.startswith("delemera.") else SCRIPTS
+    return top / f"{module.replace('.', '/')}.py"
 
 
 @cache

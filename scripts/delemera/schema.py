@@ -2,16 +2,16 @@
 
 import copy
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match
 
+from delemera.locations import WORKFLOW
 from delemera.text import nearest
 
-CONFIG_FOLDER = Path(__file__).resolve().parents[2] / "config"
+CONFIG_FOLDER = WORKFLOW / "config"
 
 
 @cache

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,16 @@ from delemera.cluster.hardware import count_cores, count_gpus
 from delemera.cluster.sites import SITES, Request
 from delemera.errors import DelemeraError
 from delemera.files import Record
+from delemera.locations import SCRIPTS
 
 logger = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
-_SCRIPTS = Path(__file__).resolve().parents[2]
 DASK_SETTINGS = {
     # A lost task is ours to count and resubmit, and each task belongs to one worker.
     "distributed.scheduler.allowed-failures": 0,
     "distributed.scheduler.work-stealing": False,
-    "distributed.scheduler.http.routes": [],
+    # The dashboard has no login, so it serves its plots and their files, and no proxy or API.
+    "distributed.scheduler.http.routes": ["distributed.http.statics"],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
 }
@@ -47,18 +49,23 @@ class Cluster:
 @contextmanager
 def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[Any]:
     # Workers must find the library even where it is not installed, as in a conda environment.
-    paths = [str(_SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-    security = security_from(credentials)
+    security, has_dashboard = security_from(credentials), find_spec("bokeh") is not None
     with (
         dask.config.set(DASK_SETTINGS),
         LocalCluster(
             n_workers=workers, threads_per_worker=1, processes=True, host=host, protocol="tls://",
             security=security, memory_limit=0, silence_logs=logging.CRITICAL,
-            dashboard_address=f"{LOOPBACK}:0", scheduler_kwargs={"dashboard": False},
+            dashboard_address=f"{LOOPBACK}:0", scheduler_kwargs={"dashboard": has_dashboard},
         ) as cluster,
         Client(cluster, security=security, set_as_default=False) as client,
     ):  # fmt: skip
+        if has_dashboard:
+            address = f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status"
+            logger.info("dask's dashboard: %s on %s", address, socket.gethostname())
+        else:
+            logger.info("dask has no dashboard, because bokeh is not installed.")
         yield client
 
 
@@ -91,6 +98,8 @@ def attached_cluster(search: Record) -> Iterator[Cluster]:
         address = client.scheduler.address
         if not address.startswith(("tls://", "tcp://127.", "tcp://localhost:", "inproc://")):
             logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
+        if link := client.dashboard_link:
+            logger.info("dask's dashboard: %s", link)
         yield Cluster(client, {"ranks": search["ranks"] or 1, "threads": 1, "node_disk": None})
 
 
@@ -123,7 +132,7 @@ def allocation_cluster(
             f"{disk}/delemera{credentials.name.replace('.credentials', '')}" if disk else None
         )
         command = [
-            *site.launcher(site, request), sys.executable, str(_SCRIPTS / "start_worker.py"),
+            *site.launcher(site, request), sys.executable, str(SCRIPTS / "start_worker.py"),
             client.scheduler.address, str(credentials), *filter(None, [node_folder]),
         ]  # fmt: skip
         logger.info("Starting workers: %s", shlex.join(command))

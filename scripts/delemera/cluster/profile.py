@@ -4,14 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 from delemera.cluster.adapter import SETTINGS_VARIABLE
 from delemera.cluster.admission import budget_warnings, require_admissible
 from delemera.cluster.sites import SITES, Request
 from delemera.files import Record
-
-_ROOT = Path(__file__).resolve().parents[3]
+from delemera.locations import WORKFLOW
 
 
 def site_of(resource_names: Iterable[str]) -> str | None:
@@ -27,5 +25,5 @@ def prepare_submission(site_name: str, config: Record, is_dry_run: bool, jobs: i
     require_admissible(site, request, not is_dry_run, len(config["variants"]), jobs)
     os.environ[SETTINGS_VARIABLE] = json.dumps({"site": site_name, **config["cluster"]})
     os.environ["DELEMERA_PYTHON"] = sys.executable
-    os.environ["PATH"] = os.pathsep.join([str(_ROOT / "profiles" / "bin"), os.environ["PATH"]])
+    os.environ["PATH"] = os.pathsep.join([str(WORKFLOW / "profiles/bin"), os.environ["PATH"]])
     return budget_warnings(request, config["search"])

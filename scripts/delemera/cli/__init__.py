@@ -1,0 +1,1 @@
+"""The `delemera` command: a file for each of its subcommands."""

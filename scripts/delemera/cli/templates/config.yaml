@@ -1,0 +1,37 @@
+# Settings for `delemera run`. A line such as `#seed: 0` shows a default: remove the # to change it.
+# Every key is in config/README.md, in delemera's repository. Paths start at this folder.
+
+# A row for each stereo DSM. One with a `truth` (LiDAR) is trained on, and one without is rated.
+# Remove this line to run the generated demo.
+scenes: scenes.csv
+
+#results: results
+
+# The seed chooses the test ground. Compare variants over seeds 0 to 4.
+#seed: 0
+
+# Whether a bad scene stops the run, or is skipped with a warning.
+#strict: false
+
+# A chip's side in pixels, and the share of it that must have a known error.
+# On a site under about 1 km wide, use a size of 64, so that there is enough test ground.
+#chips:
+#  size: 256
+#  min_valid: 0.5
+
+# Each variant gets its own search and model. A bare name is a normalisation: clahe, global or
+# centred. A full entry is like {name: repaired, normalize: global, mask_water: true, target: gradient}.
+#variants: [clahe, global]
+
+# How many networks are trained, and how many are kept to breed from.
+# The `laptop` preset suits a CPU. `paper` has the paper's large networks, for GPUs.
+#search:
+#  births: 40
+#  pool: 8
+#  preset: laptop
+
+# For `--profile summit`, `frontier` or `slurm`: the project to charge, and each search's nodes and minutes.
+#cluster:
+#  project: null
+#  nodes: 1
+#  walltime: 120
