@@ -166,6 +166,11 @@ def test_a_model_that_saw_no_voids_says_so(rate):
     assert "has 90 void pixels, and the model saw none" in rate.warnings[0]
 
 
+def test_a_bound_that_failed_on_test_ground_is_pointed_out(rate):
+    rate.change({"bound": load_model(rate.model).bound | {"test_coverage": 0.8}})(dsm())
+    assert "Band 2 held for only 80%" in rate.warnings[0]
+
+
 def test_water_on_another_grid_is_void_only_for_a_model_that_masks_it(rate):
     mask = np.zeros((45, 55), np.uint8)
     mask[10:20, 5:30] = 9

@@ -5,6 +5,8 @@ import numpy as np
 from delemera.training.calibration import upper_bound
 from delemera.training.model_folder import Model
 
+_LEAST_COVERAGE = 0.85
+
 
 def _predicts_mean(model: Model) -> bool:
     """A squared loss leads a network to the mean, where the others lead it to the median."""
@@ -37,4 +39,10 @@ def band_warnings(model: Model) -> list[str]:
         )
     if not model.bound and model.preprocessing["target"] != "class":
         warnings.append("The model has no calibration from validation ground, so band 2 is absent.")
+    coverage = model.bound["test_coverage"] if model.bound else None
+    if coverage is not None and coverage < _LEAST_COVERAGE:
+        warnings.append(
+            f"Band 2 held for only {coverage:.0%} of the pixels on the model's test ground. Train "
+            "on more ground, so that validation is more like the rest."
+        )
     return warnings
