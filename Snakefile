@@ -1,5 +1,5 @@
 # grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose -> figures, report
-# Each of these is a target, and so are `check` and `audit`. With no target, everything is made.
+# Each of these is a target, and so are `check`, `audit` and `predict`. With no target, everything is made.
 
 
 include: "rules/common.smk"
@@ -10,6 +10,7 @@ include: "rules/dataset.smk"
 include: "rules/search.smk"
 include: "rules/diagnose.smk"
 include: "rules/report.smk"
+include: "rules/predict.smk"
 
 
 rule all:
@@ -21,6 +22,7 @@ rule all:
         rules.diagnose.input,
         rules.figures.input,
         rules.report.input,
+        [] if config["diagnose"]["quick"] else rules.predict.input,
 
 
 onsuccess:

@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - bokeh>=3.1
   - cryptography>=41
   - distributed>=2024.10
   - jsonschema>=4.18

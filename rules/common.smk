@@ -8,7 +8,7 @@ from pathlib import Path
 from snakemake.utils import min_version
 
 min_version("9.27")
-SCRIPTS = Path(workflow.basedir) / "scripts"
+SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
 from delemera import outcome
@@ -18,6 +18,7 @@ from delemera.demo.table import lidar_tiles
 from delemera.diagnosis.plan import TRIAL_CODE, trial_count, trial_settings
 from delemera.errors import DelemeraError
 from delemera.layout import record_of
+from delemera.prediction.notes import prediction_notes
 from delemera.project import Project, demo_folder
 from delemera.provenance import code_digest
 from delemera.reporting.catalogue import SUFFIXES, figures_for, templates_digest
@@ -97,6 +98,7 @@ def report_outcome():
         *outcome.variant_notes(layout, VARIANTS),
         *outcome.scene_notes(layout, SCENES),
         *outcome.chip_notes(layout),
+        *prediction_notes(layout, VARIANTS, list(project.table.without_truth)),
         *outcome.verdict_notes(layout, STARTED),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)

@@ -23,8 +23,10 @@ groups:
   align_truth: scenes
   map_errors: scenes
   fit_normalization: variants
+  predict_scene: predictions
 group-components:
   demo: 56
   sites: 56
   scenes: 56
   variants: 56
+  predictions: 56

@@ -23,8 +23,10 @@ groups:
   align_truth: scenes
   map_errors: scenes
   fit_normalization: variants
+  predict_scene: predictions
 group-components:
   demo: 16
   sites: 16
   scenes: 48
   variants: 16
+  predictions: 16

@@ -23,8 +23,10 @@ groups:
   align_truth: scenes
   map_errors: scenes
   fit_normalization: variants
+  predict_scene: predictions
 group-components:
   demo: 42
   sites: 42
   scenes: 84
   variants: 42
+  predictions: 42

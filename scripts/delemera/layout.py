@@ -72,6 +72,9 @@ class Layout:
     def report(self) -> Path:
         return self.root / "report.html"
 
+    def prediction(self, variant: str, scene: str) -> Path:
+        return self.root / "predictions" / variant / f"{scene}.tif"
+
 
 def record_of(raster: Path) -> Path:
     """The JSON record that a stage writes beside its raster."""

@@ -14,10 +14,9 @@ from delemera.geodata.geotiff import open_raster, read_padded, write_raster
 from delemera.geodata.grid import Grid
 from delemera.geodata.ground import pixel_metres
 from delemera.geodata.heights import open_heights
-from delemera.geodata.rasters import open_image
 from delemera.geodata.reproject import write_surface
-from delemera.geodata.scene_grid import require_overlap
 from delemera.geodata.warp import on_grid
+from delemera.geodata.water import open_water
 from delemera.sources import Source
 
 
@@ -40,11 +39,9 @@ class Surface:
 
 
 def _write_water(path: str, grid: Grid, scratch: Path) -> Path:
-    with open_image(path, "water", grid) as image:
-        require_overlap(path, "water", image.grid, grid)
-        with on_grid(image, grid, scratch / "given_water.tif") as read:
-            blocks = ((window, read(window) > 0) for window in grid.blocks())
-            write_raster(mask := scratch / "water.tif", grid, blocks, ["water"], "uint8")
+    with open_water(path, grid) as given, on_grid(given, grid, scratch / "given.tif") as read:
+        blocks = ((window, read(window) > 0) for window in grid.blocks())
+        write_raster(mask := scratch / "water.tif", grid, blocks, ["water"], "uint8")
     return mask
 
 
