@@ -26,6 +26,9 @@ from delemera.search.fingerprint import CHAMPION_CODE, search_settings
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.stale_locks import clear_stale_locks
 
+# Snakemake would take `<word>` in a user's path for one of its path variables. We use none.
+workflow.pathvars.apply = lambda path: path
+
 STARTED = time.time()
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 

@@ -76,7 +76,7 @@ rule write_report:
         mem_mb=1000,
         runtime=10,
     params:
-        table={"ids": SCENES},
+        table={"ids": SCENES, "without_truth": list(project.table.without_truth)},
         code=code_digest("write_report"),
         templates=templates_digest(),
     script:

@@ -11,7 +11,8 @@ from delemera.reporting.results import Results
 
 def main(job: Any) -> None:
     layout = Layout(Path(job.config["results"]))
-    write_report(Results(layout, job.params.table["ids"], job.config["clahe"]), job.config)
+    results = Results(layout, job.params.table["ids"], job.config["clahe"])
+    write_report(results, job.config, job.params.table["without_truth"])
 
 
 run_rule(main, globals())

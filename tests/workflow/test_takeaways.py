@@ -108,7 +108,7 @@ def test_1500_scenes_sort_and_filter(finished, browser, tmp_path):
         for number, name in enumerate(names)
     ]
     layout.chip_table().write_text("id,kept\n" + "".join(f"{name},1\n" for name in names))
-    write_report(results, settings())
+    write_report(results, settings(), [])
     page, troubles = opened(browser, layout.report(), 360)
 
     def column(index):

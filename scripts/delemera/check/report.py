@@ -23,6 +23,7 @@ from delemera.geodata.scene_grid import (
     require_overlap,
     scene_grid,
 )
+from delemera.geodata.water import open_water
 from delemera.layout import Layout
 from delemera.scene_table import Scene, SceneTable
 
@@ -76,9 +77,10 @@ class Check:
             self._place(row, scene, scene_grid(scene.dsm.path, grid, self._forced), truth)
         except InputError as error:
             self._fail(row, error)
-        for role, path in (scene.orthos | ({"water": scene.water} if scene.water else {})).items():
+        water = {"water": scene.water} if scene.water and grid else {}
+        for role, path in (scene.orthos | water).items():
             try:
-                _look_at_image(path, role, grid, None if role == "water" else tagged)
+                _look_at_image(path, role, grid, tagged)
             except InputError as error:
                 self._fail(row, error)
 
@@ -122,7 +124,7 @@ def _look_at_image(path: str, role: str, dsm: Grid | None, tagged: CRS | None) -
     if dsm is None:
         with opened(Path(path), role):
             return
-    with open_image(path, role, dsm, tagged) as image:
+    with open_water(path, dsm) if role == "water" else open_image(path, role, dsm, tagged) as image:
         image.read(Window(image.grid.width - 1, image.grid.height - 1, 1, 1))
         require_overlap(path, role, image.grid, dsm)
 

@@ -76,7 +76,7 @@ def _number(value: float | None, digits: int = 2) -> str:
     return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
-def write_report(results: Results, config: Record) -> None:
+def write_report(results: Results, config: Record, without_truth: list[str]) -> None:
     verdict, layout = results.verdict, results.layout
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -95,6 +95,7 @@ def write_report(results: Results, config: Record) -> None:
         figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in figures_for(not searches)],
         scenes=_scene_rows(results),
         skipped=[scene for scene in results.scenes if scene["status"] == "skipped"],
+        without_truth=without_truth,
         warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"])),
         config=yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True),
         seeds={"split": config["seed"], "search and trials": search_settings(config)["seed"]},

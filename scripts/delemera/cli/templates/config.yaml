@@ -30,6 +30,10 @@ scenes: scenes.csv
 #  pool: 8
 #  preset: laptop
 
+# Quick mode asks whether the data can be learned, in minutes and with no search.
+#diagnose:
+#  quick: false
+
 # For `--profile summit`, `frontier` or `slurm`: the project to charge, and each search's nodes and minutes.
 #cluster:
 #  project: null
