@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from distributed import Client, Security
+from distributed import Client, Future, Security
 
 from delemera.cluster import dask_workers
 from delemera.cluster.connect import local_cluster
@@ -101,6 +101,15 @@ def test_a_slow_birth_holds_up_no_other_worker(workers, tmp_path):
         assert wait_for(workers.wait).birth.number == number
     (tmp_path / "gate").touch()
     assert wait_for(workers.wait).birth.number == 0
+
+
+def test_an_outcome_too_large_to_announce_is_fetched_and_each_comes_once(workers, monkeypatch):
+    fetched, result = [], Future.result
+    monkeypatch.setattr(Future, "result", lambda *given: fetched.append(1) or result(*given))
+    for number, size in enumerate([10, 10**5, 10]):
+        workers.start_task(Birth(number, None, {}), "tests.support.echo:echo", {"echo": "x" * size})
+        assert wait_for(workers.wait).outcome["echo"] == "x" * size
+    assert (len(fetched), workers.wait(), workers.busy, workers.idle) == (1, None, 0, 2)
 
 
 def test_a_sick_worker_costs_no_birth_and_is_benched(workers):

@@ -3,10 +3,12 @@
 import heapq
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from delemera.errors import DelemeraError
+from delemera.evolution import journal as journal_module
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.baselines import GridSearch, RandomSearch
 from delemera.evolution.individuals import Birth, Individual
@@ -159,3 +161,22 @@ def test_damage_elsewhere_is_named_and_nothing_is_cut(tmp_path):
     with pytest.raises(DelemeraError, match="line 2 is damaged"):
         Journal(path)
     assert path.read_text() == damaged
+
+
+def test_the_pool_holds_the_fittest_so_far():
+    rng, strategy, seen = random.Random(0), SteadyState(Line(), 7, 7), []
+    for number in range(200):
+        seen.append(rng.randrange(60))
+        strategy.observe(individual(number, seen[-1]))
+        assert sorted(one.fitness for one in strategy.pool) == sorted(seen)[-7:]
+
+
+def test_a_burst_of_births_is_written_at_once_and_synced_once_a_second(tmp_path, monkeypatch):
+    journal, clock, synced = Journal(tmp_path / "journal"), SimpleNamespace(), []
+    monkeypatch.setattr(journal_module, "time", clock)
+    monkeypatch.setattr(journal_module.os, "fsync", lambda _: synced.append(clock.monotonic()))
+    for number, now in enumerate([5.0, 5.1, 5.9, 6.0, 60.0]):
+        clock.monotonic = lambda now=now: now
+        journal.add_individual(individual(number, 0.5))
+        assert len(Journal(journal.path).evaluated(9)) == number + 1
+    assert synced == [5.0, 6.0, 60.0]

@@ -1,6 +1,7 @@
 """A dask cluster's workers, each given one task at a time."""
 
 import logging
+import pickle
 import queue
 import time
 import uuid
@@ -19,6 +20,8 @@ from delemera.files import Record
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS, _FETCH_SECONDS = 0.5, 20
+# Listing the workers takes the scheduler longer the more there are, so it is asked less often.
+_SECONDS_A_LISTED_WORKER = 5e-4
 RETRIES = 5
 _FAILURES_TO_BENCH = 3
 
@@ -30,6 +33,7 @@ class _Assignment:
     task: Record
     losses: int = 0
     failed_on: str | None = None
+    ticket: str = ""
     future: Any = None
 
 
@@ -57,9 +61,11 @@ class DaskWorkers:
         self._running: dict[str, _Assignment] = {}
         self._orphans: deque[_Assignment] = deque()
         self._given_up: deque[Individual] = deque()
-        self._done: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        # A worker's address, a ticket, and the pickled outcome if the worker announced it.
+        self._done: queue.SimpleQueue[tuple[str, str, bytes | None]] = queue.SimpleQueue()
         self._last_seen = self._last_look = time.monotonic()
         client.register_plugin(Runners(self._plugin))
+        client.subscribe_topic(self._plugin, lambda event: self._done.put(event[1]))
         self._look_for_workers()
 
     @property
@@ -79,19 +85,26 @@ class DaskWorkers:
         self._assign()
 
     def _assign(self) -> None:
-        for _ in range(len(self._orphans)):
+        passed_over = []
+        while self._orphans and self._idle:
             assignment = self._orphans.popleft()
             avoided = assignment.failed_on if len(self._usable) > 1 else None
             if (address := next((at for at in self._idle if at != avoided), None)) is None:
-                self._orphans.append(assignment)
-                continue
-            self._idle.remove(address)
-            assignment.future = self._client.submit(
-                run_on_worker, self._plugin, self._job, assignment.function, assignment.task,
-                key=f"birth-{assignment.birth.number}-{uuid.uuid4().hex}", workers=[address],
-            )  # fmt: skip
-            self._running[address] = assignment
-            assignment.future.add_done_callback(lambda done, at=address: self._done.put((at, done)))
+                passed_over.append(assignment)
+            else:
+                self._submit(assignment, address)
+        self._orphans.extendleft(reversed(passed_over))
+
+    def _submit(self, assignment: _Assignment, address: str) -> None:
+        self._idle.remove(address)
+        assignment.ticket = ticket = uuid.uuid4().hex
+        order = pickle.dumps((self._job, assignment.function, assignment.task))
+        assignment.future = self._client.submit(
+            run_on_worker, self._plugin, ticket, order,
+            key=f"birth-{assignment.birth.number}-{ticket}", workers=[address],
+        )  # fmt: skip
+        self._running[address] = assignment
+        assignment.future.add_done_callback(lambda _: self._done.put((address, ticket, None)))
 
     def _lose(self, address: str) -> None:
         assignment = self._running.pop(address)
@@ -122,11 +135,12 @@ class DaskWorkers:
                 "Finished births are kept, and the same command resumes."
             )
 
-    def _collect(self, address: str, future: Any) -> Individual | None:
-        if address not in self._running or self._running[address].future is not future:
+    def _collect(self, address: str, ticket: str, announced: bytes | None) -> Individual | None:
+        if address not in self._running or self._running[address].ticket != ticket:
             return None
+        future = self._running[address].future
         try:
-            outcome = future.result(timeout=_FETCH_SECONDS)
+            outcome = pickle.loads(announced) if announced else future.result(_FETCH_SECONDS)
         except (KilledWorker, CancelledError, TimeoutError):
             self._lose(address)
             return None
@@ -154,7 +168,8 @@ class DaskWorkers:
             finished = self._collect(*self._done.get(timeout=_POLL_SECONDS))
         except queue.Empty:
             finished = None
-        if time.monotonic() - self._last_look >= _POLL_SECONDS:
+        interval = max(_POLL_SECONDS, _SECONDS_A_LISTED_WORKER * len(self._usable))
+        if time.monotonic() - self._last_look >= interval:
             self._look_for_workers()
         self._assign()
         return finished or (self._given_up.popleft() if self._given_up else None)
@@ -164,6 +179,7 @@ class DaskWorkers:
         for assignment in self._running.values():
             assignment.future.cancel()
         if self._client.status == "running":
+            self._client.unsubscribe_topic(self._plugin)
             self._client.unregister_worker_plugin(self._plugin)
 
 

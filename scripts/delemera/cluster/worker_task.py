@@ -1,6 +1,7 @@
 """The one function that dask runs on a worker."""
 
 import os
+import pickle
 import time
 from typing import Any
 
@@ -10,6 +11,9 @@ from delemera.cluster.hardware import count_cores, count_gpus, node_name
 from delemera.cluster.isolation import Runner
 from delemera.cluster.staging import staged
 from delemera.files import Record
+
+# The scheduler keeps its latest events, so a larger outcome is left for the driver to fetch.
+_MOST_ANNOUNCED_BYTES = 2**14
 
 
 class Runners(WorkerPlugin):
@@ -33,9 +37,14 @@ def _seat(worker: Any, job: Record) -> Record:
     return {"ranks": ranks, "threads": threads, "first_gpu": index * ranks}
 
 
-def run_on_worker(plugin: str, job: Record, function: str, task: Record) -> Record:
-    """`job` is the same for a whole search: `ranks`, `threads`, `preload` and `node_disk`."""
+def run_on_worker(plugin: str, ticket: str, order: bytes) -> Record:
+    """`order` is a pickle of the job, the function and the task, so that dask does not walk them.
+
+    The job is the same for a whole search: `ranks`, `threads`, `preload` and `node_disk`. The
+    outcome is also announced under the topic `plugin`, which saves the driver two round trips.
+    """
     worker, started = get_worker(), time.time()
+    job, function, task = pickle.loads(order)
     runners = worker.plugins[plugin]
     if runners.runner is None:
         runners.runner = Runner(_seat(worker, job), job["preload"])
@@ -43,8 +52,7 @@ def run_on_worker(plugin: str, job: Record, function: str, task: Record) -> Reco
         task = {**task, "store": staged(task["store"], job["node_disk"])}
     outcome = runners.runner.run(function, task, task.get("seconds"))
     name = worker.name if isinstance(worker.name, int) else os.getpid()
-    return outcome | {
-        "worker": f"{node_name()}/{name}",
-        "started": started,
-        "finished": time.time(),
-    }
+    outcome |= {"worker": f"{node_name()}/{name}", "started": started, "finished": time.time()}
+    if len(pickled := pickle.dumps(outcome)) <= _MOST_ANNOUNCED_BYTES:
+        worker.log_event(plugin, (worker.address, ticket, pickled))
+    return outcome

@@ -1,5 +1,6 @@
 """The paper's Algorithm 1: an asynchronous steady-state evolutionary algorithm."""
 
+import heapq
 import random
 
 from delemera.evolution.individuals import Birth, Individual, Space, Strategy, Watcher, Workers
@@ -10,13 +11,18 @@ class SteadyState:
     def __init__(self, space: Space, pool_size: int, initial_population: int) -> None:
         self._space, self._pool_size, self._initial = space, pool_size, initial_population
         self.pool: list[Individual] = []
+        self._weakest_first: list[
+            tuple[float, int]
+        ] = []  # A heap of fitness and place in the pool.
 
     def observe(self, individual: Individual) -> None:
         if len(self.pool) < self._pool_size:
+            heapq.heappush(self._weakest_first, (individual.fitness, len(self.pool)))
             self.pool.append(individual)
             return
-        weakest = min(range(len(self.pool)), key=lambda index: self.pool[index].fitness)
-        if individual.fitness > self.pool[weakest].fitness:
+        lowest, weakest = self._weakest_first[0]
+        if individual.fitness > lowest:
+            heapq.heapreplace(self._weakest_first, (individual.fitness, weakest))
             self.pool[weakest] = individual
 
     def propose(self, number: int, rng: random.Random) -> Birth:

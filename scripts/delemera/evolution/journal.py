@@ -1,7 +1,9 @@
 """The append-only record of a search, from which it resumes. docs/search.md gives the format."""
 
 import json
+import math
 import os
+import time
 from collections import deque
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from delemera.files import Record, require_format
 
 FORMAT = 1
 _BIRTH_KEYS = ("event", "format", "birth", "parent", "genome")
+# A written line survives any kill. Syncing guards against the loss of the node, and is slow.
+_SECONDS_BETWEEN_SYNCS = 1
 
 
 class Journal:
@@ -20,6 +24,7 @@ class Journal:
         self.path = path
         self.born: dict[int, Birth] = {}
         self._evaluated: dict[int, Individual] = {}
+        self._last_sync = -math.inf
         path.touch()
         content = path.read_bytes()
         *lines, torn = content.split(b"\n")
@@ -56,8 +61,9 @@ class Journal:
         with self.path.open("ab") as stream:
             stream.write(data)
             stream.flush()
-            if sync:
+            if sync and time.monotonic() - self._last_sync >= _SECONDS_BETWEEN_SYNCS:
                 os.fsync(stream.fileno())
+                self._last_sync = time.monotonic()
 
     def _append(self, event: str, birth: Birth, outcome: Record) -> None:
         entry = {"event": event, "format": FORMAT, "birth": birth.number, "parent": birth.parent}
