@@ -18,15 +18,11 @@ lint: setup
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 
-# SAN_FERNANDO is the folder with sgm.csv, s2p.csv and lidar_dsm.tif. See docs/performance.md.
+# ROWS names rows (all by default), and AGAIN=1 repeats finished ones. SAN_FERNANDO is the folder
+# with sgm.csv, s2p.csv and lidar_dsm.tif. See docs/performance.md.
 bench: setup
-	$(BIN)/python benchmarks/large_inputs.py
-	$(BIN)/python benchmarks/kills.py
-	$(BIN)/python -m benchmarks.summit_plan
-ifdef SAN_FERNANDO
-	$(BIN)/python benchmarks/alignment.py "$(SAN_FERNANDO)"
-	$(BIN)/python benchmarks/champions.py "$(SAN_FERNANDO)/sgm.csv"
-endif
+	$(BIN)/python -m benchmarks.run $(ROWS) $(if $(AGAIN),--again) \
+		$(if $(SAN_FERNANDO),--san-fernando "$(SAN_FERNANDO)")
 
 setup: $(INSTALLED)
 

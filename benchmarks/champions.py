@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 REPO = Path(__file__).resolve().parents[1]
 
@@ -49,11 +50,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         top = arguments.keep or Path(scratch)
         runs = [run(arguments, seed, top / f"seed_{seed}") for seed in arguments.seeds]
+    result: dict[str, Any] = {"seeds": arguments.seeds}
     for name in runs[0]:
+        result[name] = {}
         for score in ("skill", "mae", "iou", "ause"):
             values = [scores[name][score] for scores in runs]
-            each = ", ".join(f"{value:.3f}" for value in values)
-            print(f"{name} {score}: mean {statistics.mean(values):.3f} ({each})")
+            result[name][score] = {"mean": statistics.mean(values), "each": values}
+    print(json.dumps(result, indent=2))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import laspy
 import numpy as np
@@ -65,7 +66,7 @@ def write_dsm(path: Path, side: int) -> None:
             dsm.write(heights, 1, window=Window(0, top, side, len(heights)))
 
 
-def measure(folder: Path, points: int, side: int, target: str) -> None:
+def measure(folder: Path, points: int, side: int, target: str) -> dict[str, Any]:
     folder.mkdir()
     write_cloud(folder / "lidar.laz", points)
     write_dsm(folder / "dsm.tif", side)
@@ -75,18 +76,23 @@ def measure(folder: Path, points: int, side: int, target: str) -> None:
     command += ["--configfile", "run.json", "--cores", "2", "--quiet", "all", "--", target]
     _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
     assert status == 0, "the workflow failed"
-    print(f"{points:,} points, {side:,} x {side:,} pixels", flush=True)
+    stages = {}
     for table in sorted(
         (folder / "results/benchmarks").rglob("*.tsv"), key=lambda p: p.stat().st_mtime
     ):
         (row,) = csv.DictReader(table.read_text().splitlines(), delimiter="\t")
         name = table.relative_to(folder / "results/benchmarks").parts[0].removesuffix(".tsv")
-        print(f"  {name:10} {row['s']:>9} s {row['cpu_time']:>8} s CPU {row['max_rss']:>8} MB")
+        # Snakemake writes NA for a job that ended before its first sample.
+        stages[name] = {
+            key: None if row[key] in ("NA", "-") else float(row[key])
+            for key in ("s", "cpu_time", "max_rss")
+        }
     # Snakemake only samples each job's memory. The kernel knows the true peak.
-    print(f"  peak of any process: {usage.ru_maxrss / 1024:.0f} MB")
+    result = {"points": points, "side": side, "stages": stages, "peak_mb": usage.ru_maxrss / 1024}
     if (aligned := folder / "results/aligned/large.json").exists():
         found = json.loads(aligned.read_text())
-        print(f"  planted dx {SHIFT}, dy 0; found {found['dx']}, {found['dy']}")
+        result |= {"planted_shift": [SHIFT, 0], "found_shift": [found["dx"], found["dy"]]}
+    return result
 
 
 def main() -> None:
@@ -95,8 +101,9 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=20_000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder) / "tenth", arguments.points // 10, 256, "grid")
-        measure(Path(folder) / "whole", arguments.points, arguments.side, "normalize")
+        tenth = measure(Path(folder) / "tenth", arguments.points // 10, 256, "grid")
+        whole = measure(Path(folder) / "whole", arguments.points, arguments.side, "normalize")
+    print(json.dumps({"tenth": tenth, "whole": whole}, indent=2))
 
 
 if __name__ == "__main__":

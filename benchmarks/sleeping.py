@@ -6,7 +6,13 @@ from typing import Any
 
 
 def evaluate(task: dict[str, Any], seat: dict[str, Any] | None = None) -> dict[str, Any]:
-    """`awake` and `asleep` are Unix times, taken here so that no overhead counts as work."""
+    """`asleep` and `awake` are Unix times, taken here so that no overhead counts as work."""
     asleep = time.time()
     time.sleep(task["sleep"])
     return {"status": "ok", "fitness": random.random(), "asleep": asleep, "awake": time.time()}
+
+
+def fitness(genome: dict[str, Any]) -> float:
+    """For LEAP, which takes a number and sends the genome back."""
+    genome.update(evaluate(genome))
+    return float(genome["fitness"])

@@ -59,7 +59,8 @@ def main() -> None:
             time.sleep(0.2)
         os.killpg(run.pid, signal.SIGKILL)
         run.wait()
-        print(f"first submission after {submitted[0]['time'] - start:.0f} s: {submitted[0]}")
+    result = {"batch_jobs": jobs, "seconds_to_first_submission": submitted[0]["time"] - start}
+    print(json.dumps(result | {"first_submission": submitted[0]}, indent=2))
 
 
 if __name__ == "__main__":

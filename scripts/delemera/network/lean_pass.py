@@ -118,7 +118,7 @@ class LeanPass:
         return output.view(chips, 1, height, width)
 
     def update_running_statistics(self) -> None:
-        running, seen = [], []
+        running, seen = list[Tensor](), list[Tensor]()
         for norm, shared, channels in self._norms:
             unbiased = shared.variance[channels] * (shared.pixels / (shared.pixels - 1))
             running += norm.running_mean, norm.running_var

@@ -1,0 +1,128 @@
+"""Run the benchmarks, and keep each row's result as JSON. A finished row is not run again.
+
+python -m benchmarks.run [ROW ...] [--again] [--san-fernando FOLDER] [--out FOLDER]
+
+A row is a module of this package whose output ends with a JSON object.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from delemera.files import Record, atomic, write_text
+from delemera.provenance import digest
+
+REPO = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Row:
+    """`{data}` in the command is the San Fernando folder. `peer` is for `pip install`."""
+
+    command: str
+    peer: str = ""
+
+
+ROWS = {
+    "training_step": Row("training_step"),
+    # LEAP pins an old dask. Without its pins it runs on the same dask as we do.
+    "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),
+    "driver_ceiling": Row("driver_ceiling"),
+    "scaling": Row("scaling"),
+    "large_inputs": Row("large_inputs"),
+    "kills": Row("kills"),
+    "summit_plan": Row("summit_plan"),
+    "alignment": Row("alignment {data}"),
+    "alignment_xdem": Row("alignment {data} --peer xdem", peer="xdem==0.2.3"),
+    "champions": Row("champions {data}/sgm.csv"),
+}
+
+
+class RowFailedError(Exception):
+    pass
+
+
+def _installed(peer: str) -> Path:
+    """Each peer has a folder of its own, so none enters the product's environment."""
+    folder = REPO / ".peers" / digest([peer, platform.python_version()])[:12]
+    if not folder.exists():
+        with atomic(folder) as partial:
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(partial)]
+            if subprocess.run([*pip, *peer.split()]).returncode:
+                raise RowFailedError(f"pip could not install {peer}")
+    return folder
+
+
+def _result(command: list[str], peer: str) -> Record:
+    paths = [REPO, REPO / "scripts", *([_installed(peer)] if peer else [])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    output = ""
+    with subprocess.Popen(
+        [sys.executable, "-u", "-m", *command], env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+            output += line
+    if process.returncode:
+        raise RowFailedError(f"it ended with status {process.returncode}")
+    try:
+        *_, last = re.finditer(r"^\{", output, re.MULTILINE)
+        return dict(json.loads(output[last.start() :]))
+    except ValueError as error:
+        raise RowFailedError("its output does not end with a JSON object") from error
+
+
+def _code_version() -> str:
+    """Changes with any source file or setting, so that an old figure is never taken for a new."""
+    folders = [REPO / name for name in ("benchmarks", "scripts", "rules", "config")]
+    files = sorted(path for folder in folders for path in folder.rglob("*"))
+    return digest([path.read_text() for path in files if path.suffix in (".py", ".smk", ".yaml")])
+
+
+def run_row(row: Row, path: Path, data: Path | None, again: bool) -> str:
+    """Returns what became of the row."""
+    if "{data}" in row.command and data is None:
+        return "skipped: it needs SAN_FERNANDO=FOLDER"
+    command = [word.format(data=data) for word in f"benchmarks.{row.command}".split()]
+    conditions = {"command": command, "peer": row.peer, "code": _code_version()}
+    if not again and path.exists() and conditions.items() <= json.loads(path.read_text()).items():
+        return f"already in {path}"
+    start = time.time()
+    result = _result(command, row.peer)
+    record: Record = {"machine": platform.platform(), "cores": os.cpu_count(), "started": start}
+    record |= {"seconds": time.time() - start, **conditions, "result": result}
+    write_text(path, json.dumps(record, indent=2) + "\n")
+    return f"saved in {path}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
+    parser.add_argument("--again", action="store_true", help="run finished rows too")
+    parser.add_argument("--san-fernando", type=lambda text: Path(text).absolute())
+    parser.add_argument("--out", type=Path, default=Path("results/bench"))
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.rows if name not in ROWS]:
+        parser.error(f"no row is called {unknown[0]}. Choose from {', '.join(ROWS)}.")
+    notes, has_failed = [], False
+    for name in arguments.rows or ROWS:
+        print(f"== {name}", flush=True)
+        path = arguments.out / f"{name}.json"
+        try:
+            note = run_row(ROWS[name], path, arguments.san_fernando, arguments.again)
+        except RowFailedError as error:
+            note, has_failed = f"FAILED: {error}", True
+        notes.append(f"{name}: {note}")
+    print(*notes, sep="\n")
+    sys.exit(has_failed)
+
+
+if __name__ == "__main__":
+    main()
