@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import dask
+
 from delemera.cluster.connect import Cluster, local_cluster
 from delemera.cluster.dask_workers import DaskWorkers
 from delemera.evolution.algorithm import SteadyState, evolve
@@ -19,6 +21,11 @@ from delemera.search.watcher import SearchWatcher
 
 REPO = Path(__file__).resolve().parents[1]
 _EVALUATE = "benchmarks.sleeping:evaluate"
+# With dask's usual self-monitoring, 32 idle workers on one small machine compete for its cores.
+_QUIET = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "30s",
+}
 
 
 @contextmanager
@@ -27,6 +34,7 @@ def cluster_of(workers: int) -> Iterator[Cluster]:
     paths = [str(REPO), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     with (
+        dask.config.set(_QUIET),
         tempfile.TemporaryDirectory() as folder,
         local_cluster(Path(folder), {"ranks": None, "workers": workers}, None) as cluster,
     ):
