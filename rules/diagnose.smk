@@ -18,7 +18,7 @@ rule audit_scenes:
     conda:
         "../envs/geodata.yaml"
     resources:
-        mem_mb=4000,
+        mem_mb=1000 + 5 * len(SCENES),
         runtime=10 + len(SCENES) // 15,
     params:
         table={"ids": SCENES},

@@ -85,9 +85,11 @@ rule write_report:
 
 rule figures:
     input:
+        searches(),
         rules.draw_figures.output,
 
 
 rule report:
     input:
+        searches(),
         layout.report(),

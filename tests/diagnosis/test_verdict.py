@@ -9,6 +9,10 @@ def verdict(findings=(), **variants):
     return reach_verdict({"quick": False, "variants": variants}, {"findings": findings}, 0.05, 0.95)
 
 
+def searched(**changes):
+    return {"search": {"births": 40, "short_of_budget": False, "plateaued": None} | changes}
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
@@ -22,9 +26,14 @@ def verdict(findings=(), **variants):
         (trials(0.0, learns_planted_target=0.01), "trainer_fault"),
         (trials(0.0, fits_one_batch="diverged"), "trainer_fault"),
         (trials(0.0, fits_one_batch="lost"), "inconclusive"),
+        (trials(0.3, no_skill_when_shuffled="lost"), "inconclusive"),
         (trials(-0.5), "trainer_fault"),
+        (trials(-0.08, spread=0.12), "trainer_fault"),
+        (trials(0.0) | {"stock": trials(0.3)["champion"] | {"steps": 9}}, "trainer_fault"),
+        (trials(0.0) | searched(failed=39), "inconclusive"),
+        (trials(0.0) | searched(failed=3), "no_signal"),
         (trials(0.0) | {"champion": {"status": "out_of_memory"}}, "trainer_fault"),
-        (trials(0.0) | {"search": {"short_of_budget": True, "plateaued": None}}, "inconclusive"),
+        (trials(0.0) | searched(short_of_budget=True), "inconclusive"),
     ],
 )
 def test_the_data_is_blamed_only_on_evidence_and_after_the_controls(given, expected):
@@ -77,9 +86,17 @@ def test_failed_runs_are_no_evidence_against_a_variant():
     assert (len(pair["run_effects"]), pair["significant"]) == (2, False)
 
 
-def test_signal_that_only_a_baseline_finds_was_lost_in_normalisation():
-    (finding,) = verdict(one=trials(0.0, lookup=0.3))["findings"]
+def test_signal_that_only_a_baseline_finds_is_blamed_on_no_stage_for_certain():
+    reached = verdict(one=trials(0.0, lookup=0.3))
+    (finding,) = reached["findings"]
     assert (finding["kind"], finding["variant"]) == ("normalization", "one")
+    assert "or the training is too small" in reached["answer"][0]
+    assert "height lookup baseline (0.30) does better" in reached["answer"][1]
+
+
+def test_a_loss_to_a_variant_without_skill_is_no_finding():
+    reached = verdict(clahe=trials(-0.04, seed=1, fitted={"normalize": "clahe"}), plain=trials(0.0))
+    assert (reached["comparisons"][0]["significant"], reached["findings"]) == (True, [])
 
 
 def test_a_threshold_that_leaves_one_class_is_a_flat_target():
@@ -91,6 +108,8 @@ def test_skill_on_corrupt_labels_is_not_good_news():
     feet = {"kind": "height_scale", "stage": "reproject", "scenes": ["a"], "impact": 1}
     answer = verdict([feet | {"corrupts_scores": True}], one=trials(0.9))["answer"]
     assert answer[0].startswith("The data is at fault, at stage reproject (height_scale in a)")
+    rare = verdict([feet | {"corrupts_scores": True, "impact": 1 / 1500}], one=trials(0.3))
+    assert rare["answer"][0].startswith("The data can be learned")
 
 
 def test_the_plateau_is_about_the_second_half_of_the_births():

@@ -24,7 +24,7 @@ CHANGED = Fault(
 _CHANGE_METRES, _AGREE_METRES = 2.5, 1.5
 _MOST, _NEARLY_ALL = 0.7, 0.85
 _LEAST_WIDTH_METRES, _LEAST_SQUARE_METRES = 7.0, 150.0
-_WITNESSES = 16
+_LEAST_CELLS, _WITNESSES = 9, 16
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class Patch:
 
 def _patches(sheet: Sheet, step: float) -> Iterator[Patch]:
     """Wide patches that are all too high or all too low. Walls and blunders are narrow."""
-    width = 2 * math.ceil((_LEAST_WIDTH_METRES / step - 1) / 2) + 1
+    width = max(3, 2 * math.ceil((_LEAST_WIDTH_METRES / step - 1) / 2) + 1)
     for sign in (1, -1):
         is_off, is_on = sign * sheet.error > _CHANGE_METRES, sign * sheet.error <= _CHANGE_METRES
         off, on = (ndimage.uniform_filter(c.astype(np.float32), width) for c in (is_off, is_on))
         labels, _ = ndimage.label(ndimage.maximum_filter((off > 0.4) & (on < 0.1 * off), width))
         for label, window in enumerate(ndimage.find_objects(labels), start=1):
             cells = (labels[window] == label) & ~is_on[window]
-            if cells.sum() * step**2 >= _LEAST_SQUARE_METRES:
+            if cells.sum() >= max(_LEAST_CELLS, _LEAST_SQUARE_METRES / step**2):
                 corner = sheet.corner[0] + window[0].start, sheet.corner[1] + window[1].start
                 yield Patch(corner, cells, sheet.error[window][cells])
 

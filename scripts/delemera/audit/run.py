@@ -46,7 +46,8 @@ def _audit_site(
         yield from audit_spread(survey)
         yield from audit_water(survey, masked, likely, always_masks)
         dry_error = np.where(masked | likely, np.nan, survey.error)
-        sheets.append(Sheet(record["id"], record["trains"], survey.corner, survey.dsm, dry_error))
+        heights = survey.dsm.copy()  # A view would keep the orthos in memory.
+        sheets.append(Sheet(record["id"], record["trains"], survey.corner, heights, dry_error))
     copies = find_copies(sheets)
     yield from copies.values()
     yield from find_changes(sheets, set(copies), lattice)

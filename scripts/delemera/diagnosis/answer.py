@@ -12,20 +12,26 @@ BASELINE_NAMES = {
     "left_right": "left-right disagreement",
     "stock_tiramisu": "stock Tiramisu",
 }
+# One bad scene among hundreds is a finding, and not yet the answer.
+_LEAST_CORRUPTING_IMPACT = 0.01
+
+
+def corrupting(findings: list[Record]) -> list[Record]:
+    return [f for f in findings if f["corrupts_scores"] and f["impact"] >= _LEAST_CORRUPTING_IMPACT]
 
 
 def _headline(variants: Record, findings: list[Record]) -> str:
     def having(verdict: str) -> list[str]:
         return [name for name, found in variants.items() if found["verdict"] == verdict]
 
-    if corrupting := [found for found in findings if found["corrupts_scores"]]:
-        first = corrupting[0]
+    if first := next(iter(corrupting(findings)), None):
         return (
             f"The data is at fault, at stage {first['stage']} ({first['kind']} in "
             f"{name_some(first['scenes'])}). The scores below are not to be trusted until that "
             "is mended: wrong labels can be easy to predict."
         )
-    damaged = [found["variant"] for found in findings if found["kind"] == "normalization"]
+    suspect = {f["variant"]: f["evidence"] for f in findings if f["kind"] == "normalization"}
+    damaged = [name for name, evidence in suspect.items() if "better" in evidence]
     damage = damaged and f"the normalize stage damages it in {name_some(damaged)}"
     if learnable := having("learnable"):
         sound = [name for name in learnable if name not in damaged] or learnable
@@ -34,6 +40,11 @@ def _headline(variants: Record, findings: list[Record]) -> str:
         )
     if damage:
         return f"The data holds a signal, and {damage}."
+    if suspect:
+        return (
+            "The data holds a signal, which a simple baseline finds and the network misses. Either "
+            "the normalize stage hides it, or the training is too small."
+        )
     if having("trainer_fault"):
         return "The model's training is at fault, so the data cannot be judged yet."
     if having("inconclusive"):
@@ -41,14 +52,22 @@ def _headline(variants: Record, findings: list[Record]) -> str:
     return "The data is at fault: the trainer works, and finds no signal in it."
 
 
-def _variant_sentence(name: str, found: Record) -> str:
+def _has_skill(scores: Record, margin: float) -> bool:
+    return bool(scores["interval"][0] > margin)
+
+
+def _variant_sentence(name: str, found: Record, margin: float) -> str:
     words = [f"{name}: {found['verdict'].replace('_', ' ')}."]
     if found["interval"]:
         low, high = found["interval"]
         words.append(f"Skill {found['skill']:.2f} ({low:.2f} to {high:.2f}).")
     if found["verdict"] != "learnable":
         words += [f"{found['reason'][0].upper()}{found['reason'][1:]}.", found["next"]]
-    elif rivals := {n: b["skill"] for n, b in found["baselines"].items() if b["as_good"]}:
+    if rivals := {
+        baseline: scores["skill"]
+        for baseline, scores in found["baselines"].items()
+        if scores["as_good"] and (found["verdict"] == "learnable" or _has_skill(scores, margin))
+    }:
         best = max(rivals, key=lambda rival: rivals[rival])
         is_ahead = found["baselines"][best]["network_lead"][1] < 0
         how = "does better than" if is_ahead else "is not clearly behind"
@@ -70,7 +89,7 @@ def _comparison_sentence(pair: Record) -> str:
 def write_answer(verdict: Record) -> list[str]:
     variants, comparisons = verdict["variants"], verdict["comparisons"]
     sentences = [_headline(variants, verdict["findings"])]
-    sentences += [_variant_sentence(name, found) for name, found in variants.items()]
+    sentences += [_variant_sentence(n, found, verdict["margin"]) for n, found in variants.items()]
     is_brief = len(comparisons) <= 3
     sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p["significant"]]
     if verdict["unranked"]:

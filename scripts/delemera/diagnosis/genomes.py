@@ -1,6 +1,7 @@
 """The small fixed genomes that every variant trains. No search has seen them."""
 
 from itertools import cycle, islice
+from typing import Any
 
 from delemera.network.genome import Genome, stock_genome
 from delemera.network.presets import CHOICES, Ranges
@@ -16,7 +17,7 @@ _SHAPES = (
 )
 
 
-def _nearest_allowed(gene: str, value: object, allowed: list) -> object:
+def _nearest_allowed(gene: str, value: Any, allowed: list) -> Any:
     if gene in CHOICES:
         return value if value in allowed else allowed[0]
     return sorted([*allowed, value])[1]

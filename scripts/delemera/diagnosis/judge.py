@@ -67,11 +67,13 @@ def _decide(found: Record, margin: float) -> tuple[str, str, str]:
     failed = [name for name, control in controls.items() if control["passed"] is False]
     has_blocks = found["test_blocks"] >= FEWEST_BLOCKS
     if has_blocks and found["interval"][0] > margin and CONTROL_NAMES[-1] not in failed:
+        if controls[CONTROL_NAMES[-1]]["passed"] is None:
+            return "inconclusive", "there is skill, but a control did not finish", _TRY_AGAIN
         return "learnable", f"its skill is clearly above the margin of {margin:g}", ""
     if failed:
         why = f"the network {' and '.join(_FAILURES[name] for name in failed)}"
         return "trainer_fault", f"{why}, so the data cannot be judged", _CHECK_TRAINER
-    if has_blocks and found["interval"][1] < -margin:
+    if has_blocks and found["skill"] < -margin and found["interval"][1] < 0:
         return "trainer_fault", "the network does clearly worse than a constant", _CHECK_TRAINER
     if not has_blocks:
         why = f"there are {found['test_blocks']} test blocks, and a verdict needs {FEWEST_BLOCKS}"
@@ -79,11 +81,23 @@ def _decide(found: Record, margin: float) -> tuple[str, str, str]:
     if found["interval"][1] >= margin:
         why = f"the interval holds the margin of {margin:g}"
         return "inconclusive", why, _more_ground(found, margin)
-    if any(control["passed"] is None for control in controls.values()):
+    return _without_skill(found, margin)
+
+
+def _without_skill(found: Record, margin: float) -> tuple[str, str, str]:
+    """The data is blamed only when nothing else can explain it."""
+    stock, search = found["baselines"].get("stock_tiramisu"), found["search"]
+    if stock and stock["interval"][0] > margin:
+        why = "the stock Tiramisu finds a signal in the same inputs, and the champion does not"
+        return "trainer_fault", why, _CHECK_TRAINER
+    if any(control["passed"] is None for control in found["controls"].values()):
         return "inconclusive", "there is no skill, but a control did not finish", _TRY_AGAIN
-    if found["search"] and found["search"]["short_of_budget"]:
+    if search and search["short_of_budget"]:
         why = "there is no skill yet, but the search stopped short of its budget"
         return "inconclusive", why, "The same command continues the search."
+    if search and 2 * search["failed"] > search["births"]:
+        why = f"there is no skill, but {search['failed']} of {search['births']} births failed"
+        return "inconclusive", why, "The journal gives their errors. Mend the cause."
     why = (
         f"its skill is clearly below the margin of {margin:g}, and the trainer passed its controls"
     )

@@ -27,14 +27,17 @@ def _lost_comparison(
     losses = [
         pair
         for pair in comparisons
-        if pair["worse"] == name and pair["significant"] and set(pair["differ_in"]) <= _SCALING
+        if pair["worse"] == name
+        and pair["significant"]
+        and set(pair["differ_in"]) <= _SCALING
+        and (verdicts[pair["better"]]["skill"] or 0) > margin
     ]
     worst = max(losses, key=lambda pair: pair["effect"], default=None)
     if worst is None or worst["effect"] < margin / 2:
         return None
     better, (low, high) = worst["better"], worst["interval"]
     return _finding(
-        "normalization", name, worst["effect"] / max(verdicts[better]["skill"] or 0, margin),
+        "normalization", name, worst["effect"] / verdicts[better]["skill"],
         summary=f"Variant {name} loses {worst['effect']:.2f} of skill ({low:.2f} to {high:.2f}) "
         f"against {better}, with the same chips, genomes and seeds.",
         evidence={key: worst[key] for key in ("better", "effect", "interval", "p_holm")},
@@ -47,9 +50,7 @@ def _lost_signal(name: str, verdict: Record, margin: float) -> Record | None:
     skilful = {
         baseline: scores
         for baseline, scores in verdict["baselines"].items()
-        if verdict["verdict"] == "no_signal"
-        and baseline != "stock_tiramisu"
-        and scores["interval"][0] > margin
+        if verdict["verdict"] == "no_signal" and scores["interval"][0] > margin
     }
     if not skilful:
         return None
@@ -59,7 +60,8 @@ def _lost_signal(name: str, verdict: Record, margin: float) -> Record | None:
         summary=f"Variant {name} has no signal, yet the {best} baseline finds a skill of "
         f"{skilful[best]['skill']:.2f} in the chips before they are normalised.",
         evidence={"baseline": best} | {key: skilful[best][key] for key in ("skill", "interval")},
-        remedy="Add variants with another `normalize`, and compare them.",
+        remedy="Add variants with another `normalize`, and compare them. If none does better, "
+        "raise the `training` budget.",
     )  # fmt: skip
 
 

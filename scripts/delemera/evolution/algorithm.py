@@ -11,9 +11,8 @@ class SteadyState:
     def __init__(self, space: Space, pool_size: int, initial_population: int) -> None:
         self._space, self._pool_size, self._initial = space, pool_size, initial_population
         self.pool: list[Individual] = []
-        self._weakest_first: list[
-            tuple[float, int]
-        ] = []  # A heap of fitness and place in the pool.
+        # A heap of fitness and place in the pool.
+        self._weakest_first: list[tuple[float, int]] = []
 
     def observe(self, individual: Individual) -> None:
         if len(self.pool) < self._pool_size:
