@@ -1,5 +1,7 @@
 """The figures behind the verdict."""
 
+from typing import Any
+
 import numpy as np
 
 from delemera.diagnosis.answer import BASELINE_NAMES
@@ -26,10 +28,13 @@ def skills(results: Results) -> Drawn:
         return nothing_to_show(_UNSCORED)
     figure, axes = panels(len(results.scored), 3, 2.1, sharex=True)
     rows, margin = [], results.verdict["margin"]
-    for index, (axis, name) in enumerate(zip(axes, results.scored, strict=True)):
-        found = results.verdict["variants"][name]
-        baselines = {n: b for n, b in found["baselines"].items() if n != "constant"}
-        for place, (predictor, scores) in enumerate(({"champion": found} | baselines).items()):
+    variants = [results.verdict["variants"][name] for name in results.scored]
+    shown = [b for b in BASELINE_NAMES if any(b in found["baselines"] for found in variants)]
+    predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
+    for index, (axis, name, found) in enumerate(zip(axes, results.scored, variants, strict=True)):
+        for place, predictor in enumerate(predictors):
+            if not (scores := ({"champion": found} | found["baselines"]).get(predictor)):
+                continue
             low, high = scores["interval"] or (None, None)
             colour = BLUE if predictor == "champion" else GREY
             axis.plot([low, high], [place, place], color=colour)
@@ -38,7 +43,7 @@ def skills(results: Results) -> Drawn:
                 {"variant": name, "predictor": predictor, "skill": scores["skill"], "low": low}
                 | {"high": high, "test_blocks": found["test_blocks"]}
             )
-        labels = ["champion", *(BASELINE_NAMES[baseline] for baseline in baselines)]
+        labels = [BASELINE_NAMES.get(predictor, predictor) for predictor in predictors]
         axis.set_yticks(range(len(labels)), labels)
         axis.tick_params(labelleft=index % 3 == 0, labelbottom=True)
         axis.axvline(0, color="black", linewidth=0.6)
@@ -86,7 +91,8 @@ def sparsification(results: Results) -> Drawn:
             "oracle": curves["network"]["oracle"]
         }
         for predictor, values in lines.items():
-            label, look = predictor, {"color": "black", "linestyle": ":"}
+            label = predictor
+            look: dict[str, Any] = {"color": "black", "linestyle": ":"}
             if predictor == "network":
                 label, look = "champion", {"color": BLUE, "linewidth": 2, "zorder": 3}
             elif predictor in BASELINE_NAMES:

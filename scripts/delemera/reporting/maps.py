@@ -38,6 +38,17 @@ def _lattice(results: Results, scene: Record) -> Lattice:
     return Lattice(utm_zone(ground.crs, *ground.centre), max(scene["pixel_size"]))
 
 
+def _covered(results: Results, scene: Record, lattice: Lattice) -> Cells:
+    """The ground that both the scene and its site's truth reach."""
+    with open_raster(results.layout.truth(scene["site"])) as truth:
+        areas = lattice.under(Grid.of(truth)), lattice.under(_ground(results, scene))
+    rows, columns = (
+        range(max(one.start, other.start), min(one.stop, other.stop))
+        for one, other in zip(*areas, strict=True)
+    )
+    return rows, columns
+
+
 def _middle(*areas: Cells) -> Cells:
     """The middle of the ground that they share, which may be empty."""
     sides = []
@@ -58,7 +69,7 @@ def _good_and_poor(results: Results) -> tuple[list[Record], Lattice, Cells]:
     aligned = [scene for scene in results.usable_scenes if scene["trains"]]
     good, *others = sorted(aligned, key=lambda scene: -scene["statistics"]["completeness"])
     lattice = _lattice(results, good)
-    own = lattice.under(_ground(results, good))
+    own = _covered(results, good, lattice)
     for poor in (scene for scene in reversed(others) if scene["site"] == good["site"]):
         cells = _middle(own, lattice.under(_ground(results, poor)))
         if all(2 * len(a) >= len(b) for a, b in zip(cells, _middle(own), strict=True)):
@@ -103,7 +114,7 @@ def alignment(results: Results) -> Drawn:
     scenes = [scene for scene in results.usable_scenes if scene["before"]["pixels"]]
     scene = max(scenes, key=lambda one: (one["trains"], math.hypot(one["dx"], one["dy"])))
     lattice, ground = _lattice(results, scene), _ground(results, scene)
-    where, name = (lattice, ground, _middle(lattice.under(ground))), scene["id"]
+    where, name = (lattice, ground, _middle(_covered(results, scene, lattice))), scene["id"]
     before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where)
     layers = {
         "before_m": before - scene["before"]["median"],

@@ -11,7 +11,7 @@ import jinja2
 import yaml
 from PIL import Image
 
-from delemera.diagnosis.answer import BASELINE_NAMES
+from delemera.diagnosis.answer import BASELINE_NAMES, corrupting
 from delemera.files import Record, read_record, write_text
 from delemera.reporting.catalogue import TEMPLATES, figures_for
 from delemera.reporting.results import Results
@@ -91,6 +91,7 @@ def write_report(results: Results, config: Record, without_truth: list[str]) -> 
         verdict=verdict,
         steps=_next_steps(verdict),
         showcase=results.showcase,
+        is_corrupt=bool(corrupting(verdict["findings"])),
         baseline_names=BASELINE_NAMES,
         figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in figures_for(not searches)],
         scenes=_scene_rows(results),

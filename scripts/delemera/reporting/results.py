@@ -42,10 +42,13 @@ class Results:
 
     @property
     def showcase(self) -> str | None:
-        """The most skilful variant, of those that predict the absolute error if there are any."""
-        variants = self.verdict["variants"]
-        return max(
-            self.scored,
-            key=lambda name: (variants[name]["question"] == "absolute", variants[name]["skill"]),
-            default=None,
-        )
+        """The variant that wins most comparisons, of those for the absolute error if there are any.
+
+        The champions' test skills choose nothing, so that they stay unbiased.
+        """
+
+        def merit(name: str) -> tuple[bool, int]:
+            wins = sum(pair["better"] == name for pair in self.verdict["comparisons"])
+            return self.verdict["variants"][name]["question"] == "absolute", wins
+
+        return max(self.scored, key=merit, default=None)

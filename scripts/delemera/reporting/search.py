@@ -27,20 +27,18 @@ from delemera.reporting.style import (
     shortened,
 )
 
-_PAUSE_SECONDS, _FEWEST_BIRTHS = 60, 8
+_PAUSE_SECONDS, _FEWEST_BIRTHS, _LOWEST_SKILL = 60, 8, -0.2
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
 
 
-def _plot_progress(axis: Any, values: list[float | None]) -> list[float | None]:
-    """Returns the best so far. Values far below the rest are marked on the bottom edge."""
+def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> list[float | None]:
+    """Returns the best so far. Values below `floor` are marked on the bottom edge."""
     scores, births = np.array(values, float), np.arange(1, len(values) + 1)
     best = np.fmax.accumulate(scores)
-    axis.plot(births, scores, ".", color=GREY, label="a birth")
-    axis.step(births, best, where="post", color=BLUE, label="best so far")
-    if np.isfinite(scores).any() and np.nanmin(scores) < (floor := min(-0.2, best[-1] - 0.5)):
-        axis.set_ylim(floor, best[-1] + 0.05)
-        below = births[scores < floor]
-        axis.plot(below, np.full(len(below), floor), "v", color=GREY, clip_on=False)
+    axis.plot(births, np.where(scores < floor, np.nan, scores), ".", color=GREY, label="a birth")
+    axis.step(births, np.maximum(best, floor), where="post", color=BLUE, label="best so far")
+    below = births[scores < floor]
+    axis.plot(below, np.full(len(below), floor), "v", color=GREY)
     axis.locator_params(axis="x", integer=True)
     return [value if math.isfinite(value) else None for value in best.tolist()]
 
@@ -51,7 +49,7 @@ def fitness(results: Results) -> Drawn:
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
         skills = [birth["fitness"] for birth in births]
         ious = [birth.get("validation", {}).get("iou") for birth in births]
-        series = skills, _plot_progress(left, skills), ious, _plot_progress(right, ious)
+        series = skills, _plot_progress(left, skills, _LOWEST_SKILL), ious, _plot_progress(right, ious)
         failed = [order for order, skill in enumerate(skills, start=1) if skill is None]
         edge = left.get_xaxis_transform()
         left.plot(failed, [0.04] * len(failed), "x", color=RED, transform=edge, label="failed")
