@@ -1,6 +1,6 @@
 """Time and peak memory of the data stages on a large cloud and a large DSM.
 
-python benchmarks/large_inputs.py [--points 100000000] [--side 20000]
+python -m benchmarks.large_inputs [--points 100000000] [--side 20000]
 
 It needs about 12 GB of disk in the temporary folder.
 """
@@ -8,7 +8,6 @@ It needs about 12 GB of disk in the temporary folder.
 import argparse
 import csv
 import json
-import math
 import os
 import subprocess
 import sys
@@ -16,41 +15,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import laspy
 import numpy as np
 import rasterio
 from affine import Affine
-from pyproj import CRS
 from rasterio.windows import Window
 
+from benchmarks.cheap_site import DSM_CRS, NORTH, WEST, surface, write_cloud
+
 REPO = Path(__file__).resolve().parents[1]
-UTM, WEST, NORTH = "EPSG:32721", 354_000, 6_190_000
-DENSITY, PIXEL, SHIFT = 4, 0.25, 3.0
-
-
-def surface(east: np.ndarray, south: np.ndarray) -> np.ndarray:
-    """Rolling ground, and a house of its own size and height on most 25 m plots."""
-    lot = np.sin((east // 25) * 12.9898 + (south // 25) * 78.233) * 43758.5453 % 1
-    is_house = (east % 25 < 22 * lot) & (south % 25 > 5 + 12 * (7 * lot % 1))
-    heights: np.ndarray = 40 + 3 * np.sin(east / 70) + 2 * np.cos(south / 45)
-    return heights + is_house * (4 + 9 * (31 * lot % 1))
-
-
-def write_cloud(path: Path, points: int) -> None:
-    header = laspy.LasHeader(version="1.4", point_format=6)
-    header.scales, header.offsets = np.full(3, 0.01), np.array([WEST, NORTH, 0.0])
-    header.add_crs(CRS(UTM))
-    side, strips = math.sqrt(points / DENSITY), math.ceil(points / 1e6)
-    rng, count = np.random.default_rng(0), points // strips
-    with laspy.open(path, "w", header=header) as cloud:
-        for strip in range(strips):
-            east, south = (
-                side * np.sort(rng.random(count)),
-                side * (strip + rng.random(count)) / strips,
-            )
-            chunk = laspy.ScaleAwarePointRecord.zeros(count, header=header)
-            chunk.x, chunk.y, chunk.z = WEST + east, NORTH - south, surface(east, south)
-            cloud.write_points(chunk)
+PIXEL, SHIFT = 0.25, 3.0
 
 
 def write_dsm(path: Path, side: int) -> None:
@@ -58,7 +31,7 @@ def write_dsm(path: Path, side: int) -> None:
     shape = {"width": side, "height": side, "count": 1, "dtype": "float32"}
     centres, rng = (np.arange(side) + 0.5) * PIXEL, np.random.default_rng(1)
     with rasterio.open(
-        path, "w", "GTiff", crs=UTM, transform=transform, tiled=True, **shape
+        path, "w", "GTiff", crs=DSM_CRS, transform=transform, tiled=True, **shape
     ) as dsm:
         for top in range(0, side, 256):
             heights = surface(centres[None], centres[top : top + 256, None])

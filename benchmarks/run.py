@@ -16,7 +16,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from delemera.files import Record, atomic, write_text
+from benchmarks import peers
+from delemera.files import Record, write_text
 from delemera.provenance import digest
 
 REPO = Path(__file__).resolve().parents[1]
@@ -36,11 +37,14 @@ ROWS = {
     "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),
     "driver_ceiling": Row("driver_ceiling"),
     "scaling": Row("scaling"),
+    "gridding": Row("gridding"),
+    "error_maps": Row("error_maps"),
+    "paper_scale": Row("paper_scale"),
     "large_inputs": Row("large_inputs"),
     "kills": Row("kills"),
     "summit_plan": Row("summit_plan"),
     "alignment": Row("alignment {data}"),
-    "alignment_xdem": Row("alignment {data} --peer xdem", peer="xdem==0.2.3"),
+    "alignment_xdem": Row("alignment {data} --peer xdem", peer=peers.XDEM),
     "champions": Row("champions {data}/sgm.csv"),
 }
 
@@ -49,19 +53,8 @@ class RowFailedError(Exception):
     pass
 
 
-def _installed(peer: str) -> Path:
-    """Each peer has a folder of its own, so none enters the product's environment."""
-    folder = REPO / ".peers" / digest([peer, platform.python_version()])[:12]
-    if not folder.exists():
-        with atomic(folder) as partial:
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(partial)]
-            if subprocess.run([*pip, *peer.split()]).returncode:
-                raise RowFailedError(f"pip could not install {peer}")
-    return folder
-
-
 def _result(command: list[str], peer: str) -> Record:
-    paths = [REPO, REPO / "scripts", *([_installed(peer)] if peer else [])]
+    paths = [REPO, REPO / "scripts", *([peers.from_pypi(peer)] if peer else [])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     output = ""
     with subprocess.Popen(
@@ -117,7 +110,7 @@ def main() -> None:
         path = arguments.out / f"{name}.json"
         try:
             note = run_row(ROWS[name], path, arguments.san_fernando, arguments.again)
-        except RowFailedError as error:
+        except (RowFailedError, peers.PeerError) as error:
             note, has_failed = f"FAILED: {error}", True
         notes.append(f"{name}: {note}")
     print(*notes, sep="\n")

@@ -72,10 +72,36 @@ def of_site(path_of):
     return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
 
 
-def search_python():
+def job_python():
     """A conda environment's own Python, or else the one that runs Snakemake."""
     uses_conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
     return "python" if uses_conda else sys.executable
+
+
+def command_of(script, stage):
+    """The start of a command for `run_command`. It takes `output`, so it reruns nothing."""
+
+    def command(wildcards, output):
+        shared = dict(wildcards.items(), results=str(RESULTS), strict=config["strict"])
+        log = log_of(f"{stage}/{wildcards[0]}")
+        return [job_python(), str(SCRIPTS / f"{script}.py"), str(log), json.dumps(shared)]
+
+    return command
+
+
+def grid_order(wildcards):
+    source = project.site_params(wildcards.site)
+    return json.dumps({"source": source, "settings": config["grid"]}, sort_keys=True)
+
+
+def reproject_order(wildcards):
+    row = project.scene_params(wildcards.scene)
+    return json.dumps({"row": row, "settings": config["reproject"]}, sort_keys=True)
+
+
+def align_order(wildcards):
+    water = project.table.scenes[wildcards.scene].water
+    return json.dumps({"water": water, "settings": config["align"]}, sort_keys=True)
 
 
 def search_params():

@@ -52,7 +52,7 @@ rule run_trials:
         variants={"names": VARIANTS},
         code=code_digest("run_trials", TRIAL_CODE),
         config=search_config,
-        command=lambda wildcards, output: [search_python(), str(SCRIPTS / "run_trials.py")],
+        command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_trials.py")],
     shell:
         "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q}"
 

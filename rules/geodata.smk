@@ -19,12 +19,12 @@ rule grid_lidar:
         mem_mb=2000,
         runtime=90,
     params:
-        source=lambda wildcards: project.site_params(wildcards.site),
+        order=grid_order,
         stamps=lambda wildcards: project.stamps("grid", wildcards.site),
-        settings=config["grid"],
         code=code_digest("grid_lidar"),
-    script:
-        "../scripts/grid_lidar.py"
+        command=command_of("grid_lidar", "grid"),
+    shell:
+        "{params.command:q} {params.order:q}"
 
 
 rule reproject_truth:
@@ -47,12 +47,12 @@ rule reproject_truth:
         mem_mb=2000,
         runtime=15,
     params:
-        scene=lambda wildcards: project.scene_params(wildcards.scene),
+        order=reproject_order,
         stamps=lambda wildcards: project.stamps("reproject", wildcards.scene),
-        settings=config["reproject"],
         code=code_digest("reproject_truth"),
-    script:
-        "../scripts/reproject_truth.py"
+        command=command_of("reproject_truth", "reproject"),
+    shell:
+        "{params.command:q} {params.order:q}"
 
 
 rule align_truth:
@@ -76,12 +76,12 @@ rule align_truth:
         mem_mb=2000,
         runtime=20,
     params:
-        scene=lambda wildcards: {"water": project.table.scenes[wildcards.scene].water},
+        order=align_order,
         stamps=lambda wildcards: project.stamps("align", wildcards.scene),
-        settings=config["align"],
         code=code_digest("align_truth"),
-    script:
-        "../scripts/align_truth.py"
+        command=command_of("align_truth", "align"),
+    shell:
+        "{params.command:q} {params.order:q}"
 
 
 rule map_errors:
@@ -103,8 +103,9 @@ rule map_errors:
         runtime=5,
     params:
         code=code_digest("map_errors"),
-    script:
-        "../scripts/map_errors.py"
+        command=command_of("map_errors", "errors"),
+    shell:
+        "{params.command:q}"
 
 
 rule tabulate_scenes:

@@ -23,7 +23,7 @@ rule run_search:
         settings=search_params(),
         code=code_digest("run_search", *CHAMPION_CODE),
         config=search_config,
-        command=lambda wildcards, output: [search_python(), str(SCRIPTS / "run_search.py")],
+        command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_search.py")],
     shell:
         "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q} "
         "-- {wildcards.variant:q}"

@@ -1,16 +1,15 @@
 """Align the truth with one scene's DSM."""
 
 from pathlib import Path
-from typing import Any
 
+from delemera.files import Record
 from delemera.geodata.align import align_scene
-from delemera.job import run_rule
+from delemera.job import run_command
 from delemera.layout import Layout
 
 
-def main(job: Any) -> None:
-    layout, water = Layout(Path(job.config["results"])), job.params.scene["water"]
-    align_scene(layout, job.wildcards.scene, water, job.params.settings, job.config["strict"])
+def main(results: str, scene: str, strict: bool, water: str | None, settings: Record) -> None:
+    align_scene(Layout(Path(results)), scene, water, settings, strict)
 
 
-run_rule(main, globals())
+run_command(main)

@@ -1,17 +1,16 @@
 """Grid one site's LiDAR."""
 
 from pathlib import Path
-from typing import Any
 
+from delemera.files import Record
 from delemera.geodata.truth import grid_site
-from delemera.job import run_rule
+from delemera.job import run_command
 from delemera.layout import Layout
 from delemera.sources import Source
 
 
-def main(job: Any) -> None:
-    layout, source = Layout(Path(job.config["results"])), Source(**job.params.source)
-    grid_site(layout, job.wildcards.site, source, job.params.settings, job.config["strict"])
+def main(results: str, site: str, strict: bool, source: Record, settings: Record) -> None:
+    grid_site(Layout(Path(results)), site, Source(**source), settings, strict)
 
 
-run_rule(main, globals())
+run_command(main)

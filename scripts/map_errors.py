@@ -1,15 +1,14 @@
 """Map one scene's errors."""
 
 from pathlib import Path
-from typing import Any
 
 from delemera.geodata.error_maps import map_errors
-from delemera.job import run_rule
+from delemera.job import run_command
 from delemera.layout import Layout
 
 
-def main(job: Any) -> None:
-    map_errors(Layout(Path(job.config["results"])), job.wildcards.scene)
+def main(results: str, scene: str, **_: bool) -> None:
+    map_errors(Layout(Path(results)), scene)
 
 
-run_rule(main, globals())
+run_command(main)

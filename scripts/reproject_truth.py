@@ -1,25 +1,17 @@
 """Put one scene's truth, DSM and orthos on its WGS84 grid."""
 
 from pathlib import Path
-from typing import Any
 
+from delemera.files import Record
 from delemera.geodata.reproject import reproject_scene
-from delemera.job import run_rule
+from delemera.job import run_command
 from delemera.layout import Layout
 from delemera.sources import Source
 
 
-def main(job: Any) -> None:
-    layout, scene = Layout(Path(job.config["results"])), job.params.scene
-    reproject_scene(
-        layout,
-        job.wildcards.scene,
-        scene["site"],
-        Source(**scene["dsm"]),
-        scene["orthos"],
-        job.params.settings,
-        job.config["strict"],
-    )
+def main(results: str, scene: str, strict: bool, row: Record, settings: Record) -> None:
+    layout, dsm = Layout(Path(results)), Source(**row["dsm"])
+    reproject_scene(layout, scene, row["site"], dsm, row["orthos"], settings, strict)
 
 
-run_rule(main, globals())
+run_command(main)

@@ -1,6 +1,9 @@
 """What every entry script shares: a log, and plain messages for failures a user can mend."""
 
+import ctypes
 import errno
+import gc
+import json
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +14,7 @@ from typing import Any
 from delemera.errors import DelemeraError
 
 logger = logging.getLogger("delemera")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # As in malloc.h.
 
 
 @contextmanager
@@ -44,3 +48,24 @@ def run_rule(main: Callable[[Any], None], script_globals: dict[str, Any]) -> Non
     job = script_globals["snakemake"]
     with logged(job.log[0]):
         main(job)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large array to the kernel, and then pays a fault for each page again."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_MMAP_THRESHOLD, 2**25)
+        tune(_TRIM_THRESHOLD, 2**27)
+
+
+def run_command(main: Callable[..., object]) -> None:
+    """For the short rules that run by the thousand, where importing Snakemake would show.
+
+    The arguments are the log, and JSON objects of `main`'s keywords.
+    """
+    if len(sys.argv) < 3:
+        sys.exit("This script is one rule's entry. Run its target with snakemake.")
+    _, log, *orders = sys.argv
+    _keep_freed_memory()
+    gc.freeze()  # The collector would otherwise walk every imported module as Python exits.
+    with logged(log):
+        main(**{key: value for order in orders for key, value in json.loads(order).items()})

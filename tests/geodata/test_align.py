@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from affine import Affine
 from pyproj import CRS, Geod
 from scipy import ndimage
 
+from delemera.geodata.shift_cost import gaussian
 from tests.support.files import UTM, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town()
@@ -153,3 +157,24 @@ def test_error_statistics_by_arithmetic(stages):
         "rmse": np.sqrt(np.mean(error**2)),
     }
     assert {key: record["statistics"][key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("relief_side", [1024, 200])
+def test_a_large_scene_is_aligned_even_if_only_a_corner_has_relief(stages, relief_side):
+    truth = np.full((1024, 1024), np.median(TOWN))
+    truth[:relief_side, :relief_side] = town(relief_side)
+    assert_shift(aligned(stages, truth, truth + 1, -4.2, 2.6), -4.2, 2.6, 1)
+
+
+@pytest.mark.parametrize("sigma", [(0.1, 0.5), (1.5, 0.7), (4, 4)])
+def test_our_blur_is_scipys(sigma):
+    values = np.random.default_rng(0).random((9, 40), np.float32)
+    expected = ndimage.gaussian_filter(values, sigma, truncate=3)
+    assert gaussian(values, sigma) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_scenes_jobs_import_nothing_slow():
+    stages = ", ".join(f"delemera.geodata.{name}" for name in ("reproject", "align", "error_maps"))
+    program = f"import sys, delemera.job, {stages}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"scipy", "snakemake", "torch", "dask", "xarray", "pandas"} & set(imported)

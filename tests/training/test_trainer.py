@@ -8,7 +8,7 @@ import delemera
 from delemera.files import read_record
 from delemera.training.champion import finish_champion
 from delemera.training.data import VariantData
-from delemera.training.evaluate import evaluate
+from delemera.training.evaluate import evaluate, train_task
 from delemera.training.objective import Objective
 from tests.support.tasks import SEAT, task
 
@@ -37,6 +37,16 @@ def test_every_optimiser_loss_and_schedule_learns(small_project, genes):
 def test_the_other_targets_are_learned(small_project, target):
     small_project.fit({"name": target, "target": target})
     assert evaluate(task(small_project, variant=target), SEAT)["fitness"] > 0.1
+
+
+def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, monkeypatch):
+    monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
+    monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 1)
+    layout = stages.small_project().layout
+    data = VariantData(layout.chips(), read_record(layout.normalization("global")))
+    first, second = (train_task(task(stages), SEAT, data).report for _ in range(2))
+    assert first == second
+    assert first["validation"]["skill"] > 0.1
 
 
 def test_training_stops_when_validation_stalls(small_project):

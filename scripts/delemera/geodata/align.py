@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ class _Comparison:
                     truth[read_water(window) > 0] = np.nan
                 statistics.add(dsm, truth)
                 if len(index := np.flatnonzero(np.isfinite(dsm + truth))):
-                    index = rng.choice(index, min(each, len(index)), replace=False)
+                    index = rng.choice(index, min(each, len(index)), replace=False, shuffle=False)
                     pairs.append([dsm.flat[index], truth.flat[index]])
         self.statistics = statistics.record()
         self.samples = np.concatenate(pairs, axis=1) if pairs else np.empty((2, 0))
@@ -121,7 +122,8 @@ def _align(layout: Layout, before: Record, water_path: str | None, reach: float)
         read_patches = PatchReader(surface, reprojected, truth, water, knots)
         shift = estimate_shift(read_patches, reach)
         ground = true_ground(grid, shift.dx, shift.dy)
-        read_moved = stack.enter_context(warped(truth, ground))
+        # Most scenes are one block, which is then warped only once.
+        read_moved = lru_cache(maxsize=1)(stack.enter_context(warped(truth, ground)))
 
         def moved(window: Window, dz: float = 0.0) -> np.ndarray:
             return read_moved(window) + offsets_in(knots, grid, window) + np.float32(dz)

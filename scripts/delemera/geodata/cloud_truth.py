@@ -79,8 +79,9 @@ def _spill_clouds(
             assert crs is not None
             if not own.equals(crs, ignore_axis_order=True):
                 points["x"], points["y"] = convert(own, crs, points["x"], points["y"])
-            for axis in "xy":
-                points[axis] *= crs.axis_info[0].unit_conversion_factor
+            if (unit := crs.axis_info[0].unit_conversion_factor) != 1:
+                for axis in "xy":
+                    points[axis] *= unit
             keep = np.ones(len(points), bool)
             drop(keep, ~(np.abs(points["x"]) + np.abs(points["y"]) < 2e8), "stray", dropped)
             spill.add(points if keep.all() else points[keep])
@@ -110,8 +111,7 @@ def grid_clouds(
         require_size_within_limits(source.path, grid.width, grid.height, remedy)
 
         def heights() -> Iterator[tuple[Window, np.ndarray]]:
-            for window in grid.blocks():
-                block = gridder.block(window)
+            for window, block in gridder.blocks():
                 dropped["isolated"] += block.isolated
                 cells.update(
                     valid=int(np.isfinite(block.heights).sum()), wet=int(block.water.sum())

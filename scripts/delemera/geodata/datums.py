@@ -9,7 +9,6 @@ from pyproj import CRS, Transformer
 from pyproj.crs import CompoundCRS
 from pyproj.exceptions import ProjError
 from rasterio.windows import Window
-from scipy.ndimage import map_coordinates
 
 from delemera.errors import InputError
 from delemera.geodata.geotiff import read_padded
@@ -77,6 +76,8 @@ def _by_geoid_file(path: Path, sign: int) -> Offsets:
             heights = read_padded(geoid, Window(left, top, *size)).astype(np.float64)
             heights[heights == geoid.nodata] = np.nan
             heights = heights * geoid.scales[0] + geoid.offsets[0]
+        from scipy.ndimage import map_coordinates  # It takes longer than most scenes do.
+
         result: np.ndarray = sign * map_coordinates(heights, [row - top, column - left], order=1)
         if not (np.abs(result) < 150).all():
             remedy = "Set `reproject.geoid` to a grid of geoid heights that covers it."

@@ -1,6 +1,8 @@
 """Points to a surface: the highest return in each cell, block by block."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +20,7 @@ _NEIGHBOURS = [
     (down, across) for down in (0, 1, 2) for across in (0, 1, 2) if (down, across) != (1, 1)
 ]
 _PINHOLE_NEIGHBOURS = 5
+_THREADS = 2
 
 
 @dataclass
@@ -53,15 +56,15 @@ class Gridder:
         transform = Affine(size, 0, self._west * size, 0, -size, (self._north + 1) * size)
         self.grid = Grid(crs, transform, east - self._west + 1, self._north - south + 1)
 
-    def _points(self, window: Window) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Chunks of (row, column, points) within the window."""
+    def _points(self, window: Window) -> Iterator[tuple[np.ndarray, ...]]:
+        """Chunks of (row, column, height, is water) within the window."""
         west, north = self._west + window.col_off, self._north - window.row_off
         edges = (west - 1, north - window.height, west + window.width + 1, north + 2)
         for points in self._spill.near(tuple(np.multiply(edges, self._cell))):
             column = cell_index(points["x"], self._cell) - west
             row = north - cell_index(points["y"], self._cell)
             inside = (row >= 0) & (row < window.height) & (column >= 0) & (column < window.width)
-            yield row[inside], column[inside], points.compress(inside)
+            yield row[inside], column[inside], points["z"][inside], points["water"][inside]
 
     def _highest(
         self, window: Window, voxels: Voxels | None = None
@@ -71,8 +74,8 @@ class Gridder:
         land, water = (np.full(shape[0] * shape[1], -np.inf, np.float32) for _ in range(2))
         floating = voxels.floating() if voxels else np.empty(0, bool)
         low, high, isolated = np.inf, -np.inf, 0
-        for row, column, points in self._points(window):
-            cell, z, wet = row * shape[1] + column, np.array(points["z"]), points["water"]
+        for row, column, z, wet in self._points(window):
+            cell = row * shape[1] + column
             low, high = min(low, z.min(initial=np.inf)), max(high, z.max(initial=-np.inf))
             if voxels:
                 dropped = floating[voxels.index(row, column, z)]
@@ -80,13 +83,26 @@ class Gridder:
                 in_core &= (column >= _HALO) & (column < shape[1] - _HALO)
                 isolated += int(np.count_nonzero(dropped & in_core))
                 z[dropped] = -np.inf
-            np.maximum.at(water, cell[wet], z[wet])
-            np.maximum.at(land, cell[~wet], z[~wet])
+            if wet.any():
+                np.maximum.at(water, cell[wet], z[wet])
+                cell, z = cell[~wet], z[~wet]
+            np.maximum.at(land, cell, z)
         heights = np.maximum(land, water).reshape(shape)
         heights[np.isinf(heights)] = np.nan
         return Block(heights, (water > land).reshape(shape), isolated), (float(low), float(high))
 
-    def block(self, window: Window) -> Block:
+    def blocks(self) -> Iterator[tuple[Window, Block]]:
+        """In order. A few are made ahead by threads, while the caller compresses the last."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            ahead: deque[tuple[Window, Future[Block]]] = deque()
+            for window in self.grid.blocks():
+                ahead.append((window, pool.submit(self._block, window)))
+                if len(ahead) > _THREADS:
+                    window, made = ahead.popleft()
+                    yield window, made.result()
+            yield from ((window, made.result()) for window, made in ahead)
+
+    def _block(self, window: Window) -> Block:
         wide = Window(
             window.col_off - _HALO, window.row_off - _HALO,
             window.width + 2 * _HALO, window.height + 2 * _HALO,
@@ -94,8 +110,8 @@ class Gridder:
         block, (low, high) = self._highest(wide)
         if self._gap is not None and high - low > self._gap:
             voxels = Voxels(block.heights.shape, low, high, self._gap)
-            for row, column, points in self._points(wide):
-                voxels.add(voxels.index(row, column, points["z"]))
+            for row, column, z, _ in self._points(wide):
+                voxels.add(voxels.index(row, column, z))
             if voxels.floating().any():
                 block, _ = self._highest(wide, voxels)
         if self._fill and low <= high:

@@ -13,7 +13,7 @@ from delemera.geodata.grid import Grid
 from delemera.geodata.ground import pixel_metres, true_ground
 from delemera.geodata.warp import warp
 
-_SIDE, _MOST_PATCHES = 512, 6
+_FIRST_SIDE, _SIDE, _MOST_PATCHES = 256, 512, 6
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Patch:
     pixel: tuple[float, float]
 
 
-def _choose_windows(surface: Any, reprojected: Any, water: Any, grid: Grid) -> list[Window]:
+def _choose_windows(surface: Any, reprojected: Any, water: Any, side: int) -> list[Window]:
     """Equal windows, spread over the ground in proportion to its dry pixels with both heights."""
-    width, height = (math.ceil(n / math.ceil(n / _SIDE)) for n in (grid.width, grid.height))
+    grid = Grid.of(surface)
+    width, height = (math.ceil(n / math.ceil(n / side)) for n in (grid.width, grid.height))
     windows = [
         Window(column, row, width, height)
         for row in range(0, grid.height, height)
@@ -60,10 +61,22 @@ class PatchReader:
     ) -> None:
         self._grid, self._truth, self._water = Grid.of(surface), truth, water
         self.pixel = pixel_metres(self._grid)
+        self._surface, self._reprojected, self._knots = surface, reprojected, knots
+        is_small = self._grid.width * self._grid.height <= _MOST_PATCHES * _FIRST_SIDE**2
+        self._choose(_SIDE if is_small else _FIRST_SIDE)
+
+    def _choose(self, side: int) -> None:
+        self._side, surface = side, self._surface
         self._dsm = [
-            (window, read_padded(surface, window) - offsets_in(knots, self._grid, window))
-            for window in _choose_windows(surface, reprojected, water, self._grid)
+            (window, read_padded(surface, window) - offsets_in(self._knots, self._grid, window))
+            for window in _choose_windows(surface, self._reprojected, self._water, side)
         ]
+
+    def widen(self) -> bool:
+        """Take larger patches from now on, if there are any."""
+        if has_room := self._side < _SIDE:
+            self._choose(_SIDE)
+        return has_room
 
     def __call__(self, dx: float, dy: float, margin: float) -> list[Patch]:
         """Patches with the truth moved by dx and dy, and read `margin` metres further."""

@@ -10,7 +10,7 @@ import numpy as np
 from delemera.geodata.reference import Reference
 from delemera.geodata.voids import is_impossible
 
-CHUNK = 1_000_000
+CHUNK = 500_000
 # Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre.
 POINT = np.dtype([("x", "f8"), ("y", "f8"), ("z", "f4"), ("water", "?")])
 
@@ -41,7 +41,9 @@ def make_points(
 
 
 def is_void(points: np.ndarray, stored_z: np.ndarray, nodata: float | None) -> np.ndarray:
-    void: np.ndarray = is_impossible(stored_z, points["z"]) | (stored_z == nodata)
+    void: np.ndarray = is_impossible(stored_z, points["z"])
+    if nodata is not None:
+        void |= stored_z == nodata
     return void | ~np.isfinite(points["x"] + points["y"])
 
 

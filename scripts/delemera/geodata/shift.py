@@ -34,7 +34,7 @@ def _descend(samples: Samples, dx: float, dy: float, step: float) -> tuple[float
     """A short pattern search, which moves at most twice `step` each way."""
     for size in (step, step / 2, step / 4):
         moves = [(dx + i * size, dy + j * size) for i in (0, -1, 1) for j in (0, -1, 1)]
-        dx, dy = min(moves, key=lambda move: float(np.nanmean(samples.costs(*move))))
+        dx, dy = min(moves, key=lambda move: samples.mean_cost(*move))
     return dx, dy
 
 
@@ -101,6 +101,12 @@ def _far_rival(
 
 
 def estimate_shift(read: PatchReader, reach: float) -> Shift:
+    """A little ground settles most scenes. More is read when it does not."""
+    shift = _estimate(read, reach)
+    return _estimate(read, reach) if shift.doubt and read.widen() else shift
+
+
+def _estimate(read: PatchReader, reach: float) -> Shift:
     step, pixel = max(_COARSE_METRES, *read.pixel), max(read.pixel)
     steps = math.ceil(reach / step) + 2
     patches = read(0, 0, margin=(steps + 1) * step)
@@ -109,7 +115,7 @@ def estimate_shift(read: PatchReader, reach: float) -> Shift:
     coarse = Samples(patches, _COARSE_SAMPLES, step / 2)
     offsets = np.arange(-steps, steps + 1) * step
     shifts = np.array([(x, y) for x in offsets for y in offsets])
-    costs = np.array([np.nanmean(coarse.costs(x, y, interpolate=False)) for x, y in shifts])
+    costs = np.array([coarse.mean_cost(x, y, interpolate=False) for x, y in shifts.tolist()])
     ratio = float(costs.min() / np.median(costs)) if np.median(costs) > 1e-3 else 1.0
     if ratio > _HIGHEST_COST_RATIO:
         return Shift(cost_ratio=ratio, doubt="no shift fits clearly better than the others")

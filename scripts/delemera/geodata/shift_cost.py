@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import ndimage
 
 from delemera.geodata.patches import Patch
 
@@ -15,11 +14,25 @@ _GROUPS, _GROUP_METRES = 64, 12.0
 _RIVAL_STANDARD_ERRORS = 2.5
 
 
+def gaussian(values: np.ndarray, sigma: tuple[float, float]) -> np.ndarray:
+    """scipy's `gaussian_filter` with `truncate=3`, whose import would double a scene's time."""
+    for width in sigma:
+        radius = int(3 * width + 0.5)
+        weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / width) ** 2)
+        weights = (weights / weights.sum()).astype(np.float32)
+        padded, rows = np.pad(values, ((radius, radius), (0, 0)), "symmetric"), len(values)
+        blurred = weights[0] * padded[:rows]
+        for offset in range(1, len(weights)):
+            blurred += weights[offset] * padded[offset : offset + rows]
+        values = blurred.T
+    return values
+
+
 def _smooth(values: np.ndarray, sigma: tuple[float, float]) -> np.ndarray:
     """A Gaussian blur that keeps voids void and out of their neighbours."""
     known = np.isfinite(values)
-    weight = ndimage.gaussian_filter(known.astype(np.float32), sigma, truncate=3)
-    total = ndimage.gaussian_filter(np.where(known, values, 0), sigma, truncate=3)
+    weight = gaussian(known.astype(np.float32), sigma)
+    total = gaussian(np.where(known, values, 0), sigma)
     return np.where(known, total / np.maximum(weight, 1e-6), np.nan).astype(np.float32)
 
 
@@ -78,24 +91,28 @@ class Samples:
         centre = self._index + (round(row) * stride + round(column))
         if not interpolate:
             return flat.take(centre)
-        values = np.zeros(len(centre), np.float32)
+        values, corner = np.zeros(len(centre), np.float32), centre - (stride + 1)
         for down, row_weight in _spline_taps(row):
             for across, column_weight in _spline_taps(column):
                 weight = np.float32(row_weight * column_weight)
-                values += weight * flat.take(centre + (down * stride + across))
+                values += weight * flat[(down + 1) * stride + across + 1 :].take(corner)
         return values
 
     def differences(self, dx: float, dy: float, interpolate: bool = True) -> np.ndarray:
         differences: np.ndarray = self._heights - self.lookup(self.truth, dx, dy, interpolate)
         return differences
 
-    def costs(self, dx: float, dy: float, interpolate: bool = True) -> np.ndarray:
+    def costs(self, dx: float, dy: float) -> np.ndarray:
         """Each sample's clipped distance from the common offset; NaN where the truth is void."""
-        differences = self.differences(dx, dy, interpolate)
-        known = differences[np.isfinite(differences)]
-        if len(known) < max(FEWEST_SAMPLES // 2, 0.3 * len(differences)):
+        differences = self.differences(dx, dy)
+        if (known := _enough_known(differences)) is None:
             return np.full(len(differences), _CLIP_METRES, np.float32)
         return _clipped(differences, common_offset(known))
+
+    def mean_cost(self, dx: float, dy: float, interpolate: bool = True) -> float:
+        if (known := _enough_known(self.differences(dx, dy, interpolate))) is None:
+            return _CLIP_METRES
+        return float(_clipped(known, common_offset(known)).sum()) / len(known)
 
     def is_clearly_worse(self, costs: np.ndarray, best: np.ndarray) -> bool:
         excess = costs - best
@@ -107,6 +124,12 @@ class Samples:
         mean = sums.sum() / counts.sum()
         error = np.sqrt(np.square(sums - mean * counts).sum()) / counts.sum()
         return bool(mean > _RIVAL_STANDARD_ERRORS * error + 1e-3)
+
+
+def _enough_known(differences: np.ndarray) -> np.ndarray | None:
+    is_known = np.isfinite(differences)
+    known = differences if is_known.all() else differences[is_known]
+    return known if len(known) >= max(FEWEST_SAMPLES // 2, 0.3 * len(differences)) else None
 
 
 def _clipped(differences: np.ndarray, dz: float) -> np.ndarray:

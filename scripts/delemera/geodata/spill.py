@@ -1,5 +1,6 @@
 """Points sorted into squares of ground on disk, so that a cloud is decoded only once."""
 
+import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -26,6 +27,16 @@ def _square_keys(x: np.ndarray, y: np.ndarray, side: float) -> np.ndarray:
     return keys
 
 
+def _sorting_order(keys: np.ndarray) -> np.ndarray:
+    """Points come in long runs within one square, so sorting the runs is far less work."""
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+    runs = np.argsort(keys[starts])
+    lengths = np.diff(starts, append=len(keys))[runs]
+    moves = starts[runs] - (np.cumsum(lengths) - lengths)
+    order: np.ndarray = np.repeat(moves, lengths) + np.arange(len(keys))
+    return order
+
+
 class Spill:
     """POINT arrays in metres. Memory holds only an index of the runs in the file."""
 
@@ -37,7 +48,7 @@ class Spill:
         if len(points) == 0:
             return
         keys = _square_keys(points["x"], points["y"], SQUARE_METRES)
-        order = np.argsort(keys)
+        order = _sorting_order(keys)
         points, keys = points.take(order), keys[order]
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
         runs = np.empty(len(starts), _RUN)
@@ -46,6 +57,7 @@ class Spill:
             runs[f"{axis}0"] = np.minimum.reduceat(points[axis], starts)
             runs[f"{axis}1"] = np.maximum.reduceat(points[axis], starts)
         self._file.write(points.data)
+        self._file.flush()
         self._written += len(points)
         self._parts.append(runs)
 
@@ -84,14 +96,14 @@ class Spill:
         return int(sizes[is_stray].sum())
 
     def near(self, bounds: Bounds) -> Iterator[np.ndarray]:
-        """Chunks that hold every point within `bounds`, and some outside."""
+        """Chunks that hold every point within `bounds`, and some outside. Threads may share it."""
         runs, (west, south, east, north) = self._runs, bounds
         across = (runs["x1"] >= west) & (runs["x0"] <= east)
         runs = runs[across & (runs["y1"] >= south) & (runs["y0"] <= north)]
         pieces, held = [], 0
         for start, count in zip(runs["start"].tolist(), runs["count"].tolist(), strict=True):
-            self._file.seek(start * POINT.itemsize)
-            pieces.append(self._file.read(count * POINT.itemsize))
+            size, offset = count * POINT.itemsize, start * POINT.itemsize
+            pieces.append(os.pread(self._file.fileno(), size, offset))
             held += count
             if held >= CHUNK:
                 yield np.frombuffer(b"".join(pieces), POINT)

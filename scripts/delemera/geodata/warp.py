@@ -14,7 +14,8 @@ from delemera.geodata.geotiff import open_raster, write_raster
 from delemera.geodata.grid import Grid
 
 # In pixels. rasterio fails on 0, and its default of 0.125 picks a wrong pixel for 2 to 4% of cells.
-_EXACT = 1e-9
+# An interpolated value moves smoothly with its place, so there a thousandth of a pixel is exact.
+_TOLERANCE = {"nearest": 1e-9, "bilinear": 1e-3}
 
 Reader = Callable[[Window], np.ndarray]
 
@@ -32,7 +33,7 @@ def warped(dataset: Any, grid: Grid, resampling: str = "nearest") -> Iterator[Re
     """Read band 1 of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
     with WarpedVRT(
         dataset, crs=grid.crs.to_wkt(), transform=grid.transform, width=grid.width,
-        height=grid.height, resampling=Resampling[resampling], tolerance=_EXACT,
+        height=grid.height, resampling=Resampling[resampling], tolerance=_TOLERANCE[resampling],
         dtype="float32", nodata=np.nan,
     ) as view:  # fmt: skip
         yield lambda window: view.read(1, window=window)

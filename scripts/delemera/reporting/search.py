@@ -49,7 +49,12 @@ def fitness(results: Results) -> Drawn:
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
         skills = [birth["fitness"] for birth in births]
         ious = [birth.get("validation", {}).get("iou") for birth in births]
-        series = skills, _plot_progress(left, skills, _LOWEST_SKILL), ious, _plot_progress(right, ious)
+        series = (
+            skills,
+            _plot_progress(left, skills, _LOWEST_SKILL),
+            ious,
+            _plot_progress(right, ious),
+        )
         failed = [order for order, skill in enumerate(skills, start=1) if skill is None]
         edge = left.get_xaxis_transform()
         left.plot(failed, [0.04] * len(failed), "x", color=RED, transform=edge, label="failed")

@@ -11,6 +11,7 @@ from delemera.dataset.preprocessing import network_inputs, target
 from delemera.dataset.store import Chip, StoreReader
 from delemera.errors import DelemeraError
 from delemera.files import Record
+from delemera.training.shelf import Shelf
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
@@ -48,6 +49,7 @@ class VariantData:
         self._cache: OrderedDict[int, Example] = OrderedDict()
         chip_bytes = self.size**2 * (4 * len(fitted["channels"]) + 9)
         self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
+        self._shelf: Shelf | None = None
 
     def layers(self, index: int, chip: Chip) -> np.ndarray:
         """The inputs and then the target. The verdict's controls put their own here."""
@@ -63,6 +65,14 @@ class VariantData:
             self._cache.popitem(last=False)
         return self._cache[index]
 
+    def _chips_for(self, chips_used: float, rng: np.random.Generator) -> np.ndarray:
+        if len(self._training) <= self._capacity:
+            return self._training
+        # Each training has its own generator, and must not depend on the one before it.
+        if self._shelf is None or self._shelf.rng is not rng:
+            self._shelf = Shelf(self._training, self._capacity // (2 * self.store.chunk), rng)
+        return self._shelf.turn(chips_used)
+
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -71,10 +81,11 @@ class VariantData:
         All `count` are drawn and only `share` of them read, so ranks divide one batch.
         """
         room = self.size - side + 1
-        draws = rng.integers([len(self._training), room, room, 4, 2], size=(count, 5))
+        chips = self._chips_for(count * (side / self.size) ** 2, rng)
+        draws = rng.integers([len(chips), room, room, 4, 2], size=(count, 5))
         crops = []
         for chip, top, left, turns, flip in draws[share].tolist():
-            layers = self._example(int(self._training[chip])).layers
+            layers = self._example(int(chips[chip])).layers
             crop = np.rot90(layers[:, top : top + side, left : left + side], turns, axes=(1, 2))
             crops.append(crop[:, :, ::-1] if flip else crop)
         stacked = np.stack(crops)
