@@ -32,6 +32,9 @@ class Row:
 
 
 ROWS = {
+    "search_quality": Row(
+        "search_quality {data}/sgm.csv", peer="--no-deps optuna==4.5.0 colorlog tqdm"
+    ),
     "training_step": Row("training_step"),
     # LEAP pins an old dask. Without its pins it runs on the same dask as we do.
     "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),

@@ -102,6 +102,7 @@ properties:
       births: {type: integer, default: 40, minimum: 1, maximum: 10000000}
       pool: {type: integer, default: 8, minimum: 1}
       initial_population: {type: [integer, "null"], default: null, minimum: 1}
+      inherit: {type: boolean, default: true}
       seed: {type: [integer, "null"], default: null, minimum: 0}
       time_limit: {type: [number, "null"], default: null, exclusiveMinimum: 0}
       champion_factor: {type: integer, default: 20, minimum: 1}

@@ -21,6 +21,7 @@ training:
   validation_chips: 512
 search:
   strategy: evolution
+  inherit: false # every birth starts from random weights
   preset: paper
   births: 2000
   pool: 92

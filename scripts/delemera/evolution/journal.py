@@ -81,5 +81,8 @@ class Journal:
         """Those among the first `births`, in the order that they finished."""
         return [found for number, found in self._evaluated.items() if number < births]
 
+    def under_way(self) -> list[Birth]:
+        return [self.born[number] for number in self.born.keys() - self._evaluated.keys()]
+
     def unevaluated(self, births: int) -> deque[int]:
         return deque(number for number in range(births) if number not in self._evaluated)

@@ -31,7 +31,7 @@ class Level(nn.Module):
 
     def __init__(self, inputs: int, blocks: list[int], genome: Genome, keeps_input: bool) -> None:
         super().__init__()
-        growth, self._keeps_input = genome["growth"], keeps_input
+        growth, self.keeps_input = genome["growth"], keeps_input
         self.inputs, self.width = inputs, inputs + sum(blocks) * growth
         self.blocks = nn.ModuleList()
         for layers in blocks:
@@ -54,7 +54,7 @@ class Level(nn.Module):
                 maps = torch.cat([maps, new[-1]], dim=1)
             if head is not None and block is self.blocks[-1]:
                 return folded_head(last, head, maps)
-            pieces = [*([maps] if self._keeps_input else new), last(maps)]
+            pieces = [*([maps] if self.keeps_input else new), last(maps)]
             maps = torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
         return maps
 
@@ -68,7 +68,7 @@ class Level(nn.Module):
                 new = slice(stop, stop := stop + maps.shape[3])
                 write = lean.write if is_skip or stop < last else lean.write_raw
                 write(shared, new, maps)
-            start = start if self._keeps_input else given
+            start = start if self.keeps_input else given
         return slice(start, stop)
 
 

@@ -21,18 +21,21 @@ from delemera.network.genome import GenomeSpace, stock_grid
 from delemera.provenance import code_digest, digest
 from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
 from delemera.search.folder import MODEL, RunFolder, locked
+from delemera.search.lineage import InheritingSteadyState, Lineage
 from delemera.search.summary import describe_summary, summarize
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 
 logger = logging.getLogger(__name__)
 # Named as text, so that the driver never imports torch: on Summit it shares a launch node.
-_EVALUATE = "delemera.training.evaluate:evaluate"
+EVALUATE = "delemera.training.evaluate:evaluate"
 _FINISH_CHAMPION = "delemera.training.champion:finish_champion"
-_PRELOAD = ["delemera.training.champion", "torch._dynamo", "cv2"]
+PRELOAD = ["delemera.training.champion", "torch._dynamo", "cv2"]
 _CHAMPIONS_TRIED = 3
+_GROWING = ("steps_per_epoch", "max_gflops")
+_REPORTED = ("validation", "curve", "stopped", "inherited", "steps", "gflops", "parameters")
 
 
-def _strategy(conditions: Record, births: int) -> tuple[Strategy, int]:
+def make_strategy(conditions: Record, births: int, lineage: Lineage) -> tuple[Strategy, int]:
     """The strategy, and how many births it can fill."""
     if conditions["strategy"] == "grid":
         genomes = stock_grid(conditions["grid"])
@@ -40,7 +43,20 @@ def _strategy(conditions: Record, births: int) -> tuple[Strategy, int]:
     space = GenomeSpace(conditions["genes"])
     if conditions["strategy"] == "random":
         return RandomSearch(space), births
-    return SteadyState(space, conditions["pool"], conditions["initial_population"]), births
+    sizes = conditions["pool"], conditions["initial_population"]
+    if conditions["inherit"]:
+        return InheritingSteadyState(space, *sizes, lineage), births
+    return SteadyState(space, *sizes), births
+
+
+def birth_task(birth: Birth, conditions: Record, store: Path, normalization: Path) -> Record:
+    return {
+        "store": str(store),
+        "normalization": str(normalization),
+        "genome": birth.genome,
+        "budget": conditions["training"],
+        "seed": int(digest([conditions["seed"], birth.number])[:8], 16),
+    }
 
 
 class Search:
@@ -53,25 +69,35 @@ class Search:
             self._layout.search(variant), digest(self._conditions), self._conditions
         )
         write_record(self._run.normalization, fitted)
+        self._journal = Journal(self._run.journal)
+        self._lineage, self._inherits = Lineage(self._journal), self._conditions.get("inherit")
 
-    def _task(self, birth: Birth, factor: int = 1) -> Record:
-        budget = dict(self._conditions["training"])
-        budget["steps_per_epoch"] *= factor
-        budget["max_gflops"] = budget["max_gflops"] and budget["max_gflops"] * factor
-        return {
-            "store": str(self._layout.chips()),
-            "normalization": str(self._run.normalization),
-            "genome": birth.genome,
-            "budget": budget,
-            "seed": int(digest([self._conditions["seed"], birth.number])[:8], 16),
+    def _task(self, birth: Birth) -> Record:
+        task = birth_task(birth, self._conditions, self._layout.chips(), self._run.normalization)
+        return task | self._lineage.order(birth) if self._inherits else task
+
+    def _champion_task(self, champion: Individual, folder: Path) -> Record:
+        task, factor = self._task(champion.birth), self._search["champion_factor"]
+        budget = task["birth_budget"] = task["budget"]
+        longer = {key: budget[key] and budget[key] * factor for key in _GROWING}
+        if self._inherits:
+            task["parent"] = self._lineage.network_of(champion.birth.number)
+            task["birth_report"] = {key: champion.outcome[key] for key in _REPORTED}
+            # Its last steps should settle the weights, whatever schedule suited its birth.
+            task["genome"] = task["genome"] | {"schedule": "one_cycle"}
+        return task | {
+            "budget": budget | longer,
+            "model": str(folder / MODEL),
+            "fitness": champion.fitness,
+            "seconds": 60 * self._search["timeout"] * factor,
         }
 
     def _workers(self, longest_birth: float = math.inf) -> closing[DaskWorkers]:
         cluster, seconds = self._cluster(), min(60 * self._search["timeout"], longest_birth)
         workers = DaskWorkers(
             cluster.client,
-            {**cluster.job, "preload": _PRELOAD},
-            lambda birth: (_EVALUATE, self._task(birth) | {"seconds": seconds}),
+            {**cluster.job, "preload": PRELOAD},
+            lambda birth: (EVALUATE, self._task(birth) | {"seconds": seconds}),
             60 * self._search["worker_wait"],
             cluster.why_no_workers,
         )
@@ -80,11 +106,8 @@ class Search:
     def _train_champion(self, champion: Individual, folder: Path, end: float) -> Individual | None:
         birth = champion.birth
         logger.info("%s: training birth %d, the champion, longer.", self._variant, birth.number)
-        task = self._task(birth, self._search["champion_factor"]) | {"model": str(folder / MODEL)}
-        task |= {"fitness": champion.fitness, "birth_budget": self._conditions["training"]}
-        task["seconds"] = 60 * self._search["timeout"] * self._search["champion_factor"]
         with self._workers() as workers:
-            workers.start_task(birth, _FINISH_CHAMPION, task)
+            workers.start_task(birth, _FINISH_CHAMPION, self._champion_task(champion, folder))
             while time.time() < end:
                 if finished := workers.wait():
                     return finished
@@ -114,8 +137,8 @@ class Search:
         return None, None
 
     def run(self, deadline: float | None) -> Record:
-        strategy, births = _strategy(self._conditions, self._search["births"])
-        journal = Journal(self._run.journal)
+        strategy, births = make_strategy(self._conditions, self._search["births"], self._lineage)
+        journal = self._journal
         earlier = journal.evaluated(births)
         watcher = SearchWatcher(self._variant, earlier, births, self._search, deadline)
         if earlier:

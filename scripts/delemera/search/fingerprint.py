@@ -25,6 +25,7 @@ def search_settings(config: Record) -> Record:
     if search["strategy"] == "evolution":
         initial = search["initial_population"] or search["pool"]
         settings |= {"pool": search["pool"], "initial_population": initial}
+        settings["inherit"] = search["inherit"]
     return settings
 
 

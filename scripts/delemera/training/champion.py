@@ -10,6 +10,7 @@ from delemera.training.baselines import baseline_predictions
 from delemera.training.calibration import calibrate
 from delemera.training.data import VariantData
 from delemera.training.evaluate import train_task, variant_data
+from delemera.training.heredity import load_network
 from delemera.training.model_folder import Model, save_model
 from delemera.training.scores import Scores
 from delemera.training.trainer import Trained, predict
@@ -33,14 +34,16 @@ def finish_champion(task: Record, seat: Record) -> Record:
         is_ruined = trained.report["validation"]["skill"] < task["fitness"]
     else:
         is_ruined = trained["status"] == "diverged"
-    if is_ruined:
+    data = variant_data(task["store"], task["normalization"])
+    if is_ruined and (as_born := load_network(task.get("parent"), data)):
+        trained = Trained(as_born, task["birth_report"])
+    elif is_ruined:
         # A rate that suits a short training can ruin a long one. The short one is repeatable.
         trained = train_task(task | {"budget": task["birth_budget"]}, seat)
     if not isinstance(trained, Trained):
         return trained
     if seat["rank"] > 0:
         return {"status": "ok"}
-    data = variant_data(task["store"], task["normalization"])
     bound, altitudes = calibrate(trained.network, data), training_altitudes(data)
     model = Model(trained.network, task["genome"], data.fitted, bound, altitudes)
     save_model(Path(task["model"]), model)

@@ -7,6 +7,7 @@ import torch
 
 from delemera.files import Record, read_record
 from delemera.training.data import VariantData
+from delemera.training.heredity import leave_weights, load_network
 from delemera.training.ranks import Ranks
 from delemera.training.trainer import DivergedError, Trained, train
 
@@ -23,7 +24,8 @@ def train_task(task: Record, seat: Record, data: VariantData | None = None) -> T
     ranks = Ranks.join(seat["rank"], seat["ranks"], seat["first_gpu"], seat["meeting_file"])
     data = data or variant_data(task["store"], task["normalization"])
     try:
-        return train(task["genome"], data, task["budget"], task["seed"], ranks)
+        parent = load_network(task.get("parent"), data)
+        return train(task["genome"], data, task["budget"], task["seed"], ranks, parent)
     except DivergedError as error:
         return {"status": "diverged", "error": str(error)}
     except (MemoryError, RuntimeError) as error:
@@ -39,4 +41,6 @@ def evaluate(task: Record, seat: Record) -> Record:
     trained = train_task(task, seat)
     if not isinstance(trained, Trained):
         return trained
+    if task.get("leave") and seat["rank"] == 0:
+        leave_weights(trained.network, Path(task["leave"]))
     return {"status": "ok", "fitness": trained.report["validation"]["skill"], **trained.report}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 
 from delemera.dataset.preprocessing import masked, network_inputs
 from delemera.errors import DelemeraError
@@ -15,6 +15,7 @@ from delemera.files import Record, atomic, read_record, write_record
 from delemera.network.genome import Genome
 from delemera.network.tiramisu import Tiramisu
 from delemera.sources import is_file
+from delemera.training.heredity import weight_bytes
 from delemera.training.trainer import predict
 
 FORMAT = 1
@@ -57,12 +58,11 @@ class Model:
 
 
 def save_model(folder: Path, model: Model) -> None:
-    weights = {name: value.cpu().contiguous() for name, value in model.network.state_dict().items()}
     description: Record = {"genome": model.genome, "preprocessing": model.preprocessing}
     description |= {"bound": model.bound, "altitudes": model.altitudes}
     with atomic(folder) as partial:
         write_record(partial / _DESCRIPTION, description, FORMAT)
-        (partial / _WEIGHTS).write_bytes(save(weights))
+        (partial / _WEIGHTS).write_bytes(weight_bytes(model.network))
 
 
 def load_model(folder: str | PathLike[str]) -> Model:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from delemera.files import Record
 from delemera.network.genome import Genome
+from delemera.network.inheritance import inherit
 from delemera.network.tiramisu import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.objective import Objective
@@ -64,7 +65,13 @@ def _validate(network: Tiramisu, data: VariantData, most_chips: int, ranks: Rank
 
 class _Stepper:
     def __init__(
-        self, genome: Genome, data: VariantData, crop: int, seed: int, ranks: Ranks
+        self,
+        genome: Genome,
+        data: VariantData,
+        crop: int,
+        seed: int,
+        ranks: Ranks,
+        parent: Tiramisu | None,
     ) -> None:
         self._genome, self._data, self._ranks = genome, data, ranks
         self._objective = Objective(data.fitted)
@@ -77,6 +84,8 @@ class _Stepper:
             assert self.network.head.bias is not None
             self.network.head.weight.mul_(0.1)
             self.network.head.bias.fill_(self._objective.constant_output())
+        if parent is not None:
+            inherit(self.network, parent)
         self.network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.manual_seed(seed + ranks.rank)
         self.flops = self.network.training_flops(self._crop) * self._batch
@@ -106,9 +115,16 @@ class _Stepper:
         return loss.detach()
 
 
-def train(genome: Genome, data: VariantData, budget: Record, seed: int, ranks: Ranks) -> Trained:
+def train(
+    genome: Genome,
+    data: VariantData,
+    budget: Record,
+    seed: int,
+    ranks: Ranks,
+    parent: Tiramisu | None = None,
+) -> Trained:
     """`budget` is the config's `training` section."""
-    stepper = _Stepper(genome, data, budget["crop"], seed, ranks)
+    stepper = _Stepper(genome, data, budget["crop"], seed, ranks, parent)
     network, epochs, steps = stepper.network, budget["epochs"], budget["steps_per_epoch"]
     if budget["max_gflops"] is not None:
         steps = max(1, min(steps, int(budget["max_gflops"] * 1e9 / stepper.flops / epochs)))
@@ -131,6 +147,7 @@ def train(genome: Genome, data: VariantData, budget: Record, seed: int, ranks: R
         "validation": history[best],
         "curve": [scores["skill"] for scores in history],
         "stopped": stopped,
+        "inherited": parent is not None,
         "steps": steps * len(history),
         "gflops": round(steps * len(history) * stepper.flops / 1e9, 3),
         "parameters": network.parameter_count(),

@@ -1,0 +1,71 @@
+"""Optuna's TPE sampler with its Hyperband pruner, as a strategy for our search loop.
+
+A trial's unit of resource is one birth's budget. One that is not pruned goes on from its own
+weights, for up to nine.
+"""
+
+import random
+from collections import deque
+from typing import Any
+
+import optuna
+
+from delemera.evolution.individuals import Birth, Genome, Individual
+from delemera.network.presets import CHOICES, LOGARITHMIC, Ranges
+
+_MOST_BIRTHS = 9
+_STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")
+
+
+def _suggest(trial: Any, ranges: Ranges) -> Genome:
+    def value(gene: str, place: str = "") -> Any:
+        if gene in CHOICES:
+            return trial.suggest_categorical(gene, ranges[gene])
+        if isinstance(ranges[gene][0], int):
+            return trial.suggest_int(gene + place, *ranges[gene])
+        return trial.suggest_float(gene, *ranges[gene], log=gene in LOGARITHMIC)
+
+    def blocks(gene: str, place: str) -> list[int]:
+        return [value("layers_per_block", f"{place}.{i}") for i in range(value(gene, place))]
+
+    levels = range(value("depth"))
+    return {
+        "encoder": [blocks("blocks_per_level", f" encoder {level}") for level in levels],
+        "bottleneck": blocks("bottleneck_blocks", " bottleneck"),
+        "decoder": [blocks("blocks_per_level", f" decoder {level}") for level in levels],
+        **{gene: value(gene) for gene in ranges if gene not in _STRUCTURAL},
+    }
+
+
+class OptunaSearch:
+    def __init__(self, ranges: Ranges, seed: int) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._ranges = ranges
+        self._study = optuna.create_study(
+            study_name=str(seed),
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(seed=seed, constant_liar=True),
+            pruner=optuna.pruners.HyperbandPruner(1, _MOST_BIRTHS),
+        )
+        # Each birth's trial, and how many births that trial has had with it.
+        self._trials: dict[int, tuple[Any, int]] = {}
+        self._promoted: deque[Birth] = deque()
+
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        if self._promoted:
+            last = self._promoted.popleft()
+            trial, count = self._trials[last.number]
+            self._trials[number] = trial, count + 1
+            return Birth(number, last.number, last.genome)
+        self._trials[number] = (trial := self._study.ask()), 1
+        return Birth(number, None, _suggest(trial, self._ranges))
+
+    def observe(self, individual: Individual) -> None:
+        trial, count = self._trials[individual.birth.number]
+        trial.report(individual.fitness, count)
+        if count == _MOST_BIRTHS:
+            self._study.tell(trial, individual.fitness)
+        elif trial.should_prune():
+            self._study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        else:
+            self._promoted.append(individual.birth)

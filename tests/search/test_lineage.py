@@ -1,0 +1,46 @@
+import random
+from pathlib import Path
+
+from delemera.evolution.individuals import Individual
+from delemera.evolution.journal import Journal
+from delemera.search.lineage import InheritingSteadyState, Lineage
+from delemera.training.evaluate import evaluate
+from tests.support.tasks import GENOME, SEAT, task
+
+
+def test_a_child_goes_on_from_its_parent_or_says_that_it_could_not(small_project, tmp_path):
+    weights = str(tmp_path / "0.safetensors")
+    parent = evaluate(task(small_project) | {"leave": weights}, SEAT)
+    idle = task(small_project, {"learning_rate": 1e-9, "growth": 8}, steps_per_epoch=1)
+    idle["parent"] = {"genome": GENOME, "weights": weights}
+    child = evaluate(idle, SEAT)
+    assert child["inherited"]
+    assert abs(child["fitness"] - parent["fitness"]) < 0.03 < 0.2 < parent["fitness"]
+    Path(weights).unlink()
+    orphan = evaluate(idle, SEAT)
+    assert not orphan["inherited"]
+    assert orphan["fitness"] < 0.05
+
+
+def test_weights_are_kept_while_a_child_or_the_pool_needs_them_and_few_others(tmp_path):
+    class Space:
+        sample = mutate = staticmethod(lambda *_: {})
+
+    journal, rng, running = Journal(tmp_path / "journal"), random.Random(0), []
+    lineage = Lineage(journal)
+    strategy = InheritingSteadyState(Space(), 4, 4, lineage)
+    (tmp_path / "weights").mkdir()
+    for number in range(400):
+        journal.add_birth(birth := strategy.propose(number, rng))
+        running.append(birth)
+        if len(running) > 6:
+            order = lineage.order(done := running.pop(rng.randrange(7)))
+            assert order["parent"] is None or Path(order["parent"]["weights"]).exists()
+            Path(order["leave"]).touch()
+            journal.add_individual(
+                one := Individual(done, {"status": "ok", "fitness": rng.random()})
+            )
+            strategy.observe(one)
+    kept = {int(path.stem) for path in (tmp_path / "weights").iterdir()}
+    assert {member.birth.number for member in strategy.pool} <= kept
+    assert len(kept) < 25
