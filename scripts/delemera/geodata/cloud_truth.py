@@ -11,6 +11,7 @@ from rasterio.windows import Window
 from delemera import limits
 from delemera.errors import InputError
 from delemera.files import Record, scratch_folder
+from delemera.geodata.ahead import map_ahead, read_ahead
 from delemera.geodata.cell_size import choose_cell_size
 from delemera.geodata.datums import require_one_datum
 from delemera.geodata.geotiff import write_placeholder, write_raster
@@ -70,7 +71,7 @@ def _spill_clouds(
     crs, total = None, 0
     for cloud in clouds:
         own, is_placed = cloud.reference.crs, False
-        for points in cloud.chunks(dropped):
+        for points in read_ahead(cloud.chunks(dropped)):
             if len(points) == 0:
                 continue
             if not is_placed:
@@ -111,7 +112,8 @@ def grid_clouds(
         require_size_within_limits(source.path, grid.width, grid.height, remedy)
 
         def heights() -> Iterator[tuple[Window, np.ndarray]]:
-            for window, block in gridder.blocks():
+            made = map_ahead(gridder.block, grid.blocks())
+            for window, block in zip(grid.blocks(), made, strict=True):
                 dropped["isolated"] += block.isolated
                 cells.update(
                     valid=int(np.isfinite(block.heights).sum()), wet=int(block.water.sum())

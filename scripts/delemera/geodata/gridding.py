@@ -1,8 +1,6 @@
 """Points to a surface: the highest return in each cell, block by block."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +18,6 @@ _NEIGHBOURS = [
     (down, across) for down in (0, 1, 2) for across in (0, 1, 2) if (down, across) != (1, 1)
 ]
 _PINHOLE_NEIGHBOURS = 5
-_THREADS = 2
 
 
 @dataclass
@@ -91,18 +88,7 @@ class Gridder:
         heights[np.isinf(heights)] = np.nan
         return Block(heights, (water > land).reshape(shape), isolated), (float(low), float(high))
 
-    def blocks(self) -> Iterator[tuple[Window, Block]]:
-        """In order. A few are made ahead by threads, while the caller compresses the last."""
-        with ThreadPoolExecutor(_THREADS) as pool:
-            ahead: deque[tuple[Window, Future[Block]]] = deque()
-            for window in self.grid.blocks():
-                ahead.append((window, pool.submit(self._block, window)))
-                if len(ahead) > _THREADS:
-                    window, made = ahead.popleft()
-                    yield window, made.result()
-            yield from ((window, made.result()) for window, made in ahead)
-
-    def _block(self, window: Window) -> Block:
+    def block(self, window: Window) -> Block:
         wide = Window(
             window.col_off - _HALO, window.row_off - _HALO,
             window.width + 2 * _HALO, window.height + 2 * _HALO,

@@ -120,7 +120,7 @@ def alignment(results: Results) -> Drawn:
         "before_m": before - scene["before"]["median"],
         "after_m": _read(layout.errors(name), *where),
     }
-    figure, ((first, second, spreads),) = new_figure(1, 3, 3.0, width_ratios=[1, 1, 0.85])
+    figure, ((first, second, spreads),) = new_figure(1, 3, 3.5, width_ratios=[1, 1, 0.85])
     for axis, values in zip((first, second), layers.values(), strict=True):
         image = show_map(axis, values, lattice.step, SIGNED, _symmetric(*layers.values()))
     first.set_title(f"{shortened(name, 22)}, before")
