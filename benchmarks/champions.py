@@ -1,41 +1,29 @@
-"""Run the whole workflow on a scene table for several seeds, and score the champions.
+"""Search a scene table with the default settings for several seeds, and score the champions.
 
-python benchmarks/champions.py SCENES.csv [--seeds 0 1 2] [--variants clahe global]
+python -m benchmarks.champions SCENES.csv [--seeds 0 1 2] [--variants global] [--keep FOLDER]
+
+The time runs from the LiDAR to the saved champions.
 """
 
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
-REPO = Path(__file__).resolve().parents[1]
+from benchmarks.commands import workflow
+from delemera.files import Record
 
 
-def run(arguments: argparse.Namespace, seed: int, folder: Path) -> dict[str, dict[str, float]]:
-    config = {
-        "scenes": str(arguments.scenes.absolute()),
-        "seed": seed,
-        "chips": {"size": 64},
-        "variants": arguments.variants,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "run.json").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "snakemake", "-s", str(REPO / "Snakefile")]
-    command += ["--configfile", "run.json", "--cores", str(arguments.cores)]
-    start = time.monotonic()
-    with (folder / "output.txt").open("w") as output:
-        subprocess.run(command, cwd=folder, check=True, stdout=output, stderr=output)
-    print(f"seed {seed}: {time.monotonic() - start:.0f} s", flush=True)
-    scores = {}
-    for variant in arguments.variants:
+def run(scenes: Path, variants: list[str], seed: int, folder: Path) -> Record:
+    config = {"scenes": str(scenes), "seed": seed, "chips": {"size": 64}, "variants": variants}
+    scores: Record = {"time": {"seconds": workflow(folder, config, "--", "search")["seconds"]}}
+    for variant in variants:
         summary = json.loads((folder / f"results/search/{variant}/summary.json").read_text())
-        scores[variant] = summary["test"]
-        scores["height_lookup"] = summary["baselines"]["height_lookup"]
+        tested = {variant: summary["test"], "height_lookup": summary["baselines"]["height_lookup"]}
+        for name, found in tested.items():
+            scores[name] = {score: found[score] for score in ("skill", "mae", "iou", "ause")}
+    print(seed, json.dumps(scores), flush=True)
     return scores
 
 
@@ -43,19 +31,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--variants", nargs="+", default=["clahe", "global"])
-    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--variants", nargs="+", default=["global"])
     parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        top = arguments.keep or Path(scratch)
-        runs = [run(arguments, seed, top / f"seed_{seed}") for seed in arguments.seeds]
-    result: dict[str, Any] = {"seeds": arguments.seeds}
-    for name in runs[0]:
-        result[name] = {}
-        for score in ("skill", "mae", "iou", "ause"):
-            values = [scores[name][score] for scores in runs]
-            result[name][score] = {"mean": statistics.mean(values), "each": values}
+        top, scenes = arguments.keep or Path(scratch), arguments.scenes.absolute()
+        runs = [run(scenes, arguments.variants, s, top / f"seed_{s}") for s in arguments.seeds]
+    result: Record = {"seeds": arguments.seeds}
+    for name, scores in runs[0].items():
+        each = {score: [one[name][score] for one in runs] for score in scores}
+        result[name] = {s: {"mean": statistics.mean(v), "each": v} for s, v in each.items()}
     print(json.dumps(result, indent=2))
 
 

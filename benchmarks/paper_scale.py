@@ -16,7 +16,7 @@ from benchmarks import cheap_site
 from benchmarks.commands import workflow
 from delemera.files import Record
 
-SIDE, POINTS = 1088, 16_000_000
+SIDE, POINTS = 1120, 16_000_000
 
 
 def _footprint(*folders: Path) -> Record:

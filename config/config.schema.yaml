@@ -88,8 +88,8 @@ properties:
     additionalProperties: false
     properties:
       crop: {type: integer, default: 16, minimum: 8}
-      epochs: {type: integer, default: 4, minimum: 1}
-      steps_per_epoch: {type: integer, default: 75, minimum: 1}
+      epochs: {type: integer, default: 1, minimum: 1}
+      steps_per_epoch: {type: integer, default: 300, minimum: 1}
       max_gflops: {type: [number, "null"], default: 60.0, exclusiveMinimum: 0}
       patience: {type: integer, default: 2, minimum: 1}
       validation_chips: {type: [integer, "null"], default: 128, minimum: 1}
@@ -99,8 +99,8 @@ properties:
     additionalProperties: false
     properties:
       strategy: {enum: [evolution, random, grid], default: evolution}
-      births: {type: integer, default: 40, minimum: 1, maximum: 10000000}
-      pool: {type: integer, default: 8, minimum: 1}
+      births: {type: integer, default: 60, minimum: 1, maximum: 10000000}
+      pool: {type: integer, default: 4, minimum: 1}
       initial_population: {type: [integer, "null"], default: null, minimum: 1}
       inherit: {type: boolean, default: true}
       seed: {type: [integer, "null"], default: null, minimum: 0}

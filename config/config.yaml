@@ -4,5 +4,6 @@ chips:
 variants: [clahe, global, centred]
 search:
   births: 16
-  pool: 6
+  pool: 3
+  initial_population: 4
   champion_factor: 5

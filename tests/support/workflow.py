@@ -18,7 +18,13 @@ TINY = {
     "chips": {"size": 32},
     "variants": ["global"],
     "training": TINY_TRAINING,
-    "search": {"births": 4, "pool": 2, "champion_factor": 2, "genes": TINY_GENES},
+    "search": {
+        "births": 4,
+        "pool": 2,
+        "initial_population": 2,
+        "champion_factor": 2,
+        "genes": TINY_GENES,
+    },
     "diagnose": {"runs": 2, "stock_steps": 0},
 }
 

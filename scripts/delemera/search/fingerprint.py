@@ -11,6 +11,7 @@ _SCORING_CODE = (
     "delemera.evolution.algorithm",
     "delemera.evolution.baselines",
 )
+_FEWEST_RANDOM_BIRTHS = 8
 CHAMPION_CODE = ("delemera.training.champion",)
 
 
@@ -23,7 +24,7 @@ def search_settings(config: Record) -> Record:
         return settings | {"grid": search["grid"]}
     settings["genes"] = gene_ranges(search["preset"], search["genes"])
     if search["strategy"] == "evolution":
-        initial = search["initial_population"] or search["pool"]
+        initial = search["initial_population"] or max(search["pool"], _FEWEST_RANDOM_BIRTHS)
         settings |= {"pool": search["pool"], "initial_population": initial}
         settings["inherit"] = search["inherit"]
     return settings
