@@ -7,6 +7,7 @@ The time runs from the LiDAR to the saved champions.
 
 import argparse
 import json
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -17,6 +18,7 @@ from delemera.files import Record
 
 def run(scenes: Path, variants: list[str], seed: int, folder: Path) -> Record:
     config = {"scenes": str(scenes), "seed": seed, "chips": {"size": 64}, "variants": variants}
+    shutil.rmtree(folder / "results", ignore_errors=True)
     scores: Record = {"time": {"seconds": workflow(folder, config, "--", "search")["seconds"]}}
     for variant in variants:
         summary = json.loads((folder / f"results/search/{variant}/summary.json").read_text())
@@ -32,7 +34,7 @@ def main() -> None:
     parser.add_argument("scenes", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--variants", nargs="+", default=["global"])
-    parser.add_argument("--keep", type=Path, help="keep the runs in this folder")
+    parser.add_argument("--keep", type=Path, help="keep the runs here, in place of earlier ones")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         top, scenes = arguments.keep or Path(scratch), arguments.scenes.absolute()

@@ -1,6 +1,6 @@
 """How right a saved model's error maps are, and what a large one costs.
 
-python benchmarks/prediction.py RESULTS SCENES.csv [--variants clahe global] [--side 10000]
+python -m benchmarks.prediction RESULTS SCENES.csv [--variants global] [--side 10000]
 
 RESULTS is a finished run on that table. A side of 0 leaves out the large DSM, which needs about
 4 GB of disk in the temporary folder.
@@ -9,8 +9,6 @@ RESULTS is a finished run on that table. A side of 0 leaves out the large DSM, w
 import argparse
 import json
 import logging
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -21,7 +19,9 @@ from rasterio.warp import reproject
 from rasterio.windows import Window
 
 import delemera
+from benchmarks.commands import timed
 from delemera.dataset.blocks import place_chips
+from delemera.files import Record
 from delemera.geodata.grid import Grid
 from delemera.geodata.ground import true_ground, utm_zone
 from delemera.prediction.blending import chip_stride
@@ -63,7 +63,7 @@ def rate(model: Path, scene: Scene, output: Path, **options: int) -> list[str]:
     return warnings
 
 
-def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> None:
+def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> Record:
     samples, warned = [], 0
     for scene in scenes:
         warned += bool(rate(results / "search" / variant / "model", scene, output))
@@ -86,34 +86,31 @@ def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> Non
     mae = np.abs(said - error)[is_scored].mean()
     fifths = np.array_split(is_covered[is_scored][np.argsort(said[is_scored])], 5)
     each = [np.mean((s[2] <= s[1])[s[3] == 1]) for s in samples if (s[3] == 1).any()]
-    print(
-        f"{variant}: {is_scored.sum():,} test pixels (the summary has {summary['pixels']:,})\n"
-        f"  MAE {mae:.3f} m, {mae / summary['mae'] - 1:+.1%} from its {summary['mae']:.3f}\n"
-        f"  band 1 covers {np.mean((error <= said)[is_scored]):.1%}, "
-        f"band 2 {is_covered[is_scored].mean():.1%}\n"
-        f"  band 2 by fifth of band 1: {', '.join(f'{part.mean():.1%}' for part in fifths)}\n"
-        f"  band 2 by DSM: {min(each):.1%} to {max(each):.1%}\n"
-        f"  band 2 with the chips left out for holes ({np.mean(~is_scored):.0%} of pixels): "
-        f"{is_covered.mean():.1%}\n"
-        f"  DSMs with a warning: {warned} of {len(scenes)}"
-    )
+    return {
+        "test_pixels": [int(is_scored.sum()), summary["pixels"]],
+        "mae": [float(mae), summary["mae"]],
+        "band_1_covers": np.mean((error <= said)[is_scored]),
+        "band_2_covers": is_covered[is_scored].mean(),
+        "band_2_by_fifth_of_band_1": [part.mean() for part in fifths],
+        "band_2_in_the_worst_and_best_dsm": [min(each), max(each)],
+        "band_2_with_chips_left_out_for_holes": is_covered.mean(),
+        "dsms_with_a_warning": warned,
+    }
 
 
-def compare_tiles(model: Path, scene: Scene, output: Path) -> None:
+def compare_tiles(model: Path, scene: Scene, output: Path) -> Record:
     rate(model, scene, output)
-    whole = read(output)[0]
+    whole, changes = read(output)[0], {}
     for size in TILE_SIZES:
         rate(model, scene, output, tile_size=size)
         change = np.abs(read(output)[0] - whole) / np.nanmean(whole)
-        print(
-            f"  tiles of {size}: mean change {np.nanmean(change):.1e}, most {np.nanmax(change):.1e}"
-        )
+        changes[size] = float(np.nanmean(change))
     # A seam would make the steps between columns larger where chips start. Every fourth
     # column is the yardstick, because pooling gives the steps a rhythm of their own.
     stride = chip_stride(delemera.load_model(model).preprocessing["window"])
     steps = np.abs(np.diff(whole, axis=1, prepend=np.nan)) / (whole + 0.1)
     ratio = np.nanmean(steps[:, ::stride]) / np.nanmean(steps[:, ::4])
-    print(f"  step at chips' edges: {ratio:.2f} x usual")
+    return {"mean_change_by_tile_size": changes, "step_at_chip_edges": float(ratio)}
 
 
 def write_large(source: str, path: Path, side: int) -> None:
@@ -129,39 +126,33 @@ def write_large(source: str, path: Path, side: int) -> None:
             large.write(strip, 1, window=Window(0, top, side, len(strip)))
 
 
-def measure_large(model: Path, scene: Scene, side: int, folder: Path) -> None:
+def measure_large(model: Path, scene: Scene, side: int, folder: Path) -> Record:
     command = [sys.executable, "-m", "delemera", "predict", str(model), str(folder / "dsm.tif")]
     for name, source in {"dsm": scene.dsm.path, **scene.orthos}.items():
         write_large(source, folder / f"{name}.tif", side)
     for name in scene.orthos:
         command += [f"--{name}", str(folder / f"{name}.tif")]
-    process = subprocess.Popen([*command, "-o", str(folder / "large.tif")])
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, "the prediction failed"
-    print(
-        f"{side:,} x {side:,} pixels: {usage.ru_maxrss / 1024:.0f} MB at most, "
-        f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU"
-    )
+    return {"side": side} | timed([*command, "-o", "large.tif"], folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("scenes", type=Path)
-    parser.add_argument("--variants", nargs="+", default=["clahe", "global"])
+    parser.add_argument("--variants", nargs="+", default=["global"])
     parser.add_argument("--side", type=int, default=10_000)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     scenes, results = list(read_scene_table(arguments.scenes).scenes.values()), arguments.results
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, found = Path(name), {}
         for variant in arguments.variants:
-            score(results, scenes, variant, folder / "map.tif")
-            compare_tiles(
-                model := results / "search" / variant / "model", scenes[0], folder / "map.tif"
-            )
+            model, output = (results / "search" / variant / "model").absolute(), folder / "map.tif"
+            found[variant] = score(results, scenes, variant, output)
+            found[variant] |= compare_tiles(model, scenes[0], output)
         if arguments.side:
-            measure_large(model, scenes[0], arguments.side, folder)
+            found["large"] = measure_large(model, scenes[0], arguments.side, folder)
+    print(json.dumps(found, indent=2))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ ROWS = {
     "summit_plan": Row("summit_plan"),
     "alignment": Row("alignment {data}"),
     "alignment_xdem": Row("alignment {data} --peer xdem", peer=peers.XDEM),
-    "champions": Row("champions {data}/sgm.csv"),
+    "champions": Row("champions {data}/sgm.csv --keep results/bench/champions"),
+    "prediction": Row("prediction results/bench/champions/seed_0/results {data}/sgm.csv"),
+    "verdicts": Row("verdicts results/bench/verdicts --san-fernando {data}"),
 }
 
 

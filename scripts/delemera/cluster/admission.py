@@ -7,6 +7,7 @@ from delemera.cluster import slurm
 from delemera.cluster.sites import Bins, Request, Site
 from delemera.errors import DelemeraError, list_problems
 from delemera.files import Record
+from delemera.search.fingerprint import initial_population
 
 
 def _bins(site: Site, request: Request) -> Bins:
@@ -87,7 +88,7 @@ def budget_warnings(request: Request, search: Record) -> list[str]:
             f"`search.births` is {births}, so {workers - births} of the {workers} workers would "
             "stay idle. Raise it, or lower `cluster.nodes`."
         )
-    random_births = max(workers, search["initial_population"] or search["pool"])
+    random_births = max(workers, initial_population(search))
     if search["strategy"] == "evolution" and births <= random_births:
         warnings.append(
             f"`search.births` is {births}, and the first {random_births} are drawn at random, so "

@@ -81,7 +81,8 @@ FIGURES = (
     Entry(
         "genes", "search", "Which genes mattered",
         "The share of the variation in fitness rank that goes with each gene, less what chance "
-        "would give. Relatives share many genes, so this is association and not cause.",
+        "would give. Relatives share many genes, and may inherit weights, so this is association "
+        "and not cause.",
         needs_search=True,
     ),
 )  # fmt: skip

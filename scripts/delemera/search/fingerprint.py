@@ -15,6 +15,10 @@ _FEWEST_RANDOM_BIRTHS = 8
 CHAMPION_CODE = ("delemera.training.champion",)
 
 
+def initial_population(search: Record) -> int:
+    return int(search["initial_population"] or max(search["pool"], _FEWEST_RANDOM_BIRTHS))
+
+
 def search_settings(config: Record) -> Record:
     """The settings that the chosen strategy uses."""
     search = config["search"]
@@ -24,8 +28,7 @@ def search_settings(config: Record) -> Record:
         return settings | {"grid": search["grid"]}
     settings["genes"] = gene_ranges(search["preset"], search["genes"])
     if search["strategy"] == "evolution":
-        initial = search["initial_population"] or max(search["pool"], _FEWEST_RANDOM_BIRTHS)
-        settings |= {"pool": search["pool"], "initial_population": initial}
+        settings |= {"pool": search["pool"], "initial_population": initial_population(search)}
         settings["inherit"] = search["inherit"]
     return settings
 

@@ -26,8 +26,8 @@ scenes: scenes.csv
 # How many networks are trained, and how many are kept to breed from.
 # The `laptop` preset suits a CPU. `paper` has the paper's large networks, for GPUs.
 #search:
-#  births: 40
-#  pool: 8
+#  births: 60
+#  pool: 4
 #  preset: laptop
 
 # Quick mode asks whether the data can be learned, in minutes and with no search.
