@@ -41,7 +41,7 @@ def _lost_comparison(
         summary=f"Variant {name} loses {worst['effect']:.2f} of skill ({low:.2f} to {high:.2f}) "
         f"against {better}, with the same chips, genomes and seeds.",
         evidence={key: worst[key] for key in ("better", "effect", "interval", "p_holm")},
-        remedy=f"Use `normalize: {trials[better]['fitted']['normalize']}`, as {better} does.",
+        remedy=f"Use `normalize: {trials[better]['fitted']['normalize']}`.",
     )  # fmt: skip
 
 

@@ -62,7 +62,7 @@ class PatchReader:
         self._grid, self._truth, self._water = Grid.of(surface), truth, water
         self.pixel = pixel_metres(self._grid)
         self._surface, self._reprojected, self._knots = surface, reprojected, knots
-        is_small = self._grid.width * self._grid.height <= _MOST_PATCHES * _FIRST_SIDE**2
+        is_small = self._grid.width * self._grid.height <= 2 * _MOST_PATCHES * _FIRST_SIDE**2
         self._choose(_SIDE if is_small else _FIRST_SIDE)
 
     def _choose(self, side: int) -> None:

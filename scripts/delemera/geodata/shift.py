@@ -14,7 +14,7 @@ from delemera.geodata.shift_cost import FEWEST_SAMPLES, Samples, common_offset
 
 _COARSE_METRES, _RING_METRES = 1.5, 2.0
 _COARSE_SAMPLES, _FINE_SAMPLES = 12_000, 120_000
-_HIGHEST_COST_RATIO = 0.96
+_CLEAN_COST_RATIO, _HIGHEST_COST_RATIO = 0.55, 0.96
 _READINGS, _MOST_STEPS = 3, 25
 # The doubt in a good pixel's height and place, and the slope at which its weight halves.
 _NOISE_METRES, _NOISE_PIXELS, _STEEP = 0.3, 0.2, 2.0
@@ -101,7 +101,7 @@ def _far_rival(
 
 
 def estimate_shift(read: PatchReader, reach: float) -> Shift:
-    """A little ground settles most scenes. More is read when it does not."""
+    """A little ground settles a clean scene. More is read for a noisy or a doubtful one."""
     shift = _estimate(read, reach)
     return _estimate(read, reach) if shift.doubt and read.widen() else shift
 
@@ -117,6 +117,8 @@ def _estimate(read: PatchReader, reach: float) -> Shift:
     shifts = np.array([(x, y) for x in offsets for y in offsets])
     costs = np.array([coarse.mean_cost(x, y, interpolate=False) for x, y in shifts.tolist()])
     ratio = float(costs.min() / np.median(costs)) if np.median(costs) > 1e-3 else 1.0
+    if ratio > _CLEAN_COST_RATIO and read.widen():
+        return _estimate(read, reach)
     if ratio > _HIGHEST_COST_RATIO:
         return Shift(cost_ratio=ratio, doubt="no shift fits clearly better than the others")
 

@@ -4,11 +4,13 @@ import base64
 import csv
 import io
 import platform
+import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import jinja2
 import yaml
+from markupsafe import Markup, escape
 from PIL import Image
 
 from delemera.diagnosis.answer import BASELINE_NAMES, corrupting
@@ -76,6 +78,11 @@ def _number(value: float | None, digits: int = 2) -> str:
     return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
+def _with_code(text: str) -> Markup:
+    """Escaped text, with what stands between backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def write_report(results: Results, config: Record, without_truth: list[str]) -> None:
     verdict, layout = results.verdict, results.layout
     pages = jinja2.Environment(
@@ -85,7 +92,7 @@ def write_report(results: Results, config: Record, without_truth: list[str]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["number"] = _number
+    pages.filters |= {"number": _number, "with_code": _with_code}
     searches = [] if verdict["quick"] else list(verdict["variants"])
     page = pages.get_template("report.html").render(
         verdict=verdict,
