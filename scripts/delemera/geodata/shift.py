@@ -14,7 +14,7 @@ from delemera.geodata.shift_cost import FEWEST_SAMPLES, Samples, common_offset
 
 _COARSE_METRES, _RING_METRES = 1.5, 2.0
 _COARSE_SAMPLES, _FINE_SAMPLES = 12_000, 120_000
-_CLEAN_COST_RATIO, _HIGHEST_COST_RATIO = 0.55, 0.96
+_CLEAN_COST_RATIO, _HIGHEST_COST_RATIO = 0.5, 0.96
 _READINGS, _MOST_STEPS = 3, 25
 # The doubt in a good pixel's height and place, and the slope at which its weight halves.
 _NOISE_METRES, _NOISE_PIXELS, _STEEP = 0.3, 0.2, 2.0
