@@ -53,18 +53,18 @@ def test_what_summit_would_reject_is_refused_before_any_job(summit, tmp_path, cl
 
 
 def test_an_interrupt_cancels_the_jobs(summit, tmp_path):
-    summit.environment["FAKE_LSF_HOLD"] = "1"
+    summit.environment["FAKE_LSF_HOLD"], ended = "1", tmp_path / "lsf/101.exit"
     # Snakemake does not cancel a job whose status it is checking at that moment.
     process = summit.start(*PROFILE[:-1], "3600")
     try:
         wait_for(lambda: "Submitted" in (summit.folder / "output.txt").read_text(), 60)
         time.sleep(1)  # It announces a job before it registers it.
         process.send_signal(signal.SIGINT)
-        wait_for((tmp_path / "lsf/101.exit").exists, 30)
+        wait_for(lambda: ended.exists() and ended.read_text(), 30)
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    assert (tmp_path / "lsf/101.exit").read_text() == "130"
+    assert ended.read_text() == "130"
 
 
 @pytest.mark.parametrize("profile", ["summit", "frontier", "slurm"])

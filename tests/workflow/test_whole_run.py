@@ -23,7 +23,11 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
         "training": {"crop": 32, "epochs": 1, "steps_per_epoch": 1, "validation_chips": 2},
         "search": {
             "births": 2, "pool": 2, "initial_population": 2, "champion_factor": 1,
-            "genes": {"depth": [2, 2], "layers_per_block": [2, 2], "batch_size": [6]},
+            "genes": {
+                "depth": [2, 2], "blocks_per_level": [1, 1], "bottleneck_blocks": [1, 1],
+                "layers_per_block": [2, 2], "growth": [8, 8], "first_filters": [16, 16],
+                "kernel": [3], "batch_size": [6],
+            },
         },
         "diagnose": {"runs": 2, "stock_steps": 0},
     }  # fmt: skip
