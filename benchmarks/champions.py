@@ -2,7 +2,8 @@
 
 python -m benchmarks.champions SCENES.csv [--seeds 0 1 2] [--variants global] [--keep FOLDER]
 
-The time runs from the LiDAR to the saved champions.
+The time runs from the LiDAR to the saved champions. The stock Tiramisu then trains for as long, on
+the first variant.
 """
 
 import argparse
@@ -13,7 +14,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.commands import workflow
+from benchmarks.stock_peer import stock_scores
 from delemera.files import Record
+from delemera.layout import Layout
+
+_SCORES = ("skill", "mae", "iou", "ause")
 
 
 def run(scenes: Path, variants: list[str], seed: int, folder: Path) -> Record:
@@ -24,9 +29,16 @@ def run(scenes: Path, variants: list[str], seed: int, folder: Path) -> Record:
         summary = json.loads((folder / f"results/search/{variant}/summary.json").read_text())
         tested = {variant: summary["test"], "height_lookup": summary["baselines"]["height_lookup"]}
         for name, found in tested.items():
-            scores[name] = {score: found[score] for score in ("skill", "mae", "iou", "ause")}
+            scores[name] = {score: found[score] for score in _SCORES}
+    stock = stock_scores(Layout(folder / "results"), variants[0], seed, scores["time"]["seconds"])
+    scores["stock"] = {key: stock[key] for key in (*_SCORES, "seconds", "steps")}
     print(seed, json.dumps(scores), flush=True)
     return scores
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.mean(known) if len(known) == len(values) else None
 
 
 def main() -> None:
@@ -42,7 +54,7 @@ def main() -> None:
     result: Record = {"seeds": arguments.seeds}
     for name, scores in runs[0].items():
         each = {score: [one[name][score] for one in runs] for score in scores}
-        result[name] = {s: {"mean": statistics.mean(v), "each": v} for s, v in each.items()}
+        result[name] = {s: {"mean": _mean(v), "each": v} for s, v in each.items()}
     print(json.dumps(result, indent=2))
 
 
