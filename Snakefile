@@ -25,6 +25,10 @@ rule all:
         [] if config["diagnose"]["quick"] else rules.predict.input,
 
 
+onstart:
+    lift_default_rate_limit(workflow.scheduler)
+
+
 onsuccess:
     report_outcome()
 

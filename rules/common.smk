@@ -21,6 +21,7 @@ from delemera.layout import record_of
 from delemera.prediction.notes import prediction_notes
 from delemera.project import Project, demo_folder
 from delemera.provenance import code_digest
+from delemera.rate_limit import lift_default_rate_limit
 from delemera.reporting.catalogue import SUFFIXES, figures_for, templates_digest
 from delemera.search.fingerprint import CHAMPION_CODE, search_settings
 from delemera.search.folder import FINISHED, SUMMARY
