@@ -4,7 +4,7 @@ python -m benchmarks.training_step [--cases small_16 stock_256] [--seconds 10]
 
 It uses a GPU in mixed precision if there is one, and otherwise one core. The networks take turns,
 so that each ratio compares steps that ran side by side. The peer runs in both memory layouts, and
-the faster counts. `lean` forces `LeanPass` where `ours` would not choose it.
+the faster counts.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from torch import nn
 
 from benchmarks.plain_densenet import PlainDenseNet
 from delemera.network.genome import Genome, stock_genome
+from delemera.network.lean_tiramisu import fastest
 from delemera.network.tiramisu import Tiramisu
 
 SMALL = stock_genome() | {
@@ -90,17 +91,14 @@ def _step(network: nn.Module, chips: torch.Tensor, layout: torch.memory_format) 
 def compare(genome: Genome, batch: int, crop: int, seconds: float) -> dict[str, Any]:
     torch.manual_seed(0)
     chips = torch.randn(batch, INPUTS, crop, crop)
-    ours, lean = Tiramisu(genome, INPUTS), Tiramisu(genome, INPUTS)
-    lean.tuned_devices, lean.lean_from = (DEVICE,), 0
-    networks: dict[str, nn.Module] = {"ours": ours}
-    if DEVICE not in ours.tuned_devices or batch * crop**2 * ours.head.in_channels < ours.lean_from:
-        networks["lean"] = lean
-    contenders = list(networks)
+    ours = Tiramisu(genome, INPUTS).to(DEVICE)
+    networks = {"ours": fastest(ours)}
     peers = {"plain_channels_last": torch.channels_last, "plain_nchw": torch.contiguous_format}
     networks |= {name: PlainDenseNet(genome, INPUTS) for name in peers}
     steps = {}
     for name, network in networks.items():
-        network.load_state_dict(ours.state_dict())
+        if name in peers:
+            network.load_state_dict(ours.state_dict())
         steps[name] = _step(network, chips, peers.get(name, torch.channels_last))
         if DEVICE == "cuda":
             _seconds(steps[name])  # The first step allocates the libraries' workspaces.
@@ -118,10 +116,9 @@ def compare(genome: Genome, batch: int, crop: int, seconds: float) -> dict[str, 
     }
     for name in steps:
         result[name] = {"ms": 1e3 * np.median(times[name]), "peak_mb": memory[name] / 2**20}
-    for name in contenders:
-        low, median, high = np.percentile(np.divide(times[peer], times[name]), [25, 50, 75])
-        result[name] |= {"speed_ratio": median, "speed_ratio_quartiles": [low, high]}
-        result[name]["memory_ratio"] = memory[name] / min(memory[one] for one in peers)
+    low, median, high = np.percentile(np.divide(times[peer], times["ours"]), [25, 50, 75])
+    result["ours"] |= {"speed_ratio": median, "speed_ratio_quartiles": [low, high]}
+    result["ours"]["memory_ratio"] = memory["ours"] / min(memory[one] for one in peers)
     return result
 
 

@@ -70,7 +70,6 @@ def test_a_space_of_one_genome_still_mutates():
 
 def test_the_flop_count_is_three_times_torchs_for_a_forward_pass():
     network = Tiramisu(stock_genome(), 3)
-    network.tuned_devices = ()
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         network(torch.zeros(1, 3, 64, 64))
     assert network.training_flops(64) == pytest.approx(3 * counter.get_total_flops())

@@ -1,177 +1,146 @@
-"""A training pass that keeps each feature map once, with its backward pass written out.
+"""One pass through the compiled layers, which keeps each feature map once.
 
-Autograd would keep two copies of every layer's whole input. Here each step reads and writes
-channels of a level's `SharedMaps`, and leaves a function that backpropagates through it.
+Autograd would keep two copies of every layer's whole input. Here a layer reads and writes a `Span`
+of its level's maps, and backpropagation visits the layers in reverse.
 """
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
-from delemera.network.convolutions import (
-    channels_first,
-    channels_last,
-    convolve,
-    input_gradient,
-    weight_gradient,
-)
-from delemera.network.shared_maps import SharedMaps
+from delemera.network.kernels import Kernels, Layer, Maps
 
-MOMENTUM = 0.1
-_PIXELS = (0, 1, 2)
-# A step's parameters' gradients, given the gradient of its output.
-Backward = Callable[[Tensor], tuple[Tensor, ...]]
+
+class SharedMaps:
+    """`values` is (map, y, x, chip), and contiguous."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values, self.statistics = values, values.new_zeros(len(values), 4)
+
+    @cached_property
+    def gradient(self) -> Tensor:
+        return torch.zeros_like(self.values)
+
+
+class Span(NamedTuple):
+    shared: SharedMaps
+    start: int
+    stop: int
+
+    def address(self, of: Tensor) -> int:
+        return of.data_ptr() + self.start * of.stride(0) * of.element_size()
+
+    def for_kernels(self) -> Maps:
+        values, statistics = self.address(self.shared.values), self.address(self.shared.statistics)
+        return Maps(values, None, statistics, self.stop - self.start)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """`layer` holds bare addresses, so the rest keeps their tensors alive."""
+
+    layer: Layer
+    reads: Span
+    writes: Span
+    parameters: list[Tensor]
+    weight: Tensor
+    others: list[Tensor]
 
 
 class LeanPass:
-    """Call the steps in order without gradients, with a `write` after each, and then `attach`."""
+    """Call `layer` for each in order, without gradients, and then `attach`."""
 
-    def __init__(self) -> None:
-        self._parameters: list[Tensor] = []
-        self._steps: list[Backward] = []
-        self._outputs: list[Callable[[], Tensor]] = []
-        self._norms: list[tuple[Any, SharedMaps, slice]] = []
+    def __init__(self, kernels: Kernels, is_training: bool) -> None:
+        self._kernels, self._is_training = kernels, is_training
+        self._steps: list[_Step] = []
+        self._batch_counts: list[Tensor] = []
 
-    def _record(self, backward: Backward, *parameters: Any) -> None:
-        self._steps.append(backward)
-        self._parameters += parameters
+    def layer(self, module: nn.Module, reads: Span, writes: Span) -> None:
+        """A bare convolution, which may be transposed, or a dense layer, which may pool."""
+        is_bare = not isinstance(module, nn.Sequential)
+        norm, _, conv, dropout, *pool = list[Any]([None, None, module, None] if is_bare else module)
+        larger = (reads if pool else writes).shared.values
+        parameters, others = [conv.weight, conv.bias], []
+        # A transposed convolution is a mirrored one, on an input that is spread out by zeros.
+        weight = parameters[0].transpose(0, 1).flip(2, 3) if conv.transposed else parameters[0]
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        layer = Layer(
+            reads.for_kernels(), writes.for_kernels(), *larger.shape[1:], conv.kernel_size[0],
+            conv.stride[0], self._is_training, weight.data_ptr(), parameters[1].data_ptr(),
+        )  # fmt: skip
+        if norm is not None:
+            parameters += norm.weight, norm.bias
+            layer.scale, layer.shift = parameters[2].data_ptr(), parameters[3].data_ptr()
+            layer.running_mean = norm.running_mean.data_ptr()
+            layer.running_variance = norm.running_var.data_ptr()
+            layer.epsilon, layer.momentum = norm.eps, norm.momentum
+            self._batch_counts.append(norm.num_batches_tracked)
+        if dropout is not None and dropout.p and self._is_training:
+            # Drawn in torch's order, so that one seed drops the same maps on either path.
+            kept = larger.new_empty(layer.chips, conv.out_channels).bernoulli_(1 - dropout.p)
+            others.append(kept.div_(1 - dropout.p).T.contiguous())
+            layer.kept = others[-1].data_ptr()
+        if pool:
+            others.append(larger.new_empty(conv.out_channels, *writes.shared.values.shape[1:]))
+            layer.places = others[-1].data_ptr()
+        self._kernels.forward(layer)
+        if self._is_training:
+            self._steps.append(_Step(layer, reads, writes, parameters, weight, others))
 
-    def write(self, shared: SharedMaps, channels: slice, maps: Tensor) -> None:
-        shared.write(channels, maps)
-        self._outputs.append(lambda: shared.written_gradient(channels))
-
-    def write_raw(self, shared: SharedMaps, channels: slice, maps: Tensor) -> None:
-        """For maps that no batch normalisation will read."""
-        shared.values[..., channels] = maps
-        self._outputs.append(lambda: shared.gradient[..., channels].contiguous())
-
-    def layer(self, layer: nn.Sequential, shared: SharedMaps, channels: slice) -> Tensor:
-        """Batch normalisation, ReLU, convolution, dropout and, if the layer has it, pooling."""
-        norm, _, conv, dropout, *pools = list[Any](layer)
-        scale, shift, dtype = norm.weight, norm.bias, shared.values.dtype
-        weight = conv.weight.to(dtype)
-        maps = convolve(shared.scaled(channels, scale, shift).relu_(), weight, conv.bias.to(dtype))
-        unpool = kept = None
-        if pools:
-            # Dropout scales whole maps, so it can wait until they are smaller.
-            maps, unpool = _pool(maps)
-        if dropout.p:
-            kept = channels_last(dropout(maps.new_ones(len(maps), maps.shape[3], 1, 1)))
-            maps.mul_(kept)
-
-        def backward(gradient: Tensor) -> tuple[Tensor, ...]:
-            if kept is not None:
-                gradient.mul_(kept)
-            of_bias = gradient.sum(_PIXELS, dtype=shared.precise)
-            if unpool:
-                gradient = unpool(gradient)
-            inputs = shared.scaled(channels, scale, shift).relu_()
-            of_weight = weight_gradient(inputs, gradient, weight.shape[-1])
-            gradient = input_gradient(weight, gradient)
-            torch.ops.aten.threshold_backward.grad_input(gradient, inputs, 0, grad_input=gradient)
-            return *shared.add_normalized_gradient(channels, scale, gradient), of_weight, of_bias
-
-        self._norms.append((norm, shared, channels))
-        self._record(backward, scale, shift, conv.weight, conv.bias)
-        return maps
-
-    def up(self, conv: Any, shared: SharedMaps, channels: slice) -> Tensor:
-        """A transposed convolution."""
-        dtype, deviation = shared.values.dtype, shared.deviation[channels]
-        weight = conv.weight.to(dtype)
-        geometry = conv.stride, conv.padding, conv.dilation, True, conv.output_padding, 1
-
-        def inputs() -> Tensor:
-            return channels_first(shared.scaled(channels, deviation, shared.mean[channels]))
-
-        def backward(gradient: Tensor) -> tuple[Tensor, ...]:
-            of_inputs, of_weight, _ = torch.ops.aten.convolution_backward(
-                channels_first(gradient), inputs(), weight, None, *geometry, (True, True, False)
-            )
-            shared.gradient[..., channels].addcmul_(channels_last(of_inputs), deviation)
-            return of_weight, gradient.sum(_PIXELS, dtype=shared.precise)
-
-        self._record(backward, conv.weight, conv.bias)
-        return channels_last(torch.convolution(inputs(), weight, conv.bias.to(dtype), *geometry))
-
-    def head(self, conv: Any, shared: SharedMaps, channels: slice) -> Tensor:
-        """A 1 x 1 convolution to one map, (chip, 1, y, x). Its weights undo the normalisation."""
-        mean, deviation = shared.mean[channels], shared.deviation[channels]
-        weight, values = conv.weight.flatten(), shared.values.flatten(0, 2)[:, channels]
-        scaled = (weight * deviation).to(values.dtype)
-        output = torch.addmv((conv.bias + weight @ mean).to(values.dtype), values, scaled)
-
-        def backward(gradient: Tensor) -> tuple[Tensor, ...]:
-            gradient = gradient.flatten()
-            shared.gradient = torch.outer(gradient, functional.pad(scaled, (channels.start, 0)))
-            shared.gradient = shared.gradient.view_as(shared.values)
-            of_bias = gradient.sum(0, keepdim=True, dtype=shared.precise)
-            of_weight = (gradient @ values) * deviation + of_bias * mean
-            return of_weight.view_as(conv.weight), of_bias
-
-        self._record(backward, conv.weight, conv.bias)
-        chips, height, width, _ = shared.values.shape
-        return output.view(chips, 1, height, width)
-
-    def update_running_statistics(self) -> None:
-        running, seen = list[Tensor](), list[Tensor]()
-        for norm, shared, channels in self._norms:
-            unbiased = shared.variance[channels] * (shared.pixels / (shared.pixels - 1))
-            running += norm.running_mean, norm.running_var
-            seen += shared.mean[channels], unbiased
-        torch._foreach_lerp_(running, seen, MOMENTUM)
-        torch._foreach_add_([norm.num_batches_tracked for norm, _, _ in self._norms], 1)
-        self._norms.clear()
-
-    def attach(self, first: Tensor, output: Tensor) -> Tensor:
-        """`output`, known to autograd as a function of the parameters and of the first maps."""
-        attached: Tensor = _Attached.apply(self, [output], first, *self._parameters)
+    def attach(self, output: Tensor) -> Tensor:
+        """The last layer's maps as (chip, map, y, x), known to autograd if this is training."""
+        output = output.permute(3, 0, 1, 2)
+        if not self._is_training:
+            return output.contiguous()
+        torch._foreach_add_(self._batch_counts, 1)
+        parameters = (one for step in self._steps for one in step.parameters)
+        attached: Tensor = _Attached.apply(self, [output], *parameters)
         return attached
 
+    def _step_back(self) -> list[Tensor]:
+        """A level's maps are freed as its last step is dropped."""
+        step = self._steps.pop()
+        layer, (like, *others) = step.layer, step.parameters
+        gradients = [torch.zeros_like(one) for one in (step.weight, *others)]
+        layer.of_weight, layer.of_bias, *of_norm = (one.data_ptr() for one in gradients)
+        if of_norm:
+            layer.of_scale, layer.of_shift = of_norm
+        layer.output.gradient = step.writes.address(step.writes.shared.gradient)
+        if self._steps:  # The chips need no gradient.
+            layer.input.gradient = step.reads.address(step.reads.shared.gradient)
+        self._kernels.backward(layer)
+        if step.weight is not like:
+            of_weight = (
+                gradients[0].flip(2, 3).transpose(0, 1) if layer.spacing > 1 else gradients[0]
+            )
+            # DistributedDataParallel wants a gradient laid out exactly as its parameter is.
+            gradients[0] = torch.empty_like(like).copy_(of_weight)
+        return gradients
+
     def backward(self, gradient: Tensor) -> list[Tensor]:
-        """In the order that `attach` gave. Each level is freed as its last step is dropped."""
+        """The parameters' gradients, in the order that `attach` gave."""
         if not self._steps:
             raise RuntimeError("A lean pass can be backpropagated only once.")
-        gradients = [*self._steps.pop()(gradient)]
+        self._steps[-1].writes.shared.gradient.copy_(gradient.permute(1, 2, 3, 0))
+        gradients: list[Tensor] = []
         while self._steps:
-            gradients[:0] = self._steps.pop()(self._outputs.pop()())
-        return [channels_first(self._outputs.pop()()), *gradients]
-
-
-def _pool(maps: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """The maxima of 2 x 2 pixels, and a function that sends their gradient back."""
-    chips, height, width, channels = maps.shape
-    pooled, indices = functional.max_pool2d(channels_first(maps), 2, return_indices=True)
-    narrow = torch.int16 if height * width <= 2**15 else torch.int32
-    places = channels_last(indices).to(narrow).flatten(1, 2)
-
-    def unpool(gradient: Tensor) -> Tensor:
-        spread = gradient.new_zeros(chips, height * width, channels)
-        spread.scatter_(1, places.long(), gradient.flatten(1, 2))
-        return spread.view(chips, height, width, channels)
-
-    return channels_last(pooled), unpool
+            gradients[:0] = self._step_back()
+        return gradients
 
 
 class _Attached(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, lean: LeanPass, output: list[Tensor], first: Tensor, *parameters: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, lean: LeanPass, output: list[Tensor], *parameters: Tensor) -> Tensor:
         ctx.lean = lean
         ctx.save_for_backward(*parameters)
-        return output[0].clone()
+        return output[0].clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        parameters = ctx.saved_tensors  # Raises if one has changed since the forward pass.
-        with torch.autocast(gradient.device.type, enabled=False):
-            of_first, *gradients = ctx.lean.backward(gradient)
-        # DistributedDataParallel wants each gradient laid out exactly as its parameter is.
-        pairs = zip(parameters, gradients, strict=True)
-        return None, None, of_first, *(torch.empty_like(like).copy_(one) for like, one in pairs)
+        _ = ctx.saved_tensors  # Raises if a parameter has changed since the forward pass.
+        return None, None, *ctx.lean.backward(gradient)

@@ -11,6 +11,7 @@ from torch import Tensor
 from delemera.files import Record
 from delemera.network.genome import Genome
 from delemera.network.inheritance import inherit
+from delemera.network.lean_tiramisu import fastest
 from delemera.network.tiramisu import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.objective import Objective
@@ -40,8 +41,7 @@ def _on_device(values: np.ndarray, device: torch.device) -> Tensor:
 @torch.no_grad()
 def predict(network: Tiramisu, inputs: np.ndarray, fitted: Record) -> np.ndarray:
     """(chip, channel, y, x) to (chip, y, x), in the target's unit and always in float32."""
-    network.eval()
-    output = network(_on_device(inputs, network.head.weight.device))[:, 0]
+    output = fastest(network).eval()(_on_device(inputs, network.head.weight.device))[:, 0]
     return Objective(fitted).prediction(output).cpu().numpy()
 
 
@@ -89,7 +89,7 @@ class _Stepper:
         self.network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.manual_seed(seed + ranks.rank)
         self.flops = self.network.training_flops(self._crop) * self._batch
-        self._parallel = ranks.parallel(self.network)
+        self._parallel = ranks.parallel(fastest(self.network))
         self._optimizer = make_optimizer(self.network.parameters(), genome)
         self._rate = self._optimizer.param_groups[0]["lr"]
         self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
