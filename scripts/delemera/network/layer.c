@@ -5,6 +5,7 @@
  */
 
 #include <math.h>
+#include <string.h>
 
 #include "products.h"
 
@@ -28,7 +29,7 @@ typedef struct {
     /* A part that the layer lacks is NULL. */
     real *scale, *shift, *of_scale, *of_shift, *running_mean, *running_variance;
     double epsilon, momentum;
-    real *kept;   /* Dropout's factors, (output, chip). */
+    real *kept;   /* Dropout's factors, (output, x, chip). */
     real *places; /* Which of its 2 x 2 pixels each pooled value came from. */
 } Layer;
 
@@ -57,7 +58,7 @@ static Band band_of(const Layer *layer) {
 /* How many zeros a pass needs as its `scratch`, given how many maps it pads. */
 long scratch_size(const Layer *layer, long padded) {
     Band band = band_of(layer);
-    return 2 * MOST_MAPS * band.length + padded * (band.plane + layer->kernel * layer->kernel);
+    return 2 * MOST_MAPS * band.length + padded * band.plane;
 }
 
 /* An input is used as factor x value + addend, or as zero if that is at most `limit`. */
@@ -188,12 +189,11 @@ static void read_output_gradient(const Layer *layer, Band band, long map, long t
 
 static void drop_out(const Layer *layer, long map, real *values) {
     if (!layer->kept) return;
-    for (long chip = 0; chip < layer->chips; chip += LANES) {
-        long count = layer->chips - chip, size = output_size(layer);
-        vector kept = load(layer->kept + map * layer->chips + chip, count);
-        for (long i = chip; i < size; i += layer->chips)
-            store(values + i, load(values + i, count) * kept, count);
-    }
+    long row = layer->width * layer->chips / (layer->places ? 2 : 1);
+    const real *kept = layer->kept + map * row, *end = values + output_size(layer);
+    for (; values < end; values += row)
+        for (long i = 0; i < row; i += LANES)
+            store(values + i, load(values + i, row - i) * load(kept + i, row - i), row - i);
 }
 
 /* The sum of (value - centre) to the power 1 or 2. A long sum would lose its digits in a float. */
@@ -227,20 +227,20 @@ static void update_statistics(const Layer *layer) {
     }
 }
 
-static long shift_of(const Layer *layer, Band band, long place) {
-    long down = place / layer->kernel - band.halo, right = place % layer->kernel - band.halo;
-    return down * band.pitch + right * layer->chips;
+/* The gradient's taps are mirrored, by a `direction` of -1. */
+static void find_shifts(const Layer *layer, Band band, long direction, long *shifts) {
+    for (long down = -band.halo; down <= band.halo; down++)
+        for (long right = -band.halo; right <= band.halo; right++)
+            *shifts++ = direction * (down * band.pitch + right * layer->chips);
 }
 
 void forward(const Layer *layer, real *scratch) {
     Band band = band_of(layer);
     long inputs = layer->input.count, outputs = layer->output.count;
     real *results = scratch, *planes = results + 2 * MOST_MAPS * band.length;
-    int *offsets = (int *)(planes + inputs * band.plane);
-    Taps taps = {planes + band.origin, offsets, layer->kernel * layer->kernel * inputs, band.length};
-    for (long place = 0; place < layer->kernel * layer->kernel; place++)
-        for (long map = 0, shift = shift_of(layer, band, place); map < inputs; map++)
-            offsets[place * inputs + map] = map * band.plane + shift;
+    long places = layer->kernel * layer->kernel, shifts[places];
+    find_shifts(layer, band, 1, shifts);
+    Taps taps = {planes + band.origin, shifts, inputs, places, band.plane, band.length};
 
     for (long top = 0; top < layer->height; top += band.rows) {
         for (long map = 0; map < inputs; map++) {
@@ -249,7 +249,8 @@ void forward(const Layer *layer, real *scratch) {
         }
         for (long first = 0, maps; first < outputs; first += maps) {
             maps = next_turn(outputs - first);
-            combine(maps, taps, layer->weight + first * taps.count, taps.count, 1, results);
+            Weights weights = {layer->weight + first * places * inputs, places * inputs, 1, inputs};
+            combine(maps, taps, weights, results);
             for (long m = 0; m < maps; m++)
                 write_band(layer, band, first + m, top, results + m * band.length);
         }
@@ -276,14 +277,11 @@ static void finish_output_gradient(const Layer *layer, long map) {
 void backward(const Layer *layer, real *scratch) {
     Band band = band_of(layer);
     long inputs = layer->input.count, outputs = layer->output.count;
-    long places = layer->kernel * layer->kernel;
     real *results = scratch, *activated = results + MOST_MAPS * band.length;
     real *planes = activated + MOST_MAPS * band.length;
-    int *offsets = (int *)(planes + outputs * band.plane);
-    Taps taps = {planes + band.origin, offsets, outputs * places, band.length};
-    for (long place = 0; place < places; place++)
-        for (long map = 0, shift = shift_of(layer, band, place); map < outputs; map++)
-            offsets[map * places + place] = map * band.plane - shift;
+    long places = layer->kernel * layer->kernel, shifts[places];
+    find_shifts(layer, band, -1, shifts);
+    Taps taps = {planes + band.origin, shifts, outputs, places, band.plane, band.length};
 
     for (long map = 0; map < outputs; map++) finish_output_gradient(layer, map);
     for (long top = 0; top < layer->height; top += band.rows) {
@@ -297,7 +295,7 @@ void backward(const Layer *layer, real *scratch) {
                 activate(layer, band, first + m, top, band.rows, activated + m * band.length);
             correlate(maps, taps, activated, inputs, layer->of_weight + first);
             if (!layer->input.gradient) continue;
-            combine(maps, taps, layer->weight + first, 1, inputs, results);
+            combine(maps, taps, (Weights){layer->weight + first, 1, places * inputs, inputs}, results);
             for (long m = 0; m < maps; m++)
                 add_input_gradient(layer, band, first + m, top, results + m * band.length);
         }

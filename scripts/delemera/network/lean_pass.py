@@ -63,7 +63,7 @@ class LeanPass:
         """A bare convolution, which may be transposed, or a dense layer, which may pool."""
         is_bare = not isinstance(module, nn.Sequential)
         norm, _, conv, dropout, *pool = list[Any]([None, None, module, None] if is_bare else module)
-        larger = (reads if pool else writes).shared.values
+        larger, written = (reads if pool else writes).shared.values, writes.shared.values.shape[1:]
         parameters, others = [conv.weight, conv.bias], []
         # A transposed convolution is a mirrored one, on an input that is spread out by zeros.
         weight = parameters[0].transpose(0, 1).flip(2, 3) if conv.transposed else parameters[0]
@@ -82,10 +82,11 @@ class LeanPass:
         if dropout is not None and dropout.p and self._is_training:
             # Drawn in torch's order, so that one seed drops the same maps on either path.
             kept = larger.new_empty(layer.chips, conv.out_channels).bernoulli_(1 - dropout.p)
-            others.append(kept.div_(1 - dropout.p).T.contiguous())
+            along_row = kept.div_(1 - dropout.p).T[:, None].expand(-1, written[1], -1)
+            others.append(along_row.contiguous())
             layer.kept = others[-1].data_ptr()
         if pool:
-            others.append(larger.new_empty(conv.out_channels, *writes.shared.values.shape[1:]))
+            others.append(larger.new_empty(conv.out_channels, *written))
             layer.places = others[-1].data_ptr()
         self._kernels.forward(layer)
         if self._is_training:

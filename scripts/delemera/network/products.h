@@ -6,48 +6,62 @@
 
 #include "vectors.h"
 
-/* Tap t is `length` values from start + offsets[t]. The length is a multiple of TILE x LANES. */
+/* A tap is `length` values from start + map x plane + shifts[place]. That fills whole tiles. */
 typedef struct {
     const real *start;
-    const int *offsets;
-    long count, length;
+    const long *shifts;
+    long maps, places, plane, length;
 } Taps;
 
-INLINE void combine_tiles(
-    int maps, Taps taps, const real *weights, long map_step, long tap_step, real *results
-) {
+/* A weight is at start + result x by_result + map x by_map + place x by_place. */
+typedef struct {
+    const real *start;
+    long by_result, by_map, by_place;
+} Weights;
+
+INLINE void combine_tiles(int count, Taps taps, Weights weights, real *results) {
     for (long i = 0; i < taps.length; i += TILE * LANES) {
         vector sums[MOST_MAPS][TILE];
-        UNROLLED for (int m = 0; m < maps; m++)
-            UNROLLED for (int v = 0; v < TILE; v++) sums[m][v] = (vector){0};
-        for (long t = 0; t < taps.count; t++) {
-            const vector *tap = (const vector *)(taps.start + taps.offsets[t] + i);
-            UNROLLED for (int m = 0; m < maps; m++)
-                UNROLLED for (int v = 0; v < TILE; v++)
-                    sums[m][v] += tap[v] * weights[m * map_step + t * tap_step];
-        }
-        UNROLLED for (int m = 0; m < maps; m++)
+        UNROLLED for (int r = 0; r < count; r++)
+            UNROLLED for (int v = 0; v < TILE; v++) sums[r][v] = (vector){0};
+        for (long map = 0; map < taps.maps; map++)
+            for (long place = 0; place < taps.places; place++) {
+                const real *from = taps.start + map * taps.plane + taps.shifts[place] + i;
+                const real *weight = weights.start + map * weights.by_map + place * weights.by_place;
+                vector tap[TILE];
+                UNROLLED for (int v = 0; v < TILE; v++) tap[v] = load_once(from + v * LANES);
+                UNROLLED for (int r = 0; r < count; r++)
+                    UNROLLED for (int v = 0; v < TILE; v++)
+                        sums[r][v] += tap[v] * weight[r * weights.by_result];
+            }
+        UNROLLED for (int r = 0; r < count; r++)
             UNROLLED for (int v = 0; v < TILE; v++)
-                ((vector *)(results + m * taps.length + i))[v] = sums[m][v];
+                store(results + r * taps.length + i + v * LANES, sums[r][v], LANES);
     }
 }
 
-INLINE void correlate_tiles(int maps, Taps taps, const real *values, long tap_step, real *results) {
-    for (long first = 0; first < taps.count; first += TILE) {
+INLINE void correlate_tiles(int count, Taps taps, const real *values, long by_tap, real *results) {
+    int places = taps.places, all = taps.maps * places;
+    for (int first = 0; first < all; first += TILE) {
         vector sums[MOST_MAPS][TILE];
-        const real *tap[TILE];
+        const real *from[TILE];
         UNROLLED for (int t = 0; t < TILE; t++) {
-            tap[t] = taps.start + taps.offsets[first + t < taps.count ? first + t : first];
-            UNROLLED for (int m = 0; m < maps; m++) sums[m][t] = (vector){0};
+            int index = first + t < all ? first + t : first;
+            from[t] = taps.start + index / places * taps.plane + taps.shifts[index % places];
+            UNROLLED for (int m = 0; m < count; m++) sums[m][t] = (vector){0};
         }
-        for (long i = 0; i < taps.length; i += LANES)
-            UNROLLED for (int m = 0; m < maps; m++)
-                UNROLLED for (int t = 0; t < TILE; t++)
-                    sums[m][t] += load(values + m * taps.length + i, LANES) * load(tap[t] + i, LANES);
+        for (long i = 0; i < taps.length; i += LANES) {
+            vector tap[TILE];
+            UNROLLED for (int t = 0; t < TILE; t++) tap[t] = load_once(from[t] + i);
+            UNROLLED for (int m = 0; m < count; m++) {
+                vector value = load_once(values + m * taps.length + i);
+                UNROLLED for (int t = 0; t < TILE; t++) sums[m][t] += value * tap[t];
+            }
+        }
         UNROLLED for (int t = 0; t < TILE; t++)
-            if (first + t < taps.count)
-                UNROLLED for (int m = 0; m < maps; m++)
-                    results[(first + t) * tap_step + m] += total(sums[m][t]);
+            if (first + t < all)
+                UNROLLED for (int m = 0; m < count; m++)
+                    results[(first + t) * by_tap + m] += total(sums[m][t]);
     }
 }
 
@@ -62,18 +76,14 @@ INLINE void correlate_tiles(int maps, Taps taps, const real *values, long tap_st
         default: function(MOST_MAPS, __VA_ARGS__);   \
     }
 
-/* Result m = the sum over t of weights[m x map_step + t x tap_step] x tap t. */
-static __attribute__((noinline)) void combine(
-    int maps, Taps taps, const real *weights, long map_step, long tap_step, real *results
-) {
-    WITH_CONSTANT(combine_tiles, maps, taps, weights, map_step, tap_step, results)
+/* Each of `count` results is a weighted sum of all the taps. */
+OUTLINED void combine(int count, Taps taps, Weights weights, real *results) {
+    WITH_CONSTANT(combine_tiles, count, taps, weights, results)
 }
 
-/* results[t x tap_step + m] += the dot product of tap t with map m of `values`. */
-static __attribute__((noinline)) void correlate(
-    int maps, Taps taps, const real *values, long tap_step, real *results
-) {
-    WITH_CONSTANT(correlate_tiles, maps, taps, values, tap_step, results)
+/* results[t x by_tap + m] += the dot product of tap t with map m of the `count` in `values`. */
+OUTLINED void correlate(int count, Taps taps, const real *values, long by_tap, real *results) {
+    WITH_CONSTANT(correlate_tiles, count, taps, values, by_tap, results)
 }
 
 /* How many of the maps that are left to take now, so that the last turn is not a small one. */

@@ -1,7 +1,5 @@
 /* The CPU's widest vectors of `real`, which is defined on the compiler's command line. */
 
-#include <string.h>
-
 /* A tile of MOST_MAPS x TILE vectors, and its operands, must fit in the registers. */
 #if defined(__AVX512F__)
 enum { VECTOR_BYTES = 64, TILE = 4 };
@@ -13,26 +11,47 @@ enum { VECTOR_BYTES = 16, TILE = 2 };
 enum { LANES = VECTOR_BYTES / sizeof(real), MOST_MAPS = 6 };
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINED static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
 typedef __typeof__((vector){0} < (vector){0}) mask;
 
-/* These two touch only `count` values, if that is less than a vector. The rest read as zero. */
-INLINE vector load(const real *from, long count) {
-    if (count >= LANES) return *(const vector *)from;
+/* Otherwise the compiler reads it from memory again for each use. */
+INLINE vector load_once(const real *from) { return *(const volatile vector *)from; }
+
+#ifdef __AVX512F__
+typedef float floats __attribute__((vector_size(64)));
+
+INLINE unsigned short floats_in(long count) { return (1 << count * (sizeof(real) / 4)) - 1; }
+
+INLINE vector load_part(const real *from, long count) {
+    return (vector)__builtin_ia32_loadups512_mask((void *)from, (floats){0}, floats_in(count));
+}
+
+INLINE void store_part(real *to, vector values, long count) {
+    __builtin_ia32_storeups512_mask((void *)to, (floats)values, floats_in(count));
+}
+#else
+INLINE vector load_part(const real *from, long count) {
     vector part = {0};
-    memcpy(&part, from, count * sizeof(real));
+    UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < count) part[i] = from[i];
     return part;
 }
 
+INLINE void store_part(real *to, vector values, long count) {
+    UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < count) to[i] = values[i];
+}
+#endif
+
+/* These two touch only `count` values, if that is less than a vector. The rest read as zero. */
+INLINE vector load(const real *from, long count) {
+    return count < LANES ? load_part(from, count) : *(const vector *)from;
+}
+
 INLINE void store(real *to, vector values, long count) {
-    if (count >= LANES) {
-        *(vector *)to = values;
-    } else {
-        vector part = values;
-        memcpy(to, &part, count * sizeof(real));
-    }
+    if (count < LANES) store_part(to, values, count);
+    else *(vector *)to = values;
 }
 
 INLINE vector where(mask is_kept, vector values) { return (vector)(is_kept & (mask)values); }

@@ -82,12 +82,12 @@ class VariantData:
         """
         room = self.size - side + 1
         chips = self._chips_for(count * (side / self.size) ** 2, rng)
-        draws = rng.integers([len(chips), room, room, 4, 2], size=(count, 5))
+        draws = rng.integers([len(chips), room, room, 2, 2, 2], size=(count, 6))
         crops = []
-        for chip, top, left, turns, flip in draws[share].tolist():
-            layers = self._example(int(chips[chip])).layers
-            crop = np.rot90(layers[:, top : top + side, left : left + side], turns, axes=(1, 2))
-            crops.append(crop[:, :, ::-1] if flip else crop)
+        for chip, top, left, flips_y, flips_x, swaps in draws[share].tolist():
+            crop = self._example(int(chips[chip])).layers[:, top : top + side, left : left + side]
+            crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
+            crops.append(crop.swapaxes(1, 2) if swaps else crop)
         stacked = np.stack(crops)
         return stacked[:, :-1], stacked[:, -1]
 

@@ -12,7 +12,9 @@ from delemera.training.data import VariantData
 
 
 def weight_bytes(network: Tiramisu) -> bytes:
-    return save({name: value.cpu().contiguous() for name, value in network.state_dict().items()})
+    # Copies, because safetensors refuses tensors that share their memory.
+    values = network.state_dict().items()
+    return save({name: value.cpu().contiguous().clone() for name, value in values})
 
 
 def leave_weights(network: Tiramisu, path: Path) -> None:

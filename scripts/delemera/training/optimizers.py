@@ -11,6 +11,21 @@ from delemera.network.genome import Genome
 _WARM_UP_SHARE = 0.2
 
 
+def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
+    """Makes these parameters, and their gradients, views of one. Clear its gradient in place.
+
+    On a CPU, clipping and updating them one by one takes a quarter of a small network's step.
+    """
+    whole = nn.Parameter(parameters[0].new_empty(sum(one.numel() for one in parameters)))
+    whole.grad, start = torch.zeros_like(whole), 0
+    for one in parameters:
+        layout = one.shape, one.stride(), start
+        one.data = whole.data.as_strided(*layout).copy_(one.data)
+        one.grad = whole.grad.as_strided(*layout)
+        start += one.numel()
+    return whole
+
+
 def make_optimizer(parameters: Iterable[nn.Parameter], genome: Genome) -> optim.Optimizer:
     rate, momentum, decay = genome["learning_rate"], genome["momentum"], genome["weight_decay"]
     if genome["optimizer"] == "adamw":

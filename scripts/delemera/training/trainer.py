@@ -15,7 +15,7 @@ from delemera.network.lean_tiramisu import fastest
 from delemera.network.tiramisu import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.objective import Objective
-from delemera.training.optimizers import make_optimizer, rate_factor
+from delemera.training.optimizers import as_one_parameter, make_optimizer, rate_factor
 from delemera.training.ranks import Ranks
 from delemera.training.scores import error_sum, skill
 
@@ -89,8 +89,11 @@ class _Stepper:
         self.network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.manual_seed(seed + ranks.rank)
         self.flops = self.network.training_flops(self._crop) * self._batch
+        self._parameters, self._is_cpu = list(self.network.parameters()), ranks.device.type == "cpu"
+        if self._is_cpu:
+            self._parameters = [as_one_parameter(self._parameters)]
         self._parallel = ranks.parallel(fastest(self.network))
-        self._optimizer = make_optimizer(self.network.parameters(), genome)
+        self._optimizer = make_optimizer(self._parameters, genome)
         self._rate = self._optimizer.param_groups[0]["lr"]
         self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
 
@@ -106,10 +109,10 @@ class _Stepper:
         self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(
             genome["schedule"], progress
         )
-        self._optimizer.zero_grad()
+        self._optimizer.zero_grad(set_to_none=not self._is_cpu)
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimizer)
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), _LONGEST_GRADIENT, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self._parameters, _LONGEST_GRADIENT, foreach=True)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         return loss.detach()
