@@ -60,7 +60,7 @@ def noise_chips(layout: Layout, size: int) -> None:
 
 def budget(crop: int, steps: int) -> Record:
     once = {"epochs": 1, "patience": 1, "max_gflops": None, "validation_chips": None}
-    return once | {"crop": crop, "steps_per_epoch": steps}
+    return once | {"crop": crop, "steps_per_epoch": steps, "frozen_share": 0}
 
 
 def stock_cost(data: VariantData, ranks: Ranks, steps: int = 40) -> Record:

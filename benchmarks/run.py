@@ -81,7 +81,8 @@ def _code_version() -> str:
     """Changes with any source file or setting, so that an old figure is never taken for a new."""
     folders = [REPO / name for name in ("benchmarks", "scripts", "rules", "config")]
     files = sorted(path for folder in folders for path in folder.rglob("*"))
-    return digest([path.read_text() for path in files if path.suffix in (".py", ".smk", ".yaml")])
+    kinds = (".py", ".c", ".h", ".smk", ".yaml")
+    return digest([path.read_text() for path in files if path.suffix in kinds])
 
 
 def run_row(row: Row, path: Path, data: Path | None, again: bool) -> str:

@@ -21,6 +21,7 @@ def stock_scores(layout: Layout, variant: str, seed: int, seconds: float) -> Rec
     torch.set_num_threads(2)
     data = VariantData(layout.chips(), read_record(layout.normalization(variant)))
     budget = {"crop": _CROP, "max_gflops": None, "validation_chips": _VALIDATION_CHIPS}
+    budget["frozen_share"] = 0
 
     def timed(epochs: int, steps: int) -> tuple[float, Trained]:
         start = time.monotonic()

@@ -91,6 +91,7 @@ properties:
       epochs: {type: integer, default: 1, minimum: 1}
       steps_per_epoch: {type: integer, default: 300, minimum: 1}
       max_gflops: {type: [number, "null"], default: 60.0, exclusiveMinimum: 0}
+      frozen_share: {type: number, default: 0.4, minimum: 0, exclusiveMaximum: 1}
       patience: {type: integer, default: 2, minimum: 1}
       validation_chips: {type: [integer, "null"], default: 128, minimum: 1}
 

@@ -17,6 +17,7 @@ training:
   epochs: 20
   steps_per_epoch: 200
   max_gflops: null
+  frozen_share: 0
   patience: 3
   validation_chips: 512
 search:

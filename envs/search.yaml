@@ -4,6 +4,7 @@ channels:
 dependencies:
   - python=3.11
   - bokeh>=3.1
+  - c-compiler
   - cryptography>=41
   - distributed>=2024.10
   - jsonschema>=4.18

@@ -4,10 +4,13 @@ import ast
 import hashlib
 import json
 import os
+import re
 from functools import cache
 from pathlib import Path
 
 from delemera.locations import LIBRARY, SCRIPTS
+
+_COMPILING_MODULE = "delemera.network.kernels"
 
 
 def digest(value: object) -> str:
@@ -17,6 +20,11 @@ def digest(value: object) -> str:
 def _file_of(module: str) -> Path:
     top = LIBRARY.parent if module.startswith("delemera.") else SCRIPTS
     return top / f"{module.replace('.', '/')}.py"
+
+
+def _c_code(folder: Path) -> str:
+    texts = (path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.[ch]")))
+    return " ".join(re.sub(r"/\*.*?\*/", " ", " ".join(texts), flags=re.DOTALL).split())
 
 
 @cache
@@ -34,7 +42,8 @@ def _read(module: str) -> tuple[str, frozenset[str]]:
         ):
             node.body = node.body[1:] or [ast.Pass()]
     ours = (name for name in imported if name.startswith("delemera.") and _file_of(name).is_file())
-    return ast.unparse(tree), frozenset(ours)
+    compiled = _c_code(_file_of(module).parent) if module == _COMPILING_MODULE else ""
+    return ast.unparse(tree) + compiled, frozenset(ours)
 
 
 def modules_used_by(*modules: str) -> set[str]:

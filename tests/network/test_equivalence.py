@@ -114,6 +114,17 @@ def test_training_and_then_evaluating_give_the_plain_numbers(genome, layout, pat
 
 
 @every_path
+def test_training_with_frozen_statistics_gives_the_plain_numbers(path):
+    pair = networks(GENOMES["several blocks"], path)
+    for network in pair:
+        step(network, 3 * chips(path))
+        for norm in network.modules():
+            if isinstance(norm, nn.BatchNorm2d):
+                norm.eval()
+    assert_same_numbers(pair, chips(path))
+
+
+@every_path
 def test_the_stock_network_gives_the_plain_numbers(path):
     assert_same_numbers(networks({}, path), chips(path, shape=(1, 3, 64, 64)))
 

@@ -20,7 +20,7 @@ def task(project, genes=None, variant="global", **budget):
         "store": str(project.layout.chips()),
         "normalization": str(project.layout.normalization(variant)),
         "genome": GENOME | (genes or {}),
-        "budget": usual | {"validation_chips": None} | budget,
+        "budget": usual | {"validation_chips": None, "frozen_share": 0} | budget,
         "seed": 0,
     }
 

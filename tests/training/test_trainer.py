@@ -6,11 +6,13 @@ import torch
 
 import delemera
 from delemera.files import read_record
+from delemera.network.tiramisu import Tiramisu
 from delemera.training.champion import finish_champion
 from delemera.training.data import VariantData
 from delemera.training.evaluate import evaluate, train_task
 from delemera.training.objective import Objective
-from tests.support.tasks import SEAT, task
+from delemera.training.optimizers import as_one_parameter, make_optimizer
+from tests.support.tasks import GENOME, SEAT, task
 
 
 def test_training_learns_and_repeats_exactly(small_project):
@@ -61,6 +63,32 @@ def test_the_flop_budget_cuts_the_steps(small_project):
     outcome = evaluate(task(small_project, max_gflops=1), SEAT)
     assert 0.7 < outcome["gflops"] <= 1
     assert outcome["steps"] < 60
+
+
+@pytest.mark.parametrize(("share", "measured"), [(0, 20), (0.25, 15), (0.75, 5)])
+def test_statistics_are_frozen_for_the_last_steps_across_epochs(
+    small_project, share, measured, monkeypatch
+):
+    skills = iter([0.1, 0.2])  # So that the last epoch's network is the one kept.
+    monkeypatch.setattr("delemera.training.trainer.skill", lambda *_: next(skills))
+    network = train_task(task(small_project, steps_per_epoch=10, frozen_share=share), SEAT).network
+    counts = {int(v) for name, v in network.state_dict().items() if name.endswith("_tracked")}
+    assert counts == {measured}
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "rmsprop", "sgd"])
+def test_parameters_updated_as_one_end_where_separate_ones_do(optimizer):
+    genome, ends = GENOME | {"optimizer": optimizer, "weight_decay": 0.01}, []
+    for gather in (list, lambda parameters: [as_one_parameter(list(parameters))]):
+        torch.manual_seed(0)
+        network = Tiramisu(genome, 2).to(torch.float64, memory_format=torch.channels_last)
+        updater = make_optimizer(gather(network.parameters()), genome)
+        for _ in range(3):
+            updater.zero_grad(set_to_none=False)
+            network(torch.randn(2, 2, 8, 8).double()).square().mean().backward()
+            updater.step()
+        ends.append(network.state_dict())
+    torch.testing.assert_close(*ends)
 
 
 def test_divergence_and_running_out_of_memory_are_named(small_project):

@@ -38,7 +38,8 @@ class Plan:
         self._settings, training = settings, settings["training"]
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
         steps = training["epochs"] * training["steps_per_epoch"]
-        self._budget = training | {"epochs": 1, "steps_per_epoch": steps}
+        # The verdict's error rates were measured without frozen statistics.
+        self._budget = training | {"epochs": 1, "steps_per_epoch": steps, "frozen_share": 0}
         if settings["quick"]:
             self._budget |= {key: min(self._budget[key], most) for key, most in _QUICK.items()}
 

@@ -17,8 +17,6 @@ from typing import Any
 import torch
 
 logger = logging.getLogger(__name__)
-# provenance.py counts these as part of this module's code.
-C_SOURCES = ("layer.c", "products.h", "vectors.h")
 C_TYPES = {torch.float32: "float", torch.float64: "double"}
 _FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 # Compilers for POWER know only the second.
@@ -36,7 +34,7 @@ class Maps(ctypes.Structure):
 class Layer(ctypes.Structure):
     _fields_ = (
         *_fields(Maps, "input output"),
-        *_fields(c_long, "height width chips kernel spacing is_training"),
+        *_fields(c_long, "height width chips kernel spacing is_training uses_batch"),
         *_fields(c_void_p, "weight bias of_weight of_bias"),
         *_fields(c_void_p, "scale shift of_scale of_shift running_mean running_variance"),
         *_fields(c_double, "epsilon momentum"),
@@ -63,7 +61,7 @@ class Kernels:
 
 @cache
 def _compile(compiler: str, dtype: torch.dtype) -> Kernels | None:
-    source, causes = Path(__file__).with_name(C_SOURCES[0]), []
+    source, causes = Path(__file__).with_name("layer.c"), []
     for cpu in _THIS_CPU:
         try:
             with tempfile.TemporaryDirectory(prefix="delemera-kernels-") as folder:

@@ -61,8 +61,8 @@ class LeanPass:
 
     def layer(self, module: nn.Module, reads: Span, writes: Span) -> None:
         """A bare convolution, which may be transposed, or a dense layer, which may pool."""
-        is_bare = not isinstance(module, nn.Sequential)
-        norm, _, conv, dropout, *pool = list[Any]([None, None, module, None] if is_bare else module)
+        parts: Any = module if isinstance(module, nn.Sequential) else [None, None, module, None]
+        norm, _, conv, dropout, *pool = parts
         larger, written = (reads if pool else writes).shared.values, writes.shared.values.shape[1:]
         parameters, others = [conv.weight, conv.bias], []
         # A transposed convolution is a mirrored one, on an input that is spread out by zeros.
@@ -70,7 +70,8 @@ class LeanPass:
         weight = weight.contiguous(memory_format=torch.channels_last)
         layer = Layer(
             reads.for_kernels(), writes.for_kernels(), *larger.shape[1:], conv.kernel_size[0],
-            conv.stride[0], self._is_training, weight.data_ptr(), parameters[1].data_ptr(),
+            conv.stride[0], self._is_training, norm is not None and norm.training,
+            weight.data_ptr(), parameters[1].data_ptr(),
         )  # fmt: skip
         if norm is not None:
             parameters += norm.weight, norm.bias
@@ -78,7 +79,7 @@ class LeanPass:
             layer.running_mean = norm.running_mean.data_ptr()
             layer.running_variance = norm.running_var.data_ptr()
             layer.epsilon, layer.momentum = norm.eps, norm.momentum
-            self._batch_counts.append(norm.num_batches_tracked)
+            self._batch_counts += [norm.num_batches_tracked] * norm.training
         if dropout is not None and dropout.p and self._is_training:
             # Drawn in torch's order, so that one seed drops the same maps on either path.
             kept = larger.new_empty(layer.chips, conv.out_channels).bernoulli_(1 - dropout.p)
@@ -97,7 +98,8 @@ class LeanPass:
         output = output.permute(3, 0, 1, 2)
         if not self._is_training:
             return output.contiguous()
-        torch._foreach_add_(self._batch_counts, 1)
+        if self._batch_counts:
+            torch._foreach_add_(self._batch_counts, 1)
         parameters = (one for step in self._steps for one in step.parameters)
         attached: Tensor = _Attached.apply(self, [output], *parameters)
         return attached

@@ -33,11 +33,7 @@ class LeanTiramisu(nn.Module):
         network = self.network
         first, (height, width) = network.first.weight, chips.shape[2:]
         # The kernels would read whatever lies at these addresses.
-        if (chips.shape[1], chips.dtype, chips.device) != (
-            first.shape[1],
-            first.dtype,
-            first.device,
-        ):
+        if chips.shape[1] != first.shape[1] or chips.dtype != first.dtype or not chips.is_cpu:
             raise ValueError(f"The network takes {first.shape[1]} channels of {first.dtype}.")
         lean = LeanPass(self._kernels, network.training)
         with torch.no_grad():
@@ -73,7 +69,7 @@ class LeanTiramisu(nn.Module):
 
 
 def fastest(network: Tiramisu) -> nn.Module:
-    """The kernels use one core, so a GPU, or a process with more threads, gets the network itself."""
+    """The kernels use one core. A GPU, or a process with more threads, gets the network itself."""
     weight = network.head.weight
     if weight.is_cpu and torch.get_num_threads() == 1 and (kernels := kernels_for(weight.dtype)):
         return LeanTiramisu(network, kernels)

@@ -27,7 +27,8 @@ INLINE void combine_tiles(int count, Taps taps, Weights weights, real *results) 
         for (long map = 0; map < taps.maps; map++)
             for (long place = 0; place < taps.places; place++) {
                 const real *from = taps.start + map * taps.plane + taps.shifts[place] + i;
-                const real *weight = weights.start + map * weights.by_map + place * weights.by_place;
+                const real *weight =
+                    weights.start + map * weights.by_map + place * weights.by_place;
                 vector tap[TILE];
                 UNROLLED for (int v = 0; v < TILE; v++) tap[v] = load_once(from + v * LANES);
                 UNROLLED for (int r = 0; r < count; r++)

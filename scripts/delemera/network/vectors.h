@@ -1,5 +1,7 @@
 /* The CPU's widest vectors of `real`, which is defined on the compiler's command line. */
 
+#pragma once
+
 /* A tile of MOST_MAPS x TILE vectors, and its operands, must fit in the registers. */
 #if defined(__AVX512F__)
 enum { VECTOR_BYTES = 64, TILE = 4 };

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from delemera.files import Record
 from delemera.network.genome import Genome
@@ -68,14 +68,14 @@ class _Stepper:
         self,
         genome: Genome,
         data: VariantData,
-        crop: int,
+        budget: Record,
         seed: int,
         ranks: Ranks,
         parent: Tiramisu | None,
     ) -> None:
         self._genome, self._data, self._ranks = genome, data, ranks
         self._objective = Objective(data.fitted)
-        self._crop, self._rng = min(crop, data.size), np.random.default_rng(seed)
+        self._crop, self._rng = min(budget["crop"], data.size), np.random.default_rng(seed)
         self._batch = math.ceil(genome["batch_size"] / ranks.count) * ranks.count
         torch.manual_seed(seed)
         self.network = Tiramisu(genome, len(data.fitted["channels"]))
@@ -88,6 +88,8 @@ class _Stepper:
             inherit(self.network, parent)
         self.network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         torch.manual_seed(seed + ranks.rank)
+        self._norms = [one for one in self.network.modules() if isinstance(one, nn.BatchNorm2d)]
+        self._freeze_at = 1 - budget["frozen_share"]
         self.flops = self.network.training_flops(self._crop) * self._batch
         self._parameters, self._is_cpu = list(self.network.parameters()), ranks.device.type == "cpu"
         if self._is_cpu:
@@ -97,8 +99,16 @@ class _Stepper:
         self._rate = self._optimizer.param_groups[0]["lr"]
         self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
 
+    def _freeze_statistics(self) -> None:
+        """Small batches have noisy statistics. Fit the weights to those that prediction uses."""
+        self._ranks.agree_on_buffers(self.network)
+        for norm in self._norms:
+            norm.eval()
+
     def step(self, progress: float) -> Tensor:
         genome, ranks = self._genome, self._ranks
+        if progress >= self._freeze_at and self._norms[0].training:
+            self._freeze_statistics()
         inputs, known_targets = self._data.crops(self._batch, self._crop, self._rng, ranks.share)
         targets = torch.from_numpy(known_targets).to(ranks.device)
         with ranks.autocast():
@@ -127,7 +137,7 @@ def train(
     parent: Tiramisu | None = None,
 ) -> Trained:
     """`budget` is the config's `training` section."""
-    stepper = _Stepper(genome, data, budget["crop"], seed, ranks, parent)
+    stepper = _Stepper(genome, data, budget, seed, ranks, parent)
     network, epochs, steps = stepper.network, budget["epochs"], budget["steps_per_epoch"]
     if budget["max_gflops"] is not None:
         steps = max(1, min(steps, int(budget["max_gflops"] * 1e9 / stepper.flops / epochs)))
