@@ -73,7 +73,7 @@ def _compile(compiler: str, dtype: torch.dtype) -> Kernels | None:
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             causes.append(getattr(error, "stderr", "").strip()[-300:] or str(error))
     logger.warning(
-        "Training on this CPU will be several times slower, because `%s` could not build %s (%s). "
+        "Training on this CPU will take about twice as long, because `%s` could not build %s (%s). "
         "Install gcc, or name a C compiler in the variable CC.",
         compiler, source, causes[0],
     )  # fmt: skip
