@@ -106,7 +106,7 @@ properties:
       inherit: {type: boolean, default: true}
       seed: {type: [integer, "null"], default: null, minimum: 0}
       time_limit: {type: [number, "null"], default: null, exclusiveMinimum: 0}
-      champion_factor: {type: integer, default: 20, minimum: 1}
+      champion_factor: {type: integer, default: 50, minimum: 1}
       timeout: {type: number, default: 60.0, exclusiveMinimum: 0}
       workers: {type: [integer, "null"], default: null, minimum: 1}
       ranks: {type: [integer, "null"], default: null, minimum: 1}

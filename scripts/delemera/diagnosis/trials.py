@@ -10,6 +10,7 @@ from delemera.diagnosis.plateau import search_progress
 from delemera.diagnosis.runner import TrialRunner
 from delemera.files import Record, read_record, write_record
 from delemera.layout import Layout
+from delemera.search.continuation import continued_genome
 from delemera.search.folder import MODEL, SUMMARY, locked
 
 
@@ -55,7 +56,10 @@ def gather_trials(layout: Layout, config: Record, runner: TrialRunner) -> Record
             found["search"] = search_progress(layout.search(name))
         if champion:
             found["genome"], trial = champion
-            trials = {"champion": trial, **plan.controls(found["genome"])}
+            trained = found["genome"]
+            if not settings["quick"]:
+                trained = continued_genome(trained, config["search"])
+            trials = {"champion": trial, **plan.controls(trained)}
             tickets[name] |= {role: runner.submit(name, one) for role, one in trials.items()}
     for name in names:
         variants[name] |= {role: runner.outcome(ticket) for role, ticket in tickets[name].items()}

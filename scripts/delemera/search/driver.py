@@ -19,6 +19,7 @@ from delemera.files import Record, read_record, write_record
 from delemera.layout import Layout
 from delemera.network.genome import GenomeSpace, stock_grid
 from delemera.provenance import code_digest, digest
+from delemera.search.continuation import continued_genome
 from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
 from delemera.search.folder import MODEL, RunFolder, locked
 from delemera.search.lineage import InheritingSteadyState, Lineage
@@ -83,8 +84,7 @@ class Search:
         if self._inherits:
             task["parent"] = self._lineage.network_of(champion.birth.number)
             task["birth_report"] = {key: champion.outcome[key] for key in _REPORTED}
-            # Its last steps should settle the weights, whatever schedule suited its birth.
-            task["genome"] = task["genome"] | {"schedule": "one_cycle"}
+            task["continued_genome"] = continued_genome(task["genome"], self._search)
         return task | {
             "budget": budget | longer,
             "model": str(folder / MODEL),

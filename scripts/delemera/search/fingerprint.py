@@ -12,7 +12,7 @@ _SCORING_CODE = (
     "delemera.evolution.baselines",
 )
 _FEWEST_RANDOM_BIRTHS = 8
-CHAMPION_CODE = ("delemera.training.champion",)
+CHAMPION_CODE = ("delemera.training.champion", "delemera.search.continuation")
 
 
 def initial_population(search: Record) -> int:

@@ -29,7 +29,7 @@ def score_on_test_ground(network: Tiramisu, data: VariantData) -> Record:
 
 
 def finish_champion(task: Record, seat: Record) -> Record:
-    trained = train_task(task, seat)
+    trained = train_task(task | {"genome": task.get("continued_genome", task["genome"])}, seat)
     if isinstance(trained, Trained):
         is_ruined = trained.report["validation"]["skill"] < task["fitness"]
     else:

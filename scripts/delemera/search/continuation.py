@@ -1,0 +1,21 @@
+"""The trainer that the champion of an inheriting search goes on with."""
+
+from delemera.files import Record
+from delemera.network.genome import Genome
+
+_HIGHEST_RATE = 0.005
+
+
+def continued_genome(genome: Genome, search: Record) -> Genome:
+    """`search` is the config's section. What it sets in `genes` stands.
+
+    Inheritance favours a trainer that barely disturbs its parent's weights, such as SGD at a low
+    rate. That one gains little from a long training, and fails the verdict's controls.
+    """
+    if search["strategy"] != "evolution" or not search["inherit"]:
+        return genome
+    changes: Genome = {} if "schedule" in search["genes"] else {"schedule": "one_cycle"}
+    if not {"optimizer", "learning_rate"} & search["genes"].keys():
+        rate = min(genome["learning_rate"], _HIGHEST_RATE)
+        changes |= {"optimizer": "adamw", "learning_rate": rate}
+    return genome | changes
