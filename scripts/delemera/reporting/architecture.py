@@ -81,8 +81,8 @@ def architecture(results: Results) -> Drawn:
         _draw(axis, genome, levels := levels_of(genome))
         axis.set_title(
             f"{shortened(name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
-            f"{genome['dropout']:g}, {genome['optimizer']} at {genome['learning_rate']:g}, batch "
-            f"{genome['batch_size']}, loss {genome['loss']}",
+            f"{genome['dropout']:g}, batch {genome['batch_size']}, loss {genome['loss']}, "
+            f"born with {genome['optimizer']} at {genome['learning_rate']:g}",
             loc="left",
         )
         rows += [{"variant": name, **v, "blocks": " ".join(map(str, v["blocks"]))} for v in levels]

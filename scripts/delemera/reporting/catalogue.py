@@ -64,7 +64,8 @@ FIGURES = (
     Entry(
         "architecture", "architecture", "The champions' architectures",
         "Drawn from each genome. A box is a dense block with its number of layers, and the number "
-        "beside a level counts the maps that leave it.",
+        "beside a level counts the maps that leave it. A champion's longer training may use "
+        "another optimiser than its birth did.",
     ),
     Entry(
         "fitness", "search", "Fitness and IoU against births",
