@@ -4,12 +4,12 @@ from delemera.diagnosis.genomes import fixed_genomes
 from delemera.files import Record
 from delemera.network.genome import Genome, stock_genome
 from delemera.provenance import digest
+from delemera.search.continuation import longer_budget
 from delemera.search.fingerprint import search_settings
 
 CONTROL_NAMES = ("fits_one_batch", "learns_planted_target", "no_skill_when_shuffled")
 TRIAL_CODE = "delemera.diagnosis.tasks"
 _QUICK, _QUICK_FACTOR = {"crop": 32, "steps_per_epoch": 150}, 4
-_GROWING = ("steps_per_epoch", "max_gflops")
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 
@@ -54,9 +54,8 @@ class Plan:
         return [self._trial("paired", genome, self._budget, run) for run, genome in genomes]
 
     def quick_champion(self, genome: Genome) -> Record:
-        factor, budget = self._settings["champion_factor"], self._budget
-        longer = {key: budget[key] and budget[key] * factor for key in _GROWING}
-        return self._trial("champion", genome, budget | longer)
+        budget = longer_budget(self._budget, self._settings["champion_factor"])
+        return self._trial("champion", genome, budget)
 
     def controls(self, genome: Genome) -> dict[str, Record]:
         return {name: self._trial(name, genome, self._budget) for name in CONTROL_NAMES}

@@ -1,9 +1,14 @@
-"""The trainer that the champion of an inheriting search goes on with."""
+"""The budget and the trainer of a champion's longer training."""
 
 from delemera.files import Record
 from delemera.network.genome import Genome
 
 _HIGHEST_RATE = 0.005
+_GROWING = ("steps_per_epoch", "max_gflops")
+
+
+def longer_budget(budget: Record, factor: int) -> Record:
+    return budget | {key: budget[key] and budget[key] * factor for key in _GROWING}
 
 
 def continued_genome(genome: Genome, search: Record) -> Genome:

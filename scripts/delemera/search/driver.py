@@ -19,7 +19,7 @@ from delemera.files import Record, read_record, write_record
 from delemera.layout import Layout
 from delemera.network.genome import GenomeSpace, stock_grid
 from delemera.provenance import code_digest, digest
-from delemera.search.continuation import continued_genome
+from delemera.search.continuation import continued_genome, longer_budget
 from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
 from delemera.search.folder import MODEL, RunFolder, locked
 from delemera.search.lineage import InheritingSteadyState, Lineage
@@ -32,7 +32,6 @@ EVALUATE = "delemera.training.evaluate:evaluate"
 _FINISH_CHAMPION = "delemera.training.champion:finish_champion"
 PRELOAD = ["delemera.training.champion", "torch._dynamo", "cv2"]
 _CHAMPIONS_TRIED = 3
-_GROWING = ("steps_per_epoch", "max_gflops")
 _REPORTED = ("validation", "curve", "stopped", "inherited", "steps", "gflops", "parameters")
 
 
@@ -79,14 +78,13 @@ class Search:
 
     def _champion_task(self, champion: Individual, folder: Path) -> Record:
         task, factor = self._task(champion.birth), self._search["champion_factor"]
-        budget = task["birth_budget"] = task["budget"]
-        longer = {key: budget[key] and budget[key] * factor for key in _GROWING}
+        task["birth_budget"] = task["budget"]
         if self._inherits:
             task["parent"] = self._lineage.network_of(champion.birth.number)
             task["birth_report"] = {key: champion.outcome[key] for key in _REPORTED}
             task["continued_genome"] = continued_genome(task["genome"], self._search)
         return task | {
-            "budget": budget | longer,
+            "budget": longer_budget(task["budget"], factor),
             "model": str(folder / MODEL),
             "fitness": champion.fitness,
             "seconds": 60 * self._search["timeout"] * factor,
