@@ -16,11 +16,11 @@ import numpy as np
 import rasterio
 from affine import Affine
 
-from delemera.geodata.align import align_scene
+from delemera.core.layout import Layout
+from delemera.geodata.align.scene import align_scene
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
-from delemera.layout import Layout
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 Estimator = Callable[[Path], tuple[float, float] | None]
 DISTANCE_RANGES = ((1, 5), (5, 10), (10, 14), (14, 18))

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks.commands import workflow
 from benchmarks.stock_peer import stock_scores
-from delemera.files import Record
-from delemera.layout import Layout
+from delemera.core.files import Record
+from delemera.core.layout import Layout
 
 _SCORES = ("skill", "mae", "iou", "ause")
 

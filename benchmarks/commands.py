@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 REPO = Path(__file__).resolve().parents[1]
 

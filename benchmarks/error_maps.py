@@ -19,7 +19,7 @@ import rasterio
 from benchmarks import cheap_site, peers
 from benchmarks.commands import snakemake, timed, workflow
 from benchmarks.gridding import pdal_command
-from delemera.files import Record
+from delemera.core.files import Record
 
 CHAIN, SIDE, POINTS = Path(__file__).parent.absolute() / "chained_tools", 1024, 6_000_000
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from delemera.config import resolve_config
+from delemera.config.loading import resolve_config
+from delemera.core.files import Record
+from delemera.core.layout import Layout
 from delemera.dataset.normalize import fit_variant
 from delemera.dataset.store import StoreWriter
-from delemera.files import Record
-from delemera.layout import Layout
 from delemera.network.genome import stock_genome
 from delemera.search.driver import run_search
 from delemera.training.data import VariantData

@@ -18,8 +18,8 @@ import rasterio
 
 from benchmarks import cheap_site, peers
 from benchmarks.commands import REPO, timed
-from delemera.config import resolve_config
-from delemera.files import Record
+from delemera.config.loading import resolve_config
+from delemera.core.files import Record
 
 # Only the fields that gridding needs, on every core.
 _DECODE = """

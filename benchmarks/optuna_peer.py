@@ -10,8 +10,8 @@ from typing import Any
 
 import optuna
 
+from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
 from delemera.evolution.individuals import Birth, Genome, Individual
-from delemera.network.presets import CHOICES, LOGARITHMIC, Ranges
 
 _MOST_BIRTHS = 9
 _STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")

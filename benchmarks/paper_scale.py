@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import cheap_site
 from benchmarks.commands import workflow
-from delemera.files import Record
+from delemera.core.files import Record
 
 SIDE, POINTS = 1120, 16_000_000
 

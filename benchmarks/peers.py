@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from delemera.files import atomic
-from delemera.provenance import digest
+from delemera.core.files import atomic
+from delemera.core.provenance import digest
 
 FOLDER = Path(__file__).resolve().parents[1] / ".peers"
 XDEM = "xdem==0.2.3"

@@ -20,12 +20,12 @@ from rasterio.windows import Window
 
 import delemera
 from benchmarks.commands import timed
+from delemera.core.files import Record
 from delemera.dataset.blocks import place_chips
-from delemera.files import Record
-from delemera.geodata.grid import Grid
-from delemera.geodata.ground import true_ground, utm_zone
+from delemera.geodata.crs.ground import true_ground, utm_zone
+from delemera.geodata.raster.grid import Grid
+from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.prediction.blending import chip_stride
-from delemera.scene_table import Scene, read_scene_table
 
 TILE_SIZES = (100, 333)
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import peers
-from delemera.files import Record, write_text
-from delemera.provenance import digest
+from delemera.core.files import Record, write_text
+from delemera.core.provenance import digest
 
 REPO = Path(__file__).resolve().parents[1]
 

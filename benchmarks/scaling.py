@@ -20,10 +20,10 @@ from distributed.scheduler import heartbeat_interval
 
 from benchmarks import driver_ceiling
 from benchmarks.simulated_job import simulate
-from delemera.files import Record
+from delemera.config.genes import PRESETS
+from delemera.core.files import Record
 from delemera.network.genome import Genome, GenomeSpace, stock_genome
-from delemera.network.presets import PRESETS
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.layers import Tiramisu
 
 PAPER = yaml.safe_load((Path(__file__).resolve().parents[1] / "config/paper.yaml").read_text())
 GPUS_A_NODE, INPUTS, SAMPLED_GENOMES, STOCK_BIRTHS_A_WORKER = 6, 4, 200, 5

@@ -16,15 +16,15 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.commands import workflow
-from delemera.cluster.connect import local_cluster
-from delemera.cluster.dask_workers import DaskWorkers
-from delemera.config import merge, resolve_config
+from delemera.config.loading import merge, resolve_config
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout
+from delemera.core.provenance import digest
 from delemera.evolution.algorithm import evolve
 from delemera.evolution.individuals import Birth, Individual, Strategy
 from delemera.evolution.journal import Journal
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout
-from delemera.provenance import digest
+from delemera.execution.connect import local_cluster
+from delemera.execution.dask_workers import DaskWorkers
 from delemera.search.driver import EVALUATE, PRELOAD, birth_task, make_strategy
 from delemera.search.fingerprint import scoring_conditions
 from delemera.search.lineage import Lineage

@@ -9,12 +9,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.utilisation import utilisation
+from delemera.config.genes import PRESETS
+from delemera.core.files import Record
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.individuals import Birth, Individual
 from delemera.evolution.journal import Journal
-from delemera.files import Record
 from delemera.network.genome import GenomeSpace
-from delemera.network.presets import PRESETS
 from delemera.search import watcher as watcher_module
 
 _POLL_SECONDS = 0.5

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import dask
 
-from delemera.cluster.connect import Cluster, local_cluster
-from delemera.cluster.dask_workers import DaskWorkers
+from delemera.config.genes import PRESETS
+from delemera.core.files import Record
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.individuals import Birth
 from delemera.evolution.journal import Journal
-from delemera.files import Record
+from delemera.execution.connect import Cluster, local_cluster
+from delemera.execution.dask_workers import DaskWorkers
 from delemera.network.genome import GenomeSpace
-from delemera.network.presets import PRESETS
 from delemera.search.watcher import SearchWatcher
 
 REPO = Path(__file__).resolve().parents[1]

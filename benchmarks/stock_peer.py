@@ -4,8 +4,8 @@ import time
 
 import torch
 
-from delemera.files import Record, read_record
-from delemera.layout import Layout
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout
 from delemera.network.genome import stock_genome
 from delemera.training.champion import score_on_test_ground
 from delemera.training.data import VariantData

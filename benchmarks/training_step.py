@@ -22,8 +22,8 @@ from torch import nn
 
 from benchmarks.plain_densenet import PlainDenseNet
 from delemera.network.genome import Genome, stock_genome
-from delemera.network.lean_tiramisu import fastest
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.compiled.lean_tiramisu import fastest
+from delemera.network.tiramisu.layers import Tiramisu
 
 SMALL = stock_genome() | {
     "encoder": [[1], [2]], "bottleneck": [2], "decoder": [[1], [1]], "growth": 8,

@@ -16,9 +16,9 @@ from pathlib import Path
 from benchmarks.faults import sites
 from benchmarks.faults.cases import Cases
 from benchmarks.faults.plants import PLANTS
-from delemera.cluster.connect import local_cluster
-from delemera.files import Record, read_record, write_record
-from delemera.provenance import code_digest
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.provenance import code_digest
+from delemera.execution.connect import local_cluster
 
 # How many seeds each case has, in towns and in San Fernando.
 RUNS = {

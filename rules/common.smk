@@ -11,21 +11,21 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera import outcome
-from delemera.cluster.profile import prepare_submission, site_of
-from delemera.config import resolve_config
+from delemera.workflow import outcome
+from delemera.batch.profile import prepare_submission, site_of
+from delemera.config.loading import resolve_config
 from delemera.demo.table import lidar_tiles
 from delemera.diagnosis.plan import TRIAL_CODE, trial_count, trial_settings
-from delemera.errors import DelemeraError
-from delemera.layout import record_of
+from delemera.core.errors import DelemeraError
+from delemera.core.layout import record_of
 from delemera.prediction.notes import prediction_notes
-from delemera.project import Project, demo_folder
-from delemera.provenance import code_digest
-from delemera.rate_limit import lift_default_rate_limit
+from delemera.workflow.project import Project, demo_folder
+from delemera.core.provenance import code_digest
+from delemera.workflow.rate_limit import lift_default_rate_limit
 from delemera.reporting.catalogue import SUFFIXES, figures_for, templates_digest
 from delemera.search.fingerprint import CHAMPION_CODE, search_settings
 from delemera.search.folder import FINISHED, SUMMARY
-from delemera.stale_locks import clear_stale_locks
+from delemera.workflow.stale_locks import clear_stale_locks
 
 # Snakemake would take `<word>` in a user's path for one of its path variables. We use none.
 workflow.pathvars.apply = lambda path: path

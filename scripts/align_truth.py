@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from delemera.files import Record
-from delemera.geodata.align import align_scene
-from delemera.job import run_command
-from delemera.layout import Layout
+from delemera.core.files import Record
+from delemera.core.job import run_command
+from delemera.core.layout import Layout
+from delemera.geodata.align.scene import align_scene
 
 
 def main(results: str, scene: str, strict: bool, water: str | None, settings: Record) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from delemera.audit.run import audit_scenes
-from delemera.job import run_rule
-from delemera.layout import Layout
+from delemera.core.job import run_rule
+from delemera.core.layout import Layout
 
 
 def main(job: Any) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from delemera.check.report import check_project
-from delemera.job import run_rule
-from delemera.project import load_table
+from delemera.audit.check.report import check_project
+from delemera.core.job import run_rule
+from delemera.workflow.project import load_table
 
 
 def main(job: Any) -> None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from delemera.checksums import write_checksums
-from delemera.job import run_rule
+from delemera.core.job import run_rule
+from delemera.inputs.checksums import write_checksums
 
 
 def main(job: Any) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.core.job import run_rule
+from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
-from delemera.job import run_rule
-from delemera.layout import Layout
 
 
 def main(job: Any) -> None:

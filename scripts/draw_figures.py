@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from delemera.job import run_rule
-from delemera.layout import Layout
+from delemera.core.job import run_rule
+from delemera.core.layout import Layout
 from delemera.reporting.figures import draw_figures
 from delemera.reporting.results import Results
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.core.job import run_rule
 from delemera.demo.lidar import write_lidar
 from delemera.demo.town import make_town
-from delemera.job import run_rule
 
 
 def main(job: Any) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.core.job import run_rule
 from delemera.demo.stereo import write_scene
 from delemera.demo.town import make_town
-from delemera.job import run_rule
 
 
 def main(job: Any) -> None:

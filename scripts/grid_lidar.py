@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from delemera.files import Record
+from delemera.core.files import Record
+from delemera.core.job import run_command
+from delemera.core.layout import Layout
 from delemera.geodata.truth import grid_site
-from delemera.job import run_command
-from delemera.layout import Layout
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 
 def main(results: str, site: str, strict: bool, source: Record, settings: Record) -> None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from delemera.core.job import run_command
+from delemera.core.layout import Layout
 from delemera.geodata.error_maps import map_errors
-from delemera.job import run_command
-from delemera.layout import Layout
 
 
 def main(results: str, scene: str, **_: bool) -> None:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from delemera.files import Record
+from delemera.core.files import Record
+from delemera.core.job import run_command
+from delemera.core.layout import Layout
 from delemera.geodata.reproject import reproject_scene
-from delemera.job import run_command
-from delemera.layout import Layout
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 
 def main(results: str, scene: str, strict: bool, row: Record, settings: Record) -> None:

@@ -9,9 +9,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from delemera.cluster.allocation import Allocation
-from delemera.config import merge, read_config_file, resolve_config
-from delemera.job import logged
+from delemera.batch.allocation import Allocation
+from delemera.config.loading import merge, read_config_file, resolve_config
+from delemera.core.job import logged
 
 
 def parse_arguments() -> argparse.Namespace:

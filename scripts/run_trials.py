@@ -5,8 +5,8 @@ import json
 import logging
 from pathlib import Path
 
-from delemera.cluster.allocation import Allocation
-from delemera.job import logged
+from delemera.batch.allocation import Allocation
+from delemera.core.job import logged
 
 
 def main(arguments: argparse.Namespace) -> None:

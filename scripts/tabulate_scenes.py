@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from delemera.job import run_rule
-from delemera.layout import Layout
-from delemera.scene_summary import tabulate_scenes
+from delemera.core.job import run_rule
+from delemera.core.layout import Layout
+from delemera.geodata.scene_summary import tabulate_scenes
 
 
 def main(job: Any) -> None:

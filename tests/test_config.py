@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from delemera.config import read_config_file, resolve_config
-from delemera.errors import DelemeraError
-from delemera.provenance import modules_used_by
-from delemera.schema import defaults, load_schema
+from delemera.config.loading import read_config_file, resolve_config
+from delemera.config.schema import defaults, load_schema
+from delemera.core.errors import DelemeraError
+from delemera.core.provenance import modules_used_by
 from tests.support.files import REPO
 
 

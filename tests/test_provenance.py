@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from delemera import provenance
+from delemera.core import provenance
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 
-from delemera import limits
-from delemera.errors import DelemeraError
-from delemera.files import write_table
-from delemera.project import load_table
-from delemera.scene_table import read_scene_table
+from delemera.core import limits
+from delemera.core.errors import DelemeraError
+from delemera.core.files import write_table
+from delemera.inputs.scene_table import read_scene_table
+from delemera.workflow.project import load_table
 
 CLEAN = "id,dsm,truth\n007,été [1].tif,lidar.laz\n1e5,it's b.tif,lidar.laz\n"
 

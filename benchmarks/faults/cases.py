@@ -9,15 +9,15 @@ import numpy as np
 
 from benchmarks.faults import plants
 from benchmarks.faults.sites import Site
-from delemera.cluster.connect import Cluster
-from delemera.config import merge, resolve_config
+from delemera.config.loading import merge, resolve_config
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout
 from delemera.diagnosis.comparisons import compare_variants
 from delemera.diagnosis.plan import Plan, trial_settings
 from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
-from delemera.files import Record, read_record
-from delemera.layout import Layout
+from delemera.execution.connect import Cluster
 
 # A town's river is a real fault, so a clean run masks it.
 _DRY = {"name": "global", "mask_water": True}

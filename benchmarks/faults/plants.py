@@ -10,9 +10,9 @@ import rasterio
 from affine import Affine
 
 from benchmarks.faults.sites import Site
+from delemera.core.files import read_record, write_record
 from delemera.demo.town import make_town, noise
-from delemera.files import read_record, write_record
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 Rng = np.random.Generator
 Plant = Callable[[Site, list[str], Rng], list[str]]

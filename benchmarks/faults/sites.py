@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Self
 
 from delemera.audit.run import audit_scenes
-from delemera.config import resolve_config
+from delemera.config.loading import resolve_config
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout, record_of
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.normalize import fit_variant
 from delemera.demo.lidar import write_lidar
 from delemera.demo.stereo import write_scene
 from delemera.demo.table import demo_table, lidar_tiles
 from delemera.demo.town import make_town
-from delemera.files import Record, read_record
-from delemera.geodata.align import align_scene
+from delemera.geodata.align.scene import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
-from delemera.layout import Layout, record_of
-from delemera.scene_table import Scene, read_scene_table
-from delemera.sources import Source
+from delemera.inputs.scene_table import Scene, read_scene_table
+from delemera.inputs.sources import Source
 
 TOWN_METRES, TOWN_SCENES = 192, 4
 _DEFAULTS = resolve_config({"scenes": "unused"})

@@ -5,8 +5,8 @@ from typing import Any
 
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
-    "DelemeraError": "delemera.errors",
-    "load_model": "delemera.training.model_folder",
+    "DelemeraError": "delemera.core.errors",
+    "load_model": "delemera.model.folder",
     "open_chips": "delemera.dataset.store",
     "predict": "delemera.prediction.api",
 }

@@ -10,8 +10,8 @@ import yaml
 from snakemake.cli import parse_args
 
 from delemera.cli.run import snakemake_arguments
-from delemera.config import resolve_config
-from delemera.scene_table import read_scene_table
+from delemera.config.loading import resolve_config
+from delemera.inputs.scene_table import read_scene_table
 from delemera.search.folder import locked
 from tests.support.files import REPO
 

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from delemera.cluster import adapter
-from delemera.cluster.admission import budget_warnings, require_admissible
-from delemera.cluster.sites import SITES, Request
-from delemera.errors import DelemeraError
+from delemera.batch import adapter
+from delemera.batch.admission import budget_warnings, require_admissible
+from delemera.batch.machines import SITES, Request
+from delemera.core.errors import DelemeraError
 from tests.support.lsf import longest_minutes
 from tests.support.stages import settings
 

@@ -11,14 +11,14 @@ import psutil
 import pytest
 from distributed import Client, Future, Security
 
-from delemera.cluster import dask_workers
-from delemera.cluster.connect import local_cluster
-from delemera.cluster.credentials import fresh_credentials, security_from
-from delemera.cluster.dask_workers import DaskWorkers
-from delemera.cluster.isolation import Runner
-from delemera.cluster.staging import staged, using_node_folder
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
 from delemera.evolution.individuals import Birth
+from delemera.execution import dask_workers
+from delemera.execution.connect import local_cluster
+from delemera.execution.credentials import fresh_credentials, security_from
+from delemera.execution.dask_workers import DaskWorkers
+from delemera.execution.isolation import Runner
+from delemera.execution.staging import staged, using_node_folder
 from tests.support.files import REPO
 from tests.support.tasks import task, wait_for
 

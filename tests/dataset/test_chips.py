@@ -10,9 +10,9 @@ from rasterio.features import rasterize
 from scipy.ndimage import map_coordinates
 
 import delemera
+from delemera.core.errors import DelemeraError
 from delemera.dataset.blocks import Block
-from delemera.errors import DelemeraError
-from delemera.outcome import chip_notes
+from delemera.workflow.outcome import chip_notes
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town(300)

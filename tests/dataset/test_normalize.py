@@ -3,10 +3,10 @@ import pytest
 from scipy import ndimage
 
 import delemera
+from delemera.core.files import read_record
 from delemera.dataset.derived import pair_channels
 from delemera.dataset.normalize import fit_baselines
 from delemera.dataset.preprocessing import network_inputs, target
-from delemera.files import read_record
 from delemera.training.baselines import baseline_predictions
 from tests.support.files import town
 

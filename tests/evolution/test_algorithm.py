@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
 from delemera.evolution import journal as journal_module
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.baselines import GridSearch, RandomSearch

@@ -7,7 +7,7 @@ from affine import Affine
 from pyproj import CRS, Geod
 from scipy import ndimage
 
-from delemera.geodata.shift_cost import gaussian
+from delemera.geodata.align.shift_cost import gaussian
 from tests.support.files import UTM, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town()
@@ -174,7 +174,9 @@ def test_our_blur_is_scipys(sigma):
 
 
 def test_a_scenes_jobs_import_nothing_slow():
-    stages = ", ".join(f"delemera.geodata.{name}" for name in ("reproject", "align", "error_maps"))
-    program = f"import sys, delemera.job, {stages}; print(*sys.modules)"
+    stages = ", ".join(
+        f"delemera.geodata.{name}" for name in ("reproject", "align.scene", "error_maps")
+    )
+    program = f"import sys, delemera.core.job, {stages}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"scipy", "snakemake", "torch", "dask", "xarray", "pandas"} & set(imported)

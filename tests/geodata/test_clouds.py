@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pyproj import Transformer
 
-from delemera import limits
+from delemera.core import limits
 from tests.support.files import NORTH, UTM, WEST, geokeys, lattice, placed, read_tif, write_las
 
 POINTS, PLANE = lattice()

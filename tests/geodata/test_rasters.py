@@ -8,8 +8,8 @@ import rasterio
 from affine import Affine
 from pyproj import CRS, Transformer
 
-from delemera.geodata.geotiff import write_raster
-from delemera.geodata.grid import Grid
+from delemera.geodata.raster.geotiff import write_raster
+from delemera.geodata.raster.grid import Grid
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town, write_tif
 
 HEIGHTS = town(60).round(2)

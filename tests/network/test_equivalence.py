@@ -10,11 +10,11 @@ from torch import distributed, nn
 
 from benchmarks.plain_densenet import PlainDenseNet
 from benchmarks.training_step import SMALL, peak_bytes
+from delemera.config.genes import gene_ranges
 from delemera.network.genome import GenomeSpace, stock_genome
-from delemera.network.kernels import kernels_for
-from delemera.network.lean_tiramisu import LeanTiramisu, fastest
-from delemera.network.presets import gene_ranges
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.compiled.kernels import kernels_for
+from delemera.network.tiramisu.compiled.lean_tiramisu import LeanTiramisu, fastest
+from delemera.network.tiramisu.layers import Tiramisu
 
 GENOMES = {
     "small": SMALL,

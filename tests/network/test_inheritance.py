@@ -3,10 +3,10 @@ import random
 import pytest
 import torch
 
+from delemera.config.genes import PRESETS
 from delemera.network.genome import GenomeSpace
-from delemera.network.inheritance import inherit
-from delemera.network.presets import PRESETS
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.inheritance import inherit
+from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.tasks import GENOME
 
 PARENT = GENOME | {"encoder": [[1], [2]], "bottleneck": [1], "decoder": [[1], [1]]}

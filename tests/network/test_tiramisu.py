@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from delemera.config.genes import CHOICES, PRESETS, gene_ranges
 from delemera.network.genome import GenomeSpace, stock_genome
-from delemera.network.presets import CHOICES, PRESETS, gene_ranges
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.layers import Tiramisu
 
 
 def assert_in_range(genome, ranges):

@@ -13,10 +13,10 @@ from affine import Affine
 from pyproj import Geod
 
 import delemera
-from delemera.network.tiramisu import Tiramisu
+from delemera.model.folder import load_model, save_model
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.prediction import progress
 from delemera.training.champion import finish_champion
-from delemera.training.model_folder import load_model, save_model
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
 from tests.support.tasks import SEAT, task
 

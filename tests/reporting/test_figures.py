@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
+from delemera.config.genes import PRESETS
 from delemera.network.genome import GenomeSpace, stock_genome
-from delemera.network.presets import PRESETS
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.reporting.architecture import levels_of
 from delemera.reporting.search import explained_share
 from delemera.reporting.style import pixel_rows

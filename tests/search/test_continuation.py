@@ -1,9 +1,9 @@
 import pytest
 
 import delemera
+from delemera.core.files import write_record
+from delemera.core.layout import Layout
 from delemera.diagnosis.trials import gather_trials
-from delemera.files import write_record
-from delemera.layout import Layout
 from delemera.search.continuation import continued_genome
 from delemera.training.champion import finish_champion
 from delemera.training.evaluate import evaluate

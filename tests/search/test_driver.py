@@ -12,7 +12,7 @@ import yaml
 from distributed import LocalCluster
 
 from benchmarks.kills import search_under_fire
-from delemera.config import merge
+from delemera.config.loading import merge
 from delemera.evolution.individuals import Birth, Individual
 from delemera.search.folder import locked
 from delemera.search.watcher import NothingWorksError, SearchWatcher

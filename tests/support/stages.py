@@ -1,14 +1,14 @@
 """The library's stages, called in order without Snakemake."""
 
-from delemera.config import resolve_config
+from delemera.config.loading import resolve_config
+from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.normalize import fit_variant
-from delemera.geodata.align import align_scene
+from delemera.geodata.align.scene import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
-from delemera.layout import Layout
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
 
 TINY_TRAINING = {"crop": 16, "epochs": 2, "steps_per_epoch": 8, "validation_chips": 8}

@@ -9,7 +9,7 @@ from collections import Counter
 
 import yaml
 
-from delemera.config import merge
+from delemera.config.loading import merge
 from tests.support.files import REPO, placed, stereo_like, town, write_tif
 from tests.support.stages import TINY_GENES, TINY_TRAINING
 

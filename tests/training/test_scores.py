@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
 from delemera.training.scores import Scores
 
 FITTED = {"target": "absolute", "threshold": 1.0, "baselines": {"constant": 0.8}}

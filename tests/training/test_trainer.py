@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import delemera
-from delemera.files import read_record
-from delemera.network.tiramisu import Tiramisu
+from delemera.core.files import read_record
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.champion import finish_champion
 from delemera.training.data import VariantData
 from delemera.training.evaluate import evaluate, train_task

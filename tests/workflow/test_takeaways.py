@@ -8,7 +8,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from delemera.layout import Layout
+from delemera.core.layout import Layout
 from delemera.reporting.report import write_report
 from delemera.reporting.results import Results
 from tests.support.stages import settings

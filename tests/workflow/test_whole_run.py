@@ -8,7 +8,7 @@ import rasterio
 import yaml
 
 import delemera
-from delemera.config import merge
+from delemera.config.loading import merge
 from tests.support.files import REPO, SHARED, needs_real_data, placed, town, write_tif
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow

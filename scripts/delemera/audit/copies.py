@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from delemera.audit.findings import Fault, Sighting
-from delemera.audit.sheet import Sheet
+from delemera.audit.scene_layers import Sheet
 
 DUPLICATE = Fault(
     "duplicate_scene", "chips", 0.1,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 _MOST_NAMED = 4
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from delemera.audit.findings import Fault, Sighting
-from delemera.audit.sheet import Sheet
+from delemera.audit.scene_layers import Sheet
 from delemera.audit.survey import Lattice
 
 CHANGED = Fault(

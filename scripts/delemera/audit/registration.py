@@ -7,8 +7,8 @@ import numpy as np
 from delemera.audit.findings import Fault, Sighting
 from delemera.audit.matching import Match, find_match
 from delemera.audit.survey import REACH_CELLS, Survey
-from delemera.files import Record
-from delemera.geodata.height_scale import estimate_height_scale
+from delemera.core.files import Record
+from delemera.geodata.align.height_scale import estimate_height_scale
 
 MISMATCHED = Fault(
     "mismatched_pair", "grid", 1.0,

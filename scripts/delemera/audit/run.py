@@ -9,12 +9,12 @@ from delemera.audit.copies import find_copies
 from delemera.audit.findings import Sighting, gather
 from delemera.audit.ground_change import find_changes
 from delemera.audit.registration import MISMATCHED, SCALED, SHIFTED, audit_registration
-from delemera.audit.sheet import Sheet
+from delemera.audit.scene_layers import Sheet
 from delemera.audit.survey import Lattice, Survey, survey_scene
 from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
 from delemera.audit.water import audit_water, find_water
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout, record_of
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout, record_of
 
 
 def _blank_fill(survey: Survey, sighting: Sighting) -> None:

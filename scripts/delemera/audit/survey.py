@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from pyproj import CRS
 
-from delemera.files import Record
-from delemera.geodata.geotiff import is_placeholder, open_raster
-from delemera.geodata.grid import Grid, apply
-from delemera.geodata.ground import convert, true_ground, utm_zone
-from delemera.layout import Layout
+from delemera.core.files import Record
+from delemera.core.layout import Layout
+from delemera.geodata.crs.ground import convert, true_ground, utm_zone
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster
+from delemera.geodata.raster.grid import Grid, apply
 
 _FINEST_METRES, _MOST_CELLS_A_SIDE = 1.5, 700
 REACH_CELLS = 100

@@ -6,7 +6,7 @@ import numpy as np
 
 from delemera.audit.findings import Fault, Sighting
 from delemera.audit.survey import Survey
-from delemera.files import Record
+from delemera.core.files import Record
 
 
 def _fill(role: str, stage: str) -> Fault:

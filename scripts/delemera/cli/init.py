@@ -10,9 +10,9 @@ import shlex
 from pathlib import Path
 
 from delemera.cli.run import CONFIG
-from delemera.errors import InputError
-from delemera.locations import WORKFLOW
-from delemera.sources import RASTER_SUFFIXES, find_tiles, is_file
+from delemera.core.errors import InputError
+from delemera.core.locations import WORKFLOW
+from delemera.inputs.sources import RASTER_SUFFIXES, find_tiles, is_file
 
 _TEMPLATES, _TABLE = Path(__file__).with_name("templates"), "scenes.csv"
 _COLUMNS = ("id", "dsm", "truth", "left", "right", "water")

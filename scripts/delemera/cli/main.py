@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 from delemera.cli import init, predict, run, watch
-from delemera.job import logged
+from delemera.core.job import logged
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import argparse
 import logging
 import re
 
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
 
 _OPTIONS = ("left", "right", "water", "dsm_crs", "dsm_z_unit", "dsm_nodata", "tile_size")
 

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from delemera.locations import SNAKEFILE
+from delemera.core.locations import SNAKEFILE
 
 CONFIG = "config.yaml"
 

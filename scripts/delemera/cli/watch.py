@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from delemera.cli.run import CONFIG
-from delemera.errors import InputError
-from delemera.layout import Layout
+from delemera.core.errors import InputError
+from delemera.core.layout import Layout
 from delemera.search.folder import JOURNAL
 from delemera.search.state import describe_search
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _searches(folder: Path) -> list[Path]:
-    from delemera.config import read_config_file
+    from delemera.config.loading import read_config_file
 
     if (folder / JOURNAL).is_file():
         return [folder]

@@ -8,11 +8,11 @@ import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
 
-from delemera.files import Record, read_record
-from delemera.geodata.grid import Grid, apply
-from delemera.geodata.ground import convert
-from delemera.layout import Layout
-from delemera.provenance import digest
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout
+from delemera.core.provenance import digest
+from delemera.geodata.crs.ground import convert
+from delemera.geodata.raster.grid import Grid, apply
 
 _USUAL_PIXEL_METRES = 0.5
 _CLASSES = 5

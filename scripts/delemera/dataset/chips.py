@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, atomic, read_record, write_record, write_table
+from delemera.core.layout import Layout, record_of
 from delemera.dataset.blocks import Placement, kept_block_sizes, place_chips
 from delemera.dataset.footprints import footprint, require_zones_apart, write_footprints
 from delemera.dataset.store import SPLITS, Chip, StoreWriter
-from delemera.errors import DelemeraError
-from delemera.files import Record, atomic, read_record, write_record, write_table
-from delemera.geodata.geotiff import is_placeholder, open_raster, read_padded
-from delemera.geodata.grid import Grid
-from delemera.geodata.ground import true_ground, utm_zone
-from delemera.layout import Layout, record_of
+from delemera.geodata.crs.ground import true_ground, utm_zone
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.geodata.raster.grid import Grid
 
 logger = logging.getLogger(__name__)
 _DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unaligned")

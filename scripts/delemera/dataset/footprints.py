@@ -7,10 +7,10 @@ import numpy as np
 from rasterio.windows import Window
 from scipy.spatial import KDTree
 
-from delemera.errors import DelemeraError
-from delemera.files import Record, write_text
-from delemera.geodata.grid import Grid, apply
-from delemera.geodata.ground import LONLAT, convert
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, write_text
+from delemera.geodata.crs.ground import LONLAT, convert
+from delemera.geodata.raster.grid import Grid, apply
 
 _EARTH_METRES = 6_378_137
 

@@ -8,12 +8,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, write_record
+from delemera.core.layout import Layout
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, roughness
 from delemera.dataset.preprocessing import centred, masked, normalized_heights, target
 from delemera.dataset.store import StoreReader
-from delemera.errors import DelemeraError
-from delemera.files import Record, write_record
-from delemera.layout import Layout
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.dataset.derived import height_channels, pair_channels
-from delemera.files import Record
 
 Bands = dict[str, np.ndarray]
 _UNIFORM_DEVIATION = 12**-0.5

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import zarr
 
-from delemera.errors import DelemeraError
-from delemera.files import Record, require_format
-from delemera.layout import Layout
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, require_format
+from delemera.core.layout import Layout
 
 FORMAT = 1
 SPLITS = ("train", "validation", "test")

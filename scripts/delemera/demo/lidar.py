@@ -6,10 +6,10 @@ import laspy
 import numpy as np
 from pyproj import CRS
 
+from delemera.core.files import atomic
 from delemera.demo import town as towns
 from delemera.demo.town import CELL, GROUND, TREE, Town
-from delemera.files import atomic
-from delemera.geodata.ground import convert
+from delemera.geodata.crs.ground import convert
 
 _SURVEY_CRS = "EPSG:2154"
 _SPACING, _RANGE_NOISE = 0.3, 0.03

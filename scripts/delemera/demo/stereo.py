@@ -10,12 +10,12 @@ from pyproj import CRS
 from rasterio.windows import Window
 from scipy import ndimage
 
+from delemera.core.files import Record, write_record
 from delemera.demo import town as towns
 from delemera.demo.render import DATUM_METRES, PIXEL, Frame, centres, render, sample
 from delemera.demo.town import CELL, MARGIN, Town
-from delemera.files import Record, write_record
-from delemera.geodata.geotiff import write_raster
-from delemera.geodata.grid import Grid
+from delemera.geodata.raster.geotiff import write_raster
+from delemera.geodata.raster.grid import Grid
 
 _LOWEST, _HIGHEST = -12.0, 55.0  # the heights searched, above the datum
 _WINDOW = 5

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from delemera.scene_table import Scene, SceneTable
-from delemera.sources import Source
+from delemera.inputs.scene_table import Scene, SceneTable
+from delemera.inputs.sources import Source
 
 SITE = "town"
 

@@ -4,8 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.diagnosis.statistics import holm, paired_difference
-from delemera.files import Record
 
 _SETTINGS = ("normalize", "clahe", "mask_water", "derived_inputs")
 _FEWEST_RUNS, _FEWEST_BLOCKS = 2, 5

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from delemera.core.files import Record
 from delemera.dataset.preprocessing import target
 from delemera.dataset.store import Chip
-from delemera.files import Record
 from delemera.training.data import Batch, VariantData
 
 _PATTERN_PIXELS, _PATTERN_NOISE = 2.0, 0.5

@@ -3,8 +3,8 @@
 from itertools import cycle, islice
 from typing import Any
 
+from delemera.config.genes import CHOICES, Ranges
 from delemera.network.genome import Genome, stock_genome
-from delemera.network.presets import CHOICES, Ranges
 
 _TRAINER = {
     "dropout": 0.0, "optimizer": "adamw", "learning_rate": 0.02, "schedule": "one_cycle",

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.dataset.preprocessing import network_inputs, target
 from delemera.dataset.store import Chip
 from delemera.diagnosis.simple_baselines import SimpleBaselines
-from delemera.files import Record
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.scores import Scores, error_sum
 from delemera.training.trainer import DivergedError, predict

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.diagnosis.plan import CONTROL_NAMES
 from delemera.diagnosis.statistics import gain_interval
-from delemera.files import Record
 
 FEWEST_BLOCKS = 10
 _CONTROL_SKILL = 0.25

@@ -1,9 +1,9 @@
 """Which trainings the diagnosis needs, and their budgets."""
 
+from delemera.core.files import Record
+from delemera.core.provenance import digest
 from delemera.diagnosis.genomes import fixed_genomes
-from delemera.files import Record
 from delemera.network.genome import Genome, stock_genome
-from delemera.provenance import digest
 from delemera.search.continuation import longer_budget
 from delemera.search.fingerprint import search_settings
 

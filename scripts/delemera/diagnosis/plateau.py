@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from delemera.files import Record, read_record
+from delemera.core.files import Record, read_record
 from delemera.search.folder import JOURNAL, SUMMARY
 
 _FEWEST_BIRTHS, _LEAST_GAIN = 8, 0.01

@@ -8,14 +8,14 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-from delemera.cluster.connect import Cluster
-from delemera.cluster.dask_workers import DaskWorkers
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout
+from delemera.core.provenance import code_digest, digest
 from delemera.diagnosis.plan import TRIAL_CODE
-from delemera.errors import DelemeraError
 from delemera.evolution.individuals import Birth
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout
-from delemera.provenance import code_digest, digest
+from delemera.execution.connect import Cluster
+from delemera.execution.dask_workers import DaskWorkers
 
 logger = logging.getLogger(__name__)
 _PRELOAD = [TRIAL_CODE, "torch._dynamo", "cv2"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.dataset.derived import local_mean
 from delemera.dataset.preprocessing import masked, target
 from delemera.dataset.store import Chip, StoreReader
-from delemera.files import Record
 from delemera.training.baselines import baseline_predictions
 
 _WINDOW, _BINS, _FITTED_PIXELS = 5, 32, 2_000_000

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 _RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
+from delemera.core.files import Record, read_record
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.held_out import errors_for_comparison, example_chips, score_test_ground
 from delemera.diagnosis.simple_baselines import SimpleBaselines
-from delemera.files import Record, read_record
-from delemera.network.tiramisu import Tiramisu
+from delemera.model.folder import load_model
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.evaluate import train_task, variant_data
-from delemera.training.model_folder import load_model
 from delemera.training.trainer import DivergedError, Trained
 
 

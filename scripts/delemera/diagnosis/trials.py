@@ -4,12 +4,12 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from delemera.cluster.connect import connect
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout
 from delemera.diagnosis.plan import Plan, trial_settings
 from delemera.diagnosis.plateau import search_progress
 from delemera.diagnosis.runner import TrialRunner
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout
+from delemera.execution.connect import connect
 from delemera.search.continuation import continued_genome
 from delemera.search.folder import MODEL, SUMMARY, locked
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 _RAREST_CLASS = 0.005
 _SCALING = {"normalize", "clahe"}

@@ -1,12 +1,12 @@
 """verdict.json: the trials and the audit, judged."""
 
 from delemera.audit.findings import ranked
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout
 from delemera.diagnosis.answer import write_answer
 from delemera.diagnosis.comparisons import compare_variants, question
 from delemera.diagnosis.judge import judge_variant
 from delemera.diagnosis.variant_findings import variant_findings
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout
 
 
 def reach_verdict(trials: Record, audit: Record, margin: float, confidence: float) -> Record:

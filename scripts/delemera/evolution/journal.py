@@ -7,9 +7,9 @@ import time
 from collections import deque
 from pathlib import Path
 
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, require_format
 from delemera.evolution.individuals import Birth, Individual
-from delemera.files import Record, require_format
 
 FORMAT = 1
 _BIRTH_KEYS = ("event", "format", "birth", "parent", "genome")

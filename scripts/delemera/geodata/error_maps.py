@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.files import Record, read_record
-from delemera.geodata.geotiff import open_raster, write_raster
-from delemera.geodata.grid import Grid
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout, record_of
+from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.grid import Grid
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
-from delemera.layout import Layout, record_of
 
 
 def map_errors(layout: Layout, scene: str) -> Record:

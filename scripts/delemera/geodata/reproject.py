@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.errors import InputError
-from delemera.files import Record, read_record, scratch_folder
-from delemera.geodata.datums import conversion_knots, datum_name, datums_differ, offsets_in
-from delemera.geodata.geotiff import open_raster, write_raster
-from delemera.geodata.grid import Grid
-from delemera.geodata.ground import pixel_metres
-from delemera.geodata.heights import HeightRaster, open_heights
-from delemera.geodata.rasters import open_image
-from delemera.geodata.scene_grid import forced_crs, no_overlap, scene_grid
+from delemera.core.errors import InputError
+from delemera.core.files import Record, read_record, scratch_folder
+from delemera.core.layout import Layout, record_of
+from delemera.geodata.crs.datums import conversion_knots, datum_name, datums_differ, offsets_in
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.crs.scene_grid import forced_crs, no_overlap, scene_grid
+from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import HeightRaster, open_heights
+from delemera.geodata.raster.rasters import open_image
+from delemera.geodata.raster.warp import on_grid, warped
 from delemera.geodata.stage import run_stage
-from delemera.geodata.warp import on_grid, warped
-from delemera.layout import Layout, record_of
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 
 def write_surface(dsm: HeightRaster, orthos: dict[str, str], grid: Grid, path: Path) -> None:

@@ -7,10 +7,10 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from delemera.errors import InputError
-from delemera.files import Record, write_record
-from delemera.geodata.geotiff import write_placeholder
-from delemera.layout import record_of
+from delemera.core.errors import InputError
+from delemera.core.files import Record, write_record
+from delemera.core.layout import record_of
+from delemera.geodata.raster.geotiff import write_placeholder
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 COMPLETE_WITHIN_METRES = 1.0
 _MOST_KEPT = 4_000_000

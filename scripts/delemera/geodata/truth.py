@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from delemera.errors import InputError
-from delemera.files import Record
-from delemera.geodata.cloud_truth import grid_clouds
-from delemera.geodata.raster_truth import copy_rasters
+from delemera.core.errors import InputError
+from delemera.core.files import Record
+from delemera.core.layout import Layout
+from delemera.geodata.lidar.cloud_truth import grid_clouds
+from delemera.geodata.raster.raster_truth import copy_rasters
 from delemera.geodata.stage import run_stage
-from delemera.layout import Layout
-from delemera.sources import CLOUD_SUFFIXES, TEXT_SUFFIXES, Source, find_tiles
+from delemera.inputs.sources import CLOUD_SUFFIXES, TEXT_SUFFIXES, Source, find_tiles
 
 
 def require_tiles(source: Source) -> list[str]:

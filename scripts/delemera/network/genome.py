@@ -10,7 +10,7 @@ import math
 import random
 from typing import Any
 
-from delemera.network.presets import CHOICES, LOGARITHMIC, Ranges
+from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
 
 Genome = dict[str, Any]
 

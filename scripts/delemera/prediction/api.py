@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rasterio.errors import RasterioError
 
-from delemera.errors import DelemeraError, InputError
-from delemera.geodata.geotiff import open_raster
+from delemera.core.errors import DelemeraError, InputError
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.inputs.sources import Source
+from delemera.model.folder import load_model
 from delemera.prediction.rate import FORMAT_TAG, TILE_SIZE, rate_dsm
-from delemera.sources import Source
-from delemera.training.model_folder import load_model
 
 logger = logging.getLogger(__name__)
 FilePath = str | PathLike[str]

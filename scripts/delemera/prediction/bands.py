@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from delemera.model.folder import Model
 from delemera.training.calibration import upper_bound
-from delemera.training.model_folder import Model
 
 _LEAST_COVERAGE = 0.85
 

@@ -10,10 +10,10 @@ from itertools import product
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.core.errors import InputError
 from delemera.dataset.preprocessing import masked, network_inputs
-from delemera.errors import InputError
+from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
-from delemera.training.model_folder import Model
 from delemera.training.trainer import predict
 
 _BATCH_PIXELS = 2**16

@@ -2,9 +2,9 @@
 
 from itertools import product
 
-from delemera.files import read_record
-from delemera.layout import Layout, record_of
-from delemera.scene_summary import listed
+from delemera.core.files import read_record
+from delemera.core.layout import Layout, record_of
+from delemera.geodata.scene_summary import listed
 
 
 def prediction_notes(layout: Layout, variants: list[str], scenes: list[str]) -> list[str]:

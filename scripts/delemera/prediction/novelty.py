@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 
+from delemera.core.files import Record
 from delemera.dataset.preprocessing import masked
-from delemera.files import Record
-from delemera.geodata.grid import BLOCK
+from delemera.geodata.raster.grid import BLOCK
+from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
 from delemera.training.altitudes import is_familiar
-from delemera.training.model_folder import Model
 
 _MOST_OUT_OF_RANGE, _MOST_UNFAMILIAR, _MOST_WITHOUT_ORTHO = 0.01, 2 / 3, 0.1
 _MOST_ORTHO_DEVIATIONS = 1.5

@@ -4,16 +4,16 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from delemera.errors import InputError
-from delemera.files import scratch_folder
-from delemera.geodata.cog import write_cog
+from delemera.core.errors import InputError
+from delemera.core.files import scratch_folder
+from delemera.geodata.raster.cog import write_cog
+from delemera.inputs.sources import Source
+from delemera.model.folder import Model
 from delemera.prediction.bands import band_units, band_values, band_warnings
 from delemera.prediction.blending import predict_tile
 from delemera.prediction.novelty import novelty_warnings
 from delemera.prediction.progress import Progress
 from delemera.prediction.surface import open_surface
-from delemera.sources import Source
-from delemera.training.model_folder import Model
 
 FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
 

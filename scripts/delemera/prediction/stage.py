@@ -1,13 +1,13 @@
 """The predict stage: one variant's champion rates one scene that has no truth."""
 
-from delemera.errors import InputError
-from delemera.files import Record
+from delemera.core.errors import InputError
+from delemera.core.files import Record
+from delemera.core.layout import Layout
 from delemera.geodata.stage import run_stage
-from delemera.layout import Layout
+from delemera.inputs.sources import Source
+from delemera.model.folder import load_model
 from delemera.prediction.rate import rate_dsm
 from delemera.search.folder import MODEL
-from delemera.sources import Source
-from delemera.training.model_folder import load_model
 
 
 def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict: bool) -> Record:

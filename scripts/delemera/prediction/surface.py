@@ -10,14 +10,14 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.preprocessing import Bands
-from delemera.geodata.geotiff import open_raster, read_padded, write_raster
-from delemera.geodata.grid import Grid
-from delemera.geodata.ground import pixel_metres
-from delemera.geodata.heights import open_heights
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.warp import on_grid
+from delemera.geodata.raster.water import open_water
 from delemera.geodata.reproject import write_surface
-from delemera.geodata.warp import on_grid
-from delemera.geodata.water import open_water
-from delemera.sources import Source
+from delemera.inputs.sources import Source
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from delemera.files import Record
+from delemera.core.files import Record
 from delemera.network.genome import Genome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (

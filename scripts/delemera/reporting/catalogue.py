@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from delemera.provenance import digest
+from delemera.core.provenance import digest
 
 SUFFIXES = ("png", "pdf", "csv")
 TEMPLATES = Path(__file__).with_name("templates")

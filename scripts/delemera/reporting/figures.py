@@ -5,7 +5,7 @@ from importlib import import_module
 
 import matplotlib.style
 
-from delemera.files import atomic, write_table
+from delemera.core.files import atomic, write_table
 from delemera.reporting.catalogue import figures_for
 from delemera.reporting.results import Results
 from delemera.reporting.style import SETTINGS

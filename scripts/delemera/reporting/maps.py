@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from delemera.audit.survey import Lattice
-from delemera.files import Record
-from delemera.geodata.geotiff import open_raster
-from delemera.geodata.grid import Grid
-from delemera.geodata.ground import true_ground, utm_zone
+from delemera.core.files import Record
+from delemera.geodata.crs.ground import true_ground, utm_zone
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,

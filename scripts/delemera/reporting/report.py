@@ -13,8 +13,8 @@ import yaml
 from markupsafe import Markup, escape
 from PIL import Image
 
+from delemera.core.files import Record, read_record, write_text
 from delemera.diagnosis.answer import BASELINE_NAMES, corrupting
-from delemera.files import Record, read_record, write_text
 from delemera.reporting.catalogue import TEMPLATES, figures_for
 from delemera.reporting.results import Results
 from delemera.search.fingerprint import search_settings

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout, record_of
 from delemera.diagnosis.plateau import evaluated_births
-from delemera.files import Record, read_record
-from delemera.layout import Layout, record_of
 
 
 @dataclass

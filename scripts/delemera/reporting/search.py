@@ -10,9 +10,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from scipy import stats
 
-from delemera.files import Record
+from delemera.config.genes import CHOICES
+from delemera.core.files import Record
 from delemera.network.genome import Genome
-from delemera.network.presets import CHOICES
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,

@@ -9,10 +9,10 @@ from matplotlib.patches import Patch, Rectangle
 from pyproj import CRS
 
 from delemera.audit.survey import Lattice
+from delemera.core.files import Record
 from delemera.dataset.store import SPLITS, StoreReader
-from delemera.files import Record
-from delemera.geodata.geotiff import open_raster
-from delemera.geodata.grid import Grid
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,

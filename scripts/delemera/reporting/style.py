@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 WIDTH_INCHES = 7.0
 # Okabe and Ito's palette.

@@ -1,6 +1,6 @@
 """The budget and the trainer of a champion's longer training."""
 
-from delemera.files import Record
+from delemera.core.files import Record
 from delemera.network.genome import Genome
 
 _HIGHEST_RATE = 0.005

@@ -8,17 +8,17 @@ from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
-from delemera.cluster.connect import Cluster, connect
-from delemera.cluster.dask_workers import DaskWorkers
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, read_record, write_record
+from delemera.core.layout import Layout
+from delemera.core.provenance import code_digest, digest
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.baselines import GridSearch, RandomSearch
 from delemera.evolution.individuals import Birth, Individual, Strategy
 from delemera.evolution.journal import Journal
-from delemera.files import Record, read_record, write_record
-from delemera.layout import Layout
+from delemera.execution.connect import Cluster, connect
+from delemera.execution.dask_workers import DaskWorkers
 from delemera.network.genome import GenomeSpace, stock_grid
-from delemera.provenance import code_digest, digest
 from delemera.search.continuation import continued_genome, longer_budget
 from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
 from delemera.search.folder import MODEL, RunFolder, locked

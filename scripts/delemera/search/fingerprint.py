@@ -2,9 +2,9 @@
 
 from importlib.metadata import version
 
-from delemera.files import Record
-from delemera.network.presets import gene_ranges
-from delemera.provenance import code_digest
+from delemera.config.genes import gene_ranges
+from delemera.core.files import Record
+from delemera.core.provenance import code_digest
 
 _SCORING_CODE = (
     "delemera.training.evaluate",

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from delemera.errors import DelemeraError
-from delemera.files import Record, atomic, write_record
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, atomic, write_record
 
 JOURNAL, SUMMARY, MODEL, FINISHED = "journal.jsonl", "summary.json", "model", ".finished"
 

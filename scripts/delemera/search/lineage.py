@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from delemera.core.files import Record
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.individuals import Birth, Individual, Space
 from delemera.evolution.journal import Journal
-from delemera.files import Record
 
 
 class Lineage:

@@ -9,9 +9,9 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from delemera.errors import InputError
+from delemera.core.errors import InputError
+from delemera.core.files import Record, read_record, require_format
 from delemera.evolution.journal import FORMAT
-from delemera.files import Record, read_record, require_format
 from delemera.search.folder import JOURNAL, SUMMARY
 from delemera.search.summary import describe_summary
 from delemera.search.watcher import describe_duration

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from delemera.core.files import Record
 from delemera.evolution.individuals import Individual
-from delemera.files import Record
 
 
 def summarize(

@@ -4,9 +4,9 @@ import logging
 import math
 import time
 
-from delemera.errors import DelemeraError
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
 from delemera.evolution.individuals import Individual
-from delemera.files import Record
 
 logger = logging.getLogger(__name__)
 # An error in the code or the data repeats for every genome. Bad genomes can be a run of bad luck.

@@ -6,7 +6,7 @@ two sites.
 
 import numpy as np
 
-from delemera.files import Record
+from delemera.core.files import Record
 from delemera.training.data import VariantData
 
 _MOST_CHIPS, _USUAL_SHARE = 4096, 0.8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 
 def baseline_predictions(heights: np.ndarray, baselines: Record) -> dict[str, np.ndarray]:

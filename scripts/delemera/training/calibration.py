@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from delemera.files import Record
-from delemera.network.tiramisu import Tiramisu
+from delemera.core.files import Record
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.trainer import predict
 

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from pathlib import Path
 
-from delemera.files import Record
-from delemera.network.tiramisu import Tiramisu
+from delemera.core.files import Record
+from delemera.model.folder import Model, save_model
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.altitudes import training_altitudes
 from delemera.training.baselines import baseline_predictions
 from delemera.training.calibration import calibrate
 from delemera.training.data import VariantData
 from delemera.training.evaluate import train_task, variant_data
 from delemera.training.heredity import load_network
-from delemera.training.model_folder import Model, save_model
 from delemera.training.scores import Scores
 from delemera.training.trainer import Trained, predict
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
 from delemera.dataset.preprocessing import network_inputs, target
 from delemera.dataset.store import Chip, StoreReader
-from delemera.errors import DelemeraError
-from delemera.files import Record
 from delemera.training.shelf import Shelf
 
 _CACHE_BYTES = 2**30

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from delemera.files import Record, read_record
+from delemera.core.files import Record, read_record
 from delemera.training.data import VariantData
 from delemera.training.heredity import leave_weights, load_network
 from delemera.training.ranks import Ranks

@@ -6,8 +6,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from delemera.files import Record, atomic
-from delemera.network.tiramisu import Tiramisu
+from delemera.core.files import Record, atomic
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.data import VariantData
 
 

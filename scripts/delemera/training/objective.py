@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from delemera.files import Record
+from delemera.core.files import Record
 
 _HUBER_WIDTH = 0.2
 

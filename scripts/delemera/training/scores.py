@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from delemera.errors import DelemeraError
-from delemera.files import Record
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
 
 _BINS, _BIN_OFFSET, _HIGHEST = 16384, 1e-3, 1e4
 _REMOVED = (np.arange(1000) + 0.5) / 1000

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from delemera.files import Record
+from delemera.core.files import Record
 from delemera.network.genome import Genome
-from delemera.network.inheritance import inherit
-from delemera.network.lean_tiramisu import fastest
-from delemera.network.tiramisu import Tiramisu
+from delemera.network.tiramisu.compiled.lean_tiramisu import fastest
+from delemera.network.tiramisu.inheritance import inherit
+from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.data import VariantData
 from delemera.training.objective import Objective
 from delemera.training.optimizers import as_one_parameter, make_optimizer, rate_factor

@@ -1,0 +1,90 @@
+"""Each input's header and a glance at its content, read by the code that the stages use."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from delemera.core.files import Record
+from delemera.geodata.crs.datums import require_one_datum
+from delemera.geodata.crs.ground import metres_per_unit, pixel_metres
+from delemera.geodata.crs.reference import unit_warnings
+from delemera.geodata.lidar.cloud_truth import open_clouds, typical_place
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import HeightRaster, open_heights
+from delemera.geodata.truth import is_cloud, require_tiles
+from delemera.inputs.sources import Source
+
+_GLANCE_POINTS = 20_000
+
+
+@dataclass
+class Seen:
+    """`footprints` is empty where only reading the whole file would tell."""
+
+    columns: Record = field(default_factory=dict)
+    footprints: list[Grid] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _reference_columns(record: Record) -> Record:
+    return {"CRS": record["crs"], "heights": f"{record['z_unit']} ({record['z_unit_source']})"}
+
+
+def describe_raster(raster: HeightRaster) -> Seen:
+    record = raster.record()
+    voids = f"{'about ' * raster.is_sampled}{1 - record['valid_share']:.0%}"
+    columns = {
+        **_reference_columns(record),
+        "voids": voids + " (untagged)" * bool(record["untagged_voids"]),
+        "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
+    }
+    return Seen(columns, [raster.grid], list(raster.warnings))
+
+
+def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
+    clouds = open_clouds(tiles, source)
+    seen = Seen(_reference_columns(clouds[0].reference.record()))
+    seen.warnings = unit_warnings(clouds[0].path, source, clouds[0].reference)
+    area, is_known = 0.0, True
+    for cloud in clouds:
+        cloud.require_last_point()
+        for points in filter(len, islice(cloud.chunks(Counter(), _GLANCE_POINTS), 1)):
+            x, y = typical_place(cloud, points)
+            west, south, east, north = cloud.bounds or (0, 0, 0, 0)
+            if not (west < x < east and south < y < north):
+                is_known = False
+                continue
+            size, crs = (east - west, north - south), cloud.reference.crs
+            seen.footprints.append(
+                Grid.covering(crs, np.array([west, east]), np.array([south, north]), size)
+            )
+            area += float(np.prod(size) * np.prod(metres_per_unit(crs, x, y)))
+    if is_known and area:
+        seen.columns["density"] = (
+            f"{sum(cloud.count or 0 for cloud in clouds) / area:.3g} points/m2"
+        )
+    else:
+        seen.footprints = []
+    return seen
+
+
+def look_at_truth(source: Source) -> Seen:
+    tiles = require_tiles(source)
+    if is_cloud(tiles[0]):
+        return _look_at_clouds(tiles, source)
+    seen, references, heights = Seen(), {}, 0
+    for tile in tiles:
+        with open_heights(tile, source, glance=True) as raster:
+            heights += raster.survey.heights
+            if not heights and tile == tiles[-1]:
+                raster.require_heights()
+            found, references[raster.path] = describe_raster(raster), raster.reference
+        seen = Seen(
+            seen.columns or found.columns,
+            seen.footprints + found.footprints,
+            seen.warnings + found.warnings,
+        )
+    require_one_datum(references)
+    return seen

@@ -1,0 +1,150 @@
+"""The table that `check` prints, and its list of problems."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from pyproj import CRS
+from rasterio.windows import Window
+
+from delemera.audit.check.inputs import Seen, describe_raster, look_at_truth
+from delemera.config.loading import Config
+from delemera.core.errors import InputError, list_problems
+from delemera.core.files import Record, write_text
+from delemera.core.layout import Layout
+from delemera.dataset.blocks import kept_block_sizes, place_chips
+from delemera.geodata.crs.ground import pixel_metres, utm_zone
+from delemera.geodata.crs.scene_grid import (
+    forced_crs,
+    no_overlap,
+    overlap_share,
+    require_overlap,
+    scene_grid,
+)
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.rasters import open_image, opened
+from delemera.geodata.raster.water import open_water
+from delemera.inputs.scene_table import Scene, SceneTable
+
+logger = logging.getLogger(__name__)
+_COLUMNS = ("input", "CRS", "heights", "voids", "density", "overlap", "chips", "state")
+
+
+class Check:
+    def __init__(self, config: Config, table: SceneTable) -> None:
+        self._config, self._forced = config, forced_crs(config["reproject"]["crs"])
+        self.rows: list[Record] = []
+        self.problems: list[str] = []
+        self.warnings = list(table.warnings)
+        self._placed: list[tuple[Record, Grid, float]] = []
+        truths: dict[str, Seen] = {}
+        for site, source in table.sites.items():
+            self.rows.append(row := {"input": f"truth {site}", "state": "ok"})
+            try:
+                truths[site] = self._note(row, look_at_truth(source))
+            except InputError as error:
+                self._fail(row, error)
+        for scene in table.scenes.values():
+            self._look_at_scene(scene, truths.get(scene.site))
+        trained_with = {side for scene in table.scenes.values() for side in scene.orthos}
+        for scene in table.without_truth.values():
+            self._look_at_scene(scene, None)
+            if missing := sorted(trained_with - scene.orthos.keys()):
+                cause = "lacks an ortho that the models will be trained with"
+                remedy = f"Give `{'` and `'.join(missing)}` on its row."
+                self._fail(self.rows[-1], InputError(scene.dsm.path, cause, remedy))
+        self._expect_chips()
+
+    def _note(self, row: Record, seen: Seen) -> Seen:
+        row |= seen.columns
+        self.warnings += seen.warnings
+        return seen
+
+    def _fail(self, row: Record, error: InputError) -> None:
+        row["state"] = "PROBLEM"
+        self.problems.append(f"{row['input']}: {error}")
+
+    def _look_at_scene(self, scene: Scene, truth: Seen | None) -> None:
+        state = "ok" if truth else "no truth" if scene.site else "to predict"
+        self.rows.append(row := {"input": f"dsm {scene.id}", "state": state})
+        grid, tagged = None, None
+        try:
+            with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
+                self._note(row, describe_raster(dsm))
+                dsm.require_heights()
+                grid, tagged = dsm.grid, dsm.tagged_crs
+            self._place(row, scene, scene_grid(scene.dsm.path, grid, self._forced), truth)
+        except InputError as error:
+            self._fail(row, error)
+        water = {"water": scene.water} if scene.water and grid else {}
+        for role, path in (scene.orthos | water).items():
+            try:
+                _look_at_image(path, role, grid, tagged)
+            except InputError as error:
+                self._fail(row, error)
+
+    def _place(self, row: Record, scene: Scene, grid: Grid, truth: Seen | None) -> None:
+        share = 1.0
+        if truth and truth.footprints:
+            share = overlap_share(grid, truth.footprints)
+            row["overlap"] = f"{share:.0%}"
+            if not share:
+                raise no_overlap(scene.dsm.path, grid, truth.footprints[0])
+        if truth:
+            self._placed.append((row, grid, share))
+
+    def _expect_chips(self) -> None:
+        """At most this many: holes and the scene's shift are not known yet."""
+        if not self._placed:
+            return
+        size = self._config["chips"]["size"]
+        pixels = [max(pixel_metres(grid)) for _, grid, _ in self._placed]
+        kept = kept_block_sizes(Layout(Path(self._config["results"])), size, pixels)
+        block = self._config["chips"]["block_size"] or kept[str(size)]
+        total, least = 0, self._config["chips"]["min_valid"] * size**2
+        for row, grid, share in self._placed:
+            places = filter(None, place_chips(grid, utm_zone(grid.crs, *grid.centre), block, size))
+            count = round(share * sum(_inside(place.window, grid) >= least for place in places))
+            row["chips"], total = f"up to {count}", total + count
+        if total < 3:
+            self.problems.append(
+                f"The scenes hold about {total} chips of {size} pixels, too few for three splits. "
+                "Lower `chips.size`."
+            )
+
+
+def _inside(window: Window, grid: Grid) -> int:
+    columns = np.clip([window.col_off, window.col_off + window.width], 0, grid.width)
+    rows = np.clip([window.row_off, window.row_off + window.height], 0, grid.height)
+    return int(np.ptp(columns) * np.ptp(rows))
+
+
+def _look_at_image(path: str, role: str, dsm: Grid | None, tagged: CRS | None) -> None:
+    if dsm is None:
+        with opened(Path(path), role):
+            return
+    with open_water(path, dsm) if role == "water" else open_image(path, role, dsm, tagged) as image:
+        image.read(Window(image.grid.width - 1, image.grid.height - 1, 1, 1))
+        require_overlap(path, role, image.grid, dsm)
+
+
+def _format_table(rows: list[Record]) -> str:
+    lines = [list(_COLUMNS), *([str(row.get(column, "-")) for column in _COLUMNS] for row in rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def check_project(config: Config, table: SceneTable, output: Path) -> None:
+    check = Check(config, table)
+    text = "\n".join([_format_table(check.rows), "", *(f"Warning: {w}" for w in check.warnings)])
+    logger.info("\n%s", text)
+    print(f"\n{text}", flush=True)
+    if check.problems:
+        heading = (
+            f"{len(check.problems)} problem{'s' * (len(check.problems) > 1)}. A run skips the "
+            "scenes concerned, or stops if `strict` is true."
+        )
+        raise list_problems(heading, check.problems)
+    print("No problems found.")
+    write_text(output, f"{text}\n")

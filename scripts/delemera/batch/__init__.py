@@ -1,0 +1,1 @@
+"""Batch jobs on Slurm and LSF, and the machines that run them."""

@@ -1,0 +1,30 @@
+"""Running a batch scheduler's commands."""
+
+import os
+import subprocess
+
+from delemera.core.errors import DelemeraError
+
+RUNNING, SUCCESS, FAILED = "running", "success", "failed"
+
+
+def run(*command: str, seconds: float = 120) -> subprocess.CompletedProcess[str]:
+    # A set TMPDIR breaks bsub, and Snakemake sets it.
+    environment = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
+    try:
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, errors="replace",
+            timeout=seconds, stdin=subprocess.DEVNULL,
+        )  # fmt: skip
+    except FileNotFoundError as error:
+        raise DelemeraError(
+            f"`{command[0]}` is not on the PATH. Run this on the cluster's login node, or "
+            "choose another profile."
+        ) from error
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(command, 124, "", f"no answer in {seconds:.0f} s")
+
+
+def refusal(answer: subprocess.CompletedProcess[str]) -> DelemeraError:
+    said = (answer.stdout + answer.stderr).strip()
+    return DelemeraError(f"{answer.args[0]} did not take the job: {said}")

@@ -1,1 +1,0 @@
-"""Running evaluations on dask workers."""

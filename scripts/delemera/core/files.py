@@ -1,0 +1,103 @@
+"""Writes that leave either the whole file or none, and versioned JSON records."""
+
+import csv
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from delemera.core.errors import DelemeraError
+
+Record = dict[str, Any]
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as stream:
+                os.fsync(stream.fileno())
+
+
+@contextmanager
+def _beside(path: Path, ending: str) -> Iterator[Path]:
+    # The name is fixed, so the next attempt clears what a killed one left.
+    hidden = path.with_name(f".{path.name}.{ending}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove(hidden)
+    try:
+        yield hidden
+    finally:
+        _remove(hidden)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file, link or folder to. It becomes `path` on success."""
+    with _beside(path, "partial") as partial:
+        yield partial
+        if not partial.is_symlink():
+            _sync(partial)
+        with _beside(path, "old") as old:
+            if path.is_dir() and not path.is_symlink():
+                path.rename(old)
+            partial.replace(path)
+
+
+@contextmanager
+def scratch_folder(output: Path) -> Iterator[Path]:
+    """A temporary folder on the output's disk, since /tmp on a cluster is often memory."""
+    with _beside(output, "scratch") as folder:
+        folder.mkdir()
+        yield folder
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_record(path: Path, record: Mapping[str, Any], version: int = 1) -> None:
+    write_text(path, json.dumps({"format": version, **record}, indent=2, allow_nan=False) + "\n")
+
+
+def read_record(path: Path, version: int = 1) -> Record:
+    try:
+        record: Record = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise DelemeraError(
+            f"{path}: cannot be read ({error}). Run the stage that writes it."
+        ) from error
+    require_format(path, record.pop("format", None), version)
+    return record
+
+
+def require_format(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int):
+        raise DelemeraError(f"{path}: has no format version, so delemera did not write it.")
+    if found > newest:
+        raise DelemeraError(
+            f"{path}: has format {found}, and this release reads up to {newest}. Upgrade delemera."
+        )
+
+
+def _as_text(value: object) -> object:
+    """Keep a spreadsheet from running a user's text as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)

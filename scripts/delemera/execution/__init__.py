@@ -1,0 +1,1 @@
+"""Any task, on dask's workers."""

@@ -1,0 +1,172 @@
+"""Three ways to get dask workers: here, across a batch allocation, or from the user's cluster."""
+
+import logging
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster
+from distributed.utils import get_ip_interface
+
+from delemera.batch.machines import SITES, Request
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
+from delemera.core.locations import SCRIPTS
+from delemera.execution.credentials import fresh_credentials, security_from
+from delemera.execution.hardware import count_cores, count_gpus
+
+logger = logging.getLogger(__name__)
+LOOPBACK = "127.0.0.1"
+DASK_SETTINGS = {
+    # A lost task is ours to count and resubmit, and each task belongs to one worker.
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.work-stealing": False,
+    # The dashboard has no login, so it serves its plots and their files, and no proxy or API.
+    "distributed.scheduler.http.routes": ["distributed.http.statics"],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """`job` tells workers how to train: `ranks`, `threads` (None for all) and `node_disk`."""
+
+    client: Any
+    job: Record
+    why_no_workers: Callable[[], str | None] = lambda: None
+
+
+@contextmanager
+def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[Any]:
+    # Workers must find the library even where it is not installed, as in a conda environment.
+    paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    security, has_dashboard = security_from(credentials), find_spec("bokeh") is not None
+    with (
+        dask.config.set(DASK_SETTINGS),
+        LocalCluster(
+            n_workers=workers, threads_per_worker=1, processes=True, host=host, protocol="tls://",
+            security=security, memory_limit=0, silence_logs=logging.CRITICAL,
+            dashboard_address=f"{LOOPBACK}:0", scheduler_kwargs={"dashboard": has_dashboard},
+        ) as cluster,
+        Client(cluster, security=security, set_as_default=False) as client,
+    ):  # fmt: skip
+        if has_dashboard:
+            address = f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status"
+            logger.info("dask's dashboard: %s on %s", address, socket.gethostname())
+        else:
+            logger.info("dask has no dashboard, because bokeh is not installed.")
+        yield client
+
+
+@contextmanager
+def local_cluster(folder: Path, search: Record, cores: int | None) -> Iterator[Cluster]:
+    """A worker for each GPU, or without one for each core."""
+    ranks = search["ranks"] or 1
+    workers = search["workers"] or max(1, (count_gpus() or cores or count_cores()) // ranks)
+    with (
+        fresh_credentials(folder) as credentials,
+        _scheduler(credentials, LOOPBACK, workers) as client,
+    ):
+        logger.info("Started %d local worker%s.", workers, "s" * (workers > 1))
+        yield Cluster(client, {"ranks": ranks, "threads": 1, "node_disk": None})
+
+
+@contextmanager
+def attached_cluster(search: Record) -> Iterator[Cluster]:
+    """TLS, if the cluster has it, comes from the user's own dask configuration."""
+    where = search["scheduler"]
+    remedy = "`search.scheduler` must be a running scheduler's address, or its scheduler file."
+    if "://" not in where and ":" not in Path(where).name and not Path(where).is_file():
+        raise DelemeraError(f"{where}: no such file. {remedy}")
+    try:
+        target = {"scheduler_file": where} if Path(where).is_file() else {"address": where}
+        client = Client(**target, timeout=20, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise DelemeraError(f"Cannot connect to {where} ({error}). {remedy}") from error
+    with client:
+        address = client.scheduler.address
+        if not address.startswith(("tls://", "tcp://127.", "tcp://localhost:", "inproc://")):
+            logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
+        if link := client.dashboard_link:
+            logger.info("dask's dashboard: %s", link)
+        yield Cluster(client, {"ranks": search["ranks"] or 1, "threads": 1, "node_disk": None})
+
+
+def _listening_address(chosen: str | None, usual: str | None) -> str:
+    """An address of this node that the others can reach: on the fast network if there is one."""
+    try:
+        return str(get_ip_interface(chosen or usual or ""))
+    except ValueError as error:
+        if chosen:
+            raise DelemeraError(f"`cluster.interface`: {error}") from error
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind((socket.gethostname(), 0))
+        return str(probe.getsockname()[0])
+    logger.warning("This node's name has no address; other nodes need `cluster.interface`.")
+    return LOOPBACK
+
+
+@contextmanager
+def allocation_cluster(
+    folder: Path, search: Record, cluster: Record, site_name: str
+) -> Iterator[Cluster]:
+    """A scheduler here, and workers started across the batch job's nodes. None is waited for."""
+    site = SITES[site_name]
+    request = Request.for_search(site, cluster)
+    is_alone = request.nodes == 1 and not site.has_launch_nodes
+    host = LOOPBACK if is_alone else _listening_address(cluster["interface"], site.interface)
+    with fresh_credentials(folder) as credentials, _scheduler(credentials, host, 0) as client:
+        disk = cluster["node_disk"] or site.node_disk
+        node_folder = (
+            f"{disk}/delemera{credentials.name.replace('.credentials', '')}" if disk else None
+        )
+        command = [
+            *site.launcher(site, request), sys.executable, str(SCRIPTS / "start_worker.py"),
+            client.scheduler.address, str(credentials), *filter(None, [node_folder]),
+        ]  # fmt: skip
+        logger.info("Starting workers: %s", shlex.join(command))
+        # A set TMPDIR breaks jsrun, and Snakemake sets it.
+        environment = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
+        try:
+            launcher = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+        except OSError as error:
+            raise DelemeraError(f"Cannot start workers with {command[0]}: {error}") from error
+
+        def why_no_workers() -> str | None:
+            status = launcher.poll()
+            return None if status is None else f"{command[0]} ended with status {status}"
+
+        ranks = search["ranks"] or (1 if request.worker_per_gpu else None)
+        try:
+            yield Cluster(
+                client, {"ranks": ranks, "threads": None, "node_disk": node_folder}, why_no_workers
+            )
+        finally:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                client.retire_workers(list(client.nthreads()), close_workers=True)
+                launcher.wait(15)
+            launcher.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                launcher.wait(15)
+            launcher.kill()
+
+
+def connect(
+    folder: Path, config: Record, site: str | None, cores: int | None
+) -> AbstractContextManager[Cluster]:
+    if config["search"]["scheduler"]:
+        return attached_cluster(config["search"])
+    if site:
+        return allocation_cluster(folder, config["search"], config["cluster"], site)
+    return local_cluster(folder, config["search"], cores)

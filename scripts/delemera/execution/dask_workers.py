@@ -1,0 +1,188 @@
+"""A dask cluster's workers, each given one task at a time."""
+
+import logging
+import pickle
+import queue
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import KilledWorker
+
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
+from delemera.evolution.individuals import Birth, Individual
+from delemera.execution.worker_task import Runners, run_on_worker
+
+logger = logging.getLogger(__name__)
+_POLL_SECONDS, _FETCH_SECONDS = 0.5, 20
+# Listing the workers takes the scheduler longer the more there are, so it is asked less often.
+_SECONDS_A_LISTED_WORKER = 5e-4
+RETRIES = 5
+_FAILURES_TO_BENCH = 3
+
+
+@dataclass
+class _Assignment:
+    birth: Birth
+    function: str
+    task: Record
+    losses: int = 0
+    failed_on: str | None = None
+    ticket: str = ""
+    future: Any = None
+
+
+class DaskWorkers:
+    """A task is tied to its worker, so it never queues behind another while a worker is free.
+
+    `describe` turns a birth into the function and task to run. `why_no_workers` gives a reason to
+    stop waiting when there is none, if it knows one.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        job: Record,
+        describe: Callable[[Birth], tuple[str, Record]],
+        patience_seconds: float,
+        why_no_workers: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._client, self._job, self._describe = client, job, describe
+        self._patience, self._why_no_workers = patience_seconds, why_no_workers
+        self._plugin = f"delemera-{uuid.uuid4().hex}"
+        self._idle: deque[str] = deque()
+        self._usable: set[str] = set()
+        self._failures_in_a_row = Counter[str]()
+        self._running: dict[str, _Assignment] = {}
+        self._orphans: deque[_Assignment] = deque()
+        self._given_up: deque[Individual] = deque()
+        # A worker's address, a ticket, and the pickled outcome if the worker announced it.
+        self._done: queue.SimpleQueue[tuple[str, str, bytes | None]] = queue.SimpleQueue()
+        self._last_seen = self._last_look = time.monotonic()
+        client.register_plugin(Runners(self._plugin))
+        client.subscribe_topic(self._plugin, lambda event: self._done.put(event[1]))
+        self._look_for_workers()
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    @property
+    def busy(self) -> int:
+        return len(self._running) + len(self._orphans) + len(self._given_up)
+
+    def start(self, birth: Birth) -> None:
+        self.start_task(birth, *self._describe(birth))
+
+    def start_task(self, birth: Birth, function: str, task: Record) -> None:
+        """Runs at once if a worker is free, and otherwise on the first to be."""
+        self._orphans.append(_Assignment(birth, function, task))
+        self._assign()
+
+    def _assign(self) -> None:
+        passed_over = []
+        while self._orphans and self._idle:
+            assignment = self._orphans.popleft()
+            avoided = assignment.failed_on if len(self._usable) > 1 else None
+            if (address := next((at for at in self._idle if at != avoided), None)) is None:
+                passed_over.append(assignment)
+            else:
+                self._submit(assignment, address)
+        self._orphans.extendleft(reversed(passed_over))
+
+    def _submit(self, assignment: _Assignment, address: str) -> None:
+        self._idle.remove(address)
+        assignment.ticket = ticket = uuid.uuid4().hex
+        order = pickle.dumps((self._job, assignment.function, assignment.task))
+        assignment.future = self._client.submit(
+            run_on_worker, self._plugin, ticket, order,
+            key=f"birth-{assignment.birth.number}-{ticket}", workers=[address],
+        )  # fmt: skip
+        self._running[address] = assignment
+        assignment.future.add_done_callback(lambda _: self._done.put((address, ticket, None)))
+
+    def _lose(self, address: str) -> None:
+        assignment = self._running.pop(address)
+        assignment.future.cancel()
+        assignment.losses += 1
+        logger.warning("Worker %s was lost during birth %d.", address, assignment.birth.number)
+        if assignment.losses <= RETRIES:
+            self._orphans.append(assignment)
+            return
+        error = f"its worker was lost {assignment.losses} times"
+        self._given_up.append(Individual(assignment.birth, _failure("lost", error, address)))
+
+    def _look_for_workers(self) -> None:
+        present = self._client.nthreads()
+        for address in self._running.keys() - present.keys():
+            self._lose(address)
+        healthy = [at for at in present if self._failures_in_a_row[at] < _FAILURES_TO_BENCH]
+        self._usable = set(healthy or present)
+        self._idle = deque(at for at in healthy or present if at not in self._running)
+        self._last_look = time.monotonic()
+        if present:
+            self._last_seen = self._last_look
+        elif (
+            reason := self._why_no_workers()
+        ) or self._last_look - self._last_seen > self._patience:
+            raise DelemeraError(
+                f"The search has no worker: {reason or f'none came in {self._patience:.0f} s'}. "
+                "Finished births are kept, and the same command resumes."
+            )
+
+    def _collect(self, address: str, ticket: str, announced: bytes | None) -> Individual | None:
+        if address not in self._running or self._running[address].ticket != ticket:
+            return None
+        future = self._running[address].future
+        try:
+            outcome = pickle.loads(announced) if announced else future.result(_FETCH_SECONDS)
+        except (KilledWorker, CancelledError, TimeoutError):
+            self._lose(address)
+            return None
+        except Exception as error:
+            outcome = _failure("error", repr(error), address)
+        assignment = self._running.pop(address)
+        self._idle.append(address)
+        if outcome["status"] in ("error", "crashed"):
+            # A sick node fails at once, so it is always free and would use up the birth budget.
+            self._failures_in_a_row[address] += 1
+            has_others = len(self._usable) > 1
+            if self._failures_in_a_row[address] == _FAILURES_TO_BENCH:
+                logger.warning("Worker %s keeps failing: %s", address, outcome["error"][-300:])
+                self._look_for_workers()
+            if has_others and assignment.failed_on is None:
+                assignment.failed_on = address
+                self._orphans.append(assignment)
+                return None
+        else:
+            del self._failures_in_a_row[address]
+        return Individual(assignment.birth, outcome)
+
+    def wait(self) -> Individual | None:
+        try:
+            finished = self._collect(*self._done.get(timeout=_POLL_SECONDS))
+        except queue.Empty:
+            finished = None
+        interval = max(_POLL_SECONDS, _SECONDS_A_LISTED_WORKER * len(self._usable))
+        if time.monotonic() - self._last_look >= interval:
+            self._look_for_workers()
+        self._assign()
+        return finished or (self._given_up.popleft() if self._given_up else None)
+
+    def close(self) -> None:
+        """End the tasks that are still running, and every training process."""
+        for assignment in self._running.values():
+            assignment.future.cancel()
+        if self._client.status == "running":
+            self._client.unsubscribe_topic(self._plugin)
+            self._client.unregister_worker_plugin(self._plugin)
+
+
+def _failure(status: str, error: str, worker: str) -> Record:
+    now = time.time()
+    return {"status": status, "error": error, "worker": worker, "started": now, "finished": now}

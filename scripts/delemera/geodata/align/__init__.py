@@ -1,0 +1,1 @@
+"""Moving the truth onto a DSM."""

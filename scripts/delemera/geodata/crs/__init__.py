@@ -1,0 +1,1 @@
+"""Coordinate systems, vertical datums and distances on the ground."""

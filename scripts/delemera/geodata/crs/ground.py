@@ -1,0 +1,60 @@
+"""Where a grid lies on the Earth, and how large its pixels are there."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from pyproj import CRS, Geod, Transformer
+
+from delemera.geodata.raster.grid import Grid
+
+LONLAT = CRS.from_epsg(4326)
+ELLIPSOID = Geod(ellps="WGS84")
+
+
+@lru_cache(maxsize=32)
+def _transformer(source: CRS, target: CRS) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+def convert(source: CRS, target: CRS, x: Any, y: Any) -> tuple[Any, Any]:
+    """Coordinates in another CRS, always easting or longitude first."""
+    return _transformer(source, target).transform(x, y)
+
+
+def utm_zone(crs: CRS, x: float, y: float) -> CRS:
+    lon, lat = convert(crs, LONLAT, x, y)
+    return CRS.from_epsg((32600 if lat >= 0 else 32700) + int((lon + 180) % 360 // 6) + 1)
+
+
+def metres_per_unit(crs: CRS, x: float, y: float) -> tuple[float, float]:
+    """Ground metres in one unit along x and along y, at this place."""
+    step = 1e-5 if crs.is_geographic else 1.0
+    lon, lat = convert(crs, LONLAT, np.array([x, x + step, x]), np.array([y, y, y + step]))
+    along_x, along_y = (ELLIPSOID.inv(lon[0], lat[0], lon[i], lat[i])[2] / step for i in (1, 2))
+    unit = crs.axis_info[0].unit_conversion_factor
+    # A UTM or national grid's metre counts as a metre. Web Mercator's does not.
+    if not crs.is_geographic and max(abs(along_x / unit - 1), abs(along_y / unit - 1)) < 0.005:
+        return unit, unit
+    return along_x, along_y
+
+
+def pixel_metres(grid: Grid) -> tuple[float, float]:
+    """A pixel's width and height on the ground, at the grid's centre."""
+    east, north = metres_per_unit(grid.crs, *grid.centre)
+    t = grid.transform
+    return math.hypot(t.a * east, t.d * north), math.hypot(t.b * east, t.e * north)
+
+
+def true_ground(grid: Grid, dx: float, dy: float) -> Grid:
+    """Where a DSM's pixels really are, if it lies dx metres east and dy north of the truth."""
+    east, north = metres_per_unit(grid.crs, *grid.centre)
+    return grid.moved(-dx / east, -dy / north)
+
+
+def describe_footprint(grid: Grid) -> str:
+    lon, lat = convert(grid.crs, LONLAT, *grid.outline())
+    return (
+        f"longitude {lon.min():.5f} to {lon.max():.5f}, latitude {lat.min():.5f} to {lat.max():.5f}"
+    )

@@ -1,0 +1,194 @@
+"""What an input's coordinates and heights mean: CRS, height unit and vertical datum."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyproj import CRS
+from pyproj.exceptions import ProjError
+
+from delemera.core.errors import InputError
+from delemera.core.files import Record
+from delemera.geodata.crs.ground import LONLAT, convert
+from delemera.inputs.sources import Source
+
+METRES = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
+ELLIPSOIDAL = "ellipsoid"
+_SPELLINGS = {
+    "m": r"m|met(re|er)s?",
+    "ft": r"(international|intl)?(ft|foot|feet)",
+    "us-ft": r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us",
+    "cm": r"cm|centimet(re|er)s?",
+    "mm": r"mm|millimet(re|er)s?",
+}
+# UTM and national grids are used well past their official bounds.
+_DEGREES_PAST_AREA_OF_USE = 12
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file's header says. `fault` is why its CRS could not be used."""
+
+    crs: CRS | None = None
+    fault: str = "has no CRS"
+    z_unit: str | None = None
+    z_unit_source: str = ""
+    xy_metres: float | None = None
+    vertical: CRS | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`xy_scale` takes stored coordinates to the CRS's unit, and `z_scale` heights to metres."""
+
+    crs: CRS
+    xy_scale: float
+    z_scale: float
+    z_unit: str
+    z_unit_source: str
+    vertical: str | None
+
+    def record(self) -> Record:
+        name = self.crs.name if self.crs.name != "unknown" else self.crs.srs[:60]
+        return {
+            "crs": name,
+            "z_unit": self.z_unit,
+            "z_unit_source": self.z_unit_source,
+            "vertical_datum": self.vertical,
+        }
+
+
+def unit_named(text: str) -> str | None:
+    letters = re.sub(r"[^a-z]", "", text.lower())
+    return next((u for u, pattern in _SPELLINGS.items() if re.fullmatch(pattern, letters)), None)
+
+
+def _horizontal(crs: CRS) -> CRS:
+    return crs.sub_crs_list[0] if crs.is_compound else crs.to_2d()
+
+
+def _unbound(crs: CRS) -> CRS:
+    return crs.source_crs if crs.is_bound and crs.source_crs else crs
+
+
+def _height_part(crs: CRS | None) -> CRS | None:
+    """The part of a CRS whose last axis is height: a vertical CRS, or a 3D one."""
+    if crs is None:
+        return None
+    if crs.is_compound:
+        return _unbound(crs.sub_crs_list[1])
+    return crs if len(crs.axis_info) == 3 else None
+
+
+def _axis_unit(crs: CRS, axis: int) -> tuple[str, float]:
+    info = crs.axis_info[axis]
+    # The name wins: some writers give the foot a factor of 1.
+    if unit := unit_named(info.unit_name):
+        return unit, METRES[unit]
+    return info.unit_name, info.unit_conversion_factor
+
+
+def _height_unit(
+    path: Path, source: Source, declared: Declared, given: CRS | None, horizontal: CRS
+) -> tuple[str, float, str]:
+    """The unit's name, its length in metres, and where it came from."""
+    column = f"{source.role}_z_unit"
+    if source.z_unit is not None:
+        if (unit := unit_named(source.z_unit)) is None:
+            cause = f"`{column}` is {source.z_unit!r}, which is no known unit"
+            raise InputError(path, cause, f"Use one of {', '.join(METRES)}.")
+        return unit, METRES[unit], column
+    if part := _height_part(given):
+        return *_axis_unit(part, -1), f"{source.role}_crs"
+    if declared.z_unit is not None:
+        if (unit := unit_named(declared.z_unit)) is None:
+            cause = f"its heights are in {declared.z_unit!r}, which is no known unit"
+            raise InputError(path, cause, f"Set `{column}` in the scene table.")
+        return unit, METRES[unit], declared.z_unit_source
+    if part := _height_part(declared.crs) or declared.vertical:
+        return *_axis_unit(part, -1), "vertical CRS"
+    if horizontal.is_projected:
+        name, metres = _axis_unit(horizontal, 0)
+        if given is None and declared.xy_metres not in (None, metres):
+            metres = declared.xy_metres or metres
+            name = min(METRES, key=lambda unit: abs(METRES[unit] - metres))
+        if metres != 1:
+            return name, metres, "assumed from the horizontal unit"
+    return "m", 1.0, "assumed"
+
+
+def _vertical_datum(*candidates: CRS | None) -> str | None:
+    part = next((crs for crs in candidates if crs is not None), None)
+    if part is None:
+        return None
+    if not part.is_vertical:
+        return ELLIPSOIDAL
+    return None if part.datum is None or "unknown" in part.datum.name.lower() else part.to_wkt()
+
+
+def parse_crs(text: str) -> CRS:
+    """Raises ProjError unless `text` places points on a map."""
+    crs = CRS.from_user_input(text)
+    if not (crs.is_projected or crs.is_geographic):
+        raise ProjError(f"{crs.name} is neither projected nor geographic")
+    return crs
+
+
+def resolve_reference(path: Path, source: Source, declared: Declared) -> Reference:
+    column = f"{source.role}_crs"
+    remedy = f"Set `{column}` in the scene table to its CRS, written like EPSG:32721."
+    try:
+        given = parse_crs(source.crs) if source.crs else None
+    except ProjError as error:
+        raise InputError(path, f"`{column}` {source.crs!r} is not a usable CRS", remedy) from error
+    crs = given or declared.crs
+    if crs is None:
+        raise InputError(path, declared.fault, remedy)
+    horizontal = _horizontal(crs)
+    xy_scale = 1.0
+    if given is None and declared.xy_metres and horizontal.is_projected:
+        ratio = declared.xy_metres / horizontal.axis_info[0].unit_conversion_factor
+        xy_scale = 1.0 if math.isclose(ratio, 1, rel_tol=1e-9) else ratio
+    z_unit, z_scale, z_source = _height_unit(path, source, declared, given, horizontal)
+    vertical = _vertical_datum(_height_part(given), _height_part(declared.crs), declared.vertical)
+    return Reference(horizontal, xy_scale, z_scale, z_unit, z_source, vertical)
+
+
+def _is_in_range(crs: CRS, x: float, y: float) -> bool:
+    if crs.is_geographic:
+        return abs(x) <= 360 and abs(y) <= 90
+    lon, lat = convert(crs, LONLAT, x, y)
+    if not (math.isfinite(lon) and math.isfinite(lat)):
+        return False
+    if math.dist(convert(LONLAT, crs, lon, lat), (x, y)) > 100:
+        return False
+    if (area := _unbound(crs).area_of_use) is None:
+        return True
+    slack = _DEGREES_PAST_AREA_OF_USE
+    span = (area.east - area.west) % 360 or 360
+    within_lon = (lon - area.west + slack) % 360 <= span + 2 * slack
+    return bool(within_lon and area.south - slack <= lat <= area.north + slack)
+
+
+def is_in_range(crs: CRS, x: float, y: float) -> bool:
+    try:
+        convert(crs, LONLAT, x, y)
+        return _is_in_range(crs, x, y)
+    except ProjError:
+        return False
+
+
+def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) -> None:
+    if not is_in_range(crs, x, y):
+        cause = f"its coordinates ({x:,.2f}, {y:,.2f}) lie far outside the range of {crs.name}"
+        raise InputError(path, cause, f"Set `{role}_crs` in the scene table to its real CRS.")
+
+
+def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]:
+    if not reference.z_unit_source.startswith("assumed from"):
+        return []
+    return [
+        f"{path}: declares no height unit, so {reference.z_unit} was assumed from its CRS. "
+        f"Set `{source.role}_z_unit` to confirm or correct it."
+    ]

@@ -1,0 +1,95 @@
+"""The grid that a scene is worked on."""
+
+import math
+
+import numpy as np
+from pyproj import CRS
+from pyproj.exceptions import ProjError
+
+from delemera.core.errors import DelemeraError, InputError
+from delemera.geodata.crs.ground import (
+    LONLAT,
+    convert,
+    describe_footprint,
+    metres_per_unit,
+    pixel_metres,
+    utm_zone,
+)
+from delemera.geodata.crs.reference import parse_crs
+from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits
+
+
+def forced_crs(text: str | None) -> CRS | None:
+    try:
+        return parse_crs(text).to_2d() if text else None
+    except ProjError as error:
+        raise DelemeraError(
+            f"`reproject.crs` {text!r} is not a usable CRS. Write it like EPSG:4326."
+        ) from error
+
+
+def _default_crs(dsm: Grid) -> CRS:
+    """The DSM's own CRS by its EPSG code, if that is WGS84 UTM or degrees. Else its UTM zone."""
+    own = dsm.crs.source_crs if dsm.crs.is_bound and dsm.crs.source_crs else dsm.crs
+    datum = own.datum.name.lower().replace("_", " ") if own.datum else ""
+    if datum.startswith(
+        ("world geodetic system 1984", "wgs 84", "wgs84", "wgs 1984", "d wgs 1984")
+    ):
+        if own.is_geographic:
+            return LONLAT
+        if zone := own.utm_zone:
+            return CRS.from_epsg((32600 if zone[-1] == "N" else 32700) + int(zone[:-1]))
+    return utm_zone(dsm.crs, *dsm.centre)
+
+
+def scene_grid(path: str, dsm: Grid, forced: CRS | None) -> Grid:
+    """The DSM's own pixels where possible. Otherwise north-up pixels of the same ground size."""
+    crs = forced or _default_crs(dsm)
+    x, y = convert(dsm.crs, crs, *dsm.outline())
+    if not np.isfinite([x, y]).all():
+        raise InputError(path, f"lies outside {crs.name}", "Change `reproject.crs`.")
+    t = dsm.transform
+    if np.allclose([x, y], dsm.outline(), rtol=0, atol=1e-6 * math.hypot(t.a, t.d)):
+        if dsm.is_north_up:
+            return Grid(crs, t, dsm.width, dsm.height)
+        (x, y), size = dsm.outline(), (math.hypot(t.a, t.d), math.hypot(t.b, t.e))
+    else:
+        east, north = metres_per_unit(crs, float(x.mean()), float(y.mean()))
+        width, height = pixel_metres(dsm)
+        size = width / east, height / north
+    is_on_its_side = abs(t.b) > abs(t.a)
+    grid = Grid.covering(crs, x, y, size[::-1] if is_on_its_side else size)
+    require_size_within_limits(path, grid.width, grid.height, "Change `reproject.crs`.")
+    return grid
+
+
+def _share_within(grid: Grid, others: list[Grid], steps: int = 64) -> float:
+    along = (np.arange(steps) + 0.5) / steps
+    x, y = apply(grid.transform, *np.meshgrid(along * grid.width, along * grid.height))
+    places = {crs: convert(grid.crs, crs, x, y) for crs in {other.crs for other in others}}
+    inside = np.zeros(x.shape, bool)
+    for other in others:
+        with np.errstate(invalid="ignore"):
+            column, row = apply(~other.transform, *places[other.crs])
+        inside |= (column >= 0) & (column < other.width) & (row >= 0) & (row < other.height)
+    return float(inside.mean())
+
+
+def overlap_share(scene: Grid, footprints: list[Grid]) -> float:
+    """About how much of the scene lies within the footprints. Above 0 even for a tiny one."""
+    share = _share_within(scene, footprints)
+    return share or 1e-4 * any(_share_within(footprint, [scene], 8) for footprint in footprints)
+
+
+def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
+    cause = (
+        f"has no overlap with the truth's heights: the DSM covers {describe_footprint(scene)}, "
+        f"and the truth {describe_footprint(truth)}"
+    )
+    return InputError(path, cause, "Check `truth`, `dsm_crs` and `truth_crs` on its row.")
+
+
+def require_overlap(path: str, role: str, image: Grid, dsm: Grid) -> None:
+    if not overlap_share(dsm, [image]):
+        remedy = f"Correct `{role}` in the scene table, or leave it empty."
+        raise InputError(path, "does not overlap its DSM", remedy)

@@ -1,0 +1,97 @@
+"""A raster's grid: its CRS, transform and shape."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+from rasterio.windows import Window
+
+from delemera.core import limits
+from delemera.core.errors import InputError
+
+BLOCK = 1024
+
+
+def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
+    t = transform
+    return t.a * x + t.b * y + t.c, t.d * x + t.e * y + t.f
+
+
+@dataclass(frozen=True)
+class Grid:
+    crs: CRS
+    transform: Affine
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, dataset: Any) -> Self:
+        crs = CRS.from_wkt(dataset.crs.to_wkt(version="WKT2_2019"))
+        return cls(crs, dataset.transform, dataset.width, dataset.height)
+
+    @classmethod
+    def covering(cls, crs: CRS, x: np.ndarray, y: np.ndarray, size: tuple[float, float]) -> Self:
+        """The north-up grid with pixels of `size` that starts at these points' top left."""
+        width = max(1, math.ceil(np.ptp(x) / size[0] - 1e-6))
+        height = max(1, math.ceil(np.ptp(y) / size[1] - 1e-6))
+        transform = Affine(size[0], 0, float(x.min()), 0, -size[1], float(y.max()))
+        return cls(crs, transform, width, height)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(CRS(record["crs"]), Affine(*record["transform"]), *record["size"])
+
+    def record(self) -> dict[str, Any]:
+        t = self.transform
+        transform = [t.a, t.b, t.c, t.d, t.e, t.f]
+        return {
+            "crs": self.crs.to_string(),
+            "transform": transform,
+            "size": [self.width, self.height],
+        }
+
+    @property
+    def is_north_up(self) -> bool:
+        t = self.transform
+        return bool(t.b == 0 and t.d == 0 and t.a > 0 and t.e < 0)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return apply(self.transform, self.width / 2, self.height / 2)
+
+    def outline(self, steps: int = 21) -> tuple[np.ndarray, np.ndarray]:
+        """Points along the edges, enough to follow them into another CRS."""
+        along, zeros, ones = np.linspace(0, 1, steps), np.zeros(steps), np.ones(steps)
+        columns = np.concatenate([along, ones, along[::-1], zeros]) * self.width
+        rows = np.concatenate([zeros, along, ones, along[::-1]]) * self.height
+        return apply(self.transform, columns, rows)
+
+    def part(self, window: Window) -> Self:
+        """The grid of a window, which may reach outside."""
+        t = self.transform
+        x, y = apply(t, window.col_off, window.row_off)
+        return type(self)(self.crs, Affine(t.a, t.b, x, t.d, t.e, y), window.width, window.height)
+
+    def moved(self, east: float, north: float) -> Self:
+        """The same pixels elsewhere, in the CRS's units."""
+        t = self.transform
+        return replace(self, transform=Affine(t.a, t.b, t.c + east, t.d, t.e, t.f + north))
+
+    def blocks(self, size: int = BLOCK) -> Iterator[Window]:
+        for row in range(0, self.height, size):
+            for col in range(0, self.width, size):
+                yield Window(col, row, min(size, self.width - col), min(size, self.height - row))
+
+
+def require_size_within_limits(path: str | Path, width: int, height: int, remedy: str) -> None:
+    if max(width, height) > limits.RASTER_SIDE or width * height > limits.RASTER_PIXELS:
+        cause = (
+            f"{width:,} x {height:,} pixels is past the limit of {limits.RASTER_SIDE:,} a side "
+            f"and {limits.RASTER_PIXELS:,} in all"
+        )
+        raise InputError(path, cause, remedy)

@@ -1,0 +1,122 @@
+"""Opening a user's raster: its place on the Earth, and failures as plain messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from affine import Affine
+from pyproj import CRS
+from pyproj.exceptions import ProjError
+from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+
+from delemera.core.errors import InputError
+from delemera.core.text import decode
+from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid, require_size_within_limits
+from delemera.inputs.sources import is_file
+
+
+@contextmanager
+def opened(path: Path, role: str) -> Iterator[Any]:
+    if not is_file(path):
+        remedy = f"Correct `{role}` in the scene table; a relative path starts at the table."
+        raise InputError(path, "no such file, or no permission to read it", remedy)
+    with rasterio.Env(GTIFF_REPORT_COMPD_CS="YES"):
+        try:
+            dataset = open_raster(path)
+        except (RasterioError, UnicodeError) as error:
+            remedy = f"`{role}` must be a raster that GDAL reads, such as a GeoTIFF."
+            raise InputError(path, f"cannot be opened as a raster ({error})", remedy) from error
+    with dataset:
+        if dataset.count == 0 or "complex" in dataset.dtypes[0]:
+            raise InputError(path, "has no band of real numbers", "Export one as a GeoTIFF.")
+        require_size_within_limits(path, dataset.width, dataset.height, "Cut it into tiles.")
+        yield dataset
+
+
+def read_masked(dataset: Any, bands: list[int], window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """Raw values by band, and where the file's nodata, mask or alpha band calls them void."""
+    try:
+        void = (dataset.read_masks(bands, window=window) == 0).all(axis=0)
+        # GDAL applies an alpha band only to 8 and 16-bit images.
+        if ColorInterp.alpha in dataset.colorinterp[1:]:
+            alpha = dataset.colorinterp.index(ColorInterp.alpha) + 1
+            void |= dataset.read(alpha, window=window) == 0
+        return dataset.read(bands, window=window), void
+    except RasterioError as error:
+        cause = f"is damaged or truncated ({error.__cause__ or error})"
+        raise InputError(dataset.name, cause, "Copy or export it again.") from error
+
+
+def declared_by(dataset: Any) -> Declared:
+    declared = Declared(z_unit=dataset.units[0] or None, z_unit_source="band unit")
+    if not dataset.crs:
+        return declared
+    try:
+        return replace(declared, crs=parse_crs(dataset.crs.to_wkt(version="WKT2_2019")))
+    except ProjError:
+        return replace(declared, fault="has a CRS that does not place it on the Earth")
+
+
+def placement(path: Path, dataset: Any) -> Affine:
+    """The file's transform, or that of its DFC2019 sidecar."""
+    if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
+        return dataset.transform
+    sidecar = path.with_suffix(".txt")
+    if not sidecar.is_file():
+        cause = f"has no geotransform, and no DFC2019 sidecar {sidecar.name}"
+        raise InputError(path, cause, "Georeference it, for example with `gdal_edit -a_ullr`.")
+    remedy = "It must hold easting, bottom northing, size in pixels and pixel size."
+    try:
+        easting, bottom, size, pixel = map(float, decode(sidecar.read_bytes()).split())
+    except ValueError as error:
+        raise InputError(sidecar, "does not hold four numbers", remedy) from error
+    if size != dataset.height or not pixel > 0:
+        cause = f"gives {size:g} pixels of {pixel:g} for a raster {dataset.height} high"
+        raise InputError(sidecar, cause, remedy)
+    return Affine(pixel, 0, easting, 0, -pixel, bottom + size * pixel)
+
+
+class Image:
+    """An ortho or a mask, as one grey band. What its header lacks is taken from `like`.
+
+    So is its CRS, if it carries the same tag that an override `replaced` on the DSM.
+    """
+
+    def __init__(self, path: Path, dataset: Any, like: Grid, replaced: CRS | None) -> None:
+        self._dataset = dataset
+        if not dataset.transform.is_identity:
+            own = declared_by(dataset).crs
+            crs = like.crs if own is None or own == replaced else own.to_2d()
+            self.grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
+            if not is_in_range(crs, *self.grid.centre):
+                cause = f"its coordinates lie far outside the range of {crs.name}"
+                raise InputError(path, cause, "Give it its real CRS with `gdal_edit -a_srs`.")
+        elif dataset.shape == (like.height, like.width):
+            self.grid = like
+        else:
+            cause = "has no geotransform, and differs in size from the raster it belongs to"
+            raise InputError(path, cause, "Georeference it, or leave it out of the scene table.")
+        kinds = enumerate(dataset.colorinterp, start=1)
+        self._bands = [band for band, kind in kinds if kind != ColorInterp.alpha] or [1]
+
+    def read(self, window: Window) -> np.ndarray:
+        values, void = read_masked(self._dataset, self._bands, window)
+        grey: np.ndarray = values.mean(axis=0, dtype=np.float64)
+        grey[void | ~(np.abs(grey) < 1e30) | np.isin(grey, (-9999, -32768, -1e6))] = np.nan
+        return grey.astype(np.float32)
+
+
+@contextmanager
+def open_image(
+    path: str | Path, role: str, like: Grid, replaced: CRS | None = None
+) -> Iterator[Image]:
+    with opened(Path(path), role) as dataset:
+        yield Image(Path(path), dataset, like, replaced)

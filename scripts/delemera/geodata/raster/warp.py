@@ -1,0 +1,59 @@
+"""Resampling with GDAL, by the exact transform."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from rasterio.enums import Resampling
+from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
+
+from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.grid import Grid
+
+# In pixels. rasterio fails on 0, and its default of 0.125 picks a wrong pixel for 2 to 4% of cells.
+# An interpolated value moves smoothly with its place, so there a thousandth of a pixel is exact.
+_TOLERANCE = {"nearest": 1e-9, "bilinear": 1e-3}
+
+Reader = Callable[[Window], np.ndarray]
+
+
+class Layer(Protocol):
+    """A user's raster, read as float32 with NaN for voids."""
+
+    grid: Grid
+
+    def read(self, window: Window) -> np.ndarray: ...
+
+
+@contextmanager
+def warped(dataset: Any, grid: Grid, resampling: str = "nearest") -> Iterator[Reader]:
+    """Read band 1 of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
+    with WarpedVRT(
+        dataset, crs=grid.crs.to_wkt(), transform=grid.transform, width=grid.width,
+        height=grid.height, resampling=Resampling[resampling], tolerance=_TOLERANCE[resampling],
+        dtype="float32", nodata=np.nan,
+    ) as view:  # fmt: skip
+        yield lambda window: view.read(1, window=window)
+
+
+def warp(dataset: Any, grid: Grid, resampling: str = "nearest") -> np.ndarray:
+    with warped(dataset, grid, resampling) as read:
+        return read(Window(0, 0, grid.width, grid.height))
+
+
+def save_layer(layer: Layer, path: Path, band: str = "values") -> None:
+    write_raster(path, layer.grid, ((w, layer.read(w)) for w in layer.grid.blocks()), [band])
+
+
+@contextmanager
+def on_grid(layer: Layer, grid: Grid, copy: Path, resampling: str = "nearest") -> Iterator[Reader]:
+    """Read a layer on `grid`. GDAL gets a cleaned `copy`, so that it knows every void."""
+    if layer.grid == grid:
+        yield layer.read
+        return
+    save_layer(layer, copy)
+    with open_raster(copy) as dataset, warped(dataset, grid, resampling) as read:
+        yield read

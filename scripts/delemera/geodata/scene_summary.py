@@ -1,0 +1,40 @@
+"""scenes.csv: what became of every row of the scene table."""
+
+from delemera.core.errors import list_problems
+from delemera.core.files import Record, read_record, write_table
+from delemera.core.layout import Layout, record_of
+
+_COLUMNS = (
+    "id", "status", "reason", "site", "alignment", "dx", "dy", "dz", "height_scale", "pixels",
+    "completeness", "median", "nmad", "rmse", "mae", "warnings",
+)  # fmt: skip
+_MOST_LISTED = 20
+
+
+def _row(record: Record) -> Record:
+    is_skipped = record["status"] == "skipped"
+    return {
+        **({} if is_skipped else record | record["statistics"]),
+        "id": record["id"],
+        "site": record["site"],
+        "status": "skipped" if is_skipped else "ok",
+        "reason": record["reason"] if is_skipped else "",
+        "alignment": record["status"],
+        "warnings": " | ".join(record["warnings"]),
+    }
+
+
+def listed(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return lines[:_MOST_LISTED] + [f"and {more} more"] * (more > 0)
+
+
+def tabulate_scenes(layout: Layout, scenes: list[str], strict: bool) -> None:
+    rows = [_row(read_record(record_of(layout.errors(scene)))) for scene in scenes]
+    skipped = [f"{row['id']}: {row['reason']}" for row in rows if row["status"] == "skipped"]
+    if len(skipped) == len(rows):
+        raise list_problems("No scene in `scenes` is usable:", listed(skipped))
+    if skipped and strict:
+        heading = "`strict` is true, so these scenes stop the run; set it to false to skip them:"
+        raise list_problems(heading, listed(skipped))
+    write_table(layout.scene_table(), _COLUMNS, rows)

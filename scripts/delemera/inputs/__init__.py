@@ -1,0 +1,1 @@
+"""The scene table, and the files that it names."""

@@ -1,0 +1,143 @@
+"""The scene table: a row per stereo DSM, and the sites that their truths make."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
+
+from delemera.config.schema import find_problems, load_schema
+from delemera.core.errors import InputError, list_problems
+from delemera.core.provenance import digest
+from delemera.core.text import nearest
+from delemera.inputs.sources import Source
+from delemera.inputs.spreadsheet import read_rows
+
+_PATH_COLUMNS = ("dsm", "truth", "left", "right", "water")
+_NAME_BYTES = 120
+
+
+@dataclass(frozen=True)
+class Scene:
+    id: str
+    site: str
+    dsm: Source
+    orthos: dict[str, str] = field(default_factory=dict)
+    water: str | None = None
+
+
+@dataclass
+class SceneTable:
+    """`scenes` are trained on. Those `without_truth` have no site, and are only predicted."""
+
+    scenes: dict[str, Scene] = field(default_factory=dict)
+    sites: dict[str, Source] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    without_truth: dict[str, Scene] = field(default_factory=dict)
+
+
+def _locate(cell: str, folder: Path) -> str:
+    path = folder / os.path.expanduser(cell)  # noqa: PTH111 (Path.expanduser raises on `~x`)
+    if "\\" in cell and not os.path.lexists(path):
+        path = folder / PureWindowsPath(cell).as_posix()
+    return str(path)
+
+
+def _source(role: str, row: dict[str, str]) -> Source:
+    nodata = row.get(f"{role}_nodata")
+    return Source(
+        role,
+        row.get(role, ""),
+        row.get(f"{role}_crs"),
+        row.get(f"{role}_z_unit"),
+        None if nodata is None else float(nodata.replace(",", ".")),
+    )
+
+
+def _row_problems(row: dict[str, str]) -> list[str]:
+    problems = find_problems(row, load_schema("scenes"))
+    for column in ("id", "site"):
+        name = row.get(column, "")
+        if re.search(r"^\.|[/\\{}\x00-\x1f]", name) or len(name.encode()) > _NAME_BYTES:
+            problems.append(
+                f"{column} {name!r} cannot name a file in the results folder; use at most "
+                f"{_NAME_BYTES} bytes, no slash, brace or control character, and no leading dot"
+            )
+    return problems
+
+
+def _default_site_name(truth: str, taken: set[str]) -> str:
+    parts = [part for part in Path(truth).parts if not re.search(r"[*?]", part)]
+    stem = Path(parts[-1]).stem if parts else ""
+    name = re.sub(r"[^\w.-]+", "_", stem).strip("._")[:30] or "site"
+    return f"{name}_{digest(truth)[:6]}" if name.lower() in taken else name
+
+
+def _join_site(known: Source, truth: Source) -> Source:
+    """An override on any row of a site holds for the site. Raises ValueError on a conflict."""
+    for key in ("crs", "z_unit", "nodata"):
+        old, new = getattr(known, key), getattr(truth, key)
+        if old is not None and new is not None and str(old).lower() != str(new).lower():
+            raise ValueError(f"truth_{key} is {new}, but {old} on another row with the same truth")
+        known = replace(known, **{key: new if old is None else old})
+    return known
+
+
+def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[str]:
+    """Fill `table.sites` and each row's `site`."""
+    problems = []
+    real = {path: os.path.realpath(path) for path in {r["truth"] for r in rows.values()}}
+    site_of = {real[r["truth"]]: r["site"] for r in reversed(rows.values()) if "site" in r}
+    taken = {row["site"].lower() for row in rows.values() if "site" in row}
+    for line, row in rows.items():
+        truth = _source("truth", row)
+        if "site" not in row and real[truth.path] not in site_of:
+            site_of[real[truth.path]] = name = _default_site_name(truth.path, taken)
+            taken.add(name.lower())
+        site = row.setdefault("site", site_of[real[truth.path]])
+        known = table.sites.get(site, truth)
+        if real[known.path] != real[truth.path]:
+            problems.append(
+                f"line {line}: site `{site}` has two truths, {known.path} and {truth.path}; "
+                "give each its own site, or name both with a folder or glob"
+            )
+        try:
+            table.sites[site] = _join_site(known, truth)
+        except ValueError as conflict:
+            problems.append(f"line {line}: {conflict}; make them agree")
+    return problems
+
+
+def read_scene_table(path: Path) -> SceneTable:
+    known = list(load_schema("scenes")["properties"])
+    rows = read_rows(path, ["id", "dsm"], known)
+    table = SceneTable()
+    for column in sorted({column for row in rows.values() for column in row} - set(known)):
+        if meant := nearest(column, known, cutoff=0.8):
+            table.warnings.append(f"{path}: column `{column}` is ignored. Did you mean `{meant}`?")
+    rows = {line: row for line, row in rows.items() if row.keys() & known}
+    if not rows:
+        remedy = "Add a row for each stereo DSM, or remove `scenes` from the config for the demo."
+        raise InputError(path, "lists no scene", remedy)
+
+    problems, first_line = [], dict[str, int]()
+    for line, row in rows.items():
+        problems += [f"line {line}: {problem}" for problem in _row_problems(row)]
+        # Ids name files, and some file systems ignore case.
+        if "id" in row and (first := first_line.setdefault(row["id"].casefold(), line)) != line:
+            problems.append(f"line {line}: id `{row['id']}` is already on line {first}; rename one")
+        row.update({key: _locate(row[key], path.parent) for key in _PATH_COLUMNS if key in row})
+    with_truth = {line: row for line, row in rows.items() if "truth" in row}
+    if problems := problems or _assign_sites(with_truth, table):
+        raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
+
+    for row in rows.values():
+        orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
+        dsm, site = _source("dsm", row), row["site"] if "truth" in row else ""
+        kind = table.scenes if site else table.without_truth
+        kind[row["id"]] = Scene(row["id"], site, dsm, orthos, row.get("water"))
+        if row.get("site") in table.sites and not site:
+            table.warnings.append(
+                f"{path}: scene `{row['id']}` names site `{row['site']}` but no `truth`, so it is "
+                "predicted and not trained on. To train on it, repeat the site's `truth` there."
+            )
+    return table

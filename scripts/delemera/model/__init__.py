@@ -1,0 +1,1 @@
+"""A saved model: its preprocessing, network and calibration."""

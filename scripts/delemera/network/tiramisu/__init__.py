@@ -1,0 +1,1 @@
+"""The Tiramisu (FC-DenseNet) family."""

@@ -1,0 +1,1 @@
+"""Optional C layers, which train a Tiramisu faster on a CPU."""

@@ -1,0 +1,100 @@
+"""What the workflow derives from the config while it is parsed."""
+
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from delemera.config.loading import Config
+from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import Record
+from delemera.core.layout import Layout
+from delemera.core.provenance import file_stamps
+from delemera.demo.table import demo_table, lidar_tiles
+from delemera.inputs.scene_table import SceneTable, read_scene_table
+from delemera.inputs.sources import find_tiles, is_file, with_sidecars
+
+
+def demo_folder(config: Config) -> Path:
+    return Path(config["results"]) / "demo"
+
+
+def load_table(config: Config) -> SceneTable:
+    if config["scenes"] is None:
+        return demo_table(demo_folder(config), config["demo"]["scenes"])
+    table = read_scene_table(path := Path(config["scenes"]).expanduser())
+    if not table.scenes:
+        remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
+        cause = "no row has a `truth`, so there is nothing to train on"
+        raise InputError(path, cause, "\n".join([remedy, *table.warnings]))
+    return table
+
+
+class Project:
+    """Each `*_params` holds just what its job uses, so that nothing else makes it rerun."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self.is_demo = config, config["scenes"] is None
+        self.layout, self.table = Layout(Path(config["results"])), load_table(config)
+        self.variants = {variant["name"]: variant for variant in config["variants"]}
+        geoid = config["reproject"]["geoid"]
+        if geoid and not Path(geoid).is_file():
+            raise DelemeraError(f"{geoid}: no such file. Correct `reproject.geoid`.")
+        self._geoid = [geoid] if geoid else []
+
+    @cached_property
+    def _tiles(self) -> dict[str, list[str]]:
+        if self.is_demo:
+            return dict.fromkeys(self.table.sites, lidar_tiles(demo_folder(self._config)))
+        return {site: find_tiles(source.path) for site, source in self.table.sites.items()}
+
+    def _files(self, stage: str, name: str) -> list[str]:
+        if stage == "grid":
+            return self._tiles[name]
+        if stage == "predict":
+            scene = self.table.without_truth[name]
+            return [scene.dsm.path, *scene.orthos.values(), *filter(None, [scene.water])]
+        scene = self.table.scenes[name]
+        if stage == "align":
+            return [scene.water] if scene.water else []
+        return [scene.dsm.path, *scene.orthos.values(), *self._geoid]
+
+    def inputs(self, stage: str, name: str) -> list[str]:
+        """The user's files that a job reads.
+
+        An absent file is left out, so that its job can skip the scene and say why. So is a path
+        with braces, which Snakemake takes for a wildcard. `stamps` follows both.
+        """
+        files = self._files(stage, name)
+        return files if self.is_demo else [f for f in files if "{" not in f and is_file(f)]
+
+    def stamps(self, stage: str, name: str) -> str | None:
+        return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))
+
+    def demo_files(self) -> list[str]:
+        if not self.is_demo:
+            return []
+        tiles = [tile for site in self.table.sites for tile in self._tiles[site]]
+        return tiles + [f for scene in self.table.scenes for f in self._files("reproject", scene)]
+
+    def training_files(self) -> list[str]:
+        """Every file that the error maps are made from, absent ones too."""
+        jobs = [("grid", site) for site in self.table.sites]
+        jobs += [(stage, name) for name in self.table.scenes for stage in ("reproject", "align")]
+        return sorted({file for job in jobs for file in self._files(*job)})
+
+    def site_params(self, site: str) -> Record:
+        return asdict(self.table.sites[site])
+
+    def scene_params(self, name: str) -> Record:
+        scene = self.table.scenes[name]
+        return {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+
+    def prediction_params(self, name: str) -> Record:
+        scene = self.table.without_truth[name]
+        return {"dsm": asdict(scene.dsm), "orthos": scene.orthos, "water": scene.water}
+
+    def variant_params(self, name: str) -> Record:
+        variant: Record = self.variants[name]
+        return variant | (
+            {"clahe": self._config["clahe"]} if variant["normalize"] == "clahe" else {}
+        )
