@@ -3,6 +3,7 @@
 $schema: https://json-schema.org/draft/2020-12/schema
 type: object
 required: [id, dsm]
+dependentRequired: {align_dx: [align_dy], align_dy: [align_dx]}
 properties:
   id: {type: string}
   dsm: {type: string}
@@ -20,3 +21,13 @@ properties:
     description: a plain number such as -9999, or nan
     pattern: '^([-+]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][-+]?\d+)?|[nN][aA][nN])$'
   truth_nodata: *number
+  exclude: {type: string}
+  align_dx: &metres
+    type: string
+    description: a plain number of metres, such as -2.5
+    pattern: '^[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?$'
+  align_dy: *metres
+  align_remove:
+    type: string
+    description: some of tilt, rotation and scale, or none
+    pattern: '(?i)^(none|\[?((tilt|rotation|scale)[\s,;+]*)+\]?)$'

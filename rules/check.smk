@@ -19,7 +19,6 @@ rule check_inputs:
         runtime=30,
     params:
         asked_at=STARTED,
-        code=code_digest("check_inputs"),
     script:
         "../scripts/check_inputs.py"
 

@@ -13,17 +13,15 @@ sys.path.insert(0, str(SCRIPTS))
 
 from delemera.workflow import outcome
 from delemera.batch.profile import prepare_submission, site_of
-from delemera.config.loading import resolve_config
+from delemera.config.loading import config_warnings, resolve_settings
 from delemera.demo.table import lidar_tiles
-from delemera.diagnosis.plan import TRIAL_CODE, trial_count, trial_settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import record_of
 from delemera.prediction.notes import prediction_notes
 from delemera.workflow.project import Project, demo_folder
-from delemera.core.provenance import code_digest
+from delemera.core.records import as_json
 from delemera.workflow.rate_limit import lift_default_rate_limit
-from delemera.reporting.catalogue import SUFFIXES, figures_for, templates_digest
-from delemera.search.fingerprint import CHAMPION_CODE, search_settings
+from delemera.reporting.catalogue import SUFFIXES, figures_for
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.workflow.stale_locks import clear_stale_locks
 
@@ -34,11 +32,11 @@ STARTED = time.time()
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 
 try:
-    config.update(
-        resolve_config(config, " + ".join(map(str, workflow.configfiles)) or "The config")
-    )
-    project = Project(config)
-    warnings = project.table.warnings
+    settings = resolve_settings(config, " + ".join(map(str, workflow.configfiles)) or "The config")
+    warnings = config_warnings(config)
+    config.update(as_json(settings))
+    project = Project(settings)
+    warnings += project.table.warnings
     if SITE and workflow.is_main_process:
         is_dry_run, jobs = workflow.output_settings.dryrun, workflow.resource_settings.nodes
         warnings += prepare_submission(SITE, config, is_dry_run, jobs or 1)
@@ -69,14 +67,14 @@ def benchmark_of(name):
     return RESULTS / "benchmarks" / f"{name}.tsv"
 
 
-def of_site(path_of):
-    return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
-
-
 def job_python():
     """A conda environment's own Python, or else the one that runs Snakemake."""
     uses_conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
     return "python" if uses_conda else sys.executable
+
+
+def of_site(path_of):
+    return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
 
 
 def command_of(script, stage):
@@ -88,27 +86,6 @@ def command_of(script, stage):
         return [job_python(), str(SCRIPTS / f"{script}.py"), str(log), json.dumps(shared)]
 
     return command
-
-
-def grid_order(wildcards):
-    source = project.site_params(wildcards.site)
-    return json.dumps({"source": source, "settings": config["grid"]}, sort_keys=True)
-
-
-def reproject_order(wildcards):
-    row = project.scene_params(wildcards.scene)
-    return json.dumps({"row": row, "settings": config["reproject"]}, sort_keys=True)
-
-
-def align_order(wildcards):
-    water = project.table.scenes[wildcards.scene].water
-    return json.dumps({"water": water, "settings": config["align"]}, sort_keys=True)
-
-
-def search_params():
-    """What makes a search out of date. Workers and time are not among it."""
-    budget = {key: config["search"][key] for key in ("births", "champion_factor")}
-    return search_settings(config) | budget
 
 
 def search_config(wildcards, output):

@@ -26,7 +26,6 @@ rule cut_chips:
         table={"ids": SCENES},
         settings=config["chips"],
         seed=config["seed"],
-        code=code_digest("cut_chips"),
     script:
         "../scripts/cut_chips.py"
 
@@ -47,8 +46,8 @@ rule fit_normalization:
         mem_mb=2000,
         runtime=10 + len(SCENES) // 30,
     params:
-        variant=lambda wildcards: project.variant_params(wildcards.variant),
-        code=code_digest("fit_normalization"),
+        variant=lambda wildcards: as_json(settings.variant(wildcards.variant))
+        | {"clahe": config["clahe"]},
     script:
         "../scripts/fit_normalization.py"
 

@@ -4,7 +4,7 @@
 rule generate_lidar:
     """Survey the town, as LAZ tiles in Lambert-93."""
     output:
-        lidar_tiles(demo_folder(config)),
+        lidar_tiles(demo_folder(settings)),
     log:
         log_of("demo/lidar"),
     benchmark:
@@ -16,7 +16,6 @@ rule generate_lidar:
         runtime=10,
     params:
         town={key: config["demo"][key] for key in ("size", "seed")},
-        code=code_digest("generate_lidar"),
     script:
         "../scripts/generate_lidar.py"
 
@@ -24,10 +23,10 @@ rule generate_lidar:
 rule generate_stereo:
     """Render an image pair, match it, and misregister the DSM by a known amount."""
     output:
-        dsm=demo_folder(config) / "pair_{number}_dsm.tif",
-        left=demo_folder(config) / "pair_{number}_left.tif",
-        right=demo_folder(config) / "pair_{number}_right.tif",
-        planted=demo_folder(config) / "pair_{number}_planted.json",
+        dsm=demo_folder(settings) / "pair_{number}_dsm.tif",
+        left=demo_folder(settings) / "pair_{number}_left.tif",
+        right=demo_folder(settings) / "pair_{number}_right.tif",
+        planted=demo_folder(settings) / "pair_{number}_planted.json",
     log:
         log_of("demo/pair_{number}"),
     benchmark:
@@ -40,6 +39,5 @@ rule generate_stereo:
     params:
         town={key: config["demo"][key] for key in ("size", "seed")},
         fill_holes=config["demo"]["fill_holes"],
-        code=code_digest("generate_stereo"),
     script:
         "../scripts/generate_stereo.py"

@@ -1,5 +1,7 @@
 # Is it the model or the data? Finished trainings are kept in an undeclared folder.
 
+from delemera.diagnosis.plan import trial_count, trial_settings
+
 
 rule audit_scenes:
     """Look for faults that training cannot reveal."""
@@ -23,7 +25,6 @@ rule audit_scenes:
     params:
         table={"ids": SCENES},
         always_masks=all(variant["mask_water"] for variant in config["variants"]),
-        code=code_digest("audit_scenes"),
     script:
         "../scripts/audit_scenes.py"
 
@@ -50,7 +51,6 @@ rule run_trials:
     params:
         settings=trial_settings(config),
         variants={"names": VARIANTS},
-        code=code_digest("run_trials", TRIAL_CODE),
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_trials.py")],
     shell:
@@ -77,7 +77,6 @@ rule write_verdict:
     params:
         margin=config["diagnose"]["margin"],
         confidence=config["diagnose"]["confidence"],
-        code=code_digest("write_verdict"),
     script:
         "../scripts/write_verdict.py"
 

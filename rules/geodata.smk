@@ -19,9 +19,8 @@ rule grid_lidar:
         mem_mb=2000,
         runtime=90,
     params:
-        order=grid_order,
+        order=lambda wildcards: project.grid_order(wildcards.site),
         stamps=lambda wildcards: project.stamps("grid", wildcards.site),
-        code=code_digest("grid_lidar"),
         command=command_of("grid_lidar", "grid"),
     shell:
         "{params.command:q} {params.order:q}"
@@ -47,9 +46,8 @@ rule reproject_truth:
         mem_mb=2000,
         runtime=15,
     params:
-        order=reproject_order,
+        order=lambda wildcards: project.reproject_order(wildcards.scene),
         stamps=lambda wildcards: project.stamps("reproject", wildcards.scene),
-        code=code_digest("reproject_truth"),
         command=command_of("reproject_truth", "reproject"),
     shell:
         "{params.command:q} {params.order:q}"
@@ -76,9 +74,8 @@ rule align_truth:
         mem_mb=2000,
         runtime=20,
     params:
-        order=align_order,
+        order=lambda wildcards: project.align_order(wildcards.scene),
         stamps=lambda wildcards: project.stamps("align", wildcards.scene),
-        code=code_digest("align_truth"),
         command=command_of("align_truth", "align"),
     shell:
         "{params.command:q} {params.order:q}"
@@ -102,7 +99,6 @@ rule map_errors:
         mem_mb=2000,
         runtime=5,
     params:
-        code=code_digest("map_errors"),
         command=command_of("map_errors", "errors"),
     shell:
         "{params.command:q}"
@@ -127,7 +123,6 @@ rule tabulate_scenes:
     params:
         table={"ids": SCENES},
         strict=config["strict"],
-        code=code_digest("tabulate_scenes"),
     script:
         "../scripts/tabulate_scenes.py"
 

@@ -22,7 +22,6 @@ rule predict_scene:
         scene=lambda wildcards: project.prediction_params(wildcards.scene),
         stamps=lambda wildcards: project.stamps("predict", wildcards.scene),
         strict=config["strict"],
-        code=code_digest("predict_scene"),
     script:
         "../scripts/predict_scene.py"
 

@@ -29,7 +29,6 @@ rule draw_figures:
     params:
         table={"ids": SCENES},
         clahe=config["clahe"],
-        code=code_digest("draw_figures", *(f"delemera.reporting.{f.module}" for f in FIGURES)),
     script:
         "../scripts/draw_figures.py"
 
@@ -51,7 +50,6 @@ rule checksum_inputs:
         runtime=90,
     params:
         files=lambda wildcards: {"paths": project.training_files()},
-        code=code_digest("checksum_inputs"),
     script:
         "../scripts/checksum_inputs.py"
 
@@ -77,8 +75,6 @@ rule write_report:
         runtime=10,
     params:
         table={"ids": SCENES, "without_truth": list(project.table.without_truth)},
-        code=code_digest("write_report"),
-        templates=templates_digest(),
     script:
         "../scripts/write_report.py"
 

@@ -1,5 +1,7 @@
 # The evolutionary search. Its journal and model are not declared, so no rerun can delete them.
 
+from delemera.search.fingerprint import search_settings
+
 
 rule run_search:
     """Evolve Tiramisus on dask, then train, score and save the champion."""
@@ -20,8 +22,8 @@ rule run_search:
         mem_mb=4000,
         runtime=config["cluster"]["walltime"],
     params:
-        settings=search_params(),
-        code=code_digest("run_search", *CHAMPION_CODE),
+        settings=search_settings(config),
+        budget={key: config["search"][key] for key in ("births", "champion_factor")},
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_search.py")],
     shell:

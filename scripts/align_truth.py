@@ -8,7 +8,9 @@ from delemera.core.layout import Layout
 from delemera.geodata.align.scene import align_scene
 
 
-def main(results: str, scene: str, strict: bool, water: str | None, settings: Record) -> None:
+def main(
+    results: str, scene: str, strict: bool, water: str | None, settings: Record, **_: object
+) -> None:
     align_scene(Layout(Path(results)), scene, water, settings, strict)
 
 

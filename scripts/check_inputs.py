@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from delemera.audit.check.report import check_project
+from delemera.config.loading import resolve_settings
 from delemera.core.job import run_rule
 from delemera.workflow.project import load_table
 
 
 def main(job: Any) -> None:
-    check_project(job.config, load_table(job.config), Path(job.output[0]))
+    check_project(job.config, load_table(resolve_settings(job.config)), Path(job.output[0]))
 
 
 run_rule(main, globals())

@@ -1,13 +1,15 @@
 import re
 import subprocess
 import sys
+from dataclasses import fields
+from pathlib import Path
 
 import pytest
 
-from delemera.config.loading import read_config_file, resolve_config
-from delemera.config.schema import defaults, load_schema
+from delemera.config import reference
+from delemera.config.loading import config_warnings, read_config_file, resolve_config
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.provenance import modules_used_by
 from tests.support.files import REPO
 
 
@@ -49,6 +51,11 @@ def test_numbers_that_yaml_leaves_as_text():
         ({"variants": [{"name": "../a"}]}, "letters, digits"),
         ({"variants": ["clahe", {"name": "clahe"}]}, "two variants"),
         ({"chips": {"split": {"test": 0.5}}}, "add up to 1.3"),
+        ({"search": {"births": True}}, "`search.births`"),
+        ({"search": {"genes": {"grwth": [4, 8]}}}, "did you mean `search.genes.growth`?"),
+        ({"search": {"genes": {"growth": [4]}}}, "`search.genes.growth`"),
+        ({"variants": []}, "`variants`"),
+        ({"chips": 64}, "`chips`: 64 should be `key: value` pairs"),
         ({"search": {"births": 0}}, "`search.births`"),
         ({"align": {"max_shift": float("nan")}}, "`align.max_shift`"),
         ({"search": {"genes": {"growth": [9, 4]}}}, "[lowest, highest]"),
@@ -61,23 +68,41 @@ def test_a_bad_setting_is_refused_by_name(given, message):
         resolve_config(given)
 
 
-def test_every_key_is_documented():
-    def keys(section, prefix=""):
-        for key, value in section.items():
-            if isinstance(value, dict) and value and not prefix:
-                yield from keys(value, f"{key}.")
-            else:
-                yield prefix + key
+def test_a_variants_numbers_may_be_text_too():
+    (variant,) = resolve_config({"variants": [{"name": "a", "threshold": "5e-1"}]})["variants"]
+    assert variant["threshold"] == 0.5
 
-    guide = (REPO / "config/README.md").read_text()
-    assert [key for key in keys(defaults(load_schema("config"))) if f"`{key}`" not in guide] == []
+
+def test_what_the_command_line_gives_as_text():
+    search = {"workers": "null", "births": "1e3", "inherit": "false", "genes": {"kernel": ["5"]}}
+    found = resolve_config({"search": search, "chips": None})["search"]
+    assert [found[key] for key in search] == [None, 1000, False, {"kernel": [5]}]
+
+
+def test_a_tilde_is_the_home_folder():
+    assert resolve_config({"results": "~/out"})["results"] == str(Path.home() / "out")
 
 
 @pytest.mark.parametrize(
-    ("script", "heavy"),
-    [("align_truth", ["torch", "dask", "xarray"]), ("run_search", ["torch", "rasterio", "zarr"])],
+    ("name", "meant"), [("CLAHE", "clahe"), ("centered", "centred"), ("clahe_dry", "clahe")]
 )
-def test_entries_import_nothing_heavy_that_they_do_not_need(script, heavy):
-    modules = ", ".join(sorted(modules_used_by(script) - {script}))
-    program = f"import sys, {modules}; print([name for name in {heavy} if name in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+def test_a_name_like_a_normalisation_keeps_its_meaning_and_warns(name, meant):
+    given = {"variants": [{"name": name}]}
+    assert resolve_config(given)["variants"][0]["normalize"] == "global"
+    (warning,) = config_warnings(given)
+    assert f"`normalize: {meant}`" in warning
+    sure = [{"name": name, "normalize": "global"}, {"name": "class"}, {"name": meant}, "global"]
+    assert config_warnings({"variants": sure}) == []
+
+
+def test_the_schema_and_the_reference_follow_the_settings():
+    remedy = "run `python -m delemera.config.reference`"
+    assert reference.SCHEMA.read_text() == reference.schema_text(), remedy
+    assert (guide := reference.GUIDE.read_text()) == reference.guide_text(), remedy
+    assert [key.name for key in fields(Settings) if f"| `{key.name}" not in guide] == []
+
+
+def test_the_search_driver_imports_nothing_heavy():
+    heavy = ["torch", "rasterio", "zarr"]
+    program = f"import sys, delemera.search.driver; print(sys.modules.keys() & {heavy} or None)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "None"

@@ -1,5 +1,6 @@
 import pytest
 
+from delemera.config.settings import Settings
 from delemera.core import limits
 from delemera.core.errors import DelemeraError
 from delemera.core.files import write_table
@@ -85,4 +86,4 @@ def test_rows_without_truth_belong_to_no_site_and_cannot_be_the_only_ones(tmp_pa
     assert "`c` names site `s` but no `truth`" in table.warnings[0]
     read(tmp_path, "id,dsm,truht\na,a.tif,l.laz\n")
     with pytest.raises(DelemeraError, match=r"(?s)nothing to train on.*Did you mean `truth`"):
-        load_table({"scenes": str(tmp_path / "scenes.csv")})
+        load_table(Settings(scenes=str(tmp_path / "scenes.csv")))

@@ -1,8 +1,62 @@
 """The genes, and the two presets of their ranges. config/README.md explains each gene."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, cast
 
+from annotated_types import Ge, Gt, Interval, Len
+from pydantic import BeforeValidator
+from typing_extensions import TypedDict
+
+from delemera.config.section import Section, setting
+
+# By gene. A user's own network may declare genes of any type.
 Ranges = dict[str, list[Any]]
+Preset = Literal["laptop", "paper"]
+Optimizer = Literal["adamw", "rmsprop", "sgd"]
+Schedule = Literal["constant", "cosine", "one_cycle"]
+Loss = Literal["l1", "l1_log", "l1_root", "huber_log", "mse"]
+
+T = TypeVar("T")
+Range = Annotated[list[T], Len(2, 2)]
+Options = Annotated[list[T], Len(1)]
+Count = Annotated[int, Ge(1)]
+Rate = Annotated[float, Gt(0)]
+Share = Annotated[float, Interval(ge=0, lt=1)]
+# `--config` gives numbers as text.
+Kernel = Annotated[
+    Literal[1, 3, 5, 7, 9],
+    BeforeValidator(lambda size: int(size) if size in list("13579") else size),
+]
+
+
+class GeneOverrides(TypedDict, total=False):
+    depth: Range[Annotated[int, Interval(ge=1, le=8)]]
+    blocks_per_level: Range[Count]
+    bottleneck_blocks: Range[Count]
+    layers_per_block: Range[Count]
+    growth: Range[Count]
+    first_filters: Range[Count]
+    first_kernel: Options[Kernel]
+    kernel: Options[Kernel]
+    dropout: Range[Share]
+    optimizer: Options[Optimizer]
+    learning_rate: Range[Rate]
+    schedule: Options[Schedule]
+    momentum: Range[Share]
+    weight_decay: Range[Rate]
+    batch_size: Options[Count]
+    loss: Options[Loss]
+
+
+@dataclass(frozen=True)
+class GridAxes(Section):
+    learning_rate: Options[Rate] = setting([0.0001, 0.001, 0.01], "For `grid`: the rates to try")
+    schedule: Options[Schedule] = setting(["constant", "cosine"], "The schedules")
+    batch_size: Options[Count] = setting([6, 12], "The batch sizes")
+    momentum: Options[Share] = setting([0.0, 0.9], "The momenta")
+    weight_decay: Options[Annotated[float, Ge(0)]] = setting([0.0, 0.0001], "The weight decays")
+
 
 # These genes list their options. Every other gives [lowest, highest].
 CHOICES = ("first_kernel", "kernel", "optimizer", "schedule", "batch_size", "loss")
@@ -51,11 +105,11 @@ PRESETS: dict[str, Ranges] = {
 }
 
 
-def gene_ranges(preset: str, overrides: Ranges) -> Ranges:
-    return {**PRESETS[preset], **overrides}
+def gene_ranges(preset: str, overrides: Mapping[str, object]) -> Ranges:
+    return {**PRESETS[preset], **cast(Ranges, overrides)}
 
 
-def gene_problems(preset: str, overrides: Ranges) -> list[str]:
+def gene_problems(preset: str, overrides: Mapping[str, object]) -> list[str]:
     return [
         f"`search.genes.{gene}` is {values}; write it as [lowest, highest]"
         for gene, values in gene_ranges(preset, overrides).items()

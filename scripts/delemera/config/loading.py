@@ -1,20 +1,32 @@
 """The user's config, validated and completed with defaults."""
 
-import math
+import os
 import re
 from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from typing_extensions import is_typeddict
 
 from delemera.config.genes import gene_problems
-from delemera.config.schema import CONFIG_FOLDER, defaults, find_problems, load_schema
+from delemera.config.section import PATTERNS_IN_WORDS
+from delemera.config.settings import Settings
+from delemera.config.variants import Normalization, Variant
 from delemera.core.errors import DelemeraError, list_problems
-from delemera.core.text import decode
+from delemera.core.locations import WORKFLOW
+from delemera.core.records import as_json, parse
+from delemera.core.text import decode, nearest
 
+# The config as YAML gives it, and as Snakemake holds it.
 Config = dict[str, Any]
-_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+CONFIG_FOLDER = WORKFLOW / "config"
+_NORMALIZATIONS = get_args(Normalization)
+_UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
 
 
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
@@ -35,60 +47,112 @@ def read_config_file(path: Path) -> Config:
     return content
 
 
-def _typed(value: Any, schema: Mapping[str, Any]) -> Any:
-    """Give values the schema's types: YAML reads 1e-3 as text, and so does `--config` 3."""
-    kinds = schema.get("type", [])
-    if isinstance(value, Mapping):
-        entries = schema.get("properties", {})
-        return {key: _typed(item, entries.get(key, {})) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item, schema.get("items", {})) for item in value]
-    if value is None and kinds == "object":
-        return {}
-    if isinstance(value, str) and kinds and "string" not in kinds:
-        try:
-            value = float(value) if _SCIENTIFIC.fullmatch(value) else yaml.safe_load(value)
-        except yaml.YAMLError:
-            return value
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    # One spelling for each number, so that 1 and 1.0 are one setting.
-    if "integer" in kinds and isinstance(value, float) and value.is_integer():
-        return int(value)
-    return float(value) if "number" in kinds and type(value) is int else value
+def _keys_of(kind: Any) -> dict[str, Any]:
+    """The type of each key of a section, and nothing for any other type."""
+    return get_type_hints(kind) if is_dataclass(kind) or is_typeddict(kind) else {}
 
 
-def _complete_variant(variant: str | Config, schema: dict[str, Any]) -> Config:
-    given = {"name": variant} if isinstance(variant, str) else variant
-    if given["name"] in schema["properties"]["normalize"]["enum"]:
-        given = {"normalize": given["name"], **given}
-    entries = schema["properties"].items()
-    return {key: given.get(key, entry.get("default")) for key, entry in entries}
+def _spelt_out(value: Any, kind: Any) -> Any:
+    """Undo YAML's and `--config`'s short forms. Numbers given as text are left to pydantic."""
+    if kind is Variant:
+        value = {"name": value, "normalize": value} if isinstance(value, str) else value
+        if isinstance(value, Mapping) and value.get("name") in _NORMALIZATIONS:
+            value = {"normalize": value["name"], **value}
+    if keys := _keys_of(kind):
+        if isinstance(value, Mapping):
+            return {key: _spelt_out(item, keys.get(key)) for key, item in value.items()}
+        return {} if value is None else value
+    kinds = get_args(kind) or (kind,)
+    if isinstance(value, list | tuple) and get_origin(kind) in (list, tuple):
+        return [_spelt_out(item, kinds[0]) for item in value]
+    if isinstance(value, bool) and bool not in kinds and (int in kinds or float in kinds):
+        return str(value)  # Or it would pass as 1.
+    if isinstance(value, str) and str not in kinds:
+        if NoneType in kinds and value.lower() in ("null", "~", ""):
+            return None
+        if int in kinds and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", value):
+            return float(value)
+    return value
 
 
-def _conflicts(config: Config) -> list[str]:
-    problems = gene_problems(config["search"]["preset"], config["search"]["genes"])
-    names = [variant["name"].lower() for variant in config["variants"]]
+def _describe(error: ErrorDetails) -> str:
+    *path, last = error["loc"]
+    place = ".".join(map(str, error["loc"]))
+    if error["type"] in _UNKNOWN_KEY:
+        kind: Any = Settings
+        for part in path:
+            kind = get_args(kind)[0] if isinstance(part, int) else _keys_of(kind).get(part)
+        meant = ".".join(map(str, [*path, nearest(str(last), _keys_of(kind))]))
+        return f"unknown key `{place}`; did you mean `{meant}`?"
+    if error["type"] == "string_pattern_mismatch":
+        words = PATTERNS_IN_WORDS[error["ctx"]["pattern"]]
+        return f"`{place}`: {error['input']!r} must be {words}"
+    if error["type"] == "value_error":
+        return f"`{place}`: {error['ctx']['error']}"
+    if error["type"] == "missing":
+        return f"`{place}` is missing"
+    if error["type"] in ("dataclass_type", "dict_type"):
+        return f"`{place}`: {error['input']!r} should be `key: value` pairs"
+    rule = error["msg"].removeprefix("Input ").replace("valid tuple", "valid list")
+    return f"`{place}`: {error['input']!r} {rule[0].lower()}{rule[1:]}"
+
+
+def _conflicts(settings: Settings) -> list[str]:
+    problems = gene_problems(settings.search.preset, settings.search.genes)
+    names = [variant.name.lower() for variant in settings.variants]
     problems += [f"two variants are named `{n}`" for n in sorted(set(names)) if names.count(n) > 1]
-    if not math.isclose(total := sum(config["chips"]["split"].values()), 1, abs_tol=1e-6):
-        problems.append(f"the shares in `chips.split` add up to {total:g}; make them add up to 1")
-    if re.search(r"[{}]", config["results"]):
+    if re.search(r"[{}]", settings.results):
         problems.append("`results`: Snakemake cannot write to a path with braces; choose another")
     return problems
 
 
-def resolve_config(user: Mapping[str, Any], source: str = "the config") -> Config:
+def _with_homes_expanded(settings: Settings) -> Settings:
+    expand = os.path.expanduser  # Path.expanduser raises on `~x`, which may be a folder's name.
+    geoid = settings.reproject.geoid
+    return replace(
+        settings,
+        scenes=settings.scenes and expand(settings.scenes),
+        results=expand(settings.results),
+        reproject=replace(settings.reproject, geoid=geoid and expand(geoid)),
+    )
+
+
+def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Settings:
     """Complete `user` with defaults, and with the demo's settings only if it names no scenes."""
-    schema = load_schema("config")
-    given = _typed(user, schema)
+    given = _spelt_out(user, Settings)
     if given.get("scenes") is None:
-        given = merge(_typed(read_config_file(CONFIG_FOLDER / "config.yaml"), schema), given)
-    config = merge(defaults(schema), given)
-    problems = find_problems(config, schema)
-    if not problems:
-        variant_schema = schema["properties"]["variants"]["items"]["else"]
-        config["variants"] = [_complete_variant(v, variant_schema) for v in config["variants"]]
-        problems = _conflicts(config)
+        given = merge(_spelt_out(read_config_file(CONFIG_FOLDER / "config.yaml"), Settings), given)
+    try:
+        settings = parse(Settings, given)
+        problems = _conflicts(settings)
+    except ValidationError as error:
+        # A list whose only item is refused is also called too short, which is no help.
+        errors = [e for e in error.errors() if e["type"] != "too_short" or len(e["input"]) < 1]
+        problems = [_describe(one) for one in errors or error.errors()]
     if problems:
         raise list_problems(f"{source} is not valid (config/README.md lists the keys):", problems)
-    return config
+    return _with_homes_expanded(settings)
+
+
+def resolve_config(user: Mapping[str, Any], source: str = "the config") -> Config:
+    """The settings as plain values. Resolving those again changes nothing."""
+    return as_json(resolve_settings(user, source))
+
+
+def config_warnings(user: Mapping[str, Any]) -> list[str]:
+    """For a valid config: names that look like a normalisation, and do not choose one."""
+    names = [
+        variant["name"]
+        for variant in user.get("variants", [])
+        if isinstance(variant, Mapping) and "normalize" not in variant
+    ]
+    warnings = []
+    for name in names:
+        words = [word.lower() for word in re.split(r"[_.-]", name)]
+        meant = next(filter(None, (nearest(word, _NORMALIZATIONS, 0.8) for word in words)), None)
+        if meant not in (None, "global", name):
+            warnings.append(
+                f"variant `{name}` is normalised globally, since its name is not exactly `{meant}`."
+                f" Add `normalize: {meant}` to it, or `normalize: global` to keep it so."
+            )
+    return warnings

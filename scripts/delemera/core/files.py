@@ -70,13 +70,15 @@ def write_record(path: Path, record: Mapping[str, Any], version: int = 1) -> Non
     write_text(path, json.dumps({"format": version, **record}, indent=2, allow_nan=False) + "\n")
 
 
-def read_record(path: Path, version: int = 1) -> Record:
+def read_record(
+    path: Path, version: int = 1, remedy: str = "Run the stage that writes it."
+) -> Record:
     try:
-        record: Record = json.loads(path.read_text(encoding="utf-8"))
+        record = json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
-        raise DelemeraError(
-            f"{path}: cannot be read ({error}). Run the stage that writes it."
-        ) from error
+        raise DelemeraError(f"{path}: cannot be read ({error}). {remedy}") from error
+    if not isinstance(record, dict):
+        raise DelemeraError(f"{path}: is damaged (it holds no JSON object). {remedy}")
     require_format(path, record.pop("format", None), version)
     return record
 

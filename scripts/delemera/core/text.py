@@ -28,3 +28,9 @@ def decode(content: bytes) -> str:
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
     matches = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return matches[0] if matches else None
+
+
+def listed(lines: list[str], most: int = 20) -> list[str]:
+    if len(lines) <= most:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most} more"]

@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
-from delemera.config.schema import find_problems, load_schema
 from delemera.core.errors import InputError, list_problems
 from delemera.core.provenance import digest
 from delemera.core.text import nearest
+from delemera.inputs.schema import find_problems, load_schema
 from delemera.inputs.sources import Source
 from delemera.inputs.spreadsheet import read_rows
 
-_PATH_COLUMNS = ("dsm", "truth", "left", "right", "water")
+_PATH_COLUMNS = ("dsm", "truth", "left", "right", "water", "exclude")
 _NAME_BYTES = 120
 
 
@@ -23,6 +23,10 @@ class Scene:
     dsm: Source
     orthos: dict[str, str] = field(default_factory=dict)
     water: str | None = None
+    exclude: str | None = None
+    known_shift: tuple[float, float] | None = None
+    # What alignment removes from this scene, in place of `align.remove`.
+    remove: tuple[str, ...] | None = None
 
 
 @dataclass
@@ -51,6 +55,18 @@ def _source(role: str, row: dict[str, str]) -> Source:
         row.get(f"{role}_z_unit"),
         None if nodata is None else float(nodata.replace(",", ".")),
     )
+
+
+def _known_shift(row: dict[str, str]) -> tuple[float, float] | None:
+    if "align_dx" not in row:
+        return None
+    return float(row["align_dx"].replace(",", ".")), float(row["align_dy"].replace(",", "."))
+
+
+def _removed(row: dict[str, str]) -> tuple[str, ...] | None:
+    if "align_remove" not in row:
+        return None
+    return tuple(sorted(set(re.findall("tilt|rotation|scale", row["align_remove"].lower()))))
 
 
 def _row_problems(row: dict[str, str]) -> list[str]:
@@ -134,7 +150,16 @@ def read_scene_table(path: Path) -> SceneTable:
         orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
         dsm, site = _source("dsm", row), row["site"] if "truth" in row else ""
         kind = table.scenes if site else table.without_truth
-        kind[row["id"]] = Scene(row["id"], site, dsm, orthos, row.get("water"))
+        kind[row["id"]] = Scene(
+            row["id"],
+            site,
+            dsm,
+            orthos,
+            row.get("water"),
+            row.get("exclude"),
+            _known_shift(row),
+            _removed(row),
+        )
         if row.get("site") in table.sites and not site:
             table.warnings.append(
                 f"{path}: scene `{row['id']}` names site `{row['site']}` but no `truth`, so it is "

@@ -4,7 +4,7 @@ from itertools import product
 
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.scene_summary import listed
+from delemera.core.text import listed
 
 
 def prediction_notes(layout: Layout, variants: list[str], scenes: list[str]) -> list[str]:

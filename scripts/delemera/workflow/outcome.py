@@ -7,7 +7,7 @@ from pathlib import Path
 from delemera.audit.findings import describe_findings
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.scene_summary import listed
+from delemera.core.text import listed
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import describe_summary
 

@@ -1,10 +1,11 @@
 """What the workflow derives from the config while it is parsed."""
 
+import json
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from delemera.config.loading import Config
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
@@ -14,14 +15,14 @@ from delemera.inputs.scene_table import SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
 
 
-def demo_folder(config: Config) -> Path:
-    return Path(config["results"]) / "demo"
+def demo_folder(settings: Settings) -> Path:
+    return Path(settings.results) / "demo"
 
 
-def load_table(config: Config) -> SceneTable:
-    if config["scenes"] is None:
-        return demo_table(demo_folder(config), config["demo"]["scenes"])
-    table = read_scene_table(path := Path(config["scenes"]).expanduser())
+def load_table(settings: Settings) -> SceneTable:
+    if settings.scenes is None:
+        return demo_table(demo_folder(settings), settings.demo.scenes)
+    table = read_scene_table(path := Path(settings.scenes))
     if not table.scenes:
         remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
         cause = "no row has a `truth`, so there is nothing to train on"
@@ -29,14 +30,19 @@ def load_table(config: Config) -> SceneTable:
     return table
 
 
-class Project:
-    """Each `*_params` holds just what its job uses, so that nothing else makes it rerun."""
+def _order(**arguments: object) -> str:
+    """The keywords of a per-scene script's `main`."""
+    return json.dumps(arguments, sort_keys=True)
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.is_demo = config, config["scenes"] is None
-        self.layout, self.table = Layout(Path(config["results"])), load_table(config)
-        self.variants = {variant["name"]: variant for variant in config["variants"]}
-        geoid = config["reproject"]["geoid"]
+
+class Project:
+    """Each job's order holds just what its job uses, so that nothing else makes it rerun."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.is_demo = settings, settings.scenes is None
+        self.layout, self.table = Layout(Path(settings.results)), load_table(settings)
+        self.variants = {variant.name: variant for variant in settings.variants}
+        geoid = settings.reproject.geoid
         if geoid and not Path(geoid).is_file():
             raise DelemeraError(f"{geoid}: no such file. Correct `reproject.geoid`.")
         self._geoid = [geoid] if geoid else []
@@ -44,7 +50,7 @@ class Project:
     @cached_property
     def _tiles(self) -> dict[str, list[str]]:
         if self.is_demo:
-            return dict.fromkeys(self.table.sites, lidar_tiles(demo_folder(self._config)))
+            return dict.fromkeys(self.table.sites, lidar_tiles(demo_folder(self._settings)))
         return {site: find_tiles(source.path) for site, source in self.table.sites.items()}
 
     def _files(self, stage: str, name: str) -> list[str]:
@@ -55,7 +61,7 @@ class Project:
             return [scene.dsm.path, *scene.orthos.values(), *filter(None, [scene.water])]
         scene = self.table.scenes[name]
         if stage == "align":
-            return [scene.water] if scene.water else []
+            return list(filter(None, [scene.water, scene.exclude]))
         return [scene.dsm.path, *scene.orthos.values(), *self._geoid]
 
     def inputs(self, stage: str, name: str) -> list[str]:
@@ -82,19 +88,24 @@ class Project:
         jobs += [(stage, name) for name in self.table.scenes for stage in ("reproject", "align")]
         return sorted({file for job in jobs for file in self._files(*job)})
 
-    def site_params(self, site: str) -> Record:
-        return asdict(self.table.sites[site])
+    def grid_order(self, site: str) -> str:
+        return _order(source=asdict(self.table.sites[site]), settings=asdict(self._settings.grid))
 
-    def scene_params(self, name: str) -> Record:
+    def reproject_order(self, name: str) -> str:
         scene = self.table.scenes[name]
-        return {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+        row = {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+        return _order(row=row, settings=asdict(self._settings.reproject))
+
+    def align_order(self, name: str) -> str:
+        scene = self.table.scenes[name]
+        return _order(
+            water=scene.water,
+            exclude=scene.exclude,
+            known_shift=scene.known_shift,
+            remove=scene.remove,
+            settings=asdict(self._settings.align),
+        )
 
     def prediction_params(self, name: str) -> Record:
         scene = self.table.without_truth[name]
         return {"dsm": asdict(scene.dsm), "orthos": scene.orthos, "water": scene.water}
-
-    def variant_params(self, name: str) -> Record:
-        variant: Record = self.variants[name]
-        return variant | (
-            {"clahe": self._config["clahe"]} if variant["normalize"] == "clahe" else {}
-        )

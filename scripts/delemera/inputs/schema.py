@@ -1,6 +1,5 @@
-"""The JSON schemas in config/: defaults, and problems in a user's words."""
+"""The scene table's JSON schema, and problems in a user's words."""
 
-import copy
 from functools import cache
 from typing import Any
 
@@ -19,12 +18,6 @@ def load_schema(name: str) -> dict[str, Any]:
     text = (CONFIG_FOLDER / f"{name}.schema.yaml").read_text(encoding="utf-8")
     schema: dict[str, Any] = yaml.safe_load(text)
     return schema
-
-
-def defaults(schema: dict[str, Any]) -> Any:
-    if "default" in schema:
-        return copy.deepcopy(schema["default"])
-    return {key: defaults(entry) for key, entry in schema["properties"].items()}
 
 
 def _describe(error: ValidationError) -> list[str]:

@@ -1,0 +1,78 @@
+"""Settings for training and for the search."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from delemera.config.genes import GeneOverrides, GridAxes, Preset
+from delemera.config.section import Section, setting, subsection
+
+_FEWEST_RANDOM_BIRTHS = 8
+
+
+@dataclass(frozen=True)
+class Budget(Section):
+    """The config's `training` section."""
+
+    crop: int = setting(16, "The side of the random crops, at most a chip's", ge=8)
+    epochs: int = setting(1, "A birth's epochs. Validation follows each", ge=1)
+    steps_per_epoch: int = setting(300, "The steps of an epoch", ge=1)
+    max_gflops: float | None = setting(
+        60.0, "Shortens the epochs of a network that would cost more. `null` for no cap", gt=0
+    )
+    frozen_share: float = setting(
+        0.4,
+        "The share of a training's steps, at its end, with [frozen normalisation]"
+        "(../docs/search.md#training). The paper's have none",
+        ge=0,
+        lt=1,
+    )
+    patience: int = setting(
+        2, "Stop after this many epochs without a better validation skill", ge=1
+    )
+    validation_chips: int | None = setting(
+        128, "Fitness uses a fixed sample of this many. `null` for all", ge=1
+    )
+
+
+@dataclass(frozen=True)
+class SearchSettings(Section):
+    strategy: Literal["evolution", "random", "grid"] = setting(
+        "evolution", "`evolution`, `random` or `grid`"
+    )
+    births: int = setting(
+        60, "The number of evaluations, the initial population included", ge=1, le=10_000_000
+    )
+    pool: int = setting(
+        4, "How many of the best can be parents. With many workers, use about one for each", ge=1
+    )
+    initial_population: int | None = setting(
+        None, "The births that are drawn at random", shown="the pool's size, and at least 8", ge=1
+    )
+    inherit: bool = setting(
+        True,
+        "In `evolution`, a child [starts from its parent's weights](../docs/search.md#inheritance)."
+        " The paper's do not",
+    )
+    seed: int | None = setting(None, "Another search on the same split", shown="`seed`", ge=0)
+    time_limit: float | None = setting(None, "Minutes after which no birth starts", gt=0)
+    champion_factor: int = setting(50, "How many times a birth's budget the champion gets", ge=1)
+    timeout: float = setting(60.0, "Minutes after which a birth counts as hung", gt=0)
+    workers: int | None = setting(
+        None, "The size of a local cluster", shown="one per GPU, else per core", ge=1
+    )
+    ranks: int | None = setting(
+        None, "Processes that train one network together", shown="by worker", ge=1
+    )
+    scheduler: str | None = setting(None, "The address or scheduler file of your own dask cluster")
+    worker_wait: float = setting(15.0, "Minutes to wait while there is no worker", gt=0)
+    preset: Preset = setting("laptop", "The gene ranges: `laptop` or `paper`")
+    genes: GeneOverrides = setting(
+        GeneOverrides(),
+        "Ranges that replace the preset's, such as `{growth: [8, 16], optimizer: [adamw]}`",
+        shown="none",
+    )
+    grid: GridAxes = subsection(GridAxes)
+
+    @property
+    def random_births(self) -> int:
+        return self.initial_population or max(self.pool, _FEWEST_RANDOM_BIRTHS)

@@ -1,0 +1,36 @@
+"""How a setting is declared. Per-scene jobs import this, so it uses no validation library."""
+
+import copy
+from dataclasses import field
+from typing import Any, ClassVar, TypeVar
+
+T = TypeVar("T")
+
+PLAIN_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
+ABSOLUTE_PATH = r"^[/$]"
+PATTERNS_IN_WORDS = {
+    PLAIN_NAME: "made of letters, digits, dots, hyphens and underscores",
+    ABSOLUTE_PATH: "an absolute path",
+}
+
+
+class Section:
+    """The base of each frozen dataclass of settings."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+
+
+def setting(default: T, meaning: str, shown: str | None = None, **limits: object) -> T:
+    """A field of a section. `limits` are pydantic's, such as `ge`, `lt` and `pattern`.
+
+    The reference gives `meaning`, and `shown` in place of a default that needs words.
+    """
+    metadata: dict[str, Any] = {"description": meaning, "shown": shown, **limits}
+    if isinstance(default, list | dict):
+        metadata["json_schema_extra"] = {"default": default}
+        return field(default_factory=lambda: copy.deepcopy(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def subsection(kind: type[T]) -> T:
+    return field(default_factory=kind)

@@ -1,0 +1,58 @@
+"""The whole config. The schema, the defaults and the reference all come from here."""
+
+from dataclasses import dataclass
+
+from delemera.config.align import AlignSettings
+from delemera.config.cluster import ClusterSettings
+from delemera.config.dataset import ChipSettings
+from delemera.config.diagnosis import DiagnosisSettings
+from delemera.config.geodata import GridSettings, ReprojectSettings
+from delemera.config.search import Budget, SearchSettings
+from delemera.config.section import Section, setting, subsection
+from delemera.config.variants import ClaheSettings, Variant
+
+
+@dataclass(frozen=True)
+class DemoSettings(Section):
+    size: int = setting(320, "The town's side in metres", ge=48, le=1000)
+    scenes: int = setting(8, "Its number of DSMs", ge=1, le=2000)
+    seed: int = setting(0, "Which town", ge=0)
+    fill_holes: bool = setting(False, "Fill the demo DSMs' voids, as `chips.min_valid: 1` needs")
+
+
+@dataclass(frozen=True)
+class Settings(Section):
+    scenes: str | None = setting(
+        None, "The [scene table](../docs/inputs.md)", shown="none: the demo", min_length=1
+    )
+    results: str = setting("results", "The output folder", min_length=1)
+    seed: int = setting(
+        0,
+        "Picks the split and seeds the search. Seeds 0 to 4 test on five different fifths of the "
+        "ground",
+        ge=0,
+    )
+    strict: bool = setting(False, "Stop at a bad scene instead of skipping it")
+    demo: DemoSettings = subsection(DemoSettings)
+    grid: GridSettings = subsection(GridSettings)
+    reproject: ReprojectSettings = subsection(ReprojectSettings)
+    align: AlignSettings = subsection(AlignSettings)
+    chips: ChipSettings = subsection(ChipSettings)
+    clahe: ClaheSettings = subsection(ClaheSettings)
+    variants: tuple[Variant, ...] = setting(
+        (Variant("clahe", "clahe"), Variant("global")),
+        "A list of [variants](#variants). A bare name is a normalisation",
+        shown="`[clahe, global]`",
+        min_length=1,
+    )
+    training: Budget = subsection(Budget)
+    search: SearchSettings = subsection(SearchSettings)
+    diagnose: DiagnosisSettings = subsection(DiagnosisSettings)
+    cluster: ClusterSettings = subsection(ClusterSettings)
+
+    @property
+    def search_seed(self) -> int:
+        return self.seed if self.search.seed is None else self.search.seed
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)

@@ -1,0 +1,53 @@
+"""Dataclasses to and from versioned JSON files."""
+
+import json
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from delemera.core.errors import DelemeraError
+from delemera.core.files import read_record, write_record
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+@cache
+def _adapter(kind: Any) -> "TypeAdapter[Any]":
+    # Imported here, so that per-scene jobs can save records without paying for it.
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def parse(kind: type[T], content: object) -> T:
+    """JSON values as a `kind`. Unknown fields are ignored, and a misfit raises ValueError."""
+    parsed: T = _adapter(kind).validate_python(content)
+    return parsed
+
+
+def as_json(record: "DataclassInstance") -> dict[str, Any]:
+    """What `save` would write, with lists in place of tuples."""
+    content: dict[str, Any] = json.loads(json.dumps(asdict(record)))
+    return content
+
+
+def save(path: Path, record: "DataclassInstance", version: int = 1) -> None:
+    write_record(path, asdict(record), version)
+
+
+def load(
+    kind: type[T], path: Path, version: int = 1, remedy: str = "Run the stage that writes it."
+) -> T:
+    from pydantic import ValidationError
+
+    try:
+        return parse(kind, read_record(path, version, remedy))
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        raise DelemeraError(f"{path}: is damaged (`{field}`: {first['msg']}). {remedy}") from error

@@ -1,0 +1,27 @@
+"""Each rule's version. Raise one when the rule's output changes, and its old results are remade."""
+
+VERSIONS = {
+    "generate_lidar": 1,
+    "generate_stereo": 1,
+    "check_inputs": 1,
+    "grid_lidar": 1,
+    "reproject_truth": 1,
+    "align_truth": 1,
+    "map_errors": 1,
+    "tabulate_scenes": 1,
+    "cut_chips": 1,
+    "fit_normalization": 1,
+    "run_search": 1,
+    "audit_scenes": 1,
+    "run_trials": 1,
+    "write_verdict": 1,
+    "draw_figures": 1,
+    "checksum_inputs": 1,
+    "write_report": 1,
+    "predict_scene": 1,
+}
+
+# Parts of `run_search`. A new version of births starts a new search beside the old one. A new
+# version of the champion keeps the births, and trains only the champion again.
+BIRTHS_VERSION = 1
+CHAMPION_VERSION = 1
