@@ -1,5 +1,5 @@
 # One row of the scene table. Every cell is text, and an empty cell is absent.
-# docs/inputs.md is the guide. Other columns are allowed, and ignored.
+# docs/inputs.md is the guide. Each `band_NAME` column names a raster, and others are ignored.
 $schema: https://json-schema.org/draft/2020-12/schema
 type: object
 required: [id, dsm]

@@ -11,7 +11,7 @@ from delemera.inputs.sources import Source
 
 def main(results: str, scene: str, strict: bool, row: Record, settings: Record) -> None:
     layout, dsm = Layout(Path(results)), Source(**row["dsm"])
-    reproject_scene(layout, scene, row["site"], dsm, row["orthos"], settings, strict)
+    reproject_scene(layout, scene, row["site"], dsm, row["orthos"], settings, strict, row["bands"])
 
 
 run_command(main)

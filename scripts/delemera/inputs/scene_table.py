@@ -14,6 +14,12 @@ from delemera.inputs.spreadsheet import read_rows
 
 _PATH_COLUMNS = ("dsm", "truth", "left", "right", "water", "exclude")
 _NAME_BYTES = 120
+_BAND_PREFIX = "band_"
+# The chip store's own arrays and coordinates, and the inputs that a variant can name.
+_TAKEN_BAND_NAMES = frozenset(
+    {"dsm", "left", "right", "others", "error", "valid", "water", "counted", "scene", "site"}
+    | {"split", "block", "row", "column", "pixel_size", "chip", "x", "y"}
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,13 @@ class Scene:
     known_shift: tuple[float, float] | None = None
     # What alignment removes from this scene, in place of `align.remove`.
     remove: tuple[str, ...] | None = None
+    # The path in each `band_NAME` column, by NAME.
+    bands: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def rasters(self) -> list[str]:
+        """The files that a network's inputs come from."""
+        return [self.dsm.path, *self.orthos.values(), *self.bands.values()]
 
 
 @dataclass
@@ -37,6 +50,7 @@ class SceneTable:
     sites: dict[str, Source] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     without_truth: dict[str, Scene] = field(default_factory=dict)
+    ignored_columns: list[str] = field(default_factory=list, compare=False)
 
 
 def _locate(cell: str, folder: Path) -> str:
@@ -67,6 +81,28 @@ def _removed(row: dict[str, str]) -> tuple[str, ...] | None:
     if "align_remove" not in row:
         return None
     return tuple(sorted(set(re.findall("tilt|rotation|scale", row["align_remove"].lower()))))
+
+
+def _bands(row: dict[str, str]) -> dict[str, str]:
+    columns = sorted(column for column in row if column.startswith(_BAND_PREFIX))
+    return {column.removeprefix(_BAND_PREFIX): row[column] for column in columns}
+
+
+def _band_problems(columns: list[str]) -> list[str]:
+    problems = []
+    for column in columns:
+        name = column.removeprefix(_BAND_PREFIX)
+        if name in _TAKEN_BAND_NAMES:
+            problems.append(
+                f"column `{column}`: delemera uses the name `{name}` itself; rename the column, "
+                f"for example to `{_BAND_PREFIX}my_{name}`"
+            )
+        elif not re.fullmatch("[a-z][a-z0-9_]{0,63}", name):
+            problems.append(
+                f"column `{column}`: a band's name must be a plain word, as in `band_cost`; use "
+                "at most 64 of a to z, digits and underscores, and start with a letter"
+            )
+    return problems
 
 
 def _row_problems(row: dict[str, str]) -> list[str]:
@@ -125,9 +161,11 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
 
 def read_scene_table(path: Path) -> SceneTable:
     known = list(load_schema("scenes")["properties"])
-    rows = read_rows(path, ["id", "dsm"], known)
-    table = SceneTable()
-    for column in sorted({column for row in rows.values() for column in row} - set(known)):
+    rows = read_rows(path, ["id", "dsm"], lambda c: c in known or c.startswith(_BAND_PREFIX))
+    others = sorted({column for row in rows.values() for column in row} - set(known))
+    band_columns = [column for column in others if column.startswith(_BAND_PREFIX)]
+    table = SceneTable(ignored_columns=[c for c in others if c and c not in band_columns])
+    for column in table.ignored_columns:
         if meant := nearest(column, known, cutoff=0.8):
             table.warnings.append(f"{path}: column `{column}` is ignored. Did you mean `{meant}`?")
     rows = {line: row for line, row in rows.items() if row.keys() & known}
@@ -135,13 +173,14 @@ def read_scene_table(path: Path) -> SceneTable:
         remedy = "Add a row for each stereo DSM, or remove `scenes` from the config for the demo."
         raise InputError(path, "lists no scene", remedy)
 
-    problems, first_line = [], dict[str, int]()
+    path_columns = (*_PATH_COLUMNS, *band_columns)
+    problems, first_line = _band_problems(band_columns), dict[str, int]()
     for line, row in rows.items():
         problems += [f"line {line}: {problem}" for problem in _row_problems(row)]
         # Ids name files, and some file systems ignore case.
         if "id" in row and (first := first_line.setdefault(row["id"].casefold(), line)) != line:
             problems.append(f"line {line}: id `{row['id']}` is already on line {first}; rename one")
-        row.update({key: _locate(row[key], path.parent) for key in _PATH_COLUMNS if key in row})
+        row.update({key: _locate(row[key], path.parent) for key in path_columns if key in row})
     with_truth = {line: row for line, row in rows.items() if "truth" in row}
     if problems := problems or _assign_sites(with_truth, table):
         raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
@@ -159,6 +198,7 @@ def read_scene_table(path: Path) -> SceneTable:
             row.get("exclude"),
             _known_shift(row),
             _removed(row),
+            _bands(row),
         )
         if row.get("site") in table.sites and not site:
             table.warnings.append(

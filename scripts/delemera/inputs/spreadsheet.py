@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -48,13 +48,15 @@ def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, 
     raise InputError(path, cause, "Add one; docs/inputs.md lists the columns.")
 
 
-def read_rows(path: Path, required: list[str], known: list[str]) -> dict[int, dict[str, str]]:
+def read_rows(
+    path: Path, required: list[str], is_used: Callable[[str], bool]
+) -> dict[int, dict[str, str]]:
     """Each row's filled cells by column name, keyed by line number. Every cell stays text."""
     text = _read_text(path)
     rows: dict[int, dict[str, str]] = {}
     try:
         delimiter, header_line, names = _find_header(path, text, required)
-        if doubled := [name for name in known if names.count(name) > 1]:
+        if doubled := [name for name in names if is_used(name) and names.count(name) > 1]:
             raise InputError(path, f"has two columns named `{doubled[0]}`", "Remove one.")
         for line, cells in _records(text, delimiter):
             is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])

@@ -58,11 +58,11 @@ class Project:
             return self._tiles[name]
         if stage == "predict":
             scene = self.table.without_truth[name]
-            return [scene.dsm.path, *scene.orthos.values(), *filter(None, [scene.water])]
+            return [*scene.rasters, *filter(None, [scene.water])]
         scene = self.table.scenes[name]
         if stage == "align":
             return list(filter(None, [scene.water, scene.exclude]))
-        return [scene.dsm.path, *scene.orthos.values(), *self._geoid]
+        return [*scene.rasters, *self._geoid]
 
     def inputs(self, stage: str, name: str) -> list[str]:
         """The user's files that a job reads.
@@ -93,7 +93,12 @@ class Project:
 
     def reproject_order(self, name: str) -> str:
         scene = self.table.scenes[name]
-        row = {"site": scene.site, "dsm": asdict(scene.dsm), "orthos": scene.orthos}
+        row = {
+            "site": scene.site,
+            "dsm": asdict(scene.dsm),
+            "orthos": scene.orthos,
+            "bands": scene.bands,
+        }
         return _order(row=row, settings=asdict(self._settings.reproject))
 
     def align_order(self, name: str) -> str:
@@ -108,4 +113,9 @@ class Project:
 
     def prediction_params(self, name: str) -> Record:
         scene = self.table.without_truth[name]
-        return {"dsm": asdict(scene.dsm), "orthos": scene.orthos, "water": scene.water}
+        return {
+            "dsm": asdict(scene.dsm),
+            "orthos": scene.orthos,
+            "bands": scene.bands,
+            "water": scene.water,
+        }

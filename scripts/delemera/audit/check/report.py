@@ -23,7 +23,8 @@ from delemera.geodata.crs.scene_grid import (
 )
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
-from delemera.geodata.raster.rasters import open_image, opened
+from delemera.geodata.raster.layers import band_warnings, ortho_warnings
+from delemera.geodata.raster.rasters import Image, open_image, opened
 from delemera.geodata.raster.water import open_water
 from delemera.inputs.scene_table import Scene, SceneTable
 
@@ -38,6 +39,8 @@ class Check:
         self.problems: list[str] = []
         self.warnings = list(table.warnings)
         self._placed: list[tuple[Record, Grid, float]] = []
+        # For each `band_NAME` column, the first file seen and how many channels it has.
+        self._channels: dict[str, tuple[Path, int]] = {}
         truths: dict[str, Seen] = {}
         for site, source in table.sites.items():
             self.rows.append(row := {"input": f"truth {site}", "state": "ok"})
@@ -78,11 +81,36 @@ class Check:
         except InputError as error:
             self._fail(row, error)
         water = {"water": scene.water} if scene.water and grid else {}
-        for role, path in (scene.orthos | water).items():
+        bands = {f"band_{name}": path for name, path in scene.bands.items()}
+        for role, path in (scene.orthos | bands | water).items():
             try:
-                _look_at_image(path, role, grid, tagged)
+                self._look_at_image(path, role, grid, tagged)
             except InputError as error:
                 self._fail(row, error)
+
+    def _look_at_image(self, path: str, role: str, dsm: Grid | None, tagged: CRS | None) -> None:
+        if dsm is None:
+            with opened(Path(path), role):
+                return
+        if role == "water":
+            with open_water(path, dsm) as mask:
+                mask.read(_last_pixel(mask.grid))
+            return
+        with open_image(path, role, dsm, tagged) as image:
+            image.read(_last_pixel(image.grid))
+            require_overlap(path, role, image.grid, dsm)
+            if role.startswith("band_"):
+                self._look_at_band(image, role)
+            else:
+                self.warnings += ortho_warnings(image, role)
+
+    def _look_at_band(self, image: Image, column: str) -> None:
+        self.warnings += band_warnings(image)
+        count = len(image.channels())
+        first, expected = self._channels.setdefault(column, (image.path, count))
+        if count != expected:
+            cause = f"has {count} bands, and {first} in the same column has {expected}"
+            raise InputError(image.path, cause, f"Give every `{column}` the same bands.")
 
     def _place(self, row: Record, scene: Scene, grid: Grid, truth: Seen | None) -> None:
         share = 1.0
@@ -120,13 +148,9 @@ def _inside(window: Window, grid: Grid) -> int:
     return int(np.ptp(columns) * np.ptp(rows))
 
 
-def _look_at_image(path: str, role: str, dsm: Grid | None, tagged: CRS | None) -> None:
-    if dsm is None:
-        with opened(Path(path), role):
-            return
-    with open_water(path, dsm) if role == "water" else open_image(path, role, dsm, tagged) as image:
-        image.read(Window(image.grid.width - 1, image.grid.height - 1, 1, 1))
-        require_overlap(path, role, image.grid, dsm)
+def _last_pixel(grid: Grid) -> Window:
+    """Reading it shows whether a file is truncated."""
+    return Window(grid.width - 1, grid.height - 1, 1, 1)
 
 
 def _format_table(rows: list[Record]) -> str:
@@ -137,7 +161,10 @@ def _format_table(rows: list[Record]) -> str:
 
 def check_project(config: Config, table: SceneTable, output: Path) -> None:
     check = Check(config, table)
-    text = "\n".join([_format_table(check.rows), "", *(f"Warning: {w}" for w in check.warnings)])
+    lines = [_format_table(check.rows), ""]
+    if table.ignored_columns:
+        lines.append(f"Columns that are ignored: {', '.join(table.ignored_columns)}.")
+    text = "\n".join([*lines, *(f"Warning: {warning}" for warning in check.warnings)])
     logger.info("\n%s", text)
     print(f"\n{text}", flush=True)
     if check.problems:

@@ -15,6 +15,7 @@ from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
+from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.text import decode
 from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
@@ -84,6 +85,25 @@ def placement(path: Path, dataset: Any) -> Affine:
     return Affine(pixel, 0, easting, 0, -pixel, bottom + size * pixel)
 
 
+def _with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
+    untagged = ~(np.abs(values) < 1e30) | np.isin(values, (-9999, -32768, -1e6))
+    return np.where(void | untagged, np.nan, values)
+
+
+class Channel:
+    """One band of an image, with its scale and offset applied."""
+
+    def __init__(self, dataset: Any, band: int, grid: Grid) -> None:
+        self._dataset, self._band, self.grid = dataset, band, grid
+        self._scale, self._offset = dataset.scales[band - 1], dataset.offsets[band - 1]
+        self.may_be_classes = "int" in dataset.dtypes[band - 1] and self._scale == 1
+
+    def read(self, window: Window) -> np.ndarray:
+        (raw,), void = read_masked(self._dataset, [self._band], window)
+        values: np.ndarray = _with_voids(raw.astype(np.float64), void) * self._scale + self._offset
+        return values.astype(np.float32)
+
+
 class Image:
     """An ortho or a mask, as one grey band. What its header lacks is taken from `like`.
 
@@ -91,7 +111,7 @@ class Image:
     """
 
     def __init__(self, path: Path, dataset: Any, like: Grid, replaced: CRS | None) -> None:
-        self._dataset = dataset
+        self.path, self._dataset = path, dataset
         if not dataset.transform.is_identity:
             own = declared_by(dataset).crs
             crs = like.crs if own is None or own == replaced else own.to_2d()
@@ -105,13 +125,32 @@ class Image:
             cause = "has no geotransform, and differs in size from the raster it belongs to"
             raise InputError(path, cause, "Georeference it, or leave it out of the scene table.")
         kinds = enumerate(dataset.colorinterp, start=1)
-        self._bands = [band for band, kind in kinds if kind != ColorInterp.alpha] or [1]
+        self.bands = [band for band, kind in kinds if kind != ColorInterp.alpha] or [1]
 
     def read(self, window: Window) -> np.ndarray:
-        values, void = read_masked(self._dataset, self._bands, window)
-        grey: np.ndarray = values.mean(axis=0, dtype=np.float64)
-        grey[void | ~(np.abs(grey) < 1e30) | np.isin(grey, (-9999, -32768, -1e6))] = np.nan
-        return grey.astype(np.float32)
+        values, void = read_masked(self._dataset, self.bands, window)
+        return _with_voids(values.mean(axis=0, dtype=np.float64), void).astype(np.float32)
+
+    def channels(self) -> list[Channel]:
+        """Every band but alpha, which is a mask."""
+        if len(self.bands) > limits.RASTER_BANDS:
+            cause = f"has {len(self.bands):,} bands, past the limit of {limits.RASTER_BANDS}"
+            raise InputError(self.path, cause, "Choose some with `gdal_translate -b`.")
+        return [Channel(self._dataset, band, self.grid) for band in self.bands]
+
+    def middle(self, side: int = 512) -> Window:
+        width, height = min(side, self.grid.width), min(side, self.grid.height)
+        return Window(
+            (self.grid.width - width) // 2, (self.grid.height - height) // 2, width, height
+        )
+
+    def alpha_with_data(self) -> int | None:
+        """The number of an alpha band that is mostly neither clear nor opaque."""
+        for band in set(self._dataset.indexes) - set(self.bands):
+            (alpha,), _ = read_masked(self._dataset, [band], self.middle())
+            if np.mean((alpha > 0) & (alpha < alpha.max())) > 0.5:
+                return int(band)
+        return None
 
 
 @contextmanager

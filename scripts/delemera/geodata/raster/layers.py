@@ -1,0 +1,123 @@
+"""A scene's DSM, orthos and `band_NAME` rasters as named layers on one grid."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.core.errors import InputError
+from delemera.core.files import scratch_folder
+from delemera.geodata.raster.geotiff import write_raster
+from delemera.geodata.raster.grid import BLOCK, Grid
+from delemera.geodata.raster.heights import HeightRaster
+from delemera.geodata.raster.rasters import Channel, Image, open_image
+from delemera.geodata.raster.warp import Reader, on_grid
+
+# Past this many layers, smaller blocks keep a job's memory low.
+_MANY_LAYERS, _SMALL_BLOCK = 16, 256
+
+
+@dataclass
+class Layers:
+    """`bands` gives the names of each `band_NAME`'s layers, by NAME."""
+
+    readers: dict[str, Reader] = field(default_factory=dict)
+    bands: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def channel_names(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}.{number}" for number in range(1, count + 1)]
+
+
+def ortho_warnings(image: Image, side: str) -> list[str]:
+    if len(image.bands) in (1, 3):
+        return []
+    return [
+        f"{image.path}: its {len(image.bands)} bands are averaged into one, as `{side}` is a grey "
+        "ortho. To keep each as a channel, name the file in a `band_NAME` column."
+    ]
+
+
+def band_warnings(image: Image) -> list[str]:
+    """GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared."""
+    if (alpha := image.alpha_with_data()) is None:
+        return []
+    return [
+        f"{image.path}: band {alpha} is tagged as alpha, so it is a mask and no channel, but it "
+        f"holds many values. To keep it, run `gdal_edit -colorinterp_{alpha} undefined` on it."
+    ]
+
+
+@contextmanager
+def open_layers(
+    dsm: HeightRaster,
+    orthos: Mapping[str, str],
+    bands: Mapping[str, str],
+    grid: Grid,
+    scratch: Path,
+) -> Iterator[Layers]:
+    """Each reader gives a window of `grid` as float32, with NaN for voids."""
+    layers = Layers()
+    with ExitStack() as stack:
+
+        def add(name: str, layer: HeightRaster | Image | Channel, blends: bool) -> None:
+            # A raster that shares the DSM's pixels must keep sharing them.
+            resampling = "bilinear" if blends and layer.grid != dsm.grid else "nearest"
+            reader = on_grid(layer, grid, scratch / f"{name}.tif", resampling)
+            layers.readers[name] = stack.enter_context(reader)
+
+        add("dsm", dsm, blends=False)
+        for side, file in orthos.items():
+            image = stack.enter_context(open_image(file, side, dsm.grid, dsm.tagged_crs))
+            layers.warnings += ortho_warnings(image, side)
+            add(side, image, blends=True)
+        for name, file in bands.items():
+            image = stack.enter_context(open_image(file, f"band_{name}", dsm.grid, dsm.tagged_crs))
+            layers.warnings += band_warnings(image)
+            channels = image.channels()
+            layers.bands[name] = channel_names(name, len(channels))
+            for description, channel in zip(layers.bands[name], channels, strict=True):
+                add(description, channel, blends=not channel.may_be_classes)
+        yield layers
+
+
+@dataclass(frozen=True)
+class WrittenSurface:
+    """`bands` are the descriptions of the layers that follow the DSM and its orthos."""
+
+    bands: list[str]
+    warnings: list[str]
+
+
+def write_surface(
+    dsm: HeightRaster,
+    orthos: Mapping[str, str],
+    grid: Grid,
+    path: Path,
+    bands: Mapping[str, str] | None = None,
+) -> WrittenSurface:
+    """The layers as the described bands of one raster, for training and prediction alike."""
+    bands, filled = bands or {}, Counter[str]()
+    with scratch_folder(path) as scratch, open_layers(dsm, orthos, bands, grid, scratch) as layers:
+
+        def blocks() -> Iterator[tuple[Window, np.ndarray]]:
+            size = _SMALL_BLOCK if len(layers.readers) > _MANY_LAYERS else BLOCK
+            for window in grid.blocks(size):
+                values = {name: read(window) for name, read in layers.readers.items()}
+                filled.update({name: int(np.isfinite(v).sum()) for name, v in values.items()})
+                yield window, np.stack(list(values.values()))
+
+        write_raster(path, grid, blocks(), list(layers.readers))
+    given = [(side, file, [side]) for side, file in orthos.items()]
+    given += [(f"band_{name}", file, layers.bands[name]) for name, file in bands.items()]
+    for column, file, names in given:
+        if not any(filled[name] for name in names):
+            remedy = f"Correct `{column}` in the scene table, or leave it empty."
+            raise InputError(file, "has no valid pixel on the DSM's ground", remedy)
+    described = [name for names in layers.bands.values() for name in names]
+    return WrittenSurface(described, layers.warnings)
