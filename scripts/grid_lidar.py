@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from delemera.config.geodata import GridSettings
 from delemera.core.files import Record
 from delemera.core.job import run_command
 from delemera.core.layout import Layout
@@ -10,7 +11,7 @@ from delemera.inputs.sources import Source
 
 
 def main(results: str, site: str, strict: bool, source: Record, settings: Record) -> None:
-    grid_site(Layout(Path(results)), site, Source(**source), settings, strict)
+    grid_site(Layout(Path(results)), site, Source(**source), GridSettings(**settings), strict)
 
 
 run_command(main)

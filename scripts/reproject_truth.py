@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from delemera.config.geodata import ReprojectSettings
 from delemera.core.files import Record
 from delemera.core.job import run_command
 from delemera.core.layout import Layout
@@ -10,8 +11,8 @@ from delemera.inputs.sources import Source
 
 
 def main(results: str, scene: str, strict: bool, row: Record, settings: Record) -> None:
-    layout, dsm = Layout(Path(results)), Source(**row["dsm"])
-    reproject_scene(layout, scene, row["site"], dsm, row["orthos"], settings, strict, row["bands"])
+    layout, dsm, chosen = Layout(Path(results)), Source(**row["dsm"]), ReprojectSettings(**settings)
+    reproject_scene(layout, scene, row["site"], dsm, row["orthos"], chosen, strict, row["bands"])
 
 
 run_command(main)

@@ -35,6 +35,13 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(tmp_path, text, encoding):
     assert table.scenes["007"].dsm.path == str(tmp_path / "été [1].tif")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("name", ["€0", "ÀÉÎõü×þ§¶", "a__##$$%%é"])
+def test_names_that_look_like_no_language_are_read_right(tmp_path, name, encoding):
+    table = read(tmp_path, f"id,dsm\n{name},Gelände.tif", encoding)
+    assert table.without_truth[name].dsm.path == str(tmp_path / "Gelände.tif")
+
+
 def test_rows_with_one_truth_are_one_site_and_share_its_overrides(tmp_path):
     rows = "a,a.tif,x/l.laz,\nb,b.tif,./x/l.laz,EPSG:2154\nc,c.tif,y/l.laz,\n"
     table = read(tmp_path, "id,dsm,truth,truth_crs\n" + rows)

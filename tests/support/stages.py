@@ -1,5 +1,6 @@
 """The library's stages, called in order without Snakemake."""
 
+from delemera.config.geodata import GridSettings, ReprojectSettings
 from delemera.config.loading import resolve_config
 from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
@@ -25,7 +26,7 @@ class Stages:
 
     def grid(self, path, site="site", grid=None, **overrides):
         source = Source("truth", str(path), **overrides)
-        return grid_site(self.layout, site, source, settings(grid=grid or {})["grid"], False)
+        return grid_site(self.layout, site, source, GridSettings(**grid or {}), False)
 
     def gridded(self, path, **options):
         record = self.grid(path, **options)
@@ -33,11 +34,9 @@ class Stages:
         return read_tif(self.layout.truth("site"))
 
     def reproject(self, dsm, scene="a", site="site", orthos=None, reproject=None, **overrides):
-        source, section = Source("dsm", str(dsm), **overrides), settings(reproject=reproject or {})
+        source, section = Source("dsm", str(dsm), **overrides), ReprojectSettings(**reproject or {})
         orthos = {side: str(path) for side, path in (orthos or {}).items()}
-        return reproject_scene(
-            self.layout, scene, site, source, orthos, section["reproject"], False
-        )
+        return reproject_scene(self.layout, scene, site, source, orthos, section, False)
 
     def errors(self, dsm, scene="a", water=None, max_shift=20, **options):
         self.reproject(dsm, scene, **options)

@@ -1,28 +1,24 @@
 """Text as editors and spreadsheets save it."""
 
-import codecs
 import difflib
 from collections.abc import Iterable
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
-def detect_encoding(head: bytes) -> str:
-    """Name the encoding of a file that starts with `head`."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if head[1:200:2].count(0) > len(head[:200]) // 4:
-        return "utf-16-le"
-    if head[0:200:2].count(0) > len(head[:200]) // 4:
-        return "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+
+def detect_encoding(content: bytes) -> str:
+    # Imported here, because few per-scene jobs read any text.
+    from charset_normalizer import from_bytes
+
+    # Paths and numbers are no prose: the threshold lets them look messy, and UTF-8 is not ranked
+    # against Windows-1252 by its looks.
+    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    names = [name for match in found for name in match.could_be_from_charset]
+    return "utf_8_sig" if not names or "utf_8" in names else names[0]
 
 
 def decode(content: bytes) -> str:
-    # The newline keeps a last accented letter from passing as a cut UTF-8 sequence.
-    return content.decode(detect_encoding(content + b"\n"), errors="replace")
+    return content.decode(detect_encoding(content), errors="replace")
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.config.geodata import ReprojectSettings
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
 from delemera.geodata.crs.datums import conversion_knots, datum_name, datums_differ, offsets_in
@@ -47,7 +48,7 @@ def reproject_scene(
     site: str,
     source: Source,
     orthos: dict[str, str],
-    settings: Record,
+    settings: ReprojectSettings,
     strict: bool,
     bands: dict[str, str] | None = None,
 ) -> Record:
@@ -56,10 +57,10 @@ def reproject_scene(
     def work() -> Record:
         with open_heights(source.path, source) as dsm:
             dsm.require_heights()
-            grid = scene_grid(source.path, dsm.grid, forced_crs(settings["crs"]))
+            grid = scene_grid(source.path, dsm.grid, forced_crs(settings.crs))
             surface = write_surface(dsm, orthos, grid, layout.surface(scene), bands)
         datums = truth["vertical_datum"], dsm.reference.vertical
-        knots = conversion_knots(*datums, settings["geoid"], grid)
+        knots = conversion_knots(*datums, settings.geoid, grid)
         shared = _write_truth(layout, scene, site, source.path, knots)
         warnings = dsm.warnings + surface.warnings
         if knots is None and datums_differ(*datums):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from delemera.config.geodata import GridSettings
 from delemera.core.errors import InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
@@ -22,7 +23,9 @@ def is_cloud(tile: str) -> bool:
     return Path(tile).suffix.lower() in CLOUD_SUFFIXES + TEXT_SUFFIXES
 
 
-def grid_site(layout: Layout, site: str, source: Source, settings: Record, strict: bool) -> Record:
+def grid_site(
+    layout: Layout, site: str, source: Source, settings: GridSettings, strict: bool
+) -> Record:
     truth, water = layout.truth(site), layout.water(site)
 
     def work() -> Record:

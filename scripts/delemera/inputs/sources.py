@@ -2,12 +2,16 @@
 
 import glob
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 CLOUD_SUFFIXES = (".las", ".laz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc", ".jp2", ".hgt")
 TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts")
+_TIFF_SUFFIXES = (".tif", ".tiff")
+_TIFF_SIDECARS = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".prj", ".aux")
+_WITHOUT_SIDECARS = (*CLOUD_SUFFIXES, *TEXT_SUFFIXES, ".geojson", ".json", ".fgb", ".kml")
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,41 @@ def class_raster(path: Path) -> Path | None:
     return path.with_name(f"{path.stem.removesuffix('DSM')}CLS{path.suffix}")
 
 
+def _listed_by_gdal(path: Path) -> list[Path]:
+    import rasterio
+
+    try:
+        with warnings.catch_warnings(action="ignore"), rasterio.open(path.absolute()) as dataset:
+            return [Path(file) for file in dataset.files[1:] if not file.endswith(".ovr")]
+    except (rasterio.errors.RasterioError, UnicodeError):
+        return []  # Its job says why. Once it is mended, the longer list reruns that job.
+
+
+def _beside(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    return [path.with_suffix(case) for suffix in suffixes for case in (suffix, suffix.upper())]
+
+
+def _sidecars(path: Path) -> list[Path]:
+    suffix = path.suffix.lower()
+    if suffix in _WITHOUT_SIDECARS or not is_file(path):
+        return []
+    if suffix == ".shp":
+        return _beside(path, (".shx", ".prj"))
+    dfc2019 = [path.with_suffix(".txt"), *filter(None, [class_raster(path)])]
+    if suffix not in _TIFF_SUFFIXES:
+        return [*dfc2019, *_listed_by_gdal(path)]
+    # GeoTIFFs come by the thousand, and opening each would hold up the start of every run.
+    appended = [path.with_name(path.name + ending) for ending in (".aux.xml", ".aux", ".msk")]
+    return [*dfc2019, *appended, *_beside(path, _TIFF_SIDECARS)]
+
+
 def with_sidecars(files: list[str]) -> list[str]:
-    """These files, and those beside them that change how they are read."""
-    rasters = [Path(file) for file in files if Path(file).suffix.lower() in RASTER_SUFFIXES]
-    sidecars = [
-        sidecar
-        for path in rasters
-        for sidecar in (
-            *(path.with_suffix(suffix) for suffix in (".txt", ".tfw", ".prj")),
-            *(path.with_name(path.name + suffix) for suffix in (".aux.xml", ".msk")),
-            class_raster(path),
-        )
-    ]
-    shapefiles = [Path(file) for file in files if Path(file).suffix.lower() == ".shp"]
-    sidecars += [path.with_suffix(suffix) for path in shapefiles for suffix in (".shx", ".prj")]
-    return files + [str(sidecar) for sidecar in sidecars if sidecar and is_file(sidecar)]
+    """These files, and all others that GDAL reads for them, such as headers and a VRT's sources."""
+    found = list(files)
+    seen = {os.path.realpath(file) for file in files}
+    for file in found:
+        for sidecar in filter(is_file, _sidecars(Path(file))):
+            if (real := os.path.realpath(sidecar)) not in seen:
+                seen.add(real)
+                found.append(str(sidecar))
+    return found

@@ -8,6 +8,7 @@ import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
 
+from delemera.config.geodata import GridSettings
 from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.files import Record, scratch_folder
@@ -95,7 +96,7 @@ def _spill_clouds(
 
 
 def grid_clouds(
-    tiles: list[str], source: Source, settings: Record, truth: Path, water: Path
+    tiles: list[str], source: Source, settings: GridSettings, truth: Path, water: Path
 ) -> Record:
     clouds, dropped = open_clouds(tiles, source), Counter[str]()
     with (
@@ -105,8 +106,8 @@ def grid_clouds(
     ):
         spill = Spill(point_file)
         crs = _spill_clouds(clouds, source, spill, dropped)
-        cell = settings["cell_size"] or choose_cell_size(spill)
-        gridder = Gridder(spill, crs, cell, settings["isolation_gap"], settings["fill_pinholes"])
+        cell = settings.cell_size or choose_cell_size(spill)
+        gridder = Gridder(spill, crs, cell, settings.isolation_gap, settings.fill_pinholes)
         grid, cells = gridder.grid, Counter[str]()
         remedy = "Raise `grid.cell_size`, or make distant tiles separate sites."
         require_size_within_limits(source.path, grid.width, grid.height, remedy)

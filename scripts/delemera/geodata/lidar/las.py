@@ -15,14 +15,20 @@ from delemera.core.errors import InputError
 from delemera.geodata.crs.reference import resolve_reference
 from delemera.geodata.lidar.las_reference import declared_by_las
 from delemera.geodata.lidar.points import CHUNK, drop, is_void, make_points
+from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 
 WATER_CLASS = 9
 _NOISE_CLASSES = (7, 18)
 _READ_FAILURES = (
-    laspy.LaspyException, lazrs.LazrsError, ValueError, OSError, EOFError, OverflowError,
+    laspy.LaspyException,
+    lazrs.LazrsError,
+    ValueError,
+    OSError,
+    EOFError,
+    OverflowError,
     struct.error,
-)  # fmt: skip
+)
 _FIELDS = (
     laspy.DecompressionSelection.base()
     .decompress_z()
@@ -52,16 +58,16 @@ class LasFile:
             reader = laspy.open(self.path, decompression_selection=_FIELDS)
         except _READ_FAILURES as error:
             cause = f"cannot be opened as LAS or LAZ ({error})"
-            raise InputError(self.path, cause, "Copy or export it again.") from error
+            raise unreadable(self.path, error, cause) from error
         with reader:
             yield reader
 
-    def _miscounted(self, found: int) -> InputError:
+    def _miscounted(self, found: int, error: Exception | None = None) -> InputError:
         cause = (
             f"is truncated or damaged: its header promises {self.count} points, "
             f"and {found} could be read"
         )
-        return InputError(self.path, cause, "Copy or export it again.")
+        return unreadable(self.path, error or EOFError(), cause)
 
     def require_last_point(self) -> None:
         with self._open() as reader, suppress(*_READ_FAILURES):
@@ -79,7 +85,7 @@ class LasFile:
                 try:
                     chunk = reader.read_points(size)
                 except _READ_FAILURES as error:
-                    raise self._miscounted(read) from error
+                    raise self._miscounted(read, error) from error
                 if len(chunk) == 0:
                     raise self._miscounted(read)
                 read += len(chunk)

@@ -13,6 +13,7 @@ from delemera.core.errors import InputError
 from delemera.core.text import detect_encoding
 from delemera.geodata.crs.reference import Declared, resolve_reference, unit_named
 from delemera.geodata.lidar.points import CHUNK, drop, is_void, make_points
+from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 
 _AXIS_NAMES = (
@@ -57,7 +58,7 @@ class XyzFile:
             with path.open("rb") as stream:
                 self._encoding = detect_encoding(stream.read(65536))
         except OSError as error:
-            raise InputError(path, f"cannot be read ({error.strerror})", "Check it.") from error
+            raise unreadable(path, error, f"cannot be read ({error.strerror})") from error
         with path.open(encoding=self._encoding, errors="replace") as text:
             head = text.read(65536).split("\n")[:_HEAD_LINES]
         self._first_line, self._delimiter = self._find_first_point(head)

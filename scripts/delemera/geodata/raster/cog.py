@@ -1,16 +1,13 @@
 """Cloud-optimised GeoTIFFs, for what users take away."""
 
-import errno
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import rasterio.shutil
-from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
-from delemera.core.files import atomic
-from delemera.geodata.raster.geotiff import Blocks, open_raster, write_raster
+from delemera.geodata.raster.geotiff import Blocks, open_raster, write_raster, writing
 from delemera.geodata.raster.grid import Grid
 
 
@@ -24,22 +21,25 @@ def write_cog(
 ) -> None:
     """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
     write_raster(draft := scratch / "draft.tif", grid, blocks, list(units))
-    with atomic(path) as partial:
-        try:
-            with rasterio.open(draft.absolute(), "r+") as raster:
-                raster.units = tuple(units.values())
-                raster.update_tags(**tags)
-            rasterio.shutil.copy(
-                draft.absolute(), partial.absolute(), driver="COG", compress="deflate", level=1,
-                predictor="yes", overview_resampling="average", bigtiff="if_safer",
-            )  # fmt: skip
-            # GDAL only logs a write that fails while it closes the file, so read it back.
-            with open_raster(draft) as wanted, open_raster(partial) as written:
-                is_whole = tags.items() <= written.tags().items() and all(
-                    np.array_equal(wanted.read(window=w), written.read(window=w), equal_nan=True)
-                    for w in grid.blocks()
-                )
-        except (RasterioError, CPLE_BaseError) as error:
-            raise OSError(errno.ENOSPC, f"Cannot write {path} ({error})") from error
+    with writing(path) as partial:
+        with rasterio.open(draft.absolute(), "r+") as raster:
+            raster.units = tuple(units.values())
+            raster.update_tags(**tags)
+        rasterio.shutil.copy(
+            draft.absolute(),
+            partial,
+            driver="COG",
+            compress="deflate",
+            level=1,
+            predictor="yes",
+            overview_resampling="average",
+            bigtiff="if_safer",
+        )
+        # GDAL only logs a write that fails while it closes the file, so read it back.
+        with open_raster(draft) as wanted, open_raster(partial) as written:
+            is_whole = tags.items() <= written.tags().items() and all(
+                np.array_equal(wanted.read(window=w), written.read(window=w), equal_nan=True)
+                for w in grid.blocks()
+            )
         if not is_whole:
-            raise OSError(errno.ENOSPC, f"Cannot write all of {path}")
+            raise RasterioError("it does not read back whole")

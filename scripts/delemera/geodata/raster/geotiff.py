@@ -4,19 +4,23 @@ import errno
 import os
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 from affine import Affine
+from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
+from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic
 from delemera.geodata.crs.ground import LONLAT
 from delemera.geodata.raster.grid import Grid
+from delemera.inputs.failures import first_cause, require_sound_machine
 
 # GDAL's default cache is 5% of the machine's memory, whatever the job was given.
 os.environ.setdefault("GDAL_CACHEMAX", "256")
@@ -31,34 +35,83 @@ def open_raster(path: str | Path) -> Any:
         return rasterio.open(Path(path).absolute())
 
 
+def _cannot_write(path: Path, partial: Path, cause: str) -> Exception:
+    """GDAL does not say why a write failed, so the system is asked."""
+    try:
+        with partial.open("ab") as stream:
+            stream.write(bytes(2**22))
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return OSError(error.errno, f"Cannot write {path} ({error.strerror})")
+        cause = error.strerror or cause
+    return DelemeraError(f"Cannot write {path} ({cause}). Check its disk, and run again.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Like `atomic`, and gives the true cause when GDAL cannot write."""
+    with atomic(path) as partial:
+        try:
+            yield partial.absolute()
+        except (RasterioError, CPLE_BaseError) as error:
+            require_sound_machine(path, error)
+            raise _cannot_write(path, partial, first_cause(error)) from error
+
+
+def _cannot_read(path: str | Path, error: Exception, cause: str) -> DelemeraError:
+    require_sound_machine(path, error)
+    return DelemeraError(
+        f"{path}: {cause} is damaged or truncated ({first_cause(error)}). Delete that raster if "
+        "it is among the results, or else copy it again. Then run the same command."
+    )
+
+
+def _made(blocks: Blocks, path: Path) -> Iterator[tuple[Window, np.ndarray]]:
+    """Blocks are made as they are written. A failure to make one is no failure to write."""
+    try:
+        yield from blocks
+    except (RasterioError, CPLE_BaseError) as error:
+        raise _cannot_read(path, error, "a raster that it is made from") from error
+
+
 def write_raster(
     path: Path, grid: Grid, blocks: Blocks, bands: Sequence[str], dtype: str = "float32"
 ) -> None:
     """Write (window, values) blocks. Floats have NaN for unknown; integers have no nodata."""
     is_float = dtype == "float32"
     checksums = []
-    with atomic(path) as partial:
-        try:
-            with rasterio.open(
-                partial.absolute(), "w", driver="GTiff", width=grid.width, height=grid.height,
-                count=len(bands), dtype=dtype, crs=grid.crs.to_wkt(), transform=grid.transform,
-                nodata=np.nan if is_float else None, tiled=True, interleave="band",
-                compress="deflate", zlevel=1, predictor=3 if is_float else 1, bigtiff="if_safer",
-            ) as raster:  # fmt: skip
-                raster.descriptions = tuple(bands)
-                for window, values in blocks:
-                    block = values.astype(dtype).reshape(len(bands), window.height, window.width)
-                    if is_float:
-                        block[np.isnan(block)] = np.nan  # one bit pattern, as GDAL reads it back
-                    raster.write(block, window=window)
-                    checksums.append((window, zlib.crc32(np.ascontiguousarray(block).data)))
-            # GDAL only logs a write that fails while it closes the file, so read it back.
-            with open_raster(partial) as raster:
-                whole = all(zlib.crc32(raster.read(window=w).data) == crc for w, crc in checksums)
-        except RasterioError as error:
-            raise OSError(errno.ENOSPC, f"Cannot write {path} ({error})") from error
-        if not whole:
-            raise OSError(errno.ENOSPC, f"Cannot write all of {path}")
+    with writing(path) as partial:
+        with rasterio.open(
+            partial,
+            "w",
+            driver="GTiff",
+            width=grid.width,
+            height=grid.height,
+            count=len(bands),
+            dtype=dtype,
+            crs=grid.crs.to_wkt(),
+            transform=grid.transform,
+            nodata=np.nan if is_float else None,
+            tiled=True,
+            interleave="band",
+            compress="deflate",
+            zlevel=1,
+            predictor=3 if is_float else 1,
+            bigtiff="if_safer",
+        ) as raster:
+            raster.descriptions = tuple(bands)
+            for window, values in _made(blocks, path):
+                block = values.astype(dtype).reshape(len(bands), window.height, window.width)
+                if is_float:
+                    block[np.isnan(block)] = np.nan  # one bit pattern, as GDAL reads it back
+                raster.write(block, window=window)
+                checksums.append((window, zlib.crc32(np.ascontiguousarray(block).data)))
+        # GDAL only logs a write that fails while it closes the file, so read it back.
+        with open_raster(partial) as raster:
+            if any(zlib.crc32(raster.read(window=w).data) != crc for w, crc in checksums):
+                raise RasterioError("it does not read back whole")
 
 
 def write_placeholder(path: Path) -> None:
@@ -79,5 +132,8 @@ def read_padded(dataset: Any, window: Window, band: int = 1) -> np.ndarray:
     width = min(window.col_off + window.width, dataset.width) - left
     if height > 0 and width > 0:
         inside = Window(left - window.col_off, top - window.row_off, width, height)
-        values[inside.toslices()] = dataset.read(band, window=Window(left, top, width, height))
+        try:
+            values[inside.toslices()] = dataset.read(band, window=Window(left, top, width, height))
+        except RasterioError as error:
+            raise _cannot_read(dataset.name, error, "this raster") from error
     return values

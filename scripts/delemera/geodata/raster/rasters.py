@@ -21,6 +21,7 @@ from delemera.core.text import decode
 from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
+from delemera.inputs.failures import first_cause, unreadable
 from delemera.inputs.sources import is_file
 
 
@@ -34,7 +35,9 @@ def opened(path: Path, role: str) -> Iterator[Any]:
             dataset = open_raster(path)
         except (RasterioError, UnicodeError) as error:
             remedy = f"`{role}` must be a raster that GDAL reads, such as a GeoTIFF."
-            raise InputError(path, f"cannot be opened as a raster ({error})", remedy) from error
+            raise unreadable(
+                path, error, f"cannot be opened as a raster ({error})", remedy
+            ) from error
     with dataset:
         if dataset.count == 0 or "complex" in dataset.dtypes[0]:
             raise InputError(path, "has no band of real numbers", "Export one as a GeoTIFF.")
@@ -52,8 +55,8 @@ def read_masked(dataset: Any, bands: list[int], window: Window) -> tuple[np.ndar
             void |= dataset.read(alpha, window=window) == 0
         return dataset.read(bands, window=window), void
     except RasterioError as error:
-        cause = f"is damaged or truncated ({error.__cause__ or error})"
-        raise InputError(dataset.name, cause, "Copy or export it again.") from error
+        cause = f"is damaged or truncated ({first_cause(error)})"
+        raise unreadable(dataset.name, error, cause) from error
 
 
 def declared_by(dataset: Any) -> Declared:
