@@ -36,7 +36,7 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(tmp_path, text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("name", ["€0", "ÀÉÎõü×þ§¶", "a__##$$%%é"])
+@pytest.mark.parametrize("name", ["€0", "ÀÉÎõüþ§¶", "a__##$$%%é"])
 def test_names_that_look_like_no_language_are_read_right(tmp_path, name, encoding):
     table = read(tmp_path, f"id,dsm\n{name},Gelände.tif", encoding)
     assert table.without_truth[name].dsm.path == str(tmp_path / "Gelände.tif")

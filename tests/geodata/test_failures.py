@@ -36,7 +36,9 @@ with opened(Path(sys.argv[1]), "dsm") as dataset:
 def test_a_failed_allocation_is_not_called_a_damaged_file(tmp_path):
     tiles = {"tiled": True, "blockxsize": 8192, "blockysize": 8192, "compress": "zstd"}
     path = tmp_path / "a.tif"
-    with rasterio.open(path, "w", "GTiff", 16, 16, 1, UTM, placed(), "f4", sparse_ok=True, **tiles):
+    with rasterio.open(
+        path, "w", "GTiff", 16, 16, 1, UTM, placed(), "float32", sparse_ok=True, **tiles
+    ):
         pass
     ended = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY, path], capture_output=True)
     last = ended.stderr.decode().splitlines()[-1]
