@@ -6,6 +6,7 @@ dependencies:
   - laspy>=2.5
   - lazrs-python
   - numpy>=1.26
+  - pydantic>=2.7
   - pyogrio>=0.9
   - pyproj>=3.6
   - rasterio>=1.4

@@ -10,6 +10,7 @@ from delemera.audit.run import audit_scenes
 from delemera.config.loading import resolve_config
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
+from delemera.core.records import as_json
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.normalize import fit_variant
 from delemera.demo.lidar import write_lidar
@@ -48,7 +49,7 @@ class Site:
         map_errors(layout, scene.id)
 
     def audit(self, always_masks: bool = False) -> list[Record]:
-        return list(audit_scenes(self.layout, list(self.scenes), always_masks)["findings"])
+        return list(as_json(audit_scenes(self.layout, list(self.scenes), always_masks))["findings"])
 
     def prepare_training(self, config: Record) -> None:
         settings = config["chips"] | {"size": self.chip_size}

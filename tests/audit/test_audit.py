@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from delemera.audit.run import audit_scenes
+from delemera.core.records import as_json
 from tests.support.files import NORTH, WEST, placed, stereo_like, town, write_tif
 from tests.support.stages import Stages
 
@@ -31,7 +32,7 @@ class Site(Stages):
         self.errors(path, scene, mask or None, max_shift=3, orthos=paths, site=site)
 
     def findings(self, always_masks=False):
-        return audit_scenes(self.layout, list("abc"), always_masks)["findings"]
+        return as_json(audit_scenes(self.layout, list("abc"), always_masks))["findings"]
 
     def only_finding(self, kind, scenes):
         (found,) = self.findings()

@@ -105,7 +105,15 @@ def test_a_threshold_that_leaves_one_class_is_a_flat_target():
 
 
 def test_skill_on_corrupt_labels_is_not_good_news():
-    feet = {"kind": "height_scale", "stage": "reproject", "scenes": ["a"], "impact": 1}
+    feet = {
+        "kind": "height_scale",
+        "summary": "",
+        "evidence": {},
+        "remedy": "",
+        "stage": "reproject",
+        "scenes": ["a"],
+        "impact": 1,
+    }
     answer = verdict([feet | {"corrupts_scores": True}], one=trials(0.9))["answer"]
     assert answer[0].startswith("The data is at fault, at stage reproject (height_scale in a)")
     rare = verdict([feet | {"corrupts_scores": True, "impact": 1 / 1500}], one=trials(0.3))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
-from delemera.audit.scene_layers import Sheet
+from delemera.audit.scene_layers import SceneLayers
+from delemera.audit.sightings import Fault, Sighting
 
 DUPLICATE = Fault(
     "duplicate_scene", "chips", 0.1,
@@ -26,16 +26,19 @@ def _spread(values: np.ndarray) -> float:
     return float(np.quantile(np.abs(known - np.median(known)), 0.9))
 
 
-def find_copies(sheets: list[Sheet]) -> dict[str, Sighting]:
+def find_copies(layered: list[SceneLayers]) -> dict[str, Sighting]:
     """Both scenes of each pair. A copy may be moved, raised, cropped or rounded."""
-    spreads = {sheet.scene: _spread(sheet.error) for sheet in sheets}
+    spreads = {layers.scene: _spread(layers.error) for layers in layered}
     # Copies have like errors, so in this order only neighbours need comparing.
-    ordered, found = sorted(sheets, key=lambda sheet: spreads[sheet.scene]), dict[str, Sighting]()
+    ordered, found = (
+        sorted(layered, key=lambda layers: spreads[layers.scene]),
+        dict[str, Sighting](),
+    )
     for index, one in enumerate(ordered):
         limit = min(_COPY_METRES, _COPY_SHARE_OF_ERROR * spreads[one.scene])
         for other in ordered[index + 1 : index + 1 + _COPY_CANDIDATES]:
             differences = one.dsm - other.cut(other.dsm, one.corner, one.dsm.shape)
-            smaller = min(np.isfinite(sheet.dsm).sum() for sheet in (one, other))
+            smaller = min(np.isfinite(layers.dsm).sum() for layers in (one, other))
             # Neighbouring tiles of one DSM share only a strip.
             if 2 * np.isfinite(differences).sum() > smaller and _spread(differences) <= limit:
                 for scene, twin in ((one.scene, other.scene), (other.scene, one.scene)):

@@ -1,83 +1,53 @@
-"""What is wrong with the data, where it went wrong, and how much it matters."""
+"""What is wrong, where it went wrong, how much it matters, and what to do."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
-from delemera.core.files import Record
-
-_MOST_NAMED = 4
+from delemera.audit.remedies import Patch
+from delemera.core import records
 
 
 @dataclass(frozen=True)
-class Fault:
-    """One way to go wrong. Scenes that share it become one finding.
+class Finding:
+    """`remedy` and `patch` are a Remedy's sentence and data.
 
-    `harm` is 1 where a scene's labels are wrong throughout, and near 0 where a stage made up for
-    it. `cause` follows the scenes' names, and takes its numbers from the worst scene's evidence.
+    A finding about scenes has its `evidence` by scene. One about a variant has no scenes.
     """
 
     kind: str
     stage: str
-    harm: float
-    cause: str
+    scenes: tuple[str, ...]
+    summary: str
+    evidence: Mapping[str, object]
     remedy: str
-    corrupts_scores: bool = False
+    impact: float
+    corrupts_scores: bool
+    patch: Patch | None = None
+    variant: str | None = None
+    step: str | None = None
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """`extent` is the share of the scene, or of its error, that the fault touches."""
+class Audit:
+    """audit.json. `scenes` counts those that were audited."""
 
-    fault: Fault
-    scene: str
-    evidence: Record
-    extent: float = 1.0
-    trains: bool = True
+    scenes: int
+    findings: tuple[Finding, ...]
 
-
-def name_some(names: list[str]) -> str:
-    if len(names) > _MOST_NAMED:
-        return f"{', '.join(names[: _MOST_NAMED - 1])} and {len(names) - _MOST_NAMED + 1} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return records.load(cls, path, remedy="Run the target `audit`.")
 
 
-def _finding(fault: Fault, sightings: list[Sighting], scene_count: int) -> Record:
-    scenes, worst = sorted(s.scene for s in sightings), max(sightings, key=lambda s: s.extent)
-    # A scene that was left out costs data, which is far less harm than wrong labels.
-    weights = [s.extent * (fault.harm if s.trains else min(fault.harm, 0.2)) for s in sightings]
-    summary = f"{name_some(scenes)}: {fault.cause.format(**worst.evidence)}"
-    if len(scenes) > 1:
-        summary += f" (the figures are {worst.scene}'s)"
-    if left_out := sum(not s.trains for s in sightings):
-        summary += ". Left out of training" + f": {left_out}" * (left_out < len(scenes))
-    return {
-        "kind": fault.kind,
-        "stage": fault.stage,
-        "scenes": scenes,
-        "summary": f"{summary}.",
-        "evidence": {s.scene: s.evidence for s in sightings},
-        "remedy": fault.remedy,
-        "impact": round(sum(weights) / scene_count, 4),
-        "corrupts_scores": fault.corrupts_scores and any(s.trains for s in sightings),
-    }
-
-
-def gather(sightings: Iterable[Sighting], scene_count: int) -> list[Record]:
-    by_fault = defaultdict(list)
-    for sighting in sightings:
-        by_fault[sighting.fault].append(sighting)
-    return ranked(_finding(fault, found, scene_count) for fault, found in by_fault.items())
-
-
-def ranked(findings: Iterable[Record]) -> list[Record]:
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
     """Whatever makes the scores untrue comes first. The rest goes by impact."""
-    return sorted(findings, key=lambda found: (not found["corrupts_scores"], -found["impact"]))
+    return sorted(findings, key=lambda found: (not found.corrupts_scores, -found.impact))
 
 
-def describe_findings(findings: list[Record]) -> list[str]:
+def describe_findings(findings: Iterable[Finding]) -> list[str]:
     return [
-        f"{number}. {found['kind']}, at stage {found['stage']}. {found['summary']} "
-        f"{found['remedy']}"
+        f"{number}. {found.kind}, at stage {found.stage}. {found.summary} {found.remedy}"
         for number, found in enumerate(findings, start=1)
     ]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
 from delemera.audit.matching import Match, find_match
+from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import REACH_CELLS, Survey
 from delemera.core.files import Record
 from delemera.geodata.align.height_scale import estimate_height_scale

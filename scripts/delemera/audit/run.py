@@ -6,15 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from delemera.audit.copies import find_copies
-from delemera.audit.findings import Sighting, gather
+from delemera.audit.findings import Audit
 from delemera.audit.ground_change import find_changes
 from delemera.audit.registration import MISMATCHED, SCALED, SHIFTED, audit_registration
-from delemera.audit.scene_layers import Sheet
+from delemera.audit.scene_layers import SceneLayers
+from delemera.audit.sightings import Sighting, gather
 from delemera.audit.survey import Lattice, Survey, survey_scene
 from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
 from delemera.audit.water import audit_water, find_water
-from delemera.core.files import Record, read_record, write_record
+from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
+from delemera.core.records import save
 
 
 def _blank_fill(survey: Survey, sighting: Sighting) -> None:
@@ -27,7 +29,7 @@ def _blank_fill(survey: Survey, sighting: Sighting) -> None:
 def _audit_site(
     layout: Layout, scenes: list[Record], orthos: set[str], always_masks: bool
 ) -> Iterator[Sighting]:
-    lattice, sheets = Lattice.for_site(layout, scenes), []
+    lattice, layered = Lattice.for_site(layout, scenes), []
     site = read_record(record_of(layout.truth(scenes[0]["site"])))
     for record in scenes:
         survey = survey_scene(layout, record, lattice)
@@ -47,13 +49,15 @@ def _audit_site(
         yield from audit_water(survey, masked, likely, always_masks)
         dry_error = np.where(masked | likely, np.nan, survey.error)
         heights = survey.dsm.copy()  # A view would keep the orthos in memory.
-        sheets.append(Sheet(record["id"], record["trains"], survey.corner, heights, dry_error))
-    copies = find_copies(sheets)
+        layered.append(
+            SceneLayers(record["id"], record["trains"], survey.corner, heights, dry_error)
+        )
+    copies = find_copies(layered)
     yield from copies.values()
-    yield from find_changes(sheets, set(copies), lattice)
+    yield from find_changes(layered, set(copies), lattice)
 
 
-def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Record:
+def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Audit:
     """`always_masks` is whether every variant masks water."""
     records = [read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)]
     usable = [record for record in records if record["status"] != "skipped"]
@@ -66,6 +70,6 @@ def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Re
         for scenes in sites.values()
         for sighting in _audit_site(layout, scenes, orthos, always_masks)
     )
-    audit = {"scenes": len(usable), "findings": gather(sightings, len(usable))}
-    write_record(layout.audit(), audit)
+    audit = Audit(len(usable), tuple(gather(sightings, len(usable))))
+    save(layout.audit(), audit)
     return audit

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 from delemera.core.files import Record
 

@@ -12,7 +12,7 @@ VERSIONS = {
     "cut_chips": 1,
     "fit_normalization": 1,
     "run_search": 1,
-    "audit_scenes": 1,
+    "audit_scenes": 2,
     "run_trials": 1,
     "write_verdict": 1,
     "draw_figures": 1,

@@ -30,3 +30,10 @@ def listed(lines: list[str], most: int = 20) -> list[str]:
     if len(lines) <= most:
         return lines
     return [*lines[:most], f"and {len(lines) - most} more"]
+
+
+def name_some(names: list[str], most: int = 4) -> str:
+    """The names as an English list. A long one ends in a count."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

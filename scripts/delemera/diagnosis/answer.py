@@ -1,7 +1,7 @@
 """The verdict in a few plain sentences."""
 
-from delemera.audit.findings import name_some
 from delemera.core.files import Record
+from delemera.core.text import name_some
 
 BASELINE_NAMES = {
     "constant": "constant",

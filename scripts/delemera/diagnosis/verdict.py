@@ -1,8 +1,9 @@
 """verdict.json: the trials and the audit, judged."""
 
-from delemera.audit.findings import ranked
+from delemera.audit.findings import Finding, ranked
 from delemera.core.files import Record, read_record, write_record
 from delemera.core.layout import Layout
+from delemera.core.records import as_json, parse
 from delemera.diagnosis.answer import write_answer
 from delemera.diagnosis.comparisons import compare_variants, question
 from delemera.diagnosis.judge import judge_variant
@@ -17,6 +18,7 @@ def reach_verdict(trials: Record, audit: Record, margin: float, confidence: floa
     }
     comparisons = compare_variants(tried, confidence)
     compared = {pair[side] for pair in comparisons for side in ("better", "worse")}
+    findings = [*audit["findings"], *variant_findings(tried, variants, comparisons, margin)]
     verdict = {
         "quick": trials["quick"],
         "margin": margin,
@@ -24,9 +26,7 @@ def reach_verdict(trials: Record, audit: Record, margin: float, confidence: floa
         "variants": variants,
         "comparisons": comparisons,
         "unranked": [name for name in variants if name not in compared and len(variants) > 1],
-        "findings": ranked(
-            [*audit["findings"], *variant_findings(tried, variants, comparisons, margin)]
-        ),
+        "findings": [as_json(found) for found in ranked(parse(list[Finding], findings))],
     }
     return {"answer": write_answer(verdict), **verdict}
 

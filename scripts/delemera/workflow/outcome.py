@@ -4,9 +4,10 @@ import csv
 import textwrap
 from pathlib import Path
 
-from delemera.audit.findings import describe_findings
+from delemera.audit.findings import Finding, describe_findings
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
+from delemera.core.records import parse
 from delemera.core.text import listed
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import describe_summary
@@ -81,7 +82,7 @@ def verdict_notes(layout: Layout, since: float) -> list[str]:
     if not fresh:
         return []
     record = read_record(fresh[0])
-    findings = describe_findings(record["findings"])
+    findings = describe_findings(parse(list[Finding], record["findings"]))
     more = len(findings) - _MOST_FINDINGS
     lines = [
         "",
