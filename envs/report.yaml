@@ -3,13 +3,18 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - affine>=2.4
+  - annotated-types>=0.6
+  - charset-normalizer>=3.3
   - jinja2>=3.1
   - matplotlib-base>=3.8
   - numpy>=1.26
   - py-opencv>=4.8
+  - pydantic>=2.7
   - pyproj>=3.6
-  - pyyaml
+  - pyyaml>=6
   - rasterio>=1.4
-  - scipy>=1.11
+  - scipy>=1.11.3
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
+  - typing_extensions>=4.7
   - zarr>=3.1

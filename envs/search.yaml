@@ -1,17 +1,22 @@
-# The search driver and its workers
+# The search driver and its workers. docs/clusters.md says which torch this solves to
 channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - annotated-types>=0.6
   - bokeh>=3.1
   - c-compiler
+  - charset-normalizer>=3.3
   - cryptography>=41
   - distributed>=2024.10
-  - jsonschema>=4.18
   - numpy>=1.26
+  - platformdirs>=4
+  - psutil>=5.8
   - py-opencv>=4.8
+  - pydantic>=2.7
   - pytorch>=2.3
-  - pyyaml
+  - pyyaml>=6
   - safetensors>=0.4
-  - scipy>=1.11
+  - scipy>=1.11.3
+  - typing_extensions>=4.7
   - zarr>=3.1
