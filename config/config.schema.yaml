@@ -304,6 +304,14 @@ $defs:
         title: Isolation Gap
       fill_pinholes: {default: true, description: Fill an empty cell that has five or more filled neighbours, title: Fill
           Pinholes, type: boolean}
+      drop_classes:
+        anyOf:
+        - items: {type: integer}
+          type: array
+        - {type: 'null'}
+        default: null
+        description: The point classes to leave out. A list is followed exactly
+        title: Drop Classes
     title: GridSettings
     type: object
   ReprojectSettings:

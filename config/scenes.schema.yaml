@@ -16,6 +16,8 @@ properties:
   truth_crs: {type: string}
   dsm_z_unit: {type: string}
   truth_z_unit: {type: string}
+  dsm_band: {type: string}
+  truth_band: {type: string}
   dsm_nodata: &number
     type: string
     description: a plain number such as -9999, or nan

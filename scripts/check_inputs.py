@@ -10,7 +10,8 @@ from delemera.workflow.project import load_table
 
 
 def main(job: Any) -> None:
-    check_project(job.config, load_table(resolve_settings(job.config)), Path(job.output[0]))
+    settings = resolve_settings(job.config)
+    check_project(settings, load_table(settings), Path(job.output[0]))
 
 
 run_rule(main, globals())

@@ -5,7 +5,6 @@ import pytest
 import rasterio
 
 from delemera.audit.check.report import check_project
-from delemera.config.loading import resolve_config
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.geodata.raster.heights import open_heights
@@ -102,7 +101,7 @@ def test_check_lists_ignored_columns_and_refuses_unequal_bands(tmp_path, capsys)
     write_tif(tmp_path / "2.tif", np.stack([town(40)] * 2))
     rows = "a,1.tif,1.tif,1.tif,x\nb,1.tif,1.tif,2.tif,\n"
     scenes = table(tmp_path, "id,dsm,truth,band_cost,confidence\n" + rows)
-    config = resolve_config({"scenes": "scenes.csv", "results": str(tmp_path / "results")})
+    config = Settings(results=str(tmp_path / "results"))
     with pytest.raises(DelemeraError, match=r"2.tif: has 2 bands, and .*1.tif .* has 1"):
         check_project(config, scenes, tmp_path / "check.txt")
     assert "Columns that are ignored: confidence." in capsys.readouterr().out

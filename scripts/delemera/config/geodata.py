@@ -1,8 +1,11 @@
 """Settings for gridding and reprojection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated
 
 from delemera.config.section import Section, setting
+
+PointClass = Annotated[int, field(metadata={"ge": 0, "le": 255})]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,11 @@ class GridSettings(Section):
     )
     fill_pinholes: bool = setting(
         True, "Fill an empty cell that has five or more filled neighbours"
+    )
+    drop_classes: list[PointClass] | None = setting(
+        None,
+        "The point classes to leave out. A list is followed exactly",
+        shown="7, 18, and a producer's own class if it stands in lone spikes",
     )
 
 

@@ -1,6 +1,7 @@
 """The reproject stage: the truth, the DSM and its orthos on one WGS84 grid."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from rasterio.windows import Window
@@ -8,12 +9,13 @@ from rasterio.windows import Window
 from delemera.config.geodata import ReprojectSettings
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.crs.datums import conversion_knots, datum_name, datums_differ, offsets_in
-from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.crs.datums import conversion_knots, offsets_in, unconverted_warnings
+from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
+from delemera.geodata.crs.reference import ReferenceRecord, describe_unit
 from delemera.geodata.crs.scene_grid import forced_crs, no_overlap, scene_grid
 from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.warp import warped
 from delemera.geodata.stage import run_stage
@@ -42,6 +44,21 @@ def _write_truth(layout: Layout, scene: str, site: str, dsm: str, knots: np.ndar
     return shared
 
 
+def _unchecked_unit_warnings(dsm: HeightRaster, truth: ReferenceRecord) -> list[str]:
+    """Alignment finds a wrong unit by comparing the two. It is blind if both are scaled alike."""
+    reference = dsm.reference
+    is_forced = reference.z_unit_source == "dsm_z_unit" and reference.z_unit != "m"
+    is_doubtful = truth["z_unit"] != "m" and not truth["z_unit_source"].startswith("truth_")
+    if not (is_forced and is_doubtful):
+        return []
+    return [
+        f"{dsm.path}: its heights were read in {describe_unit(reference.record())}, and the "
+        f"truth's in {describe_unit(truth)}. If the truth is mislabelled and both are in metres, "
+        "every error is too small: set `truth_z_unit` to m, and clear `dsm_z_unit`. Otherwise set "
+        f"`truth_z_unit` to {truth['z_unit']} to confirm."
+    ]
+
+
 def reproject_scene(
     layout: Layout,
     scene: str,
@@ -63,14 +80,14 @@ def reproject_scene(
         knots = conversion_knots(*datums, settings.geoid, grid)
         shared = _write_truth(layout, scene, site, source.path, knots)
         warnings = dsm.warnings + surface.warnings
-        if knots is None and datums_differ(*datums):
-            warnings.append(
-                f"{source.path}: its heights are above {datum_name(datums[1] or '')} and the "
-                f"truth's above {datum_name(datums[0])}. No geoid grid was found, so the offset "
-                "is left to alignment. Name one in `reproject.geoid` to convert."
-            )
+        warnings += _unchecked_unit_warnings(dsm, cast("ReferenceRecord", truth))
+        if knots is None:
+            warnings += unconverted_warnings(source.path, *datums, settings.geoid)
+        as_given = near_in_longitude(dsm.grid).record()
         return {
-            "dsm": {"path": source.path, "grid": dsm.grid.record(), **dsm.record()},
+            "dsm": {"path": source.path, "grid": as_given, **dsm.record()},
+            "truth_z_unit": truth["z_unit"],
+            "truth_z_unit_source": truth["z_unit_source"],
             "orthos": list(orthos),
             "bands": surface.bands,
             "pixel_size": pixel_metres(grid),

@@ -3,12 +3,26 @@
 from delemera.core.errors import list_problems
 from delemera.core.files import Record, read_record, write_table
 from delemera.core.layout import Layout, record_of
+from delemera.core.text import listed
 
 _COLUMNS = (
-    "id", "status", "reason", "site", "alignment", "dx", "dy", "dz", "height_scale", "pixels",
-    "completeness", "median", "nmad", "rmse", "mae", "warnings",
-)  # fmt: skip
-_MOST_LISTED = 20
+    "id",
+    "status",
+    "reason",
+    "site",
+    "alignment",
+    "dx",
+    "dy",
+    "dz",
+    "height_scale",
+    "pixels",
+    "completeness",
+    "median",
+    "nmad",
+    "rmse",
+    "mae",
+    "warnings",
+)
 
 
 def _row(record: Record) -> Record:
@@ -22,11 +36,6 @@ def _row(record: Record) -> Record:
         "alignment": record["status"],
         "warnings": " | ".join(record["warnings"]),
     }
-
-
-def listed(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LISTED
-    return lines[:_MOST_LISTED] + [f"and {more} more"] * (more > 0)
 
 
 def tabulate_scenes(layout: Layout, scenes: list[str], strict: bool) -> None:

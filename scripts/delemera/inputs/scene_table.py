@@ -68,6 +68,7 @@ def _source(role: str, row: dict[str, str]) -> Source:
         row.get(f"{role}_crs"),
         row.get(f"{role}_z_unit"),
         None if nodata is None else float(nodata.replace(",", ".")),
+        row.get(f"{role}_band"),
     )
 
 
@@ -126,7 +127,7 @@ def _default_site_name(truth: str, taken: set[str]) -> str:
 
 def _join_site(known: Source, truth: Source) -> Source:
     """An override on any row of a site holds for the site. Raises ValueError on a conflict."""
-    for key in ("crs", "z_unit", "nodata"):
+    for key in ("crs", "z_unit", "nodata", "band"):
         old, new = getattr(known, key), getattr(truth, key)
         if old is not None and new is not None and str(old).lower() != str(new).lower():
             raise ValueError(f"truth_{key} is {new}, but {old} on another row with the same truth")

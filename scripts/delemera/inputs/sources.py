@@ -2,13 +2,29 @@
 
 import glob
 import os
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from delemera.core.errors import InputError
+
 CLOUD_SUFFIXES = (".las", ".laz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc", ".jp2", ".hgt")
 TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts")
+_RARER_RASTER_SUFFIXES = (
+    ".bil",
+    ".bsq",
+    ".bip",
+    ".flt",
+    ".dem",
+    ".dt1",
+    ".dt2",
+    ".nc",
+    ".sdat",
+    ".rst",
+)
+ARCHIVE_SUFFIXES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 _TIFF_SUFFIXES = (".tif", ".tiff")
 _TIFF_SIDECARS = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".prj", ".aux")
 _WITHOUT_SIDECARS = (*CLOUD_SUFFIXES, *TEXT_SUFFIXES, ".geojson", ".json", ".fgb", ".kml")
@@ -23,6 +39,7 @@ class Source:
     crs: str | None = None
     z_unit: str | None = None
     nodata: float | None = None
+    band: str | None = None
 
 
 def is_file(path: str | Path) -> bool:
@@ -34,20 +51,74 @@ def _is_folder(path: Path) -> bool:
     return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
 
 
+def _files_of(path: Path) -> list[Path]:
+    found = path.iterdir() if _is_folder(path) else _matches(path)
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+
+
 def find_tiles(truth: str) -> list[str]:
     """The files that a file name, a folder or a glob stands for, in a fixed order."""
     path = Path(truth)
     if not truth or is_file(path):
         return [truth] if truth else []
-    found = path.iterdir() if _is_folder(path) else _matches(path)
-    files = sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+    files = _files_of(path)
+    # A glob that ends in a suffix takes that kind, even one that is unknown here.
+    named = () if _is_folder(path) or not path.suffix else (path.suffix.lower(),)
     # A delivery holds clouds beside their previews and notes: take the best kind alone.
-    for suffixes in (CLOUD_SUFFIXES, RASTER_SUFFIXES, TEXT_SUFFIXES[:1], TEXT_SUFFIXES):
+    kinds = (
+        CLOUD_SUFFIXES,
+        RASTER_SUFFIXES,
+        (".xyz",),
+        _RARER_RASTER_SUFFIXES,
+        TEXT_SUFFIXES,
+        named,
+    )
+    for suffixes in kinds:
         tiles = [file for file in files if file.suffix.lower() in suffixes]
         classes = {class_raster(tile) for tile in tiles}
         if tiles:
             return [str(tile) for tile in tiles if tile not in classes]
     return []
+
+
+def packed(path: str | Path, role: str) -> InputError:
+    remedy = f"Unpack it, and name the files themselves in `{role}`."
+    return InputError(path, "is an archive, or lies in one", remedy)
+
+
+def not_found(path: str | Path, role: str) -> InputError:
+    """Why there is no file to read at `path`."""
+    text = str(path)
+    if re.search(r"/vsi(zip|tar|gzip|7z|rar)/|(^|/)(zip|tar):/|\.(zip|tar|7z)[/!]", text):
+        return packed(path, role)
+    if re.search(r"^/vsi\w+/|(^|/)(https?|s3|gs|az|ftp):/", text):
+        return InputError(
+            path, "is not a local file", f"Download it, and name the copy in `{role}`."
+        )
+    if re.search(r"(^|/)(NETCDF|HDF5):", text, re.IGNORECASE):
+        remedy = "Name the file alone, and its variable in `dsm_band` or `truth_band`."
+        return InputError(path, "is GDAL's name for a variable, and no file", remedy)
+    if _is_folder(Path(path)):
+        return InputError(path, "is a folder", f"Name one file in `{role}`.")
+    remedy = f"Correct `{role}` in the scene table; a relative path starts at the table."
+    return InputError(path, "no such file, or no permission to read it", remedy)
+
+
+def require_tiles(source: Source) -> list[str]:
+    tiles = find_tiles(source.path)
+    others = [] if tiles else _files_of(Path(source.path))
+    for file in map(Path, tiles or others):
+        # GDAL reads a zipped SRTM tile as it is.
+        if file.suffix.lower() in ARCHIVE_SUFFIXES and ".hgt" not in file.suffixes:
+            raise packed(file, source.role)
+    if tiles:
+        return tiles
+    if others or _is_folder(Path(source.path)):
+        suffixes = ", ".join(sorted({file.suffix or file.name for file in others})[:10])
+        cause = f"holds no file with the suffix of a cloud or raster (it has {suffixes or 'none'})"
+        remedy = "Name the tiles in `truth` with a glob, such as `lidar/*.grd` or `lidar/**/*.laz`."
+        raise InputError(source.path, cause, remedy)
+    raise not_found(source.path, source.role)
 
 
 def _matches(pattern: Path) -> list[Path]:

@@ -6,38 +6,39 @@ from itertools import islice
 
 import numpy as np
 
-from delemera.core.files import Record
+from delemera.geodata.bare_earth import warnings_by_name
 from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import metres_per_unit, pixel_metres
-from delemera.geodata.crs.reference import unit_warnings
-from delemera.geodata.lidar.cloud_truth import open_clouds, typical_place
+from delemera.geodata.crs.reference import ReferenceRecord, describe_unit
+from delemera.geodata.lidar.reading import GLANCE_POINTS, as_tile, open_clouds, typical_place
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
-from delemera.geodata.truth import is_cloud, require_tiles
-from delemera.inputs.sources import Source
-
-_GLANCE_POINTS = 20_000
+from delemera.geodata.tile_units import Tile, tile_unit_warnings
+from delemera.geodata.truth import is_cloud
+from delemera.inputs.sources import Source, require_tiles
 
 
 @dataclass
 class Seen:
     """`footprints` is empty where only reading the whole file would tell."""
 
-    columns: Record = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
     footprints: list[Grid] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def _reference_columns(record: Record) -> Record:
-    return {"CRS": record["crs"], "heights": f"{record['z_unit']} ({record['z_unit_source']})"}
+def _reference_columns(record: ReferenceRecord) -> dict[str, str]:
+    return {"CRS": record["crs"], "heights": describe_unit(record)}
 
 
 def describe_raster(raster: HeightRaster) -> Seen:
     record = raster.record()
-    voids = f"{'about ' * raster.is_sampled}{1 - record['valid_share']:.0%}"
+    voids = f"{1 - record['valid_share']:.0%}"
+    if raster.is_sampled:
+        voids = f"about {voids}"
     columns = {
         **_reference_columns(record),
-        "voids": voids + " (untagged)" * bool(record["untagged_voids"]),
+        "voids": f"{voids} (untagged)" if record["untagged_voids"] else voids,
         "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
     }
     return Seen(columns, [raster.grid], list(raster.warnings))
@@ -46,11 +47,11 @@ def describe_raster(raster: HeightRaster) -> Seen:
 def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
     clouds = open_clouds(tiles, source)
     seen = Seen(_reference_columns(clouds[0].reference.record()))
-    seen.warnings = unit_warnings(clouds[0].path, source, clouds[0].reference)
+    seen.warnings = tile_unit_warnings([as_tile(cloud) for cloud in clouds], source)
     area, is_known = 0.0, True
     for cloud in clouds:
         cloud.require_last_point()
-        for points in filter(len, islice(cloud.chunks(Counter(), _GLANCE_POINTS), 1)):
+        for points in filter(len, islice(cloud.chunks(Counter(), GLANCE_POINTS), 1)):
             x, y = typical_place(cloud, points)
             west, south, east, north = cloud.bounds or (0, 0, 0, 0)
             if not (west < x < east and south < y < north):
@@ -70,10 +71,7 @@ def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
     return seen
 
 
-def look_at_truth(source: Source) -> Seen:
-    tiles = require_tiles(source)
-    if is_cloud(tiles[0]):
-        return _look_at_clouds(tiles, source)
+def _look_at_rasters(tiles: list[str], source: Source) -> Seen:
     seen, references, heights = Seen(), {}, 0
     for tile in tiles:
         with open_heights(tile, source, glance=True) as raster:
@@ -87,4 +85,13 @@ def look_at_truth(source: Source) -> Seen:
             seen.warnings + found.warnings,
         )
     require_one_datum(references)
+    units = tile_unit_warnings([Tile(*pair, None) for pair in references.items()], source)
+    seen.warnings = list(dict.fromkeys(seen.warnings + units))
+    return seen
+
+
+def look_at_truth(source: Source) -> Seen:
+    tiles = require_tiles(source)
+    seen = (_look_at_clouds if is_cloud(tiles[0]) else _look_at_rasters)(tiles, source)
+    seen.warnings += warnings_by_name(source.path, tiles)
     return seen

@@ -1,18 +1,22 @@
 """Vertical datums: what to add to the truth's heights to put them on the DSM's datum."""
 
+import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pyproj import CRS, Transformer
-from pyproj.crs import CompoundCRS
+from pyproj.crs import CompoundCRS, Datum
 from pyproj.exceptions import ProjError
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
 from delemera.geodata.crs.ground import LONLAT, convert
-from delemera.geodata.crs.reference import ELLIPSOIDAL, Reference
+from delemera.geodata.crs.reference import ELLIPSOIDAL, Reference, vertical_datum_of
 from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.rasters import opened
@@ -22,13 +26,78 @@ Offsets = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _KNOTS = 17
 
 
+@cache
+def _registered(vertical: str) -> CRS:
+    """The registry's own definition, if the CRS has a code. Files spell the names as they like."""
+    crs = CRS.from_wkt(vertical)
+    if code := crs.to_json_dict().get("id"):
+        with suppress(ProjError):
+            known = CRS.from_authority(code["authority"], code["code"])
+            if known.is_vertical and not known.is_compound:
+                return known
+    return crs
+
+
+def _official_name(datum: dict[str, Any]) -> str:
+    """By the datum's code, or by an alias such as NAVD88. The geoid model is no part of it."""
+    plain = re.sub(r"\W+geoid ?\d+[a-z]?\W*$", "", datum["name"], flags=re.IGNORECASE)
+    with suppress(ProjError):
+        if code := datum.get("id"):
+            return str(Datum.from_authority(code["authority"], code["code"]).name)
+    for spelling in (plain, re.sub(r"[\s_]+", "", plain), re.sub(r"[\s_]of[\s_]", " ", plain)):
+        with suppress(ProjError):
+            # pyproj's stubs lack this documented argument.
+            found = Datum.from_name(spelling, datum_type="VERTICAL_REFERENCE_FRAME")  # type: ignore[call-arg]
+            return str(found.name)
+    return str(datum["name"])
+
+
+@cache
+def _names(vertical: str) -> list[str]:
+    """The datum's name, and then its members' if it is an ensemble."""
+    if vertical == ELLIPSOIDAL:
+        return ["the ellipsoid"]
+    datum = vertical_datum_of(_registered(vertical))
+    return [_official_name(datum), *(member["name"] for member in datum.get("members", []))]
+
+
 def datum_name(vertical: str) -> str:
-    datum = None if vertical == ELLIPSOIDAL else CRS.from_wkt(vertical).datum
-    return datum.name if datum else "the ellipsoid"
+    return _names(vertical)[0]
+
+
+def _spellings(vertical: str) -> set[str]:
+    return {re.sub(r"ensemble$|[\W_]", "", name.lower()) for name in _names(vertical)}
 
 
 def datums_differ(first: str | None, second: str | None) -> bool:
-    return first is not None and second is not None and datum_name(first) != datum_name(second)
+    if first is None or second is None or first == second:
+        return False
+    return _spellings(first).isdisjoint(_spellings(second))
+
+
+def unconverted_warnings(
+    path: str, truth: str | None, dsm: str | None, geoid: str | None
+) -> list[str]:
+    """For a scene whose truth keeps its own datum."""
+    if truth and dsm and datums_differ(truth, dsm):
+        remedy = "Name one in `reproject.geoid` to convert."
+        if ELLIPSOIDAL not in (truth, dsm):
+            remedy = (
+                "That takes PROJ's own grids: `reproject.geoid` converts only to the ellipsoid."
+            )
+        return [
+            f"{path}: its heights are above {datum_name(dsm)} and the truth's above "
+            f"{datum_name(truth)}. No geoid grid was found, so the offset is left to alignment. "
+            f"{remedy}"
+        ]
+    if not geoid or (truth and dsm):
+        return []
+    silent = [role for role, datum in (("dsm", dsm), ("truth", truth)) if datum is None]
+    return [
+        f"{path}: `reproject.geoid` was not applied, because no vertical datum is declared for "
+        f"the {' or the '.join(silent)}. Declare it in `{'_crs` and `'.join(silent)}_crs`, like "
+        "EPSG:32721+5773 for a geoid or EPSG:32721+4979 for the ellipsoid."
+    ]
 
 
 def require_one_datum(tiles: dict[Path, Reference]) -> None:
@@ -45,7 +114,7 @@ def require_one_datum(tiles: dict[Path, Reference]) -> None:
 def _with_heights(vertical: str) -> CRS:
     if vertical == ELLIPSOIDAL:
         return LONLAT.to_3d()
-    return CompoundCRS("heights", [LONLAT, CRS.from_wkt(vertical)])
+    return CompoundCRS("heights", [LONLAT, _registered(vertical)])
 
 
 def _by_proj(source: str, target: str) -> Offsets | None:

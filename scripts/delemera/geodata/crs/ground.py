@@ -14,13 +14,13 @@ ELLIPSOID = Geod(ellps="WGS84")
 
 
 @lru_cache(maxsize=32)
-def _transformer(source: CRS, target: CRS) -> Transformer:
+def transformer(source: CRS, target: CRS) -> Transformer:
     return Transformer.from_crs(source, target, always_xy=True)
 
 
 def convert(source: CRS, target: CRS, x: Any, y: Any) -> tuple[Any, Any]:
     """Coordinates in another CRS, always easting or longitude first."""
-    return _transformer(source, target).transform(x, y)
+    return transformer(source, target).transform(x, y)
 
 
 def utm_zone(crs: CRS, x: float, y: float) -> CRS:
@@ -45,6 +45,15 @@ def pixel_metres(grid: Grid) -> tuple[float, float]:
     east, north = metres_per_unit(grid.crs, *grid.centre)
     t = grid.transform
     return math.hypot(t.a * east, t.d * north), math.hypot(t.b * east, t.e * north)
+
+
+def near_in_longitude(grid: Grid, other: Grid | None = None) -> Grid:
+    """Degrees run from -180 or from 0. This takes `other`'s way, or else the first."""
+    if not grid.crs.is_geographic:
+        return grid
+    wanted = other.centre[0] if other and other.crs.is_geographic else 0.0
+    turns = round((wanted - grid.centre[0]) / 360)
+    return grid.moved(360 * turns, 0) if turns else grid
 
 
 def true_ground(grid: Grid, dx: float, dy: float) -> Grid:

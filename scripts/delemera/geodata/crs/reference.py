@@ -4,12 +4,13 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypedDict
 
 from pyproj import CRS
+from pyproj.crs import GeographicCRS
 from pyproj.exceptions import ProjError
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record
 from delemera.geodata.crs.ground import LONLAT, convert
 from delemera.inputs.sources import Source
 
@@ -17,8 +18,8 @@ METRES = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
 ELLIPSOIDAL = "ellipsoid"
 _SPELLINGS = {
     "m": r"m|met(re|er)s?",
-    "ft": r"(international|intl)?(ft|foot|feet)",
-    "us-ft": r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us",
+    "ft": r"(international|intl?)?(ft|foot|feet)|(ft|foot|feet)(international|intl?)",
+    "us-ft": r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us(survey)?|survey(ft|foot|feet)",
     "cm": r"cm|centimet(re|er)s?",
     "mm": r"mm|millimet(re|er)s?",
 }
@@ -38,9 +39,19 @@ class Declared:
     vertical: CRS | None = None
 
 
+class ReferenceRecord(TypedDict):
+    crs: str
+    z_unit: str
+    z_unit_source: str
+    vertical_datum: str | None
+
+
 @dataclass(frozen=True)
 class Reference:
-    """`xy_scale` takes stored coordinates to the CRS's unit, and `z_scale` heights to metres."""
+    """`xy_scale` takes stored coordinates to the CRS's unit, and `z_scale` heights to metres.
+
+    If the stored coordinates are in a `geocentric` CRS, `crs` is the geographic one on its datum.
+    """
 
     crs: CRS
     xy_scale: float
@@ -48,8 +59,9 @@ class Reference:
     z_unit: str
     z_unit_source: str
     vertical: str | None
+    geocentric: CRS | None = None
 
-    def record(self) -> Record:
+    def record(self) -> ReferenceRecord:
         name = self.crs.name if self.crs.name != "unknown" else self.crs.srs[:60]
         return {
             "crs": name,
@@ -118,33 +130,48 @@ def _height_unit(
     return "m", 1.0, "assumed"
 
 
+def vertical_datum_of(vertical: CRS) -> dict[str, Any]:
+    """As PROJJSON. pyproj's `datum` is None for an ensemble."""
+    content = vertical.to_json_dict()
+    datum: dict[str, Any] = content.get("datum") or content["datum_ensemble"]
+    return datum
+
+
 def _vertical_datum(*candidates: CRS | None) -> str | None:
     part = next((crs for crs in candidates if crs is not None), None)
     if part is None:
         return None
     if not part.is_vertical:
         return ELLIPSOIDAL
-    return None if part.datum is None or "unknown" in part.datum.name.lower() else part.to_wkt()
+    name = vertical_datum_of(part)["name"].lower()
+    if "ellipsoid" in name or re.match(r"(world geodetic system|wgs)[ _]?(19)?84", name):
+        return ELLIPSOIDAL
+    return None if "unknown" in name and "id" not in part.to_json_dict() else part.to_wkt()
 
 
-def parse_crs(text: str) -> CRS:
+def parse_crs(text: str, may_be_geocentric: bool = False) -> CRS:
     """Raises ProjError unless `text` places points on a map."""
     crs = CRS.from_user_input(text)
-    if not (crs.is_projected or crs.is_geographic):
+    if not (crs.is_projected or crs.is_geographic or (may_be_geocentric and crs.is_geocentric)):
         raise ProjError(f"{crs.name} is neither projected nor geographic")
     return crs
 
 
-def resolve_reference(path: Path, source: Source, declared: Declared) -> Reference:
+def resolve_reference(
+    path: Path, source: Source, declared: Declared, is_cloud: bool = False
+) -> Reference:
     column = f"{source.role}_crs"
     remedy = f"Set `{column}` in the scene table to its CRS, written like EPSG:32721."
     try:
-        given = parse_crs(source.crs) if source.crs else None
+        given = parse_crs(source.crs, is_cloud) if source.crs else None
     except ProjError as error:
         raise InputError(path, f"`{column}` {source.crs!r} is not a usable CRS", remedy) from error
     crs = given or declared.crs
     if crs is None:
         raise InputError(path, declared.fault, remedy)
+    if crs.is_geocentric:
+        degrees = GeographicCRS(crs.name, datum=crs.datum)
+        return Reference(degrees, 1.0, 1.0, "m", "geocentric CRS", ELLIPSOIDAL, crs)
     horizontal = _horizontal(crs)
     xy_scale = 1.0
     if given is None and declared.xy_metres and horizontal.is_projected:
@@ -168,7 +195,9 @@ def _is_in_range(crs: CRS, x: float, y: float) -> bool:
     slack = _DEGREES_PAST_AREA_OF_USE
     span = (area.east - area.west) % 360 or 360
     within_lon = (lon - area.west + slack) % 360 <= span + 2 * slack
-    return bool(within_lon and area.south - slack <= lat <= area.north + slack)
+    # A northern UTM zone is often used south of the equator, with negative northings.
+    within_lat = _unbound(crs).utm_zone or area.south - slack <= lat <= area.north + slack
+    return bool(within_lon and within_lat)
 
 
 def is_in_range(crs: CRS, x: float, y: float) -> bool:
@@ -183,6 +212,10 @@ def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) 
     if not is_in_range(crs, x, y):
         cause = f"its coordinates ({x:,.2f}, {y:,.2f}) lie far outside the range of {crs.name}"
         raise InputError(path, cause, f"Set `{role}_crs` in the scene table to its real CRS.")
+
+
+def describe_unit(record: ReferenceRecord) -> str:
+    return f"{record['z_unit']} ({record['z_unit_source']})"
 
 
 def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]:

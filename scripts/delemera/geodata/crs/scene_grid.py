@@ -12,6 +12,7 @@ from delemera.geodata.crs.ground import (
     convert,
     describe_footprint,
     metres_per_unit,
+    near_in_longitude,
     pixel_metres,
     utm_zone,
 )
@@ -44,6 +45,7 @@ def _default_crs(dsm: Grid) -> CRS:
 
 def scene_grid(path: str, dsm: Grid, forced: CRS | None) -> Grid:
     """The DSM's own pixels where possible. Otherwise north-up pixels of the same ground size."""
+    dsm = near_in_longitude(dsm)
     crs = forced or _default_crs(dsm)
     x, y = convert(dsm.crs, crs, *dsm.outline())
     if not np.isfinite([x, y]).all():
@@ -77,6 +79,8 @@ def _share_within(grid: Grid, others: list[Grid], steps: int = 64) -> float:
 
 def overlap_share(scene: Grid, footprints: list[Grid]) -> float:
     """About how much of the scene lies within the footprints. Above 0 even for a tiny one."""
+    scene = near_in_longitude(scene)
+    footprints = [near_in_longitude(footprint, scene) for footprint in footprints]
     share = _share_within(scene, footprints)
     return share or 1e-4 * any(_share_within(footprint, [scene], 8) for footprint in footprints)
 

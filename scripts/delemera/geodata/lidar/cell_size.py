@@ -1,6 +1,7 @@
-"""The cell size that a cloud's density can fill."""
+"""A cloud's cells: the size that its density can fill, or the lattice that its points lie on."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,40 +9,61 @@ from delemera.geodata.lidar.spill import SQUARE_METRES, Bounds, Spill
 
 _STEP_METRES = 0.05
 _LADDER_METRES = (
-    0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 15,
-    20, 25, 30, 40, 50, 75, 100,
-)  # fmt: skip
+    *(0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8),
+    *(10, 15, 20, 25, 30, 40, 50, 75, 100),
+)
 _FILLED = 0.9
 _SAMPLE_POINTS, _SAMPLE_PLACES = 50_000, 5
+_FINEST_LATTICE_METRES = 0.02
+# Text rounds its coordinates, so a point this share of a step from a node is on it.
+_NEAR_NODE, _ON_LATTICE = 0.1, 0.9
 
 
-def cell_index(metres: np.ndarray | float, cell: float) -> np.ndarray:
-    """A point on a cell's edge belongs to the cell that starts there, despite rounding."""
-    return np.floor(np.divide(metres, cell) + 1e-6).astype(np.int64)
+@dataclass(frozen=True)
+class Axis:
+    """Cells along x or y: `size` metres each, with an edge at `origin`."""
+
+    size: float
+    origin: float = 0.0
+
+    def index(self, metres: np.ndarray) -> np.ndarray:
+        """A point on a cell's edge belongs to the cell that starts there, despite rounding."""
+        cells = metres * (1 / self.size)
+        cells += 1e-6 - self.origin / self.size
+        index: np.ndarray = np.floor(cells, out=cells).astype(np.int64)
+        return index
+
+    def edge(self, index: int) -> float:
+        return self.origin + index * self.size
+
+
+Cells = tuple[Axis, Axis]
 
 
 def _sample_bounds(spill: Spill) -> list[Bounds]:
     """A few patches of ground, which do not depend on the order of the points."""
     if spill.count <= _SAMPLE_POINTS * _SAMPLE_PLACES:
-        return [spill.bounds]
+        west, south, east, north = spill.bounds
+        return [(west - 1, south - 1, east + 1, north + 1)]
     corners, counts, _ = spill.squares()
     shares = (np.arange(_SAMPLE_PLACES) + 0.5) / _SAMPLE_PLACES
     patches = []
     for square in np.unique(np.searchsorted(np.cumsum(counts), shares * counts.sum())):
-        side = SQUARE_METRES * math.ceil(math.sqrt(_SAMPLE_POINTS / counts[square]))
-        west, south = corners[square] - SQUARE_METRES * (side // SQUARE_METRES // 2)
-        patches.append((west, south, west + side - 1e-6, south + side - 1e-6))
+        squares = math.ceil(math.sqrt(_SAMPLE_POINTS / counts[square]))
+        west, south = corners[square] - SQUARE_METRES * (squares // 2) - 1e-4
+        side = SQUARE_METRES * squares
+        patches.append((west, south, west + side, south + side))
     return patches
 
 
 def _occupied_steps(spill: Spill) -> tuple[np.ndarray, np.ndarray]:
     """The 5 cm squares that hold a sampled point, which bounds memory at any density."""
-    origin = np.array(spill.bounds[:2]) // _STEP_METRES - 1
+    origin, steps = np.array(spill.bounds[:2]) // _STEP_METRES - 1, Axis(_STEP_METRES)
     keys = np.empty(0, np.int64)
     for bounds in _sample_bounds(spill):
         for points in spill.near(bounds):
-            column = cell_index(points["x"], _STEP_METRES) - int(origin[0])
-            row = cell_index(points["y"], _STEP_METRES) - int(origin[1])
+            column = steps.index(points.x) - int(origin[0])
+            row = steps.index(points.y) - int(origin[1])
             keys = _distinct(np.concatenate([keys, column * 2**32 + row]))
     return (keys >> 32) + int(origin[0]), (keys & (2**32 - 1)) + int(origin[1])
 
@@ -51,12 +73,17 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
 
 
-def _share_with_neighbour(along: np.ndarray, across: np.ndarray) -> float:
-    keys = _distinct((across - across.min()) * 2**32 + (along - along.min()))
-    return float(np.count_nonzero(np.diff(keys) == 1) / len(keys))
+def _occupied(along: np.ndarray, across: np.ndarray) -> np.ndarray:
+    return _distinct((across - across.min()) * 2**32 + (along - along.min()))
 
 
-def choose_cell_size(spill: Spill) -> float:
+def _share_with_neighbour(column: np.ndarray, row: np.ndarray) -> float:
+    """Of the filled cells, in the worse of the two directions."""
+    both_ways = (_occupied(column, row), _occupied(row, column))
+    return min(float(np.count_nonzero(np.diff(keys) == 1) / len(keys)) for keys in both_ways)
+
+
+def size_by_density(spill: Spill) -> float:
     """The smallest size at which nine in ten filled cells have a filled neighbour each way.
 
     Counting cells, and not points, ignores lakes, gaps and several returns of one pulse.
@@ -65,9 +92,60 @@ def choose_cell_size(spill: Spill) -> float:
     filled = []
     for cell in _LADDER_METRES:
         steps = round(cell / _STEP_METRES)
-        column, row = x_steps // steps, y_steps // steps
-        filled.append(min(_share_with_neighbour(column, row), _share_with_neighbour(row, column)))
+        filled.append(_share_with_neighbour(x_steps // steps, y_steps // steps))
         if filled[-1] >= _FILLED:
             return float(cell)
     # In a small cloud, the cells at the edge keep every size below the mark.
     return float(_LADDER_METRES[int(np.argmax(np.array(filled) >= 0.95 * max(filled)))])
+
+
+def _nodes(values: np.ndarray, node: float, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's nearest node, and whether it lies on it."""
+    steps = (values - node) / step
+    return np.round(steps), np.abs(steps - np.round(steps)) < _NEAR_NODE
+
+
+def _lattice_axis(patch: np.ndarray, site: np.ndarray) -> Axis | None:
+    """Cells centred on evenly spaced values. The patch gives the step, and the site refines it."""
+    distinct, counts = np.unique(patch.round(4), return_counts=True)
+    common = distinct[counts >= np.median(counts) / 2]
+    if len(common) < 3 or (step := float(np.median(np.diff(common)))) < _FINEST_LATTICE_METRES:
+        return None
+    node = float(common[len(common) // 2])
+    values, reach = np.union1d(common, site), 2 * step
+    while reach < 4 * np.ptp(values):
+        numbers, is_on = _nodes(values, node, step)
+        near = is_on & (np.abs(values - node) <= reach)
+        if near.any() and np.ptp(numbers[near]):
+            step, offset = np.polyfit(numbers[near], values[near] - node, 1)
+            node += offset
+        reach *= 2
+    if abs(round(step, 3) - step) * np.ptp(values) < 0.01 * step**2:
+        step = round(step, 3)
+    if min(_nodes(sample, node, step)[1].mean() for sample in (patch, site)) < _ON_LATTICE:
+        return None
+    return Axis(float(step), round(float(node - step / 2) % step, 5))
+
+
+def find_lattice(x: np.ndarray, y: np.ndarray, site: tuple[np.ndarray, np.ndarray]) -> Cells | None:
+    """The cells that these points are the centres of, if they are a raster written as points."""
+    across = _lattice_axis(x, site[0])
+    down = _lattice_axis(y, site[1]) if across else None
+    if not (across and down):
+        return None
+    column, row = across.index(x), down.index(y)
+    # Any cloud lies on the lattice of its own rounding, but leaves it sparse or crowds its nodes.
+    is_one_a_node = len(_occupied(column, row)) > 0.9 * len(x)
+    is_full = _share_with_neighbour(column, row) >= (0.5 if is_one_a_node else _FILLED)
+    return (across, down) if is_full else None
+
+
+def choose_cells(spill: Spill, size: float | None) -> Cells:
+    """Without a lattice, cells lie on multiples of their size, so tiling cannot move them."""
+    patches = _sample_bounds(spill)
+    sample = max(spill.near(patches[len(patches) // 2]), key=len)
+    if lattice := find_lattice(sample.x, sample.y, (spill.edges("x"), spill.edges("y"))):
+        across, down = lattice
+        return (Axis(size, across.origin), Axis(size, down.origin)) if size else lattice
+    axis = Axis(size or size_by_density(spill))
+    return axis, axis

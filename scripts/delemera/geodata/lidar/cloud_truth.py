@@ -1,124 +1,47 @@
 """A site's point clouds, streamed into one LiDAR DSM and a water mask."""
 
-from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from pyproj import CRS
 from rasterio.windows import Window
 
 from delemera.config.geodata import GridSettings
-from delemera.core import limits
-from delemera.core.errors import InputError
-from delemera.core.files import Record, scratch_folder
-from delemera.geodata.crs.datums import require_one_datum
-from delemera.geodata.crs.ground import convert, metres_per_unit, utm_zone
-from delemera.geodata.crs.reference import require_in_range, unit_warnings
-from delemera.geodata.lidar.cell_size import choose_cell_size
+from delemera.core.files import scratch_folder
+from delemera.geodata.bare_earth import warnings_by_class
+from delemera.geodata.lidar.cell_size import choose_cells
+from delemera.geodata.lidar.classes import NOISE_CLASSES, Tops, dropped_warnings, kept_warnings
 from delemera.geodata.lidar.gridding import Gridder
-from delemera.geodata.lidar.las import LasFile
-from delemera.geodata.lidar.points import CloudFile, drop
-from delemera.geodata.lidar.prefetch import map_ahead, read_ahead
-from delemera.geodata.lidar.spill import Spill
-from delemera.geodata.lidar.xyz import XyzFile
+from delemera.geodata.lidar.parallel import map_in_threads
+from delemera.geodata.lidar.reading import as_tile, choose_frame, open_clouds, spill_clouds
+from delemera.geodata.lidar.spill import open_spill
 from delemera.geodata.raster.geotiff import write_placeholder, write_raster
 from delemera.geodata.raster.grid import require_size_within_limits
-from delemera.inputs.sources import CLOUD_SUFFIXES, Source
-
-FEWEST_POINTS = 10
-
-
-def open_clouds(tiles: list[str], source: Source) -> list[CloudFile]:
-    clouds: list[CloudFile] = [
-        (LasFile if path.suffix.lower() in CLOUD_SUFFIXES else XyzFile)(path, source)
-        for path in map(Path, tiles)
-    ]
-    require_one_datum({cloud.path: cloud.reference for cloud in clouds})
-    if (promised := sum(cloud.count or 0 for cloud in clouds)) > limits.POINTS_PER_SITE:
-        raise _too_many(source, promised)
-    if all(cloud.count is not None for cloud in clouds):
-        _require_enough(source, promised)
-    return clouds
+from delemera.geodata.stage import TruthRecord
+from delemera.geodata.tile_units import require_even_seams, tile_unit_warnings
+from delemera.inputs.sources import Source
 
 
-def _too_many(source: Source, count: int) -> InputError:
-    cause = f"{count:,} points is past the limit of {limits.POINTS_PER_SITE:,} for a site"
-    return InputError(source.path, cause, "Divide its tiles among several sites.")
+@dataclass
+class Totals:
+    filled: int = 0
+    isolated: int = 0
+    has_water: bool = False
+    tops: Tops = field(default_factory=Tops)
 
 
-def _require_enough(source: Source, count: int) -> None:
-    if count < FEWEST_POINTS:
-        cause = f"has {count} usable point{'s' * (count != 1)}, too little to grid"
-        raise InputError(source.path, cause, "Check that `truth` names the whole survey.")
-
-
-def typical_place(cloud: CloudFile, points: np.ndarray) -> tuple[float, float]:
-    """The median point, once it is known to lie where the cloud's CRS applies."""
-    x, y = float(np.median(points["x"])), float(np.median(points["y"]))
-    require_in_range(cloud.path, "truth", cloud.reference.crs, x, y)
-    return x, y
-
-
-def _gridding_crs(crs: CRS, x: float, y: float) -> CRS:
-    """The cloud's own CRS, unless square cells in it would not be square metres."""
-    unit = crs.axis_info[0].unit_conversion_factor
-    return crs if metres_per_unit(crs, x, y) == (unit, unit) else utm_zone(crs, x, y)
-
-
-def _spill_clouds(
-    clouds: list[CloudFile], source: Source, spill: Spill, dropped: Counter[str]
-) -> CRS:
-    crs, total = None, 0
-    for cloud in clouds:
-        own, is_placed = cloud.reference.crs, False
-        for points in read_ahead(cloud.chunks(dropped)):
-            if len(points) == 0:
-                continue
-            if not is_placed:
-                place, is_placed = typical_place(cloud, points), True
-                crs = crs or _gridding_crs(own, *place)
-            assert crs is not None
-            if not own.equals(crs, ignore_axis_order=True):
-                points["x"], points["y"] = convert(own, crs, points["x"], points["y"])
-            if (unit := crs.axis_info[0].unit_conversion_factor) != 1:
-                for axis in "xy":
-                    points[axis] *= unit
-            keep = np.ones(len(points), bool)
-            drop(keep, ~(np.abs(points["x"]) + np.abs(points["y"]) < 2e8), "stray", dropped)
-            spill.add(points if keep.all() else points[keep])
-            if (total := total + len(points)) > limits.POINTS_PER_SITE:
-                raise _too_many(source, total)
-    _require_enough(source, spill.count)
-    assert crs is not None
-    dropped["stray"] += spill.drop_strays()
-    return crs
-
-
-def grid_clouds(
-    tiles: list[str], source: Source, settings: GridSettings, truth: Path, water: Path
-) -> Record:
-    clouds, dropped = open_clouds(tiles, source), Counter[str]()
-    with (
-        scratch_folder(truth) as scratch,
-        (scratch / "points").open("w+b") as point_file,
-        (scratch / "water").open("w+b") as water_file,
-    ):
-        spill = Spill(point_file)
-        crs = _spill_clouds(clouds, source, spill, dropped)
-        cell = settings.cell_size or choose_cell_size(spill)
-        gridder = Gridder(spill, crs, cell, settings.isolation_gap, settings.fill_pinholes)
-        grid, cells = gridder.grid, Counter[str]()
-        remedy = "Raise `grid.cell_size`, or make distant tiles separate sites."
-        require_size_within_limits(source.path, grid.width, grid.height, remedy)
+def _write_surface(gridder: Gridder, truth: Path, water: Path, scratch: Path) -> Totals:
+    grid, totals = gridder.grid, Totals()
+    with (scratch / "water").open("w+b") as water_file:
 
         def heights() -> Iterator[tuple[Window, np.ndarray]]:
-            made = map_ahead(gridder.block, grid.blocks())
+            made = map_in_threads(gridder.block, grid.blocks())
             for window, block in zip(grid.blocks(), made, strict=True):
-                dropped["isolated"] += block.isolated
-                cells.update(
-                    valid=int(np.isfinite(block.heights).sum()), wet=int(block.water.sum())
-                )
+                totals.filled += int(np.count_nonzero(np.isfinite(block.heights)))
+                totals.isolated += block.isolated
+                totals.has_water |= bool(block.water.any())
+                totals.tops.add(block.tops)
                 np.save(water_file, np.packbits(block.water))
                 yield window, block.heights
 
@@ -128,23 +51,60 @@ def grid_clouds(
                 yield window, np.unpackbits(np.load(water_file), count=window.width * window.height)
 
         write_raster(truth, grid, heights(), ["height_m"])
-        if cells["wet"]:
+        if totals.has_water:
             write_raster(water, grid, masks(), ["water"], "uint8")
         else:
             write_placeholder(water)
-        kept = spill.count - dropped["isolated"]
+    return totals
 
-    warnings = []
-    if unclassified := {kind: dropped[kind] for kind in ("stray", "isolated") if dropped[kind]}:
-        counts = " and ".join(f"{count:,} {kind}" for kind, count in unclassified.items())
-        warnings.append(f"{source.path}: dropped {counts} points that lie far from all others.")
+
+def _far_point_warnings(path: str, stray: int, isolated: int) -> list[str]:
+    counts = [f"{n:,} {kind}" for kind, n in (("stray", stray), ("isolated", isolated)) if n]
+    if not counts:
+        return []
+    return [f"{path}: dropped {' and '.join(counts)} points that lie far from all others."]
+
+
+def grid_clouds(
+    tiles: list[str], source: Source, settings: GridSettings, truth: Path, water: Path
+) -> TruthRecord:
+    clouds = open_clouds(tiles, source)
+    frame, is_automatic = choose_frame(clouds, source), settings.drop_classes is None
+    drop_classes = NOISE_CLASSES if settings.drop_classes is None else settings.drop_classes
+    with scratch_folder(truth) as scratch:
+        read = spill_clouds(clouds, source, frame, drop_classes, scratch)
+        with open_spill(np.concatenate(read.runs), scratch) as spill:
+            read.dropped["stray"] += spill.drop_strays()
+            cells = choose_cells(spill, settings.cell_size)
+            gridder = Gridder(spill, frame, cells, settings)
+            grid = gridder.grid
+            remedy = "Raise `grid.cell_size`, or make distant tiles separate sites."
+            require_size_within_limits(source.path, grid.width, grid.height, remedy)
+            totals = _write_surface(gridder, truth, water, scratch)
+            # What a producer's own class holds shows only in the surface that it makes.
+            if artefacts := totals.tops.artefacts if is_automatic else []:
+                gridder = Gridder(spill, frame, cells, settings, artefacts)
+                totals = _write_surface(gridder, truth, water, scratch)
+    placed = [as_tile(cloud) for cloud in clouds]
+    require_even_seams(placed, truth)
+
+    left_out = int(read.by_class[artefacts].sum())
+    read.dropped.update(noise=left_out, isolated=totals.isolated)
+    kept = spill.count - left_out - totals.isolated
+    doubtful = totals.tops.common(totals.filled) if is_automatic else totals.tops.artefacts
     return {
         **clouds[0].reference.record(),
         "tiles": len(clouds),
         "points": kept,
-        "dropped_points": dict(+dropped),
-        "cell_size": cell,
-        "points_per_m2": kept / max(cells["valid"], 1) / cell**2,
-        "valid_share": cells["valid"] / (grid.width * grid.height),
-        "warnings": warnings + unit_warnings(clouds[0].path, source, clouds[0].reference),
+        "dropped_points": dict(+read.dropped),
+        "cell_size": max(axis.size for axis in cells),
+        "points_per_m2": kept / max(totals.filled, 1) / (cells[0].size * cells[1].size),
+        "valid_share": totals.filled / (grid.width * grid.height),
+        "warnings": [
+            *_far_point_warnings(source.path, read.dropped["stray"], totals.isolated),
+            *dropped_warnings(source.path, artefacts, read.by_class),
+            *kept_warnings(source.path, doubtful, totals.tops, totals.filled),
+            *warnings_by_class(source.path, read.by_class),
+            *tile_unit_warnings(placed, source),
+        ],
     }

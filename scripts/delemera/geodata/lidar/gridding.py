@@ -1,106 +1,138 @@
 """Points to a surface: the highest return in each cell, block by block."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from affine import Affine
-from pyproj import CRS
 from rasterio.windows import Window
 
-from delemera.geodata.lidar.cell_size import cell_index
+from delemera.config.geodata import GridSettings
+from delemera.geodata.crs.ground import near_in_longitude
+from delemera.geodata.lidar.cell_size import Cells
+from delemera.geodata.lidar.classes import LAST_STANDARD_CLASS, WATER_CLASS, Tops, class_table
 from delemera.geodata.lidar.isolated import COLUMN_CELLS, Voxels
+from delemera.geodata.lidar.reading import Frame
 from delemera.geodata.lidar.spill import Spill
 from delemera.geodata.raster.grid import Grid
 
 _HALO = 4 * COLUMN_CELLS
-_NEIGHBOURS = [
-    (down, across) for down in (0, 1, 2) for across in (0, 1, 2) if (down, across) != (1, 1)
-]
+_CORE = (slice(_HALO, -_HALO),) * 2
 _PINHOLE_NEIGHBOURS = 5
+_SPIKE_METRES = 5.0
 
 
 @dataclass
 class Block:
     heights: np.ndarray
     water: np.ndarray
-    isolated: int
+    isolated: int = 0
+    tops: Tops = field(default_factory=Tops)
 
 
-def fill_pinholes(block: Block) -> None:
+def _neighbours(values: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places of the cells `chosen` in the core, and their neighbours' as (n, 8)."""
+    width = values.shape[1]
+    row, column = np.nonzero(chosen)
+    places = (row + _HALO) * width + column + _HALO
+    steps = [down * width + across for down in (-1, 0, 1) for across in (-1, 0, 1)]
+    return places, places[:, None] + np.array([step for step in steps if step])
+
+
+def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
     """Give an empty cell with five or more filled neighbours the median one's return."""
-    row, column = np.nonzero(np.isnan(block.heights))
-    padded, padded_water = np.pad(block.heights, 1, constant_values=np.nan), np.pad(block.water, 1)
-    around = np.stack([padded[row + down, column + across] for down, across in _NEIGHBOURS])
-    filled = np.isfinite(around).sum(axis=0)
-    is_pinhole = filled >= _PINHOLE_NEIGHBOURS
-    row, column, filled = row[is_pinhole], column[is_pinhole], filled[is_pinhole]
-    ranked = np.sort(around[:, is_pinhole], axis=0)
-    block.heights[row, column] = ranked[(filled - 1) // 2, np.arange(len(row))]
-    wet = np.sum(
-        [padded_water[row + down, column + across] for down, across in _NEIGHBOURS], axis=0
-    )
-    block.water[row, column] = 2 * wet > filled
+    places, neighbours = _neighbours(heights, np.isnan(heights[_CORE]))
+    ranked = np.sort(heights.take(neighbours), axis=1)
+    is_pinhole = np.isfinite(ranked[:, _PINHOLE_NEIGHBOURS - 1])
+    places, ranked = places[is_pinhole], ranked[is_pinhole]
+    filled = np.count_nonzero(np.isfinite(ranked), axis=1)
+    heights.put(places, ranked[np.arange(len(places)), (filled - 1) // 2])
+    if water.any():
+        water.put(places, 2 * water.take(neighbours[is_pinhole]).sum(axis=1) > filled)
+
+
+def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
+    """A spike stands well above all but two of its neighbours."""
+    places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
+    third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
+    is_spike, found = heights.take(places) > third_highest + _SPIKE_METRES, classes.take(places)
+    return Tops(np.bincount(found, minlength=256), np.bincount(found[is_spike], minlength=256))
 
 
 class Gridder:
-    """Cells lie on multiples of their size, so tiling and header bounds cannot move them."""
+    """`left_out` are classes that were spilled, and are not to be gridded."""
 
-    def __init__(self, spill: Spill, crs: CRS, cell: float, gap: float | None, fill: bool) -> None:
-        self._spill, self._cell, self._gap, self._fill = spill, cell, gap, fill
-        self._west, south, east, self._north = cell_index(np.array(spill.bounds), cell).tolist()
-        size = cell / crs.axis_info[0].unit_conversion_factor
-        transform = Affine(size, 0, self._west * size, 0, -size, (self._north + 1) * size)
-        self.grid = Grid(crs, transform, east - self._west + 1, self._north - south + 1)
+    def __init__(
+        self,
+        spill: Spill,
+        frame: Frame,
+        cells: Cells,
+        settings: GridSettings,
+        left_out: Sequence[int] = (),
+    ) -> None:
+        self._spill, self._settings = spill, settings
+        self._across, self._down = across, down = cells
+        self._is_kept = ~class_table(left_out) if left_out else None
+        self._west, east = across.index(np.array(spill.bounds[::2])).tolist()
+        south, self._north = down.index(np.array(spill.bounds[1::2])).tolist()
+        left, top = across.edge(self._west) / frame.east, down.edge(self._north + 1) / frame.north
+        transform = Affine(across.size / frame.east, 0, left, 0, -down.size / frame.north, top)
+        grid = Grid(frame.crs, transform, east - self._west + 1, self._north - south + 1)
+        self.grid = near_in_longitude(grid)
 
     def _points(self, window: Window) -> Iterator[tuple[np.ndarray, ...]]:
-        """Chunks of (row, column, height, is water) within the window."""
+        """Batches of (row, column, height, class) within the window."""
         west, north = self._west + window.col_off, self._north - window.row_off
-        edges = (west - 1, north - window.height, west + window.width + 1, north + 2)
-        for points in self._spill.near(tuple(np.multiply(edges, self._cell))):
-            column = cell_index(points["x"], self._cell) - west
-            row = north - cell_index(points["y"], self._cell)
-            inside = (row >= 0) & (row < window.height) & (column >= 0) & (column < window.width)
-            yield row[inside], column[inside], points["z"][inside], points["water"][inside]
+        x = self._across.edge(west - 1), self._across.edge(west + window.width + 1)
+        y = self._down.edge(north - window.height), self._down.edge(north + 2)
+        for points in self._spill.near((x[0], y[0], x[1], y[1])):
+            column, row = self._across.index(points.x), self._down.index(points.y)
+            column -= west
+            np.subtract(north, row, out=row)
+            # As unsigned numbers, the negative ones are too large.
+            keep = (row.view(np.uint64) < window.height) & (column.view(np.uint64) < window.width)
+            if self._is_kept is not None:
+                keep &= self._is_kept[points.classes]
+            yield row[keep], column[keep], points.z[keep], points.classes[keep]
 
     def _highest(
         self, window: Window, voxels: Voxels | None = None
-    ) -> tuple[Block, tuple[float, float]]:
-        """The surface less any floating voxels, and the range of all heights seen."""
-        shape = (window.height, window.width)
-        land, water = (np.full(shape[0] * shape[1], -np.inf, np.float32) for _ in range(2))
-        floating = voxels.floating() if voxels else np.empty(0, bool)
-        low, high, isolated = np.inf, -np.inf, 0
-        for row, column, z, wet in self._points(window):
-            cell = row * shape[1] + column
-            low, high = min(low, z.min(initial=np.inf)), max(high, z.max(initial=-np.inf))
+    ) -> tuple[np.ndarray, float, int]:
+        """Each cell's top return less floating voxels, the lowest height, and the points dropped.
+
+        A top is a float64 whose last byte, which a float32 height leaves empty, is its class.
+        """
+        height, width = window.height, window.width
+        tops, low, isolated = np.full(height * width, -np.inf), np.inf, 0
+        for row, column, z, classes in self._points(window):
+            low = min(low, float(z.min(initial=np.inf)))
+            marked = z.astype(np.float64)
+            marked.view(np.uint64)[:] |= classes
             if voxels:
-                dropped = floating[voxels.index(row, column, z)]
-                in_core = (row >= _HALO) & (row < shape[0] - _HALO)
-                in_core &= (column >= _HALO) & (column < shape[1] - _HALO)
+                dropped = voxels.floating[voxels.index(row, column, z)]
+                in_core = (row >= _HALO) & (row < height - _HALO)
+                in_core &= (column >= _HALO) & (column < width - _HALO)
                 isolated += int(np.count_nonzero(dropped & in_core))
-                z[dropped] = -np.inf
-            if wet.any():
-                np.maximum.at(water, cell[wet], z[wet])
-                cell, z = cell[~wet], z[~wet]
-            np.maximum.at(land, cell, z)
-        heights = np.maximum(land, water).reshape(shape)
-        heights[np.isinf(heights)] = np.nan
-        return Block(heights, (water > land).reshape(shape), isolated), (float(low), float(high))
+                marked[dropped] = -np.inf
+            row *= width
+            row += column
+            np.maximum.at(tops, row, marked)
+        return tops.reshape(height, width), low, isolated
 
     def block(self, window: Window) -> Block:
-        wide = Window(
-            window.col_off - _HALO, window.row_off - _HALO,
-            window.width + 2 * _HALO, window.height + 2 * _HALO,
-        )  # fmt: skip
-        block, (low, high) = self._highest(wide)
-        if self._gap is not None and high - low > self._gap:
-            voxels = Voxels(block.heights.shape, low, high, self._gap)
+        left, top = window.col_off - _HALO, window.row_off - _HALO
+        wide = Window(left, top, window.width + 2 * _HALO, window.height + 2 * _HALO)
+        tops, low, isolated = self._highest(wide)
+        gap, high = self._settings.isolation_gap, float(tops.max())
+        if gap is not None and high - low > gap:
+            voxels = Voxels(tops.shape, low, high, gap)
             for row, column, z, _ in self._points(wide):
                 voxels.add(voxels.index(row, column, z))
-            if voxels.floating().any():
-                block, _ = self._highest(wide, voxels)
-        if self._fill and low <= high:
-            fill_pinholes(block)
-        core = (slice(_HALO, -_HALO),) * 2
-        return Block(block.heights[core], block.water[core], block.isolated)
+            if voxels.floating.any():
+                tops, _, isolated = self._highest(wide, voxels)
+        heights, classes = tops.astype(np.float32), tops.view(np.uint64).astype(np.uint8)
+        heights[np.isinf(heights)] = np.nan
+        water, unknown = classes == WATER_CLASS, _unknown_tops(heights, classes)
+        if self._settings.fill_pinholes and low < np.inf:
+            fill_pinholes(heights, water)
+        return Block(heights[_CORE], water[_CORE], isolated, unknown)

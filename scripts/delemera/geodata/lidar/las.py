@@ -1,11 +1,11 @@
 """LAS, LAZ and COPC files, streamed."""
 
+import multiprocessing
 import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import laspy
 import lazrs
@@ -14,12 +14,11 @@ import numpy as np
 from delemera.core.errors import InputError
 from delemera.geodata.crs.reference import resolve_reference
 from delemera.geodata.lidar.las_reference import declared_by_las
-from delemera.geodata.lidar.points import CHUNK, drop, is_void, make_points
+from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 
-WATER_CLASS = 9
-_NOISE_CLASSES = (7, 18)
+_PART_POINTS = 500_000
 _READ_FAILURES = (
     laspy.LaspyException,
     lazrs.LazrsError,
@@ -37,6 +36,21 @@ _FIELDS = (
 )
 
 
+class PartError(Exception):
+    """A part could not be read by itself."""
+
+
+def _seekable_step(header: laspy.LasHeader) -> int | None:
+    """Points between the places where reading can start. COPC's are uneven."""
+    if not header.are_points_compressed:
+        return 1
+    with suppress(*_READ_FAILURES):
+        for record in header.vlrs.get("LasZipVlr"):
+            layout = lazrs.LazVlr(record.record_data)
+            return None if layout.uses_variable_size_chunks() else int(layout.chunk_size())
+    return None
+
+
 class LasFile:
     def __init__(self, path: Path, source: Source) -> None:
         self.path, self._nodata = path, source.nodata
@@ -48,14 +62,18 @@ class LasFile:
             room = max(end - header.offset_to_point_data, 0) // header.point_format.size
             if room < header.point_count or (room and not header.point_count):
                 raise self._miscounted(room)
-        self.reference = resolve_reference(path, source, declared_by_las(header))
+        self.reference = resolve_reference(path, source, declared_by_las(header), is_cloud=True)
+        self._step = _seekable_step(header)
         bounds = np.array([*header.mins[:2], *header.maxs[:2]]) * self.reference.xy_scale
-        self.bounds = tuple(bounds.tolist()) if (bounds[2:] > bounds[:2]).all() else None
+        is_known = np.isfinite(bounds).all() and (bounds[2:] > bounds[:2]).all()
+        self.bounds = tuple(bounds.tolist()) if is_known and not self.reference.geocentric else None
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[laspy.LasReader]:
+        # The decoder's own threads do not survive a fork.
+        backend = laspy.LazBackend.Lazrs if multiprocessing.parent_process() else None
         try:
-            reader = laspy.open(self.path, decompression_selection=_FIELDS)
+            reader = laspy.open(self.path, laz_backend=backend, decompression_selection=_FIELDS)
         except _READ_FAILURES as error:
             cause = f"cannot be opened as LAS or LAZ ({error})"
             raise unreadable(self.path, error, cause) from error
@@ -78,24 +96,35 @@ class LasFile:
         for _ in self.chunks(Counter()):
             pass
 
-    def chunks(self, dropped: Counter[str], size: int = CHUNK) -> Iterator[np.ndarray]:
-        read = 0
+    def parts(self) -> list[range | None]:
+        if not self._step or not self.count or self.count <= _PART_POINTS:
+            return [None]
+        size = max(_PART_POINTS // self._step, 1) * self._step
+        return [range(start, min(start + size, self.count)) for start in range(0, self.count, size)]
+
+    def chunks(
+        self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
+    ) -> Iterator[Points]:
         with self._open() as reader:
-            while read < reader.header.point_count:
+            read, end = (part.start, part.stop) if part else (0, reader.header.point_count)
+            while read < end:
                 try:
-                    chunk = reader.read_points(size)
+                    if reader.points_read != read:
+                        reader.seek(read)
+                    chunk = reader.read_points(min(size, end - read))
                 except _READ_FAILURES as error:
-                    raise self._miscounted(read, error) from error
+                    raise (PartError() if part else self._miscounted(read, error)) from error
                 if len(chunk) == 0:
-                    raise self._miscounted(read)
+                    raise PartError() if part else self._miscounted(read)
                 read += len(chunk)
                 yield self._usable(chunk, dropped)
 
-    def _usable(self, chunk: Any, dropped: Counter[str]) -> np.ndarray:
-        x, y, z, classes = (np.asarray(chunk[name]) for name in ("x", "y", "z", "classification"))
-        points = make_points(x, y, z, classes == WATER_CLASS, self.reference)
-        keep = np.ones(len(points), bool)
-        drop(keep, np.isin(classes, _NOISE_CLASSES), "noise", dropped)
-        drop(keep, np.asarray(chunk.withheld, bool), "withheld", dropped)
-        drop(keep, is_void(points, z, self._nodata), "void", dropped)
-        return points if keep.all() else points[keep]
+    def _usable(self, chunk: laspy.ScaleAwarePointRecord, dropped: Counter[str]) -> Points:
+        x, y, z = (
+            chunk.array[name] * scale for name, scale in zip("XYZ", chunk.scales, strict=True)
+        )
+        for values, offset in zip((x, y, z), chunk.offsets, strict=True):
+            np.add(values, offset, out=values)
+        stored = Points(x, y, z, np.ascontiguousarray(chunk.classification))
+        stored = stored.without(np.asarray(chunk.withheld, bool), "withheld", dropped)
+        return usable_points(stored, self.reference, self._nodata, dropped)

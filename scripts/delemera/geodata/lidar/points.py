@@ -2,17 +2,41 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
+from delemera.geodata.crs.ground import transformer
 from delemera.geodata.crs.reference import Reference
-from delemera.geodata.raster.voids import is_impossible
+from delemera.geodata.raster.voids import is_impossible, may_hold_voids
 
-CHUNK = 500_000
-# Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre.
-POINT = np.dtype([("x", "f8"), ("y", "f8"), ("z", "f4"), ("water", "?")])
+CHUNK = 250_000
+
+
+@dataclass(frozen=True)
+class Points:
+    """Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre."""
+
+    x: np.ndarray
+    y: np.ndarray
+    z: np.ndarray
+    classes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def only(self, keep: np.ndarray) -> Self:
+        if keep.all():
+            return self
+        return type(self)(self.x[keep], self.y[keep], self.z[keep], self.classes[keep])
+
+    def without(self, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> Self:
+        if not (count := int(np.count_nonzero(unwanted))):
+            return self
+        dropped[reason] += count
+        return self.only(~unwanted)
 
 
 class CloudFile(Protocol):
@@ -26,28 +50,30 @@ class CloudFile(Protocol):
     def require_last_point(self) -> None:
         """A quick test for truncation, where the format allows one."""
 
-    def chunks(self, dropped: Counter[str], size: int = CHUNK) -> Iterator[np.ndarray]:
-        """POINT arrays in the CRS's units, heights in metres. Counts what it drops, by reason."""
+    def parts(self) -> list[range | None]:
+        """Stretches of points that can be read apart. None is the whole file."""
+
+    def chunks(
+        self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
+    ) -> Iterator[Points]:
+        """In the CRS's units, with heights in metres. Counts what it drops, by reason."""
 
 
-def make_points(
-    x: np.ndarray, y: np.ndarray, z: np.ndarray, water: np.ndarray | bool, reference: Reference
-) -> np.ndarray:
-    points = np.empty(len(x), POINT)
-    points["x"], points["y"] = x * reference.xy_scale, y * reference.xy_scale
+def usable_points(
+    stored: Points, reference: Reference, nodata: float | None, dropped: Counter[str]
+) -> Points:
+    """Stored values in the reference's units, less the voids."""
+    x, y, z = stored.x, stored.y, stored.z
+    if reference.geocentric:
+        x, y, z = transformer(reference.geocentric, reference.crs.to_3d()).transform(x, y, z)
+    if reference.xy_scale != 1:
+        x, y = x * reference.xy_scale, y * reference.xy_scale
     with np.errstate(over="ignore"):
-        points["z"], points["water"] = z * reference.z_scale, water
-    return points
-
-
-def is_void(points: np.ndarray, stored_z: np.ndarray, nodata: float | None) -> np.ndarray:
-    void: np.ndarray = is_impossible(stored_z, points["z"])
+        metres = (z if reference.z_scale == 1 else z * reference.z_scale).astype(np.float32)
+    points = Points(x, y, metres, stored.classes)
+    if nodata is None and not may_hold_voids(z, metres) and np.isfinite(x.sum() + y.sum()):
+        return points
+    void = is_impossible(z, metres) | ~np.isfinite(x + y)
     if nodata is not None:
-        void |= stored_z == nodata
-    return void | ~np.isfinite(points["x"] + points["y"])
-
-
-def drop(keep: np.ndarray, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> None:
-    if count := int(np.count_nonzero(unwanted & keep)):
-        dropped[reason] += count
-        keep &= ~unwanted
+        void |= z == nodata
+    return points.without(void, "void", dropped)

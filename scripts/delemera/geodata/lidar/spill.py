@@ -1,112 +1,157 @@
-"""Points sorted into squares of ground on disk, so that a cloud is decoded only once."""
+"""Points sorted into squares of ground on disk, so that a cloud is decoded only once.
+
+A point takes nine bytes: its place in its square in millimetres, its height and its class.
+"""
 
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
-from delemera.geodata.lidar.points import CHUNK, POINT
+from delemera.geodata.lidar.points import Points
 
-SQUARE_METRES = 64.0
+SQUARE_METRES = 2**16 / 1000
+_BATCH = 100_000
 _STRAY_METRES = 2000.0
 _STRAY_MOST_POINTS, _STRAY_MOST_SHARE = 1000, 0.02
-_RUN = np.dtype(
-    [("start", "i8"), ("count", "i8")] + [(edge, "f8") for edge in ("x0", "y0", "x1", "y1")]
+_STORED = np.dtype([("x", "u2"), ("y", "u2"), ("z", "f4")])
+# The points of one chunk in one square: where they are stored, and their bounds in millimetres.
+RUN = np.dtype(
+    [("file", "i4"), ("count", "i4")]
+    + [(name, "i8") for name in ("start", "classes_start", "x0", "y0", "x1", "y1")]
 )
 
 Bounds = tuple[float, float, float, float]
 
 
-def _square_keys(x: np.ndarray, y: np.ndarray, side: float) -> np.ndarray:
-    """One sortable number for each square. Doubles hold it exactly for any place on Earth."""
-    keys: np.ndarray = np.floor(x / side) * 2**24 + np.floor(y / side)
+def _millimetres(metres: np.ndarray) -> np.ndarray:
+    """Rounded down, so that no point changes its cell. The small margin absorbs float error."""
+    scaled = metres * 1000
+    scaled += 1e-3
+    whole: np.ndarray = np.floor(scaled, out=scaled).astype(np.int64)
+    return whole
+
+
+def _square_keys(x: np.ndarray, y: np.ndarray, bits: int = 16) -> np.ndarray:
+    """One sortable number for each square of 2**bits millimetres."""
+    keys: np.ndarray = x >> bits
+    keys <<= 24
+    keys += y >> bits
     return keys
 
 
-def _sorting_order(keys: np.ndarray) -> np.ndarray:
-    """Points come in long runs within one square, so sorting the runs is far less work."""
-    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-    runs = np.argsort(keys[starts])
-    lengths = np.diff(starts, append=len(keys))[runs]
-    moves = starts[runs] - (np.cumsum(lengths) - lengths)
-    order: np.ndarray = np.repeat(moves, lengths) + np.arange(len(keys))
-    return order
+def _starts(keys: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+
+
+def _sorted_by_square(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts the keys, and where each square starts in it.
+
+    Points come in long stretches within one square, so sorting the stretches is far less work.
+    """
+    starts = _starts(keys)
+    stretches = np.argsort(keys[starts])
+    lengths = np.diff(starts, append=len(keys))[stretches]
+    sorted_starts = np.cumsum(lengths) - lengths
+    order = np.repeat(starts[stretches] - sorted_starts, lengths)
+    order += np.arange(len(keys))
+    return order, sorted_starts[_starts(keys[starts[stretches]])]
+
+
+def spill_points(points: Points, folder: Path) -> np.ndarray:
+    """Append points in metres to this process's own file, and return their runs."""
+    x, y = _millimetres(points.x), _millimetres(points.y)
+    order, starts = _sorted_by_square(_square_keys(x, y))
+    stored = np.empty(len(points), _STORED)
+    stored["x"], stored["y"], stored["z"] = x, y, points.z
+    stored = stored.view(np.uint64).take(order).view(_STORED)
+    runs = np.empty(len(starts), RUN)
+    runs["file"], runs["count"] = os.getpid(), np.diff(starts, append=len(points))
+    for axis, whole in (("x", x), ("y", y)):
+        corners, within = whole[order[starts]] >> 16 << 16, stored[axis].copy()
+        runs[f"{axis}0"] = corners + np.minimum.reduceat(within, starts)
+        runs[f"{axis}1"] = corners + np.maximum.reduceat(within, starts)
+    with (folder / f"{os.getpid()}.points").open("ab") as file:
+        runs["start"] = file.tell() + starts * _STORED.itemsize
+        file.write(stored.data)
+        runs["classes_start"] = file.tell() + starts
+        file.write(points.classes.take(order).data)
+    return runs
 
 
 class Spill:
-    """POINT arrays in metres. Memory holds only an index of the runs in the file."""
+    """Memory holds only an index of the runs in the files."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._written = file, 0
-        self._parts = [np.empty(0, _RUN)]
-
-    def add(self, points: np.ndarray) -> None:
-        if len(points) == 0:
-            return
-        keys = _square_keys(points["x"], points["y"], SQUARE_METRES)
-        order = _sorting_order(keys)
-        points, keys = points.take(order), keys[order]
-        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        runs = np.empty(len(starts), _RUN)
-        runs["start"], runs["count"] = self._written + starts, np.diff(starts, append=len(points))
-        for axis in "xy":
-            runs[f"{axis}0"] = np.minimum.reduceat(points[axis], starts)
-            runs[f"{axis}1"] = np.maximum.reduceat(points[axis], starts)
-        self._file.write(points.data)
-        self._file.flush()
-        self._written += len(points)
-        self._parts.append(runs)
-
-    @property
-    def _runs(self) -> np.ndarray:
-        if len(self._parts) > 1:
-            self._parts = [np.concatenate(self._parts)]
-        return self._parts[0]
+    def __init__(self, runs: np.ndarray, descriptors: dict[int, int]) -> None:
+        self._runs, self._descriptors = runs, descriptors
 
     @property
     def count(self) -> int:
-        return int(self._runs["count"].sum())
+        return int(self._runs["count"].sum(dtype=np.int64))
+
+    def edges(self, axis: str) -> np.ndarray:
+        """The extreme points of every run along `x` or `y`: a sample that spans the site."""
+        return np.concatenate([self._runs[f"{axis}0"], self._runs[f"{axis}1"]]) / 1000
 
     @property
     def bounds(self) -> Bounds:
-        runs = self._runs
-        return runs["x0"].min(), runs["y0"].min(), runs["x1"].max(), runs["y1"].max()
+        x, y = self.edges("x"), self.edges("y")
+        return x.min(), y.min(), x.max(), y.max()
 
-    def squares(self, side: float = SQUARE_METRES) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def squares(self, doublings: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The occupied squares' corners (n, 2), their point counts, and each run's square."""
-        runs = self._runs
-        keys = _square_keys(runs["x0"], runs["y0"], side)
+        runs, bits = self._runs, 16 + doublings
+        keys = _square_keys(runs["x0"], runs["y0"], bits)
         _, first, square_of_run = np.unique(keys, return_index=True, return_inverse=True)
-        corners = np.floor(np.column_stack([runs["x0"], runs["y0"]])[first] / side) * side
-        return corners, np.bincount(square_of_run, runs["count"]), square_of_run
+        corners = np.column_stack([runs["x0"], runs["y0"]])[first] >> bits << bits
+        return corners / 1000, np.bincount(square_of_run, runs["count"]), square_of_run
 
     def drop_strays(self) -> int:
         """Forget small groups of points that lie kilometres from the rest, and count them."""
-        corners, counts, square_of_run = self.squares(8 * SQUARE_METRES)
+        corners, counts, square_of_run = self.squares(doublings=3)
+        if counts.min() > _STRAY_MOST_POINTS or np.hypot(*np.ptp(corners, axis=0)) < _STRAY_METRES:
+            return 0
+        # These take longer to import than a small site takes to grid.
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+        from scipy.spatial import KDTree
+
         pairs = KDTree(corners).query_pairs(_STRAY_METRES, output_type="ndarray")
         links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(corners),) * 2)
         _, group = connected_components(links, directed=False)
         sizes = np.bincount(group, counts)
         is_stray = sizes <= min(_STRAY_MOST_POINTS, _STRAY_MOST_SHARE * sizes.max())
-        self._parts = [self._runs[~is_stray[group[square_of_run]]]]
+        self._runs = self._runs[~is_stray[group[square_of_run]]]
         return int(sizes[is_stray].sum())
 
-    def near(self, bounds: Bounds) -> Iterator[np.ndarray]:
-        """Chunks that hold every point within `bounds`, and some outside. Threads may share it."""
-        runs, (west, south, east, north) = self._runs, bounds
+    def _read(self, runs: np.ndarray) -> Points:
+        places, classes = [], []
+        for file, count, start, classes_start, *_ in runs.tolist():
+            places.append(os.pread(self._descriptors[file], count * _STORED.itemsize, start))
+            classes.append(os.pread(self._descriptors[file], count, classes_start))
+        stored = np.frombuffer(b"".join(places), _STORED)
+        x, y = (np.repeat((runs[edge] >> 16 << 16) / 1000, runs["count"]) for edge in ("x0", "y0"))
+        x += stored["x"] * 0.001
+        y += stored["y"] * 0.001
+        return Points(x, y, stored["z"], np.frombuffer(b"".join(classes), np.uint8))
+
+    def near(self, bounds: Bounds) -> Iterator[Points]:
+        """Batches that hold every point within `bounds`, and some outside. Threads may share it."""
+        runs, (west, south, east, north) = self._runs, np.multiply(bounds, 1000)
         across = (runs["x1"] >= west) & (runs["x0"] <= east)
         runs = runs[across & (runs["y1"] >= south) & (runs["y0"] <= north)]
-        pieces, held = [], 0
-        for start, count in zip(runs["start"].tolist(), runs["count"].tolist(), strict=True):
-            size, offset = count * POINT.itemsize, start * POINT.itemsize
-            pieces.append(os.pread(self._file.fileno(), size, offset))
-            held += count
-            if held >= CHUNK:
-                yield np.frombuffer(b"".join(pieces), POINT)
-                pieces, held = [], 0
-        if pieces:
-            yield np.frombuffer(b"".join(pieces), POINT)
+        if len(runs):
+            batches = np.cumsum(runs["count"], dtype=np.int64) // _BATCH
+            yield from map(self._read, np.split(runs, _starts(batches)[1:]))
+
+
+@contextmanager
+def open_spill(runs: np.ndarray, folder: Path) -> Iterator[Spill]:
+    with ExitStack() as stack:
+        files = {
+            number: stack.enter_context((folder / f"{number}.points").open("rb")).fileno()
+            for number in np.unique(runs["file"]).tolist()
+        }
+        yield Spill(runs, files)

@@ -12,7 +12,7 @@ import numpy as np
 from delemera.core.errors import InputError
 from delemera.core.text import detect_encoding
 from delemera.geodata.crs.reference import Declared, resolve_reference, unit_named
-from delemera.geodata.lidar.points import CHUNK, drop, is_void, make_points
+from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 
@@ -67,7 +67,7 @@ class XyzFile:
         )
         self._columns, unit = self._read_header(header, head[self._first_line])
         declared = Declared(fault="is text, which has no CRS", z_unit=unit, z_unit_source="header")
-        self.reference = resolve_reference(path, source, declared)
+        self.reference = resolve_reference(path, source, declared, is_cloud=True)
 
     def _find_first_point(self, head: list[str]) -> tuple[int, str | None]:
         for index, line in enumerate(head):
@@ -136,13 +136,16 @@ class XyzFile:
     def require_last_point(self) -> None:
         """Text has no count to hold it to."""
 
-    def chunks(self, dropped: Counter[str], size: int = CHUNK) -> Iterator[np.ndarray]:
+    def parts(self) -> list[range | None]:
+        return [None]
+
+    def chunks(
+        self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
+    ) -> Iterator[Points]:
         with self.path.open(encoding=self._encoding, errors="replace") as text:
             remaining, number = islice(text, self._first_line, None), self._first_line + 1
             while lines := list(islice(remaining, size)):
                 x, y, z = self._parse(lines, number).T
                 number += len(lines)
-                points = make_points(x, y, z, False, self.reference)
-                keep = np.ones(len(points), bool)
-                drop(keep, is_void(points, z, self._nodata), "void", dropped)
-                yield points[keep]
+                stored = Points(x, y, z, np.zeros(len(x), np.uint8))
+                yield usable_points(stored, self.reference, self._nodata, dropped)

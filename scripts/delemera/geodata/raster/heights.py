@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record
-from delemera.geodata.crs.reference import require_in_range, resolve_reference, unit_warnings
+from delemera.geodata.crs.reference import (
+    ReferenceRecord,
+    require_in_range,
+    resolve_reference,
+    unit_warnings,
+)
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.rasters import declared_by, opened, placement, read_masked
+from delemera.geodata.raster.height_band import HeightBand, open_height_band
+from delemera.geodata.raster.rasters import declared_by, placement, read_masked
 from delemera.geodata.raster.voids import is_impossible
 from delemera.inputs.sources import Source
 
@@ -41,15 +45,23 @@ class Survey:
         return self.zeros > 100 * self.near_zero
 
 
+class HeightRecord(ReferenceRecord):
+    valid_share: float
+    untagged_voids: int
+    height_range: list[float] | None
+
+
 class HeightRaster:
-    def __init__(self, path: Path, dataset: Any, source: Source, glance: bool) -> None:
+    def __init__(self, path: Path, band: HeightBand, source: Source, glance: bool) -> None:
+        dataset, self._band = band.dataset, band.number
         self.path, self._dataset, self._source = path, dataset, source
+        self._scale, self._offset = dataset.scales[self._band - 1], dataset.offsets[self._band - 1]
         transform = placement(path, dataset)
         self.survey = Survey()
-        declared = declared_by(dataset)
+        declared = declared_by(dataset, self._band)
         self.tagged_crs, self.reference = declared.crs, resolve_reference(path, source, declared)
-        self.warnings = unit_warnings(path, source, self.reference)
-        self._at_zero = float(dataset.offsets[0] * self.reference.z_scale)
+        self.warnings = band.warnings + unit_warnings(path, source, self.reference)
+        self._at_zero = float(self._offset * self.reference.z_scale)
         self.grid = Grid(self.reference.crs, transform, dataset.width, dataset.height)
         require_in_range(path, source.role, self.grid.crs, *self.grid.centre)
         self._take_survey(glance)
@@ -59,14 +71,15 @@ class HeightRaster:
 
     def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Heights in metres, the raw values, and which voids the file did not tag."""
-        (raw,), tagged = read_masked(self._dataset, [1], window)
+        (raw,), tagged = read_masked(self._dataset, [self._band], window)
         if self._source.nodata is not None:
             tagged |= np.isclose(raw, self._source.nodata, rtol=1e-7, atol=0, equal_nan=True)
-        scale, offset = self._dataset.scales[0], self._dataset.offsets[0]
+        scale, offset = self._scale, self._offset
         with np.errstate(over="ignore", invalid="ignore"):
             metres = (raw.astype(np.float64) * scale + offset) * self.reference.z_scale
         # In a scaled raster that tags its voids, a stored -999 is an ordinary height.
-        is_encoded = (scale, offset) != (1, 0) and self._dataset.nodata is not None
+        has_tag = self._dataset.nodatavals[self._band - 1] is not None
+        is_encoded = (scale, offset) != (1, 0) and has_tag
         untagged = is_impossible(metres if is_encoded else raw, metres) & ~tagged
         metres[tagged | untagged] = np.nan
         return metres.astype(np.float32), raw, untagged
@@ -130,12 +143,12 @@ class HeightRaster:
                 remedy = f"It holds only zeros; set `{role}_nodata` to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
-    def record(self) -> Record:
+    def record(self) -> HeightRecord:
         survey = self.survey
         return {
             **self.reference.record(),
             "valid_share": survey.heights / survey.pixels,
-            "untagged_voids": survey.untagged + self._zeros_are_void * survey.zeros,
+            "untagged_voids": survey.untagged + (survey.zeros if self._zeros_are_void else 0),
             "height_range": [survey.low, survey.high] if survey.heights else None,
         }
 
@@ -143,5 +156,5 @@ class HeightRaster:
 @contextmanager
 def open_heights(path: str | Path, source: Source, glance: bool = False) -> Iterator[HeightRaster]:
     """With `glance`, a large raster is surveyed on a sample of its blocks."""
-    with opened(Path(path), source.role) as dataset:
-        yield HeightRaster(Path(path), dataset, source, glance)
+    with open_height_band(Path(path), source) as band:
+        yield HeightRaster(Path(path), band, source, glance)

@@ -11,11 +11,12 @@ from rasterio.windows import Window
 
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
+from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid
 from delemera.geodata.raster.heights import HeightRaster
-from delemera.geodata.raster.rasters import Channel, Image, open_image
-from delemera.geodata.raster.warp import Reader, on_grid
+from delemera.geodata.raster.rasters import Image, open_image
+from delemera.geodata.raster.warp import Layer, Reader, on_grid
 
 # Past this many layers, smaller blocks keep a job's memory low.
 _MANY_LAYERS, _SMALL_BLOCK = 16, 256
@@ -28,6 +29,17 @@ class Layers:
     readers: dict[str, Reader] = field(default_factory=dict)
     bands: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Placed:
+    """A layer's pixels, on a grid that names the same ground in other longitudes."""
+
+    layer: Layer
+    grid: Grid
+
+    def read(self, window: Window) -> np.ndarray:
+        return self.layer.read(window)
 
 
 def channel_names(name: str, count: int) -> list[str]:
@@ -65,10 +77,11 @@ def open_layers(
     layers = Layers()
     with ExitStack() as stack:
 
-        def add(name: str, layer: HeightRaster | Image | Channel, blends: bool) -> None:
+        def add(name: str, layer: Layer, blends: bool) -> None:
             # A raster that shares the DSM's pixels must keep sharing them.
             resampling = "bilinear" if blends and layer.grid != dsm.grid else "nearest"
-            reader = on_grid(layer, grid, scratch / f"{name}.tif", resampling)
+            placed = Placed(layer, near_in_longitude(layer.grid, grid))
+            reader = on_grid(placed, grid, scratch / f"{name}.tif", resampling)
             layers.readers[name] = stack.enter_context(reader)
 
         add("dsm", dsm, blends=False)

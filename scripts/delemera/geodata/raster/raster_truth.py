@@ -8,15 +8,18 @@ import numpy as np
 from rasterio.windows import Window, intersect
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record, scratch_folder
+from delemera.core.files import scratch_folder
 from delemera.geodata.crs.datums import require_one_datum
-from delemera.geodata.crs.ground import convert, pixel_metres
-from delemera.geodata.lidar.las import WATER_CLASS
+from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
+from delemera.geodata.lidar.classes import WATER_CLASS
 from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
 from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits
 from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.layers import Placed
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import save_layer, warp
+from delemera.geodata.stage import TruthRecord
+from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
 from delemera.inputs.sources import Source, class_raster
 
 
@@ -37,6 +40,16 @@ def _mosaic_grid(grids: list[Grid]) -> Grid:
     return finest.part(Window(left, top, right - left, bottom - top))
 
 
+def _is_another_layer(added: np.ndarray, values: np.ndarray) -> bool:
+    """A shared edge is no conflict. A terrain model or a hillshade of the same ground is."""
+    gaps = (added - values)[np.isfinite(added + values)]
+    if gaps.size <= max(1000, 0.5 * np.isfinite(added).sum()):
+        return False
+    fewer, more = sorted([np.count_nonzero(gaps > 1), np.count_nonzero(gaps < -1)])
+    # Two surveys differ both ways. On open land, terrain differs in few places, but one way.
+    return bool(fewer + more > 0.1 * gaps.size or more > max(20 * fewer, 0.002 * gaps.size, 20))
+
+
 def _mosaic(
     grid: Grid, copies: dict[Path, Grid], names: dict[Path, str] | None = None
 ) -> Iterator[tuple[Window, np.ndarray]]:
@@ -48,10 +61,7 @@ def _mosaic(
         for copy in (copy for copy, place in places.items() if intersect(window, place)):
             with open_raster(copy) as tile:
                 added = warp(tile, grid.part(window))
-            gaps = np.abs(added - values)[np.isfinite(added + values)]
-            # A shared edge is no conflict. A terrain model or a hillshade of the same ground is.
-            is_layer = gaps.size > 0.5 * np.isfinite(added).sum()
-            if names and is_layer and gaps.size > 1000 and np.mean(gaps > 1) > 0.1:
+            if names and _is_another_layer(added, values):
                 others = ", ".join(Path(names[other]).name for other in earlier)
                 cause = f"covers the same ground as {others}, with other heights"
                 raise InputError(
@@ -62,10 +72,12 @@ def _mosaic(
         yield window, values
 
 
-def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> Record:
+def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> TruthRecord:
     heights: dict[Path, Grid] = {}
     classes: dict[Path, Grid] = {}
-    records, references, warnings, valid = [], {}, [], 0
+    seen: list[Tile] = []
+    warnings: list[str] = []
+    valid, untagged = 0, 0
     with scratch_folder(truth) as scratch:
         for index, tile in enumerate(tiles):
             with open_heights(tile, source) as raster:
@@ -73,16 +85,17 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 if not valid and tile == tiles[-1]:
                     raster.require_heights()
                 copy = truth if len(tiles) == 1 else scratch / f"{index}.tif"
-                save_layer(raster, copy, "height_m")
-                heights[copy], references[raster.path] = raster.grid, raster.reference
-                records.append(raster.record())
+                grid = near_in_longitude(raster.grid, seen[0].footprint if seen else None)
+                save_layer(Placed(raster, grid), copy, "height_m")
+                heights[copy] = grid
+                seen.append(Tile(raster.path, raster.reference, grid))
+                untagged += raster.record()["untagged_voids"]
                 warnings += raster.warnings
             if (cover := class_raster(Path(tile))) and cover.is_file():
-                with open_image(cover, "truth", raster.grid) as image:
+                with open_image(cover, "truth", grid) as image:
                     save_layer(image, scratch / f"{index}_classes.tif")
                     classes[scratch / f"{index}_classes.tif"] = image.grid
-        require_one_datum(references)
-        grid = raster.grid
+        require_one_datum({tile.path: tile.reference for tile in seen})
         if len(tiles) > 1:
             grid = _mosaic_grid(list(heights.values()))
             remedy = "Make distant tiles separate sites."
@@ -93,16 +106,17 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 _mosaic(grid, heights, dict(zip(heights, tiles, strict=True))),
                 ["height_m"],
             )
+            require_even_seams(seen, truth)
         if classes:
             masks = ((window, cover == WATER_CLASS) for window, cover in _mosaic(grid, classes))
             write_raster(water, grid, masks, ["water"], "uint8")
         else:
             write_placeholder(water)
     return {
-        **references[Path(tiles[0])].record(),
+        **seen[0].reference.record(),
         "tiles": len(tiles),
         "cell_size": max(pixel_metres(grid)),
         "valid_share": min(1.0, valid / (grid.width * grid.height)),
-        "untagged_voids": sum(record["untagged_voids"] for record in records),
-        "warnings": warnings,
+        "untagged_voids": untagged,
+        "warnings": list(dict.fromkeys(warnings + tile_unit_warnings(seen, source))),
     }

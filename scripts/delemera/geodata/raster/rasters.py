@@ -1,10 +1,10 @@
 """Opening a user's raster: its place on the Earth, and failures as plain messages."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import rasterio
@@ -13,39 +13,66 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 from rasterio.enums import ColorInterp
 from rasterio.errors import RasterioError
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.text import decode
+from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.inputs.failures import first_cause, unreadable
-from delemera.inputs.sources import is_file
+from delemera.inputs.sources import ARCHIVE_SUFFIXES, is_file, not_found, packed
+
+
+def variables_of(dataset: DatasetReader) -> dict[str, str]:
+    """What GDAL opens for each variable of a NetCDF or HDF file, by the variable's name."""
+    tags = dataset.tags(ns="SUBDATASETS")
+    names = [tags[f"SUBDATASET_{n}_NAME"] for n in range(1, len(tags) // 2 + 1)]
+    return {name.rsplit(":", 1)[-1].strip('/"'): name for name in names}
+
+
+def _open(path: Path, role: str, variable: str | None) -> DatasetReader:
+    if not is_file(path):
+        raise not_found(path, role)
+    try:
+        with rasterio.Env(GTIFF_REPORT_COMPD_CS="YES"):
+            if variable is None:
+                return open_raster(path)
+            with warnings.catch_warnings(action="ignore"):
+                return rasterio.open(variable)
+    except (RasterioError, UnicodeError) as error:
+        if path.suffix.lower() in ARCHIVE_SUFFIXES:
+            raise packed(path, role) from error
+        remedy = f"`{role}` must be a raster that GDAL reads, such as a GeoTIFF."
+        raise unreadable(path, error, f"cannot be opened as a raster ({error})", remedy) from error
 
 
 @contextmanager
-def opened(path: Path, role: str) -> Iterator[Any]:
-    if not is_file(path):
-        remedy = f"Correct `{role}` in the scene table; a relative path starts at the table."
-        raise InputError(path, "no such file, or no permission to read it", remedy)
-    with rasterio.Env(GTIFF_REPORT_COMPD_CS="YES"):
-        try:
-            dataset = open_raster(path)
-        except (RasterioError, UnicodeError) as error:
-            remedy = f"`{role}` must be a raster that GDAL reads, such as a GeoTIFF."
-            raise unreadable(
-                path, error, f"cannot be opened as a raster ({error})", remedy
-            ) from error
-    with dataset:
-        if dataset.count == 0 or "complex" in dataset.dtypes[0]:
+def opened(
+    path: Path, role: str, variable: str | None = None, may_hold_variables: bool = False
+) -> Iterator[DatasetReader]:
+    with _open(path, role, variable) as dataset:
+        if dataset.count == 0 and (variables := variables_of(dataset)):
+            if not may_hold_variables:
+                cause = f"holds several variables ({', '.join(variables)})"
+                raise InputError(path, cause, "Export one as a GeoTIFF, with `gdal_translate`.")
+        elif dataset.count == 0 or "complex" in dataset.dtypes[0]:
             raise InputError(path, "has no band of real numbers", "Export one as a GeoTIFF.")
         require_size_within_limits(path, dataset.width, dataset.height, "Cut it into tiles.")
         yield dataset
 
 
-def read_masked(dataset: Any, bands: list[int], window: Window) -> tuple[np.ndarray, np.ndarray]:
+def _file_of(dataset: DatasetReader) -> str:
+    """A variable's name is no path."""
+    return str(dataset.name if is_file(dataset.name) else dataset.files[0])
+
+
+def read_masked(
+    dataset: DatasetReader, bands: list[int], window: Window
+) -> tuple[np.ndarray, np.ndarray]:
     """Raw values by band, and where the file's nodata, mask or alpha band calls them void."""
     try:
         void = (dataset.read_masks(bands, window=window) == 0).all(axis=0)
@@ -56,11 +83,11 @@ def read_masked(dataset: Any, bands: list[int], window: Window) -> tuple[np.ndar
         return dataset.read(bands, window=window), void
     except RasterioError as error:
         cause = f"is damaged or truncated ({first_cause(error)})"
-        raise unreadable(dataset.name, error, cause) from error
+        raise unreadable(_file_of(dataset), error, cause) from error
 
 
-def declared_by(dataset: Any) -> Declared:
-    declared = Declared(z_unit=dataset.units[0] or None, z_unit_source="band unit")
+def declared_by(dataset: DatasetReader, band: int = 1) -> Declared:
+    declared = Declared(z_unit=dataset.units[band - 1] or None, z_unit_source="band unit")
     if not dataset.crs:
         return declared
     try:
@@ -69,7 +96,7 @@ def declared_by(dataset: Any) -> Declared:
         return replace(declared, fault="has a CRS that does not place it on the Earth")
 
 
-def placement(path: Path, dataset: Any) -> Affine:
+def placement(path: Path, dataset: DatasetReader) -> Affine:
     """The file's transform, or that of its DFC2019 sidecar."""
     if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
         return dataset.transform
@@ -96,7 +123,7 @@ def _with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
 class Channel:
     """One band of an image, with its scale and offset applied."""
 
-    def __init__(self, dataset: Any, band: int, grid: Grid) -> None:
+    def __init__(self, dataset: DatasetReader, band: int, grid: Grid) -> None:
         self._dataset, self._band, self.grid = dataset, band, grid
         self._scale, self._offset = dataset.scales[band - 1], dataset.offsets[band - 1]
         self.may_be_classes = "int" in dataset.dtypes[band - 1] and self._scale == 1
@@ -113,12 +140,15 @@ class Image:
     So is its CRS, if it carries the same tag that an override `replaced` on the DSM.
     """
 
-    def __init__(self, path: Path, dataset: Any, like: Grid, replaced: CRS | None) -> None:
+    def __init__(
+        self, path: Path, dataset: DatasetReader, like: Grid, replaced: CRS | None
+    ) -> None:
         self.path, self._dataset = path, dataset
         if not dataset.transform.is_identity:
             own = declared_by(dataset).crs
             crs = like.crs if own is None or own == replaced else own.to_2d()
-            self.grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
+            stored = Grid(crs, dataset.transform, dataset.width, dataset.height)
+            self.grid = near_in_longitude(stored, like)
             if not is_in_range(crs, *self.grid.centre):
                 cause = f"its coordinates lie far outside the range of {crs.name}"
                 raise InputError(path, cause, "Give it its real CRS with `gdal_edit -a_srs`.")
@@ -146,6 +176,14 @@ class Image:
         return Window(
             (self.grid.width - width) // 2, (self.grid.height - height) // 2, width, height
         )
+
+    def brightest(self) -> float | None:
+        """Nearly the largest grey value, in a few blocks."""
+        windows = list(self.grid.blocks(256))
+        chosen = np.unique(np.linspace(0, len(windows) - 1, 9).astype(int))
+        values = np.concatenate([self.read(windows[index]).ravel() for index in chosen])
+        values = values[values > 0]
+        return float(np.quantile(values, 0.99)) if len(values) else None
 
     def alpha_with_data(self) -> int | None:
         """The number of an alpha band that is mostly neither clear nor opaque."""

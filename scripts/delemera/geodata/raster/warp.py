@@ -32,10 +32,16 @@ class Layer(Protocol):
 def warped(dataset: Any, grid: Grid, resampling: str = "nearest") -> Iterator[Reader]:
     """Read band 1 of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
     with WarpedVRT(
-        dataset, crs=grid.crs.to_wkt(), transform=grid.transform, width=grid.width,
-        height=grid.height, resampling=Resampling[resampling], tolerance=_TOLERANCE[resampling],
-        dtype="float32", nodata=np.nan,
-    ) as view:  # fmt: skip
+        dataset,
+        crs=grid.crs.to_wkt(),
+        transform=grid.transform,
+        width=grid.width,
+        height=grid.height,
+        resampling=Resampling[resampling],
+        tolerance=_TOLERANCE[resampling],
+        dtype="float32",
+        nodata=np.nan,
+    ) as view:
         yield lambda window: view.read(1, window=window)
 
 
