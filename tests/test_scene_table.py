@@ -54,7 +54,7 @@ def test_every_problem_is_named_at_once(tmp_path):
     rows = "a,a.tif,\nA,b.tif,\n../up,c.tif,\nd,,\ne,e.tif,none\n"
     with pytest.raises(DelemeraError) as raised:
         read(tmp_path, "id,dsm,dsm_nodata\n" + rows)
-    for part in ("`A` is already on line 2", "'../up'", "line 5: 'dsm'", "line 6: `dsm_nodata`"):
+    for part in ("`A` is already on line 2", "'../up'", "line 5: `dsm`", "line 6: `dsm_nodata`"):
         assert part in str(raised.value)
 
 
@@ -64,6 +64,7 @@ def test_every_problem_is_named_at_once(tmp_path):
         ("", "no header row"),
         ("id,dsm\n", "lists no scene"),
         ("PK\x03\x04", "Save the sheet as CSV"),
+        ("id,dsm,align_dx\na,b,2\n", "`align_dx` needs `align_dy`"),
         ("id,dsm,DSM\na,b,c\n", "two columns named `dsm`"),
         ("id,dsm\na,b,c.tif\n", "line 2 has more cells"),
         ("id,dsm,truth,site\na,a,x,s\nb,b,y,s\n", "site `s` has two truths"),
@@ -74,6 +75,22 @@ def test_every_problem_is_named_at_once(tmp_path):
 def test_refusals(tmp_path, text, message):
     with pytest.raises(DelemeraError, match=message):
         read(tmp_path, text)
+
+
+def test_words_for_an_empty_cell_are_empty_but_an_id_stays(tmp_path):
+    header = "id,dsm,truth,left,site,dsm_crs,align_dx,align_dy,truth_nodata\n"
+    table = read(tmp_path, header + "NA,a.tif,l.laz,NA,#N/A,NULL,nan,NaN,NA\n")
+    assert table == read(tmp_path, header + "NA,a.tif,l.laz,,,,,,\n")
+    assert list(table.scenes) == ["NA"]
+    kept = read(tmp_path, "id,dsm,dsm_nodata\na,a.tif,nan\n").without_truth["a"]
+    assert str(kept.dsm.nodata) == "nan"
+
+
+def test_numbers_as_other_locales_write_them(tmp_path):
+    minus = "\N{MINUS SIGN}"
+    row = f"a;a.tif;{minus}32\xa0768;{minus}2,5;\uff13\n"
+    scene = read(tmp_path, "id;dsm;dsm_nodata;align_dx;align_dy\n" + row).without_truth["a"]
+    assert (scene.dsm.nodata, scene.known_shift) == (-32768, (-2.5, 3))
 
 
 def test_a_misspelt_column_is_pointed_out(tmp_path):

@@ -71,6 +71,13 @@ def test_run_puts_the_folders_config_beneath_the_users(
     assert (list(parsed.targets), parsed.cores) == (targets, 3)
 
 
+def test_run_names_the_line_of_a_config_that_is_no_yaml(tmp_path):
+    (tmp_path / "config.yaml").write_text("chips:\n\tsize: 64\n")
+    assert re.search(
+        r"(?s)config.yaml: cannot be read.*line 2", delemera(tmp_path, "run", fails=True)
+    )
+
+
 def test_run_leaves_the_cores_to_a_profile():
     assert parse_args(snakemake_arguments(["--profile", str(REPO / "summit")]))[1].cores == 42
 

@@ -224,7 +224,16 @@ def test_xyz_text_gives_the_same_grid_as_las(stages, tmp_path, header, line, enc
     assert_is_plane(stages.gridded(tmp_path / "a.xyz", crs=UTM))
 
 
-@pytest.mark.parametrize("bad", ["354001.0 oops 3", "354001.0 6182"])
+def test_text_with_a_typographic_minus_and_spaced_thousands(stages, tmp_path):
+    lines = "".join(f"{x:,};{y:,};{z - 30:.2f}\n" for x, y, z in POINTS)
+    text = lines.replace(",", "\xa0").replace(".", ",").replace("-", "\N{MINUS SIGN}")
+    (tmp_path / "a.xyz").write_text(text, encoding="utf-8")
+    np.testing.assert_allclose(
+        stages.gridded(tmp_path / "a.xyz", crs=UTM)[0], PLANE - 30, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("bad", ["354001.0 oops 3", "354001.0 6182", "#REF! 6182790 3"])
 def test_a_bad_line_of_text_is_named(stages, tmp_path, bad):
     (tmp_path / "a.xyz").write_text("".join(f"{x} {y} {z}\n" for x, y, z in POINTS) + bad)
     assert "line 1601 is not a point" in stages.grid(tmp_path / "a.xyz", crs=UTM)["reason"]

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from delemera.config.loading import read_config_file
 from delemera.core.locations import SNAKEFILE
 
 CONFIG = "config.yaml"
@@ -29,6 +30,8 @@ def snakemake_arguments(words: list[str]) -> list[str]:
     # Of two values for an option, Snakemake takes the later.
     before = [*([] if has_own_limit else ["--cores", "all"]), "--snakefile", str(SNAKEFILE)]
     config = (known.directory / CONFIG).absolute()
+    if config.is_file():
+        read_config_file(config)  # Snakemake would name neither the file nor the line at fault.
     after = ["--configfile", str(config), *known.configfile] if config.is_file() else []
     return [*before, *words[:end], *after, *words[end:]]
 

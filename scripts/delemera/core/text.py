@@ -1,6 +1,8 @@
 """Text as editors and spreadsheets save it."""
 
 import difflib
+import re
+import unicodedata
 from collections.abc import Iterable
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
@@ -19,6 +21,12 @@ def detect_encoding(content: bytes) -> str:
 
 def decode(content: bytes) -> str:
     return content.decode(detect_encoding(content), errors="replace")
+
+
+def plain_number(text: str) -> str:
+    """With ASCII digits and minus sign, and no spaces between its thousands."""
+    plain = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    return re.sub(r"(?<=\d) (?=\d{3}\b)", "", plain)
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:

@@ -7,12 +7,15 @@ from pathlib import Path, PureWindowsPath
 
 from delemera.core.errors import InputError, list_problems
 from delemera.core.provenance import digest
-from delemera.core.text import nearest
+from delemera.core.text import nearest, plain_number
 from delemera.inputs.schema import find_problems, load_schema
 from delemera.inputs.sources import Source
 from delemera.inputs.spreadsheet import read_rows
 
 _PATH_COLUMNS = ("dsm", "truth", "left", "right", "water", "exclude")
+_NUMBER_COLUMNS = ("dsm_nodata", "truth_nodata", "align_dx", "align_dy")
+# What R, pandas, databases and spreadsheets write for an empty cell.
+_EMPTY_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "nan", "NaN", "-"})
 _NAME_BYTES = 120
 _BAND_PREFIX = "band_"
 # The chip store's own arrays and coordinates, and the inputs that a variant can name.
@@ -58,6 +61,16 @@ def _locate(cell: str, folder: Path) -> str:
     if "\\" in cell and not os.path.lexists(path):
         path = folder / PureWindowsPath(cell).as_posix()
     return str(path)
+
+
+def _tidied(row: dict[str, str]) -> dict[str, str]:
+    """Without cells that stand for nothing, and with numbers in plain characters."""
+    tidy = {}
+    for column, cell in row.items():
+        is_meant = column == "id" or (column.endswith("_nodata") and cell.lower() == "nan")
+        if is_meant or cell not in _EMPTY_WORDS:
+            tidy[column] = plain_number(cell) if column in _NUMBER_COLUMNS else cell
+    return tidy
 
 
 def _source(role: str, row: dict[str, str]) -> Source:
@@ -169,7 +182,7 @@ def read_scene_table(path: Path) -> SceneTable:
     for column in table.ignored_columns:
         if meant := nearest(column, known, cutoff=0.8):
             table.warnings.append(f"{path}: column `{column}` is ignored. Did you mean `{meant}`?")
-    rows = {line: row for line, row in rows.items() if row.keys() & known}
+    rows = {line: tidy for line, row in rows.items() if (tidy := _tidied(row)).keys() & known}
     if not rows:
         remedy = "Add a row for each stereo DSM, or remove `scenes` from the config for the demo."
         raise InputError(path, "lists no scene", remedy)

@@ -26,9 +26,18 @@ def _describe(error: ValidationError) -> list[str]:
     schema: Any = error.schema
     if error.validator == "pattern" and "description" in schema:
         return [f"`{place}`: {error.instance!r} must be {schema['description']}"]
+    given: Any = error.instance
+    if error.validator == "required":
+        return [f"`{key}` is empty; fill it in" for key in schema["required"] if key not in given]
+    if error.validator == "dependentRequired":
+        return [
+            f"`{key}` needs `{other}`, which is empty"
+            for key, others in schema["dependentRequired"].items()
+            for other in others
+            if key in given and other not in given
+        ]
     if error.validator != "additionalProperties":
         return [f"`{place}`: {error.message}" if place else error.message]
-    given: Any = error.instance
     known, prefix = schema["properties"], f"{place}." if place else ""
     return [
         f"unknown key `{prefix}{key}`; did you mean `{prefix}{nearest(str(key), known)}`?"
@@ -39,4 +48,4 @@ def _describe(error: ValidationError) -> list[str]:
 
 def find_problems(instance: object, schema: dict[str, Any]) -> list[str]:
     errors = Draft202012Validator(schema).iter_errors(instance)
-    return [problem for error in errors for problem in _describe(error)]
+    return list(dict.fromkeys(problem for error in errors for problem in _describe(error)))

@@ -59,7 +59,10 @@ def _require_within_limit(source: Source, count: int) -> None:
 
 def _too_few(source: Source, count: int) -> InputError:
     cause = f"has {count} usable {'point' if count == 1 else 'points'}, too little to grid"
-    remedy = "Check that `truth` names the whole survey, and that `grid.drop_classes` leaves some."
+    remedy = (
+        "Check that `truth` names the whole survey, that its heights are not empty or void, and "
+        "that `grid.drop_classes` leaves some."
+    )
     return InputError(source.path, cause, remedy)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from delemera.core.errors import InputError
-from delemera.core.text import detect_encoding
+from delemera.core.text import detect_encoding, plain_number
 from delemera.geodata.crs.reference import Declared, resolve_reference, unit_named
 from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
@@ -23,7 +23,12 @@ _AXIS_NAMES = (
 )
 _VOID_WORDS = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _HEAD_LINES = 200
-_REMEDY = "Each line must hold x, y and z, separated by spaces, tabs, commas or semicolons."
+# A spreadsheet's error, such as #REF!, starts no comment.
+_COMMENT = re.compile(r"\s*(//|#(?![A-Z][A-Z/0]+[!?]|N/A))")
+_REMEDY = (
+    "Each line must hold x, y and z as plain numbers with no thousands separator, and with spaces, "
+    "tabs, commas or semicolons between them."
+)
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
@@ -33,6 +38,8 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
         else line.split(delimiter)
     )
     cells = [cell.strip().strip('"').strip() for cell in parts]
+    if not line.isascii():
+        cells = [plain_number(cell) for cell in cells]
     return cells if delimiter == "," else [cell.replace(",", ".") for cell in cells]
 
 
@@ -45,7 +52,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_blank(line: str) -> bool:
-    return not line.strip(' \t\r\n,;|"\x1a\xa0') or line.lstrip().startswith(("#", "//"))
+    return not line.strip(' \t\r\n,;|"\x1a\xa0') or bool(_COMMENT.match(line))
 
 
 class XyzFile:
