@@ -19,7 +19,7 @@ from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.dataset.normalize import fit_variant
 from delemera.dataset.store import StoreWriter
-from delemera.network.genome import stock_genome
+from delemera.network.tiramisu.genome import stock_genome
 from delemera.search.driver import run_search
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks

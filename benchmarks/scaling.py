@@ -16,13 +16,13 @@ from pathlib import Path
 
 import torch
 import yaml
+from delemera.network.genome import Genome, TiramisuSpace, stock_genome
 from distributed.scheduler import heartbeat_interval
 
 from benchmarks import driver_ceiling
 from benchmarks.simulated_job import simulate
 from delemera.config.genes import PRESETS
 from delemera.core.files import Record
-from delemera.network.genome import Genome, GenomeSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 
 PAPER = yaml.safe_load((Path(__file__).resolve().parents[1] / "config/paper.yaml").read_text())
@@ -58,7 +58,7 @@ def main() -> None:
     arguments = parser.parse_args()
     path = arguments.ceiling
     ceiling = json.loads(path.read_text()) if path else driver_ceiling.measure()
-    space, rng = GenomeSpace(PRESETS[PAPER["search"]["preset"]]), random.Random(0)
+    space, rng = TiramisuSpace(PRESETS[PAPER["search"]["preset"]]), random.Random(0)
     genomes = [stock_genome(), *(space.sample(rng) for _ in range(SAMPLED_GENOMES))]
     stock, *sampled = (_epoch_seconds(genome, arguments.seconds_per_tflop) for genome in genomes)
     jobs = []

@@ -15,6 +15,8 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
+from delemera.search.lineage import Lineage
+
 from benchmarks.commands import workflow
 from delemera.config.loading import merge, resolve_config
 from delemera.core.files import Record, read_record, write_record
@@ -27,7 +29,6 @@ from delemera.execution.connect import local_cluster
 from delemera.execution.dask_workers import DaskWorkers
 from delemera.search.driver import EVALUATE, PRELOAD, birth_task, make_strategy
 from delemera.search.fingerprint import scoring_conditions
-from delemera.search.lineage import Lineage
 from delemera.search.watcher import SearchWatcher
 
 METHODS = {"delemera": {}, "random": {"strategy": "random"}, "optuna": {}}
@@ -56,9 +57,10 @@ def _run(method: str, layout: Layout, conditions: Record, journal: Journal, seco
 
 def _test_skills(layout: Layout, journal: Journal, moments: list[float]) -> list[float]:
     # Imported here, because each worker imports this module too.
+    from delemera.training.heredity import load_network
+
     from delemera.training.champion import score_on_test_ground
     from delemera.training.data import VariantData
-    from delemera.training.heredity import load_network
 
     data = VariantData(layout.chips(), read_record(layout.normalization("global")))
     births = journal.evaluated(_ENDLESS)

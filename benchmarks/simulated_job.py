@@ -10,11 +10,12 @@ from unittest.mock import patch
 
 from benchmarks.utilisation import utilisation
 from delemera.config.genes import PRESETS
+from delemera.config.search import SearchSettings
 from delemera.core.files import Record
 from delemera.evolution.algorithm import SteadyState, evolve
-from delemera.evolution.individuals import Birth, Individual
+from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
-from delemera.network.genome import GenomeSpace
+from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search import watcher as watcher_module
 
 _POLL_SECONDS = 0.5
@@ -47,10 +48,8 @@ class SimulatedWorkers:
         seconds = self._duration(self._rng)
         end = self._now + min(seconds, self.timeout)
         is_done = seconds <= self.timeout
-        outcome: Record = (
-            {"status": "ok", "fitness": self._rng.random()} if is_done else {"status": "timeout"}
-        )
-        outcome |= {"started": self._now, "finished": end}
+        status, fitness = ("ok", self._rng.random()) if is_done else ("timeout", None)
+        outcome = Outcome(status, fitness, started=self._now, finished=end)
         heapq.heappush(self._running, (end, birth.number, Individual(birth, outcome)))
         self.spans.append((self._now, end))
 
@@ -74,17 +73,19 @@ def simulate(
     count: int,
     driver_seconds: float,
     duration: Callable[[random.Random], float],
-    search: Record,
+    search: SearchSettings,
     hours: float | None,
 ) -> Record:
-    """`search` is the config's section. Without `hours`, the job lasts until its births end."""
-    workers, births = SimulatedWorkers(count, driver_seconds, duration), search["births"]
-    space = GenomeSpace(PRESETS[search["preset"]])
-    strategy = SteadyState(space, search["pool"], search["initial_population"])
+    """Without `hours`, the job lasts until its births end."""
+    workers, births = SimulatedWorkers(count, driver_seconds, duration), search.births
+    space = TiramisuSpace(PRESETS[search.preset])
+    strategy = SteadyState(space, search.pool, search.random_births)
     with tempfile.TemporaryDirectory() as folder, patch.object(watcher_module, "time", workers):
         deadline = None if hours is None else 3600 * hours
-        watcher = watcher_module.SearchWatcher("simulated", [], births, search, deadline)
-        workers.timeout = min(60 * search["timeout"], watcher.longest_birth)
+        watcher = watcher_module.SearchWatcher(
+            "simulated", [], births, search, deadline, Path(folder) / "status"
+        )
+        workers.timeout = min(60 * search.timeout, watcher.longest_birth)
         journal = _UnwrittenJournal(Path(folder) / "journal.jsonl")
         evolve(strategy, workers, journal, watcher, births, seed=0)
     viable = [one for one in journal.evaluated(births) if one.is_viable]

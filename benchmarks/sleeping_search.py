@@ -16,7 +16,7 @@ from delemera.evolution.individuals import Birth
 from delemera.evolution.journal import Journal
 from delemera.execution.connect import Cluster, local_cluster
 from delemera.execution.dask_workers import DaskWorkers
-from delemera.network.genome import GenomeSpace
+from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search.watcher import SearchWatcher
 
 REPO = Path(__file__).resolve().parents[1]
@@ -58,7 +58,7 @@ def warm_workers(cluster: Cluster, sleep: Callable[[int], float]) -> Iterator[Da
 
 def search(workers: DaskWorkers, births: int, pool: int) -> tuple[float, list[Record]]:
     """When the search began, and its outcomes. The journal is on the working folder's disk."""
-    strategy = SteadyState(GenomeSpace(PRESETS["paper"]), pool, pool)
+    strategy = SteadyState(TiramisuSpace(PRESETS["paper"]), pool, pool)
     watcher = SearchWatcher("sleep", [], births, {"champion_factor": 1, "time_limit": None}, None)
     with tempfile.TemporaryDirectory(dir=".") as folder:
         journal, began = Journal(Path(folder) / "journal.jsonl"), time.time()

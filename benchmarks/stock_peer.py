@@ -6,7 +6,7 @@ import torch
 
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout
-from delemera.network.genome import stock_genome
+from delemera.network.tiramisu.genome import stock_genome
 from delemera.training.champion import score_on_test_ground
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks

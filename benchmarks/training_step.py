@@ -21,8 +21,9 @@ import torch
 from torch import nn
 
 from benchmarks.plain_densenet import PlainDenseNet
-from delemera.network.genome import Genome, stock_genome
+from delemera.network.genes import Genome
 from delemera.network.tiramisu.compiled.lean_tiramisu import fastest
+from delemera.network.tiramisu.genome import stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 
 SMALL = stock_genome() | {

@@ -314,6 +314,39 @@ $defs:
         title: Drop Classes
     title: GridSettings
     type: object
+  NetworkChoice:
+    additionalProperties: false
+    description: 'A gene is `[lowest, highest]`, any other list of options, or `{options: [...]}`.'
+    properties:
+      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
+      with: {additionalProperties: true, title: With, type: object}
+      genes:
+        additionalProperties:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            propertyNames: {const: options}
+            type: object
+        title: Genes
+        type: object
+    required: [use]
+    title: NetworkChoice
+    type: object
   ReprojectSettings:
     additionalProperties: false
     properties:
@@ -418,14 +451,23 @@ $defs:
       test: {default: 0.2, description: The share that only a frozen champion sees, exclusiveMinimum: 0, title: Test, type: number}
     title: SplitShares
     type: object
+  StepChoice:
+    additionalProperties: false
+    description: The config calls `arguments` `with`, which Python cannot.
+    properties:
+      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
+      with: {additionalProperties: true, title: With, type: object}
+    required: [use]
+    title: StepChoice
+    type: object
   Variant:
     additionalProperties: false
     properties:
       name: {description: The variant's folder, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$', title: Name, type: string}
       normalize:
         default: global
-        description: '`clahe`, `global` or `centred`'
-        enum: [clahe, global, centred]
+        description: '`clahe`, `global`, `centred`, or `none` to scale no band'
+        enum: [clahe, global, centred, none]
         title: Normalize
         type: string
       mask_water: {default: false, description: Make water void in the inputs and the target, title: Mask Water, type: boolean}
@@ -439,6 +481,27 @@ $defs:
         type: string
       threshold: {default: 1.0, description: 'What counts as a large error, for `class` and for IoU', exclusiveMinimum: 0,
         title: Threshold, type: number}
+      inputs:
+        anyOf:
+        - items: {type: string}
+          minItems: 1
+          type: array
+        - {type: 'null'}
+        default: null
+        description: The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`
+        title: Inputs
+      steps:
+        default: []
+        description: '[Your own preprocessing](../docs/own_pipeline.md#steps), in order, before `normalize`'
+        items: {$ref: '#/$defs/StepChoice'}
+        title: Steps
+        type: array
+      network:
+        anyOf:
+        - {$ref: '#/$defs/NetworkChoice'}
+        - {type: 'null'}
+        default: null
+        description: '[Your own network](../docs/own_pipeline.md#networks)'
     required: [name]
     title: Variant
     type: object
@@ -463,12 +526,28 @@ properties:
   clahe: {$ref: '#/$defs/ClaheSettings'}
   variants:
     default:
-    - {name: clahe, normalize: clahe, mask_water: false, derived_inputs: true, target: absolute, threshold: 1.0}
-    - {name: global, normalize: global, mask_water: false, derived_inputs: true, target: absolute, threshold: 1.0}
+    - name: clahe
+      normalize: clahe
+      mask_water: false
+      derived_inputs: true
+      target: absolute
+      threshold: 1.0
+      inputs: null
+      steps: []
+      network: null
+    - name: global
+      normalize: global
+      mask_water: false
+      derived_inputs: true
+      target: absolute
+      threshold: 1.0
+      inputs: null
+      steps: []
+      network: null
     description: A list of [variants](#variants). A bare name is a normalisation
     items:
       anyOf:
-      - enum: [clahe, global, centred]
+      - enum: [clahe, global, centred, none]
       - {$ref: '#/$defs/Variant'}
     minItems: 1
     title: Variants

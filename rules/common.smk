@@ -13,7 +13,8 @@ sys.path.insert(0, str(SCRIPTS))
 
 from delemera.workflow import outcome
 from delemera.batch.profile import prepare_submission, site_of
-from delemera.config.loading import config_warnings, resolve_settings
+from delemera.config.loading import as_config, config_warnings, resolve_settings
+from delemera.dataset.variant_code import VariantCode
 from delemera.demo.table import lidar_tiles
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import record_of
@@ -34,8 +35,9 @@ SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 try:
     settings = resolve_settings(config, " + ".join(map(str, workflow.configfiles)) or "The config")
     warnings = config_warnings(config)
-    config.update(as_json(settings))
+    config.update(as_config(settings))
     project = Project(settings)
+    CODE = {variant.name: VariantCode.of(variant).digest for variant in settings.variants}
     warnings += project.table.warnings
     if SITE and workflow.is_main_process:
         is_dry_run, jobs = workflow.output_settings.dryrun, workflow.resource_settings.nodes

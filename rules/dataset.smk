@@ -47,7 +47,7 @@ rule fit_normalization:
         runtime=10 + len(SCENES) // 30,
     params:
         variant=lambda wildcards: as_json(settings.variant(wildcards.variant))
-        | {"clahe": config["clahe"]},
+        | {"clahe": config["clahe"], "code": CODE[wildcards.variant]},
     script:
         "../scripts/fit_normalization.py"
 

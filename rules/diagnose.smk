@@ -1,6 +1,6 @@
 # Is it the model or the data? Finished trainings are kept in an undeclared folder.
 
-from delemera.diagnosis.plan import trial_count, trial_settings
+from delemera.diagnosis.plan import Plan, trial_count
 
 
 rule audit_scenes:
@@ -47,9 +47,9 @@ rule run_trials:
     resources:
         mem_mb=4000,
         runtime=config["cluster"]["walltime"],
-        trainings=trial_count(config),
+        trainings=trial_count(settings),
     params:
-        settings=trial_settings(config),
+        settings=as_json(Plan.of(settings)),
         variants={"names": VARIANTS},
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_trials.py")],

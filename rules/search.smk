@@ -1,10 +1,10 @@
 # The evolutionary search. Its journal and model are not declared, so no rerun can delete them.
 
-from delemera.search.fingerprint import search_settings
+from delemera.search.fingerprint import Method
 
 
 rule run_search:
-    """Evolve Tiramisus on dask, then train, score and save the champion."""
+    """Evolve networks on dask, then train, score and save the champion."""
     input:
         layout.normalization("{variant}"),
         layout.chips(),
@@ -22,7 +22,7 @@ rule run_search:
         mem_mb=4000,
         runtime=config["cluster"]["walltime"],
     params:
-        settings=search_settings(config),
+        settings=lambda wildcards: as_json(Method.of(settings, wildcards.variant)),
         budget={key: config["search"][key] for key in ("births", "champion_factor")},
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_search.py")],

@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.config.loading import resolve_settings
 from delemera.core.job import run_rule
 from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
+from delemera.dataset.splits import Split
 
 
 def main(job: Any) -> None:
-    cut_chips(
-        Layout(Path(job.config["results"])),
-        job.params.table["ids"],
-        job.params.settings,
-        job.params.seed,
-    )
+    settings = resolve_settings(job.config)
+    layout = Layout(Path(settings.results))
+    cut_chips(layout, job.params.table["ids"], settings.chips, Split.of(settings))
 
 
 run_rule(main, globals())

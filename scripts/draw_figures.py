@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.config.variants import ClaheSettings
 from delemera.core.job import run_rule
 from delemera.core.layout import Layout
 from delemera.reporting.figures import draw_figures
@@ -11,7 +12,7 @@ from delemera.reporting.results import Results
 
 def main(job: Any) -> None:
     layout = Layout(Path(job.config["results"]))
-    draw_figures(Results(layout, job.params.table["ids"], job.params.clahe))
+    draw_figures(Results(layout, job.params.table["ids"], ClaheSettings(**job.params.clahe)))
 
 
 run_rule(main, globals())

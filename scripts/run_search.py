@@ -7,10 +7,9 @@ import argparse
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
 from delemera.batch.allocation import Allocation
-from delemera.config.loading import merge, read_config_file, resolve_config
+from delemera.config.loading import Config, merge, read_config_file, resolve_settings
 from delemera.core.job import logged
 
 
@@ -28,14 +27,14 @@ def parse_arguments() -> argparse.Namespace:
 def main(arguments: argparse.Namespace) -> None:
     from delemera.search.driver import run_search
 
-    given: dict[str, Any] = arguments.config_json
+    given: Config = arguments.config_json
     for path in arguments.configfile:
         given = merge(given, read_config_file(path))
     if arguments.scheduler:
         given = merge(given, {"search": {"scheduler": arguments.scheduler}})
-    config = resolve_config(given, " + ".join(map(str, arguments.configfile)) or "The config")
+    settings = resolve_settings(given, " + ".join(map(str, arguments.configfile)) or "The config")
     allocation = Allocation.of_this_job()
-    run_search(config, arguments.variant, allocation.site, arguments.cores, allocation.deadline)
+    run_search(settings, arguments.variant, allocation.site, arguments.cores, allocation.deadline)
 
 
 if __name__ == "__main__":

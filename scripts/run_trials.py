@@ -3,18 +3,22 @@
 import argparse
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.batch.allocation import Allocation
+from delemera.config.loading import resolve_settings
 from delemera.core.job import logged
 
 
 def main(arguments: argparse.Namespace) -> None:
     from delemera.diagnosis.trials import run_trials
 
-    config, allocation = arguments.config_json, Allocation.of_this_job()
-    config["cluster"]["nodes"] = allocation.nodes or config["cluster"]["nodes"]
-    run_trials(config, allocation.site, arguments.cores, allocation.deadline)
+    settings, allocation = resolve_settings(arguments.config_json), Allocation.of_this_job()
+    cluster = replace(settings.cluster, nodes=allocation.nodes or settings.cluster.nodes)
+    run_trials(
+        replace(settings, cluster=cluster), allocation.site, arguments.cores, allocation.deadline
+    )
 
 
 if __name__ == "__main__":

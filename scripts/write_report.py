@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from delemera.config.loading import resolve_settings
 from delemera.core.job import run_rule
 from delemera.core.layout import Layout
 from delemera.reporting.report import write_report
@@ -10,9 +11,10 @@ from delemera.reporting.results import Results
 
 
 def main(job: Any) -> None:
-    layout = Layout(Path(job.config["results"]))
-    results = Results(layout, job.params.table["ids"], job.config["clahe"])
-    write_report(results, job.config, job.params.table["without_truth"])
+    settings = resolve_settings(job.config)
+    layout = Layout(Path(settings.results))
+    results = Results(layout, job.params.table["ids"], settings.clahe)
+    write_report(results, settings, job.params.table["without_truth"])
 
 
 run_rule(main, globals())

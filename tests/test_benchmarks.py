@@ -7,11 +7,9 @@ import pytest
 from benchmarks import run
 from benchmarks.simulated_job import simulate
 from benchmarks.utilisation import utilisation
+from delemera.config.search import SearchSettings
 
-SEARCH = {
-    "preset": "laptop", "pool": 4, "initial_population": 4, "champion_factor": 3,
-    "time_limit": None, "timeout": 240, "births": 400,
-}  # fmt: skip
+SEARCH = SearchSettings(initial_population=4, champion_factor=3, timeout=240, births=400)
 
 
 @pytest.fixture

@@ -11,8 +11,10 @@ from snakemake.cli import parse_args
 
 from delemera.cli.run import snakemake_arguments
 from delemera.config.loading import resolve_config
+from delemera.core.records import save
 from delemera.inputs.scene_table import read_scene_table
-from delemera.search.folder import locked
+from delemera.search.folder import STATUS, locked
+from delemera.search.watcher import Status
 from tests.support.files import REPO
 
 
@@ -91,15 +93,19 @@ def test_watch_reads_a_journal_that_is_being_written_and_changes_nothing(tmp_pat
         | {"worker": "w", "started": 10 * birth, "finished": 10 * birth + 7}
         for birth, status, fitness in [(0, "ok", 0.1), (1, "ok", 0.25), (2, "diverged", None)]
     ]
-    lines = [json.dumps(entry | {"format": 1}) for entry in entries]
+    lines = [json.dumps(entry | {"format": 1, "parent": None, "genome": {}}) for entry in entries]
     (folder / "journal.jsonl").write_text("\n".join([*lines, '{"event": "evalu']))
-    (log := tmp_path / "out/logs/search/global.log").parent.mkdir(parents=True)
     with locked(folder):
-        log.write_text("dask's dashboard: URL\nglobal: 3/9 births, best 0.2, about 5 s left\n")
+        save(folder / STATUS, Status(9, "URL", ends=0))
         running = delemera(tmp_path, "watch")
-    for part in ("global: running", "3 births finished, 1 under way", "0.250 (birth 1; 1 ", "7 s"):
+    for part in (
+        "global: running",
+        "3 births finished, 1 under way",
+        "0.250 (birth 1; 1 ",
+        "00:07",
+    ):
         assert part in running
-    assert "1 diverged" in running and "9 births, about 5 s left\n  dashboard: URL" in running
+    assert "1 diverged" in running and "9 births, about 00:00 left\n  dashboard: URL" in running
     before = contents(tmp_path)
     assert "not running. 3 births finished, 1 interrupted" in delemera(folder, "watch")
     assert contents(tmp_path) == before

@@ -11,14 +11,15 @@ import psutil
 import pytest
 from distributed import Client, Future, Security
 
+from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
-from delemera.evolution.individuals import Birth
 from delemera.execution import dask_workers
 from delemera.execution.connect import local_cluster
 from delemera.execution.credentials import fresh_credentials, security_from
 from delemera.execution.dask_workers import DaskWorkers
 from delemera.execution.isolation import Runner
 from delemera.execution.staging import staged, using_node_folder
+from delemera.execution.tasks import Resources, Task, WorkerPlan
 from tests.support.files import REPO
 from tests.support.tasks import task, wait_for
 
@@ -26,7 +27,7 @@ ACT = "tests.support.tasks:act"
 
 
 def runner(ranks=1):
-    return closing(Runner({"ranks": ranks, "threads": 1, "first_gpu": 0}, []))
+    return closing(Runner(Resources(ranks=ranks), []))
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(REPO))
-        with local_cluster(folder, {"ranks": None, "workers": 2}, None) as started:
+        with local_cluster(folder, SearchSettings(workers=2), None) as started:
             yield started, folder
 
 
@@ -42,8 +43,7 @@ def cluster(tmp_path_factory):
 def workers(cluster):
     started, _ = cluster
     started.client.wait_for_workers(2)
-    job = started.job | {"preload": []}
-    with closing(DaskWorkers(started.client, job, lambda birth: (ACT, birth.genome), 60)) as made:
+    with started.workers((), 1) as made:
         yield made
 
 
@@ -64,60 +64,59 @@ def marks(path):
 )
 def test_a_failure_is_named_and_does_not_harm_the_next(action, status, cause, ranks):
     with runner(ranks) as running:
-        first, again = (running.run(ACT, {}, 60)["pid"] for _ in range(2))
+        first, again = (running.run(Task(ACT, {}, 60))["pid"] for _ in range(2))
         outcome = running.run(
-            ACT, {"action": action, "rank": ranks - 1}, 1 if action == "hang" else 60
+            Task(ACT, {"action": action, "rank": ranks - 1}, 1 if action == "hang" else 60)
         )
-        assert (outcome["status"], cause in outcome["error"]) == (status, True)
-        assert first == again != running.run(ACT, {}, 60)["pid"]
+        assert (outcome.status, cause in outcome.error) == (status, True)
+        assert first == again != running.run(Task(ACT, {}, 60))["pid"]
         assert not psutil.pid_exists(first)
 
 
 def test_one_kill_from_outside_is_not_the_genomes_fault(tmp_path):
     with runner() as running:
-        outcome = running.run(ACT, {"action": "kill once", "mark": tmp_path / "m"}, 60)
-    assert outcome["status"] == "ok"
+        outcome = running.run(Task(ACT, {"action": "kill once", "mark": tmp_path / "m"}, 60))
+    assert "pid" in outcome
     assert len(marks(tmp_path / "m")) == 2
 
 
 def test_two_ranks_end_with_identical_weights_and_learn_as_one_does(small_project, tmp_path):
-    job = task(small_project, steps_per_epoch=60) | {"folder": str(tmp_path)}
+    job = task(small_project, steps_per_epoch=60), str(tmp_path)
     skills = []
     for ranks in (1, 2):
         with runner(ranks) as running:
-            outcome = running.run("tests.support.tasks:train_and_keep_weights", job, 300)
-        assert outcome["status"] == "ok", outcome["error"]
-        skills.append(outcome["validation"]["skill"])
+            outcome = running.run(Task("tests.support.tasks:train_and_keep_weights", job, 300))
+        skills.append(outcome.validation.skill)
     assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text()
     assert skills[0] > 0.15
     assert skills[1] == pytest.approx(skills[0], abs=0.03)
 
 
 def test_a_slow_birth_holds_up_no_other_worker(workers, tmp_path):
-    workers.start(Birth(0, None, {"action": "wait", "gate": tmp_path / "gate"}))
+    workers.start(0, Task(ACT, {"action": "wait", "gate": tmp_path / "gate"}))
     for number in range(1, 8):
         assert workers.idle == 1
-        workers.start(Birth(number, None, {}))
-        assert wait_for(workers.wait).birth.number == number
+        workers.start(number, Task(ACT, {}))
+        assert wait_for(workers.wait).key == number
     (tmp_path / "gate").touch()
-    assert wait_for(workers.wait).birth.number == 0
+    assert wait_for(workers.wait).key == 0
 
 
 def test_an_outcome_too_large_to_announce_is_fetched_and_each_comes_once(workers, monkeypatch):
     fetched, result = [], Future.result
     monkeypatch.setattr(Future, "result", lambda *given: fetched.append(1) or result(*given))
     for number, size in enumerate([10, 10**5, 10]):
-        workers.start_task(Birth(number, None, {}), "tests.support.echo:echo", {"echo": "x" * size})
-        assert wait_for(workers.wait).outcome["echo"] == "x" * size
+        workers.start(number, Task("tests.support.echo:echo", "x" * size))
+        assert wait_for(workers.wait).result == "x" * size
     assert (len(fetched), workers.wait(), workers.busy, workers.idle) == (1, None, 0, 2)
 
 
 def test_a_sick_worker_costs_no_birth_and_is_benched(workers):
-    workers.start(Birth(0, None, {}))
-    genome = {"action": "sick", "node": wait_for(workers.wait).outcome["node"]}
+    workers.start(0, Task(ACT, {}))
+    genome = {"action": "sick", "node": wait_for(workers.wait).result["node"]}
     for number in range(1, 10):
-        workers.start(Birth(number, None, genome))
-    assert [wait_for(workers.wait).outcome["status"] for _ in range(9)] == ["ok"] * 9
+        workers.start(number, Task(ACT, genome))
+    assert all("pid" in wait_for(workers.wait).result for _ in range(9))
     assert (workers.idle, workers.busy) == (1, 0)
 
 
@@ -127,14 +126,14 @@ def test_a_lost_workers_birth_is_retried_so_many_times(
 ):
     monkeypatch.setattr(dask_workers, "RETRIES", 1)
     mark = tmp_path / "mark"
-    workers.start(Birth(0, None, {"action": "wait", "gate": tmp_path / "gate", "mark": mark}))
+    workers.start(0, Task(ACT, {"action": "wait", "gate": tmp_path / "gate", "mark": mark}))
     for kill in range(kills):
         wait_for(lambda kill=kill: workers.wait() or len(marks(mark)) > kill)
         trainer = psutil.Process(marks(mark)[kill])
         os.kill(trainer.parent().ppid(), signal.SIGKILL)
         wait_for(lambda trainer=trainer: not trainer.is_running() or trainer.status() == "zombie")
     (tmp_path / "gate").touch()
-    assert wait_for(workers.wait).outcome["status"] == status
+    assert getattr(wait_for(workers.wait).result, "status", "ok") == status
     assert workers.busy == 0
 
 
@@ -173,7 +172,7 @@ def test_a_launcher_that_ends_without_workers_is_reported(cluster, monkeypatch):
     started, _ = cluster
     monkeypatch.setattr(started.client, "nthreads", dict)
     with pytest.raises(DelemeraError, match="no worker: jsrun ended"):
-        DaskWorkers(started.client, {}, None, 60, lambda: "jsrun ended")
+        DaskWorkers(started.client, WorkerPlan(), 60, lambda: "jsrun ended")
 
 
 def test_chips_are_staged_where_there_is_a_disk_and_removed_by_the_last_worker(

@@ -10,8 +10,9 @@ from rasterio.features import rasterize
 from scipy.ndimage import map_coordinates
 
 import delemera
+from delemera.config.dataset import SplitShares
 from delemera.core.errors import DelemeraError
-from delemera.dataset.blocks import Block
+from delemera.dataset.splits import Split
 from delemera.workflow.outcome import chip_notes
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 
@@ -146,10 +147,19 @@ def test_no_chips_names_the_setting_and_keeps_the_old_store(stages, tmp_path):
 
 
 def test_splits_have_their_shares_and_five_seeds_test_all_the_ground():
-    blocks = [Block(32721, east, north) for east in range(40) for north in range(40)]
+    blocks = [f"32721_{east}_{north}" for east in range(40) for north in range(40)]
     shares = {"train": 0.7, "validation": 0.2, "test": 0.1}
-    splits = [block.split(shares, 3) for block in blocks]
+    splits = [Split(SplitShares(**shares), 3).of_block(block) for block in blocks]
     assert {name: splits.count(name) / 1600 for name in shares} == pytest.approx(shares, abs=0.02)
-    fifths = {"train": 0.6, "validation": 0.2, "test": 0.2}
     for block in blocks[:50]:
-        assert [block.split(fifths, seed) for seed in range(5)].count("test") == 1
+        assert [Split(SplitShares(), seed).of_block(block) for seed in range(5)].count("test") == 1
+
+
+def test_a_kept_block_size_goes_with_the_data_that_called_for_it(stages, tmp_path):
+    stages.grid(write_tif(tmp_path / "truth.tif", TOWN))
+    stages.errors(write_tif(tmp_path / "a.tif", TOWN), "a", max_shift=2)
+    stages.errors(write_tif(tmp_path / "b.tif", seen_on(placed(1), (150, 150))[0], placed(1)), "b")
+    stages.chips("b", size=32)
+    assert delemera.open_chips(stages.layout.root).attrs["block_size"] >= 32
+    stages.chips("a", size=32)
+    assert delemera.open_chips(stages.layout.root).attrs["block_size"] < 20

@@ -20,8 +20,8 @@ def test_one_source_of_variation_gives_students_test(shape):
     values = np.random.default_rng(0).normal(0.05, 0.1, shape)
     found = paired_difference(np.broadcast_to(values, (7, 15)), np.ones(15), 0.95)
     expected = stats.ttest_1samp(values.ravel(), 0)
-    assert found["p"] == pytest.approx(expected.pvalue)
-    assert found["interval"] == pytest.approx(expected.confidence_interval(0.95))
+    assert found.p == pytest.approx(expected.pvalue)
+    assert found.interval == pytest.approx(expected.confidence_interval(0.95))
 
 
 @pytest.mark.parametrize(("by_run", "by_block"), [(1, 0), (0, 1), (0.5, 1)])
@@ -31,5 +31,5 @@ def test_false_alarms_are_as_rare_as_stated_whether_runs_or_ground_vary(by_run, 
         scales = rng.lognormal(0, 0.5, 20)
         noise = rng.normal(0, by_run, (6, 1)) + rng.normal(0, by_block, 20)
         gains = (noise + rng.normal(0, 0.3, (6, 20))) * scales
-        alarms += paired_difference(gains, scales, 0.95)["p"] < 0.05
+        alarms += paired_difference(gains, scales, 0.95).p < 0.05
     assert 20 < alarms < 75

@@ -1,31 +1,31 @@
 """The workers' side of the diagnosis, with real trainings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import delemera
+from delemera.dataset.bands import Chip
+from delemera.dataset.fitted import Moments
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.judge import judge_variant
-from delemera.diagnosis.plan import CONTROL_NAMES, Plan, trial_settings
+from delemera.diagnosis.plan import CONTROL_NAMES, Plan, TrialOrder
 from delemera.diagnosis.simple_baselines import features
 from delemera.diagnosis.tasks import run_trial
 from tests.support.stages import settings
-from tests.support.trials import trials
-
-SEAT = {"threads": 1, "rank": 0, "ranks": 1, "first_gpu": 0, "meeting_file": ""}
+from tests.support.tasks import RESOURCES, data_files
+from tests.support.trials import FITTED, trials
 
 
 def plan(steps, **genes):
-    config = settings(training={"epochs": 1, "steps_per_epoch": steps, "crop": 8})
-    config["search"]["genes"], config["diagnose"]["stock_steps"] = genes, 1
-    return Plan(trial_settings(config))
+    config = settings(training={"steps_per_epoch": steps, "crop": 8}, diagnose={"stock_steps": 1})
+    return Plan.of(replace(config, search=replace(config.search, genes=genes)))
 
 
 @pytest.fixture
 def run(small_project):
-    layout = small_project.layout
-    paths = {"store": str(layout.chips()), "normalization": str(layout.normalization("global"))}
-    return lambda trial: run_trial(trial | paths, SEAT)
+    return lambda trial: run_trial(TrialOrder(trial, data_files(small_project)), RESOURCES)
 
 
 @pytest.mark.parametrize(
@@ -37,17 +37,17 @@ def run(small_project):
 )
 def test_the_controls_tell_a_working_trainer_from_a_broken_one(run, genes, passed, verdict):
     made = plan(60, **genes)
-    controls = made.controls(made.paired()[0]["genome"])
+    controls = made.controls(made.paired("global")[0].genome)
     assert tuple(CONTROLS) == CONTROL_NAMES
-    found = judge_variant(trials(0.0) | {n: run(t) for n, t in controls.items()}, 0.05, 0.95)
-    assert [control["passed"] for control in found["controls"].values()] == passed
-    assert found["verdict"] == verdict
+    found = judge_variant(replace(trials(0.0), **{t.role: run(t) for t in controls}), 0.05, 0.95)
+    assert [control.passed for control in found.controls.values()] == passed
+    assert found.verdict == verdict
 
 
 def test_block_sums_match_the_store_and_never_hold_training_ground(run, small_project):
     made = plan(5)
-    errors = run(made.paired()[0])["errors"]["all"]
-    tested = run(made.quick_champion(made.paired()[0]["genome"]))["test"]
+    errors = run(made.paired("global")[0]).errors["all"]
+    tested = run(made.quick_champion(made.paired("global")[0].genome)).test
     chips = delemera.open_chips(small_project.layout.root).load()
     sizes = np.where(chips.counted, np.abs(chips.error), np.nan)
     splits, blocks = chips.split.values, chips.block.values
@@ -64,25 +64,25 @@ def test_block_sums_match_the_store_and_never_hold_training_ground(run, small_pr
         "curvature",
     }
     for found in tested.values():
-        assert set(found["blocks"]) == set(blocks[splits == "test"])
-        assert sum(found["blocks"].values()) / found["scores"]["pixels"] == pytest.approx(
-            found["scores"]["mae"]
-        )
-    assert tested["curvature"]["scores"]["skill"] > 0.1, "this noise shows in the curvature"
+        assert set(found.blocks) == set(blocks[splits == "test"])
+        assert sum(found.blocks.values()) / found.scores.pixels == pytest.approx(found.scores.mae)
+    assert tested["curvature"].scores.skill > 0.1, "this noise shows in the curvature"
 
 
-def test_the_stock_network_is_the_57_layer_one(run):
-    outcome = run(plan(5).stock() | {"most_chips": 1})
-    assert outcome["parameters"] > 1_370_000
-    assert outcome["test"]["network"]["scores"]["pixels"] > 0
+def test_the_stock_network_is_scored_with_its_steps(run):
+    outcome = run(replace(plan(5).stock(), most_chips=1))
+    assert outcome.steps == 1
+    assert outcome.test["network"].scores.pixels > 0
 
 
 def test_the_simple_features_on_a_plane_with_agreeing_orthos():
     row, column = np.mgrid[:32, :32].astype("f4")
     grey = np.random.default_rng(0).random((32, 32), "f4")
-    chip = {"dsm": 0.3 * row + 0.4 * column, "left": grey, "right": 2 * grey + 9, "pixel_size": 0.5}
-    moments = {"left": {"deviation": 1}, "right": {"deviation": 2}}
-    found = features(chip, {"mask_water": False, "moments": moments})
+    chip = Chip(
+        {"dsm": 0.3 * row + 0.4 * column, "left": grey, "right": 2 * grey + 9}, row < 0, 0.5
+    )
+    moments = {"left": Moments(0, 1), "right": Moments(0, 2)}
+    found = features(chip, replace(FITTED, moments=moments))
     expected = {"slope": 1, "curvature": 0, "roughness": 0.5 * 2**0.5, "left_right": 0}
     assert {name: values[16, 16] for name, values in found.items()} == pytest.approx(
         expected, abs=1e-4

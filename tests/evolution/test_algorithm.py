@@ -11,7 +11,7 @@ from delemera.core.errors import DelemeraError
 from delemera.evolution import journal as journal_module
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.baselines import GridSearch, RandomSearch
-from delemera.evolution.individuals import Birth, Individual
+from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
 
 
@@ -35,13 +35,8 @@ class Simulation:
 
     def start(self, birth):
         end = self.now + random.Random(birth.number).choice([1.0, 2.3, 19.7])
-        outcome = {
-            "status": "ok",
-            "fitness": birth.genome["x"],
-            "started": self.now,
-            "finished": end,
-        }
-        outcome |= {"status": "diverged", "fitness": None} if birth.number % 7 == 3 else {}
+        status, fitness = ("diverged", None) if birth.number % 7 == 3 else ("ok", birth.genome["x"])
+        outcome = Outcome(status, fitness, started=self.now, finished=end)
         heapq.heappush(self.running, (end, birth.number, Individual(birth, outcome)))
         self.starts.append(birth.number)
 
@@ -66,19 +61,19 @@ def run(path, simulation, births, strategy=None, seed=0):
 
 
 def lineage(individuals):
-    return [(one.birth, one.outcome["fitness"]) for one in individuals]
+    return [(one.birth, one.outcome.fitness) for one in individuals]
 
 
 def individual(number, fitness):
-    return Individual(Birth(number, None, {"x": fitness}), {"status": "ok", "fitness": fitness})
+    return Individual(Birth(number, None, {"x": fitness}), Outcome("ok", fitness))
 
 
 @pytest.mark.parametrize("workers", [1, 4, 9, 100])
 def test_the_count_is_exact_and_no_worker_waits(tmp_path, workers):
     done = run(tmp_path / "j", Simulation(workers), 60)
     assert sorted(one.birth.number for one in done) == list(range(60))
-    last_start = max(one.outcome["started"] for one in done)
-    worked = sum(min(one.outcome["finished"], last_start) - one.outcome["started"] for one in done)
+    last_start = max(one.outcome.started for one in done)
+    worked = sum(min(one.outcome.finished, last_start) - one.outcome.started for one in done)
     assert worked == pytest.approx(min(workers, 60) * last_start)
 
 
@@ -87,10 +82,8 @@ def test_parents_are_viable_finished_and_in_the_pool(tmp_path):
     children = [one for one in done if one.birth.parent is not None]
     assert len(children) == 75
     for child in children:
-        earlier = [
-            o for o in done if o.is_viable and o.outcome["finished"] <= child.outcome["started"]
-        ]
-        strictly = [o for o in earlier if o.outcome["finished"] < child.outcome["started"]]
+        earlier = [o for o in done if o.is_viable and o.outcome.finished <= child.outcome.started]
+        strictly = [o for o in earlier if o.outcome.finished < child.outcome.started]
         (parent,) = [one for one in earlier if one.birth.number == child.birth.parent]
         assert sum(one.fitness > parent.fitness for one in strictly) < 5
 
@@ -132,7 +125,7 @@ def test_a_raised_budget_continues_as_if_it_had_been_the_first(tmp_path):
 def test_draining_finishes_what_runs_and_starts_nothing(tmp_path):
     done = run(tmp_path / "j", simulation := Simulation(4, drain_at=10), 500)
     assert len(done) == len(simulation.starts) < 500
-    assert max(o.outcome["started"] for o in done) < 10 < max(o.outcome["finished"] for o in done)
+    assert max(o.outcome.started for o in done) < 10 < max(o.outcome.finished for o in done)
 
 
 def test_unfinished_births_are_resubmitted_with_their_genomes(tmp_path):

@@ -11,9 +11,9 @@ from torch import distributed, nn
 from benchmarks.plain_densenet import PlainDenseNet
 from benchmarks.training_step import SMALL, peak_bytes
 from delemera.config.genes import gene_ranges
-from delemera.network.genome import GenomeSpace, stock_genome
 from delemera.network.tiramisu.compiled.kernels import kernels_for
 from delemera.network.tiramisu.compiled.lean_tiramisu import LeanTiramisu, fastest
+from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 
 GENOMES = {
@@ -135,7 +135,7 @@ def test_any_genome_batch_and_size_give_torchs_numbers(seed):
     wider = {"growth": [1, 13], "first_filters": [1, 14], "dropout": [0.0, 0.4]}
     ranges = gene_ranges("laptop", wider | {"kernel": kernels, "first_kernel": kernels})
     shape = rng.choice([1, 2, 6, 8, 16, 17]), 3, rng.randint(9, 30), rng.randint(1, 30)
-    pair = networks(GenomeSpace(ranges).sample(rng), "lean", peer=Tiramisu)
+    pair = networks(TiramisuSpace(ranges).sample(rng), "lean", peer=Tiramisu)
     assert_same_numbers(pair, chips("lean", shape=shape))
 
 

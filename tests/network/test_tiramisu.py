@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from delemera.config.genes import CHOICES, PRESETS, gene_ranges
-from delemera.network.genome import GenomeSpace, stock_genome
+from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 
 
@@ -38,7 +38,7 @@ def test_the_stock_genome_is_the_57_layer_network_and_lies_in_the_papers_space()
     shape=st.tuples(st.integers(1, 2), st.integers(1, 4), st.integers(8, 70), st.integers(8, 70)),
 )
 def test_any_genome_after_any_mutations_builds_and_keeps_the_shape(preset, seed, mutations, shape):
-    space, rng = GenomeSpace(PRESETS[preset]), random.Random(seed)
+    space, rng = TiramisuSpace(PRESETS[preset]), random.Random(seed)
     genome = space.sample(rng)
     for _ in range(mutations):
         parent, before = genome, copy.deepcopy(genome)
@@ -53,7 +53,7 @@ def test_any_genome_after_any_mutations_builds_and_keeps_the_shape(preset, seed,
 
 
 def test_mutation_adds_and_removes_blocks_and_levels():
-    space, rng, parent = GenomeSpace(PRESETS["paper"]), random.Random(0), stock_genome()
+    space, rng, parent = TiramisuSpace(PRESETS["paper"]), random.Random(0), stock_genome()
     parent["bottleneck"] = [4, 4]
     children = [space.mutate(parent, rng) for _ in range(600)]
     assert {len(child["encoder"]) for child in children} >= {4, 5, 6}
@@ -64,7 +64,7 @@ def test_mutation_adds_and_removes_blocks_and_levels():
 
 def test_a_space_of_one_genome_still_mutates():
     fixed = {gene: v[:1] * (1 if gene in CHOICES else 2) for gene, v in PRESETS["laptop"].items()}
-    space, rng = GenomeSpace(gene_ranges("laptop", fixed)), random.Random(0)
+    space, rng = TiramisuSpace(gene_ranges("laptop", fixed)), random.Random(0)
     assert space.mutate(space.sample(rng), rng) == space.sample(rng)
 
 

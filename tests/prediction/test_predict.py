@@ -1,6 +1,7 @@
 """`delemera.predict`, against the stored chips, the error maps and arithmetic."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -13,14 +14,16 @@ from affine import Affine
 from pyproj import Geod
 
 import delemera
+from delemera.config.variants import ClaheSettings
+from delemera.core import progress
+from delemera.dataset.fitted import Moments
 from delemera.model.folder import load_model, save_model
 from delemera.network.tiramisu.layers import Tiramisu
-from delemera.prediction import progress
 from delemera.training.champion import finish_champion
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
-from tests.support.tasks import SEAT, task
+from tests.support.tasks import RESOURCES, champion_task, task
 
-CLAHE = {"normalize": "clahe", "clahe": {"clip_limit": 2.0, "tiles": 4}}
+CLAHE = {"normalize": "clahe", "clahe": ClaheSettings(2.0, 4)}
 
 
 @cache
@@ -35,8 +38,8 @@ def dsm():
 @pytest.fixture(scope="module")
 def champion(small_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("champion") / "model"
-    job = task(small_project, steps_per_epoch=60) | {"model": str(folder), "fitness": 0}
-    return folder, finish_champion(job, SEAT)["test"]
+    job = champion_task(task(small_project, steps_per_epoch=60), folder)
+    return folder, finish_champion(job, RESOURCES).test
 
 
 class Rater:
@@ -45,21 +48,22 @@ class Rater:
     def __init__(self, model, folder):
         self.model, self.folder, self.output = model, folder, folder / "out.tif"
 
-    def change(self, fields=None, **preprocessing):
+    def change(self, network=None, fields=None, **preprocessing):
         model = load_model(self.model)
-        fitted = model.preprocessing | preprocessing
+        fitted = replace(model.fitted, **preprocessing)
+        description = replace(model.description, preprocessing=fitted, **fields or {})
         self.model = self.folder / "changed"
-        save_model(self.model, replace(model, preprocessing=fitted, **fields or {}))
+        save_model(self.model, description, network or model.network, self.folder / "no code")
         return self
 
     def with_an_ortho(self):
         model = load_model(self.model)
         torch.manual_seed(0)
-        left = {"left": {"mean": 100.0, "deviation": 30.0, "range": [0.0, 255.0]}}
         return self.change(
-            {"network": Tiramisu(model.genome, 3)},
+            Tiramisu(model.genome, 3),
+            inputs=["dsm", "left"],
             channels=["dsm", "left", "valid"],
-            moments=model.preprocessing["moments"] | left,
+            moments=model.fitted.moments | {"left": Moments(100, 30, (0, 255))},
         )
 
     def __call__(self, heights, profile=None, **options):
@@ -93,7 +97,7 @@ def test_on_test_ground_band_1_has_the_champions_error_and_band_2_holds(
         samples.append(np.stack([*bands, error])[:, is_test & np.isfinite(error)])
         assert rate.warnings == []
     said, bound, error = np.concatenate(samples, axis=1)
-    assert np.abs(said - error).mean() == pytest.approx(champion[1]["mae"], rel=0.05)
+    assert np.abs(said - error).mean() == pytest.approx(champion[1].mae, rel=0.05)
     for part in (said < np.median(said), said > np.quantile(said, 0.9)):
         assert 0.85 < np.mean(error[part] <= bound[part]) < 0.95
     assert rate.names == ("median absolute error (m)", "90% upper bound of absolute error (m)")
@@ -161,13 +165,15 @@ def test_input_unlike_training_is_rated_with_a_warning(
 
 
 def test_a_model_that_saw_no_voids_says_so(rate):
-    rate.change({"network": Tiramisu(load_model(rate.model).genome, 1)}, channels=["dsm"])
+    rate.change(Tiramisu(load_model(rate.model).genome, 1), channels=["dsm"])
     rate(np.where(np.eye(90, 110), np.nan, dsm()), {"nodata": np.nan})
     assert "has 90 void pixels, and the model saw none" in rate.warnings[0]
 
 
 def test_a_bound_that_failed_on_test_ground_is_pointed_out(rate):
-    rate.change({"bound": load_model(rate.model).bound | {"test_coverage": 0.8}})(dsm())
+    rate.change(
+        fields={"bound": replace(load_model(rate.model).description.bound, test_coverage=0.8)}
+    )(dsm())
     assert "Band 2 held for only 80%" in rate.warnings[0]
 
 
@@ -197,13 +203,13 @@ def test_orthos_are_needed_used_and_checked(rate):
 def test_other_targets_and_losses_name_their_own_quantity(small_project, rate):
     rate.change(target="gradient")(dsm())
     assert (rate.names[0], rate.units) == ("median gradient error (m/m)", ("m/m", "m/m"))
-    rate.change({"genome": load_model(rate.model).genome | {"loss": "mse"}})(dsm())
+    rate.change(fields={"genome": load_model(rate.model).genome | {"loss": "mse"}})(dsm())
     assert rate.names[0] == "mean gradient error (m/m)"
     assert "not a median" in rate.warnings[0]
 
     project = type(small_project)(shutil.copytree(small_project.folder, rate.folder / "project"))
     project.fit({"name": "large", "target": "class", "threshold": 0.5})
-    finish_champion(task(project, variant="large") | {"model": rate.model, "fitness": 0}, SEAT)
+    finish_champion(champion_task(task(project, variant="large"), rate.model), RESOURCES)
     (chance,) = rate(dsm())
     assert (rate.names, rate.warnings) == (("probability of absolute error above 0.5 m",), [])
     assert 0 < chance[dsm() < 22].mean() < 0.2 < chance[dsm() > 27].mean() < 1
@@ -232,8 +238,7 @@ def test_nothing_but_an_earlier_prediction_is_replaced(rate):
 
 
 def test_progress_counts_up_to_the_whole(rate, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_FIRST_SECONDS", 0)
-    monkeypatch.setattr(progress, "_LONGEST_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     rate(dsm(), tile_size=90)
-    shares = [line.split()[1] for line in capsys.readouterr().err.splitlines()]
-    assert shares == [f"{90 / 110:.0%}", "100%"]
+    shares = re.findall(r"out.tif: +(\d+)%", capsys.readouterr().err)
+    assert (shares[0], shares[-1]) == ("0", "100")

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from delemera.config.genes import PRESETS
-from delemera.network.genome import GenomeSpace, stock_genome
+from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.reporting.architecture import levels_of
 from delemera.reporting.search import explained_share
 from delemera.reporting.style import pixel_rows
 
-GENOMES = [GenomeSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
+GENOMES = [TiramisuSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
 
 
 @pytest.mark.parametrize("genome", [stock_genome(), *GENOMES])

@@ -11,9 +11,11 @@ import pytest
 import yaml
 from distributed import LocalCluster
 
+import delemera
 from benchmarks.kills import search_under_fire
 from delemera.config.loading import merge
-from delemera.evolution.individuals import Birth, Individual
+from delemera.config.search import SearchSettings
+from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.search.folder import locked
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
@@ -57,6 +59,17 @@ def test_one_worker_and_one_seed_give_the_same_births_and_scores_twice(driver, u
     driver.run(*users_cluster, search={"births": 6})
     assert (driver.births(), driver.summary()) == (births, summary)
 
+    # A copy that follows no link is a whole model, and a new search says why and touches no other.
+    shutil.copytree(driver.results / "search/global/model", driver.folder / "backup", symlinks=True)
+    assert not (driver.results / "search/global/model").is_symlink()
+    assert delemera.load_model(driver.folder / "backup").genome == summary["champion"]["genome"]
+    (old,) = (driver.results / "search/global/runs").iterdir()
+    before = {file: file.read_bytes() for file in old.rglob("*") if file.is_file()}
+    said = driver.run(*users_cluster, search={"births": 1, "seed": 5})
+    assert "a new search, because `seed` was 0 and is 5" in said
+    assert before == {file: file.read_bytes() for file in before}
+    assert len(list(old.parent.iterdir())) == 2
+
 
 def test_the_baseline_strategies(driver, users_cluster):
     driver.run(*users_cluster, search={"strategy": "random"})
@@ -95,9 +108,9 @@ def test_it_drains_before_a_deadline_and_still_writes_results(driver, users_clus
 def test_time_is_kept_for_the_champion(monkeypatch):
     now = 0
     monkeypatch.setattr(time, "time", lambda: now)
-    outcome = {"status": "ok", "fitness": 0.1, "started": 0, "finished": 100}
-    search = {"champion_factor": 9, "time_limit": None}
-    watcher = SearchWatcher("a", [Individual(Birth(0, None, {}), outcome)], 99, search, 7200)
+    outcome = Outcome("ok", 0.1, started=0, finished=100)
+    search = SearchSettings(champion_factor=9)
+    watcher = SearchWatcher("a", [Individual(Birth(0, None, {}), outcome)], 99, search, 7200, None)
     states = []
     for now in (5600, 5700, 5800):  # noqa: B007
         states.append((watcher.is_time_to_drain(), watcher.is_time_to_abandon()))
@@ -123,9 +136,11 @@ def test_kills_of_the_driver_and_its_workers_lose_and_double_nothing(driver):
     assert sum(entry["event"] == "born" for entry in entries) == 60
 
 
-def test_quick_failures_do_not_stop_a_search_whose_slow_births_still_run():
-    watcher = SearchWatcher("a", [], 500, {"champion_factor": 1, "time_limit": None}, None)
+def test_quick_failures_do_not_stop_a_search_whose_slow_births_still_run(tmp_path):
+    watcher = SearchWatcher(
+        "a", [], 500, SearchSettings(champion_factor=1), None, tmp_path / "status"
+    )
     for number in range(1, 100):
-        watcher.notice(Individual(Birth(number, None, {}), {"status": "out_of_memory"}))
+        watcher.notice(Individual(Birth(number, None, {}), Outcome("out_of_memory")))
     with pytest.raises(NothingWorksError, match="All 100 evaluations failed"):
-        watcher.notice(Individual(Birth(0, None, {}), {"status": "out_of_memory"}))
+        watcher.notice(Individual(Birth(0, None, {}), Outcome("out_of_memory")))

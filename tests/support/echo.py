@@ -1,5 +1,5 @@
 """A task whose outcome is as large as its order."""
 
 
-def echo(task, seat):
-    return {"status": "ok", **task}
+def echo(order, resources):
+    return order

@@ -1,10 +1,11 @@
 """The library's stages, called in order without Snakemake."""
 
 from delemera.config.geodata import GridSettings, ReprojectSettings
-from delemera.config.loading import resolve_config
+from delemera.config.loading import resolve_settings
 from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.normalize import fit_variant
+from delemera.dataset.splits import Split
 from delemera.geodata.align.scene import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.reproject import reproject_scene
@@ -17,7 +18,7 @@ TINY_GENES = {"depth": [1, 2], "blocks_per_level": [1, 1], "batch_size": [8]}
 
 
 def settings(**sections):
-    return resolve_config({"scenes": "unused.csv", **sections})
+    return resolve_settings({"scenes": "unused.csv", **sections})
 
 
 class Stages:
@@ -44,11 +45,12 @@ class Stages:
         return map_errors(self.layout, scene)
 
     def chips(self, scenes, seed=0, **chips):
-        cut_chips(self.layout, list(scenes), settings(chips=chips)["chips"], seed)
+        chosen = settings(chips=chips, seed=seed)
+        cut_chips(self.layout, list(scenes), chosen.chips, Split.of(chosen))
 
     def fit(self, variant):
         config = settings(variants=[variant])
-        return fit_variant(self.layout, config["variants"][0] | {"clahe": config["clahe"]})
+        return fit_variant(self.layout, config.variants[0], config.clahe)
 
     def small_project(self):
         """Two scenes of one town, as far as the `global` variant."""

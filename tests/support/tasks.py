@@ -6,7 +6,17 @@ import signal
 import time
 from pathlib import Path
 
-SEAT = {"rank": 0, "ranks": 1, "threads": 1, "first_gpu": 0, "meeting_file": ""}
+from delemera.config.search import Budget
+from delemera.execution.tasks import Resources
+from delemera.training.tasks import (
+    ChampionTraining,
+    DataFiles,
+    Training,
+    TrainingReport,
+    ValidationScores,
+)
+
+RESOURCES = Resources()
 GENOME = {
     "encoder": [[1]], "bottleneck": [1], "decoder": [[1]], "growth": 6, "first_filters": 8,
     "first_kernel": 3, "kernel": 3, "dropout": 0.0, "optimizer": "adamw", "learning_rate": 0.02,
@@ -14,25 +24,31 @@ GENOME = {
 }  # fmt: skip
 
 
+def data_files(project, variant="global"):
+    return DataFiles(str(project.layout.chips()), str(project.layout.normalization(variant)))
+
+
 def task(project, genes=None, variant="global", **budget):
-    usual = {"crop": 16, "epochs": 2, "steps_per_epoch": 30, "max_gflops": None, "patience": 2}
-    return {
-        "store": str(project.layout.chips()),
-        "normalization": str(project.layout.normalization(variant)),
-        "genome": GENOME | (genes or {}),
-        "budget": usual | {"validation_chips": None, "frozen_share": 0} | budget,
-        "seed": 0,
-    }
+    usual = {"epochs": 2, "steps_per_epoch": 30, "max_gflops": None, "validation_chips": None}
+    budget = Budget(**usual | {"frozen_share": 0} | budget)
+    return Training(data_files(project, variant), GENOME | (genes or {}), budget, seed=0)
 
 
-def train_and_keep_weights(task, seat):
+def champion_task(longer, model, birth=None, fitness=0):
+    report = TrainingReport(ValidationScores(fitness), [fitness], "epoch_budget", False, 1, 0, 0)
+    return ChampionTraining(birth or longer, report, None, longer, str(model))
+
+
+def train_and_keep_weights(order, resources):
     """Each rank leaves a digest of its own weights and buffers."""
-    from delemera.training.evaluate import train_task
+    from delemera.training.evaluate import run_training
 
-    trained = train_task(task, seat)
-    content = b"".join(value.numpy().tobytes() for value in trained.network.state_dict().values())
-    Path(task["folder"], str(seat["rank"])).write_text(hashlib.sha256(content).hexdigest())
-    return {"status": "ok", **trained.report}
+    training, folder = order
+    trained = run_training(training, resources)
+    values = trained.predictor.network.state_dict().values()
+    content = b"".join(value.numpy().tobytes() for value in values)
+    Path(folder, str(resources.rank)).write_text(hashlib.sha256(content).hexdigest())
+    return trained.report
 
 
 def wait_for(condition, seconds=120):
@@ -43,9 +59,9 @@ def wait_for(condition, seconds=120):
     return found
 
 
-def act(task, seat):
+def act(task, resources):
     """Does what the task says, on the rank that it names."""
-    action = task.get("action") if seat["rank"] == task.get("rank", 0) else None
+    action = task.get("action") if resources.rank == task.get("rank", 0) else None
     if "mark" in task:
         with Path(task["mark"]).open("a") as marks:
             marks.write(f"{os.getpid()}\n")
@@ -65,4 +81,4 @@ def act(task, seat):
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "allocate":
         bytearray(10**15)
-    return {"status": "ok", "fitness": 1.0, "pid": os.getpid(), "node": os.getppid()}
+    return {"pid": os.getpid(), "node": os.getppid()}

@@ -1,34 +1,61 @@
 """Made-up outcomes of the diagnosis's trainings, with known skills."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from delemera.dataset.fitted import Baselines, FittedVariant, HeightLookup, Moments
+from delemera.diagnosis import records
+from delemera.training import tasks
+
 CONTROLS = {"fits_one_batch": 0.9, "learns_planted_target": 0.7, "no_skill_when_shuffled": 0.0}
+FITTED = FittedVariant(
+    name="one",
+    normalize="global",
+    mask_water=False,
+    derived_inputs=False,
+    target="absolute",
+    threshold=1.0,
+    channels=["dsm"],
+    window=32,
+    pixel_size_range=(0.5, 0.5),
+    centred_scale=1,
+    moments={"dsm": Moments()},
+    baselines=Baselines(0.5, HeightLookup(2, [], [])),
+    largest_target=100,
+    water_pixels=0,
+    chips_digest="",
+    roughness=None,
+)
 
 
-def _tested(skills):
+def scored(skills):
     blocks = {f"b{index}": 100 * (1 - skill) for index, skill in enumerate(skills)}
-    return {"scores": {"skill": float(np.mean(skills))}, "blocks": blocks}
+    return records.Tested(tasks.TestScores(float(np.mean(skills))), blocks)
+
+
+def paired_runs(skill, seed=0, spread=0.02, blocks=20):
+    skills = skill + spread * np.resize([1, -1], blocks)
+    runs = [
+        {f"b{index}": (100 * (1 - one), 100) for index, one in enumerate(skills + noise)}
+        for noise in np.random.default_rng(seed).normal(0, 0.005, 6)
+    ]
+    return [records.TrialOutcome("ok", errors={"all": run, "dry": run}) for run in runs]
+
+
+def _control(value):
+    if isinstance(value, str):
+        return records.TrialOutcome(value)
+    return records.TrialOutcome("ok", validation=tasks.ValidationScores(value))
 
 
 def trials(skill, spread=0.02, blocks=20, lookup=0.0, seed=0, fitted=None, **controls):
     """A control is given as its skill, or as the status of its failure."""
-    rng = np.random.default_rng(seed)
     skills = skill + spread * np.resize([1, -1], blocks)
-    paired = [
-        {f"b{index}": [100 * (1 - one), 100] for index, one in enumerate(skills + noise)}
-        for noise in rng.normal(0, 0.005, 6)
-    ]
     tested = {"network": skills, "constant": skills * 0, "height_lookup": skills * 0 + lookup}
-    variant = {"target": "absolute", "normalize": "global", "mask_water": False, "threshold": 1.0}
-    return {
-        "fitted": variant | {"baselines": {"constant": 0.5}} | (fitted or {}),
-        "search": None,
-        "paired": [{"status": "ok", "errors": {"all": run, "dry": run}} for run in paired],
-        "champion": {"status": "ok", "test": {name: _tested(s) for name, s in tested.items()}},
-        **{
-            name: {"status": value}
-            if isinstance(value, str)
-            else {"status": "ok", "validation": {"skill": value}}
-            for name, value in (CONTROLS | controls).items()
-        },
-    }
+    return records.VariantTrials(
+        fitted=replace(FITTED, **fitted or {}),
+        paired=paired_runs(skill, seed, spread, blocks),
+        champion=records.TrialOutcome("ok", test={name: scored(s) for name, s in tested.items()}),
+        **{name: _control(value) for name, value in (CONTROLS | controls).items()},
+    )

@@ -1,19 +1,22 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 
 from delemera.core.errors import DelemeraError
+from delemera.dataset.targets import AbsoluteError, LargeError
 from delemera.training.scores import Scores
 
-FITTED = {"target": "absolute", "threshold": 1.0, "baselines": {"constant": 0.8}}
+FITTED = AbsoluteError(1), 0.8
 RNG = np.random.default_rng(0)
 TARGETS = RNG.lognormal(0, 1, 50_000)
 
 
 def score(predictions, targets=TARGETS, fitted=FITTED):
-    scores = Scores(fitted)
+    scores = Scores(*fitted)
     for part in np.array_split(np.arange(len(targets)), 7):
         scores.add(predictions[part], targets[part])
-    return scores.record()
+    return asdict(scores.record())
 
 
 def test_scores_equal_their_definitions():
@@ -44,7 +47,7 @@ def test_the_oracle_is_perfect_and_ties_earn_nothing_from_their_order():
 
 
 def test_class_skill_uses_the_brier_score():
-    fitted = {"target": "class", "baselines": {"constant": 0.5}}
+    fitted = LargeError(1), 0.5
     found = score(np.tile([0.9, 0.3], 7), np.tile([1.0, 0.0], 7), fitted)
     assert found["skill"] == pytest.approx(1 - (0.01 + 0.09) / 0.5)
 

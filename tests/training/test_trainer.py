@@ -1,26 +1,30 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import delemera
-from delemera.core.files import read_record
+from delemera.network.genes import TrainerGenes
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.training.champion import finish_champion
 from delemera.training.data import VariantData
-from delemera.training.evaluate import evaluate, train_task
-from delemera.training.objective import Objective
+from delemera.training.evaluate import data_source, evaluate, run_training, variant_data
 from delemera.training.optimizers import as_one_parameter, make_optimizer
-from tests.support.tasks import GENOME, SEAT, task
+from delemera.training.tasks import SavedNetwork
+from tests.support.tasks import GENOME, RESOURCES, champion_task, data_files, task
 
 
 def test_training_learns_and_repeats_exactly(small_project):
-    first = evaluate(task(small_project), SEAT)
-    assert first["fitness"] > 0.2
-    assert (first["stopped"], first["steps"]) == ("epoch_budget", 60)
-    assert evaluate(task(small_project), SEAT) == first
-    assert evaluate(task(small_project) | {"seed": 1}, SEAT)["fitness"] != first["fitness"]
+    first = evaluate(task(small_project), RESOURCES)
+    assert first.validation.skill > 0.2
+    assert (first.stopped, first.steps) == ("epoch_budget", 60)
+    assert evaluate(task(small_project), RESOURCES) == first
+    assert (
+        evaluate(replace(task(small_project), seed=1), RESOURCES).validation.skill
+        != first.validation.skill
+    )
 
 
 @pytest.mark.parametrize(
@@ -32,37 +36,36 @@ def test_training_learns_and_repeats_exactly(small_project):
     ],
 )
 def test_every_optimiser_loss_and_schedule_learns(small_project, genes):
-    assert evaluate(task(small_project, genes), SEAT)["fitness"] > 0.1
+    assert evaluate(task(small_project, genes), RESOURCES).validation.skill > 0.1
 
 
 @pytest.mark.parametrize("target", ["gradient", "class"])
 def test_the_other_targets_are_learned(small_project, target):
     small_project.fit({"name": target, "target": target})
-    assert evaluate(task(small_project, variant=target), SEAT)["fitness"] > 0.1
+    assert evaluate(task(small_project, variant=target), RESOURCES).validation.skill > 0.1
 
 
 def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, monkeypatch):
     monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
     monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 1)
-    layout = stages.small_project().layout
-    data = VariantData(layout.chips(), read_record(layout.normalization("global")))
-    first, second = (train_task(task(stages), SEAT, data).report for _ in range(2))
+    data = VariantData(data_source(data_files(stages.small_project()), None))
+    first, second = (run_training(task(stages), RESOURCES, data).report for _ in range(2))
     assert first == second
-    assert first["validation"]["skill"] > 0.1
+    assert first.validation.skill > 0.1
 
 
 def test_training_stops_when_validation_stalls(small_project):
     outcome = evaluate(
-        task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), SEAT
+        task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), RESOURCES
     )
-    assert outcome["stopped"] == "stalled"
-    assert outcome["curve"][-3] == max(outcome["curve"]) == outcome["fitness"]
+    assert outcome.stopped == "stalled"
+    assert outcome.curve[-3] == max(outcome.curve) == outcome.validation.skill
 
 
 def test_the_flop_budget_cuts_the_steps(small_project):
-    outcome = evaluate(task(small_project, max_gflops=1), SEAT)
-    assert 0.7 < outcome["gflops"] <= 1
-    assert outcome["steps"] < 60
+    outcome = evaluate(task(small_project, max_gflops=1), RESOURCES)
+    assert 0.7 < outcome.gflops <= 1
+    assert outcome.steps < 60
 
 
 @pytest.mark.parametrize(("share", "measured"), [(0, 20), (0.25, 15), (0.75, 5)])
@@ -71,7 +74,9 @@ def test_statistics_are_frozen_for_the_last_steps_across_epochs(
 ):
     skills = iter([0.1, 0.2])  # So that the last epoch's network is the one kept.
     monkeypatch.setattr("delemera.training.trainer.skill", lambda *_: next(skills))
-    network = train_task(task(small_project, steps_per_epoch=10, frozen_share=share), SEAT).network
+    network = run_training(
+        task(small_project, steps_per_epoch=10, frozen_share=share), RESOURCES
+    ).predictor.network
     counts = {int(v) for name, v in network.state_dict().items() if name.endswith("_tracked")}
     assert counts == {measured}
 
@@ -82,7 +87,7 @@ def test_parameters_updated_as_one_end_where_separate_ones_do(optimizer):
     for gather in (list, lambda parameters: [as_one_parameter(list(parameters))]):
         torch.manual_seed(0)
         network = Tiramisu(genome, 2).to(torch.float64, memory_format=torch.channels_last)
-        updater = make_optimizer(gather(network.parameters()), genome)
+        updater = make_optimizer(gather(network.parameters()), TrainerGenes.of(genome))
         for _ in range(3):
             updater.zero_grad(set_to_none=False)
             network(torch.randn(2, 2, 8, 8).double()).square().mean().backward()
@@ -93,21 +98,29 @@ def test_parameters_updated_as_one_end_where_separate_ones_do(optimizer):
 
 def test_divergence_and_running_out_of_memory_are_named(small_project):
     wild = {"optimizer": "sgd", "learning_rate": 1e30, "loss": "mse"}
-    assert evaluate(task(small_project, wild), SEAT)["status"] == "diverged"
-    assert evaluate(task(small_project, {"growth": 10**13}), SEAT)["status"] == "out_of_memory"
+    assert evaluate(task(small_project, wild), RESOURCES).status == "diverged"
+    assert evaluate(task(small_project, {"growth": 10**13}), RESOURCES).status == "out_of_memory"
 
 
-@pytest.mark.parametrize("loss", ["l1", "l1_log", "huber_log", "mse"])
-def test_unknown_targets_give_no_gradient(small_project, loss):
-    output = torch.zeros(3, requires_grad=True)
-    objective = Objective(read_record(small_project.layout.normalization("global")))
-    objective.summed_loss(output, torch.tensor([5, torch.nan, 5]), loss).backward()
-    assert output.grad[1] == 0 > output.grad[0]
+def test_unknown_targets_give_no_gradient(small_project, monkeypatch):
+    data = variant_data(data_files(small_project), None)
+    crops = data.crops
+
+    def unknown(*arguments):
+        inputs, targets = crops(*arguments)
+        return inputs, targets * np.nan
+
+    monkeypatch.setattr(data, "crops", unknown)
+    genes = {"optimizer": "sgd", "weight_decay": 0}
+    one, many = (
+        run_training(task(small_project, genes, steps_per_epoch=steps), RESOURCES, data).predictor
+        for steps in (1, 5)
+    )
+    torch.testing.assert_close(list(one.network.parameters()), list(many.network.parameters()))
 
 
 def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(small_project):
-    layout = small_project.layout
-    data = VariantData(layout.chips(), read_record(layout.normalization("global")))
+    data = variant_data(data_files(small_project), None)
     known = {}
     for batch in data.batches("train"):
         for layers in np.concatenate([batch.inputs, np.nan_to_num(batch.targets[:, None])], axis=1):
@@ -120,26 +133,40 @@ def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(sm
 
 
 def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
-    outcome = finish_champion(
-        task(small_project) | {"model": str(tmp_path / "model"), "fitness": 0}, SEAT
-    )
+    outcome = finish_champion(champion_task(task(small_project), tmp_path / "model"), RESOURCES)
     model = delemera.load_model(tmp_path / "model")
     chips = delemera.open_chips(small_project.layout.root).load()
     chips = chips.isel(chip=chips.split.values == "test")
     said = np.stack([model.predict_chip(dsm) for dsm in chips.dsm.values])
     gaps = np.abs(said - np.abs(chips.error.values))[chips.counted.values]
-    assert np.nanmean(gaps) == pytest.approx(outcome["test"]["mae"], rel=1e-4)
-    assert outcome["baselines"]["height_lookup"]["pixels"] == outcome["test"]["pixels"]
+    assert np.nanmean(gaps) == pytest.approx(outcome.test.mae, rel=1e-4)
+    assert outcome.baselines["height_lookup"].pixels == outcome.test.pixels
 
+    weights = tmp_path / "model" / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-40] + bytes(40))
+    with pytest.raises(delemera.DelemeraError, match="does not match its checksum"):
+        delemera.load_model(tmp_path / "model")
     description = tmp_path / "model" / "model.json"
     description.write_text(json.dumps(json.loads(description.read_text()) | {"format": 99}))
     with pytest.raises(delemera.DelemeraError, match="Upgrade delemera"):
         delemera.load_model(tmp_path / "model")
+    for damaged in ("[]", '{"format": 1}'):
+        description.write_text(damaged)
+        with pytest.raises(delemera.DelemeraError, match=r"model.json: is damaged"):
+            delemera.load_model(tmp_path / "model")
 
 
 def test_a_champion_that_longer_training_ruins_keeps_its_short_training(small_project, tmp_path):
     short = task(small_project)
-    fitness = evaluate(short, SEAT)["fitness"]
-    ruined = task(small_project, steps_per_epoch=1) | {"birth_budget": short["budget"]}
-    outcome = finish_champion(ruined | {"model": str(tmp_path / "model"), "fitness": fitness}, SEAT)
-    assert outcome["training"]["validation"]["skill"] == fitness
+    fitness = evaluate(short, RESOURCES).validation.skill
+    ruined = task(small_project, steps_per_epoch=1)
+    outcome = finish_champion(champion_task(ruined, tmp_path / "model", short, fitness), RESOURCES)
+    assert outcome.training.validation.skill == fitness
+
+
+def test_without_its_weights_a_champion_is_the_better_of_its_two_trainings(small_project, tmp_path):
+    """The birth owed its fitness to ancestors, so alone it is far worse than the longer one."""
+    birth, longer = task(small_project, steps_per_epoch=1), task(small_project)
+    order = champion_task(longer, tmp_path / "model", birth, fitness=0.99)
+    order = replace(order, as_born=SavedNetwork(GENOME, str(tmp_path / "deleted")))
+    assert finish_champion(order, RESOURCES).training == evaluate(longer, RESOURCES)

@@ -101,7 +101,7 @@ def test_the_report_opens_alone_and_shows_users_text_as_text(finished, browser, 
 
 def test_1500_scenes_sort_and_filter(finished, browser, tmp_path):
     layout = Layout(shutil.copytree(finished.results, tmp_path / "results"))
-    results = Results(layout, ["a"], {})
+    results = Results(layout, ["a"], settings().clahe)
     names = [f"s{number}" for number in range(1500)]
     results.scenes = [
         results.scenes[0] | {"id": name, "dx": (7 * number) % 1500 - 750}

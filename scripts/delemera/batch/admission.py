@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from delemera.batch import slurm
 from delemera.batch.machines import Bins, Request, Site
+from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.files import Record
-from delemera.search.fingerprint import initial_population
+from delemera.core.records import parse
 
 
 def _bins(site: Site, request: Request) -> Bins:
@@ -88,7 +89,7 @@ def budget_warnings(request: Request, search: Record) -> list[str]:
             f"`search.births` is {births}, so {workers - births} of the {workers} workers would "
             "stay idle. Raise it, or lower `cluster.nodes`."
         )
-    random_births = max(workers, initial_population(search))
+    random_births = max(workers, parse(SearchSettings, search).random_births)
     if search["strategy"] == "evolution" and births <= random_births:
         warnings.append(
             f"`search.births` is {births}, and the first {random_births} are drawn at random, so "

@@ -16,7 +16,7 @@ from typing_extensions import is_typeddict
 from delemera.config.genes import gene_problems
 from delemera.config.section import PATTERNS_IN_WORDS
 from delemera.config.settings import Settings
-from delemera.config.variants import Normalization, Variant
+from delemera.config.variants import NAMED_NORMALIZATIONS, NetworkChoice, StepChoice, Variant
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.locations import WORKFLOW
 from delemera.core.records import as_json, parse
@@ -25,7 +25,8 @@ from delemera.core.text import decode, nearest
 # The config as YAML gives it, and as Snakemake holds it.
 Config = dict[str, Any]
 CONFIG_FOLDER = WORKFLOW / "config"
-_NORMALIZATIONS = get_args(Normalization)
+_KEY_OF_FIELD = {"arguments": "with"}
+_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
 
 
@@ -49,30 +50,51 @@ def read_config_file(path: Path) -> Config:
 
 def _keys_of(kind: Any) -> dict[str, Any]:
     """The type of each key of a section, and nothing for any other type."""
-    return get_type_hints(kind) if is_dataclass(kind) or is_typeddict(kind) else {}
+    keys = get_type_hints(kind) if is_dataclass(kind) or is_typeddict(kind) else {}
+    keys.pop("__pydantic_config__", None)
+    return {_KEY_OF_FIELD.get(name, name): of_key for name, of_key in keys.items()}
+
+
+def _without_none(kind: Any) -> Any:
+    others = [one for one in get_args(kind) if one is not NoneType]
+    return others[0] if len(others) == 1 and NoneType in get_args(kind) else kind
+
+
+def _numbers_read(value: Any) -> Any:
+    """For the user's own arguments, which have no declared type: YAML reads 1e-3 as text."""
+    if isinstance(value, Mapping):
+        return {key: _numbers_read(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers_read(item) for item in value]
+    return float(value) if isinstance(value, str) and _SCIENTIFIC.fullmatch(value) else value
 
 
 def _spelt_out(value: Any, kind: Any) -> Any:
     """Undo YAML's and `--config`'s short forms. Numbers given as text are left to pydantic."""
+    if (plain := _without_none(kind)) is not kind:
+        if value is None or (plain is not str and str(value).lower() in ("null", "~", "")):
+            return None
+        kind = plain
     if kind is Variant:
         value = {"name": value, "normalize": value} if isinstance(value, str) else value
-        if isinstance(value, Mapping) and value.get("name") in _NORMALIZATIONS:
+        if isinstance(value, Mapping) and value.get("name") in NAMED_NORMALIZATIONS:
             value = {"normalize": value["name"], **value}
+    if kind in (StepChoice, NetworkChoice):
+        value = {"use": value} if isinstance(value, str) else _numbers_read(value)
     if keys := _keys_of(kind):
         if isinstance(value, Mapping):
             return {key: _spelt_out(item, keys.get(key)) for key, item in value.items()}
         return {} if value is None else value
-    kinds = get_args(kind) or (kind,)
-    if isinstance(value, list | tuple) and get_origin(kind) in (list, tuple):
-        return [_spelt_out(item, kinds[0]) for item in value]
-    if isinstance(value, bool) and bool not in kinds and (int in kinds or float in kinds):
+    if get_origin(kind) in (list, tuple):
+        if value is None:
+            return []
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_spelt_out(item, get_args(kind)[0]) for item in items]
+    if get_origin(kind) is dict and value is None:
+        return {}
+    if isinstance(value, bool) and kind in (int, float):
         return str(value)  # Or it would pass as 1.
-    if isinstance(value, str) and str not in kinds:
-        if NoneType in kinds and value.lower() in ("null", "~", ""):
-            return None
-        if int in kinds and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", value):
-            return float(value)
-    return value
+    return _numbers_read(value) if kind is int else value
 
 
 def _describe(error: ErrorDetails) -> str:
@@ -82,6 +104,7 @@ def _describe(error: ErrorDetails) -> str:
         kind: Any = Settings
         for part in path:
             kind = get_args(kind)[0] if isinstance(part, int) else _keys_of(kind).get(part)
+            kind = _without_none(kind)
         meant = ".".join(map(str, [*path, nearest(str(last), _keys_of(kind))]))
         return f"unknown key `{place}`; did you mean `{meant}`?"
     if error["type"] == "string_pattern_mismatch":
@@ -134,9 +157,17 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
     return _with_homes_expanded(settings)
 
 
-def resolve_config(user: Mapping[str, Any], source: str = "the config") -> Config:
+def as_config(settings: Settings) -> Config:
     """The settings as plain values. Resolving those again changes nothing."""
-    return as_json(resolve_settings(user, source))
+    config = as_json(settings)
+    for variant in config["variants"]:
+        for choice in [*variant["steps"], *filter(None, [variant["network"]])]:
+            choice["with"] = choice.pop("arguments")
+    return config
+
+
+def resolve_config(user: Mapping[str, Any], source: str = "the config") -> Config:
+    return as_config(resolve_settings(user, source))
 
 
 def config_warnings(user: Mapping[str, Any]) -> list[str]:
@@ -149,7 +180,9 @@ def config_warnings(user: Mapping[str, Any]) -> list[str]:
     warnings = []
     for name in names:
         words = [word.lower() for word in re.split(r"[_.-]", name)]
-        meant = next(filter(None, (nearest(word, _NORMALIZATIONS, 0.8) for word in words)), None)
+        meant = next(
+            filter(None, (nearest(word, NAMED_NORMALIZATIONS, 0.8) for word in words)), None
+        )
         if meant not in (None, "global", name):
             warnings.append(
                 f"variant `{name}` is normalised globally, since its name is not exactly `{meant}`."

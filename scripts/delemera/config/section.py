@@ -8,7 +8,9 @@ T = TypeVar("T")
 
 PLAIN_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 ABSOLUTE_PATH = r"^[/$]"
+FILE_AND_NAME = r"^(.+\.py|[\w.]+):\w+$"
 PATTERNS_IN_WORDS = {
+    FILE_AND_NAME: "`file.py:name` or `package.module:name`",
     PLAIN_NAME: "made of letters, digits, dots, hyphens and underscores",
     ABSOLUTE_PATH: "an absolute path",
 }

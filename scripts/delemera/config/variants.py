@@ -1,11 +1,14 @@
 """A variant: one way to put the question to a network."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, get_args
 
-from delemera.config.section import PLAIN_NAME, Section, setting
+from delemera.config.section import FILE_AND_NAME, PLAIN_NAME, Section, setting
 
-Normalization = Literal["clahe", "global", "centred"]
+Normalization = Literal["clahe", "global", "centred", "none"]
+# `none` is a likely name for a variant with no steps, so that name chooses nothing.
+NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
+Gene = bool | int | float | str | None
 TargetName = Literal["absolute", "gradient", "class"]
 
 
@@ -16,12 +19,36 @@ class ClaheSettings(Section):
 
 
 @dataclass(frozen=True)
+class StepChoice(Section):
+    """The config calls `arguments` `with`, which Python cannot."""
+
+    use: str = field(metadata={"pattern": FILE_AND_NAME})
+    arguments: dict[str, Any] = field(default_factory=dict, metadata={"validation_alias": "with"})
+
+
+@dataclass(frozen=True)
+class NetworkChoice(StepChoice):
+    """A gene is `[lowest, highest]`, any other list of options, or `{options: [...]}`."""
+
+    genes: dict[str, list[Gene] | dict[Literal["options"], list[Gene]]] = field(
+        default_factory=dict
+    )
+
+    def __post_init__(self) -> None:
+        for name, values in self.genes.items():
+            if not (values.get("options") if isinstance(values, dict) else values):
+                raise ValueError(f"the gene `{name}` has no values")
+            if name in self.arguments:
+                raise ValueError(f"`{name}` is in both `with` and `genes`; keep one")
+
+
+@dataclass(frozen=True)
 class Variant(Section):
     name: str = field(metadata={"description": "The variant's folder", "pattern": PLAIN_NAME})
     normalize: Normalization = setting(
         "global",
-        "`clahe`, `global` or `centred`",
-        shown="`name` if it is one of these, else `global`",
+        "`clahe`, `global`, `centred`, or `none` to scale no band",
+        shown="`name` if it is one of these but `none`, else `global`",
     )
     mask_water: bool = setting(False, "Make water void in the inputs and the target")
     derived_inputs: bool = setting(
@@ -35,3 +62,15 @@ class Variant(Section):
         "`threshold`)",
     )
     threshold: float = setting(1.0, "What counts as a large error, for `class` and for IoU", gt=0)
+    inputs: tuple[str, ...] | None = setting(
+        None,
+        "The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`",
+        shown="the DSM and any orthos",
+        min_length=1,
+    )
+    steps: tuple[StepChoice, ...] = setting(
+        (), "[Your own preprocessing](../docs/own_pipeline.md#steps), in order, before `normalize`"
+    )
+    network: NetworkChoice | None = setting(
+        None, "[Your own network](../docs/own_pipeline.md#networks)", shown="the Tiramisu"
+    )

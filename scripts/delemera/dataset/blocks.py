@@ -8,14 +8,12 @@ import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
 
-from delemera.core.files import Record, read_record
+from delemera.core.files import read_record
 from delemera.core.layout import Layout
-from delemera.core.provenance import digest
 from delemera.geodata.crs.ground import convert
 from delemera.geodata.raster.grid import Grid, apply
 
 _USUAL_PIXEL_METRES = 0.5
-_CLASSES = 5
 
 
 def fitting_block_size(chip_size: int, pixel_sizes: list[float]) -> float:
@@ -37,19 +35,6 @@ class Block:
     @property
     def name(self) -> str:
         return f"{self.zone}_{self.east}_{self.north}"
-
-    def split(self, shares: dict[str, float], seed: int) -> str:
-        """Depends on the block's place alone, so no scene can change another's split.
-
-        Five classes repeat a knight's move apart. Any 2 x 3 blocks hold all five, so small sites
-        get every split, and five successive seeds test on five disjoint fifths of the ground.
-        """
-        stride = 2 + seed // _CLASSES % 2
-        kind = (self.east + stride * self.north + seed) % _CLASSES
-        lot = (kind + (int(digest([seed, self.name])[:8], 16) + 0.5) / 2**32) / _CLASSES
-        if lot < shares["test"]:
-            return "test"
-        return "validation" if lot < shares["test"] + shares["validation"] else "train"
 
 
 @dataclass(frozen=True)
@@ -108,7 +93,14 @@ def place_chips(
                 yield Placement(block, Window(column, row, size, size), (height, width))
 
 
-def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -> Record:
-    """Block sizes by chip size. The first choice stands, so a later DSM moves no block."""
-    kept = read_record(layout.block_sizes()) if layout.block_sizes().exists() else {}
-    return {str(chip_size): fitting_block_size(chip_size, pixel_sizes)} | kept
+def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -> dict[str, float]:
+    """Block sizes by chip size.
+
+    A choice stands as long as any DSM still calls for it, so a later DSM moves no block.
+    """
+    path, key = layout.block_sizes(), str(chip_size)
+    remedy = "Delete it, and the size of the blocks is chosen again."
+    kept: dict[str, float] = read_record(path, remedy=remedy) if path.exists() else {}
+    if kept.get(key) in [fitting_block_size(chip_size, [pixel]) for pixel in set(pixel_sizes)]:
+        return kept
+    return kept | {key: fitting_block_size(chip_size, pixel_sizes)}

@@ -1,25 +1,39 @@
-"""The normalize stage: fit a variant on the training split alone.
-
-It writes numbers, not chips, so that a variant costs no disk. Training applies them as it reads.
-"""
+"""The normalize stage: fit a variant on the training split alone."""
 
 import math
 from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from delemera.config.variants import ClaheSettings, Variant
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, write_record
 from delemera.core.layout import Layout
+from delemera.core.records import save
+from delemera.core.user_code import Code
+from delemera.dataset.bands import HEIGHTS, ORTHOS, choose_bands
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, roughness
-from delemera.dataset.preprocessing import centred, masked, normalized_heights, target
-from delemera.dataset.store import StoreReader
+from delemera.dataset.fitted import (
+    Baselines,
+    FittedStep,
+    FittedVariant,
+    HeightLookup,
+    Moments,
+    target_values,
+)
+from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
+from delemera.dataset.steps import centred
+from delemera.dataset.store import ChipStore
+from delemera.dataset.targets import Target, make_target
+from delemera.dataset.user_steps import UserStep, fit_step
+from delemera.dataset.variant_code import VariantCode, code_folder
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20
 
 
-class Moments:
+class _Sums:
     def __init__(self) -> None:
         self._count, self._sum, self._squares = 0, 0.0, 0.0
         self._low, self._high = math.inf, -math.inf
@@ -31,82 +45,132 @@ class Moments:
         self._squares += float(np.square(known).sum())
         self._low, self._high = known.min(initial=self._low), known.max(initial=self._high)
 
-    def record(self) -> Record:
+    def moments(self) -> Moments:
         if not self._count:
-            return {"mean": 0.0, "deviation": 1.0, "range": None}
+            return Moments()
         mean = self._sum / self._count
         deviation = math.sqrt(max(self._squares / self._count - mean**2, 0))
-        return {
-            "mean": mean,
-            "deviation": deviation if self._high > self._low and deviation else 1.0,
-            "range": [float(self._low), float(self._high)],
-        }
+        varies = self._high > self._low and deviation
+        return Moments(mean, deviation if varies else 1.0, (float(self._low), float(self._high)))
 
 
-def fit_baselines(heights: np.ndarray, targets: np.ndarray, is_class: bool) -> Record:
-    """The best constant, and the best constant for each 2 m of DSM height."""
-    best = np.mean if is_class else np.median
+def fit_baselines(heights: np.ndarray, targets: np.ndarray, goal: Target) -> Baselines:
     steps = np.floor(heights / _LOOKUP_STEP_METRES).astype(np.int64)
     order = np.argsort(steps, kind="stable")
     found, starts = np.unique(steps[order], return_index=True)
     groups = zip(found.tolist(), np.split(targets[order], starts[1:]), strict=True)
     table = {
-        step: float(best(group)) for step, group in groups if len(group) >= _LOOKUP_FEWEST_PIXELS
+        step: goal.best_constant(group)
+        for step, group in groups
+        if len(group) >= _LOOKUP_FEWEST_PIXELS
     }
-    lookup = {"step": _LOOKUP_STEP_METRES, "bins": list(table), "values": list(table.values())}
-    return {"constant": float(best(targets)), "height_lookup": lookup}
+    lookup = HeightLookup(_LOOKUP_STEP_METRES, list(table), list(table.values()))
+    return Baselines(goal.best_constant(targets), lookup)
 
 
-def _typical_roughness(store: StoreReader, fitted: Record) -> float:
+def _training_sample(store: ChipStore) -> np.ndarray:
+    return store.sample("train", 1 + _MOST_SAMPLES // store.size**2)
+
+
+def _fit_steps(
+    store: ChipStore, codes: list[Code], names: list[str], mask_water: bool, folder: Path
+) -> list[FittedStep]:
+    if not codes:
+        return []
+    sample = [read_bands(chip, names, mask_water) for chip in store.chips(_training_sample(store))]
+    fitted = []
+    for code in codes:
+        fitted.append(fit_step(code, folder, sample))
+        sample = list(map(UserStep(fitted[-1], folder), sample))
+    return fitted
+
+
+def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
     """A second pass, over a sample, because it needs the normalised heights."""
     samples = []
-    for chip in store.chips(store.sample("train", 1 + _MOST_SAMPLES // store.size**2)):
-        heights = normalized_heights(chip, fitted)
+    for chip in store.chips(_training_sample(store)):
+        heights = preprocessing.normalized(chip)[HEIGHTS]
         samples.append(roughness(heights)[np.isfinite(heights)])
     rough = np.concatenate(samples)
     return float(np.median(rough[rough > 1e-5])) if (rough > 1e-5).any() else 1.0
 
 
-def fit_variant(layout: Layout, variant: Record) -> Record:
-    store, rng = StoreReader(layout.chips()), np.random.default_rng(0)
-    training = store.indices("train")
-    moments: dict[str, Moments] = defaultdict(Moments)
-    samples, wet, pixel_sizes = [], 0, set()
+def _channels(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
+    channels = list(bands)
+    if has_holes or variant.mask_water or variant.steps:
+        channels.append("valid")
+    if variant.derived_inputs and HEIGHTS in bands:
+        channels += HEIGHT_CHANNELS
+    if variant.derived_inputs and set(ORTHOS) <= set(bands):
+        channels += PAIR_CHANNELS
+    return channels
+
+
+def fit(
+    store: ChipStore, variant: Variant, clahe: ClaheSettings, code: VariantCode
+) -> FittedVariant:
+    """The copy of the user's files must be in place."""
+    goal, rng = make_target(variant.target, variant.threshold), np.random.default_rng(0)
+    names = choose_bands(variant.inputs, store.bands, variant.name)
+    folder = code_folder(store.path.parent, code.digest)
+    steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
+    user_steps = [UserStep(step, folder) for step in steps]
+
+    raw, stepped, centred_heights = defaultdict(_Sums), defaultdict(_Sums), _Sums()
+    samples, wet, pixel_sizes, training = [], 0, set(), store.indices("train")
     share = _MOST_SAMPLES / (len(training) * store.size**2)
     for chip in store.chips(training):
-        for band in ("dsm", *store.orthos):
-            moments[band].add(masked(chip, band, variant)[chip["counted"]])
-        moments["centred"].add(centred(masked(chip, "dsm", variant))[chip["counted"]])
-        values = target(chip, variant)
-        kept = np.isfinite(values) & chip["counted"] & (rng.random(values.shape) < share)
-        samples.append(np.stack([chip["dsm"][kept], values[kept]]))
-        wet += int(chip["water"].sum())
-        pixel_sizes.add(float(chip["pixel_size"]))
+        for name, values in read_bands(chip, [HEIGHTS, *names], variant.mask_water).items():
+            raw[name].add(values[chip.counted])
+        bands = run_steps(user_steps, read_bands(chip, names, variant.mask_water))
+        for name in bands if steps else []:
+            stepped[name].add(bands[name][chip.counted])
+        if HEIGHTS in bands:
+            centred_heights.add(centred(bands[HEIGHTS])[chip.counted])
+        values = target_values(chip, goal, variant.mask_water)
+        kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
+        samples.append(np.stack([chip.heights[kept], values[kept]]))
+        wet += int(chip.water.sum())
+        pixel_sizes.add(chip.pixel_size)
     heights, targets = np.concatenate(samples, axis=1)
     if not len(targets):
         raise DelemeraError(
-            f"Variant `{variant['name']}` has no training pixel with a known target. Check the "
+            f"Variant `{variant.name}` has no training pixel with a known target. Check the "
             "`water` masks (water is nonzero), or turn `mask_water` off."
         )
-    has_holes = store.attributes["min_valid"] < 1 or variant["mask_water"]
-    derived = [*HEIGHT_CHANNELS, *PAIR_CHANNELS * (len(store.orthos) == 2)]
-    fitted = {
-        **variant,
-        "channels": [
-            "dsm",
-            *store.orthos,
-            *["valid"] * has_holes,
-            *derived * variant["derived_inputs"],
-        ],
-        "window": store.size,
-        "pixel_size_range": [min(pixel_sizes), max(pixel_sizes)],
-        "centred_scale": moments.pop("centred").record()["deviation"],
-        "moments": {band: band_moments.record() for band, band_moments in moments.items()},
-        "baselines": fit_baselines(heights, targets, variant["target"] == "class"),
-        "largest_target": float(targets.max()),
-        "water_pixels": wet,
-        "chips_digest": store.attributes["digest"],
-    }
-    fitted["roughness"] = _typical_roughness(store, fitted) if variant["derived_inputs"] else None
-    write_record(layout.normalization(variant["name"]), fitted)
+
+    fitted = FittedVariant(
+        name=variant.name,
+        normalize=variant.normalize,
+        mask_water=variant.mask_water,
+        derived_inputs=variant.derived_inputs,
+        target=variant.target,
+        threshold=variant.threshold,
+        clahe=clahe if variant.normalize == "clahe" else None,
+        channels=_channels(variant, list(stepped) or names, store.has_holes),
+        window=store.size,
+        pixel_size_range=(min(pixel_sizes), max(pixel_sizes)),
+        centred_scale=centred_heights.moments().deviation,
+        moments={name: sums.moments() for name, sums in raw.items()},
+        baselines=fit_baselines(heights, targets, goal),
+        largest_target=float(targets.max()),
+        water_pixels=wet,
+        chips_digest=store.digest,
+        roughness=None,
+        inputs=names,
+        steps=steps,
+        stepped={name: sums.moments() for name, sums in stepped.items()} or None,
+        network=code.network,
+        code=code.digest,
+        split=store.split,
+    )
+    if variant.derived_inputs and HEIGHTS in names:
+        return replace(fitted, roughness=_typical_roughness(store, Preprocessing(fitted, folder)))
+    return fitted
+
+
+def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> FittedVariant:
+    code = VariantCode.of(variant, copy_into=layout.root)
+    fitted = fit(ChipStore(layout.chips()), variant, clahe, code)
+    save(layout.normalization(variant.name), fitted)
     return fitted

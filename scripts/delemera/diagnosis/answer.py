@@ -1,7 +1,10 @@
 """The verdict in a few plain sentences."""
 
-from delemera.core.files import Record
+from delemera.audit.findings import Finding
 from delemera.core.text import name_some
+from delemera.diagnosis.comparisons import Comparison
+from delemera.diagnosis.judge import VariantVerdict
+from delemera.diagnosis.verdict_record import Verdict
 
 BASELINE_NAMES = {
     "constant": "constant",
@@ -16,21 +19,21 @@ BASELINE_NAMES = {
 _LEAST_CORRUPTING_IMPACT = 0.01
 
 
-def corrupting(findings: list[Record]) -> list[Record]:
-    return [f for f in findings if f["corrupts_scores"] and f["impact"] >= _LEAST_CORRUPTING_IMPACT]
+def corrupting(findings: list[Finding]) -> list[Finding]:
+    return [f for f in findings if f.corrupts_scores and f.impact >= _LEAST_CORRUPTING_IMPACT]
 
 
-def _headline(variants: Record, findings: list[Record]) -> str:
+def _headline(variants: dict[str, VariantVerdict], findings: list[Finding]) -> str:
     def having(verdict: str) -> list[str]:
-        return [name for name, found in variants.items() if found["verdict"] == verdict]
+        return [name for name, found in variants.items() if found.verdict == verdict]
 
     if first := next(iter(corrupting(findings)), None):
         return (
-            f"The data is at fault, at stage {first['stage']} ({first['kind']} in "
-            f"{name_some(first['scenes'])}). The scores below are not to be trusted until that "
+            f"The data is at fault, at stage {first.stage} ({first.kind} in "
+            f"{name_some(list(first.scenes))}). The scores below are not to be trusted until that "
             "is mended: wrong labels can be easy to predict."
         )
-    suspect = {f["variant"]: f["evidence"] for f in findings if f["kind"] == "normalization"}
+    suspect = {f.variant: f.evidence for f in findings if f.variant and f.kind == "normalization"}
     damaged = [name for name, evidence in suspect.items() if "better" in evidence]
     damage = damaged and f"the normalize stage damages it in {name_some(damaged)}"
     if learnable := having("learnable"):
@@ -52,51 +55,47 @@ def _headline(variants: Record, findings: list[Record]) -> str:
     return "The data is at fault: the trainer works, and finds no signal in it."
 
 
-def _has_skill(scores: Record, margin: float) -> bool:
-    return bool(scores["interval"][0] > margin)
-
-
-def _variant_sentence(name: str, found: Record, margin: float) -> str:
-    words = [f"{name}: {found['verdict'].replace('_', ' ')}."]
-    if found["interval"]:
-        low, high = found["interval"]
-        words.append(f"Skill {found['skill']:.2f} ({low:.2f} to {high:.2f}).")
-    if found["verdict"] != "learnable":
-        words += [f"{found['reason'][0].upper()}{found['reason'][1:]}.", found["next"]]
+def _variant_sentence(name: str, found: VariantVerdict, margin: float) -> str:
+    words = [f"{name}: {found.verdict.replace('_', ' ')}."]
+    if found.interval:
+        low, high = found.interval
+        words.append(f"Skill {found.skill:.2f} ({low:.2f} to {high:.2f}).")
+    if found.verdict != "learnable":
+        words += [f"{found.reason[0].upper()}{found.reason[1:]}.", found.next]
     if rivals := {
-        baseline: scores["skill"]
-        for baseline, scores in found["baselines"].items()
-        if scores["as_good"] and (found["verdict"] == "learnable" or _has_skill(scores, margin))
+        baseline: scores
+        for baseline, scores in found.baselines.items()
+        if scores.as_good and (found.verdict == "learnable" or scores.is_above(margin))
     }:
-        best = max(rivals, key=lambda rival: rivals[rival])
-        is_ahead = found["baselines"][best]["network_lead"][1] < 0
+        best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
+        is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
         how = "does better than" if is_ahead else "is not clearly behind"
-        words.append(f"The {BASELINE_NAMES[best]} baseline ({rivals[best]:.2f}) {how} the network.")
-    if found["search"] and found["search"]["plateaued"] is not None:
-        has_stopped = found["search"]["plateaued"]
+        words.append(f"The {BASELINE_NAMES[best]} baseline ({scores.skill:.2f}) {how} the network.")
+    if found.search and found.search.plateaued is not None:
+        has_stopped = found.search.plateaued
         words.append(f"The search {'has plateaued' if has_stopped else 'was still improving'}.")
     return " ".join(words)
 
 
-def _comparison_sentence(pair: Record) -> str:
-    low, high = pair["interval"]
-    size = f"{pair['effect']:.2f} of skill ({low:.2f} to {high:.2f})"
-    if pair["significant"]:
-        return f"{pair['better']} beats {pair['worse']} by {size}."
-    return f"{pair['better']} and {pair['worse']} do not clearly differ: {size}."
+def _comparison_sentence(pair: Comparison) -> str:
+    low, high = pair.interval
+    size = f"{pair.effect:.2f} of skill ({low:.2f} to {high:.2f})"
+    if pair.significant:
+        return f"{pair.better} beats {pair.worse} by {size}."
+    return f"{pair.better} and {pair.worse} do not clearly differ: {size}."
 
 
-def write_answer(verdict: Record) -> list[str]:
-    variants, comparisons = verdict["variants"], verdict["comparisons"]
-    sentences = [_headline(variants, verdict["findings"])]
-    sentences += [_variant_sentence(n, found, verdict["margin"]) for n, found in variants.items()]
+def write_answer(verdict: Verdict) -> list[str]:
+    variants, comparisons = verdict.variants, verdict.comparisons
+    sentences = [_headline(variants, verdict.findings)]
+    sentences += [_variant_sentence(n, found, verdict.margin) for n, found in variants.items()]
     is_brief = len(comparisons) <= 3
-    sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p["significant"]]
-    if verdict["unranked"]:
+    sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]
+    if verdict.unranked:
         sentences.append(
-            f"Not ranked: {name_some(verdict['unranked'])}. A comparison needs another variant "
+            f"Not ranked: {name_some(verdict.unranked)}. A comparison needs another variant "
             "with the same target, two finished runs of each, and five held-out blocks."
         )
-    if verdict["quick"]:
+    if verdict.quick:
         sentences.append("Quick mode trains only small networks. A search may find more skill.")
     return sentences

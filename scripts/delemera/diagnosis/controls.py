@@ -1,29 +1,28 @@
 """Three tasks with known answers. Only a trainer that passes them may blame the data."""
 
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
-from delemera.core.files import Record
-from delemera.dataset.preprocessing import target
-from delemera.dataset.store import Chip
-from delemera.training.data import Batch, VariantData
+from delemera.dataset.bands import LabelledChip
+from delemera.dataset.fitted import FittedVariant
+from delemera.training.data import Batch, DataSource, VariantData
 
 _PATTERN_PIXELS, _PATTERN_NOISE = 2.0, 0.5
 _POOL_CHIPS = 64
 _BATCH_CROPS, _BATCH_SIDE, _BATCH_DRAWS = 2, 8, 64
 
 
-def _with_constant(fitted: Record, constant: float) -> Record:
-    baselines = fitted["baselines"] | {"constant": constant}
-    return fitted | {"baselines": baselines, "largest_target": math.inf}
+def _with_constant(fitted: FittedVariant, constant: float) -> FittedVariant:
+    baselines = replace(fitted.baselines, constant=constant)
+    return replace(fitted, baselines=baselines, largest_target=math.inf)
 
 
-def _best_constant(targets: np.ndarray, fitted: Record) -> float:
-    return float((np.nanmean if fitted["target"] == "class" else np.nanmedian)(targets))
+def _fitted_to(fitted: FittedVariant, targets: np.ndarray) -> FittedVariant:
+    return _with_constant(fitted, fitted.goal.best_constant(targets[np.isfinite(targets)]))
 
 
 class PlantedTarget(VariantData):
@@ -32,17 +31,19 @@ class PlantedTarget(VariantData):
     It is planted after preprocessing, so a variant that destroys its inputs still passes.
     """
 
-    def __init__(self, store: Path, fitted: Record) -> None:
-        super().__init__(store, _with_constant(fitted, 0.5 if fitted["target"] == "class" else 1.0))
+    def __init__(self, source: DataSource) -> None:
+        super().__init__(source)
+        self._is_probability = self.fitted.goal.is_probability
+        self.fitted = _with_constant(self.fitted, 0.5 if self._is_probability else 1.0)
 
-    def layers(self, index: int, chip: Chip) -> np.ndarray:
+    def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers, rng = super().layers(index, chip), np.random.default_rng(index)
         pattern = ndimage.gaussian_filter(
             rng.standard_normal(layers[0].shape), _PATTERN_PIXELS, mode="wrap"
         )
         pattern /= pattern.std()
         layers[0] = pattern + rng.normal(0, _PATTERN_NOISE, pattern.shape)
-        planted = pattern > 0 if self.fitted["target"] == "class" else np.exp(pattern)
+        planted = pattern > 0 if self._is_probability else np.exp(pattern)
         layers[-1] = np.where(np.isfinite(layers[-1]), planted, np.nan)
         return layers
 
@@ -50,14 +51,14 @@ class PlantedTarget(VariantData):
 class ShuffledTarget(VariantData):
     """Each pixel gets the target of a random training pixel, so any skill is a leak."""
 
-    def __init__(self, store: Path, fitted: Record) -> None:
-        super().__init__(store, fitted)
+    def __init__(self, source: DataSource) -> None:
+        super().__init__(source)
         chips = self.store.chips(self.store.sample("train", _POOL_CHIPS))
-        pool = np.stack([target(chip, fitted) for chip in chips])
+        pool = np.stack([self.preprocessing.target(chip) for chip in chips])
         self._pool = pool[np.isfinite(pool)]
-        self.fitted = _with_constant(fitted, _best_constant(self._pool, fitted))
+        self.fitted = _fitted_to(self.fitted, self._pool)
 
-    def layers(self, index: int, chip: Chip) -> np.ndarray:
+    def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers = super().layers(index, chip)
         drawn = np.random.default_rng(index).choice(self._pool, layers[-1].shape)
         layers[-1] = np.where(np.isfinite(layers[-1]), drawn, np.nan)
@@ -67,8 +68,8 @@ class ShuffledTarget(VariantData):
 class OneBatch(VariantData):
     """Every step, and validation too, gets one batch that is small enough to learn by heart."""
 
-    def __init__(self, store: Path, fitted: Record) -> None:
-        super().__init__(store, fitted)
+    def __init__(self, source: DataSource) -> None:
+        super().__init__(source)
         rng = np.random.default_rng(0)
         inputs, targets = super().crops(_BATCH_DRAWS, _BATCH_SIDE, rng)
         flat = np.log1p(targets).reshape(len(targets), -1)
@@ -79,7 +80,7 @@ class OneBatch(VariantData):
         self._inputs += rng.standard_normal(self._inputs.shape, np.float32)
         if not spreads.any():
             self._targets = (self._inputs[:, 0] > np.median(self._inputs[:, 0])).astype(np.float32)
-        self.fitted = _with_constant(fitted, _best_constant(self._targets, fitted))
+        self.fitted = _fitted_to(self.fitted, self._targets)
 
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
@@ -92,7 +93,7 @@ class OneBatch(VariantData):
         yield Batch(self._inputs, self._targets, self._inputs[:, 0])
 
 
-CONTROLS = {
+CONTROLS: dict[str, Callable[[DataSource], VariantData]] = {
     "fits_one_batch": OneBatch,
     "learns_planted_target": PlantedTarget,
     "no_skill_when_shuffled": ShuffledTarget,

@@ -1,15 +1,14 @@
 """One variant's verdict. docs/verdict.md gives the rules."""
 
 import math
+from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-
-from delemera.core.files import Record
-from delemera.diagnosis.plan import CONTROL_NAMES
-from delemera.diagnosis.statistics import gain_interval
+from delemera.diagnosis.evidence import STOCK, Evidence, weigh
+from delemera.diagnosis.plan import SHUFFLED_CONTROL
+from delemera.diagnosis.records import VariantTrials
 
 FEWEST_BLOCKS = 10
-_CONTROL_SKILL = 0.25
 _FAILURES = {
     "fits_one_batch": "could not fit a single batch",
     "learns_planted_target": "could not learn a planted target",
@@ -17,118 +16,100 @@ _FAILURES = {
 }
 _TRY_AGAIN = "See logs/trials.log, mend the cause, and run again with `--forcerun run_trials`."
 _CHECK_TRAINER = "Check `search.genes` (the learning rate first) and the `training` budget."
+_CONTINUE = "The same command continues the search."
 
 
-def _control(name: str, outcome: Record, margin: float) -> Record:
-    """`passed` is None where the machine failed, which says nothing about the trainer."""
-    if outcome["status"] != "ok":
-        passed = False if outcome["status"] == "diverged" and name != CONTROL_NAMES[-1] else None
-        return {"status": outcome["status"], "skill": None, "passed": passed}
-    skill = outcome["validation"]["skill"]
-    passed = skill < margin if name == CONTROL_NAMES[-1] else skill >= _CONTROL_SKILL
-    return {"status": "ok", "skill": skill, "passed": passed}
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    verdict: Literal["learnable", "no_signal", "inconclusive", "trainer_fault"]
+    reason: str
+    next: str = ""
 
 
-def _scored(trials: Record, confidence: float) -> Record:
-    """The champion's scores and each baseline's, with intervals from the same blocks."""
-    tested = dict(trials["champion"]["test"])
-    if trials.get("stock", {}).get("status") == "ok":
-        tested["stock_tiramisu"] = trials["stock"]["test"]["network"]
-    blocks = sorted(tested["network"]["blocks"])
-    errors = {name: np.array([one["blocks"][b] for b in blocks]) for name, one in tested.items()}
-    constant, scores = errors["constant"], {}
-    for name, one in tested.items():
-        interval = gain_interval(constant - errors[name], constant, confidence)
-        lead = gain_interval(errors[name] - errors["network"], constant, confidence)
-        scores[name] = one["scores"] | {"interval": interval}
-        if name != "network":
-            scores[name] |= {"network_lead": lead, "as_good": bool(lead and lead[0] <= 0)}
-    if "stock_tiramisu" in scores:
-        scores["stock_tiramisu"]["steps"] = trials["stock"]["steps"]
-    return {**scores.pop("network"), "test_blocks": len(blocks), "baselines": scores}
+@dataclass(frozen=True, kw_only=True)
+class VariantVerdict(Evidence, Decision):
+    """One of verdict.json's `variants`."""
 
 
-def _more_ground(found: Record, margin: float) -> str:
+def _unsure(reason: str, to_do: str) -> Decision:
+    return Decision(verdict="inconclusive", reason=reason, next=to_do)
+
+
+def _trainer_fault(reason: str, to_do: str = _CHECK_TRAINER) -> Decision:
+    return Decision(verdict="trainer_fault", reason=reason, next=to_do)
+
+
+def _more_ground(found: Evidence, margin: float) -> str:
     """The interval narrows with the square root of the number of blocks."""
-    (low, high), skill = found["interval"], found["skill"]
+    assert found.interval is not None and found.skill is not None
+    (low, high), skill = found.interval, found.skill
     reach = skill - low if skill > margin else high - skill
-    needed = found["test_blocks"] * (reach / max(abs(skill - margin), 1e-6)) ** 2
-    if needed > 100 * found["test_blocks"]:
+    needed = found.test_blocks * (reach / max(abs(skill - margin), 1e-6)) ** 2
+    if needed > 100 * found.test_blocks:
         return "More ground will hardly settle it. Train for longer, or change `diagnose.margin`."
     return (
         f"About {math.ceil(needed) + 1} test blocks would settle it, where there are "
-        f"{found['test_blocks']}: add ground. Longer training may also."
+        f"{found.test_blocks}: add ground. Longer training may also."
     )
 
 
-def _decide(found: Record, margin: float) -> tuple[str, str, str]:
-    """The verdict, why, and what to do next."""
-    controls = found["controls"]
-    failed = [name for name, control in controls.items() if control["passed"] is False]
-    has_blocks = found["test_blocks"] >= FEWEST_BLOCKS
-    if has_blocks and found["interval"][0] > margin and CONTROL_NAMES[-1] not in failed:
-        if controls[CONTROL_NAMES[-1]]["passed"] is None:
-            return "inconclusive", "there is skill, but a control did not finish", _TRY_AGAIN
-        return "learnable", f"its skill is clearly above the margin of {margin:g}", ""
+def _decide(found: Evidence, skill: float, margin: float) -> Decision:
+    failed = [name for name, control in found.controls.items() if control.passed is False]
+    interval = found.interval if found.test_blocks >= FEWEST_BLOCKS else None
+    if interval and interval[0] > margin and SHUFFLED_CONTROL not in failed:
+        if found.controls[SHUFFLED_CONTROL].passed is None:
+            return _unsure("there is skill, but a control did not finish", _TRY_AGAIN)
+        reason = f"its skill is clearly above the margin of {margin:g}"
+        return Decision(verdict="learnable", reason=reason)
     if failed:
         why = f"the network {' and '.join(_FAILURES[name] for name in failed)}"
-        return "trainer_fault", f"{why}, so the data cannot be judged", _CHECK_TRAINER
-    if has_blocks and found["skill"] < -margin and found["interval"][1] < 0:
-        return "trainer_fault", "the network does clearly worse than a constant", _CHECK_TRAINER
-    if not has_blocks:
-        why = f"there are {found['test_blocks']} test blocks, and a verdict needs {FEWEST_BLOCKS}"
-        return "inconclusive", why, "Add ground, or lower `chips.size` for smaller blocks."
-    if found["interval"][1] >= margin:
-        why = f"the interval holds the margin of {margin:g}"
-        return "inconclusive", why, _more_ground(found, margin)
+        return _trainer_fault(f"{why}, so the data cannot be judged")
+    if interval is None:
+        why = f"there are {found.test_blocks} test blocks, and a verdict needs {FEWEST_BLOCKS}"
+        return _unsure(why, "Add ground, or lower `chips.size` for smaller blocks.")
+    if skill < -margin and interval[1] < 0:
+        return _trainer_fault("the network does clearly worse than a constant")
+    if interval[1] >= margin:
+        return _unsure(f"the interval holds the margin of {margin:g}", _more_ground(found, margin))
     return _without_skill(found, margin)
 
 
-def _without_skill(found: Record, margin: float) -> tuple[str, str, str]:
+def _without_skill(found: Evidence, margin: float) -> Decision:
     """The data is blamed only when nothing else can explain it."""
-    stock, search = found["baselines"].get("stock_tiramisu"), found["search"]
-    if stock and stock["interval"][0] > margin:
+    stock, search = found.baselines.get(STOCK), found.search
+    if stock and stock.is_above(margin):
         why = "the stock Tiramisu finds a signal in the same inputs, and the champion does not"
-        return "trainer_fault", why, _CHECK_TRAINER
-    if any(control["passed"] is None for control in found["controls"].values()):
-        return "inconclusive", "there is no skill, but a control did not finish", _TRY_AGAIN
-    if search and search["short_of_budget"]:
+        return _trainer_fault(why)
+    if any(control.passed is None for control in found.controls.values()):
+        return _unsure("there is no skill, but a control did not finish", _TRY_AGAIN)
+    if search and search.short_of_budget:
         why = "there is no skill yet, but the search stopped short of its budget"
-        return "inconclusive", why, "The same command continues the search."
-    if search and 2 * search["failed"] > search["births"]:
-        why = f"there is no skill, but {search['failed']} of {search['births']} births failed"
-        return "inconclusive", why, "The journal gives their errors. Mend the cause."
-    why = (
-        f"its skill is clearly below the margin of {margin:g}, and the trainer passed its controls"
+        return _unsure(why, _CONTINUE)
+    if search and 2 * search.failed > search.births:
+        why = f"there is no skill, but {search.failed} of {search.births} births failed"
+        return _unsure(why, "The journal gives their errors. Mend the cause.")
+    return Decision(
+        verdict="no_signal",
+        reason=f"its skill is clearly below the margin of {margin:g}, and the trainer passed its "
+        "controls",
+        next="Mend the findings, if any. Then try other inputs or another target.",
     )
-    return "no_signal", why, "Mend the findings, if any. Then try other inputs or another target."
 
 
-def _without_champion(trials: Record) -> tuple[str, str, str]:
-    if trials["search"] and "champion" not in trials:
-        why = "the search has no finished champion yet"
-        return "inconclusive", why, "The same command continues the search."
-    outcomes = [trials["champion"]] if "champion" in trials else trials["paired"]
-    statuses = sorted({outcome["status"] for outcome in outcomes})
+def _without_champion(trials: VariantTrials) -> Decision:
+    if trials.search and trials.champion is None:
+        return _unsure("the search has no finished champion yet", _CONTINUE)
+    outcomes = [trials.champion] if trials.champion else trials.paired
+    statuses = sorted({outcome.status for outcome in outcomes})
     if statuses == ["ok"]:
-        return "inconclusive", "no test pixel has a known target", "Check the `water` masks."
+        return _unsure("no test pixel has a known target", "Check the `water` masks.")
     why = f"training failed ({', '.join(statuses)}), which is no evidence against the data"
-    return "trainer_fault", why, _CHECK_TRAINER if statuses == ["diverged"] else _TRY_AGAIN
+    return _trainer_fault(why, _CHECK_TRAINER if statuses == ["diverged"] else _TRY_AGAIN)
 
 
-def judge_variant(trials: Record, margin: float, confidence: float) -> Record:
-    found = {
-        "skill": None,
-        "interval": None,
-        "test_blocks": 0,
-        "baselines": {},
-        "controls": {n: _control(n, trials[n], margin) for n in CONTROL_NAMES if n in trials},
-        "search": trials["search"],
-        "failed_runs": sum(run["status"] != "ok" for run in trials["paired"]),
-    }
-    if trials.get("champion", {}).get("test"):
-        found |= _scored(trials, confidence)
-        decision = _decide(found, margin)
-    else:
-        decision = _without_champion(trials)
-    return dict(zip(("verdict", "reason", "next"), decision, strict=True)) | found
+def judge_variant(trials: VariantTrials, margin: float, confidence: float) -> VariantVerdict:
+    found = weigh(trials, margin, confidence)
+    decision = (
+        _without_champion(trials) if found.skill is None else _decide(found, found.skill, margin)
+    )
+    return VariantVerdict(**vars(decision), **vars(found))

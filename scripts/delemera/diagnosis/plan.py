@@ -1,66 +1,114 @@
 """Which trainings the diagnosis needs, and their budgets."""
 
-from delemera.core.files import Record
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+from delemera.config.genes import Ranges
+from delemera.config.search import Budget
+from delemera.config.settings import Settings
 from delemera.core.provenance import digest
 from delemera.diagnosis.genomes import fixed_genomes
-from delemera.network.genome import Genome, stock_genome
-from delemera.search.continuation import longer_budget
-from delemera.search.fingerprint import search_settings
+from delemera.network.genes import Genome
+from delemera.network.tiramisu.genome import stock_genome
+from delemera.search.longer_training import longer_budget
+from delemera.training.tasks import DataFiles, TestScores
 
-CONTROL_NAMES = ("fits_one_batch", "learns_planted_target", "no_skill_when_shuffled")
-TRIAL_CODE = "delemera.diagnosis.tasks"
-_QUICK, _QUICK_FACTOR = {"crop": 32, "steps_per_epoch": 150}, 4
+RUN_TRIAL = "delemera.diagnosis.tasks:run_trial"
+POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
+SHUFFLED_CONTROL = "no_skill_when_shuffled"
+CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
+_QUICK_CROP, _QUICK_STEPS, _QUICK_FACTOR = 32, 150, 4
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 
 
-def trial_settings(config: Record) -> Record:
-    """What makes the trials out of date. The margin and the confidence only judge them."""
-    section, search = config["diagnose"], config["search"]
-    return {
-        **{key: section[key] for key in ("quick", "stock_steps", "most_chips")},
-        "seed": search_settings(config)["seed"],
-        "training": config["training"],
-        "genomes": fixed_genomes(section["runs"], search["genes"]),
-        "champion_factor": min(search["champion_factor"], _QUICK_FACTOR),
-    }
+@dataclass(frozen=True)
+class Trial:
+    """With the variant and the stage's version, this decides an outcome.
+
+    `role` is `paired`, `champion`, `stock` or a control's name. A trial with a `model`, a folder
+    under the results, trains nothing, and `scores` tell it from any other that has had its place.
+    """
+
+    role: str
+    genome: Genome
+    budget: Budget
+    seed: int
+    most_chips: int | None
+    model: str | None = None
+    scores: TestScores | None = None
 
 
-def trial_count(config: Record) -> int:
-    """The most that can run at once."""
-    return len(config["variants"]) * max(config["diagnose"]["runs"], len(CONTROL_NAMES) + 2)
+@dataclass(frozen=True)
+class TrialOrder:
+    trial: Trial
+    data: DataFiles
 
 
+@dataclass(frozen=True)
 class Plan:
-    """A trial is a record that, with the variant and the code, decides its outcome."""
+    """What makes the trials out of date. The margin and the confidence only judge them."""
 
-    def __init__(self, settings: Record) -> None:
-        self._settings, training = settings, settings["training"]
+    quick: bool
+    stock_steps: int
+    most_chips: int | None
+    seed: int
+    budget: Budget
+    genomes: dict[str, list[Genome]]
+    champion_factor: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        section, training = settings.diagnose, settings.training
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
-        steps = training["epochs"] * training["steps_per_epoch"]
+        steps = training.epochs * training.steps_per_epoch
         # The verdict's error rates were measured without frozen statistics.
-        self._budget = training | {"epochs": 1, "steps_per_epoch": steps, "frozen_share": 0}
-        if settings["quick"]:
-            self._budget |= {key: min(self._budget[key], most) for key, most in _QUICK.items()}
+        budget = replace(training, epochs=1, steps_per_epoch=steps, frozen_share=0)
+        if section.quick:
+            crop = min(budget.crop, _QUICK_CROP)
+            budget = replace(budget, crop=crop, steps_per_epoch=min(steps, _QUICK_STEPS))
+        genes = cast(Ranges, settings.search.genes)
+        return cls(
+            quick=section.quick,
+            stock_steps=section.stock_steps,
+            most_chips=section.most_chips,
+            seed=settings.search_seed,
+            budget=budget,
+            genomes={
+                v.name: fixed_genomes(section.runs, genes, v.network) for v in settings.variants
+            },
+            champion_factor=min(settings.search.champion_factor, _QUICK_FACTOR),
+        )
 
-    def _trial(self, role: str, genome: Genome, budget: Record, run: int = 0) -> Record:
-        seed = int(digest([self._settings["seed"], role, run])[:8], 16)
-        is_whole = role in ("champion", "stock") and not self._settings["quick"]
-        most = None if is_whole else self._settings["most_chips"]
-        return {"role": role, "genome": genome, "budget": budget, "seed": seed, "most_chips": most}
+    def _trial(self, role: str, genome: Genome, budget: Budget, run: int = 0) -> Trial:
+        seed = int(digest([self.seed, role, run])[:8], 16)
+        is_whole = role in ("champion", "stock") and not self.quick
+        return Trial(role, genome, budget, seed, None if is_whole else self.most_chips)
 
-    def paired(self) -> list[Record]:
-        genomes = enumerate(self._settings["genomes"])
-        return [self._trial("paired", genome, self._budget, run) for run, genome in genomes]
+    def paired(self, variant: str) -> list[Trial]:
+        genomes = enumerate(self.genomes[variant])
+        return [self._trial("paired", genome, self.budget, run) for run, genome in genomes]
 
-    def quick_champion(self, genome: Genome) -> Record:
-        budget = longer_budget(self._budget, self._settings["champion_factor"])
-        return self._trial("champion", genome, budget)
+    def quick_champion(self, genome: Genome) -> Trial:
+        return self._trial("champion", genome, longer_budget(self.budget, self.champion_factor))
 
-    def controls(self, genome: Genome) -> dict[str, Record]:
-        return {name: self._trial(name, genome, self._budget) for name in CONTROL_NAMES}
+    def searched_champion(self, genome: Genome, model: str, scores: TestScores) -> Trial:
+        return replace(self._trial("champion", genome, self.budget), model=model, scores=scores)
 
-    def stock(self) -> Record | None:
-        steps, crop = self._settings["stock_steps"], max(self._budget["crop"], _STOCK_CROP)
-        budget = {"steps_per_epoch": steps, "crop": crop, "max_gflops": None, "validation_chips": 1}
-        return self._trial("stock", stock_genome(), self._budget | budget) if steps else None
+    def controls(self, genome: Genome) -> list[Trial]:
+        return [self._trial(name, genome, self.budget) for name in CONTROL_NAMES]
+
+    def stock(self) -> Trial:
+        budget = replace(
+            self.budget,
+            steps_per_epoch=self.stock_steps,
+            crop=max(self.budget.crop, _STOCK_CROP),
+            max_gflops=None,
+            validation_chips=1,
+        )
+        return self._trial("stock", stock_genome(), budget)
+
+
+def trial_count(settings: Settings) -> int:
+    """The most that can run at once."""
+    return len(settings.variants) * max(settings.diagnose.runs, len(CONTROL_NAMES) + 2)

@@ -3,22 +3,27 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, read_record, write_record
 from delemera.core.layout import Layout
-from delemera.core.provenance import code_digest, digest
-from delemera.diagnosis.plan import TRIAL_CODE
-from delemera.evolution.individuals import Birth
+from delemera.core.provenance import digest
+from delemera.core.records import as_json, load, save
+from delemera.core.stages import VERSIONS
+from delemera.dataset.fitted import FittedVariant
+from delemera.diagnosis.plan import RUN_TRIAL, Trial, TrialOrder
+from delemera.diagnosis.records import TrialOutcome
 from delemera.execution.connect import Cluster
 from delemera.execution.dask_workers import DaskWorkers
+from delemera.execution.tasks import Failure, Finished, Task
+from delemera.training.tasks import DataFiles
 
 logger = logging.getLogger(__name__)
-_PRELOAD = [TRIAL_CODE, "torch._dynamo", "cv2"]
+_PRELOAD = (RUN_TRIAL.partition(":")[0], "torch._dynamo", "cv2")
 # Any other failure may be the machine's, so the next run tries again.
 _REPEATABLE = ("ok", "diverged")
 _LAST_SECONDS = 30
@@ -30,7 +35,7 @@ class TrialRunner:
     def __init__(
         self,
         layout: Layout,
-        search: Record,
+        search: SearchSettings,
         stack: ExitStack,
         cluster: Callable[[], Cluster],
         deadline: float | None,
@@ -38,42 +43,33 @@ class TrialRunner:
         self._layout, self._search, self._deadline = layout, search, deadline
         self._stack, self._cluster = stack, cluster
         self._kept = layout.diagnosis() / "kept"
-        self._code = [code_digest(TRIAL_CODE), version("torch").split(".")[:2]]
-        self._tasks: list[tuple[str, Path, Record]] = []
-        self._outcomes: dict[int, Record] = {}
+        self._code = [VERSIONS["run_trials"], version("torch").split(".")[:2]]
+        self._submitted: list[tuple[str, Path]] = []
+        self._outcomes: dict[int, TrialOutcome] = {}
 
     @cached_property
-    def _workers(self) -> DaskWorkers:
-        cluster = self._cluster()
-        workers = DaskWorkers(
-            cluster.client,
-            {**cluster.job, "preload": _PRELOAD},
-            lambda birth: (f"{TRIAL_CODE}:run_trial", self._tasks[birth.number][2]),
-            60 * self._search["worker_wait"],
-            cluster.why_no_workers,
-        )
-        return self._stack.enter_context(closing(workers))
+    def _workers(self) -> DaskWorkers[TrialOutcome]:
+        workers = self._cluster().workers(_PRELOAD, self._search.worker_wait)
+        return self._stack.enter_context(workers)
 
-    def submit(self, variant: str, trial: Record) -> int:
+    def submit(self, fitted: FittedVariant, trial: Trial) -> int:
         """Returns a ticket for `outcome`."""
-        fitted, ticket = read_record(self._layout.normalization(variant)), len(self._tasks)
+        ticket, content = len(self._submitted), digest(as_json(fitted))
         # Workers cache a variant by its path, so the path must change with the content.
-        normalization = self._kept / f"variant-{digest(fitted)}.json"
+        normalization = self._kept / f"variant-{content}.json"
         if not normalization.exists():
-            write_record(normalization, fitted)
-        task = trial | {"store": str(self._layout.chips()), "normalization": str(normalization)}
-        task["seconds"] = 60 * self._search["timeout"] * self._search["champion_factor"]
-        if "model" in trial:
-            task["model"] = str(self._layout.root / trial["model"])
-        path = self._kept / f"{trial['role']}-{digest([trial, fitted, self._code])}.json"
-        self._tasks.append((variant, path, task))
+            save(normalization, fitted)
+        path = self._kept / f"{trial.role}-{digest([as_json(trial), content, self._code])}.json"
+        self._submitted.append((f"{fitted.name}, {trial.role}", path))
         if path.exists():
-            self._outcomes[ticket] = read_record(path)
+            self._outcomes[ticket] = load(TrialOutcome, path, remedy="Delete it, and run again.")
         else:
-            self._workers.start(Birth(ticket, None, trial.get("genome", {})))
+            order = TrialOrder(trial, DataFiles(str(self._layout.chips()), str(normalization)))
+            seconds = 60 * self._search.timeout * self._search.champion_factor
+            self._workers.start(ticket, Task(RUN_TRIAL, order, seconds))
         return ticket
 
-    def outcome(self, ticket: int) -> Record:
+    def outcome(self, ticket: int) -> TrialOutcome:
         while ticket not in self._outcomes:
             if self._deadline and time.time() > self._deadline - _LAST_SECONDS:
                 raise DelemeraError(
@@ -81,15 +77,15 @@ class TrialRunner:
                     "command continues. If that repeats, raise `cluster.walltime`."
                 )
             if finished := self._workers.wait():
-                self._take(finished.birth.number, finished.outcome)
+                self._take(finished)
         return self._outcomes[ticket]
 
-    def _take(self, ticket: int, outcome: Record) -> None:
-        variant, path, task = self._tasks[ticket]
-        self._outcomes[ticket] = outcome
-        if outcome["status"] in _REPEATABLE:
-            write_record(path, outcome)
-        logger.info(
-            "diagnosis: %d/%d trainings (%s, %s: %s)", len(self._outcomes), len(self._tasks),
-            variant, task["role"], outcome.get("error", "ok"),
-        )  # fmt: skip
+    def _take(self, finished: Finished[TrialOutcome]) -> None:
+        (name, path), outcome = self._submitted[finished.key], finished.result
+        if isinstance(outcome, Failure):
+            outcome = TrialOutcome(outcome.status, outcome.error)
+        self._outcomes[finished.key] = outcome
+        if outcome.status in _REPEATABLE:
+            save(path, outcome)
+        done, total = len(self._outcomes), len(self._submitted)
+        logger.info("diagnosis: %d/%d trainings (%s: %s)", done, total, name, outcome.error or "ok")

@@ -1,16 +1,16 @@
 """Intervals and tests whose unit is a block of ground, since neighbouring pixels err together."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from delemera.core.files import Record
-
+Interval = tuple[float, float]
 _RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
 
 
-def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> list[float] | None:
+def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Interval | None:
     """A bootstrap interval for sum(gains) / sum(scales), each given by block.
 
     Plain percentiles are too narrow for a dozen blocks, so they are widened as Student's t would
@@ -26,10 +26,18 @@ def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> l
         ratios.append(gains[drawn].sum(axis=1) / np.where(totals > 0, totals, np.inf))
     widened = special.stdtrit(count - 1, (1 - confidence) / 2) * math.sqrt(count / (count - 1))
     tail = special.ndtr(widened)
-    return [float(bound) for bound in np.quantile(ratios, [tail, 1 - tail])]
+    low, high = np.quantile(ratios, [tail, 1 - tail]).tolist()
+    return low, high
 
 
-def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Record:
+@dataclass(frozen=True)
+class Difference:
+    effect: float
+    interval: Interval
+    p: float
+
+
+def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Difference:
     """The mean difference in skill, from (run, block) gains and each block's constant error.
 
     Other runs and other ground would each change it, so the two variances are added, with
@@ -41,11 +49,11 @@ def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) 
     residuals = (gains.mean(axis=0) - effect * scales) / total
     variances = np.array([by_run.var(ddof=1) / runs, blocks * residuals.var(ddof=1)])
     if not (error := math.sqrt(variances.sum())):
-        return {"effect": effect, "interval": [effect, effect], "p": float(effect == 0)}
+        return Difference(effect, (effect, effect), float(effect == 0))
     freedom = 1 / ((variances / error**2) ** 2 / [runs - 1, blocks - 1]).sum()
     reach = float(special.stdtrit(freedom, (1 + confidence) / 2)) * error
     p = float(2 * special.stdtr(freedom, -abs(effect) / error))
-    return {"effect": effect, "interval": [effect - reach, effect + reach], "p": p}
+    return Difference(effect, (effect - reach, effect + reach), p)
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -1,48 +1,54 @@
 """What a worker runs for the diagnosis."""
 
+from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from delemera.core.files import Record, read_record
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.held_out import errors_for_comparison, example_chips, score_test_ground
+from delemera.diagnosis.plan import Trial, TrialOrder
+from delemera.diagnosis.records import TrialOutcome
 from delemera.diagnosis.simple_baselines import SimpleBaselines
+from delemera.execution.tasks import Failure, Resources
 from delemera.model.folder import load_model
-from delemera.network.tiramisu.layers import Tiramisu
-from delemera.training.evaluate import train_task, variant_data
-from delemera.training.trainer import DivergedError, Trained
+from delemera.model.predictor import Predictor
+from delemera.training.data import VariantData
+from delemera.training.evaluate import data_source, join_ranks, run_training, variant_data
+from delemera.training.tasks import Training
+from delemera.training.trainer import DivergedError
 
 
-def _measure(network: Tiramisu, task: Record) -> Record:
-    data, most = variant_data(task["store"], task["normalization"]), task["most_chips"]
-    if task["role"] == "paired":
-        return {"errors": errors_for_comparison(network, data, most)}
-    if task["role"] == "stock":
-        return {"test": score_test_ground(network, data, most, None)}
-    simple = SimpleBaselines(data.store, data.fitted)
-    return {
-        "test": score_test_ground(network, data, most, simple),
-        "examples": example_chips(network, data),
-    }
+def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutcome:
+    most = trial.most_chips
+    if trial.role == "paired":
+        return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
+    if trial.role == "stock":
+        return TrialOutcome("ok", test=score_test_ground(predictor, data, most, None))
+    test = score_test_ground(predictor, data, most, SimpleBaselines(data.store, data.fitted))
+    return TrialOutcome("ok", test=test, examples=example_chips(predictor, data))
 
 
-def run_trial(task: Record, seat: Record) -> Record:
-    """`role` is `paired`, `champion`, `stock` or a control. A task with a `model` only scores."""
-    control, report = CONTROLS.get(task["role"]), {}
-    if "model" in task:
-        torch.set_num_threads(seat["threads"])
-        network = load_model(task["model"]).network
-        if torch.cuda.is_available():
-            network.cuda((seat["first_gpu"] + seat["rank"]) % torch.cuda.device_count())
+def _saved_champion(order: TrialOrder, model: str, resources: Resources) -> Predictor:
+    predictor = load_model(Path(order.data.store).parent / model, trust_code=True).predictor
+    predictor.family.place(predictor.network, join_ranks(resources).device)
+    return predictor
+
+
+def run_trial(order: TrialOrder, resources: Resources) -> TrialOutcome | Failure:
+    trial, report = order.trial, None
+    if control := CONTROLS.get(trial.role):
+        data = control(data_source(order.data, resources.node_disk))
     else:
-        data = control and control(Path(task["store"]), read_record(Path(task["normalization"])))
-        trained = train_task(task, seat, data)
-        if not isinstance(trained, Trained):
+        data = variant_data(order.data, resources.node_disk)
+    if trial.model:
+        predictor = _saved_champion(order, trial.model, resources)
+    else:
+        training = Training(order.data, trial.genome, trial.budget, trial.seed)
+        if isinstance(trained := run_training(training, resources, data), Failure):
             return trained
-        network, report = trained.network, trained.report
+        predictor, report = trained.predictor, trained.report
     try:
-        measured = {} if control or seat["rank"] > 0 else _measure(network, task)
+        is_measured = not control and resources.rank == 0
+        outcome = _measure(predictor, data, trial) if is_measured else TrialOutcome("ok")
     except DivergedError as error:
-        return {"status": "diverged", "error": str(error)}
-    return {"status": "ok", **report, **measured}
+        return Failure("diverged", str(error))
+    return replace(outcome, validation=report.validation, steps=report.steps) if report else outcome

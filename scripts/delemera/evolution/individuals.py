@@ -1,7 +1,8 @@
 """What evolution passes around, and what it needs from its surroundings."""
 
 import random
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 Genome = dict[str, Any]
@@ -15,23 +16,41 @@ class Birth:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """With the status "ok" there is a `fitness`, and higher is better. Otherwise an `error`.
+
+    `details` is whatever else the evaluation reported, as JSON.
+    """
+
+    status: str
+    fitness: float | None = None
+    error: str | None = None
+    worker: str = ""
+    device: str | None = None
+    started: float = 0.0
+    finished: float = 0.0
+    details: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Individual:
-    """An evaluated birth. `outcome` has a `status`, and a `fitness` (higher is better) if "ok"."""
+    """An evaluated birth."""
 
     birth: Birth
-    outcome: dict[str, Any]
+    outcome: Outcome
 
     @property
     def is_viable(self) -> bool:
-        return bool(self.outcome["status"] == "ok")
+        return self.outcome.status == "ok"
 
     @property
     def fitness(self) -> float:
-        return float(self.outcome["fitness"])
+        assert self.outcome.fitness is not None, "only a viable individual has a fitness"
+        return self.outcome.fitness
 
     @property
     def seconds(self) -> float:
-        return float(self.outcome["finished"] - self.outcome["started"])
+        return self.outcome.finished - self.outcome.started
 
 
 class Space(Protocol):

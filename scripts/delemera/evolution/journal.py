@@ -5,57 +5,83 @@ import math
 import os
 import time
 from collections import deque
+from dataclasses import asdict, fields
 from pathlib import Path
 
-from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, require_format
-from delemera.evolution.individuals import Birth, Individual
+from delemera.core.errors import InputError
+from delemera.core.files import require_format
+from delemera.evolution.individuals import Birth, Individual, Outcome
 
 FORMAT = 1
+_OUTCOME_KEYS = [key.name for key in fields(Outcome) if key.name != "details"]
 _BIRTH_KEYS = ("event", "format", "birth", "parent", "genome")
 # A written line survives any kill. Syncing guards against the loss of the node, and is slow.
 _SECONDS_BETWEEN_SYNCS = 1
 
 
-class Journal:
-    """The caller must hold the search's lock."""
+class JournalReader:
+    """The journal as it stands. It only reads, so it needs no lock."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.born: dict[int, Birth] = {}
         self._evaluated: dict[int, Individual] = {}
-        self._last_sync = -math.inf
-        path.touch()
-        content = path.read_bytes()
-        *lines, torn = content.split(b"\n")
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(
+                path, f"cannot be read ({error.strerror})", "Ask its owner."
+            ) from error
+        # The last line may be half written, by a driver that is running or was killed.
+        *lines, self._torn = content.split(b"\n")
         for number, line in enumerate(lines, start=1):
             try:
                 if line.strip():
-                    self._take(json.loads(line))
+                    self._take(line)
             except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise DelemeraError(
-                    f"{path}: line {number} is damaged. Delete that line, and its birth will be "
-                    "trained again."
-                ) from error
-        if torn:
-            self._mend(torn, len(content))
+                remedy = (
+                    "Delete that line while no search runs, and its birth will be trained again."
+                )
+                raise InputError(path, f"line {number} is damaged", remedy) from error
 
-    def _mend(self, torn: bytes, size: int) -> None:
-        """A kill can cut the last line anywhere, even just before its newline."""
-        try:
-            entry = json.loads(torn)
-        except ValueError:
-            os.truncate(self.path, size - len(torn))
-        else:
-            self._take(entry)
-            self._write(b"\n")
-
-    def _take(self, entry: Record) -> None:
+    def _take(self, line: bytes) -> None:
+        entry = json.loads(line)
         require_format(self.path, entry.get("format"), FORMAT)
         birth = self.born[entry["birth"]] = Birth(entry["birth"], entry["parent"], entry["genome"])
         if entry["event"] == "evaluated":
-            outcome = {key: value for key, value in entry.items() if key not in _BIRTH_KEYS}
-            self._evaluated[birth.number] = Individual(birth, outcome)
+            known = {key: entry.pop(key) for key in _OUTCOME_KEYS if key in entry}
+            details = {key: value for key, value in entry.items() if key not in _BIRTH_KEYS}
+            self._evaluated[birth.number] = Individual(birth, Outcome(**known, details=details))
+
+    def evaluated(self, births: float = math.inf) -> list[Individual]:
+        """Those among the first `births`, in the order that they finished."""
+        return [found for number, found in self._evaluated.items() if number < births]
+
+    def under_way(self) -> list[Birth]:
+        return [self.born[number] for number in self.born.keys() - self._evaluated.keys()]
+
+    def unevaluated(self, births: int) -> deque[int]:
+        return deque(number for number in range(births) if number not in self._evaluated)
+
+
+class Journal(JournalReader):
+    """The caller must hold the search's lock."""
+
+    def __init__(self, path: Path) -> None:
+        path.touch()
+        super().__init__(path)
+        self._last_sync = -math.inf
+        if self._torn:
+            self._mend()
+
+    def _mend(self) -> None:
+        """A kill can cut the last line anywhere, even just before its newline."""
+        try:
+            self._take(self._torn)
+        except ValueError:
+            os.truncate(self.path, self.path.stat().st_size - len(self._torn))
+        else:
+            self._write(b"\n")
 
     def _write(self, data: bytes, sync: bool = True) -> None:
         with self.path.open("ab") as stream:
@@ -65,24 +91,17 @@ class Journal:
                 os.fsync(stream.fileno())
                 self._last_sync = time.monotonic()
 
-    def _append(self, event: str, birth: Birth, outcome: Record) -> None:
+    def _append(self, event: str, birth: Birth, outcome: dict[str, object]) -> None:
         entry = {"event": event, "format": FORMAT, "birth": birth.number, "parent": birth.parent}
-        entry |= {**outcome, "genome": birth.genome}
-        self._write(json.dumps(entry, allow_nan=False).encode() + b"\n", sync=event == "evaluated")
-        self._take(entry)
+        line = json.dumps({**entry, **outcome, "genome": birth.genome}, allow_nan=False).encode()
+        self._write(line + b"\n", sync=event == "evaluated")
+        self._take(line)
 
     def add_birth(self, birth: Birth) -> None:
         self._append("born", birth, {})
 
     def add_individual(self, individual: Individual) -> None:
-        self._append("evaluated", individual.birth, {"fitness": None, **individual.outcome})
-
-    def evaluated(self, births: int) -> list[Individual]:
-        """Those among the first `births`, in the order that they finished."""
-        return [found for number, found in self._evaluated.items() if number < births]
-
-    def under_way(self) -> list[Birth]:
-        return [self.born[number] for number in self.born.keys() - self._evaluated.keys()]
-
-    def unevaluated(self, births: int) -> deque[int]:
-        return deque(number for number in range(births) if number not in self._evaluated)
+        outcome = asdict(individual.outcome)
+        details = outcome.pop("details")
+        given = {key: value for key, value in outcome.items() if value is not None}
+        self._append("evaluated", individual.birth, {"fitness": None, **given, **details})

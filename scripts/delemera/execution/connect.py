@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,16 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_ip_interface
 
 from delemera.batch.machines import SITES, Request
+from delemera.config.cluster import ClusterSettings
+from delemera.config.search import SearchSettings
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record
 from delemera.core.locations import SCRIPTS
+from delemera.core.records import as_json
 from delemera.execution.credentials import fresh_credentials, security_from
+from delemera.execution.dask_workers import DaskWorkers
 from delemera.execution.hardware import count_cores, count_gpus
+from delemera.execution.tasks import WorkerPlan
 
 logger = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
@@ -39,15 +44,19 @@ DASK_SETTINGS = {
 
 @dataclass(frozen=True)
 class Cluster:
-    """`job` tells workers how to train: `ranks`, `threads` (None for all) and `node_disk`."""
-
     client: Any
-    job: Record
+    plan: WorkerPlan
+    dashboard: str | None = None
     why_no_workers: Callable[[], str | None] = lambda: None
+
+    def workers(self, preload: tuple[str, ...], wait_minutes: float) -> closing[DaskWorkers[Any]]:
+        """`preload` names the modules that each worker imports once, for all of its tasks."""
+        plan = replace(self.plan, preload=preload)
+        return closing(DaskWorkers(self.client, plan, 60 * wait_minutes, self.why_no_workers))
 
 
 @contextmanager
-def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[Any]:
+def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[tuple[Any, str | None]]:
     # Workers must find the library even where it is not installed, as in a conda environment.
     paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
@@ -55,37 +64,45 @@ def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[Any]:
     with (
         dask.config.set(DASK_SETTINGS),
         LocalCluster(
-            n_workers=workers, threads_per_worker=1, processes=True, host=host, protocol="tls://",
-            security=security, memory_limit=0, silence_logs=logging.CRITICAL,
-            dashboard_address=f"{LOOPBACK}:0", scheduler_kwargs={"dashboard": has_dashboard},
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host=host,
+            protocol="tls://",
+            security=security,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": has_dashboard},
         ) as cluster,
         Client(cluster, security=security, set_as_default=False) as client,
-    ):  # fmt: skip
+    ):
+        dashboard = None
         if has_dashboard:
             address = f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status"
-            logger.info("dask's dashboard: %s on %s", address, socket.gethostname())
+            logger.info("dask's dashboard: %s", dashboard := f"{address} on {socket.gethostname()}")
         else:
             logger.info("dask has no dashboard, because bokeh is not installed.")
-        yield client
+        yield client, dashboard
 
 
 @contextmanager
-def local_cluster(folder: Path, search: Record, cores: int | None) -> Iterator[Cluster]:
+def local_cluster(folder: Path, search: SearchSettings, cores: int | None) -> Iterator[Cluster]:
     """A worker for each GPU, or without one for each core."""
-    ranks = search["ranks"] or 1
-    workers = search["workers"] or max(1, (count_gpus() or cores or count_cores()) // ranks)
+    ranks = search.ranks or 1
+    workers = search.workers or max(1, (count_gpus() or cores or count_cores()) // ranks)
     with (
         fresh_credentials(folder) as credentials,
-        _scheduler(credentials, LOOPBACK, workers) as client,
+        _scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
     ):
-        logger.info("Started %d local worker%s.", workers, "s" * (workers > 1))
-        yield Cluster(client, {"ranks": ranks, "threads": 1, "node_disk": None})
+        logger.info("Local workers: %d.", workers)
+        yield Cluster(client, WorkerPlan(ranks), dashboard)
 
 
 @contextmanager
-def attached_cluster(search: Record) -> Iterator[Cluster]:
+def attached_cluster(search: SearchSettings) -> Iterator[Cluster]:
     """TLS, if the cluster has it, comes from the user's own dask configuration."""
-    where = search["scheduler"]
+    where = search.scheduler or ""
     remedy = "`search.scheduler` must be a running scheduler's address, or its scheduler file."
     if "://" not in where and ":" not in Path(where).name and not Path(where).is_file():
         raise DelemeraError(f"{where}: no such file. {remedy}")
@@ -100,7 +117,7 @@ def attached_cluster(search: Record) -> Iterator[Cluster]:
             logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
         if link := client.dashboard_link:
             logger.info("dask's dashboard: %s", link)
-        yield Cluster(client, {"ranks": search["ranks"] or 1, "threads": 1, "node_disk": None})
+        yield Cluster(client, WorkerPlan(search.ranks or 1), link or None)
 
 
 def _listening_address(chosen: str | None, usual: str | None) -> str:
@@ -119,22 +136,29 @@ def _listening_address(chosen: str | None, usual: str | None) -> str:
 
 @contextmanager
 def allocation_cluster(
-    folder: Path, search: Record, cluster: Record, site_name: str
+    folder: Path, search: SearchSettings, cluster: ClusterSettings, site_name: str
 ) -> Iterator[Cluster]:
     """A scheduler here, and workers started across the batch job's nodes. None is waited for."""
     site = SITES[site_name]
-    request = Request.for_search(site, cluster)
+    request = Request.for_search(site, as_json(cluster))
     is_alone = request.nodes == 1 and not site.has_launch_nodes
-    host = LOOPBACK if is_alone else _listening_address(cluster["interface"], site.interface)
-    with fresh_credentials(folder) as credentials, _scheduler(credentials, host, 0) as client:
-        disk = cluster["node_disk"] or site.node_disk
+    host = LOOPBACK if is_alone else _listening_address(cluster.interface, site.interface)
+    with (
+        fresh_credentials(folder) as credentials,
+        _scheduler(credentials, host, 0) as (client, dashboard),
+    ):
+        disk = cluster.node_disk or site.node_disk
         node_folder = (
             f"{disk}/delemera{credentials.name.replace('.credentials', '')}" if disk else None
         )
         command = [
-            *site.launcher(site, request), sys.executable, str(SCRIPTS / "start_worker.py"),
-            client.scheduler.address, str(credentials), *filter(None, [node_folder]),
-        ]  # fmt: skip
+            *site.launcher(site, request),
+            sys.executable,
+            str(SCRIPTS / "start_worker.py"),
+            client.scheduler.address,
+            str(credentials),
+            *filter(None, [node_folder]),
+        ]
         logger.info("Starting workers: %s", shlex.join(command))
         # A set TMPDIR breaks jsrun, and Snakemake sets it.
         environment = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
@@ -147,11 +171,9 @@ def allocation_cluster(
             status = launcher.poll()
             return None if status is None else f"{command[0]} ended with status {status}"
 
-        ranks = search["ranks"] or (1 if request.worker_per_gpu else None)
+        ranks = search.ranks or (1 if request.worker_per_gpu else None)
         try:
-            yield Cluster(
-                client, {"ranks": ranks, "threads": None, "node_disk": node_folder}, why_no_workers
-            )
+            yield Cluster(client, WorkerPlan(ranks, None, node_folder), dashboard, why_no_workers)
         finally:
             with suppress(OSError, subprocess.TimeoutExpired):
                 client.retire_workers(list(client.nthreads()), close_workers=True)
@@ -163,10 +185,10 @@ def allocation_cluster(
 
 
 def connect(
-    folder: Path, config: Record, site: str | None, cores: int | None
+    folder: Path, settings: Settings, site: str | None, cores: int | None
 ) -> AbstractContextManager[Cluster]:
-    if config["search"]["scheduler"]:
-        return attached_cluster(config["search"])
+    if settings.search.scheduler:
+        return attached_cluster(settings.search)
     if site:
-        return allocation_cluster(folder, config["search"], config["cluster"], site)
-    return local_cluster(folder, config["search"], cores)
+        return allocation_cluster(folder, settings.search, settings.cluster, site)
+    return local_cluster(folder, settings.search, cores)

@@ -9,13 +9,12 @@ from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 from distributed import KilledWorker
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record
-from delemera.evolution.individuals import Birth, Individual
+from delemera.execution.tasks import Failure, FailureStatus, Finished, Result, Task, WorkerPlan
 from delemera.execution.worker_task import Runners, run_on_worker
 
 logger = logging.getLogger(__name__)
@@ -28,31 +27,28 @@ _FAILURES_TO_BENCH = 3
 
 @dataclass
 class _Assignment:
-    birth: Birth
-    function: str
-    task: Record
+    key: int
+    task: Task
     losses: int = 0
     failed_on: str | None = None
     ticket: str = ""
     future: Any = None
 
 
-class DaskWorkers:
+class DaskWorkers(Generic[Result]):
     """A task is tied to its worker, so it never queues behind another while a worker is free.
 
-    `describe` turns a birth into the function and task to run. `why_no_workers` gives a reason to
-    stop waiting when there is none, if it knows one.
+    `why_no_workers` gives a reason to stop waiting when there is none, if it knows one.
     """
 
     def __init__(
         self,
         client: Any,
-        job: Record,
-        describe: Callable[[Birth], tuple[str, Record]],
+        plan: WorkerPlan,
         patience_seconds: float,
         why_no_workers: Callable[[], str | None] = lambda: None,
     ) -> None:
-        self._client, self._job, self._describe = client, job, describe
+        self._client, self._plan = client, plan
         self._patience, self._why_no_workers = patience_seconds, why_no_workers
         self._plugin = f"delemera-{uuid.uuid4().hex}"
         self._idle: deque[str] = deque()
@@ -60,7 +56,7 @@ class DaskWorkers:
         self._failures_in_a_row = Counter[str]()
         self._running: dict[str, _Assignment] = {}
         self._orphans: deque[_Assignment] = deque()
-        self._given_up: deque[Individual] = deque()
+        self._given_up: deque[Finished[Result]] = deque()
         # A worker's address, a ticket, and the pickled outcome if the worker announced it.
         self._done: queue.SimpleQueue[tuple[str, str, bytes | None]] = queue.SimpleQueue()
         self._last_seen = self._last_look = time.monotonic()
@@ -76,12 +72,9 @@ class DaskWorkers:
     def busy(self) -> int:
         return len(self._running) + len(self._orphans) + len(self._given_up)
 
-    def start(self, birth: Birth) -> None:
-        self.start_task(birth, *self._describe(birth))
-
-    def start_task(self, birth: Birth, function: str, task: Record) -> None:
+    def start(self, key: int, task: Task) -> None:
         """Runs at once if a worker is free, and otherwise on the first to be."""
-        self._orphans.append(_Assignment(birth, function, task))
+        self._orphans.append(_Assignment(key, task))
         self._assign()
 
     def _assign(self) -> None:
@@ -98,11 +91,15 @@ class DaskWorkers:
     def _submit(self, assignment: _Assignment, address: str) -> None:
         self._idle.remove(address)
         assignment.ticket = ticket = uuid.uuid4().hex
-        order = pickle.dumps((self._job, assignment.function, assignment.task))
+        order = pickle.dumps((self._plan, assignment.key, assignment.task))
         assignment.future = self._client.submit(
-            run_on_worker, self._plugin, ticket, order,
-            key=f"birth-{assignment.birth.number}-{ticket}", workers=[address],
-        )  # fmt: skip
+            run_on_worker,
+            self._plugin,
+            ticket,
+            order,
+            key=f"task-{assignment.key}-{ticket}",
+            workers=[address],
+        )
         self._running[address] = assignment
         assignment.future.add_done_callback(lambda _: self._done.put((address, ticket, None)))
 
@@ -110,12 +107,12 @@ class DaskWorkers:
         assignment = self._running.pop(address)
         assignment.future.cancel()
         assignment.losses += 1
-        logger.warning("Worker %s was lost during birth %d.", address, assignment.birth.number)
+        logger.warning("Worker %s was lost during task %d.", address, assignment.key)
         if assignment.losses <= RETRIES:
             self._orphans.append(assignment)
             return
         error = f"its worker was lost {assignment.losses} times"
-        self._given_up.append(Individual(assignment.birth, _failure("lost", error, address)))
+        self._given_up.append(_failed(assignment.key, "lost", error, address))
 
     def _look_for_workers(self) -> None:
         present = self._client.nthreads()
@@ -131,29 +128,33 @@ class DaskWorkers:
             reason := self._why_no_workers()
         ) or self._last_look - self._last_seen > self._patience:
             raise DelemeraError(
-                f"The search has no worker: {reason or f'none came in {self._patience:.0f} s'}. "
-                "Finished births are kept, and the same command resumes."
+                f"There is no worker: {reason or f'none came in {self._patience:.0f} s'}. "
+                "Finished trainings are kept, and the same command resumes."
             )
 
-    def _collect(self, address: str, ticket: str, announced: bytes | None) -> Individual | None:
+    def _collect(
+        self, address: str, ticket: str, announced: bytes | None
+    ) -> Finished[Result] | None:
         if address not in self._running or self._running[address].ticket != ticket:
             return None
         future = self._running[address].future
+        outcome: Finished[Result]
         try:
             outcome = pickle.loads(announced) if announced else future.result(_FETCH_SECONDS)
         except (KilledWorker, CancelledError, TimeoutError):
             self._lose(address)
             return None
         except Exception as error:
-            outcome = _failure("error", repr(error), address)
+            outcome = _failed(self._running[address].key, "error", repr(error), address)
         assignment = self._running.pop(address)
         self._idle.append(address)
-        if outcome["status"] in ("error", "crashed"):
+        failure = outcome.result
+        if isinstance(failure, Failure) and failure.status in ("error", "crashed"):
             # A sick node fails at once, so it is always free and would use up the birth budget.
             self._failures_in_a_row[address] += 1
             has_others = len(self._usable) > 1
             if self._failures_in_a_row[address] == _FAILURES_TO_BENCH:
-                logger.warning("Worker %s keeps failing: %s", address, outcome["error"][-300:])
+                logger.warning("Worker %s keeps failing: %s", address, failure.error[-300:])
                 self._look_for_workers()
             if has_others and assignment.failed_on is None:
                 assignment.failed_on = address
@@ -161,9 +162,9 @@ class DaskWorkers:
                 return None
         else:
             del self._failures_in_a_row[address]
-        return Individual(assignment.birth, outcome)
+        return outcome
 
-    def wait(self) -> Individual | None:
+    def wait(self) -> Finished[Result] | None:
         try:
             finished = self._collect(*self._done.get(timeout=_POLL_SECONDS))
         except queue.Empty:
@@ -183,6 +184,6 @@ class DaskWorkers:
             self._client.unregister_worker_plugin(self._plugin)
 
 
-def _failure(status: str, error: str, worker: str) -> Record:
+def _failed(key: int, status: FailureStatus, error: str, worker: str) -> Finished[Result]:
     now = time.time()
-    return {"status": status, "error": error, "worker": worker, "started": now, "finished": now}
+    return Finished(key, Failure(status, error), worker, now, now)

@@ -12,12 +12,13 @@ import tempfile
 import threading
 import time
 import traceback
+from dataclasses import dataclass, replace
 from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record
+from delemera.execution.tasks import Failure, Resources, Task
 
 # One of these may come from outside, so a genome is blamed only if it happens every time.
 _OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT)
@@ -31,6 +32,11 @@ _ENVIRONMENT = {
 }
 
 
+@dataclass(frozen=True)
+class _Mishap(Failure):
+    """A failure that may not be the task's own, so it is tried again."""
+
+
 def _exit_with_worker(folder: str) -> None:
     if worker := multiprocessing.parent_process():
         worker.join()
@@ -38,28 +44,28 @@ def _exit_with_worker(folder: str) -> None:
         os._exit(1)
 
 
-def _serve(pipe: Connection, seat: Record, folder: str) -> None:
+def _serve(pipe: Connection, resources: Resources, folder: str) -> None:
     threading.Thread(target=_exit_with_worker, args=[folder], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if seat["ranks"] > 1:
+    if resources.ranks > 1:
         # A worker's ranks share a machine, so nothing needs to listen beyond it.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     while True:
         try:
-            function, task = pipe.recv()
+            task: Task = pipe.recv()
         except (EOFError, ConnectionError):
             return
         try:
-            module, name = function.split(":")
-            outcome = getattr(import_module(module), name)(task, seat)
+            module, name = task.function.split(":")
+            result = getattr(import_module(module), name)(task.argument, resources)
         except MemoryError as error:
-            outcome = {"status": "out_of_memory", "error": repr(error)}
+            result = Failure("out_of_memory", repr(error))
         except DelemeraError as error:
-            outcome = {"status": "error", "error": str(error)}
+            result = Failure("error", str(error))
         except Exception:
-            outcome = {"status": "error", "error": traceback.format_exc()}
-        pipe.send(outcome)
+            result = Failure("error", traceback.format_exc())
+        pipe.send(result)
 
 
 def _describe_exit(code: int | None) -> str:
@@ -70,10 +76,8 @@ def _describe_exit(code: int | None) -> str:
 
 
 class Runner:
-    """`seat` has `ranks`, `threads` and `first_gpu`. A function is named as "module:name"."""
-
-    def __init__(self, seat: Record, preload: list[str]) -> None:
-        self._seat = seat
+    def __init__(self, resources: Resources, preload: list[str]) -> None:
+        self._resources = resources
         os.environ.update(_ENVIRONMENT)  # Over dask's own, far lower, trim threshold.
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(preload)
@@ -84,11 +88,11 @@ class Runner:
 
     def _start(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="delemera-ranks-")
-        for rank in range(self._seat["ranks"]):
+        for rank in range(self._resources.ranks):
             ours, theirs = self._context.Pipe()
-            seat = {**self._seat, "rank": rank, "meeting_file": f"{self._folder}/meeting"}
+            own = replace(self._resources, rank=rank, meeting_file=f"{self._folder}/meeting")
             child = self._context.Process(
-                target=_serve, args=(theirs, seat, self._folder), daemon=True
+                target=_serve, args=(theirs, own, self._folder), daemon=True
             )
             child.start()
             theirs.close()
@@ -111,47 +115,42 @@ class Runner:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _receive(self, pipe: Connection) -> Record:
+    def _receive(self, pipe: Connection) -> object:
         try:
-            outcome: Record = pipe.recv()
+            return pipe.recv()
         except (EOFError, ConnectionError):
             child = self._children[pipe]
             child.join(5)
             # 255 stands for an exit whose status was lost with the fork server.
-            is_outside = child.exitcode in (*_OUTSIDE_SIGNALS, 255)
-            return {
-                "status": "crashed",
-                "error": _describe_exit(child.exitcode),
-                "retry": is_outside,
-            }
-        return outcome
+            kind = _Mishap if child.exitcode in (*_OUTSIDE_SIGNALS, 255) else Failure
+            return kind("crashed", _describe_exit(child.exitcode))
 
-    def _attempt(self, function: str, task: Record, seconds: float | None) -> Record:
+    def _attempt(self, task: Task) -> object:
         try:
             if not self._children:
                 self._start()
             for pipe in self._children:
-                pipe.send((function, task))
+                pipe.send(task)
         except (EOFError, ConnectionError) as error:
-            return {"status": "lost", "error": f"no training process: {error!r}", "retry": True}
-        deadline = None if seconds is None else time.monotonic() + seconds
-        outcomes: dict[Connection, Record] = {}
-        while pending := [pipe for pipe in self._children if pipe not in outcomes]:
+            return _Mishap("lost", f"no training process: {error!r}")
+        deadline = None if task.seconds is None else time.monotonic() + task.seconds
+        results: dict[Connection, object] = {}
+        while pending := [pipe for pipe in self._children if pipe not in results]:
             ready = wait(pending, None if deadline is None else max(0, deadline - time.monotonic()))
             if not ready:
-                return {"status": "timeout", "error": f"no result after {seconds:.0f} s"}
-            outcomes |= {pipe: self._receive(pipe) for pipe in pending if pipe in ready}
-            if failed := [found for found in outcomes.values() if found["status"] != "ok"]:
+                return Failure("timeout", f"no result after {task.seconds:.0f} s")
+            results |= {pipe: self._receive(pipe) for pipe in pending if pipe in ready}
+            if failed := [found for found in results.values() if isinstance(found, Failure)]:
                 # When one rank dies, the others report only that their peer is gone.
-                return min(failed, key=lambda found: found["status"] == "error")
-        return outcomes[next(iter(self._children))]
+                return min(failed, key=lambda found: found.status == "error")
+        return results[next(iter(self._children))]
 
-    def run(self, function: str, task: Record, seconds: float | None) -> Record:
-        """Rank 0's outcome, or the failure of any rank. A hang is cut off after `seconds`."""
+    def run(self, task: Task) -> object:
+        """Rank 0's result, or the failure of any rank."""
         for _ in range(_ATTEMPTS):
-            outcome = self._attempt(function, task, seconds)
-            if outcome["status"] != "ok":
+            result = self._attempt(task)
+            if isinstance(result, Failure):
                 self._stop()
-            if not outcome.pop("retry", False) or self._is_closed:
+            if not isinstance(result, _Mishap) or self._is_closed:
                 break
-        return outcome
+        return Failure(result.status, result.error) if isinstance(result, _Mishap) else result

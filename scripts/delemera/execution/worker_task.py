@@ -7,10 +7,9 @@ from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 
-from delemera.core.files import Record
 from delemera.execution.hardware import count_cores, count_gpus, node_name
 from delemera.execution.isolation import Runner
-from delemera.execution.staging import staged
+from delemera.execution.tasks import Finished, Resources, WorkerPlan
 
 # The scheduler keeps its latest events, so a larger outcome is left for the driver to fetch.
 _MOST_ANNOUNCED_BYTES = 2**14
@@ -28,31 +27,29 @@ class Runners(WorkerPlugin):
             self.runner.close()
 
 
-def _seat(worker: Any, job: Record) -> Record:
-    """Where the job leaves ranks or threads open, the worker uses all that it can see."""
-    ranks = job["ranks"] or count_gpus() or 1
+def _resources(worker: Any, plan: WorkerPlan) -> Resources:
+    ranks = plan.ranks or count_gpus() or 1
     # Numbered workers share a machine and divide its GPUs. A launcher binds the others' GPUs.
     index = worker.name if isinstance(worker.name, int) else 0
-    threads = job["threads"] or max(1, count_cores() // ranks)
-    return {"ranks": ranks, "threads": threads, "first_gpu": index * ranks}
+    threads = plan.threads or max(1, count_cores() // ranks)
+    return Resources(
+        ranks=ranks, threads=threads, first_gpu=index * ranks, node_disk=plan.node_disk
+    )
 
 
-def run_on_worker(plugin: str, ticket: str, order: bytes) -> Record:
-    """`order` is a pickle of the job, the function and the task, so that dask does not walk them.
+def run_on_worker(plugin: str, ticket: str, order: bytes) -> Finished[object]:
+    """`order` is a pickle of the plan, the key and the task, so that dask does not walk them.
 
-    The job is the same for a whole search: `ranks`, `threads`, `preload` and `node_disk`. The
-    outcome is also announced under the topic `plugin`, which saves the driver two round trips.
+    The outcome is also announced under the topic `plugin`, which saves the driver two round trips.
     """
     worker, started = get_worker(), time.time()
-    job, function, task = pickle.loads(order)
+    plan, key, task = pickle.loads(order)
     runners = worker.plugins[plugin]
     if runners.runner is None:
-        runners.runner = Runner(_seat(worker, job), job["preload"])
-    if job["node_disk"]:
-        task = {**task, "store": staged(task["store"], job["node_disk"])}
-    outcome = runners.runner.run(function, task, task.get("seconds"))
+        runners.runner = Runner(_resources(worker, plan), list(plan.preload))
+    result = runners.runner.run(task)
     name = worker.name if isinstance(worker.name, int) else os.getpid()
-    outcome |= {"worker": f"{node_name()}/{name}", "started": started, "finished": time.time()}
-    if len(pickled := pickle.dumps(outcome)) <= _MOST_ANNOUNCED_BYTES:
+    finished = Finished(key, result, f"{node_name()}/{name}", started, time.time())
+    if len(pickled := pickle.dumps(finished)) <= _MOST_ANNOUNCED_BYTES:
         worker.log_event(plugin, (worker.address, ticket, pickled))
-    return outcome
+    return finished

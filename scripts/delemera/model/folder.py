@@ -1,39 +1,80 @@
-"""A saved model: safetensors weights, and JSON with the genome and the preprocessing."""
+"""A saved model: safetensors weights, JSON that describes it, and a copy of any user's code."""
 
+import shutil
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from torch import nn
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, atomic, read_record, write_record
-from delemera.dataset.preprocessing import masked, network_inputs
+from delemera.core.files import atomic
+from delemera.core.records import as_json, load, save
+from delemera.dataset.bands import HEIGHTS, Chip
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
-from delemera.network.genome import Genome
-from delemera.network.tiramisu.layers import Tiramisu
-from delemera.training.heredity import weight_bytes
-from delemera.training.trainer import predict
+from delemera.model.altitudes import Altitudes
+from delemera.model.calibration import Bound
+from delemera.model.links import link_of
+from delemera.model.predictor import Predictor
+from delemera.network.families import family_of
+from delemera.network.genes import Genome
+from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
 
 FORMAT = 1
-_WEIGHTS, _DESCRIPTION = "weights.safetensors", "model.json"
+_WEIGHTS, _DESCRIPTION, _CODE = "weights.safetensors", "model.json", "code"
+_COPY_AGAIN = "Copy the whole folder again."
+
+
+@dataclass(frozen=True)
+class Description:
+    """model.json."""
+
+    genome: Genome
+    preprocessing: FittedVariant
+    bound: Bound | None = None
+    altitudes: Altitudes | None = None
 
 
 @dataclass(frozen=True)
 class Model:
-    network: Tiramisu
-    genome: Genome
-    preprocessing: Record
-    bound: Record | None = None
-    altitudes: Record | None = None
+    description: Description
+    pipeline: Preprocessing
+    predictor: Predictor
+
+    @property
+    def fitted(self) -> FittedVariant:
+        return self.description.preprocessing
+
+    @property
+    def network(self) -> nn.Module:
+        return self.predictor.network
+
+    @property
+    def genome(self) -> Genome:
+        return self.description.genome
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The fitted variant, as model.json has it."""
+        return as_json(self.fitted)
+
+    @property
+    def bound(self) -> dict[str, Any] | None:
+        return as_json(self.description.bound) if self.description.bound else None
+
+    @property
+    def altitudes(self) -> dict[str, Any] | None:
+        return as_json(self.description.altitudes) if self.description.altitudes else None
 
     @property
     def orthos(self) -> list[str]:
         """Which of `left` and `right` the model needs."""
-        return [side for side in ("left", "right") if side in self.preprocessing["moments"]]
+        return self.fitted.orthos
 
     def predict_chip(
         self,
@@ -41,47 +82,72 @@ class Model:
         left: np.ndarray | None = None,
         right: np.ndarray | None = None,
         water: np.ndarray | None = None,
+        bands: dict[str, np.ndarray] | None = None,
     ) -> np.ndarray:
-        """The model's target for one chip of the training size. Heights are metres, voids NaN."""
-        fitted = self.preprocessing
-        given = {"dsm": dsm, "left": left, "right": right, "water": water}
-        chip = {
-            name: np.asarray(band, np.float32) for name, band in given.items() if band is not None
-        }
-        for name in ["dsm", *self.orthos, *["water"] * fitted["mask_water"]]:
-            if name not in chip or chip[name].shape != (fitted["window"],) * 2:
-                side = fitted["window"]
+        """The model's target for one chip of the training size. Heights are metres, voids NaN.
+
+        `bands` has the model's other inputs, by name.
+        """
+        fitted, side = self.fitted, self.fitted.window
+        given = {HEIGHTS: dsm, "left": left, "right": right, "water": water, **(bands or {})}
+        layers = {k: np.asarray(v, np.float32) for k, v in given.items() if v is not None}
+        if not fitted.mask_water:
+            layers["water"] = np.zeros((side, side), np.float32)
+        for name in [HEIGHTS, *fitted.bands, "water"]:
+            if name not in layers or layers[name].shape != (side, side):
                 raise DelemeraError(f"This model needs `{name}` as a {side} x {side} array.")
-        inputs = network_inputs(chip, fitted)[None]
-        (prediction,) = predict(self.network, inputs, fitted)
-        return np.where(np.isfinite(masked(chip, "dsm", fitted)), prediction, np.nan)
+        chip = Chip(layers, layers["water"] != 0, float(np.mean(fitted.pixel_size_range)))
+        (prediction,) = self.predictor(self.pipeline.inputs(chip)[None])
+        return np.where(self.pipeline.is_rated(chip), prediction, np.nan)
 
 
-def save_model(folder: Path, model: Model) -> None:
-    description: Record = {"genome": model.genome, "preprocessing": model.preprocessing}
-    description |= {"bound": model.bound, "altitudes": model.altitudes}
+def save_model(
+    folder: Path, description: Description, network: nn.Module, code_folder: Path
+) -> None:
     with atomic(folder) as partial:
-        write_record(partial / _DESCRIPTION, description, FORMAT)
-        (partial / _WEIGHTS).write_bytes(weight_bytes(model.network))
+        save(partial / _DESCRIPTION, description, FORMAT)
+        save_weights(network, partial / _WEIGHTS)
+        if description.preprocessing.user_code and code_folder.is_dir():
+            unread = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(code_folder, partial / _CODE, ignore=unread)
 
 
-def load_model(folder: str | PathLike[str]) -> Model:
-    """Load a folder such as `results/search/global/model`, on the CPU. It holds no pickle."""
+def _refusal(folder: Path, fitted: FittedVariant) -> DelemeraError:
+    files = sorted(str(file) for file in (folder / _CODE).rglob("*") if file.is_file())
+    by_name = [f"`{code.use}`" for code in fitted.user_code if code.file is None]
+    return DelemeraError(
+        f"{folder}: this model runs its author's Python code: "
+        f"{', '.join([*files, *by_name]) or 'its `code` folder is missing'}. Read it, and if you "
+        "trust it, add `--trust-code` to the command, or `trust_code=True` to the call."
+    )
+
+
+def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Model:
+    """Load a folder such as `results/search/global/model`, on the CPU. It holds no pickle.
+
+    A model with its author's own steps or network is refused, unless `trust_code` is true.
+    """
     path = Path(folder)
     if not is_file(path / _DESCRIPTION):
         raise DelemeraError(
             f"{path}: is not a model, since it has no {_DESCRIPTION}. Name a folder such as "
             "results/search/global/model, which the `search` target makes."
         )
-    description = read_record(path / _DESCRIPTION, FORMAT)
+    description = load(Description, path / _DESCRIPTION, FORMAT, _COPY_AGAIN)
+    fitted = description.preprocessing
+    if fitted.user_code and not trust_code:
+        raise _refusal(path, fitted)
     try:
-        genome, preprocessing = description["genome"], description["preprocessing"]
-        network = Tiramisu(genome, len(preprocessing["channels"]))
-        network.load_state_dict(load_file(path / _WEIGHTS))
-    except (OSError, KeyError, RuntimeError, SafetensorError) as error:
-        raise DelemeraError(
-            f"{path}: is damaged ({error}). Copy the whole folder again."
-        ) from error
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    bound, altitudes = description.get("bound"), description.get("altitudes")
-    return Model(network.eval(), genome, preprocessing, bound, altitudes)
+        for code in fitted.user_code:
+            if code.file and not is_file(path / _CODE / code.file):
+                raise FileNotFoundError(f"it lacks {_CODE}/{code.file}")
+        family, pipeline = (
+            family_of(fitted.network, path / _CODE),
+            Preprocessing(fitted, path / _CODE),
+        )
+        network = family.build(description.genome, len(fitted.channels))
+        load_weights(network, path / _WEIGHTS)
+    except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
+        raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error
+    family.place(network, torch.device("cpu"))
+    return Model(description, pipeline, Predictor(network.eval(), family, link_of(fitted)))

@@ -11,10 +11,8 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
-from delemera.dataset.preprocessing import masked, network_inputs
 from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
-from delemera.training.trainer import predict
 
 _BATCH_PIXELS = 2**16
 
@@ -39,28 +37,26 @@ def _taper(side: int) -> np.ndarray:
 
 
 def predict_tile(
-    model: Model, surface: Surface, tile: Window, advance: Callable[[float], None]
+    model: Model, surface: Surface, tile: Window, advance: Callable[[float], object]
 ) -> np.ndarray:
     """NaN where the DSM is void or masked. `advance` is told of the pixels done, bit by bit."""
-    fitted, side = model.preprocessing, model.preprocessing["window"]
+    side = model.fitted.window
     rows = _chip_starts(surface.grid.height, side, tile.row_off, tile.height)
     columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
     top, left = rows[0], columns[0]
-    bands = surface.read(Window(left, top, columns[-1] + side - left, rows[-1] + side - top))
-    is_known = np.isfinite(masked(bands, "dsm", fitted))
+    ground = surface.read(Window(left, top, columns[-1] + side - left, rows[-1] + side - top))
+    is_known = model.pipeline.is_rated(ground)
     places = [
         np.s_[row - top : row - top + side, column - left : column - left + side]
         for row, column in product(rows, columns)
     ]
     total, weights = np.zeros((2, *is_known.shape), np.float32)
-    labels = {"pixel_size": np.array(np.mean(surface.pixel_size))}
     taper, step = _taper(side), max(1, _BATCH_PIXELS // side**2)
     for start in range(0, len(places), step):
         batch = places[start : start + step]
         if filled := [place for place in batch if is_known[place].any()]:
-            chips = ({name: band[place] for name, band in bands.items()} for place in filled)
-            inputs = np.stack([network_inputs(chip | labels, fitted) for chip in chips])
-            for place, said in zip(filled, predict(model.network, inputs, fitted), strict=True):
+            inputs = np.stack([model.pipeline.inputs(ground.part(place)) for place in filled])
+            for place, said in zip(filled, model.predictor(inputs), strict=True):
                 total[place] += taper * said
                 weights[place] += taper
         advance(tile.width * tile.height * len(batch) / len(places))

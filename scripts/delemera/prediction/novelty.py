@@ -5,12 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from delemera.core.files import Record
-from delemera.dataset.preprocessing import masked
+from delemera.dataset.fitted import FittedVariant, Moments
 from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
-from delemera.training.altitudes import is_familiar
 
 _MOST_OUT_OF_RANGE, _MOST_UNFAMILIAR, _MOST_WITHOUT_ORTHO = 0.01, 2 / 3, 0.1
 _MOST_ORTHO_DEVIATIONS = 1.5
@@ -21,18 +19,18 @@ class _Census:
     """Over the pixels that will be rated: counts and sums by band, and each chip's median."""
 
     def __init__(self, surface: Surface, model: Model) -> None:
-        fitted = model.preprocessing
+        fitted = model.fitted
         self.known, self.outside = Counter[str](), Counter[str]()
         self.sums = dict.fromkeys(["dsm", *model.orthos], 0.0)
         self.voids, self.medians = 0, list[float]()
-        side = fitted["window"]
+        side = fitted.window
         for window in surface.grid.blocks(side * max(1, BLOCK // side)):
-            bands = surface.read(window)
-            is_rated = np.isfinite(heights := masked(bands, "dsm", fitted))
+            ground = surface.read(window)
+            bands, heights, is_rated = ground.bands, ground.heights, model.pipeline.is_rated(ground)
             self.voids += int((~is_rated).sum())
             for name in self.sums:
                 values = bands[name][is_rated & np.isfinite(bands[name])]
-                low, high = fitted["moments"][name]["range"] or (-np.inf, np.inf)
+                low, high = fitted.moments[name].range or (-np.inf, np.inf)
                 self.known[name] += values.size
                 self.outside[name] += int(((values < low) | (values > high)).sum())
                 self.sums[name] += float(values.sum(dtype=np.float64))
@@ -43,18 +41,18 @@ class _Census:
 
 
 def _height_warnings(census: _Census, model: Model) -> list[str]:
-    fitted, medians = model.preprocessing, np.array(census.medians)
-    reads_altitude = fitted["normalize"] == "global"
+    fitted, medians = model.fitted, np.array(census.medians)
+    reads_altitude = fitted.normalize == "global"
     found = []
     if (share := census.outside["dsm"] / census.known["dsm"]) > _MOST_OUT_OF_RANGE:
-        low, high = fitted["moments"]["dsm"]["range"]
+        low, high = fitted.moments["dsm"].range or (0, 0)
         found.append(
             f"{share:.0%} of its heights lie outside the height range that the model saw, "
             f"{low:.0f} to {high:.0f} m."
         )
-    altitudes = model.altitudes if reads_altitude else None
-    if altitudes and (share := 1 - is_familiar(medians, altitudes).mean()) > _MOST_UNFAMILIAR:
-        bins, step = altitudes["bins"], altitudes["step"]
+    altitudes = model.description.altitudes if reads_altitude else None
+    if altitudes and (share := 1 - altitudes.is_familiar(medians).mean()) > _MOST_UNFAMILIAR:
+        bins, step = altitudes.bins, altitudes.step
         found.append(
             f"{share:.0%} of its ground is at an altitude that the model rarely or never saw. "
             f"Its median height is {np.median(medians):.0f} m, and most of training's ground "
@@ -69,27 +67,27 @@ def _height_warnings(census: _Census, model: Model) -> list[str]:
     return [" ".join([*found, consequence])] if found else []
 
 
-def _ortho_warnings(census: _Census, side: str, moments: Record) -> list[str]:
+def _ortho_warnings(census: _Census, side: str, moments: Moments) -> list[str]:
     found, known = [], census.known[side]
     if (share := 1 - known / census.known["dsm"]) > _MOST_WITHOUT_ORTHO:
         found.append(
             f"`{side}` is void over {share:.0%} of its heights, so the model assumed an average "
             "brightness there. Give an ortho that covers the DSM."
         )
-    if known and moments["range"]:
-        mean, (low, high) = census.sums[side] / known, moments["range"]
-        is_shifted = abs(mean - moments["mean"]) > _MOST_ORTHO_DEVIATIONS * moments["deviation"]
+    if known and moments.range:
+        mean, (low, high) = census.sums[side] / known, moments.range
+        is_shifted = abs(mean - moments.mean) > _MOST_ORTHO_DEVIATIONS * moments.deviation
         if is_shifted or census.outside[side] / known > _MOST_OUT_OF_RANGE:
             found.append(
                 f"`{side}` has a mean of {mean:.4g}, and {census.outside[side] / known:.0%} of it "
                 f"lies outside what the model saw: {low:.4g} to {high:.4g}, with a mean of "
-                f"{moments['mean']:.4g}. Give it the bit depth and stretch of training's orthos."
+                f"{moments.mean:.4g}. Give it the bit depth and stretch of training's orthos."
             )
     return found
 
 
-def _pixel_warnings(size: tuple[float, float], fitted: Record) -> list[str]:
-    low, high = fitted["pixel_size_range"]
+def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[str]:
+    low, high = fitted.pixel_size_range
     is_usual = low / _PIXEL_SIZE_SLACK <= np.mean(size) <= high * _PIXEL_SIZE_SLACK
     if is_usual and max(size) / min(size) <= _MOST_OBLONG:
         return []
@@ -101,24 +99,24 @@ def _pixel_warnings(size: tuple[float, float], fitted: Record) -> list[str]:
 
 
 def novelty_warnings(surface: Surface, model: Model) -> list[str]:
-    fitted = model.preprocessing
+    fitted = model.fitted
     census = _Census(surface, model)
     if not census.known["dsm"]:
         return [f"{surface.path}: all of it is water, so nothing is rated. Land is 0 in `water`."]
     found = _height_warnings(census, model) + _pixel_warnings(surface.pixel_size, fitted)
     for side in model.orthos:
-        found += _ortho_warnings(census, side, fitted["moments"][side])
-    if census.voids and "valid" not in fitted["channels"]:
+        found += _ortho_warnings(census, side, fitted.moments[side])
+    if census.voids and "valid" not in fitted.channels:
         found.append(
             f"has {census.voids:,} void pixels, and the model saw none, so do not trust the result "
             "near them. Train with `chips.min_valid` below 1."
         )
-    if min(surface.grid.width, surface.grid.height) < (side := fitted["window"]):
+    if min(surface.grid.width, surface.grid.height) < fitted.window:
         found.append(
-            f"is narrower than the model's chips of {side} pixels, so it was padded with voids. "
-            "Give a larger part of the DSM if there is one."
+            f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
+            "voids. Give a larger part of the DSM if there is one."
         )
-    if fitted["mask_water"] and surface.water is None:
+    if fitted.mask_water and surface.water is None:
         found.append(
             "has no `water` mask, so all of it was taken for land. This model never saw water, and "
             "its values there mean nothing."

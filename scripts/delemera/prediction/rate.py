@@ -6,13 +6,13 @@ from pathlib import Path
 
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
+from delemera.core.progress import progress_bar
 from delemera.geodata.raster.cog import write_cog
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
 from delemera.prediction.bands import band_units, band_values, band_warnings
 from delemera.prediction.blending import predict_tile
 from delemera.prediction.novelty import novelty_warnings
-from delemera.prediction.progress import Progress
 from delemera.prediction.surface import open_surface
 
 FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
@@ -26,8 +26,14 @@ def _needed_orthos(model: Model, dsm: str, given: dict[str, str]) -> dict[str, s
 
 
 def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
-    about = {key: model.preprocessing[key] for key in ("name", "normalize", "target", "mask_water")}
-    about["test_coverage"] = model.bound and model.bound["test_coverage"]
+    fitted, bound = model.fitted, model.description.bound
+    about = {
+        "name": fitted.name,
+        "normalize": fitted.normalize,
+        "target": fitted.target,
+        "mask_water": fitted.mask_water,
+        "test_coverage": bound.test_coverage if bound else None,
+    }
     # JSON escapes what a TIFF tag cannot hold.
     records = {"DSM": dsm, "MODEL": about, "WARNINGS": warnings}
     return {FORMAT_TAG: "1"} | {f"DELEMERA_{key}": json.dumps(v) for key, v in records.items()}
@@ -44,17 +50,16 @@ def rate_dsm(
 ) -> None:
     """Warnings come before the long work. Orthos and water that the model ignores are not read."""
     orthos = _needed_orthos(model, dsm.path, orthos)
-    water = water if model.preprocessing["mask_water"] else None
+    water = water if model.fitted.mask_water else None
     with scratch_folder(output) as scratch, open_surface(dsm, orthos, water, scratch) as surface:
         warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)
         for warning in warnings:
             warn(warning)
         grid = surface.grid
-        progress = Progress(output.name, grid.width * grid.height)
-        blocks = (
-            (tile, band_values(model, predict_tile(model, surface, tile, progress.advance)))
-            for tile in grid.blocks(tile_size)
-        )
-        write_cog(
-            output, grid, blocks, band_units(model), _tags(model, dsm.path, warnings), scratch
-        )
+        with progress_bar(output.name, grid.width * grid.height) as progress:
+            blocks = (
+                (tile, band_values(model, predict_tile(model, surface, tile, progress.update)))
+                for tile in grid.blocks(tile_size)
+            )
+            tags = _tags(model, dsm.path, warnings)
+            write_cog(output, grid, blocks, band_units(model), tags, scratch)

@@ -17,7 +17,7 @@ def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict
         if not folder.exists():
             cause = "the search ran out of time before it had a champion"
             raise InputError(folder, cause, "Run the same command again to continue it.")
-        model, dsm = load_model(folder), Source(**scene["dsm"])
+        model, dsm = load_model(folder, trust_code=True), Source(**scene["dsm"])
         warnings: list[str] = []
         rate_dsm(model, dsm, scene["orthos"], scene["water"], output, warnings.append)
         return {"warnings": warnings}

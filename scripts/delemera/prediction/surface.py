@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.preprocessing import Bands
+from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
 from delemera.geodata.raster.grid import Grid
@@ -29,13 +29,13 @@ class Surface:
     layers: Any
     water: Any | None
 
-    def read(self, window: Window) -> Bands:
+    def read(self, window: Window) -> Chip:
         """The bands of a chip in the store. Beyond the raster, all is void."""
         names = enumerate(self.layers.descriptions, start=1)
         bands = {name: read_padded(self.layers, window, band) for band, name in names}
-        valid = np.isfinite(bands["dsm"])
-        water = np.zeros_like(valid) if self.water is None else read_padded(self.water, window) > 0
-        return bands | {"valid": valid, "water": water}
+        dry = np.zeros(bands[HEIGHTS].shape, bool)
+        water = dry if self.water is None else read_padded(self.water, window) > 0
+        return Chip(bands, water, float(np.mean(self.pixel_size)))
 
 
 def _write_water(path: str, grid: Grid, scratch: Path) -> Path:

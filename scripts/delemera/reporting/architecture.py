@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from delemera.core.files import Record
-from delemera.network.genome import Genome
+from delemera.network.genes import Genome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     GREY,
@@ -71,9 +71,13 @@ def _draw(axis: Any, genome: Genome, levels: list[Record]) -> None:
 
 
 def architecture(results: Results) -> Drawn:
-    genomes = {name: found["genome"] for name, found in results.trials.items() if found["genome"]}
+    genomes = {
+        name: found.genome
+        for name, found in results.trials.items()
+        if found.genome and not found.fitted.network
+    }
     if not genomes:
-        return nothing_to_show("No variant has a champion.")
+        return nothing_to_show("No variant has a Tiramisu as its champion.")
     heights = [0.75 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
     figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
     rows = []

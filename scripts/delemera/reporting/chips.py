@@ -1,15 +1,17 @@
 """Single chips: what the network sees, and what it says."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from delemera.dataset.preprocessing import normalized_heights
-from delemera.dataset.store import StoreReader
+from delemera.dataset.preprocessing import read_bands, run_steps
+from delemera.dataset.steps import normalization_steps
+from delemera.dataset.store import ChipStore
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
     HEIGHTS,
     SIZES,
-    TARGET_LABELS,
     Drawn,
     limits,
     new_figure,
@@ -25,40 +27,45 @@ _CANDIDATES = 64
 def predictions(results: Results) -> Drawn:
     if (name := results.showcase) is None:
         return nothing_to_show("No variant has a scored champion.")
-    examples, fitted = results.trials[name]["champion"]["examples"], results.trials[name]["fitted"]
+    trials = results.trials[name]
+    assert trials.champion is not None
+    examples = trials.champion.examples
     figure, axes = new_figure(len(examples), 3, 0.25 + 1.9 * len(examples))
     rows = []
     for (left, middle, right), example in zip(axes, examples, strict=True):
-        layers = {key: np.array(example[key], float) for key in ("dsm", "target", "predicted")}
-        pixel, span = example["pixel_size"], (0, limits(layers["target"], tail=0.03)[1])
+        layers = {
+            key: np.array(getattr(example, key), float) for key in ("dsm", "target", "predicted")
+        }
+        pixel, span = example.pixel_size, (0, limits(layers["target"], tail=0.03)[1])
         image = show_map(left, layers["dsm"], pixel, HEIGHTS, limits(layers["dsm"]))
         figure.colorbar(image, ax=left, label="height (m)", extend="both", shrink=0.9)
         show_map(middle, layers["target"], pixel, SIZES, span)
         image = show_map(right, layers["predicted"], pixel, SIZES, span)
-        label = TARGET_LABELS[fitted["target"]]
+        label = trials.fitted.goal.label
         figure.colorbar(image, ax=[middle, right], label=label, extend="max", shrink=0.9)
-        left.set_title(f"DSM of {shortened(example['scene'], 20)}")
+        left.set_title(f"DSM of {shortened(example.scene, 20)}")
         middle.set_title("true")
         right.set_title(f"predicted by {shortened(name, 18)}")
-        labels = {"variant": name, "scene": example["scene"], "chip": example["chip"]}
+        labels = {"variant": name, "scene": example.scene, "chip": example.chip}
         rows += pixel_rows(labels, pixel, **layers)
     return Drawn(figure, rows)
 
 
 def normalizations(results: Results) -> Drawn:
     """The fullest of the training chips with more relief than most."""
-    store = StoreReader(results.layout.chips())
+    store = ChipStore(results.layout.chips())
     chips = list(store.chips(store.sample("train", _CANDIDATES)))
-    reliefs = [np.ptp(limits(chip["dsm"], tail=0.2)) for chip in chips]
+    reliefs = [np.ptp(limits(chip.heights, tail=0.2)) for chip in chips]
     varied = [c for c, relief in zip(chips, reliefs, strict=True) if relief >= np.median(reliefs)]
-    chip = max(varied, key=lambda one: int(one["valid"].sum()))
-    fitted = next(iter(results.trials.values()))["fitted"] | {"clahe": results.clahe}
-    layers = {"height_m": chip["dsm"]} | {
-        method: normalized_heights(chip, fitted | {"normalize": method})
-        for method in ("clahe", "global", "centred")
-    }
+    chip = max(varied, key=lambda one: int(np.isfinite(one.heights).sum()))
+    fitted = next(iter(results.trials.values())).fitted
+    fitted = replace(fitted, clahe=results.clahe, inputs=["dsm"], stepped=None)
+    heights, layers = read_bands(chip, ["dsm"], fitted.mask_water), {"height_m": chip.heights}
+    for method in ("clahe", "global", "centred"):
+        steps = normalization_steps(replace(fitted, normalize=method))
+        layers[method] = run_steps(steps, heights)["dsm"]
     figure, axes = new_figure(2, 4, 3.3, height_ratios=[2.6, 1])
-    pixel = float(chip["pixel_size"])
+    pixel = chip.pixel_size
     for (above, below), (name, values) in zip(axes.T, layers.items(), strict=True):
         is_raw, span = name == "height_m", limits(values)
         image = show_map(above, values, pixel, HEIGHTS, span)

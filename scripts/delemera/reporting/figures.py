@@ -17,7 +17,7 @@ def draw_figures(results: Results) -> None:
     # "default" sets the user's own matplotlibrc aside.
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for entry in figures_for(results.verdict["quick"]):
+        for entry in figures_for(results.verdict.quick):
             module = import_module(f"delemera.reporting.{entry.module}")
             drawn = getattr(module, entry.name)(results)
             for suffix, metadata in _NO_DATES.items():

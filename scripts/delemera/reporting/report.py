@@ -13,11 +13,13 @@ import yaml
 from markupsafe import Markup, escape
 from PIL import Image
 
+from delemera.config.loading import as_config
+from delemera.config.settings import Settings
 from delemera.core.files import Record, read_record, write_text
 from delemera.diagnosis.answer import BASELINE_NAMES, corrupting
+from delemera.diagnosis.verdict_record import Verdict
 from delemera.reporting.catalogue import TEMPLATES, figures_for
 from delemera.reporting.results import Results
-from delemera.search.fingerprint import search_settings
 from delemera.search.folder import SUMMARY
 
 _PICTURE_PIXELS = 1600
@@ -44,16 +46,16 @@ def _versions(results: Results) -> dict[str, str]:
             versions[package] = version(package)
         except PackageNotFoundError:
             versions[package] = "not in the report's environment"
-    return versions | read_record(results.layout.trials())["versions"]
+    return versions | results.all_trials.versions
 
 
 def _scene_rows(results: Results) -> list[Record]:
     # A spreadsheet's guard against formulas is no part of the name.
     chips = {row["id"].lstrip("'"): row["kept"] for row in _table(results.layout.chip_table())}
     kinds: dict[str, dict[str, None]] = {scene["id"]: {} for scene in results.scenes}
-    for finding in results.verdict["findings"]:
-        for scene in finding["scenes"]:
-            kinds[scene][finding["kind"]] = None
+    for finding in results.verdict.findings:
+        for scene in finding.scenes:
+            kinds[scene][finding.kind] = None
     return [
         scene
         | scene["statistics"]
@@ -62,14 +64,12 @@ def _scene_rows(results: Results) -> list[Record]:
     ]
 
 
-def _next_steps(verdict: Record) -> list[Record]:
-    steps = [
-        {"why": f["summary"], "do": f["remedy"], "tag": f["kind"]} for f in verdict["findings"]
-    ]
+def _next_steps(verdict: Verdict) -> list[Record]:
+    steps = [{"why": f.summary, "do": f.remedy, "tag": f.kind} for f in verdict.findings]
     steps += [
-        {"why": f"Variant {name}: {found['reason']}.", "do": found["next"], "tag": found["verdict"]}
-        for name, found in verdict["variants"].items()
-        if found["next"]
+        {"why": f"Variant {name}: {found.reason}.", "do": found.next, "tag": found.verdict}
+        for name, found in verdict.variants.items()
+        if found.next
     ]
     return steps
 
@@ -83,7 +83,7 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def write_report(results: Results, config: Record, without_truth: list[str]) -> None:
+def write_report(results: Results, settings: Settings, without_truth: list[str]) -> None:
     verdict, layout = results.verdict, results.layout
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -93,22 +93,24 @@ def write_report(results: Results, config: Record, without_truth: list[str]) -> 
         lstrip_blocks=True,
     )
     pages.filters |= {"number": _number, "with_code": _with_code}
-    searches = [] if verdict["quick"] else list(verdict["variants"])
+    searches = [] if verdict.quick else list(verdict.variants)
     page = pages.get_template("report.html").render(
         verdict=verdict,
         steps=_next_steps(verdict),
         showcase=results.showcase,
-        is_corrupt=bool(corrupting(verdict["findings"])),
+        is_corrupt=bool(corrupting(verdict.findings)),
         baseline_names=BASELINE_NAMES,
         figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in figures_for(not searches)],
         scenes=_scene_rows(results),
         skipped=[scene for scene in results.scenes if scene["status"] == "skipped"],
         without_truth=without_truth,
         warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"])),
-        config=yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True),
-        seeds={"split": config["seed"], "search and trials": search_settings(config)["seed"]},
+        config=yaml.safe_dump(
+            as_config(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
+        ),
+        seeds={"split": settings.seed, "search and trials": settings.search_seed},
         fingerprints={n: read_record(layout.search(n) / SUMMARY)["fingerprint"] for n in searches},
-        chips_digest=next(iter(results.trials.values()))["fitted"]["chips_digest"],
+        chips_digest=next(iter(results.trials.values())).fitted.chips_digest,
         versions=_versions(results),
         inputs=_table(layout.checksums()),
     )

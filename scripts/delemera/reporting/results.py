@@ -3,25 +3,33 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from delemera.config.variants import ClaheSettings
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
+from delemera.core.records import load
 from delemera.diagnosis.plateau import evaluated_births
+from delemera.diagnosis.records import Trials, VariantTrials
+from delemera.diagnosis.verdict_record import Verdict
+from delemera.evolution.individuals import Individual
 
 
 @dataclass
 class Results:
     layout: Layout
     scene_ids: list[str]
-    clahe: Record
+    clahe: ClaheSettings
 
     @cached_property
-    def verdict(self) -> Record:
-        return read_record(self.layout.verdict())
+    def verdict(self) -> Verdict:
+        return load(Verdict, self.layout.verdict())
 
     @cached_property
-    def trials(self) -> Record:
-        """By variant."""
-        return dict(read_record(self.layout.trials())["variants"])
+    def all_trials(self) -> Trials:
+        return load(Trials, self.layout.trials())
+
+    @property
+    def trials(self) -> dict[str, VariantTrials]:
+        return self.all_trials.variants
 
     @cached_property
     def scenes(self) -> list[Record]:
@@ -32,13 +40,13 @@ class Results:
         return [scene for scene in self.scenes if scene["status"] != "skipped"]
 
     @cached_property
-    def births(self) -> dict[str, list[Record]]:
+    def births(self) -> dict[str, list[Individual]]:
         return {name: evaluated_births(self.layout.search(name)) for name in self.trials}
 
     @cached_property
     def scored(self) -> list[str]:
         """The variants whose champion was scored."""
-        return [n for n, found in self.verdict["variants"].items() if found["skill"] is not None]
+        return [n for n, found in self.verdict.variants.items() if found.skill is not None]
 
     @property
     def showcase(self) -> str | None:
@@ -48,7 +56,7 @@ class Results:
         """
 
         def merit(name: str) -> tuple[bool, int]:
-            wins = sum(pair["better"] == name for pair in self.verdict["comparisons"])
-            return self.verdict["variants"][name]["question"] == "absolute", wins
+            wins = sum(pair.better == name for pair in self.verdict.comparisons)
+            return self.verdict.variants[name].question == "absolute", wins
 
         return max(self.scored, key=merit, default=None)

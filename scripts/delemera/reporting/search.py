@@ -12,7 +12,9 @@ from scipy import stats
 
 from delemera.config.genes import CHOICES
 from delemera.core.files import Record
-from delemera.network.genome import Genome
+from delemera.core.records import parse
+from delemera.evolution.individuals import Individual
+from delemera.network.genes import Genome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
@@ -26,6 +28,7 @@ from delemera.reporting.style import (
     panels,
     shortened,
 )
+from delemera.training.tasks import TrainingReport
 
 _PAUSE_SECONDS, _FEWEST_BIRTHS, _LOWEST_SKILL = 60, 8, -0.2
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
@@ -43,12 +46,16 @@ def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> l
     return [value if math.isfinite(value) else None for value in best.tolist()]
 
 
+def _iou(one: Individual) -> float | None:
+    return parse(TrainingReport, one.outcome.details).validation.iou if one.is_viable else None
+
+
 def fitness(results: Results) -> Drawn:
     figure, axes = new_figure(len(results.births), 2, 0.4 + 1.5 * len(results.births), sharey="col")
     rows = []
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
-        skills = [birth["fitness"] for birth in births]
-        ious = [birth.get("validation", {}).get("iou") for birth in births]
+        skills = [one.outcome.fitness for one in births]
+        ious = list(map(_iou, births))
         series = (
             skills,
             _plot_progress(left, skills, _LOWEST_SKILL),
@@ -61,9 +68,14 @@ def fitness(results: Results) -> Drawn:
         left.set(title=shortened(name), ylabel="fitness (skill)")
         right.set(title=shortened(name), ylabel="IoU")
         rows += [
-            {"variant": name, "finished": order, "birth": birth["birth"], "status": birth["status"]}
+            {
+                "variant": name,
+                "finished": order,
+                "birth": one.birth.number,
+                "status": one.outcome.status,
+            }
             | dict(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
-            for order, (birth, *values) in enumerate(zip(births, *series, strict=True), start=1)
+            for order, (one, *values) in enumerate(zip(births, *series, strict=True), start=1)
         ]
     for axis in axes[-1]:
         axis.set_xlabel("births finished")
@@ -71,17 +83,26 @@ def fitness(results: Results) -> Drawn:
     return Drawn(figure, rows)
 
 
-def _bars(name: str, births: list[Record]) -> list[Record]:
+def _bars(name: str, births: list[Individual]) -> list[Record]:
     """Times count from the first birth, without the pauses between runs of a resumed search."""
     rows, lanes, origin, latest = [], dict[str, int](), 0.0, 0.0
-    for birth in sorted(births, key=lambda one: one["started"]):
-        if birth["started"] > latest + _PAUSE_SECONDS:
-            origin, lanes = origin + birth["started"] - latest, {}
-        latest = max(latest, birth["finished"])
+    for one in sorted(births, key=lambda one: one.outcome.started):
+        outcome = one.outcome
+        if outcome.started > latest + _PAUSE_SECONDS:
+            origin, lanes = origin + outcome.started - latest, {}
+        latest = max(latest, outcome.finished)
         rows.append(
-            {"variant": name, **{key: birth[key] for key in ("birth", "status", "fitness")}}
-            | {"worker": lanes.setdefault(birth["worker"], len(lanes) + 1)}
-            | {f"{key}_s": round(birth[key] - origin, 3) for key in ("started", "finished")}
+            {
+                "variant": name,
+                "birth": one.birth.number,
+                "status": outcome.status,
+                "fitness": outcome.fitness,
+            }
+            | {"worker": lanes.setdefault(outcome.worker, len(lanes) + 1)}
+            | {
+                "started_s": round(outcome.started - origin, 3),
+                "finished_s": round(outcome.finished - origin, 3),
+            }
         )
     return rows
 
@@ -113,6 +134,8 @@ def timeline(results: Results) -> Drawn:
 
 
 def _traits(genome: Genome) -> Record:
+    if "encoder" not in genome:
+        return {gene: str(v) if v is None else v for gene, v in genome.items()}
     levels = [*genome["encoder"], genome["bottleneck"], *genome["decoder"]]
     blocks = [layers for level in levels for layers in level]
     return {
@@ -139,15 +162,17 @@ def genes(results: Results) -> Drawn:
     figure, axes = panels(len(results.births), 3, 2.8, sharex=True)
     rows = []
     for axis, (name, births) in zip(axes, results.births.items(), strict=True):
-        viable = [birth for birth in births if birth["status"] == "ok"]
+        viable = [birth for birth in births if birth.is_viable]
         axis.set_title(f"{shortened(name, 16)}: {len(viable)} births")
         if len(viable) < _FEWEST_BIRTHS:
             axis.text(0.5, 0.5, "too few to tell", ha="center", transform=axis.transAxes)
             axis.set_axis_off()
             continue
-        traits, scores = [_traits(b["genome"]) for b in viable], [b["fitness"] for b in viable]
+        traits, scores = [_traits(b.birth.genome) for b in viable], [b.fitness for b in viable]
         shares = {
-            gene: explained_share(values, scores, gene in CHOICES)
+            gene: explained_share(
+                values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
+            )
             for gene in traits[0]
             if len(set(values := [one[gene] for one in traits])) > 1
         }

@@ -10,7 +10,8 @@ from pyproj import CRS
 
 from delemera.audit.survey import Lattice
 from delemera.core.files import Record
-from delemera.dataset.store import SPLITS, StoreReader
+from delemera.dataset.splits import SPLITS
+from delemera.dataset.store import ChipStore
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.reporting.results import Results
@@ -31,12 +32,12 @@ _MOST_SITES, _SIDE_PIXELS = 4, 700
 
 def _blocks(results: Results) -> list[Record]:
     store, site_of = (
-        StoreReader(results.layout.chips()),
+        ChipStore(results.layout.chips()),
         {s["id"]: s["site"] for s in results.scenes},
     )
-    sites = (site_of[scene] for scene in store.labels("scene").tolist())
-    places = zip(sites, *(store.labels(name).tolist() for name in ("block", "split")), strict=True)
-    rows, side = [], store.attributes["block_size"]
+    sites = (site_of[scene] for scene in store.scenes.tolist())
+    places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)
+    rows, side = [], store.block_size
     for (site, block, split), chips in sorted(Counter(places).items()):
         zone, east, north = map(int, block.split("_"))
         rows.append(

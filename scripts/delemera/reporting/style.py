@@ -19,11 +19,6 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY, YELLOW = COLOURS = (
 )  # fmt: skip
 GREY, VOID = "#666666", "#B4B4B4"
 HEIGHTS, SIGNED, SIZES = "viridis", "RdBu_r", "magma"
-TARGET_LABELS = {
-    "absolute": "absolute error (m)",
-    "gradient": "error gradient (m/m)",
-    "class": "chance of a large error",
-}
 SETTINGS = {
     "font.size": 8, "axes.titlesize": 8.5, "legend.fontsize": 7, "legend.frameon": False,
     "axes.spines.top": False, "axes.spines.right": False, "lines.linewidth": 1.2,

@@ -1,181 +1,167 @@
 """One variant's search: evolve on dask, then train, score and save the champion."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, read_record, write_record
 from delemera.core.layout import Layout
-from delemera.core.provenance import code_digest, digest
-from delemera.evolution.algorithm import SteadyState, evolve
-from delemera.evolution.baselines import GridSearch, RandomSearch
-from delemera.evolution.individuals import Birth, Individual, Strategy
+from delemera.core.provenance import digest
+from delemera.core.records import load, parse, save
+from delemera.core.stages import CHAMPION_VERSION
+from delemera.dataset.fitted import FittedVariant
+from delemera.evolution.algorithm import evolve
+from delemera.evolution.individuals import Birth, Individual
 from delemera.evolution.journal import Journal
 from delemera.execution.connect import Cluster, connect
 from delemera.execution.dask_workers import DaskWorkers
-from delemera.network.genome import GenomeSpace, stock_grid
-from delemera.search.continuation import continued_genome, longer_budget
-from delemera.search.fingerprint import CHAMPION_CODE, scoring_conditions
+from delemera.execution.tasks import Failure, Task
+from delemera.search.births import BirthWorkers, birth_training, make_strategy
+from delemera.search.fingerprint import Conditions, Method
 from delemera.search.folder import MODEL, RunFolder, locked
-from delemera.search.lineage import InheritingSteadyState, Lineage
-from delemera.search.summary import describe_summary, summarize
+from delemera.search.inheritance import WeightsFolder
+from delemera.search.longer_training import longer_budget, longer_genome
+from delemera.search.summary import Summary, describe_summary, summarize
 from delemera.search.watcher import NothingWorksError, SearchWatcher
+from delemera.training.tasks import (
+    EVALUATE,
+    FINISH_CHAMPION,
+    PRELOAD,
+    ChampionScores,
+    ChampionTraining,
+    DataFiles,
+    Training,
+    TrainingReport,
+)
 
 logger = logging.getLogger(__name__)
-# Named as text, so that the driver never imports torch: on Summit it shares a launch node.
-EVALUATE = "delemera.training.evaluate:evaluate"
-_FINISH_CHAMPION = "delemera.training.champion:finish_champion"
-PRELOAD = ["delemera.training.champion", "torch._dynamo", "cv2"]
 _CHAMPIONS_TRIED = 3
-_REPORTED = ("validation", "curve", "stopped", "inherited", "steps", "gflops", "parameters")
-
-
-def make_strategy(conditions: Record, births: int, lineage: Lineage) -> tuple[Strategy, int]:
-    """The strategy, and how many births it can fill."""
-    if conditions["strategy"] == "grid":
-        genomes = stock_grid(conditions["grid"])
-        return GridSearch(genomes, conditions["seed"]), min(births, len(genomes))
-    space = GenomeSpace(conditions["genes"])
-    if conditions["strategy"] == "random":
-        return RandomSearch(space), births
-    sizes = conditions["pool"], conditions["initial_population"]
-    if conditions["inherit"]:
-        return InheritingSteadyState(space, *sizes, lineage), births
-    return SteadyState(space, *sizes), births
-
-
-def birth_task(birth: Birth, conditions: Record, store: Path, normalization: Path) -> Record:
-    return {
-        "store": str(store),
-        "normalization": str(normalization),
-        "genome": birth.genome,
-        "budget": conditions["training"],
-        "seed": int(digest([conditions["seed"], birth.number])[:8], 16),
-    }
+_SCORES = "scores.json"
 
 
 class Search:
-    def __init__(self, config: Record, variant: str, cluster: Callable[[], Cluster]) -> None:
-        self._layout, self._search = Layout(Path(config["results"]).absolute()), config["search"]
-        self._variant, self._cluster = variant, cluster
-        fitted = read_record(self._layout.normalization(variant))
-        self._conditions = scoring_conditions(config, fitted)
-        self._run = RunFolder(
-            self._layout.search(variant), digest(self._conditions), self._conditions
+    def __init__(self, settings: Settings, variant: str, cluster: Callable[[], Cluster]) -> None:
+        layout = Layout(Path(settings.results).absolute())
+        self._search, self._variant, self._cluster = settings.search, variant, cluster
+        self._method = Method.of(settings, variant)
+        self._conditions = Conditions(
+            self._method, load(FittedVariant, layout.normalization(variant))
         )
-        write_record(self._run.normalization, fitted)
+        self._run = RunFolder(layout.search(variant), self._conditions)
+        self._data = DataFiles(str(layout.chips()), str(self._run.normalization))
         self._journal = Journal(self._run.journal)
-        self._lineage, self._inherits = Lineage(self._journal), self._conditions.get("inherit")
+        self._weights = WeightsFolder(self._journal)
 
-    def _task(self, birth: Birth) -> Record:
-        task = birth_task(birth, self._conditions, self._layout.chips(), self._run.normalization)
-        return task | self._lineage.order(birth) if self._inherits else task
+    def _training(self, birth: Birth) -> Training:
+        training = birth_training(birth, self._method, self._data)
+        return self._weights.inheriting(training, birth) if self._method.inherit else training
 
-    def _champion_task(self, champion: Individual, folder: Path) -> Record:
-        task, factor = self._task(champion.birth), self._search["champion_factor"]
-        task["birth_budget"] = task["budget"]
-        if self._inherits:
-            task["parent"] = self._lineage.network_of(champion.birth.number)
-            task["birth_report"] = {key: champion.outcome[key] for key in _REPORTED}
-            task["continued_genome"] = continued_genome(task["genome"], self._search)
-        return task | {
-            "budget": longer_budget(task["budget"], factor),
-            "model": str(folder / MODEL),
-            "fitness": champion.fitness,
-            "seconds": 60 * self._search["timeout"] * factor,
-        }
-
-    def _workers(self, longest_birth: float = math.inf) -> closing[DaskWorkers]:
-        cluster, seconds = self._cluster(), min(60 * self._search["timeout"], longest_birth)
-        workers = DaskWorkers(
-            cluster.client,
-            {**cluster.job, "preload": PRELOAD},
-            lambda birth: (EVALUATE, self._task(birth) | {"seconds": seconds}),
-            60 * self._search["worker_wait"],
-            cluster.why_no_workers,
+    def _champion_task(self, champion: Individual, folder: Path) -> Task:
+        born, factor = self._training(champion.birth), self._search.champion_factor
+        as_born = self._weights.network_of(champion.birth.number) if self._method.inherit else None
+        longer = replace(
+            born,
+            genome=longer_genome(born.genome, self._search),
+            budget=longer_budget(born.budget, factor),
+            parent=as_born,
         )
-        return closing(workers)
+        report = parse(TrainingReport, champion.outcome.details)
+        order = ChampionTraining(born, report, as_born, longer, str(folder / MODEL))
+        return Task(FINISH_CHAMPION, order, 60 * self._search.timeout * factor)
 
-    def _train_champion(self, champion: Individual, folder: Path, end: float) -> Individual | None:
-        birth = champion.birth
-        logger.info("%s: training birth %d, the champion, longer.", self._variant, birth.number)
+    def _workers(self) -> closing[DaskWorkers[Any]]:
+        return self._cluster().workers(PRELOAD, self._search.worker_wait)
+
+    def _train_champion(
+        self, champion: Individual, folder: Path, end: float
+    ) -> ChampionScores | Failure | None:
+        number = champion.birth.number
+        logger.info("%s: training birth %d, the champion, longer.", self._variant, number)
+        workers: DaskWorkers[ChampionScores]
         with self._workers() as workers:
-            workers.start_task(birth, _FINISH_CHAMPION, self._champion_task(champion, folder))
+            workers.start(number, self._champion_task(champion, folder))
             while time.time() < end:
                 if finished := workers.wait():
-                    return finished
+                    return finished.result
         return None
 
     def _crown(self, ranked: list[Individual], end: float) -> tuple[Individual | None, Path | None]:
         """The fittest that survives its longer training, and its folder unless time ran out."""
-        recipe = digest([self._search["champion_factor"], code_digest(*CHAMPION_CODE)])[:8]
-        failed = []
+        recipe = digest([self._search.champion_factor, CHAMPION_VERSION])[:8]
+        failures = []
         for candidate in ranked[:_CHAMPIONS_TRIED]:
             folder = self._run.path / f"champion-{candidate.birth.number}-{recipe}"
-            if (folder / "scores.json").exists() and (folder / MODEL).exists():
+            if (folder / _SCORES).exists() and (folder / MODEL).exists():
                 return candidate, folder
-            finished = self._train_champion(candidate, folder, end)
-            if finished is None or finished.outcome["status"] == "lost":
+            result = self._train_champion(candidate, folder, end)
+            if isinstance(result, ChampionScores):
+                save(folder / _SCORES, result)
+                return candidate, folder
+            if result is None or result.status == "lost":
                 return candidate, None
-            if finished.is_viable:
-                write_record(folder / "scores.json", finished.outcome)
-                return candidate, folder
-            logger.warning("%s: %s", self._variant, finished.outcome["error"])
-            failed.append(finished)
-        if failed:
+            logger.warning("%s: %s", self._variant, result.error)
+            number, error = candidate.birth.number, result.error.strip()
+            failures.append(f"Birth {number} ended with `{result.status}`:\n{error}")
+        if failures:
             raise DelemeraError(
-                f"No champion survived its longer training. {NothingWorksError(failed)}\n"
+                f"No champion survived its longer training. {failures[0]}\n"
                 "The births are kept. Mend the cause, or lower `search.champion_factor`."
             )
         return None, None
 
-    def run(self, deadline: float | None) -> Record:
-        strategy, births = make_strategy(self._conditions, self._search["births"], self._lineage)
-        journal = self._journal
-        earlier = journal.evaluated(births)
-        watcher = SearchWatcher(self._variant, earlier, births, self._search, deadline)
+    def _evolve(self, deadline: float | None) -> SearchWatcher:
+        strategy, births = make_strategy(self._method, self._search.births, self._weights)
+        earlier = self._journal.evaluated(births)
+        watcher = SearchWatcher(
+            self._variant, earlier, births, self._search, deadline, self._run.status
+        )
+        seconds = min(60 * self._search.timeout, watcher.longest_birth)
         if earlier:
             logger.info(
                 "%s: %d of %d births are already done.", self._variant, len(earlier), births
             )
+        if len(earlier) < births:
+            with self._workers() as dask_workers:
+                watcher.announce(self._cluster().dashboard)
+                workers = BirthWorkers(
+                    dask_workers, lambda birth: Task(EVALUATE, self._training(birth), seconds)
+                )
+                evolve(strategy, workers, self._journal, watcher, births, self._method.seed)
+        elif not any(individual.is_viable for individual in earlier):
+            raise NothingWorksError(earlier)
+        return watcher
+
+    def run(self, deadline: float | None) -> Summary:
         try:
-            if len(earlier) < births:
-                with self._workers(watcher.longest_birth) as workers:
-                    evolve(strategy, workers, journal, watcher, births, self._conditions["seed"])
-            elif not any(individual.is_viable for individual in earlier):
-                raise NothingWorksError(earlier)
+            watcher = self._evolve(deadline)
         except NothingWorksError as error:
-            if any(one.is_viable for one in journal.evaluated(len(journal.born))):
+            if any(one.is_viable for one in self._journal.evaluated()):
                 raise
             # Once the cause is mended, these births deserve another try.
             raise DelemeraError(f"{error}\nThey are in {self._run.set_journal_aside()}.") from error
 
-        individuals = journal.evaluated(births)
+        individuals = self._journal.evaluated(watcher.births)
         viable = [individual for individual in individuals if individual.is_viable]
         ranked = sorted(viable, key=lambda one: (-one.fitness, one.birth.number))
         champion, folder = self._crown(ranked, watcher.end)
-        scores = read_record(folder / "scores.json") if folder else None
-        summary = {
-            "variant": self._variant,
-            "target": self._conditions["data"]["target"],
-            "strategy": self._conditions["strategy"],
-            "fingerprint": self._run.path.name,
-            **summarize(individuals, births, champion, scores),
-        }
+        scores = load(ChampionScores, folder / _SCORES) if folder else None
+        summary = summarize(self._conditions, individuals, watcher.births, champion, scores)
+        summary = replace(summary, why_new=self._run.why_new)
         self._run.publish(summary, folder)
         logger.info("%s", describe_summary(summary))
         return summary
 
 
 def run_search(
-    config: Record, variant: str, site: str | None, cores: int | None, deadline: float | None
-) -> Record:
-    layout = Layout(Path(config["results"]))
+    settings: Settings, variant: str, site: str | None, cores: int | None, deadline: float | None
+) -> Summary:
+    layout = Layout(Path(settings.results))
     if not layout.normalization(variant).is_file():
         raise DelemeraError(
             f"{layout.normalization(variant)}: no such file. Check the variant's name and the "
@@ -183,5 +169,5 @@ def run_search(
         )
     with locked(folder := layout.search(variant)), ExitStack() as stack:
         # Started on first use: a search that is already finished needs no workers.
-        cluster = cache(lambda: stack.enter_context(connect(folder, config, site, cores)))
-        return Search(config, variant, cluster).run(deadline)
+        cluster = cache(lambda: stack.enter_context(connect(folder, settings, site, cores)))
+        return Search(settings, variant, cluster).run(deadline)

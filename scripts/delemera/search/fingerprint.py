@@ -1,42 +1,91 @@
 """What decides a birth's score. Births, workers and time are not part of it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib.metadata import version
+from typing import Self
 
-from delemera.config.genes import gene_ranges
-from delemera.core.files import Record
-from delemera.core.provenance import code_digest
-
-_SCORING_CODE = (
-    "delemera.training.evaluate",
-    "delemera.evolution.algorithm",
-    "delemera.evolution.baselines",
-)
-_FEWEST_RANDOM_BIRTHS = 8
-CHAMPION_CODE = ("delemera.training.champion", "delemera.search.continuation")
+from delemera.config.genes import GridAxes, Ranges, gene_ranges
+from delemera.config.search import Budget
+from delemera.config.settings import Settings
+from delemera.config.variants import NetworkChoice
+from delemera.core.provenance import digest
+from delemera.core.records import as_json
+from delemera.core.stages import BIRTHS_VERSION
+from delemera.dataset.fitted import FittedVariant
 
 
-def initial_population(search: Record) -> int:
-    return int(search["initial_population"] or max(search["pool"], _FEWEST_RANDOM_BIRTHS))
+@dataclass(frozen=True)
+class Method:
+    """The settings that the chosen strategy uses. The others are None."""
+
+    strategy: str
+    seed: int
+    training: Budget
+    network: NetworkChoice | None = None
+    grid: GridAxes | None = None
+    genes: Ranges | None = None
+    pool: int | None = None
+    initial_population: int | None = None
+    inherit: bool | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, variant: str) -> Self:
+        # A driver that is run alone may be given a config that does not list its variant.
+        networks = {one.name: one.network for one in settings.variants}
+        search, network = settings.search, networks.get(variant)
+        method = cls(search.strategy, settings.search_seed, settings.training, network)
+        if search.strategy == "grid":
+            return replace(method, grid=search.grid)
+        method = replace(method, genes=gene_ranges(search.preset, search.genes))
+        if search.strategy == "random":
+            return method
+        return replace(
+            method,
+            pool=search.pool,
+            initial_population=search.random_births,
+            inherit=search.inherit,
+        )
 
 
-def search_settings(config: Record) -> Record:
-    """The settings that the chosen strategy uses."""
-    search = config["search"]
-    seed = config["seed"] if search["seed"] is None else search["seed"]
-    settings = {"strategy": search["strategy"], "seed": seed, "training": config["training"]}
-    if search["strategy"] == "grid":
-        return settings | {"grid": search["grid"]}
-    settings["genes"] = gene_ranges(search["preset"], search["genes"])
-    if search["strategy"] == "evolution":
-        settings |= {"pool": search["pool"], "initial_population": initial_population(search)}
-        settings["inherit"] = search["inherit"]
-    return settings
+@dataclass(frozen=True)
+class Conditions:
+    method: Method
+    data: FittedVariant
+
+    def as_json(self) -> dict[str, object]:
+        """A run's settings.json."""
+        used = {key: value for key, value in as_json(self.method).items() if value is not None}
+        torch = ".".join(version("torch").split(".")[:2])
+        return used | {"data": as_json(self.data), "code": BIRTHS_VERSION, "torch": torch}
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.as_json())
 
 
-def scoring_conditions(config: Record, fitted: Record) -> Record:
-    return {
-        **search_settings(config),
-        "data": fitted,
-        "code": code_digest(*_SCORING_CODE),
-        "torch": ".".join(version("torch").split(".")[:2]),
+def _changed_settings(name: str, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old.keys() & new.keys()):
+            yield from _changed_settings(f"{name}.{key}", old[key], new[key])
+    elif old != new:
+        yield f"`{name}` was {old} and is {new}"
+
+
+def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
+    """In words, between two settings.json."""
+    in_words = {
+        "code": "this release of delemera trains differently",
+        "torch": f"torch was {old.get('torch')} and is {new['torch']}",
+        "data": "the chips, the variant or its code changed",
     }
+    # Another release may store the same data differently.
+    if old.get("code") != new["code"]:
+        old = old | {"data": new["data"]}
+    found = []
+    for key, value in new.items():
+        if key not in in_words:
+            found += _changed_settings(key, old.get(key), value)
+        elif old.get(key) != value:
+            found.append(in_words[key])
+    return found

@@ -1,4 +1,4 @@
-"""A variant's search folder: a run for each fingerprint, and links to the current one.
+"""A variant's search folder: a run for each fingerprint, and the current one's results on top.
 
 Snakemake deletes a job's declared outputs before a rerun and after a failure. So journals and
 models live under `runs/`, which it is never told about.
@@ -6,7 +6,10 @@ models live under `runs/`, which it is never told about.
 
 import errno
 import fcntl
+import filecmp
+import logging
 import os
+import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -14,9 +17,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, atomic, write_record
+from delemera.core.files import atomic, read_record, write_record
+from delemera.core.records import save
+from delemera.search.fingerprint import Conditions, differences
+from delemera.search.summary import Summary
 
+logger = logging.getLogger(__name__)
 JOURNAL, SUMMARY, MODEL, FINISHED = "journal.jsonl", "summary.json", "model", ".finished"
+STATUS, _SETTINGS = ".status.json", "settings.json"
 
 
 @contextmanager
@@ -43,38 +51,65 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def _is_copy(folder: Path, original: Path) -> bool:
+    names = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
+    same, _, _ = filecmp.cmpfiles(folder, original, names, shallow=False)
+    return len(same) == len(names)
+
+
 class RunFolder:
-    def __init__(self, variant_folder: Path, fingerprint: str, settings: Record) -> None:
-        self._top, self.path = variant_folder, variant_folder / "runs" / fingerprint
-        self.journal = self.path / JOURNAL
+    def __init__(self, variant_folder: Path, conditions: Conditions) -> None:
+        self._top, self.path = variant_folder, variant_folder / "runs" / conditions.fingerprint
+        self.journal, self.status = self.path / JOURNAL, self._top / STATUS
+        self.why_new = self._why_new(conditions)
+        if self.why_new:
+            logger.warning("%s: %s", conditions.data.name, self.why_new)
+        write_record(self.path / _SETTINGS, conditions.as_json())
         # Training reads this copy, so a later fit cannot change a search under way.
         self.normalization = self.path / "normalization.json"
-        write_record(self.path / "settings.json", settings)
+        save(self.normalization, conditions.data)
         self.journal.touch()
         if (self._top / JOURNAL).resolve() != self.journal.resolve():
             (self._top / SUMMARY).unlink(missing_ok=True)
-            self._link(MODEL, None)
+            self._clear(MODEL)
         # Only the workflow sets this, so it looks again after the driver was run alone.
         (self._top / FINISHED).unlink(missing_ok=True)
-        self._link(JOURNAL, self.journal)
+        self.status.unlink(missing_ok=True)
+        self._clear(JOURNAL)
+        with atomic(self._top / JOURNAL) as partial:
+            partial.symlink_to(self.journal.relative_to(self._top))
 
-    def _link(self, name: str, target: Path | None) -> None:
-        link = self._top / name
-        if link.exists() and not link.is_symlink():
-            # A copy that followed the links put a real file here. It may be someone's only one.
-            link.rename(self._top / "runs" / f"{time.time_ns()}-{name}")
-        if target is None:
-            link.unlink(missing_ok=True)
-            return
-        with atomic(link) as partial:
-            partial.symlink_to(target.relative_to(self._top))
+    def _why_new(self, conditions: Conditions) -> str | None:
+        earlier = list(self.path.parent.glob(f"*/{_SETTINGS}"))
+        if self.journal.exists() or not earlier:
+            return None
+        latest = max(earlier, key=lambda path: path.stat().st_mtime)
+        reasons = differences(read_record(latest), conditions.as_json()) or ["its settings changed"]
+        return (
+            f"This is a new search, because {', and '.join(reasons)}. The earlier one is "
+            f"untouched in {latest.parent}."
+        )
+
+    def _clear(self, name: str) -> None:
+        """What is on top is a link or a copy. Anything else may be someone's only one."""
+        top, runs = self._top / name, self.path.parent
+        if top.is_symlink() or not top.exists():
+            top.unlink(missing_ok=True)
+        elif top.is_dir() and any(_is_copy(top, kept) for kept in runs.glob(f"*/*/{name}")):
+            shutil.rmtree(top)
+        else:
+            top.rename(runs / f"{time.time_ns()}-{name}")
 
     def set_journal_aside(self) -> Path:
         kept = self.journal.rename(self.path / f"failed-{time.time_ns()}.jsonl")
         self.journal.touch()
         return kept
 
-    def publish(self, summary: Record, champion: Path | None) -> None:
-        self._link(MODEL, champion and champion / MODEL)
-        write_record(self.path / SUMMARY, summary)
-        write_record(self._top / SUMMARY, summary)
+    def publish(self, summary: Summary, champion: Path | None) -> None:
+        self._clear(MODEL)
+        if champion is not None:
+            # A real folder, since `cp -r` of a link would leave it dangling.
+            with atomic(self._top / MODEL) as partial:
+                shutil.copytree(champion / MODEL, partial)
+        save(self.path / SUMMARY, summary)
+        save(self._top / SUMMARY, summary)

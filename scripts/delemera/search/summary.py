@@ -1,53 +1,87 @@
 """summary.json, and the same in a few words."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
-from delemera.core.files import Record
 from delemera.evolution.individuals import Individual
+from delemera.network.genes import Genome
+from delemera.search.fingerprint import Conditions
+from delemera.training.tasks import ChampionScores, TestScores, TrainingReport
+
+
+@dataclass(frozen=True)
+class Champion:
+    birth: int
+    fitness: float
+    genome: Genome
+    training: TrainingReport | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`devices` counts the births on each. `why_new` says why no earlier search went on."""
+
+    variant: str
+    target: str
+    strategy: str
+    fingerprint: str
+    births: int
+    budget: int
+    short_of_budget: bool
+    statuses: dict[str, int]
+    champion: Champion | None
+    test: TestScores | None
+    baselines: dict[str, TestScores]
+    devices: dict[str, int] = field(default_factory=dict)
+    why_new: str | None = None
 
 
 def summarize(
-    individuals: list[Individual], budget: int, champion: Individual | None, scores: Record | None
-) -> Record:
-    summary = {
-        "births": len(individuals),
-        "budget": budget,
-        "short_of_budget": len(individuals) < budget or scores is None,
-        "statuses": dict(Counter(individual.outcome["status"] for individual in individuals)),
-        "champion": None,
-        "test": scores and scores["test"],
-        "baselines": scores["baselines"] if scores else {},
-    }
-    if champion is not None:
-        summary["champion"] = {
-            "birth": champion.birth.number,
-            "fitness": champion.fitness,
-            "genome": champion.birth.genome,
-            "training": scores and scores["training"],
-        }
-    return summary
-
-
-def _scores(scores: Record) -> str:
-    names = {"skill": "skill", "mae": "MAE", "iou": "IoU", "ause": "AUSE"}
-    return ", ".join(
-        f"{name} {'undefined' if scores[key] is None else format(scores[key], '.3f')}"
-        for key, name in names.items()
+    conditions: Conditions,
+    individuals: list[Individual],
+    budget: int,
+    best: Individual | None,
+    scores: ChampionScores | None,
+) -> Summary:
+    training = scores.training if scores else None
+    return Summary(
+        variant=conditions.data.name,
+        target=conditions.data.target,
+        strategy=conditions.method.strategy,
+        fingerprint=conditions.fingerprint,
+        births=len(individuals),
+        budget=budget,
+        short_of_budget=len(individuals) < budget or scores is None,
+        statuses=dict(Counter(one.outcome.status for one in individuals)),
+        champion=Champion(best.birth.number, best.fitness, best.birth.genome, training)
+        if best
+        else None,
+        test=scores.test if scores else None,
+        baselines=scores.baselines if scores else {},
+        devices=dict(Counter(one.outcome.device for one in individuals if one.outcome.device)),
     )
 
 
-def describe_summary(summary: Record) -> str:
-    lines = [f"{summary['variant']}: {summary['births']} of {summary['budget']} births."]
-    if failed := {status: n for status, n in summary["statuses"].items() if status != "ok"}:
+def _in_words(scores: TestScores) -> str:
+    named = {"skill": scores.skill, "MAE": scores.mae, "IoU": scores.iou, "AUSE": scores.ause}
+    return ", ".join(
+        f"{name} {'undefined' if value is None else format(value, '.3f')}"
+        for name, value in named.items()
+    )
+
+
+def describe_summary(summary: Summary) -> str:
+    lines = [f"{summary.variant}: {summary.births} of {summary.budget} births."]
+    if failed := {status: n for status, n in summary.statuses.items() if status != "ok"}:
         lines[0] += f" Failed: {', '.join(f'{n} {status}' for status, n in failed.items())}."
-    if summary["short_of_budget"]:
+    if summary.short_of_budget:
         lines[0] += " Time ran out; the same command continues the search."
-    if summary["test"]:
-        lines.append(f"  champion on test ground:  {_scores(summary['test'])}")
-        lines.append(
-            f"  height lookup:            {_scores(summary['baselines']['height_lookup'])}"
-        )
-    elif summary["champion"]:
+    if summary.why_new:
+        lines.append(f"  {summary.why_new}")
+    if summary.test:
+        lines.append(f"  champion on test ground:  {_in_words(summary.test)}")
+        lines.append(f"  height lookup:            {_in_words(summary.baselines['height_lookup'])}")
+    elif summary.champion:
         lines.append(
             "  The champion's longer training did not finish. If that repeats, raise "
             "`cluster.walltime` or lower `search.champion_factor`."

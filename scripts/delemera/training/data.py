@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record
-from delemera.dataset.preprocessing import network_inputs, target
-from delemera.dataset.store import Chip, StoreReader
-from delemera.training.shelf import Shelf
+from delemera.dataset.bands import LabelledChip
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.store import ChipStore
+from delemera.model.links import link_of
+from delemera.model.predictor import Predictor
+from delemera.network.families import family_of
+from delemera.training.chip_sampler import ChipSampler
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
@@ -35,31 +40,45 @@ class Batch:
     heights: np.ndarray
 
 
+@dataclass(frozen=True)
+class DataSource:
+    store: Path
+    fitted: FittedVariant
+    code_folder: Path
+
+
 class VariantData:
-    def __init__(self, store: Path, fitted: Record) -> None:
-        self.store, self.fitted = StoreReader(store), fitted
-        if self.store.attributes["digest"] != fitted["chips_digest"]:
+    def __init__(self, source: DataSource) -> None:
+        self.source, self.fitted = source, (fitted := source.fitted)
+        self.store = ChipStore(source.store, fitted.split)
+        if self.store.digest != fitted.chips_digest:
             raise DelemeraError(
-                f"{store} has changed since variant `{fitted['name']}` was fitted. Run the "
+                f"{source.store} has changed since variant `{fitted.name}` was fitted. Run the "
                 "`normalize` target again."
             )
+        self.preprocessing = Preprocessing(fitted, source.code_folder)
+        self.family = family_of(fitted.network, source.code_folder)
         self.size: int = self.store.size
         self.chips_per_batch = max(1, _SCORING_PIXELS // self.size**2)
         self._training = self.store.indices("train")
         self._cache: OrderedDict[int, Example] = OrderedDict()
-        chip_bytes = self.size**2 * (4 * len(fitted["channels"]) + 9)
+        chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
         self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
-        self._shelf: Shelf | None = None
+        self._sampler: ChipSampler | None = None
 
-    def layers(self, index: int, chip: Chip) -> np.ndarray:
+    def predictor(self, network: nn.Module) -> Predictor:
+        return Predictor(network, self.family, link_of(self.fitted))
+
+    def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         """The inputs and then the target. The verdict's controls put their own here."""
-        return np.concatenate([network_inputs(chip, self.fitted), target(chip, self.fitted)[None]])
+        inputs, target = self.preprocessing.inputs(chip), self.preprocessing.target(chip)
+        return np.concatenate([inputs, target[None]])
 
     def _example(self, index: int) -> Example:
         if index not in self._cache:
             for neighbour, chip in self.store.read_chunk(index).items():
                 layers = self.layers(neighbour, chip)
-                self._cache[neighbour] = Example(layers, chip["dsm"], chip["counted"])
+                self._cache[neighbour] = Example(layers, chip.heights, chip.counted)
         self._cache.move_to_end(index)
         while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
@@ -69,9 +88,11 @@ class VariantData:
         if len(self._training) <= self._capacity:
             return self._training
         # Each training has its own generator, and must not depend on the one before it.
-        if self._shelf is None or self._shelf.rng is not rng:
-            self._shelf = Shelf(self._training, self._capacity // (2 * self.store.chunk), rng)
-        return self._shelf.turn(chips_used)
+        if self._sampler is None or self._sampler.rng is not rng:
+            self._sampler = ChipSampler(
+                self._training, self._capacity // (2 * self.store.chunk), rng
+            )
+        return self._sampler.next_chips(chips_used)
 
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)

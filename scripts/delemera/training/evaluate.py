@@ -4,43 +4,72 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
+from torch import nn
 
-from delemera.core.files import Record, read_record
-from delemera.training.data import VariantData
-from delemera.training.heredity import leave_weights, load_network
+from delemera.core.records import load
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.variant_code import code_folder
+from delemera.execution.staging import staged
+from delemera.execution.tasks import Failure, Resources
+from delemera.network.own import is_out_of_memory
+from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
+from delemera.training.data import DataSource, VariantData
 from delemera.training.ranks import Ranks
+from delemera.training.tasks import DataFiles, SavedNetwork, Training, TrainingReport
 from delemera.training.trainer import DivergedError, Trained, train
 
 
+def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
+    fitted = load(FittedVariant, Path(files.fitted))
+    store = staged(files.store, node_disk) if node_disk else files.store
+    return DataSource(Path(store), fitted, code_folder(Path(files.store).parent, fitted.code))
+
+
 @lru_cache(maxsize=1)
-def variant_data(store: str, normalization: str) -> VariantData:
+def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
     """Kept between births, with its cache of chips."""
-    return VariantData(Path(store), read_record(Path(normalization)))
+    return VariantData(data_source(files, node_disk))
 
 
-def train_task(task: Record, seat: Record, data: VariantData | None = None) -> Trained | Record:
-    """The trained network, or the outcome of a failure that is the genome's own."""
-    torch.set_num_threads(seat["threads"])
-    ranks = Ranks.join(seat["rank"], seat["ranks"], seat["first_gpu"], seat["meeting_file"])
-    data = data or variant_data(task["store"], task["normalization"])
+def join_ranks(resources: Resources) -> Ranks:
+    torch.set_num_threads(resources.threads)
+    return Ranks.join(resources.rank, resources.ranks, resources.first_gpu, resources.meeting_file)
+
+
+def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | None:
+    """None if a user has deleted the weights, or they are damaged."""
+    if saved is None:
+        return None
+    network: nn.Module = data.family.build(saved.genome, len(data.fitted.channels))
     try:
-        parent = load_network(task.get("parent"), data)
-        return train(task["genome"], data, task["budget"], task["seed"], ranks, parent)
+        load_weights(network, Path(saved.weights))
+    except DamagedWeightsError:
+        return None
+    data.family.place(network, torch.device("cpu"))
+    return network.eval()
+
+
+def run_training(
+    order: Training, resources: Resources, data: VariantData | None = None
+) -> Trained | Failure:
+    """A failure that is returned, and not raised, is the genome's own."""
+    ranks = join_ranks(resources)
+    data = data or variant_data(order.data, resources.node_disk)
+    try:
+        parent = load_network(order.parent, data)
+        return train(order.genome, data, order.budget, order.seed, ranks, parent)
     except DivergedError as error:
-        return {"status": "diverged", "error": str(error)}
-    except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch reports it as a plain RuntimeError.
-        signs = ("out of memory", "allocate memory", "bad_alloc", "alloc_failed")
-        if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs):
-            return {"status": "out_of_memory", "error": str(error)}
+        return Failure("diverged", str(error))
+    except Exception as error:
+        if is_out_of_memory(error) or is_out_of_memory(error.__cause__):
+            return Failure("out_of_memory", str(error))
         raise
 
 
-def evaluate(task: Record, seat: Record) -> Record:
-    """Fitness is skill on validation ground."""
-    trained = train_task(task, seat)
-    if not isinstance(trained, Trained):
+def evaluate(order: Training, resources: Resources) -> TrainingReport | Failure:
+    trained = run_training(order, resources)
+    if isinstance(trained, Failure):
         return trained
-    if task.get("leave") and seat["rank"] == 0:
-        leave_weights(trained.network, Path(task["leave"]))
-    return {"status": "ok", "fitness": trained.report["validation"]["skill"], **trained.report}
+    if order.leave and resources.rank == 0:
+        save_weights(trained.predictor.network, Path(order.leave))
+    return trained.report

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn, optim
 
-from delemera.network.genome import Genome
+from delemera.network.genes import TrainerGenes
 
 _WARM_UP_SHARE = 0.2
 
@@ -26,15 +26,15 @@ def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
     return whole
 
 
-def make_optimizer(parameters: Iterable[nn.Parameter], genome: Genome) -> optim.Optimizer:
-    rate, momentum, decay = genome["learning_rate"], genome["momentum"], genome["weight_decay"]
-    if genome["optimizer"] == "adamw":
+def make_optimizer(parameters: Iterable[nn.Parameter], genes: TrainerGenes) -> optim.Optimizer:
+    rate, momentum, decay = genes.learning_rate, genes.momentum, genes.weight_decay
+    if genes.optimizer == "adamw":
         # Fused, it saves a tenth of a small network's step. A CPU has had that since torch 2.4.
         fused = torch.__version__ >= "2.4"
         return optim.AdamW(
             parameters, rate, (momentum, 0.99), weight_decay=decay, fused=fused, foreach=not fused
         )
-    if genome["optimizer"] == "rmsprop":
+    if genes.optimizer == "rmsprop":
         # Momentum here sums the steps, so without the factor it would also multiply the rate.
         rate *= 1 - momentum
         return optim.RMSprop(parameters, rate, momentum=momentum, weight_decay=decay, foreach=True)

@@ -1,9 +1,13 @@
 """Skill, MAE, IoU and AUSE, summed batch by batch. docs/search.md defines them."""
 
+from typing import Self
+
 import numpy as np
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.targets import Target
+from delemera.training.tasks import TestScores
 
 _BINS, _BIN_OFFSET, _HIGHEST = 16384, 1e-3, 1e4
 _REMOVED = (np.arange(1000) + 0.5) / 1000
@@ -31,39 +35,35 @@ class _Ranking:
         return curve
 
 
-def error_sum(predictions: np.ndarray | float, targets: np.ndarray, is_class: bool) -> float:
-    """What skill compares: absolute error, or for the class target the Brier score's squares."""
-    errors = np.abs(predictions - targets)
-    return float(np.nansum(np.square(errors) if is_class else errors, dtype=np.float64))
-
-
 def skill(error: float, constant_error: float) -> float:
     """Where the constant is already perfect there is nothing to gain, so skill is 0."""
     return 1 - error / constant_error if constant_error > 0 else 0.0
 
 
 class Scores:
-    def __init__(self, fitted: Record) -> None:
-        self._is_class = fitted["target"] == "class"
-        self._constant = fitted["baselines"]["constant"]
-        self._threshold = 0.5 if self._is_class else fitted["threshold"]
+    def __init__(self, goal: Target, constant: float) -> None:
+        self._goal, self._constant = goal, constant
         self._pixels = self._both = self._either = self._large = 0
         self._error = self._constant_error = self._absolute = self._total = 0.0
         self._by_prediction, self._by_target = _Ranking(), _Ranking()
+
+    @classmethod
+    def of(cls, fitted: FittedVariant) -> Self:
+        return cls(fitted.goal, fitted.baselines.constant)
 
     def add(self, predictions: np.ndarray, targets: np.ndarray) -> None:
         known = np.isfinite(targets)
         predictions, targets = predictions[known], targets[known]
         if not np.isfinite(predictions).all():
             raise DelemeraError("Some predictions are not finite, so they cannot be scored.")
-        said, large = predictions > self._threshold, targets > self._threshold
+        said, large = predictions > self._goal.large, targets > self._goal.large
         self._pixels += targets.size
         self._both += int((said & large).sum())
         self._either += int((said | large).sum())
         self._large += int(large.sum())
-        self._error += error_sum(predictions, targets, self._is_class)
-        self._constant_error += error_sum(self._constant, targets, self._is_class)
-        self._absolute += error_sum(predictions, targets, is_class=False)
+        self._error += self._goal.error_sum(predictions, targets)
+        self._constant_error += self._goal.error_sum(self._constant, targets)
+        self._absolute += float(np.abs(predictions - targets).sum(dtype=np.float64))
         self._total += float(targets.sum(dtype=np.float64))
         self._by_prediction.add(predictions, targets)
         self._by_target.add(targets, targets)
@@ -76,16 +76,15 @@ class Scores:
             "oracle": self._by_target.sparsification(),
         }
 
-    def record(self) -> Record:
-        """A score that has no meaning on these pixels is None."""
+    def record(self) -> TestScores:
         if not self._pixels:
-            return dict.fromkeys(("skill", "mae", "iou", "iou_always_yes", "ause")) | {"pixels": 0}
+            return TestScores()
         gap = self._by_prediction.sparsification() - self._by_target.sparsification()
-        return {
-            "skill": skill(self._error, self._constant_error),
-            "mae": self._absolute / self._pixels,
-            "iou": self._both / self._either if self._either else None,
-            "iou_always_yes": self._large / self._pixels,
-            "ause": float(gap.mean()) / (self._total / self._pixels) if self._total else None,
-            "pixels": self._pixels,
-        }
+        return TestScores(
+            skill=skill(self._error, self._constant_error),
+            mae=self._absolute / self._pixels,
+            iou=self._both / self._either if self._either else None,
+            iou_always_yes=self._large / self._pixels,
+            ause=float(gap.mean()) / (self._total / self._pixels) if self._total else None,
+            pixels=self._pixels,
+        )

@@ -7,10 +7,10 @@ from pathlib import Path
 from delemera.audit.findings import Finding, describe_findings
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
-from delemera.core.records import parse
+from delemera.core.records import load, parse
 from delemera.core.text import listed
 from delemera.search.folder import FINISHED, SUMMARY
-from delemera.search.summary import describe_summary
+from delemera.search.summary import Summary, describe_summary
 
 _MOST_FINDINGS = 5
 
@@ -73,7 +73,7 @@ def search_notes(layout: Layout, variants: list[str], since: float) -> list[str]
     """Only searches that ran since then: an older summary may belong to older data."""
     paths = [layout.search(variant) / SUMMARY for variant in variants]
     fresh = [path for path in paths if _is_fresh(path, since)]
-    return [f"{describe_summary(read_record(path))}\n  results: {path.parent}" for path in fresh]
+    return [f"{describe_summary(load(Summary, path))}\n  results: {path.parent}" for path in fresh]
 
 
 def verdict_notes(layout: Layout, since: float) -> list[str]:

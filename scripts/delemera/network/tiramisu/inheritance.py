@@ -35,7 +35,7 @@ def _parts(network: Tiramisu) -> list[Part]:
             new: list[str] = []
             for index, layer in enumerate(block):
                 new += add(f"{place}.{number}.{index}", layer, maps + new)
-            maps = maps * level.keeps_input + new
+            maps = maps + new if level.keeps_input else new
         return maps
 
     maps = add("first", network.first, [str(index) for index in range(network.first.in_channels)])

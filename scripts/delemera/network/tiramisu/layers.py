@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from delemera.network.genome import Genome
+from delemera.network.genes import Genome
 
 
 def _layer(inputs: int, outputs: int, kernel: int, dropout: float) -> nn.Sequential:

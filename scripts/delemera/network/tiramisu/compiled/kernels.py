@@ -1,23 +1,27 @@
-"""layer.c, compiled for this very CPU when a process first needs it.
-
-Nothing is kept on disk, so machines that share a home folder cannot get each other's build.
-"""
+"""layer.c, compiled once for each kind of CPU and kept in the user's cache folder."""
 
 import ctypes
 import logging
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
+from contextlib import suppress
 from ctypes import c_double, c_long, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 import torch
+
+from delemera.core.provenance import digest
 
 logger = logging.getLogger(__name__)
 C_TYPES = {torch.float32: "float", torch.float64: "double"}
+_SOURCE = Path(__file__).with_name("layer.c")
+_CPU_FIELDS = ("model name", "flags", "cpu", "Features", "CPU part")
 _FLAGS = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 # Compilers for POWER know only the second.
 _THIS_CPU = ("-march=native", "-mcpu=native")
@@ -59,25 +63,54 @@ class Kernels:
         self._run(self._library.backward, layer, layer.output)
 
 
+def _this_cpu() -> list[str]:
+    """Machines may share a home folder, and must not get each other's build."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else [platform.node()]
+    telling = {line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS}
+    return [platform.machine(), *platform.libc_ver(), *sorted(telling or lines)]
+
+
+def _build(compiler: str, dtype: torch.dtype, library: Path) -> None:
+    """Processes may race here, so each builds under a name of its own."""
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        built, causes = Path(folder) / library.name, []
+        for cpu in _THIS_CPU:
+            command = [*shlex.split(compiler), cpu, *_FLAGS, f"-Dreal={C_TYPES[dtype]}"]
+            command += [str(_SOURCE), "-o", str(built), "-lm"]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if done.returncode == 0:
+                built.replace(library)
+                return
+            causes.append(done.stderr.strip()[-300:])
+    raise OSError(causes[0])
+
+
+def _load(compiler: str, dtype: torch.dtype, folder: Path) -> Kernels:
+    sources = [path.read_text(encoding="utf-8") for path in sorted(_SOURCE.parent.glob("*.[ch]"))]
+    library = folder / f"layer-{digest([sources, compiler, _FLAGS, str(dtype), _this_cpu()])}.so"
+    if not library.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        _build(compiler, dtype, library)
+    return Kernels(library, dtype)
+
+
 @cache
 def _compile(compiler: str, dtype: torch.dtype) -> Kernels | None:
-    source, causes = Path(__file__).with_name("layer.c"), []
-    for cpu in _THIS_CPU:
-        try:
-            with tempfile.TemporaryDirectory(prefix="delemera-kernels-") as folder:
-                library = Path(folder) / "layer.so"
-                command = [*shlex.split(compiler), cpu, *_FLAGS, f"-Dreal={C_TYPES[dtype]}"]
-                command += [str(source), "-o", str(library), "-lm"]
-                subprocess.run(command, check=True, capture_output=True, text=True)
-                return Kernels(library, dtype)
-        except (OSError, ValueError, subprocess.CalledProcessError) as error:
-            causes.append(getattr(error, "stderr", "").strip()[-300:] or str(error))
-    logger.warning(
-        "Training on this CPU will take about twice as long, because `%s` could not build %s (%s). "
-        "Install gcc, or name a C compiler in the variable CC.",
-        compiler, source, causes[0],
-    )  # fmt: skip
-    return None
+    with suppress(OSError, ValueError):
+        return _load(compiler, dtype, platformdirs.user_cache_path("delemera"))
+    try:  # A compute node may have no home folder to write in.
+        with tempfile.TemporaryDirectory(prefix="delemera-kernels-") as folder:
+            return _load(compiler, dtype, Path(folder))
+    except (OSError, ValueError) as error:
+        logger.warning(
+            "Training on this CPU will take about twice as long, because `%s` could not build %s "
+            "(%s). Install gcc, or name a C compiler in the variable CC.",
+            compiler,
+            _SOURCE,
+            error,
+        )
+        return None
 
 
 def kernels_for(dtype: torch.dtype) -> Kernels | None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 
-class Shelf:
+class ChipSampler:
     """A slowly changing sample of the chips, so that each one decoded yields many crops.
 
     A chip leaves once the crops drawn add up to about its area. Every chip is equally likely.
@@ -15,7 +15,7 @@ class Shelf:
         self._chips, self.rng, self._oldest = chips, rng, 0
         self._held = rng.choice(chips, size)
 
-    def turn(self, chips_used: float) -> np.ndarray:
+    def next_chips(self, chips_used: float) -> np.ndarray:
         """The chips for a batch whose crops have the area of `chips_used` chips."""
         count = min(math.ceil(chips_used), len(self._held))
         places = (self._oldest + np.arange(count)) % len(self._held)

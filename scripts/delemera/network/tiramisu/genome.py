@@ -1,4 +1,4 @@
-"""Genomes: an architecture and its hyper-parameters, as plain JSON values.
+"""A Tiramisu's genome: its architecture, and its trainer's genes.
 
 `encoder` and `decoder` hold a list for each level, outermost first. A level, and the `bottleneck`,
 is a list of dense blocks, and a block is its number of layers.
@@ -6,18 +6,12 @@ is a list of dense blocks, and a block is its number of layers.
 
 import copy
 import itertools
-import math
 import random
-from typing import Any
 
-from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
-
-Genome = dict[str, Any]
+from delemera.config.genes import Ranges
+from delemera.network.genes import ANOTHER_MUTATION, Genome, PlainSpace, step_within
 
 _STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")
-_WHOLE = ("growth", "first_filters")
-_STEP_SHARE = 0.25
-_ANOTHER_MUTATION = 0.5
 
 
 def stock_genome() -> Genome:
@@ -48,10 +42,12 @@ def stock_grid(axes: Ranges) -> list[Genome]:
     return [stock_genome() | dict(zip(names, values, strict=True)) for values in combinations]
 
 
-class GenomeSpace:
+class TiramisuSpace:
     def __init__(self, ranges: Ranges) -> None:
         self._ranges = ranges
-        self._plain = sorted(set(ranges) - set(_STRUCTURAL))
+        self._plain = PlainSpace(
+            {k: values for k, values in ranges.items() if k not in _STRUCTURAL}
+        )
 
     def _count(self, gene: str, rng: random.Random) -> int:
         return rng.randint(*self._ranges[gene])
@@ -59,41 +55,29 @@ class GenomeSpace:
     def _blocks(self, gene: str, rng: random.Random) -> list[int]:
         return [self._count("layers_per_block", rng) for _ in range(self._count(gene, rng))]
 
-    def _value_at(self, gene: str, share: float) -> float:
-        low, high = self._ranges[gene]
-        value = low * (high / low) ** share if gene in LOGARITHMIC else low + (high - low) * share
-        return float(min(max(float(f"{value:.3g}"), low), high))
-
-    def _draw(self, gene: str, rng: random.Random) -> Any:
-        if gene in CHOICES:
-            return rng.choice(self._ranges[gene])
-        return self._count(gene, rng) if gene in _WHOLE else self._value_at(gene, rng.random())
-
     def sample(self, rng: random.Random) -> Genome:
         depth = self._count("depth", rng)
         return {
             "encoder": [self._blocks("blocks_per_level", rng) for _ in range(depth)],
             "bottleneck": self._blocks("bottleneck_blocks", rng),
             "decoder": [self._blocks("blocks_per_level", rng) for _ in range(depth)],
-            **{gene: self._draw(gene, rng) for gene in self._plain},
+            **self._plain.sample(rng),
         }
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:
         """A clone with one or more changes, unless the ranges allow none."""
         child = copy.deepcopy(parent)
         structural = [self._change_depth, self._change_blocks, self._change_layers]
-        operators = structural + [self._change_gene] * 5
+        operators = structural + [self._plain.change_gene] * 5
         for _ in range(100):
             rng.choice(operators)(child, rng)
-            if child != parent and rng.random() >= _ANOTHER_MUTATION:
+            if child != parent and rng.random() >= ANOTHER_MUTATION:
                 break
         return child
 
-    def _step(self, gene: str, value: int, rng: random.Random, size: int = 1) -> int:
-        """A step up or down that stays in range, or 0 if there is no room."""
+    def _step(self, gene: str, value: int, rng: random.Random) -> int:
         low, high = self._ranges[gene]
-        steps = [s for s in (-min(size, value - low), min(size, high - value)) if s]
-        return rng.choice(steps) if steps else 0
+        return step_within(low, high, value, rng)
 
     def _change_depth(self, genome: Genome, rng: random.Random) -> None:
         step = self._step("depth", len(genome["encoder"]), rng)
@@ -123,17 +107,3 @@ class GenomeSpace:
         level = self._any_level(genome, rng)
         block = rng.randrange(len(level))
         level[block] += self._step("layers_per_block", level[block], rng)
-
-    def _change_gene(self, genome: Genome, rng: random.Random) -> None:
-        gene = rng.choice(self._plain)
-        if gene in CHOICES:
-            genome[gene] = self._draw(gene, rng)
-            return
-        (low, high), value = self._ranges[gene], genome[gene]
-        if gene in _WHOLE:
-            size = rng.randint(1, max(1, round(_STEP_SHARE * (high - low))))
-            genome[gene] += self._step(gene, value, rng, size)
-        elif high > low:
-            scale = math.log if gene in LOGARITHMIC else float
-            share = (scale(value) - scale(low)) / (scale(high) - scale(low))
-            genome[gene] = self._value_at(gene, share + rng.gauss(0, _STEP_SHARE))

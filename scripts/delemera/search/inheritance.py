@@ -1,27 +1,27 @@
-"""The weights that births leave to their children, in the run's folder."""
+"""Children start from their parents' weights: where those lie, and when they are deleted."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from delemera.core.files import Record
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.individuals import Birth, Individual, Space
 from delemera.evolution.journal import Journal
+from delemera.training.tasks import SavedNetwork, Training
 
 
-class Lineage:
+class WeightsFolder:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._folder = journal, journal.path.parent / "weights"
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number}.safetensors"
 
-    def network_of(self, number: int) -> Record:
-        return {"genome": self._journal.born[number].genome, "weights": str(self._path(number))}
+    def network_of(self, number: int) -> SavedNetwork:
+        return SavedNetwork(self._journal.born[number].genome, str(self._path(number)))
 
-    def order(self, birth: Birth) -> Record:
-        """What a birth's task needs in order to inherit weights and to leave its own."""
+    def inheriting(self, training: Training, birth: Birth) -> Training:
         parent = None if birth.parent is None else self.network_of(birth.parent)
-        return {"parent": parent, "leave": str(self._path(birth.number))}
+        return replace(training, parent=parent, leave=str(self._path(birth.number)))
 
     def forget(self, numbers: set[int]) -> set[int]:
         """Delete these births' weights, apart from those still awaited, which are returned."""
@@ -37,9 +37,11 @@ class InheritingSteadyState(SteadyState):
     A birth that was once the best keeps its weights, so lowering `search.births` finds them.
     """
 
-    def __init__(self, space: Space, pool: int, initial_population: int, lineage: Lineage) -> None:
+    def __init__(
+        self, space: Space, pool: int, initial_population: int, weights: WeightsFolder
+    ) -> None:
         super().__init__(space, pool, initial_population)
-        self._lineage, self._best = lineage, -float("inf")
+        self._weights, self._best = weights, -float("inf")
         self._kept: set[int] = set()
         self._since_tidying = 0
 
@@ -51,5 +53,5 @@ class InheritingSteadyState(SteadyState):
         self._since_tidying += 1
         if self._since_tidying >= len(self.pool):
             living = self._kept & {member.birth.number for member in self.pool}
-            self._kept = living | self._lineage.forget(self._kept - living)
+            self._kept = living | self._weights.forget(self._kept - living)
             self._since_tidying = 0

@@ -1,14 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 import delemera
-from delemera.core.files import write_record
 from delemera.core.layout import Layout
+from delemera.core.records import save
 from delemera.diagnosis.trials import gather_trials
-from delemera.search.continuation import continued_genome
+from delemera.search.longer_training import longer_genome
+from delemera.search.summary import Champion, Summary
+from delemera.training import tasks
 from delemera.training.champion import finish_champion
 from delemera.training.evaluate import evaluate
 from tests.support.stages import settings
-from tests.support.tasks import GENOME, SEAT, task
+from tests.support.tasks import GENOME, RESOURCES, champion_task, task
+from tests.support.trials import FITTED
 
 TIMID = {"optimizer": "sgd", "learning_rate": 0.003, "momentum": 0.8, "schedule": "constant"}
 
@@ -26,21 +31,20 @@ TIMID = {"optimizer": "sgd", "learning_rate": 0.003, "momentum": 0.8, "schedule"
 )
 def test_the_trainer_changes_only_with_inheritance_and_where_the_user_left_it(search, trainer):
     genome = GENOME | TIMID | {"learning_rate": 0.03}
-    found = continued_genome(genome, settings(search=search)["search"])
+    found = longer_genome(genome, settings(search=search).search)
     assert (found["optimizer"], found["learning_rate"], found["schedule"]) == trainer
 
 
 def test_a_timid_champion_learns_more_than_its_own_trainer_would(small_project, tmp_path):
     timid = task(small_project, TIMID, steps_per_epoch=60)
-    continued = continued_genome(timid["genome"], settings()["search"])
+    continued = longer_genome(timid.genome, settings().search)
     outcome = finish_champion(
-        timid | {"continued_genome": continued, "model": str(tmp_path / "model"), "fitness": 0},
-        SEAT,
+        champion_task(replace(timid, genome=continued), tmp_path / "model", timid), RESOURCES
     )
-    skill = outcome["training"]["validation"]["skill"]
-    assert skill == evaluate(timid | {"genome": continued}, SEAT)["fitness"]
-    assert skill > evaluate(timid, SEAT)["fitness"]
-    assert delemera.load_model(tmp_path / "model").genome == timid["genome"]
+    skill = outcome.training.validation.skill
+    assert skill == evaluate(replace(timid, genome=continued), RESOURCES).validation.skill
+    assert skill > evaluate(timid, RESOURCES).validation.skill
+    assert delemera.load_model(tmp_path / "model").genome == timid.genome
 
 
 def test_the_controls_use_the_trainer_that_the_champion_ended_with(tmp_path, monkeypatch):
@@ -52,10 +56,11 @@ def test_the_controls_use_the_trainer_that_the_champion_ended_with(tmp_path, mon
             return ticket
 
     layout, genome = Layout(tmp_path), GENOME | TIMID
-    write_record(layout.normalization("global"), {})
-    summary = {"champion": {"genome": genome}, "test": {"skill": 0}}
-    write_record(layout.search("global") / "summary.json", summary)
+    save(layout.normalization("global"), FITTED)
+    champion = Champion(0, 0, genome, None)
+    summary = Summary("global", "", "", "", 1, 1, False, {}, champion, tasks.TestScores(0), {})
+    save(layout.search("global") / "summary.json", summary)
     monkeypatch.setattr("delemera.diagnosis.trials.search_progress", lambda folder: None)
-    found = gather_trials(layout, settings(variants=["global"]), Echo())["variants"]["global"]
-    assert found["genome"] == genome
-    assert found["fits_one_batch"]["genome"]["optimizer"] == "adamw"
+    found = gather_trials(layout, settings(variants=["global"]), Echo()).variants["global"]
+    assert found.genome == genome
+    assert found.fits_one_batch.genome["optimizer"] == "adamw"

@@ -1,0 +1,23 @@
+"""Progress on the terminal."""
+
+import sys
+from typing import NoReturn
+
+from tqdm import tqdm
+
+_QUIET_SECONDS = 5.0
+
+
+def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
+    """Short work shows nothing, and a batch job's log gets few updates."""
+    return tqdm(
+        desc=name,
+        total=total,
+        delay=_QUIET_SECONDS,
+        mininterval=0.5 if sys.stderr.isatty() else 30,
+        bar_format="{l_bar}{bar}| {elapsed}, about {remaining} left",
+    )
+
+
+def describe_duration(seconds: float) -> str:
+    return tqdm.format_interval(max(seconds, 0))

@@ -1,0 +1,203 @@
+"""The user's own steps and networks: finding their files, keeping a copy, and running that copy.
+
+Training runs the copy, so an edit cannot change a search that is under way, and a worker needs
+no particular working folder.
+"""
+
+import ast
+import hashlib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib import import_module, invalidate_caches
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import atomic
+from delemera.core.provenance import digest
+from delemera.core.text import nearest
+
+
+class UserCodeError(DelemeraError):
+    """A fault in a step or a network. It says nothing about the data."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """`use` is as the config spells it. `file` is its place in the copy, or None if installed."""
+
+    use: str
+    file: str | None
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def _module_files(name: str, folder: Path) -> list[Path]:
+    """What importing `name` from this folder would run."""
+    parts = name.split(".")
+    stems = [folder.joinpath(*parts[: count + 1]) for count in range(len(parts))]
+    files = [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py"))]
+    return [file for file in files if file.is_file()]
+
+
+def _imported_files(file: Path, root: Path) -> Iterator[Path]:
+    with suppress(SyntaxError, ValueError):  # Running the file reports these, with the line.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (f for alias in node.names for f in _module_files(alias.name, root))
+            elif isinstance(node, ast.ImportFrom):
+                folder = file.absolute().parents[node.level - 1] if node.level else root
+                for alias in node.names:
+                    yield from _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
+
+
+def _place_in_copy(file: Path, root: Path) -> str:
+    file, root = file.resolve(), root.resolve()
+    if file.is_relative_to(Path.cwd()):
+        return file.relative_to(Path.cwd()).as_posix()
+    inside = file.relative_to(root) if file.is_relative_to(root) else file.name
+    return f"elsewhere/{digest(str(root))[:8]}/{inside}"
+
+
+def _installed_file(module: str) -> Path | None:
+    """Found without importing anything."""
+    spec, folders = None, None
+    for part in module.split("."):
+        if (spec := PathFinder.find_spec(part, folders)) is None:
+            return None
+        folders = list(spec.submodule_search_locations or [])
+    return Path(spec.origin) if spec and spec.has_location and spec.origin else None
+
+
+class CodeFiles:
+    """The files behind some `use`s, and those of the user's folder that they import."""
+
+    def __init__(self) -> None:
+        self.contents: dict[str, bytes] = {}
+        self._installed: dict[str, bytes] = {}
+
+    def add(self, use: str, arguments: dict[str, Any]) -> Code:
+        where = use.rpartition(":")[0]
+        if where.endswith(".py"):
+            file = Path(where).expanduser()
+            if not file.is_file():
+                remedy = f"`{use}` is taken from the working folder, {Path.cwd()}; correct it."
+                raise InputError(where, "no such file", remedy)
+            self._follow(file, file.parent)
+            return Code(use, _place_in_copy(file, file.parent), arguments)
+        for file in (local := _module_files(where, Path())):
+            self._follow(file, Path())
+        if not local and (installed := _installed_file(where)):
+            self._installed[where] = installed.read_bytes()
+        return Code(use, None, arguments)
+
+    def _follow(self, file: Path, root: Path) -> None:
+        if (place := _place_in_copy(file, root)) not in self.contents:
+            self.contents[place] = file.read_bytes()
+            for imported in _imported_files(file, root):
+                self._follow(imported, root)
+
+    @property
+    def digest(self) -> str | None:
+        files = (self.contents | self._installed).items()
+        sums = {name: hashlib.sha256(content).hexdigest() for name, content in files}
+        return digest(sums) if sums else None
+
+    def copy_to(self, folder: Path) -> None:
+        if self.contents and not folder.exists():
+            with atomic(folder) as partial:
+                for place, content in self.contents.items():
+                    (partial / place).parent.mkdir(parents=True, exist_ok=True)
+                    (partial / place).write_bytes(content)
+
+
+# Two copies may hold modules of one name, so only the latest is importable.
+_importable: list[str] = []
+
+
+def _make_importable(folder: Path) -> None:
+    for old in _importable:
+        with suppress(ValueError):
+            sys.path.remove(old)
+        for name, module in list(sys.modules.items()):
+            spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
+            places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
+            if any(place and Path(place).is_relative_to(old) for place in places):
+                del sys.modules[name]
+    _importable[:] = [str(folder)]
+    sys.path.insert(0, str(folder))
+    invalidate_caches()
+
+
+@contextmanager
+def _without_bytecode() -> Iterator[None]:
+    """The copy must hold only what a person can read."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _import(code: Code, folder: Path) -> ModuleType:
+    if code.file is None:
+        _make_importable(folder)
+        return import_module(code.use.rpartition(":")[0])
+    file = folder / code.file
+    _make_importable(file.parent)
+    name = f"user_{digest(str(file))}"
+    spec = spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class Loaded:
+    """A function or class from the copy in `folder`."""
+
+    def __init__(self, code: Code, folder: Path) -> None:
+        self.code, self._folder = code, folder.absolute()
+        self._definition = code.use.rpartition(":")[0]
+        with self.blamed(), _without_bytecode():
+            module = _import(code, self._folder)
+        name = code.use.rpartition(":")[2]
+        if not callable(found := getattr(module, name, None)):
+            meant = nearest(name, vars(module), 0.6)
+            raise self.error(
+                f"there is no function or class `{name}` there",
+                f"Did you mean `{meant}`?" if meant else "Correct the name in the config.",
+            )
+        self.object: Any = found
+        with suppress(AttributeError):
+            function = getattr(found, "__code__", None) or found.__call__.__code__
+            self._definition = self._place(function.co_filename, function.co_firstlineno)
+
+    def _place(self, file: str, line: int | None) -> str:
+        path = Path(file)
+        shown = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
+        return f"{shown}, line {line}"
+
+    def error(self, cause: str, remedy: str, place: str | None = None) -> UserCodeError:
+        return UserCodeError(f"{place or self._definition} (`{self.code.use}`): {cause}. {remedy}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns an exception into a message with the user's own file and line."""
+        try:
+            yield
+        except (UserCodeError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+            if isinstance(error, SyntaxError):
+                frames.append((error.filename or "", error.lineno))
+            own = [frame for frame in frames if Path(frame[0]).is_relative_to(self._folder)]
+            cause = f"{type(error).__name__}: {getattr(error, 'msg', error)}".rstrip(".")
+            place = self._place(*own[-1]) if own else None
+            raise self.error(cause, "Mend the code, or its `with`.", place) from error

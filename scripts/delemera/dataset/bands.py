@@ -1,0 +1,70 @@
+"""Bands are a chip's inputs, by name: the DSM, its orthos and the table's `band_NAME` columns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from delemera.core.errors import DelemeraError
+
+# Each is (y, x) float32, with NaN in voids.
+Bands = dict[str, np.ndarray]
+HEIGHTS = "dsm"
+ORTHOS = ("left", "right")
+
+
+@dataclass(frozen=True)
+class Chip:
+    """What is known of a piece of ground without LiDAR."""
+
+    bands: Bands
+    water: np.ndarray
+    pixel_size: float
+
+    @property
+    def heights(self) -> np.ndarray:
+        return self.bands[HEIGHTS]
+
+    def dry(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.water, np.nan, values)
+
+    def part(self, place: tuple[slice, slice]) -> "Chip":
+        bands = {name: values[place] for name, values in self.bands.items()}
+        return Chip(bands, self.water[place], self.pixel_size)
+
+
+@dataclass(frozen=True)
+class LabelledChip(Chip):
+    """`counted` is False where a neighbouring chip has the same pixel."""
+
+    error: np.ndarray
+    counted: np.ndarray
+
+
+def column_of(band: str) -> str:
+    """The channels of a multi-band raster NAME are NAME.1, NAME.2 and so on."""
+    return band.partition(".")[0]
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    first = (HEIGHTS, *ORTHOS)
+
+    def place(name: str) -> tuple[int, str, int]:
+        column, _, number = name.partition(".")
+        return first.index(name) if name in first else len(first), column, int(number or 0)
+
+    return sorted(set(names), key=place)
+
+
+def choose_bands(inputs: Sequence[str] | None, available: Sequence[str], variant: str) -> list[str]:
+    """The bands that a variant's `inputs` stand for. By default, the DSM and any orthos."""
+    if inputs is None:
+        return [name for name in available if name in (HEIGHTS, *ORTHOS)]
+    columns = list(dict.fromkeys(map(column_of, available)))
+    if missing := [name for name in inputs if name not in (*available, *columns)]:
+        column = missing[0] if missing[0] in ORTHOS else f"band_{missing[0]}"
+        raise DelemeraError(
+            f"Variant `{variant}` lists the input `{missing[0]}`, and the scenes that train have "
+            f"only {', '.join(columns)}. Correct `inputs`, or fill the table's column `{column}`."
+        )
+    return [name for name in available if name in inputs or column_of(name) in inputs]

@@ -1,0 +1,108 @@
+"""A variant with all that was fitted on training ground: normalized/{variant}.json.
+
+It holds numbers, not chips, so that a variant costs no disk. A model carries a copy.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from delemera.config.variants import ClaheSettings
+from delemera.core.user_code import Code
+from delemera.dataset.bands import ORTHOS, LabelledChip, in_order
+from delemera.dataset.splits import Split
+from delemera.dataset.targets import Target, make_target
+
+
+@dataclass(frozen=True)
+class Moments:
+    mean: float = 0.0
+    deviation: float = 1.0
+    range: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class HeightLookup:
+    """The best constant for each `step` metres of DSM height."""
+
+    step: float
+    bins: list[int]
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class Baselines:
+    constant: float
+    height_lookup: HeightLookup
+
+    def predict(self, heights: np.ndarray) -> dict[str, np.ndarray]:
+        constant, lookup = np.full(heights.shape, self.constant, np.float32), self.height_lookup
+        if not lookup.bins:
+            return {"constant": constant, "height_lookup": constant}
+        # A height between or beyond the fitted bins takes after the nearest ones.
+        bins = np.floor(np.nan_to_num(heights) / lookup.step)
+        return {"constant": constant, "height_lookup": np.interp(bins, lookup.bins, lookup.values)}
+
+
+@dataclass(frozen=True)
+class FittedStep:
+    """`state` is what a class learned in `fit`: its attributes, as JSON."""
+
+    code: Code
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedVariant:
+    """`moments` describe the bands as they are read, and `stepped` as the user's steps leave them.
+
+    `window` is a chip's side. `code` names the copy of the user's files. A record without a
+    `split` uses the store's own.
+    """
+
+    name: str
+    normalize: str
+    mask_water: bool
+    derived_inputs: bool
+    target: str
+    threshold: float
+    clahe: ClaheSettings | None = None
+    channels: list[str]
+    window: int
+    pixel_size_range: tuple[float, float]
+    centred_scale: float
+    moments: dict[str, Moments]
+    baselines: Baselines
+    largest_target: float
+    water_pixels: int
+    chips_digest: str
+    roughness: float | None
+    inputs: list[str] | None = None
+    steps: list[FittedStep] = field(default_factory=list)
+    stepped: dict[str, Moments] | None = None
+    network: Code | None = None
+    code: str | None = None
+    split: Split | None = None
+
+    @property
+    def bands(self) -> list[str]:
+        """Those that it reads."""
+        return self.inputs or in_order(self.moments)
+
+    @property
+    def orthos(self) -> list[str]:
+        return [side for side in ORTHOS if side in self.bands]
+
+    @property
+    def goal(self) -> Target:
+        return make_target(self.target, self.threshold)
+
+    @property
+    def user_code(self) -> list[Code]:
+        return [*(step.code for step in self.steps), *filter(None, [self.network])]
+
+
+def target_values(chip: LabelledChip, goal: Target, mask_water: bool) -> np.ndarray:
+    error = chip.dry(chip.error) if mask_water else chip.error
+    return np.asarray(goal.values(error, chip.pixel_size), np.float32)

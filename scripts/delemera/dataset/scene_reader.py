@@ -1,0 +1,81 @@
+"""A scene's rasters, read chip by chip."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from rasterio import DatasetReader
+from rasterio.windows import Window
+
+from delemera.core.layout import Layout, record_of
+from delemera.core.records import load
+from delemera.dataset.bands import HEIGHTS, Chip, in_order
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.geodata.raster.grid import Grid
+
+
+@dataclass(frozen=True)
+class MappedScene:
+    """What the chips stage needs of errors/{id}.json. A skipped scene has only the first three."""
+
+    id: str
+    site: str
+    status: str
+    trains: bool = False
+    dx: float | None = None
+    dy: float | None = None
+    pixel_size: tuple[float, ...] = ()
+    orthos: tuple[str, ...] = ()
+    bands: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, layout: Layout, scene: str) -> Self:
+        return load(cls, record_of(layout.errors(scene)))
+
+
+def stored_bands(scenes: list[MappedScene]) -> list[str]:
+    """Every band that any scene which trains has."""
+    found = [name for scene in scenes if scene.trains for name in (*scene.orthos, *scene.bands)]
+    return in_order([HEIGHTS, *found])
+
+
+@dataclass(frozen=True)
+class SceneReader:
+    """A band that the scene lacks is void."""
+
+    surface: DatasetReader
+    errors: DatasetReader
+    water: DatasetReader | None
+    bands: list[str]
+    pixel_size: float
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.of(self.surface)
+
+    def error(self, window: Window) -> np.ndarray:
+        return read_padded(self.errors, window)
+
+    def chip(self, window: Window) -> Chip:
+        void = np.full((window.height, window.width), np.nan, np.float32)
+        numbers = {name: number for number, name in enumerate(self.surface.descriptions, start=1)}
+        bands = {
+            name: read_padded(self.surface, window, numbers[name]) if name in numbers else void
+            for name in self.bands
+        }
+        water = void if self.water is None else read_padded(self.water, window)
+        return Chip(bands, water > 0, self.pixel_size)
+
+
+@contextmanager
+def open_scene(layout: Layout, scene: MappedScene, bands: list[str]) -> Iterator[SceneReader]:
+    with ExitStack() as stack:
+        surface = stack.enter_context(open_raster(layout.surface(scene.id)))
+        errors = stack.enter_context(open_raster(layout.errors(scene.id)))
+        water = stack.enter_context(open_raster(layout.aligned_water(scene.id)))
+        pixel_size = round(float(np.mean(scene.pixel_size)), 6)
+        yield SceneReader(
+            surface, errors, None if is_placeholder(water) else water, bands, pixel_size
+        )

@@ -1,0 +1,19 @@
+"""verdict.json."""
+
+from dataclasses import dataclass
+
+from delemera.audit.findings import Finding
+from delemera.diagnosis.comparisons import Comparison
+from delemera.diagnosis.judge import VariantVerdict
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: list[str]
+    quick: bool
+    margin: float
+    confidence: float
+    variants: dict[str, VariantVerdict]
+    comparisons: list[Comparison]
+    unranked: list[str]
+    findings: list[Finding]

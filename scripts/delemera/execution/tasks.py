@@ -1,0 +1,60 @@
+"""What goes to a worker, and what comes back."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+FailureStatus = Literal["diverged", "out_of_memory", "timeout", "error", "crashed", "lost"]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Task:
+    """`function` is "module:name", so that the driver need not import it.
+
+    It is called with `argument` and the process's `Resources`, and returns a result or a `Failure`.
+    It counts as hung after `seconds`.
+    """
+
+    function: str
+    argument: object
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one of a worker's processes may use. Its `ranks` processes all run the same task."""
+
+    rank: int = 0
+    ranks: int = 1
+    threads: int = 1
+    first_gpu: int = 0
+    meeting_file: str = ""
+    node_disk: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: FailureStatus
+    error: str
+
+
+@dataclass(frozen=True)
+class Finished(Generic[Result]):
+    """`key` is what the task was started with. Times are in seconds since the epoch."""
+
+    key: int
+    result: Result | Failure
+    worker: str
+    started: float
+    finished: float
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    """How each worker of a cluster runs its tasks. None means all that the worker can see."""
+
+    ranks: int | None = 1
+    threads: int | None = 1
+    node_disk: str | None = None
+    preload: tuple[str, ...] = ()

@@ -1,0 +1,117 @@
+"""Genomes are plain JSON values. Every family of networks shares the trainer's genes."""
+
+import copy
+import math
+import random
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
+from delemera.config.variants import NetworkChoice
+
+# Each family has its own genes, and a user's network may have any.
+Genome = dict[str, Any]
+# Keeps the genes that a user declares apart from the trainer's.
+OWN_GENE = "network."
+_STEP_SHARE = 0.25
+ANOTHER_MUTATION = 0.5
+
+
+@dataclass(frozen=True)
+class TrainerGenes:
+    optimizer: str
+    learning_rate: float
+    schedule: str
+    momentum: float
+    weight_decay: float
+    batch_size: int
+    loss: str
+
+    @classmethod
+    def of(cls, genome: Genome) -> Self:
+        return cls(**{name: genome[name] for name in TRAINER_GENES})
+
+
+TRAINER_GENES = tuple(gene.name for gene in fields(TrainerGenes))
+
+
+class PlainSpace:
+    """Genes that each hold one value: one of their options, or a number in their range."""
+
+    def __init__(self, ranges: Ranges, choices: Collection[str] = CHOICES) -> None:
+        self._ranges, self._choices = ranges, choices
+        self._genes = sorted(ranges)
+
+    def _is_whole(self, gene: str) -> bool:
+        return all(isinstance(bound, int) for bound in self._ranges[gene])
+
+    def _value_at(self, gene: str, share: float) -> float:
+        low, high = self._ranges[gene]
+        value = low * (high / low) ** share if gene in LOGARITHMIC else low + (high - low) * share
+        return float(min(max(float(f"{value:.3g}"), low), high))
+
+    def _draw(self, gene: str, rng: random.Random) -> object:
+        if gene in self._choices:
+            return rng.choice(self._ranges[gene])
+        if self._is_whole(gene):
+            return rng.randint(*self._ranges[gene])
+        return self._value_at(gene, rng.random())
+
+    def middle(self) -> Genome:
+        """Each range's midpoint, and each choice's first option."""
+
+        def value(gene: str) -> object:
+            if gene in self._choices:
+                return self._ranges[gene][0]
+            return (
+                sum(self._ranges[gene]) // 2 if self._is_whole(gene) else self._value_at(gene, 0.5)
+            )
+
+        return {gene: value(gene) for gene in self._genes}
+
+    def sample(self, rng: random.Random) -> Genome:
+        return {gene: self._draw(gene, rng) for gene in self._genes}
+
+    def change_gene(self, genome: Genome, rng: random.Random) -> None:
+        gene = rng.choice(self._genes)
+        if gene in self._choices:
+            genome[gene] = self._draw(gene, rng)
+            return
+        (low, high), value = self._ranges[gene], genome[gene]
+        if self._is_whole(gene):
+            size = rng.randint(1, max(1, round(_STEP_SHARE * (high - low))))
+            genome[gene] += step_within(low, high, value, rng, size)
+        elif high > low:
+            scale = math.log if gene in LOGARITHMIC else float
+            share = (scale(value) - scale(low)) / (scale(high) - scale(low))
+            genome[gene] = self._value_at(gene, share + rng.gauss(0, _STEP_SHARE))
+
+    def mutate(self, parent: Genome, rng: random.Random) -> Genome:
+        """A clone with one or more changes, unless the ranges allow none."""
+        child = copy.deepcopy(parent)
+        for _ in range(100):
+            self.change_gene(child, rng)
+            if child != parent and rng.random() >= ANOTHER_MUTATION:
+                break
+        return child
+
+
+def step_within(low: int, high: int, value: int, rng: random.Random, size: int = 1) -> int:
+    """A step up or down that stays in range, or 0 if there is no room."""
+    steps = [step for step in (-min(size, value - low), min(size, high - value)) if step]
+    return rng.choice(steps) if steps else 0
+
+
+def own_network_space(network: NetworkChoice, ranges: Ranges) -> PlainSpace:
+    """Those of the trainer's genes that `ranges` has, and the genes that the user declares."""
+    genes, choices = {name: ranges[name] for name in TRAINER_GENES if name in ranges}, [*CHOICES]
+    for name, declared in network.genes.items():
+        values: list[Any] = declared["options"] if isinstance(declared, dict) else declared
+        is_pair = isinstance(declared, list) and len(values) == 2
+        if is_pair and all(type(value) in (int, float) for value in values):
+            values = sorted(values)
+        else:
+            choices.append(OWN_GENE + name)
+        genes[OWN_GENE + name] = values
+    return PlainSpace(genes, choices)

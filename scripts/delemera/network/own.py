@@ -1,0 +1,113 @@
+"""The user's own torch module as a family of networks."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
+
+from delemera.core.user_code import Code, Loaded, UserCodeError
+from delemera.network.genes import OWN_GENE, Genome
+
+_MULTIPLES = (1, 8, 16, 32, 64, 128, 256)
+_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "alloc_failed")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """On a CPU, torch reports it as a plain RuntimeError."""
+    is_torchs = isinstance(error, RuntimeError)
+    says_so = is_torchs and any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)
+    return says_so or isinstance(error, MemoryError)
+
+
+class OwnNetwork(nn.Module):
+    """Adds an offset to the module's output, and pads a crop that is too small or odd for it."""
+
+    def __init__(self, module: nn.Module, channels: int, loaded: Loaded) -> None:
+        super().__init__()
+        self.module, self.offset = module, nn.Parameter(torch.zeros(()))
+        self.channels, self._loaded = channels, loaded
+        self._padded_sides: dict[int, int] = {}
+
+    def _run(self, chips: Tensor) -> Tensor:
+        with self._loaded.blamed():
+            output = self.module(chips)
+        wanted = (len(chips), 1, *chips.shape[2:])
+        if not isinstance(output, Tensor) or output.shape != wanted:
+            found = (
+                tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            )
+            cause = f"its network makes {found} from {tuple(chips.shape)}"
+            raise self._loaded.error(cause, f"It must make a tensor of shape {wanted}.")
+        return output
+
+    @torch.no_grad()
+    def _smallest_side(self, side: int) -> int:
+        modes, failures = [(part, part.training) for part in self.module.modules()], []
+        self.module.eval()
+        try:
+            for padded in dict.fromkeys(-(-side // unit) * unit for unit in _MULTIPLES):
+                try:
+                    self._run(self.offset.new_zeros(2, self.channels, padded, padded))
+                except UserCodeError as error:
+                    failures.append(error)
+                else:
+                    return padded
+        finally:
+            for part, was_training in modes:
+                part.training = was_training
+        raise failures[0]
+
+    def padded_side(self, side: int) -> int:
+        if side not in self._padded_sides:
+            self._padded_sides[side] = self._smallest_side(side)
+        return self._padded_sides[side]
+
+    def forward(self, chips: Tensor) -> Tensor:
+        height, width = chips.shape[2:]
+        side = self.padded_side(max(height, width))
+        # A copy in the usual layout, since a module may call `view` or work in place.
+        padded = functional.pad(chips, (0, side - width, 0, side - height)).contiguous()
+        return self._run(padded)[..., :height, :width] + self.offset
+
+
+class OwnFamily:
+    def __init__(self, code: Code, folder: Path) -> None:
+        self._loaded = Loaded(code, folder)
+
+    def build(self, genome: Genome, channels: int) -> OwnNetwork:
+        genes = {k.removeprefix(OWN_GENE): v for k, v in genome.items() if k.startswith(OWN_GENE)}
+        with self._loaded.blamed():
+            module = self._loaded.object(channels, **self._loaded.code.arguments, **genes)
+        if not isinstance(module, nn.Module):
+            cause = f"it returned a {type(module).__name__}"
+            raise self._loaded.error(cause, "Return a `torch.nn.Module`.")
+        network = OwnNetwork(module, channels, self._loaded)
+        if any(isinstance(one, nn.UninitializedParameter) for one in module.parameters()):
+            network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
+        return network
+
+    @torch.no_grad()
+    def start_from(self, network: OwnNetwork, output: float) -> None:
+        network.offset.fill_(output)
+
+    def inherit(self, child: OwnNetwork, parent: OwnNetwork) -> None:
+        """All or nothing: a part of another shape's weights would only be noise to the rest."""
+        old, new = parent.state_dict(), child.state_dict()
+        if {k: v.shape for k, v in old.items()} == {k: v.shape for k, v in new.items()}:
+            child.load_state_dict(old)
+
+    @torch.no_grad()
+    def training_flops(self, network: OwnNetwork, side: int) -> float:
+        network.padded_side(side)
+        with FlopCounterMode(display=False) as counter:
+            network.eval()(network.offset.new_zeros(2, network.channels, side, side))
+        network.train()
+        return max(1.0, 3 * counter.get_total_flops() / 2)
+
+    def place(self, network: OwnNetwork, device: torch.device) -> None:
+        network.to(device)
+
+    def fastest(self, network: OwnNetwork) -> nn.Module:
+        return network
