@@ -26,7 +26,7 @@ rule all:
 
 
 onstart:
-    lift_default_rate_limit(workflow.scheduler)
+    prepare_run()
 
 
 onsuccess:

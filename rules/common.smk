@@ -11,7 +11,7 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera.workflow import outcome
+from delemera.workflow import internals, orphans, outcome, upgrade
 from delemera.batch.profile import prepare_submission, site_of
 from delemera.config.loading import as_config, config_warnings, resolve_settings
 from delemera.dataset.variant_code import VariantCode
@@ -21,13 +21,11 @@ from delemera.core.layout import record_of
 from delemera.prediction.notes import prediction_notes
 from delemera.workflow.project import Project, demo_folder
 from delemera.core.records import as_json
-from delemera.workflow.rate_limit import lift_default_rate_limit
 from delemera.reporting.catalogue import SUFFIXES, figures_for
 from delemera.search.folder import FINISHED, SUMMARY
-from delemera.workflow.stale_locks import clear_stale_locks
+from delemera.workflow.stamps import StampBook
 
-# Snakemake would take `<word>` in a user's path for one of its path variables. We use none.
-workflow.pathvars.apply = lambda path: path
+internals.keep_angle_brackets(workflow)
 
 STARTED = time.time()
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
@@ -50,7 +48,12 @@ SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
 FIGURES = figures_for(config["diagnose"]["quick"])
 
 if workflow.is_main_process:
-    ALIVE = clear_stale_locks(Path(".snakemake"))
+    STAMPS = StampBook(layout)
+    internals.judge_by_stamps(STAMPS)
+    ALIVE = internals.clear_stale_locks(Path(".snakemake"))
+    if not workflow.output_settings.dryrun:
+        warnings += orphans.take_over(RESULTS)
+    warnings += upgrade.upgrade_warnings(layout, list(project.table.sites))
     for warning in warnings:
         logger.warning(f"Warning: {warning}")
 
@@ -101,13 +104,21 @@ def searches():
     return [layout.search(variant) / name for variant in variants for name in (SUMMARY, FINISHED)]
 
 
+def prepare_run():
+    internals.lift_default_rate_limit(workflow.scheduler)
+    upgrade.keep_unstamped_answer(layout)
+    if SITE:
+        orphans.cancel_batch_jobs(internals.abandoned_batch_jobs(workflow, STAMPS))
+
+
 def report_outcome():
+    current = internals.current_results(workflow)
     notes = [
         *outcome.search_notes(layout, VARIANTS, STARTED),
         *outcome.variant_notes(layout, VARIANTS),
         *outcome.scene_notes(layout, SCENES),
         *outcome.chip_notes(layout),
-        *prediction_notes(layout, VARIANTS, list(project.table.without_truth)),
+        *prediction_notes(layout, VARIANTS, list(project.table.without_truth), current),
         *outcome.verdict_notes(layout, STARTED),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 SNAKEFILE = """
-from delemera.workflow.rate_limit import lift_default_rate_limit
+from delemera.workflow.internals import lift_default_rate_limit
 
 onstart:
     lift_default_rate_limit(workflow.scheduler)

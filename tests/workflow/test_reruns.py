@@ -2,26 +2,39 @@
 
 import json
 import os
+import re
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from delemera.core.stages import VERSIONS
 from tests.support.files import REPO
 from tests.support.workflow import Workflow
 
-ALL = {
-    "grid_lidar": 1, "reproject_truth": 2, "align_truth": 2, "map_errors": 2, "tabulate_scenes": 1,
-    "cut_chips": 1, "fit_normalization": 1, "run_search": 1, "run_trials": 1, "write_verdict": 1,
-    "draw_figures": 1, "write_report": 1,
-}  # fmt: skip
-AFTER_ERRORS = {"audit_scenes": 1, "checksum_inputs": 1}
-ONE_SCENE = dict.fromkeys(list(ALL)[1:], 1) | AFTER_ERRORS
+CHAIN = [
+    "grid_lidar",
+    "reproject_truth",
+    "align_truth",
+    "map_errors",
+    "tabulate_scenes",
+    "cut_chips",
+    "fit_normalization",
+    "run_search",
+    "run_trials",
+    "write_verdict",
+    "draw_figures",
+    "write_report",
+]
+PER_SCENE = ("reproject_truth", "align_truth", "map_errors")
+BRANCHES = {"tabulate_scenes": ["audit_scenes", "checksum_inputs"], "run_search": ["predict_scene"]}
 
 
-def from_rule(first):
-    jobs = dict(list(ALL.items())[list(ALL).index(first) :]) if first else {}
-    return jobs | (AFTER_ERRORS if "tabulate_scenes" in jobs else {})
+def from_rule(first, scenes=2):
+    """The jobs of this rule, and of all after it."""
+    chain = CHAIN[CHAIN.index(first) :] if first else []
+    rules = chain + [branch for rule in chain for branch in BRANCHES.get(rule, [])]
+    return {rule: scenes if rule in PER_SCENE else 1 for rule in rules}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +45,18 @@ def finished(tmp_path_factory):
         shutil.copytree(REPO / part, repo / part)
     shutil.copy(REPO / "Snakefile", repo)
     workflow = Workflow(tmp_path_factory.mktemp("work"), repo=repo)
-    workflow.run()
+    workflow.add_scene("unrated", truth="")
+    workflow.output = workflow.run()
+    return workflow
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """The finished project in another folder, without `.snakemake`."""
+    folder, private = tmp_path / "copy", shutil.ignore_patterns(".snakemake")
+    shutil.copytree(finished.folder, folder, symlinks=True, ignore=private)
+    workflow = Workflow(folder, scenes="", repo=finished.repo)
+    workflow.config, workflow.rows = finished.config, list(finished.rows)
     return workflow
 
 
@@ -45,10 +69,6 @@ def changed(path, addition):
     finally:
         path.write_bytes(content)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def test_a_second_run_does_nothing(finished):
-    assert "Nothing to be done" in finished.run("search")
 
 
 @pytest.mark.parametrize(
@@ -77,30 +97,58 @@ def test_a_setting_reruns_its_stage_and_those_after(finished, change, first):
     assert finished.planned(**change) == from_rule(first)
 
 
-@pytest.mark.parametrize(
-    ("file", "addition", "first"),
-    [
-        ("geodata/isolated.py", b"X = 1\n", "grid_lidar"),
-        ("geodata/shift.py", b"X = 1\n", "align_truth"),
-        ("dataset/blocks.py", b"X = 1\n", "cut_chips"),
-        ("dataset/preprocessing.py", b"X = 1\n", "fit_normalization"),
-        ("network/tiramisu.py", b"X = 1\n", "run_search"),
-        ("reporting/maps.py", b"X = 1\n", "draw_figures"),
-        ("reporting/templates/report.css", b"a {}\n", "write_report"),
-        ("training/trainer.py", b"# A comment.\n", None),
-        ("check/report.py", b"X = 1\n", None),
-        ("../../docs/search.md", b"More.\n", None),
-    ],
-)
-def test_a_module_reruns_the_stages_that_import_it(finished, file, addition, first):
-    with changed(finished.repo / "scripts/delemera" / file, addition):
-        assert finished.planned() == from_rule(first)
+def test_every_rule_that_makes_something_has_a_version():
+    rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
+    bodies = [body for body in re.split(r"^rule ", rules, flags=re.M)[1:] if " output:" in body]
+    assert {body.partition(":")[0] for body in bodies} == set(VERSIONS)
+
+
+def test_no_edit_to_the_code_reruns_anything_until_a_version_is_raised(finished):
+    with ExitStack() as edits:
+        for source in (finished.repo / "scripts").rglob("*.py"):
+            edits.enter_context(changed(source, b'_MESSAGE = "Reworded."\n'))
+        assert finished.planned() == {}
+        stages = finished.repo / "scripts/delemera/core/stages.py"
+        edits.enter_context(changed(stages, b'VERSIONS["align_truth"] += 1\n'))
+        assert finished.planned() == from_rule("align_truth")
+
+
+def test_a_copy_without_snakemakes_records_knows_what_is_out_of_date(copy):
+    assert copy.planned() == {}
+    assert copy.planned(seed=1) == from_rule("cut_chips")
+    del copy.rows[1]
+    assert copy.planned() == from_rule("tabulate_scenes")
+
+
+def test_a_damaged_stamp_reruns_its_job(copy):
+    (copy.results / "stamps/errors/b.tif.stamp").write_text('{"format": 1, "ru')
+    assert copy.planned() == from_rule("map_errors", scenes=1)
+
+
+def test_a_stamp_says_what_made_its_result(finished):
+    def stamp(result):
+        return json.loads((finished.results / f"stamps/{result}.stamp").read_text())
+
+    made, dsm = stamp("reprojected/b.tif"), (finished.folder / "b.tif").stat()
+    assert (made["rule"], made["version"]) == ("reproject_truth", VERSIONS["reproject_truth"])
+    assert made["files"] == {"b.tif": [dsm.st_size, dsm.st_mtime_ns]}
+    assert made["after"] == {"truth/lidar.tif": stamp("truth/lidar.tif")["finished"]}
+
+
+def test_quick_mode_passes_nothing_of_the_full_run_for_its_own(finished, copy):
+    assert "1 of 1 predictions are in" in finished.output
+    assert (copy.results / "figures/fitness.png").exists()
+    output = copy.run(diagnose={"quick": True})
+    assert "predictions are in" not in output
+    assert "1 of the predictions in results/predictions are from an earlier run" in output
+    drawn = {path.stem for path in (copy.results / "figures").iterdir()}
+    assert "skills" in drawn and not drawn & {"fitness", "timeline", "genes"}
 
 
 def test_a_changed_dsm_reruns_its_own_scene_even_with_an_older_date(finished):
     with changed(finished.folder / "b.tif", b"\0"):
         os.utime(finished.folder / "b.tif", (1e9, 1e9))
-        assert finished.planned() == ONE_SCENE
+        assert finished.planned() == from_rule("reproject_truth", scenes=1)
 
 
 def test_a_new_variant_leaves_the_others_alone(finished):
@@ -120,7 +168,7 @@ def test_a_new_dsm_keeps_the_other_splits_and_no_rerun_destroys_a_search(finishe
     chips, summary, files = chips_of_a_and_b(), finished.summary(), stored()
     finished.add_scene("c")
     try:
-        assert finished.planned() == ONE_SCENE
+        assert finished.planned() == from_rule("reproject_truth", scenes=1)
         finished.run("search")
         assert chips_of_a_and_b() == chips
         assert finished.summary()["fingerprint"] != summary["fingerprint"]

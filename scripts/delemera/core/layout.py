@@ -75,6 +75,13 @@ class Layout:
     def prediction(self, variant: str, scene: str) -> Path:
         return self.root / "predictions" / variant / f"{scene}.tif"
 
+    def stamp(self, result: str | Path) -> Path:
+        """What made a result, which is named from the results folder."""
+        return self.root / "stamps" / f"{result}.stamp"
+
+    def before_upgrade(self) -> Path:
+        return self.root / "before_upgrade"
+
 
 def record_of(raster: Path) -> Path:
     """The JSON record that a stage writes beside its raster."""

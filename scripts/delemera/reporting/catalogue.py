@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from delemera.core.provenance import digest
-
 SUFFIXES = ("png", "pdf", "csv")
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -22,76 +20,96 @@ class Entry:
 
 FIGURES = (
     Entry(
-        "skills", "evidence", "Skill on test ground",
+        "skills",
+        "evidence",
+        "Skill on test ground",
         "Each variant's champion and the baselines, with intervals from resampling blocks of "
         "ground. A variant is learnable when its whole interval lies right of the margin.",
     ),
     Entry(
-        "comparisons", "evidence", "Paired differences between variants",
+        "comparisons",
+        "evidence",
+        "Paired differences between variants",
         "The same genomes and seeds, trained on each variant and scored on common held-out "
         "pixels. Small marks are single pairs of runs. A filled mark is significant after Holm's "
         "correction; the intervals are not corrected.",
     ),
     Entry(
-        "predictions", "chips", "Predicted beside true error",
+        "predictions",
+        "chips",
+        "Predicted beside true error",
         "Test chips with a low, a middling and a high true error, chosen without looking at the "
         "prediction. Grey is void.",
     ),
     Entry(
-        "sparsification", "evidence", "Sparsification curves",
+        "sparsification",
+        "evidence",
+        "Sparsification curves",
         "The mean target that is left as the pixels rated worst are removed. Lower is better, and "
         "the oracle removes the truly worst first. The legend gives AUSE.",
     ),
     Entry(
-        "dsms", "maps", "A good and a poor DSM",
+        "dsms",
+        "maps",
+        "A good and a poor DSM",
         "Two DSMs of the same ground, less their vertical offsets, and their errors against the "
         "LiDAR. Grey is void.",
     ),
     Entry(
-        "normalizations", "chips", "One chip under each normalisation",
+        "normalizations",
+        "chips",
+        "One chip under each normalisation",
         "The heights as the network gets them, and their distribution. Grey is void.",
     ),
     Entry(
-        "alignment", "maps", "Alignment before and after",
+        "alignment",
+        "maps",
+        "Alignment before and after",
         "The DSM that was moved furthest, and every scene's spread of error (NMAD). The median "
         "error is removed from both maps, so they differ by the horizontal shift alone.",
     ),
     Entry(
-        "splits", "splits", "The splits",
+        "splits",
+        "splits",
+        "The splits",
         "Blocks of ground that hold chips, over the LiDAR, for up to four sites. No ground is in "
         "two splits.",
     ),
     Entry(
-        "architecture", "architecture", "The champions' architectures",
+        "architecture",
+        "architecture",
+        "The champions' architectures",
         "Drawn from each genome. A box is a dense block with its number of layers, and the number "
         "beside a level counts the maps that leave it. A champion's longer training may use "
         "another optimiser than its birth did.",
     ),
     Entry(
-        "fitness", "search", "Fitness and IoU against births",
+        "fitness",
+        "search",
+        "Fitness and IoU against births",
         "The paper's evidence, on validation ground. The best so far rises even by chance, so the "
         "verdict does not rest on it.",
         needs_search=True,
     ),
     Entry(
-        "timeline", "search", "The asynchronous search",
+        "timeline",
+        "search",
+        "The asynchronous search",
         "Each bar is one birth on one worker. No worker waits for another. Time during which no "
         "search ran is cut out, and grey births failed.",
         needs_search=True,
     ),
     Entry(
-        "genes", "search", "Which genes mattered",
+        "genes",
+        "search",
+        "Which genes mattered",
         "The share of the variation in fitness rank that goes with each gene, less what chance "
         "would give. Relatives share many genes, and may inherit weights, so this is association "
         "and not cause.",
         needs_search=True,
     ),
-)  # fmt: skip
+)
 
 
 def figures_for(is_quick: bool) -> list[Entry]:
     return [entry for entry in FIGURES if not (is_quick and entry.needs_search)]
-
-
-def templates_digest() -> str:
-    return digest({path.name: path.read_text(encoding="utf-8") for path in TEMPLATES.iterdir()})

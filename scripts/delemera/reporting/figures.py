@@ -6,14 +6,22 @@ from importlib import import_module
 import matplotlib.style
 
 from delemera.core.files import atomic, write_table
-from delemera.reporting.catalogue import figures_for
+from delemera.reporting.catalogue import FIGURES, SUFFIXES, figures_for
 from delemera.reporting.results import Results
 from delemera.reporting.style import SETTINGS
 
 _NO_DATES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}
 
 
+def _remove_figures_not_drawn(results: Results) -> None:
+    """Quick mode draws no search, and an earlier run's must not pass for this one's."""
+    for entry in set(FIGURES) - set(figures_for(results.verdict["quick"])):
+        for suffix in SUFFIXES:
+            results.layout.figure(entry.name, suffix).unlink(missing_ok=True)
+
+
 def draw_figures(results: Results) -> None:
+    _remove_figures_not_drawn(results)
     # "default" sets the user's own matplotlibrc aside.
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
