@@ -140,9 +140,12 @@ def _listed_by_gdal(path: Path) -> list[Path]:
 
     try:
         with warnings.catch_warnings(action="ignore"), rasterio.open(path.absolute()) as dataset:
-            return [Path(file) for file in dataset.files[1:] if not file.endswith(".ovr")]
+            files = [Path(file) for file in dataset.files[1:] if not file.endswith(".ovr")]
     except (rasterio.errors.RasterioError, UnicodeError):
         return []  # Its job says why. Once it is mended, the longer list reruns that job.
+    # Named as the user names the raster, so that they stay the same when the project moves.
+    folder = path.absolute().parent
+    return [path.parent / f.relative_to(folder) if f.is_relative_to(folder) else f for f in files]
 
 
 def _beside(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
