@@ -117,7 +117,7 @@ def test_a_coarser_dsm_added_later_moves_no_block(stages, tmp_path):
     assert features(stages) == before
     coarse = list(csv.DictReader(stages.layout.chip_table().read_text().splitlines()))[1]
     assert int(coarse["dropped_larger_than_block"]) > int(coarse["kept"]) == 0
-    assert "no chips from b" in chip_notes(stages.layout)[0]
+    assert "lost from b (0 kept): a chip does not fit" in chip_notes(stages.layout)[0]
     stages.chips("ab", size=32, block_size=36)
     assert {feature["properties"]["scene"] for feature in features(stages)} == {"a", "b"}
 
@@ -163,3 +163,58 @@ def test_a_kept_block_size_goes_with_the_data_that_called_for_it(stages, tmp_pat
     assert delemera.open_chips(stages.layout.root).attrs["block_size"] >= 32
     stages.chips("a", size=32)
     assert delemera.open_chips(stages.layout.root).attrs["block_size"] < 20
+
+
+def site_at(stages, name, lon, lat, crs):
+    x, y = Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
+    transform = Affine(0.5, 0, round(x) - 75, 0, -0.5, round(y) + 75)
+    stages.grid(path := write_tif(stages.folder / f"{name}.tif", TOWN, transform, crs), name)
+    stages.errors(path, name, site=name, max_shift=2)
+
+
+def chip_table(stages):
+    rows = csv.DictReader(stages.layout.chip_table().read_text().splitlines())
+    return {row["id"]: row for row in rows}
+
+
+@pytest.mark.parametrize(
+    "places", [{"inside": (11.5, 48.1), "over": (12.2, 52.1)}, {"far_east": (20, 69)}]
+)
+def test_a_site_beyond_its_grids_zone_keeps_its_chips_within_their_blocks(stages, places):
+    for name, place in places.items():
+        site_at(stages, name, *place, "EPSG:32632")
+    stages.chips(places, size=32)
+    kept = [int(row["kept"]) for row in chip_table(stages).values()]
+    assert min(kept) > 0.8 * max(kept) > 30
+    assert chip_notes(stages.layout) == []
+    side = delemera.open_chips(stages.layout.root).attrs["block_size"]
+    for feature in features(stages):
+        zone, *block = map(int, feature["properties"]["block"].split("_"))
+        to_zone = Transformer.from_crs(4326, zone, always_xy=True)
+        corners = np.array(list(to_zone.itransform(feature["geometry"]["coordinates"][0])))
+        assert np.abs(corners / side - block - 0.5).max() < 0.5001
+
+
+def test_footprints_on_longitude_180_are_a_chip_wide(stages):
+    site_at(stages, "a", 180, -16.8, "EPSG:32760")
+    stages.chips("a", size=32)
+    longitudes = np.array([f["geometry"]["coordinates"][0] for f in features(stages)])[..., 0]
+    assert longitudes.min() < -179 and longitudes.max() > 180
+    assert np.ptp(longitudes, axis=1).max() < 17 / 106_000
+
+
+def test_a_scene_that_loses_most_chips_is_named_with_the_cause(stages, tmp_path):
+    holed, framed = TOWN.copy(), np.full_like(TOWN, np.nan)
+    holed[90:][np.random.default_rng(0).random((210, 300)) < 0.7] = np.nan
+    framed[50:200, 50:200] = TOWN[50:200, 50:200]
+    stages.grid(write_tif(tmp_path / "whole.tif", TOWN))
+    stages.grid(write_tif(tmp_path / "part.tif", TOWN[:100]), "part")
+    stages.errors(write_tif(tmp_path / "holed.tif", holed), "holed", max_shift=2)
+    stages.errors(write_tif(tmp_path / "framed.tif", framed), "framed", max_shift=2)
+    stages.errors(tmp_path / "whole.tif", "beyond", site="part", max_shift=2)
+    stages.chips(["holed", "framed", "beyond"], size=32)
+    causes = {name: row["lost_to"] for name, row in chip_table(stages).items()}
+    assert causes == {"holed": "dsm_voids", "framed": "", "beyond": "truth_voids"}
+    first, second = chip_notes(stages.layout)
+    assert "holed" in first and "the DSM has too many voids" in first
+    assert "beyond" in second and "does not reach that far" in second

@@ -9,7 +9,7 @@ VERSIONS = {
     "align_truth": 1,
     "map_errors": 1,
     "tabulate_scenes": 1,
-    "cut_chips": 1,
+    "cut_chips": 2,
     "fit_normalization": 1,
     "run_search": 1,
     "audit_scenes": 2,

@@ -10,10 +10,25 @@ from rasterio.windows import Window
 
 from delemera.core.files import read_record
 from delemera.core.layout import Layout
-from delemera.geodata.crs.ground import convert
+from delemera.geodata.crs.ground import convert, pixel_metres
 from delemera.geodata.raster.grid import Grid, apply
 
 _USUAL_PIXEL_METRES = 0.5
+# A chip's width in a block over its own, if it is turned by about 3 degrees.
+_ROOM_TO_TURN = 1.06
+
+
+def _turned_width(grid: Grid, zone: CRS) -> float:
+    """The metres that one pixel spans along the zone's axes."""
+    columns, rows = grid.width / 2 + np.array([0, 1, 0]), grid.height / 2 + np.array([0, 0, 1])
+    x, y = convert(grid.crs, zone, *apply(grid.transform, columns, rows))
+    return float(max(np.abs(axis[1:] - axis[0]).sum() for axis in (x, y)))
+
+
+def pixel_reach(grid: Grid, zone: CRS) -> float:
+    """The pixel size that blocks must allow for. It is larger on another zone's grid."""
+    size, needed = max(pixel_metres(grid)), _turned_width(grid, zone) / _ROOM_TO_TURN
+    return size if needed <= size else math.ceil(100 * needed) / 100
 
 
 def fitting_block_size(chip_size: int, pixel_sizes: list[float]) -> float:
@@ -23,7 +38,7 @@ def fitting_block_size(chip_size: int, pixel_sizes: list[float]) -> float:
     """
     usual = [size for size in pixel_sizes if size <= 4 * np.median(pixel_sizes)]
     pixel = max(_USUAL_PIXEL_METRES, round(max(usual), 2))
-    return float(math.ceil(pixel * (1.06 * chip_size + 2)))
+    return float(math.ceil(pixel * (_ROOM_TO_TURN * chip_size + 2)))
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,21 @@ def _positions(start: int, stop: int, extent: int, size: int) -> list[tuple[int,
     return [(begin, end - begin) for begin, end in zip(starts, ends, strict=True)]
 
 
+def _pixels_within(
+    columns: np.ndarray, rows: np.ndarray, size: int, widest: float
+) -> tuple[int, int, int, int]:
+    """Left, right, top and bottom of pixels inside a turned block, from its corners.
+
+    `widest` is the side of the largest square that fits.
+    """
+    (_, left, right, _), (_, top, bottom, _) = np.sort(columns, None), np.sort(rows, None)
+    if min(math.floor(right) - math.ceil(left), math.floor(bottom) - math.ceil(top)) < size:
+        # The middle corners give too little in a block that is turned far.
+        left, right = columns.mean() - widest / 2, columns.mean() + widest / 2
+        top, bottom = rows.mean() - widest / 2, rows.mean() + widest / 2
+    return math.ceil(left), math.floor(right), math.ceil(top), math.floor(bottom)
+
+
 def place_chips(
     ground: Grid, zone: CRS, block_size: float, size: int
 ) -> Iterator[Placement | None]:
@@ -70,18 +100,10 @@ def place_chips(
     norths = np.arange(y.max() // block_size + 1, y.min() // block_size - 1, -1).astype(int)
     corners = np.meshgrid(easts * block_size, norths * block_size)
     columns, rows = apply(~ground.transform, *convert(zone, ground.crs, *corners))
-    epsg = zone.to_epsg() or 0
+    epsg, widest = zone.to_epsg() or 0, block_size / _turned_width(ground, zone)
     for i, j in np.ndindex(len(norths) - 1, len(easts) - 1):
-        # The middle two corners on each axis bound the pixels that lie inside the turned block.
-        (_, left, right, _), (_, top, bottom, _) = (
-            np.sort(axis[i : i + 2, j : j + 2], axis=None) for axis in (columns, rows)
-        )
-        left, right, top, bottom = (
-            math.ceil(left),
-            math.floor(right),
-            math.ceil(top),
-            math.floor(bottom),
-        )
+        around = columns[i : i + 2, j : j + 2], rows[i : i + 2, j : j + 2]
+        left, right, top, bottom = _pixels_within(*around, size, widest)
         if right <= 0 or bottom <= 0 or left >= ground.width or top >= ground.height:
             continue
         if min(right - left, bottom - top) < size:

@@ -6,19 +6,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from pyproj import CRS
+from rasterio.windows import Window
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic, write_record, write_table
 from delemera.core.layout import Layout
 from delemera.dataset.bands import LabelledChip
-from delemera.dataset.blocks import Placement, fitting_block_size, kept_block_sizes, place_chips
+from delemera.dataset.blocks import (
+    Placement,
+    fitting_block_size,
+    kept_block_sizes,
+    pixel_reach,
+    place_chips,
+)
 from delemera.dataset.footprints import footprint, require_zones_apart, write_footprints
-from delemera.dataset.scene_reader import MappedScene, open_scene, stored_bands
+from delemera.dataset.losses import cause_of_loss, main_loss
+from delemera.dataset.scene_reader import MappedScene, SceneReader, open_scene, stored_bands
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipLabels, StoreWriter
 from delemera.geodata.crs.ground import true_ground, utm_zone
-from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
 
 logger = logging.getLogger(__name__)
@@ -29,27 +38,48 @@ _DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unali
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     fullest_dropped: float = 0.0
+    lost: Counter[str] = field(default_factory=Counter)
+    main_loss: str | None = None
+
+
+def _zone_of(layout: Layout, site: str) -> CRS:
+    with open_raster(layout.truth(site)) as truth:
+        grid = Grid.of(truth)
+    return utm_zone(grid.crs, *grid.centre)
+
+
+def _reach_of(layout: Layout, scene: MappedScene) -> float:
+    with open_raster(layout.surface(scene.id)) as surface:
+        return pixel_reach(Grid.of(surface), _zone_of(layout, scene.site))
+
+
+def _cause(reader: SceneReader, window: Window, least: float) -> str | None:
+    columns = np.clip([window.col_off, window.col_off + window.width], 0, reader.surface.width)
+    rows = np.clip([window.row_off, window.row_off + window.height], 0, reader.surface.height)
+    inside = float(np.ptp(columns) * np.ptp(rows) / (window.width * window.height))
+    in_dsm = float(np.isfinite(read_padded(reader.surface, window)).mean())
+    return cause_of_loss(inside, in_dsm, least)
 
 
 def _cut_scene(
     layout: Layout, scene: MappedScene, settings: ChipSettings, bands: list[str], tally: Tally
 ) -> Iterator[tuple[LabelledChip, Placement, Grid]]:
     assert settings.block_size is not None
-    size = settings.size
-    with open_raster(layout.truth(scene.site)) as truth:
-        site = Grid.of(truth)
-    zone = utm_zone(site.crs, *site.centre)
+    size, zone = settings.size, _zone_of(layout, scene.site)
     with open_scene(layout, scene, bands) as reader:
         ground = true_ground(reader.grid, scene.dx or 0.0, scene.dy or 0.0)
         for place in place_chips(ground, zone, settings.block_size, size):
             if place is None or not scene.trains:
                 tally.counts["dropped_unaligned" if place else "dropped_larger_than_block"] += 1
+                tally.lost["block_size"] += place is None
                 continue
             error = reader.error(place.window)
             share = float(np.isfinite(error).mean())
             if share < settings.min_valid or share == 0:
                 tally.counts["dropped_too_few_valid"] += 1
                 tally.fullest_dropped = max(tally.fullest_dropped, share)
+                if cause := _cause(reader, place.window, settings.min_valid):
+                    tally.lost[cause] += 1
                 continue
             counted = np.zeros((size, size), bool)
             counted[: place.counted[0], : place.counted[1]] = True
@@ -96,7 +126,7 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
     # In the order of their ids, so that sorting the table does not start a new search.
     records = [MappedScene.read(layout, scene) for scene in sorted(scene_ids)]
     scenes = [record for record in records if record.status != "skipped"]
-    bands, pixels = stored_bands(scenes), [max(scene.pixel_size) for scene in scenes]
+    bands, pixels = stored_bands(scenes), [_reach_of(layout, scene) for scene in scenes]
     chosen = {} if settings.block_size else kept_block_sizes(layout, settings.size, pixels)
     block_size = settings.block_size or chosen[str(settings.size)]
     settings = replace(settings, block_size=block_size)
@@ -122,6 +152,8 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
                 }
                 features.append(footprint(ground, window, properties))
                 tally.counts.update(["kept", part])
+            if scene.trains:
+                tally.main_loss = main_loss(tally.counts["kept"], tally.lost, scene.excluded_share)
             logger.info("%s: %s", scene.id, dict(tally.counts))
         if missing := [s for s in SPLITS if not any(t.counts[s] for t in tallies.values())]:
             why = _why_no_chips(missing, list(tallies.values()), settings)
@@ -135,8 +167,11 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
         store.finish(settings, split)
 
     columns = ("kept", *SPLITS, *_DROPPED)
-    rows = ({"id": s, **{c: tally.counts[c] for c in columns}} for s, tally in tallies.items())
-    write_table(layout.chip_table(), ("id", *columns), rows)
+    rows = (
+        {"id": name, **{c: tally.counts[c] for c in columns}, "lost_to": tally.main_loss}
+        for name, tally in tallies.items()
+    )
+    write_table(layout.chip_table(), ("id", *columns, "lost_to"), rows)
     write_footprints(layout.chip_footprints(), features)
     if chosen:
         write_record(layout.block_sizes(), chosen)

@@ -19,6 +19,8 @@ def footprint(ground: Grid, window: Window, properties: Record) -> Record:
     columns = window.col_off + window.width * np.array([0, 0, 1, 1, 0])
     rows = window.row_off + window.height * np.array([0, 1, 1, 0, 0])
     ring = np.column_stack(convert(ground.crs, LONLAT, *apply(ground.transform, columns, rows)))
+    # A chip on longitude 180 keeps one sign, or it would reach around the Earth.
+    ring[:, 0] = np.unwrap(ring[:, 0], period=360)
     geometry = {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
     return {"type": "Feature", "properties": properties, "geometry": geometry}
 

@@ -29,6 +29,7 @@ class MappedScene:
     pixel_size: tuple[float, ...] = ()
     orthos: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
+    excluded_share: float = 0.0
 
     @classmethod
     def read(cls, layout: Layout, scene: str) -> Self:

@@ -9,6 +9,7 @@ from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
 from delemera.core.text import listed
+from delemera.dataset.losses import loss_warnings
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import Summary, describe_summary
 
@@ -43,20 +44,8 @@ def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
 def chip_notes(layout: Layout) -> list[str]:
     if not layout.chip_table().exists():
         return []
-    remedies = {
-        "dropped_larger_than_block": "their pixels are too coarse. Raise `chips.block_size`",
-        "dropped_too_few_valid": "they have too many holes. Lower `chips.min_valid`",
-    }
     with layout.chip_table().open(newline="", encoding="utf-8") as table:
-        empty = [row for row in csv.DictReader(table) if row["kept"] == "0"]
-    found = {
-        why: [row["id"] for row in empty if row[column] != "0"] for column, why in remedies.items()
-    }
-    return [
-        f"Warning: no chips from {', '.join(listed(ids))}: {why}."
-        for why, ids in found.items()
-        if ids
-    ]
+        return loss_warnings(list(csv.DictReader(table)))
 
 
 def variant_notes(layout: Layout, variants: list[str]) -> list[str]:
