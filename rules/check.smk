@@ -19,6 +19,7 @@ rule check_inputs:
         runtime=30,
     params:
         asked_at=STARTED,
+        cores=workflow.resource_settings.cores or 1,
     script:
         "../scripts/check_inputs.py"
 

@@ -112,6 +112,9 @@ def prepare_run():
 
 
 def report_outcome():
+    # `check` has said all that it found. The results hold only what earlier runs found.
+    if set(workflow.dag_settings.targets) == {"check"}:
+        return
     current = internals.current_results(workflow)
     notes = [
         *outcome.search_notes(layout, VARIANTS, STARTED),

@@ -11,7 +11,7 @@ from delemera.workflow.project import load_table
 
 def main(job: Any) -> None:
     settings = resolve_settings(job.config)
-    check_project(settings, load_table(settings), Path(job.output[0]))
+    check_project(settings, load_table(settings), Path(job.output[0]), job.params.cores)
 
 
 run_rule(main, globals())

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from delemera.config.section import Section, setting
 
+# With fewer, an interval over blocks cannot be trusted, and there is no verdict.
+FEWEST_TEST_BLOCKS = 10
+
 
 @dataclass(frozen=True)
 class DiagnosisSettings(Section):

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from delemera.config.diagnosis import FEWEST_TEST_BLOCKS
 from delemera.diagnosis.evidence import STOCK, Evidence, weigh
 from delemera.diagnosis.plan import SHUFFLED_CONTROL
 from delemera.diagnosis.records import VariantTrials
 
-FEWEST_BLOCKS = 10
 _FAILURES = {
     "fits_one_batch": "could not fit a single batch",
     "learns_planted_target": "could not learn a planted target",
@@ -55,7 +55,7 @@ def _more_ground(found: Evidence, margin: float) -> str:
 
 def _decide(found: Evidence, skill: float, margin: float) -> Decision:
     failed = [name for name, control in found.controls.items() if control.passed is False]
-    interval = found.interval if found.test_blocks >= FEWEST_BLOCKS else None
+    interval = found.interval if found.test_blocks >= FEWEST_TEST_BLOCKS else None
     if interval and interval[0] > margin and SHUFFLED_CONTROL not in failed:
         if found.controls[SHUFFLED_CONTROL].passed is None:
             return _unsure("there is skill, but a control did not finish", _TRY_AGAIN)
@@ -65,7 +65,7 @@ def _decide(found: Evidence, skill: float, margin: float) -> Decision:
         why = f"the network {' and '.join(_FAILURES[name] for name in failed)}"
         return _trainer_fault(f"{why}, so the data cannot be judged")
     if interval is None:
-        why = f"there are {found.test_blocks} test blocks, and a verdict needs {FEWEST_BLOCKS}"
+        why = f"there are {found.test_blocks} test blocks, and a verdict needs {FEWEST_TEST_BLOCKS}"
         return _unsure(why, "Add ground, or lower `chips.size` for smaller blocks.")
     if skill < -margin and interval[1] < 0:
         return _trainer_fault("the network does clearly worse than a constant")

@@ -6,6 +6,8 @@ from itertools import islice
 
 import numpy as np
 
+from delemera.audit.check.coverage import Coverage, coverage_of
+from delemera.core.errors import InputError
 from delemera.geodata.bare_earth import warnings_by_name
 from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import metres_per_unit, pixel_metres
@@ -15,16 +17,24 @@ from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.tile_units import Tile, tile_unit_warnings
 from delemera.geodata.truth import is_cloud
+from delemera.inputs.pairing import is_named_as_ortho
 from delemera.inputs.sources import Source, require_tiles
+
+_BYTES_A_LINE = 30
 
 
 @dataclass
 class Seen:
-    """`footprints` is empty where only reading the whole file would tell."""
+    """`coverage` is empty where only reading the whole file would tell."""
 
     columns: dict[str, str] = field(default_factory=dict)
-    footprints: list[Grid] = field(default_factory=list)
+    coverage: list[Coverage] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    points: int = 0
+
+    @property
+    def footprints(self) -> list[Grid]:
+        return [part.grid for part in self.coverage]
 
 
 def _reference_columns(record: ReferenceRecord) -> dict[str, str]:
@@ -41,7 +51,18 @@ def describe_raster(raster: HeightRaster) -> Seen:
         "voids": f"{voids} (untagged)" if record["untagged_voids"] else voids,
         "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
     }
-    return Seen(columns, [raster.grid], list(raster.warnings))
+    return Seen(columns, [coverage_of(raster)], list(raster.warnings))
+
+
+def require_no_image(dsm: HeightRaster) -> list[str]:
+    """Refuses an ortho that is given as a DSM. With one sign of that and not two, it warns."""
+    is_named_so, remedy = is_named_as_ortho(dsm.path), "If it is an ortho, move it to `left`."
+    if is_named_so and dsm.unscaled_type in ("uint8", "uint16"):
+        cause = "is named as an ortho and holds whole numbers, so it looks like no DSM"
+        raise InputError(dsm.path, cause, f"{remedy} If it is a DSM, add `dsm` to its name.")
+    if dsm.unscaled_type == "uint8":
+        return [f"{dsm.path}: holds whole numbers from 0 to 255, as an image does. {remedy}"]
+    return []
 
 
 def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
@@ -58,16 +79,14 @@ def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
                 is_known = False
                 continue
             size, crs = (east - west, north - south), cloud.reference.crs
-            seen.footprints.append(
-                Grid.covering(crs, np.array([west, east]), np.array([south, north]), size)
-            )
+            footprint = Grid.covering(crs, np.array([west, east]), np.array([south, north]), size)
+            seen.coverage.append(Coverage(footprint))
             area += float(np.prod(size) * np.prod(metres_per_unit(crs, x, y)))
+    seen.points = sum(c.count or c.path.stat().st_size // _BYTES_A_LINE for c in clouds)
     if is_known and area:
-        seen.columns["density"] = (
-            f"{sum(cloud.count or 0 for cloud in clouds) / area:.3g} points/m2"
-        )
+        seen.columns["density"] = f"{seen.points / area:.3g} points/m2"
     else:
-        seen.footprints = []
+        seen.coverage = []
     return seen
 
 
@@ -81,7 +100,7 @@ def _look_at_rasters(tiles: list[str], source: Source) -> Seen:
             found, references[raster.path] = describe_raster(raster), raster.reference
         seen = Seen(
             seen.columns or found.columns,
-            seen.footprints + found.footprints,
+            seen.coverage + found.coverage,
             seen.warnings + found.warnings,
         )
     require_one_datum(references)

@@ -3,18 +3,17 @@
 import logging
 from pathlib import Path
 
-import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
 
-from delemera.audit.check.inputs import Seen, describe_raster, look_at_truth
+from delemera.audit.check.coverage import known_error
+from delemera.audit.check.duration import Workload, describe_duration
+from delemera.audit.check.forecast import SceneGround, forecast_chips, verdict_outlook
+from delemera.audit.check.inputs import Seen, describe_raster, look_at_truth, require_no_image
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
 from delemera.core.files import write_text
-from delemera.core.layout import Layout
 from delemera.core.text import listed
-from delemera.dataset.blocks import kept_block_sizes, place_chips
-from delemera.geodata.crs.ground import pixel_metres, utm_zone
 from delemera.geodata.crs.scene_grid import (
     forced_crs,
     no_overlap,
@@ -41,7 +40,9 @@ class Check:
         self.rows: list[Row] = []
         self.problems: list[str] = []
         self.warnings = list(table.warnings)
-        self._placed: list[tuple[Row, Grid, float]] = []
+        self.outlook: list[str] = []
+        self.workload = Workload()
+        self._placed: list[tuple[Row, SceneGround]] = []
         # For each `band_NAME` column, the first file seen and how many channels it has.
         self._channels: dict[str, tuple[Path, int]] = {}
         self._orthos_by_range: dict[str, list[str]] = {}
@@ -52,6 +53,9 @@ class Check:
                 truths[site] = self._note(row, look_at_truth(source))
             except InputError as error:
                 self._fail(row, error)
+        for truth in truths.values():
+            self.workload.points += truth.points
+            self.workload.truth_pixels += sum(g.width * g.height for g in truth.footprints)
         for scene in table.scenes.values():
             self._look_at_scene(scene, truths.get(scene.site))
         trained_with = {side for scene in table.scenes.values() for side in scene.orthos}
@@ -62,7 +66,7 @@ class Check:
                 remedy = f"Give `{'` and `'.join(missing)}` on its row."
                 self._fail(self.rows[-1], InputError(scene.dsm.path, cause, remedy))
         self._compare_orthos()
-        self._expect_chips()
+        self._look_ahead()
 
     def _note(self, row: Row, seen: Seen) -> Seen:
         row |= seen.columns
@@ -79,10 +83,13 @@ class Check:
         grid, tagged = None, None
         try:
             with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
-                self._note(row, describe_raster(dsm))
+                seen = self._note(row, describe_raster(dsm))
                 dsm.require_heights()
+                self.warnings += require_no_image(dsm)
                 grid, tagged = dsm.grid, dsm.tagged_crs
-            self._place(row, scene, scene_grid(scene.dsm.path, grid, self._forced), truth)
+            worked_on = scene_grid(scene.dsm.path, grid, self._forced)
+            if truth:
+                self._place(row, scene, worked_on, seen, truth)
         except InputError as error:
             self._fail(row, error)
         water = {"water": scene.water} if scene.water and grid else {}
@@ -131,40 +138,29 @@ class Check:
             cause = f"has {count} bands, and {first} in the same column has {expected}"
             raise InputError(image.path, cause, f"Give every `{column}` the same bands.")
 
-    def _place(self, row: Row, scene: Scene, grid: Grid, truth: Seen | None) -> None:
-        share = 1.0
-        if truth and truth.footprints:
+    def _place(self, row: Row, scene: Scene, grid: Grid, dsm: Seen, truth: Seen) -> None:
+        if truth.coverage:
             share = overlap_share(grid, truth.footprints)
             row["overlap"] = f"{share:.0%}"
             if not share:
                 raise no_overlap(scene.dsm.path, grid, truth.footprints[0])
-        if truth:
-            self._placed.append((row, grid, share))
+        known = known_error(grid, dsm.coverage[0], truth.coverage)
+        self._placed.append((row, SceneGround(scene.id, scene.site, known)))
+        self.workload.scenes += 1
+        self.workload.dsm_pixels += grid.width * grid.height
 
-    def _expect_chips(self) -> None:
-        """At most this many: holes and the scene's shift are not known yet."""
-        if not self._placed:
+    def _look_ahead(self) -> None:
+        if not (scenes := [scene for _, scene in self._placed]):
             return
-        size = self._settings.chips.size
-        pixels = [max(pixel_metres(grid)) for _, grid, _ in self._placed]
-        kept = kept_block_sizes(Layout(Path(self._settings.results)), size, pixels)
-        block = self._settings.chips.block_size or kept[str(size)]
-        total, least = 0, self._settings.chips.min_valid * size**2
-        for row, grid, share in self._placed:
-            places = filter(None, place_chips(grid, utm_zone(grid.crs, *grid.centre), block, size))
-            count = round(share * sum(_inside(place.window, grid) >= least for place in places))
-            row["chips"], total = f"up to {count}", total + count
-        if total < 3:
+        forecast = forecast_chips(scenes, self._settings)
+        for row, scene in self._placed:
+            row["chips"] = f"about {forecast.chips[scene.id]}"
+        self.outlook.append(verdict_outlook(scenes, forecast, self._settings))
+        if (total := sum(forecast.chips.values())) < 3:
             self.problems.append(
-                f"The scenes hold about {total} chips of {size} pixels, too few for three splits. "
-                "Lower `chips.size`."
+                f"The scenes hold about {total} chips of {forecast.size} pixels, too few for three "
+                "splits. Lower `chips.size`, or `chips.min_valid` if they have many voids."
             )
-
-
-def _inside(window: Window, grid: Grid) -> int:
-    columns = np.clip([window.col_off, window.col_off + window.width], 0, grid.width)
-    rows = np.clip([window.row_off, window.row_off + window.height], 0, grid.height)
-    return int(np.ptp(columns) * np.ptp(rows))
 
 
 def _range_name(brightest: float) -> str:
@@ -184,17 +180,20 @@ def _format_table(rows: list[Row]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def check_project(settings: Settings, table: SceneTable, output: Path) -> None:
+def check_project(settings: Settings, table: SceneTable, output: Path, cores: int = 1) -> None:
     check = Check(settings, table)
     lines = [_format_table(check.rows), ""]
     if table.ignored_columns:
         lines.append(f"Columns that are ignored: {', '.join(table.ignored_columns)}.")
-    text = "\n".join([*lines, *(f"Warning: {warning}" for warning in check.warnings)])
+    lines += [f"Warning: {warning}" for warning in check.warnings]
+    if check.outlook:
+        lines += [*check.outlook, describe_duration(check.workload, settings, cores)]
+    text = "\n".join(lines)
     logger.info("\n%s", text)
     print(f"\n{text}", flush=True)
     if check.problems:
         count = "1 problem" if len(check.problems) == 1 else f"{len(check.problems)} problems"
         heading = f"{count}. A run skips the scenes concerned, or stops if `strict` is true."
         raise list_problems(heading, check.problems)
-    print("No problems found.")
+    print("No problems found in the inputs.")
     write_text(output, f"{text}\n")

@@ -14,7 +14,7 @@ scenes: scenes.csv
 #strict: false
 
 # A chip's side in pixels, and the share of it that must have a known error.
-# On a site under about 1 km wide, use a size of 64, so that there is enough test ground.
+# Smaller chips give a small site more test blocks. `delemera run check` says if there are enough.
 #chips:
 #  size: 256
 #  min_valid: 0.5

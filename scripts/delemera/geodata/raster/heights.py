@@ -69,6 +69,12 @@ class HeightRaster:
         self._zeros_are_void = self.survey.zeros_stand_apart and not keeps_zeros
         self._report()
 
+    @property
+    def unscaled_type(self) -> str | None:
+        """The stored type, if the values are used as they are stored."""
+        is_plain = self._scale == 1 and self.reference.z_scale == 1
+        return str(self._dataset.dtypes[self._band - 1]) if is_plain else None
+
     def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Heights in metres, the raw values, and which voids the file did not tag."""
         (raw,), tagged = read_masked(self._dataset, [self._band], window)

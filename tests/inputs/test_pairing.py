@@ -1,0 +1,75 @@
+"""The layouts are those in the source and manuals of s2p, CARS and Ames Stereo Pipeline."""
+
+import pytest
+
+from delemera.inputs.pairing import pair_by_name
+
+
+def paired(folder, names, pattern="**/*.tif"):
+    for name in names.split():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return {
+        str(dsm.relative_to(folder)): {key: str(f.relative_to(folder)) for key, f in row.items()}
+        for dsm, row in pair_by_name(sorted(folder.glob(pattern))).layers.items()
+    }
+
+
+@pytest.mark.parametrize("pattern", ["*.tif", "*_dsm.tif"])
+def test_suffixes_pair_whether_or_not_the_glob_takes_the_orthos(tmp_path, pattern):
+    names = "1_dsm.tif 1_left.tif 1_right.tif 1_left.tfw 11_dsm.tif 11_Left.TIF 2_left.tif"
+    assert paired(tmp_path, names, pattern) == {
+        "1_dsm.tif": {"left": "1_left.tif", "right": "1_right.tif"},
+        "11_dsm.tif": {"left": "11_Left.TIF"},
+    }
+
+
+def test_prefixes_and_a_truth_for_each(tmp_path):
+    assert paired(tmp_path, "dsm_66.tif left_66.tif truth_66.tif dsm_67.tif lidar_67.laz") == {
+        "dsm_66.tif": {"left": "left_66.tif", "truth": "truth_66.tif"},
+        "dsm_67.tif": {"truth": "lidar_67.laz"},
+    }
+
+
+@pytest.mark.parametrize("pattern", ["*/*.tif", "dsms/*.tif"])
+def test_a_folder_for_each_kind(tmp_path, pattern):
+    names = "dsms/a.tif dsms/b.tif ortho/a_left.tif ortho/a_right.tif ortho/b.tif cost/b.tif"
+    assert paired(tmp_path, names, pattern) == {
+        "dsms/a.tif": {"left": "ortho/a_left.tif", "right": "ortho/a_right.tif"},
+        "dsms/b.tif": {"left": "ortho/b.tif", "band_cost": "cost/b.tif"},
+    }
+
+
+def test_s2p(tmp_path):
+    tile = "a/tiles/row_0000150_height_350/col_0000150_width_350"
+    names = f"a/dsm.tif a/confidence.tif b/dsm.tif {tile}/dsm.tif {tile}/pair_1/rectified_ref.tif"
+    assert paired(tmp_path, names) == {
+        "a/dsm.tif": {"band_confidence": "a/confidence.tif"},
+        "b/dsm.tif": {},
+    }
+
+
+def test_cars_old_and_new(tmp_path):
+    new = "dsm image performance_map ambiguity weights filling classification contributing_pair dtm"
+    names = " ".join(f"new/dsm/{name}.tif" for name in new.split())
+    names += " new/dump_dir/dem_generation/dem_median.tif old/dsm.tif old/clr.tif old/msk.tif"
+    assert paired(tmp_path, names) == {
+        "new/dsm/dsm.tif": {
+            "left": "new/dsm/image.tif",
+            "band_ambiguity": "new/dsm/ambiguity.tif",
+            "band_performance": "new/dsm/performance_map.tif",
+        },
+        "old/dsm.tif": {"left": "old/clr.tif"},
+    }
+
+
+def test_ames_stereo_pipeline(tmp_path):
+    ends = "DEM DRG IntersectionErr L R L_sub lMask_sub D D_sub RD F GoodPixelMap PC DEM_HILLSHADE"
+    assert paired(tmp_path, " ".join(f"run-{end}.tif" for end in ends.split())) == {
+        "run-DEM.tif": {"left": "run-DRG.tif", "band_intersection_error": "run-IntersectionErr.tif"}
+    }
+
+
+def test_a_word_that_is_part_of_a_dsms_own_name_pairs_nothing(tmp_path):
+    names = "left_bank.tif right_bank.tif water_tower.tif leftover.tif site-D.tif site.tif"
+    assert paired(tmp_path, names) == {name: {} for name in names.split()}
