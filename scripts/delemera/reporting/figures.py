@@ -15,7 +15,7 @@ _NO_DATES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None
 
 def _remove_figures_not_drawn(results: Results) -> None:
     """Quick mode draws no search, and an earlier run's must not pass for this one's."""
-    for entry in set(FIGURES) - set(figures_for(results.verdict["quick"])):
+    for entry in set(FIGURES) - set(figures_for(results.verdict.quick)):
         for suffix in SUFFIXES:
             results.layout.figure(entry.name, suffix).unlink(missing_ok=True)
 
