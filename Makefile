@@ -3,7 +3,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint setup bench
+.PHONY: demo test lint record-stages setup bench
 
 demo: setup
 	$(BIN)/snakemake --cores $(CORES) --quiet rules
@@ -15,8 +15,13 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
+
+# After raising a version in scripts/delemera/core/stages.py. See CONTRIBUTING.md.
+record-stages: setup
+	$(BIN)/python -m tests.support.stage_outputs
 
 # ROWS names rows (all by default), and AGAIN=1 repeats finished ones. SAN_FERNANDO is the folder
 # with sgm.csv, s2p.csv and lidar_dsm.tif. See docs/performance.md.

@@ -17,7 +17,8 @@ from benchmarks.faults import sites
 from benchmarks.faults.cases import Cases
 from benchmarks.faults.plants import PLANTS
 from delemera.core.files import Record, read_record, write_record
-from delemera.core.provenance import code_digest
+from delemera.core.locations import LIBRARY
+from delemera.core.provenance import digest
 from delemera.execution.connect import local_cluster
 
 # How many seeds each case has, in towns and in San Fernando.
@@ -72,6 +73,12 @@ def summarize(outcomes: dict[str, list[Record]]) -> Record:
     }
 
 
+def code_digest(*packages: str) -> str:
+    """Finished cases are kept until the code that they measure changes."""
+    files = sorted(file for package in packages for file in (LIBRARY / package).rglob("*.py"))
+    return digest([file.read_text(encoding="utf-8") for file in files])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the towns and the finished cases")
@@ -85,8 +92,8 @@ def main() -> None:
     logging.disable(logging.WARNING)  # The stages warn of the very faults that were planted.
     folder, outcomes = arguments.folder.absolute(), defaultdict(list)
     folder.mkdir(parents=True, exist_ok=True)
-    audit_code = code_digest("delemera.audit.run")
-    all_code = code_digest(*(f"delemera.diagnosis.{m}" for m in ("trials", "tasks", "verdict")))
+    audit_code = code_digest("audit", "geodata")
+    all_code = code_digest("diagnosis", "training", "model", "network", "dataset")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
         workers = local_cluster(scratch, {"ranks": 1, "workers": None}, arguments.cores)

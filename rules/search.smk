@@ -1,5 +1,6 @@
 # The evolutionary search. Its journal and model are not declared, so no rerun can delete them.
 
+from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION
 from delemera.search.fingerprint import Method
 
 
@@ -24,6 +25,7 @@ rule run_search:
     params:
         settings=lambda wildcards: as_json(Method.of(settings, wildcards.variant)),
         budget={key: config["search"][key] for key in ("births", "champion_factor")},
+        versions={"births": BIRTHS_VERSION, "champion": CHAMPION_VERSION},
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_search.py")],
     shell:

@@ -35,6 +35,7 @@ class Workflow:
     def __init__(self, folder, scenes="ab", repo=REPO, **config):
         self.folder, self.repo, self.results = folder, repo, folder / "results"
         self.config, self.rows, self.environment = merge(TINY, config), [], None
+        self.columns = ["id", "dsm", "truth"]
         folder.mkdir(parents=True, exist_ok=True)
         if scenes:
             self.config["scenes"] = "scenes.csv"
@@ -52,7 +53,7 @@ class Workflow:
     def command(self, *arguments, **changes):
         (self.folder / "run.yaml").write_text(yaml.safe_dump(merge(self.config, changes)))
         with (self.folder / "scenes.csv").open("w", newline="") as table:
-            csv.writer(table).writerows([["id", "dsm", "truth"], *self.rows])
+            csv.writer(table).writerows([self.columns, *self.rows])
         cores = [] if "--profile" in arguments else ["--cores", "2"]
         snakefile = ["-s", str(self.repo / "Snakefile"), "--configfile", "run.yaml"]
         return [sys.executable, "-m", "snakemake", *snakefile, *cores, "--nocolor", *arguments]

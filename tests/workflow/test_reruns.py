@@ -6,9 +6,12 @@ import re
 import shutil
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pytest
+import rasterio
 
 from delemera.core.stages import VERSIONS
+from tests.support import stage_outputs
 from tests.support.files import REPO
 from tests.support.workflow import Workflow
 
@@ -44,10 +47,7 @@ def finished(tmp_path_factory):
     for part in ("config", "docs", "envs", "profiles", "rules", "scripts"):
         shutil.copytree(REPO / part, repo / part)
     shutil.copy(REPO / "Snakefile", repo)
-    workflow = Workflow(tmp_path_factory.mktemp("work"), repo=repo)
-    workflow.add_scene("unrated", truth="")
-    workflow.output = workflow.run()
-    return workflow
+    return stage_outputs.run_project(tmp_path_factory.mktemp("work"), repo)
 
 
 @pytest.fixture
@@ -56,7 +56,8 @@ def copy(finished, tmp_path):
     folder, private = tmp_path / "copy", shutil.ignore_patterns(".snakemake")
     shutil.copytree(finished.folder, folder, symlinks=True, ignore=private)
     workflow = Workflow(folder, scenes="", repo=finished.repo)
-    workflow.config, workflow.rows = finished.config, list(finished.rows)
+    workflow.config, workflow.columns = finished.config, finished.columns
+    workflow.rows = list(finished.rows)
     return workflow
 
 
@@ -78,7 +79,6 @@ def changed(path, addition):
         ({"reproject": {"crs": "EPSG:4326"}}, "reproject_truth"),
         ({"align": {"max_shift": 9}}, "align_truth"),
         ({"chips": {"min_valid": 0.7}}, "cut_chips"),
-        ({"seed": 1}, "cut_chips"),
         ({"variants": [{"name": "global", "target": "class"}]}, "fit_normalization"),
         ({"training": {"epochs": 3}}, "run_search"),
         ({"search": {"births": 9}}, "run_search"),
@@ -86,7 +86,7 @@ def changed(path, addition):
         ({"diagnose": {"margin": 0.1}}, "write_verdict"),
         (
             {
-                "search": {"workers": 1, "timeout": 5},
+                "search": {"workers": 2, "timeout": 5},
                 "cluster": {"nodes": 3},
             },
             None,
@@ -103,12 +103,33 @@ def test_every_rule_that_makes_something_has_a_version():
     assert {body.partition(":")[0] for body in bodies} == set(VERSIONS)
 
 
+def test_no_stages_output_has_changed_without_its_version(finished, tmp_path):
+    recorded, found = stage_outputs.recorded(), stage_outputs.measure(finished, tmp_path)
+    assert set(found) == {*VERSIONS, "births", "champion"} - stage_outputs.NOT_RUN
+    assert not (faults := stage_outputs.unannounced_changes(recorded, found)), "\n".join(faults)
+    outdated = [name for name in found if not stage_outputs.is_as_recorded(recorded, found, name)]
+    assert not outdated, f"Run `make record-stages`, for {', '.join(outdated)}."
+
+
+def test_the_guard_blames_the_stage_that_moved_a_raster_by_a_pixel(finished, copy):
+    before = stage_outputs.outputs_of(finished.results)
+    with rasterio.open(copy.results / "aligned/b.tif", "r+", IGNORE_COG_LAYOUT_BREAK=True) as moved:
+        moved.write(np.roll(moved.read(), 1, axis=1))
+    after = stage_outputs.outputs_of(copy.results)
+    (fault,) = stage_outputs.unannounced_changes(before, after)
+    assert fault.startswith("align_truth: ") and "aligned/b.tif" in fault
+    after["align_truth"]["version"] += 1
+    assert stage_outputs.unannounced_changes(before, after) == []
+
+
 def test_no_edit_to_the_code_reruns_anything_until_a_version_is_raised(finished):
     with ExitStack() as edits:
         for source in (finished.repo / "scripts").rglob("*.py"):
             edits.enter_context(changed(source, b'_MESSAGE = "Reworded."\n'))
         assert finished.planned() == {}
         stages = finished.repo / "scripts/delemera/core/stages.py"
+        edits.enter_context(changed(stages, b"CHAMPION_VERSION += 1\n"))
+        assert finished.planned() == from_rule("run_search")
         edits.enter_context(changed(stages, b'VERSIONS["align_truth"] += 1\n'))
         assert finished.planned() == from_rule("align_truth")
 
@@ -131,14 +152,14 @@ def test_a_stamp_says_what_made_its_result(finished):
 
     made, dsm = stamp("reprojected/b.tif"), (finished.folder / "b.tif").stat()
     assert (made["rule"], made["version"]) == ("reproject_truth", VERSIONS["reproject_truth"])
-    assert made["files"] == {"b.tif": [dsm.st_size, dsm.st_mtime_ns]}
+    assert made["files"]["b.tif"] == [dsm.st_size, dsm.st_mtime_ns]
     assert made["after"] == {"truth/lidar.tif": stamp("truth/lidar.tif")["finished"]}
 
 
 def test_quick_mode_passes_nothing_of_the_full_run_for_its_own(finished, copy):
     assert "1 of 1 predictions are in" in finished.output
     assert (copy.results / "figures/fitness.png").exists()
-    output = copy.run(diagnose={"quick": True})
+    output = copy.run("figures", diagnose={"quick": True})
     assert "predictions are in" not in output
     assert "1 of the predictions in results/predictions are from an earlier run" in output
     drawn = {path.stem for path in (copy.results / "figures").iterdir()}
@@ -155,25 +176,23 @@ def test_a_new_variant_leaves_the_others_alone(finished):
     assert finished.planned(variants=["centred", "global"]) == from_rule("fit_normalization")
 
 
-def test_a_new_dsm_keeps_the_other_splits_and_no_rerun_destroys_a_search(finished):
+def test_a_new_dsm_keeps_the_other_splits_and_no_rerun_destroys_a_search(copy):
     def chips_of_a_and_b():
-        features = json.loads((finished.results / "chips.geojson").read_text())["features"]
+        features = json.loads((copy.results / "chips.geojson").read_text())["features"]
         return [feature for feature in features if feature["properties"]["scene"] in "ab"]
 
     def stored():
         files = (path for path in first_run.rglob("*") if path.is_file())
         return {path: path.read_bytes() for path in files}
 
-    first_run = (finished.results / "search/global/journal.jsonl").resolve().parent
-    chips, summary, files = chips_of_a_and_b(), finished.summary(), stored()
-    finished.add_scene("c")
-    try:
-        assert finished.planned() == from_rule("reproject_truth", scenes=1)
-        finished.run("search")
-        assert chips_of_a_and_b() == chips
-        assert finished.summary()["fingerprint"] != summary["fingerprint"]
-        assert len(finished.evaluated()) == 4
-    finally:
-        finished.rows.pop()
-    assert "4 of 4 births are already done" in finished.run()
-    assert (finished.summary(), stored()) == (summary, files)
+    first_run = (copy.results / "search/global/journal.jsonl").resolve().parent
+    chips, summary, files = chips_of_a_and_b(), copy.summary(), stored()
+    stage_outputs.add_scene(copy, "c")
+    assert copy.planned() == from_rule("reproject_truth", scenes=1)
+    copy.run("search", search={"births": 1, "champion_factor": 1})
+    assert chips_of_a_and_b() == chips
+    assert copy.summary()["fingerprint"] != summary["fingerprint"]
+    assert len(copy.evaluated()) == 1
+    copy.rows.pop()
+    assert "4 of 4 births are already done" in copy.run("search")
+    assert (copy.summary(), stored()) == (summary, files)

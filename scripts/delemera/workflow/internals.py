@@ -145,7 +145,8 @@ class _StampedPersistence(PersistenceBase):
     def started(self, job: Any, external_jobid: str | None = None) -> None:
         if _is_stage(job):
             rule, params, files = job.rule.name, _tracked_params(job), self._outside_files(job)
-            stamp = Stamp(rule, VERSIONS[rule], params, files, after={}, batch_job=external_jobid)
+            results = [self.book.name_of(file) for file in job.output]
+            stamp = Stamp(rule, VERSIONS[rule], results, params, files, {}, external_jobid)
             self.book.start(self._name(job), stamp)
         super().started(job, external_jobid)
 

@@ -19,6 +19,7 @@ from delemera.core.layout import Layout
 class Stamp:
     rule: str
     version: int
+    results: list[str]
     params: dict[str, object]
     files: dict[str, list[int] | None]
     """The size and the modification time, in nanoseconds, of each input that no stage makes."""
