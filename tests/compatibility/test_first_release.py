@@ -1,0 +1,234 @@
+"""The two promises, held against the first release's own code, which is taken from git's history.
+
+What its manual names keeps working, and the files that it wrote open whole.
+"""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import yaml
+import zarr
+from safetensors.numpy import load_file
+
+import delemera
+from delemera.config.loading import merge, resolve_settings
+from delemera.evolution.journal import JournalReader
+from tests.support.files import REPO, placed, stereo_like, town, write_tif
+from tests.support.workflow import TINY
+
+RELEASE = "f4585a6"
+SEARCH = Path("results/search/global")
+PREDICTION = Path("results/predictions/global/unrated.tif")
+
+
+@dataclass
+class Release:
+    code: Path
+
+    def python(self, folder, *arguments):
+        path = {"PYTHONPATH": str(self.code / "scripts")}
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | path, capture_output=True, text=True, timeout=900
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def delemera(self, folder, *arguments):
+        return self.python(folder, "-m", "delemera", *arguments)
+
+
+TODAY = Release(REPO)
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPO, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs commit {RELEASE}, which a shallow clone or an export lacks")
+    code = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    return Release(code)
+
+
+@pytest.fixture(scope="module")
+def old(release, tmp_path_factory):
+    """A project that the release has made with `init`, and has run to its end."""
+    folder, heights = tmp_path_factory.mktemp("old"), town(200)
+    release.delemera(folder, "init", ".")
+    write_tif(folder / "lidar.tif", heights)
+    rows = ["id,dsm,truth,left,right"]
+    for number, (name, truth) in enumerate({"a": "lidar.tif", "unrated": ""}.items()):
+        dsm, ortho = stereo_like(heights, number), (6 * heights).astype("u1")
+        dsm[20:26, 30:50] = np.nan
+        write_tif(folder / f"{name}.tif", dsm, placed(east=1), nodata=np.nan)
+        write_tif(folder / f"{name}_ortho.tif", ortho, placed(east=1))
+        rows.append(f"{name},{name}.tif,{truth},{name}_ortho.tif,{name}_ortho.tif")
+    (folder / "scenes.csv").write_text("\n".join(rows))
+    with (folder / "config.yaml").open("a") as config:
+        yaml.safe_dump(merge(TINY, {"search": {"births": 3, "workers": 1}}), config)
+    release.delemera(folder, "run", "--cores", "2")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def upgraded(old, tmp_path_factory):
+    """That project after today's code has run in it, through the Snakefile that `init` left."""
+    folder = shutil.copytree(old, tmp_path_factory.mktemp("new") / "project", symlinks=True)
+    (folder / "output.txt").write_text(TODAY.python(folder, "-m", "snakemake", "--cores", "2"))
+    return folder
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def holds(new, old):
+    """Whether every value of `old` is in `new`, which may have more fields."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return new == old
+
+
+def test_its_chips_open_whole(old):
+    chips = delemera.open_chips(old / "results")
+    stored = dict(zarr.open(old / "results/chips.zarr", mode="r").arrays())
+    assert {"dsm", "error", "left", "right", "valid", "water", "counted", "split"} <= set(stored)
+    for name, array in stored.items():
+        np.testing.assert_array_equal(chips[name].values, array[:], name)
+
+
+def test_its_journal_opens_whole_and_can_be_watched(old):
+    lines = map(json.loads, (old / SEARCH / "journal.jsonl").read_text().splitlines())
+    written = [line for line in lines if line["event"] == "evaluated"]
+    read = JournalReader(old / SEARCH / "journal.jsonl").evaluated()
+    assert len(read) == len(written) == 3
+    for one, line in zip(read, written, strict=True):
+        fields = vars(one.birth) | vars(one.outcome) | one.outcome.details
+        assert holds(fields | {"birth": one.birth.number, "event": "evaluated", "format": 1}, line)
+    best = max(line["fitness"] for line in written)
+    assert f"{best:.3f}" in TODAY.delemera(old, "watch")
+
+
+def test_its_model_opens_whole(old):
+    model = delemera.load_model(old / SEARCH / "model")
+    stored = read_json(old / SEARCH / "model/model.json")
+    for name in stored.keys() - {"format"}:
+        assert holds(getattr(model, name), stored[name]), name
+    loaded = model.network.state_dict()
+    for name, weights in load_file(old / SEARCH / "model/weights.safetensors").items():
+        np.testing.assert_array_equal(loaded[name], weights, name)
+
+
+def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_path, monkeypatch):
+    output, ortho = shutil.copy(old / PREDICTION, tmp_path), "unrated_ortho.tif"
+    os.utime(output, (0, 0))
+    monkeypatch.chdir(old)
+    delemera.predict(SEARCH / "model", "unrated.tif", output, left=ortho, right=ortho)
+    assert Path(output).stat().st_mtime > 0
+    with rasterio.open(PREDICTION) as before, rasterio.open(output) as after:
+        assert np.nanstd(before.read(1)) > 0.01, "a constant would prove little"
+        np.testing.assert_allclose(after.read(), before.read(), rtol=1e-4, atol=1e-5)
+        assert (after.descriptions, after.transform) == (before.descriptions, before.transform)
+        for tag in ("DELEMERA_DSM", "DELEMERA_MODEL", "DELEMERA_FORMAT"):
+            assert holds(json.loads(after.tags()[tag]), json.loads(before.tags()[tag])), tag
+
+
+def _keys(schema, above=""):
+    for name, child in schema.get("properties", {}).items():
+        yield above + name
+        yield from _keys(child, f"{above}{name}.")
+
+
+def test_its_config_keys_and_table_columns_remain(release):
+    for name in ("config/config.schema.yaml", "config/scenes.schema.yaml"):
+        was, now = (
+            set(_keys(yaml.safe_load((r.code / name).read_text()))) for r in (release, TODAY)
+        )
+        assert len(was) > 10 and not was - now
+    for name in ("config/config.yaml", "config/paper.yaml"):
+        resolve_settings(yaml.safe_load((release.code / name).read_text()) or {})
+
+
+def test_its_rules_and_options_remain(release, tmp_path):
+    def rules(code):
+        texts = [path.read_text() for path in (code / "Snakefile", *code.glob("rules/*.smk"))]
+        return set(re.findall(r"^rule (\w+):", "\n".join(texts), re.MULTILINE))
+
+    def options(text):
+        return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
+
+    assert not rules(release.code) - rules(REPO)
+    for command in ("init", "predict"):
+        was, now = (options(r.delemera(tmp_path, command, "--help")) for r in (release, TODAY))
+        assert len(was) > 3 and not was - now
+    was, now = (
+        r.python(tmp_path, r.code / "scripts/run_search.py", "-h") for r in (release, TODAY)
+    )
+    assert not options(was) - options(now)
+
+
+def _json_fields(value, above=""):
+    if isinstance(value, list):
+        return {field for child in value for field in _json_fields(child, above)}
+    children = value.items() if isinstance(value, dict) else ()
+    return {above} | {f for key, child in children for f in _json_fields(child, f"{above}/{key}")}
+
+
+def _fields(path):
+    if path.suffix in (".json", ".geojson"):
+        return _json_fields(read_json(path))
+    if path.suffix == ".jsonl":
+        return _json_fields([json.loads(line) for line in path.read_text().splitlines()])
+    if path.suffix == ".csv":
+        return set(next(csv.reader(path.read_text().splitlines())))
+    if path.suffix == ".tif":
+        with rasterio.open(path) as raster:
+            return {*raster.tags(), *filter(None, raster.descriptions)}
+    return set()
+
+
+def test_every_path_and_field_that_its_manual_names_is_still_written(release, old, upgraded):
+    manual = " ".join(page.read_text() for page in release.code.glob("docs/*.md"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
+    internal = re.compile(r"/\.|chips.zarr/|/runs/|diagnosis/(?!audit)")
+    files = [*old.glob("results/**/*"), *(old / SEARCH / "model").iterdir()]
+    names = {file.relative_to(old) for file in files if file.is_file()}
+    public = sorted(name for name in names if not internal.search(str(name)))
+    assert len(public) > 60
+    assert not [name for name in public if not (upgraded / name).is_file()]
+    lost = [
+        f"{name}: {field}"
+        for name in public
+        for field in _fields(old / name) - _fields(upgraded / name)
+        # Which findings there are depends on what the networks learned.
+        if field.rpartition("/")[2] in named and "/findings/" not in field
+    ]
+    assert not lost
+
+
+def test_an_upgrade_says_why_it_reruns_and_loses_nothing(old, upgraded):
+    output = " ".join((upgraded / "output.txt").read_text().split())
+    run = (old / SEARCH / "journal.jsonl").resolve().parent.relative_to(old.resolve())
+    assert "results holds results with no stamp" in output
+    assert "a new search, because this release of delemera trains differently" in output
+    assert f"untouched in {upgraded / run}" in output
+    files = [file.relative_to(old) for file in (old / run).rglob("*") if file.is_file()]
+    assert len(files) > 5
+    for name in files:
+        assert (upgraded / name).read_bytes() == (old / name).read_bytes(), name
+    for name in ("verdict.json", "report.html"):
+        kept = upgraded / "results/before_upgrade" / name
+        assert kept.read_bytes() == (old / "results" / name).read_bytes()
+    again = TODAY.delemera(upgraded, "run", "-n")
+    assert "Nothing to be done" in again and "no stamp" not in again
