@@ -125,6 +125,8 @@ $defs:
       confidence: {default: 0.95, description: Of the intervals and the comparisons, maximum: 0.999, minimum: 0.5, title: Confidence,
         type: number}
       runs: {default: 6, description: The paired trainings of each variant, maximum: 1000, minimum: 2, title: Runs, type: integer}
+      curves: {default: true, description: 'Train the [learning curves](../docs/verdict.md#what-limits-the-skill) that `limited_by`
+          needs', title: Curves, type: boolean}
       stock_steps: {default: 10, description: The stock Tiramisu baseline's training steps. 0 leaves it out, minimum: 0, title: Stock
           Steps, type: integer}
       most_chips:

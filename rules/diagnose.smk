@@ -62,6 +62,7 @@ rule write_verdict:
     input:
         layout.trials(),
         layout.audit(),
+        layout.chip_table(),
     output:
         layout.verdict(),
     log:

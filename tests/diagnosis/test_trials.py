@@ -9,8 +9,9 @@ import delemera
 from delemera.dataset.bands import Chip
 from delemera.dataset.fitted import Moments
 from delemera.diagnosis.controls import CONTROLS
+from delemera.diagnosis.jobs import Order
 from delemera.diagnosis.judge import judge_variant
-from delemera.diagnosis.plan import CONTROL_NAMES, Plan, TrialOrder
+from delemera.diagnosis.plan import CONTROL_NAMES, Plan
 from delemera.diagnosis.simple_baselines import features
 from delemera.diagnosis.tasks import run_trial
 from tests.support.stages import settings
@@ -25,7 +26,7 @@ def plan(steps, **genes):
 
 @pytest.fixture
 def run(small_project):
-    return lambda trial: run_trial(TrialOrder(trial, data_files(small_project)), RESOURCES)
+    return lambda trial: run_trial(Order(trial, data_files(small_project)), RESOURCES)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,8 @@ def test_the_controls_tell_a_working_trainer_from_a_broken_one(run, genes, passe
 def test_block_sums_match_the_store_and_never_hold_training_ground(run, small_project):
     made = plan(5)
     errors = run(made.paired("global")[0]).errors["all"]
-    tested = run(made.quick_champion(made.paired("global")[0].genome)).test
+    champion = run(made.quick_champion(made.paired("global")[0].genome))
+    tested = champion.test
     chips = delemera.open_chips(small_project.layout.root).load()
     sizes = np.where(chips.counted, np.abs(chips.error), np.nan)
     splits, blocks = chips.split.values, chips.block.values
@@ -67,6 +69,10 @@ def test_block_sums_match_the_store_and_never_hold_training_ground(run, small_pr
         assert set(found.blocks) == set(blocks[splits == "test"])
         assert sum(found.blocks.values()) / found.scores.pixels == pytest.approx(found.scores.mae)
     assert tested["curvature"].scores.skill > 0.1, "this noise shows in the curvature"
+    assert champion.references["trees"].scores.skill > tested["curvature"].scores.skill - 0.02
+    for parts in (champion.breakdown.by_scene, champion.breakdown.by_size):
+        assert sum(part.pixels for part in parts.values()) == tested["network"].scores.pixels
+    assert all(splits[suspect.chip] != "train" for suspect in champion.suspects)
 
 
 def test_the_stock_network_is_scored_with_its_steps(run):

@@ -35,10 +35,17 @@ def searched(failed=0, short_of_budget=False):
         (trials(0.3, no_skill_when_shuffled="lost"), "inconclusive"),
         (trials(-0.5), "trainer_fault"),
         (trials(-0.08, spread=0.12), "trainer_fault"),
-        (replace(trials(0.0), stock=replace(trials(0.3).champion, steps=9)), "trainer_fault"),
+        (replace(trials(0.0), stock=replace(trials(0.3).champion, steps=9)), "no_signal"),
+        (replace(trials(0.0), stock=replace(trials(0.3).champion, steps=900)), "trainer_fault"),
+        (trials(0.03, spread=0.01), "inconclusive"),
+        (trials(0.03, spread=0.01, lookup=0.5), "trainer_fault"),
+        (trials(0.0, lookup=0.02), "inconclusive"),
+        (replace(trials(0.0), champion=TrialOutcome("diverged")), "trainer_fault"),
+        (replace(trials(0.0), champion=TrialOutcome("lost")), "inconclusive"),
+        (replace(trials(0.0), champion=TrialOutcome("timeout")), "inconclusive"),
         (searched(failed=39), "inconclusive"),
         (searched(failed=3), "no_signal"),
-        (replace(trials(0.0), champion=TrialOutcome("out_of_memory")), "trainer_fault"),
+        (replace(trials(0.0), champion=TrialOutcome("out_of_memory")), "inconclusive"),
         (searched(short_of_budget=True), "inconclusive"),
     ],
 )
@@ -92,12 +99,18 @@ def test_failed_runs_are_no_evidence_against_a_variant():
     assert (len(pair.run_effects), pair.significant) == (2, False)
 
 
-def test_signal_that_only_a_baseline_finds_is_blamed_on_no_stage_for_certain():
+def test_a_signal_that_only_a_baseline_finds_is_the_models_fault():
     reached = verdict(one=trials(0.0, lookup=0.3))
-    (finding,) = reached.findings
-    assert (finding.kind, finding.variant) == ("normalization", "one")
-    assert "or the training is too small" in reached.answer[0]
-    assert "height lookup baseline (0.30) does better" in reached.answer[1]
+    assert (reached.findings, reached.variants["one"].limited_by) == ([], "model")
+    assert reached.answer[0].startswith("The model is at fault")
+    assert "height lookup baseline has a skill of 0.30" in reached.answer[1]
+
+
+def test_a_loss_that_another_key_may_explain_does_not_blame_normalize():
+    worse = trials(0.1, seed=1, fitted={"normalize": "clahe", "derived_inputs": True})
+    reached = verdict(worse=worse, plain=trials(0.3))
+    assert reached.comparisons[0].differ_in == ["normalize", "derived_inputs"]
+    assert reached.findings == []
 
 
 def test_a_loss_to_a_variant_without_skill_is_no_finding():

@@ -49,15 +49,16 @@ def test_a_timid_champion_learns_more_than_its_own_trainer_would(small_project, 
 
 def test_the_controls_use_the_trainer_that_the_champion_ended_with(tmp_path, monkeypatch):
     class Echo:
-        def submit(self, variant, trial):
-            return trial
+        def submit(self, fitted, job, kind):
+            return job
 
-        def outcome(self, ticket):
+        def result(self, ticket):
             return ticket
 
     layout, genome = Layout(tmp_path), GENOME | TIMID
     save(layout.normalization("global"), FITTED)
-    champion = Champion(0, 0, genome, None)
+    report = tasks.TrainingReport(tasks.ValidationScores(0), [], "", False, 5, 0, 0)
+    champion = Champion(0, 0, genome, report)
     summary = Summary("global", "", "", "", 1, 1, False, {}, champion, tasks.TestScores(0), {})
     save(layout.search("global") / "summary.json", summary)
     monkeypatch.setattr("delemera.diagnosis.trials.search_progress", lambda folder: None)

@@ -49,6 +49,11 @@ def _control(value):
     return records.TrialOutcome("ok", validation=tasks.ValidationScores(value))
 
 
+def on_test_ground(skill, spread=0.02, blocks=20, steps=None):
+    skills = skill + spread * np.resize([1, -1], blocks)
+    return records.TrialOutcome("ok", steps=steps, test={"network": scored(skills)})
+
+
 def trials(skill, spread=0.02, blocks=20, lookup=0.0, seed=0, fitted=None, **controls):
     """A control is given as its skill, or as the status of its failure."""
     skills = skill + spread * np.resize([1, -1], blocks)

@@ -16,6 +16,11 @@ class DiagnosisSettings(Section):
     )
     confidence: float = setting(0.95, "Of the intervals and the comparisons", ge=0.5, le=0.999)
     runs: int = setting(6, "The paired trainings of each variant", ge=2, le=1000)
+    curves: bool = setting(
+        True,
+        "Train the [learning curves](../docs/verdict.md#what-limits-the-skill) that "
+        "`limited_by` needs",
+    )
     stock_steps: int = setting(
         10, "The stock Tiramisu baseline's training steps. 0 leaves it out", ge=0
     )

@@ -45,3 +45,8 @@ def name_some(names: list[str], most: int = 4) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def two_places(value: float) -> str:
+    """Never "-0.00"."""
+    return f"{value:z.2f}"

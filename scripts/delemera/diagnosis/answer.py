@@ -1,53 +1,66 @@
 """The verdict in a few plain sentences."""
 
 from delemera.audit.findings import Finding
-from delemera.core.text import name_some
+from delemera.core.text import name_some, two_places
 from delemera.diagnosis.comparisons import Comparison
+from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.judge import VariantVerdict
-from delemera.diagnosis.verdict_record import Verdict
+from delemera.diagnosis.limits import corrupting
+from delemera.diagnosis.verdict_record import DataUsed, Verdict
 
-BASELINE_NAMES = {
-    "constant": "constant",
-    "height_lookup": "height lookup",
-    "roughness": "roughness bins",
-    "slope": "slope bins",
-    "curvature": "curvature bins",
-    "left_right": "left-right disagreement",
-    "stock_tiramisu": "stock Tiramisu",
+_LIMITS = {
+    "labels": "its labels",
+    "preprocessing": "its preprocessing",
+    "model": "the model",
+    "ground": "the amount of ground",
+    "inputs": "its inputs",
 }
-# One bad scene among hundreds is a finding, and not yet the answer.
-_LEAST_CORRUPTING_IMPACT = 0.01
 
 
-def corrupting(findings: list[Finding]) -> list[Finding]:
-    return [f for f in findings if f.corrupts_scores and f.impact >= _LEAST_CORRUPTING_IMPACT]
+def _damage(findings: list[Finding]) -> str:
+    steps = [f"`{f.step}` in {f.variant}" for f in findings if f.kind == "preprocessing" and f.step]
+    others = [
+        f.variant
+        for f in findings
+        if f.variant and not f.step and f.kind in ("normalization", "preprocessing")
+    ]
+    parts = []
+    if steps:
+        parts.append(
+            f"it is damaged by the {'step' if len(steps) == 1 else 'steps'} {name_some(steps)}"
+        )
+    if others:
+        parts.append(f"the normalize stage damages it in {name_some(others)}")
+    return ", and ".join(parts)
 
 
-def _headline(variants: dict[str, VariantVerdict], findings: list[Finding]) -> str:
+def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], margin: float) -> str:
     def having(verdict: str) -> list[str]:
         return [name for name, found in variants.items() if found.verdict == verdict]
 
     if first := next(iter(corrupting(findings)), None):
-        return (
-            f"The data is at fault, at stage {first.stage} ({first.kind} in "
-            f"{name_some(list(first.scenes))}). The scores below are not to be trusted until that "
-            "is mended: wrong labels can be easy to predict."
+        where = first.variant or name_some(list(first.scenes))
+        why = (
+            "the network has seen its answers"
+            if first.kind == "leakage"
+            else "wrong labels can be easy to predict"
         )
-    suspect = {f.variant: f.evidence for f in findings if f.variant and f.kind == "normalization"}
-    damaged = [name for name, evidence in suspect.items() if "better" in evidence]
-    damage = damaged and f"the normalize stage damages it in {name_some(damaged)}"
+        return (
+            f"The data is at fault, at stage {first.stage} ({first.kind} in {where}). The scores "
+            f"below are not to be trusted until that is mended: {why}."
+        )
+    damage = _damage(findings)
     if learnable := having("learnable"):
-        sound = [name for name in learnable if name not in damaged] or learnable
+        sound = [n for n in learnable if variants[n].limited_by != "preprocessing"] or learnable
+        if not damage and all(variants[name].limited_by == "model" for name in sound):
+            damage = "the model limits the skill"
         return f"The data can be learned with {name_some(sound)}" + (
             f", and {damage}." if damage else "."
         )
     if damage:
         return f"The data holds a signal, and {damage}."
-    if suspect:
-        return (
-            "The data holds a signal, which a simple baseline finds and the network misses. Either "
-            "the normalize stage hides it, or the training is too small."
-        )
+    if having("trainer_fault") and any(found.best_rival(margin) for found in variants.values()):
+        return "The model is at fault: the data holds a signal, which the network misses."
     if having("trainer_fault"):
         return "The model's training is at fault, so the data cannot be judged yet."
     if having("inconclusive"):
@@ -59,18 +72,29 @@ def _variant_sentence(name: str, found: VariantVerdict, margin: float) -> str:
     words = [f"{name}: {found.verdict.replace('_', ' ')}."]
     if found.interval:
         low, high = found.interval
-        words.append(f"Skill {found.skill:.2f} ({low:.2f} to {high:.2f}).")
+        words.append(
+            f"Skill {two_places(found.skill or 0)} ({two_places(low)} to {two_places(high)})."
+        )
     if found.verdict != "learnable":
         words += [f"{found.reason[0].upper()}{found.reason[1:]}.", found.next]
+    if found.limited_by and found.limit_reason != found.reason:
+        words.append(f"It is limited by {_LIMITS[found.limited_by]}: {found.limit_reason}.")
     if rivals := {
         baseline: scores
         for baseline, scores in found.baselines.items()
-        if scores.as_good and (found.verdict == "learnable" or scores.is_above(margin))
+        if scores.as_good
+        and scores.is_quotable
+        and (found.verdict == "learnable" or scores.is_above(margin))
     }:
         best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
         is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
         how = "does better than" if is_ahead else "is not clearly behind"
-        words.append(f"The {BASELINE_NAMES[best]} baseline ({scores.skill:.2f}) {how} the network.")
+        steps = f", after {scores.steps} steps" if scores.steps else ""
+        rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
+        if BASELINE_NAMES[best] not in found.limit_reason + found.reason:
+            words.append(f"{rival} {how} the network.")
+    if (skill := found.moderate_skill) is not None and abs(skill - (found.skill or 0)) > margin:
+        words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")
     if found.search and found.search.plateaued is not None:
         has_stopped = found.search.plateaued
         words.append(f"The search {'has plateaued' if has_stopped else 'was still improving'}.")
@@ -79,15 +103,25 @@ def _variant_sentence(name: str, found: VariantVerdict, margin: float) -> str:
 
 def _comparison_sentence(pair: Comparison) -> str:
     low, high = pair.interval
-    size = f"{pair.effect:.2f} of skill ({low:.2f} to {high:.2f})"
+    size = f"{two_places(pair.effect)} of skill ({two_places(low)} to {two_places(high)})"
+    runs = f"In {len(pair.run_effects)} other, paired runs of small networks"
     if pair.significant:
-        return f"{pair.better} beats {pair.worse} by {size}."
-    return f"{pair.better} and {pair.worse} do not clearly differ: {size}."
+        return f"{runs}, {pair.better} beats {pair.worse} by {size}."
+    return f"{runs}, {pair.better} and {pair.worse} do not clearly differ: {size}."
+
+
+def _left_out_sentence(data: DataUsed) -> str:
+    return (
+        f"{len(data.scenes_left_out)} of {data.scenes} DSMs gave no chips, so this says nothing of "
+        f"them: {name_some(data.scenes_left_out)}. scenes.csv and chips.csv say why."
+    )
 
 
 def write_answer(verdict: Verdict) -> list[str]:
     variants, comparisons = verdict.variants, verdict.comparisons
-    sentences = [_headline(variants, verdict.findings)]
+    sentences = [_headline(variants, verdict.findings, verdict.margin)]
+    if verdict.data and verdict.data.scenes_left_out:
+        sentences.append(_left_out_sentence(verdict.data))
     sentences += [_variant_sentence(n, found, verdict.margin) for n, found in variants.items()]
     is_brief = len(comparisons) <= 3
     sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from delemera.config.diagnosis import FEWEST_TEST_BLOCKS
-from delemera.diagnosis.evidence import STOCK, Evidence, weigh
+from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Evidence, weigh
 from delemera.diagnosis.plan import SHUFFLED_CONTROL
 from delemera.diagnosis.records import VariantTrials
 
-_FAILURES = {
+FAILURES = {
     "fits_one_batch": "could not fit a single batch",
     "learns_planted_target": "could not learn a planted target",
     "no_skill_when_shuffled": "showed skill on shuffled targets",
@@ -17,6 +17,7 @@ _FAILURES = {
 _TRY_AGAIN = "See logs/trials.log, mend the cause, and run again with `--forcerun run_trials`."
 _CHECK_TRAINER = "Check `search.genes` (the learning rate first) and the `training` budget."
 _CONTINUE = "The same command continues the search."
+LimitedBy = Literal["labels", "preprocessing", "model", "ground", "inputs"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,9 @@ class Decision:
 @dataclass(frozen=True, kw_only=True)
 class VariantVerdict(Evidence, Decision):
     """One of verdict.json's `variants`."""
+
+    limited_by: LimitedBy | None = None
+    limit_reason: str = ""
 
 
 def _unsure(reason: str, to_do: str) -> Decision:
@@ -62,24 +66,41 @@ def _decide(found: Evidence, skill: float, margin: float) -> Decision:
         reason = f"its skill is clearly above the margin of {margin:g}"
         return Decision(verdict="learnable", reason=reason)
     if failed:
-        why = f"the network {' and '.join(_FAILURES[name] for name in failed)}"
+        why = f"the network {' and '.join(FAILURES[name] for name in failed)}"
         return _trainer_fault(f"{why}, so the data cannot be judged")
     if interval is None:
         why = f"there are {found.test_blocks} test blocks, and a verdict needs {FEWEST_TEST_BLOCKS}"
         return _unsure(why, "Add ground, or lower `chips.size` for smaller blocks.")
     if skill < -margin and interval[1] < 0:
         return _trainer_fault("the network does clearly worse than a constant")
+    if interval[1] < margin and (rival := found.best_rival(margin)):
+        return _missed_signal(found, *rival, margin)
     if interval[1] >= margin:
         return _unsure(f"the interval holds the margin of {margin:g}", _more_ground(found, margin))
     return _without_skill(found, margin)
 
 
+def _missed_signal(found: Evidence, name: str, rival: BaselineScores, margin: float) -> Decision:
+    why = f"the {BASELINE_NAMES[name]} baseline has a skill of {rival.skill:.2f}"
+    trees, loss = found.baselines.get("trees"), found.preprocessing_loss
+    if trees and not trees.is_above(margin) and loss and loss.is_clear(margin):
+        return _unsure(f"{why}, and the preprocessing removes that signal", "Mend the findings.")
+    if trees and not trees.is_above(margin):
+        return _unsure(
+            f"{why}, which no learner finds in this variant's inputs", "Add to its `inputs`."
+        )
+    return _trainer_fault(f"{why}, and the network misses that signal")
+
+
 def _without_skill(found: Evidence, margin: float) -> Decision:
     """The data is blamed only when nothing else can explain it."""
-    stock, search = found.baselines.get(STOCK), found.search
-    if stock and stock.is_above(margin):
-        why = "the stock Tiramisu finds a signal in the same inputs, and the champion does not"
-        return _trainer_fault(why)
+    search = found.search
+    more = "Train for longer, add inputs, or lower `diagnose.margin` if so little is of use."
+    if found.interval and found.interval[0] > 0:
+        return _unsure(f"its skill is weak: above zero, and below the margin of {margin:g}", more)
+    # A table that only repeats the constant can differ from it by a hair, in every block.
+    if rival := found.best_rival(margin / 10):
+        return _unsure(f"the {BASELINE_NAMES[rival[0]]} baseline finds a weak signal", more)
     if any(control.passed is None for control in found.controls.values()):
         return _unsure("there is no skill, but a control did not finish", _TRY_AGAIN)
     if search and search.short_of_budget:
@@ -104,7 +125,11 @@ def _without_champion(trials: VariantTrials) -> Decision:
     if statuses == ["ok"]:
         return _unsure("no test pixel has a known target", "Check the `water` masks.")
     why = f"training failed ({', '.join(statuses)}), which is no evidence against the data"
-    return _trainer_fault(why, _CHECK_TRAINER if statuses == ["diverged"] else _TRY_AGAIN)
+    if statuses == ["diverged"]:
+        return _trainer_fault(why)
+    error = next((one.error for one in outcomes if one.status == "error" and one.error), None)
+    last_line = f"It ended with: {error.strip().splitlines()[-1]} " if error else ""
+    return _unsure(f"{why} or the model", last_line + _TRY_AGAIN)
 
 
 def judge_variant(trials: VariantTrials, margin: float, confidence: float) -> VariantVerdict:

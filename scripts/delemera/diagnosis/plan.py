@@ -8,41 +8,29 @@ from delemera.config.search import Budget
 from delemera.config.settings import Settings
 from delemera.core.provenance import digest
 from delemera.diagnosis.genomes import fixed_genomes
+from delemera.diagnosis.jobs import Trial
 from delemera.network.genes import Genome
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.search.longer_training import longer_budget
-from delemera.training.tasks import DataFiles, TestScores
+from delemera.training.tasks import TestScores
 
-RUN_TRIAL = "delemera.diagnosis.tasks:run_trial"
 POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"
 CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
 _QUICK_CROP, _QUICK_STEPS, _QUICK_FACTOR = 32, 150, 4
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
+# Shares of the training blocks, and how many runs a curve has at each.
+_GROUND_RUNS, _CURVE_RUNS = {0.25: 1, 0.5: 2}, 2
 
 
-@dataclass(frozen=True)
-class Trial:
-    """With the variant and the stage's version, this decides an outcome.
-
-    `role` is `paired`, `champion`, `stock` or a control's name. A trial with a `model`, a folder
-    under the results, trains nothing, and `scores` tell it from any other that has had its place.
-    """
-
-    role: str
-    genome: Genome
-    budget: Budget
-    seed: int
-    most_chips: int | None
-    model: str | None = None
-    scores: TestScores | None = None
-
-
-@dataclass(frozen=True)
-class TrialOrder:
-    trial: Trial
-    data: DataFiles
+def chains_of(count: int) -> list[tuple[int, ...]]:
+    """The places of the steps that are kept: all, all but one, and each prefix."""
+    whole = tuple(range(count))
+    without = [whole[:place] + whole[place + 1 :] for place in whole]
+    return (
+        list(dict.fromkeys([whole, *without, *(whole[:place] for place in whole)])) if count else []
+    )
 
 
 @dataclass(frozen=True)
@@ -56,6 +44,7 @@ class Plan:
     budget: Budget
     genomes: dict[str, list[Genome]]
     champion_factor: int
+    curves: bool
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -78,11 +67,12 @@ class Plan:
                 v.name: fixed_genomes(section.runs, genes, v.network) for v in settings.variants
             },
             champion_factor=min(settings.search.champion_factor, _QUICK_FACTOR),
+            curves=section.curves,
         )
 
     def _trial(self, role: str, genome: Genome, budget: Budget, run: int = 0) -> Trial:
         seed = int(digest([self.seed, role, run])[:8], 16)
-        is_whole = role in ("champion", "stock") and not self.quick
+        is_whole = role in ("champion", "stock", "curve") and not self.quick
         return Trial(role, genome, budget, seed, None if is_whole else self.most_chips)
 
     def paired(self, variant: str) -> list[Trial]:
@@ -92,11 +82,29 @@ class Plan:
     def quick_champion(self, genome: Genome) -> Trial:
         return self._trial("champion", genome, longer_budget(self.budget, self.champion_factor))
 
-    def searched_champion(self, genome: Genome, model: str, scores: TestScores) -> Trial:
-        return replace(self._trial("champion", genome, self.budget), model=model, scores=scores)
+    def searched_champion(
+        self, genome: Genome, model: str, scores: TestScores, steps: int
+    ) -> Trial:
+        budget = replace(self.budget, steps_per_epoch=steps)
+        return replace(self._trial("champion", genome, budget), model=model, scores=scores)
 
     def controls(self, genome: Genome) -> list[Trial]:
         return [self._trial(name, genome, self.budget) for name in CONTROL_NAMES]
+
+    def _curve_point(self, genome: Genome, factor: int, runs: int, share: float = 1) -> list[Trial]:
+        budget = longer_budget(self.budget, factor)
+        return [
+            replace(self._trial("curve", genome, budget, run), share=share) for run in range(runs)
+        ]
+
+    def steps_curve(self, genome: Genome) -> list[list[Trial]]:
+        factors = sorted({1, self.champion_factor}) if self.curves else []
+        return [self._curve_point(genome, factor, _CURVE_RUNS) for factor in factors]
+
+    def ground_curve(self, genome: Genome) -> list[list[Trial]]:
+        """Its last point, with all of the ground, is the other curve's."""
+        shares = _GROUND_RUNS.items() if self.curves else []
+        return [self._curve_point(genome, self.champion_factor, n, share) for share, n in shares]
 
     def stock(self) -> Trial:
         budget = replace(
@@ -111,4 +119,5 @@ class Plan:
 
 def trial_count(settings: Settings) -> int:
     """The most that can run at once."""
-    return len(settings.variants) * max(settings.diagnose.runs, len(CONTROL_NAMES) + 2)
+    runs, later = settings.diagnose.runs, len(CONTROL_NAMES) + 2
+    return sum(max(runs * len(chains_of(len(v.steps))), runs, later) for v in settings.variants)

@@ -13,11 +13,31 @@ Picture = list[list[float | None]]
 
 @dataclass(frozen=True)
 class Tested:
-    """One predictor on test ground. `blocks` has its summed error in each."""
+    """One predictor on test ground. `blocks` has its summed error in each.
+
+    `moderate_skill` leaves out the pixels whose error is over 20 m.
+    """
 
     scores: TestScores
     blocks: dict[str, float]
     curves: dict[str, list[float]] = field(default_factory=dict)
+    moderate_skill: float | None = None
+
+
+@dataclass(frozen=True)
+class GroupScores:
+    skill: float
+    mae: float
+    pixels: int
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The champion on parts of the test ground. Sizes are of the true error, in metres."""
+
+    by_scene: dict[str, GroupScores]
+    by_site: dict[str, GroupScores]
+    by_size: dict[str, GroupScores]
 
 
 @dataclass(frozen=True)
@@ -32,7 +52,10 @@ class ExampleChip:
 
 @dataclass(frozen=True)
 class TrialOutcome:
-    """`errors` is for "all" and for "dry" pixels. `test` is for "network" and each baseline."""
+    """`errors` is for "all" and for "dry" pixels. `test` is for "network" and each baseline.
+
+    `references` is the same for the slower learners, on a sample of the test pixels.
+    """
 
     status: str
     error: str | None = None
@@ -41,6 +64,9 @@ class TrialOutcome:
     errors: dict[str, BlockErrors] = field(default_factory=dict)
     test: dict[str, Tested] = field(default_factory=dict)
     examples: list[ExampleChip] = field(default_factory=list)
+    references: dict[str, Tested] = field(default_factory=dict)
+    breakdown: Breakdown | None = None
+    suspects: list[ExampleChip] = field(default_factory=list)
 
     @property
     def is_ok(self) -> bool:
@@ -58,6 +84,52 @@ class SearchProgress:
 
 
 @dataclass(frozen=True)
+class CurveRuns:
+    """The champion's genome trained afresh, on a `share` of the training blocks."""
+
+    share: float
+    runs: list[TrialOutcome]
+
+
+@dataclass(frozen=True)
+class ChainRuns:
+    """The paired runs of a variant that has only the steps at the places `kept`.
+
+    There are none if the remaining steps cannot run without the others, and `error` says why.
+    """
+
+    kept: tuple[int, ...]
+    runs: list[TrialOutcome]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class StepPictures:
+    """One chip's DSM, and another band that a step changes: as read, and after each step."""
+
+    scene: str
+    pixel_size: float
+    stages: list[dict[str, Picture]]
+
+
+@dataclass(frozen=True)
+class SharedGround:
+    """Of the held-out chips `checked`, `shared` are in training too. `twins` pairs their scenes."""
+
+    checked: int
+    shared: int
+    twins: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What is seen of a variant without training. `likeness` is each band's to the truth."""
+
+    likeness: dict[str, float]
+    steps: StepPictures | None = None
+
+
+@dataclass(frozen=True)
 class VariantTrials:
     """`genome` is the champion's. A trial that was not run is None."""
 
@@ -70,6 +142,10 @@ class VariantTrials:
     fits_one_batch: TrialOutcome | None = None
     learns_planted_target: TrialOutcome | None = None
     no_skill_when_shuffled: TrialOutcome | None = None
+    steps_curve: list[CurveRuns] = field(default_factory=list)
+    ground_curve: list[CurveRuns] = field(default_factory=list)
+    chains: list[ChainRuns] = field(default_factory=list)
+    inspection: Inspection | None = None
 
 
 @dataclass(frozen=True)
@@ -77,3 +153,4 @@ class Trials:
     quick: bool
     versions: dict[str, str]
     variants: dict[str, VariantTrials]
+    shared_ground: SharedGround | None = None

@@ -1,32 +1,44 @@
-"""The trainings behind a verdict: paired runs, a champion, its controls and the stock network."""
+"""The trainings behind a verdict: paired runs, a champion, controls, curves and chains of steps."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from delemera.config.search import SearchSettings
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.plan import Plan, Trial
+from delemera.diagnosis.jobs import FindSharedGround, FitChain, FittedChain, Inspect, Trial
+from delemera.diagnosis.plan import CONTROL_NAMES, Plan, chains_of
 from delemera.diagnosis.plateau import search_progress
-from delemera.diagnosis.records import TrialOutcome, Trials, VariantTrials
-from delemera.diagnosis.runner import TrialRunner
+from delemera.diagnosis.records import (
+    ChainRuns,
+    CurveRuns,
+    Inspection,
+    SharedGround,
+    TrialOutcome,
+    Trials,
+    VariantTrials,
+)
+from delemera.diagnosis.runner import Ticket, TrialRunner
+from delemera.diagnosis.status import STATUS
 from delemera.execution.connect import connect
+from delemera.execution.tasks import Failure
 from delemera.search.folder import MODEL, SUMMARY, locked
 from delemera.search.longer_training import longer_genome
 from delemera.search.summary import Summary
+
+Tickets = list[Ticket[TrialOutcome]]
 
 
 def _searched_champion(plan: Plan, layout: Layout, variant: str) -> Trial | None:
     folder = layout.search(variant)
     summary = load(Summary, folder / SUMMARY)
-    if summary.champion is None or summary.test is None:
+    if (champion := summary.champion) is None or champion.training is None or summary.test is None:
         return None
     model = str((folder / MODEL).relative_to(layout.root))
-    return plan.searched_champion(summary.champion.genome, model, summary.test)
+    return plan.searched_champion(champion.genome, model, summary.test, champion.training.steps)
 
 
 def _quick_champion(plan: Plan, variant: str, paired: list[TrialOutcome]) -> Trial | None:
@@ -42,48 +54,112 @@ def _quick_champion(plan: Plan, variant: str, paired: list[TrialOutcome]) -> Tri
 
 
 class _VariantRun:
-    """One variant's trials, in three rounds so that all variants' trials can run at once."""
+    """One variant's jobs, in rounds, so that those of all variants can run at once."""
 
-    def __init__(self, plan: Plan, layout: Layout, name: str, runner: TrialRunner) -> None:
-        self._plan, self._layout, self._name, self._runner = plan, layout, name, runner
-        self._fitted = fitted = load(FittedVariant, layout.normalization(name))
-        self._paired = [runner.submit(fitted, trial) for trial in plan.paired(name)]
-        self._tickets: dict[str, int] = {}
+    def __init__(self, settings: Settings, layout: Layout, name: str, runner: TrialRunner) -> None:
+        self._settings, self._layout, self._name, self._runner = settings, layout, name, runner
+        self._plan, self.fitted = Plan.of(settings), load(FittedVariant, layout.normalization(name))
         self._champion: Trial | None = None
-        if plan.stock_steps:
-            self._tickets["stock"] = runner.submit(replace(fitted, network=None), plan.stock())
+        self._by_role: dict[str, Ticket[TrialOutcome]] = {}
+        self._curves: dict[str, list[tuple[float, Tickets]]] = {"steps": [], "ground": []}
+        self._chains: list[tuple[tuple[int, ...], Tickets, str | None]] = []
+        self._fits = {kept: self._fit(kept) for kept in chains_of(len(self.fitted.steps))}
+        self._paired = self._train(self._plan.paired(name))
+        self._inspection = runner.submit(self.fitted, Inspect(), Inspection)
+        if self._plan.stock_steps:
+            tiramisu = replace(self.fitted, network=None)
+            (self._by_role["stock"],) = self._train([self._plan.stock()], tiramisu)
 
-    def _paired_outcomes(self) -> list[TrialOutcome]:
-        return [self._runner.outcome(ticket) for ticket in self._paired]
+    @property
+    def job_count(self) -> int:
+        plan, refitted = self._plan, sum(ticket is not None for ticket in self._fits.values())
+        curves = sum(map(len, [*plan.steps_curve({}), *plan.ground_curve({})]))
+        first = len(self._paired) + len(self._by_role) + 1
+        return first + refitted * (1 + len(self._paired)) + 1 + len(CONTROL_NAMES) + curves
 
-    def start_champion(self, search: SearchSettings) -> None:
+    def _fit(self, kept: tuple[int, ...]) -> Ticket[FittedChain] | None:
+        """None for the variant as it is. A chain is always scaled, so no step's scale matters."""
+        variant = self._settings.variant(self._name)
+        if variant.normalize == "none":
+            variant = replace(variant, normalize="global")
+        elif len(kept) == len(variant.steps):
+            return None
+        job = FitChain(variant, self._settings.clahe, kept)
+        return self._runner.submit(self.fitted, job, FittedChain)
+
+    def _train(self, trials: list[Trial], fitted: FittedVariant | None = None) -> Tickets:
+        return [self._runner.submit(fitted or self.fitted, one, TrialOutcome) for one in trials]
+
+    def _outcome(self, ticket: Ticket[TrialOutcome]) -> TrialOutcome:
+        result = self._runner.result(ticket)
+        return TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
+
+    def _outcomes(self, tickets: Tickets) -> list[TrialOutcome]:
+        return list(map(self._outcome, tickets))
+
+    def start_champion(self) -> None:
         plan = self._plan
         if plan.quick:
-            self._champion = _quick_champion(plan, self._name, self._paired_outcomes())
+            self._champion = _quick_champion(plan, self._name, self._outcomes(self._paired))
         else:
             self._champion = _searched_champion(plan, self._layout, self._name)
-        if champion := self._champion:
-            trained = champion.genome if plan.quick else longer_genome(champion.genome, search)
-            for trial in (champion, *plan.controls(trained)):
-                self._tickets[trial.role] = self._runner.submit(self._fitted, trial)
+        if (champion := self._champion) is None:
+            return
+        genome = (
+            champion.genome if plan.quick else longer_genome(champion.genome, self._settings.search)
+        )
+        trials = [champion, *plan.controls(genome)]
+        self._by_role |= zip([trial.role for trial in trials], self._train(trials), strict=True)
+        for name, curve in (("steps", plan.steps_curve), ("ground", plan.ground_curve)):
+            self._curves[name] = [(runs[0].share, self._train(runs)) for runs in curve(genome)]
+
+    def start_chains(self) -> None:
+        for kept, ticket in self._fits.items():
+            if ticket is None:
+                self._chains.append((kept, self._paired, None))
+            elif isinstance(chain := self._runner.result(ticket), Failure) or chain.fitted is None:
+                self._chains.append((kept, [], chain.error))
+            else:
+                runs = self._train(self._plan.paired(self._name), chain.fitted)
+                self._chains.append((kept, runs, None))
 
     def finish(self) -> VariantTrials:
+        inspection = self._runner.result(self._inspection)
+        by_role = {role: self._outcome(ticket) for role, ticket in self._by_role.items()}
+        curves = {
+            name: [CurveRuns(share, self._outcomes(runs)) for share, runs in points]
+            for name, points in self._curves.items()
+        }
         return VariantTrials(
-            fitted=self._fitted,
-            paired=self._paired_outcomes(),
+            fitted=self.fitted,
+            paired=self._outcomes(self._paired),
             genome=self._champion.genome if self._champion else None,
             search=None if self._plan.quick else search_progress(self._layout.search(self._name)),
-            **{role: self._runner.outcome(ticket) for role, ticket in self._tickets.items()},
+            champion=by_role.get("champion"),
+            stock=by_role.get("stock"),
+            fits_one_batch=by_role.get("fits_one_batch"),
+            learns_planted_target=by_role.get("learns_planted_target"),
+            no_skill_when_shuffled=by_role.get("no_skill_when_shuffled"),
+            steps_curve=curves["steps"],
+            ground_curve=curves["ground"],
+            chains=[ChainRuns(kept, self._outcomes(runs), why) for kept, runs, why in self._chains],
+            inspection=None if isinstance(inspection, Failure) else inspection,
         )
 
 
 def gather_trials(layout: Layout, settings: Settings, runner: TrialRunner) -> Trials:
-    plan = Plan.of(settings)
-    runs = {name: _VariantRun(plan, layout, name, runner) for name in plan.genomes}
+    runs = {v.name: _VariantRun(settings, layout, v.name, runner) for v in settings.variants}
+    ticket = runner.submit(next(iter(runs.values())).fitted, FindSharedGround(), SharedGround)
+    runner.expected = 1 + sum(run.job_count for run in runs.values())
     for run in runs.values():
-        run.start_champion(settings.search)
-    versions = {package: version(package) for package in ("torch", "distributed")}
-    return Trials(plan.quick, versions, {name: run.finish() for name, run in runs.items()})
+        run.start_champion()
+    for run in runs.values():
+        run.start_chains()
+    variants, shared = {name: run.finish() for name, run in runs.items()}, runner.result(ticket)
+    versions = {package: version(package) for package in ("torch", "distributed", "lightgbm")}
+    return Trials(
+        settings.diagnose.quick, versions, variants, None if isinstance(shared, Failure) else shared
+    )
 
 
 def run_trials(
@@ -91,6 +167,7 @@ def run_trials(
 ) -> None:
     layout = Layout(Path(settings.results).absolute())
     with locked(layout.diagnosis()), ExitStack() as stack:
+        (layout.diagnosis() / STATUS).unlink(missing_ok=True)
         runner = TrialRunner(
             layout,
             settings.search,

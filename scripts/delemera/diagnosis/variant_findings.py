@@ -1,6 +1,7 @@
 """Findings about a variant, where the audit's are about scenes."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from delemera.audit.findings import Finding
 from delemera.audit.remedies import Remedy
@@ -8,6 +9,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.comparisons import Comparison
 from delemera.diagnosis.judge import VariantVerdict
 from delemera.diagnosis.records import VariantTrials
+from delemera.diagnosis.step_costs import StepCost
 
 _RAREST_CLASS = 0.005
 _SCALING = {"normalize", "clahe"}
@@ -68,24 +70,56 @@ def _lost_comparison(
     )
 
 
-def _lost_signal(name: str, verdict: VariantVerdict, margin: float) -> Finding | None:
-    """The simple baselines read the chips before normalisation."""
-    skilful = {n: scores for n, scores in verdict.baselines.items() if scores.is_above(margin)}
-    if verdict.verdict != "no_signal" or not skilful:
+def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) -> Finding | None:
+    """With nothing to compare, the trees can still try the chips before and after."""
+    loss, raw = verdict.preprocessing_loss, verdict.baselines.get("raw_trees")
+    if loss is None or raw is None or not loss.is_clear(margin) or not raw.is_above(margin):
         return None
-    best, scores = max(skilful.items(), key=lambda item: item[1].skill or 0)
+    name, (low, high) = fitted.name, loss.interval
+    remedy = Remedy.setting_in_variant(name, "normalize", "global")
+    if fitted.steps:
+        remedy = Remedy("Add a variant with no `steps` and `normalize: global`, and compare them.")
     return _finding(
-        "normalization",
+        "preprocessing" if fitted.steps else "normalization",
         name,
-        1.0,
-        f"Variant {name} has no signal, yet the {best} baseline finds a skill of "
-        f"{scores.skill:.2f} in the chips before they are normalised.",
-        {"baseline": best, "skill": scores.skill, "interval": scores.interval},
-        Remedy(
-            "Add variants with another `normalize`, and compare them. If none does better, "
-            "raise the `training` budget."
-        ),
+        loss.effect / (raw.skill or 1),
+        f"Boosted trees lose {loss.effect:.2f} of skill ({low:.2f} to {high:.2f}) on variant "
+        f"{name}'s inputs, against the same chips before any preprocessing.",
+        {
+            "baseline": "raw_trees",
+            "skill": raw.skill,
+            "effect": loss.effect,
+            "interval": [low, high],
+        },
+        remedy,
     )
+
+
+def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
+    is_masked = step.cost is None or step.cost.interval[0] <= 0
+    loss = (
+        step.drop
+        if is_masked and step.drop and step.drop.interval[0] > 0
+        else step.cost or step.drop
+    )
+    assert loss is not None
+    (low, high), name = loss.interval, fitted.name
+    how = "against the same chain without it"
+    if loss is step.drop:
+        how = "against the steps before it alone. A later step may do the same damage"
+    remedy = Remedy.dropping_steps(name, [step.step], "Or make it gentler.")
+    if sum(other.code.use == step.step for other in fitted.steps) > 1:
+        remedy = Remedy(f"Take step {place + 1} out of the `steps` of variant {name}.")
+    finding = _finding(
+        "preprocessing",
+        name,
+        loss.effect / max(step.skill_before or 0, loss.effect),
+        f"Step {place + 1} of variant {name}, `{step.step}`, costs {loss.effect:.2f} of skill "
+        f"({low:z.2f} to {high:.2f}), in paired runs {how}.",
+        {"place": place + 1, "effect": loss.effect, "interval": [low, high], "p_holm": loss.p},
+        remedy,
+    )
+    return replace(finding, step=step.step)
 
 
 def _one_class(fitted: FittedVariant) -> Finding | None:
@@ -110,8 +144,11 @@ def variant_findings(
     margin: float,
 ) -> Iterator[Finding]:
     for name, verdict in verdicts.items():
+        fitted, costs = trials[name].fitted, enumerate(verdict.step_costs)
+        steps = [_harmful_step(fitted, place, step) for place, step in costs if step.blamed]
         lost = None
-        if verdict.verdict != "trainer_fault":
+        if all(control.passed is not False for control in verdict.controls.values()):
             lost = _lost_comparison(name, trials, verdicts, comparisons, margin)
-        found = lost or _lost_signal(name, verdict, margin), _one_class(trials[name].fitted)
-        yield from filter(None, found)
+        if not steps:
+            lost = lost or _lost_signal(fitted, verdict, margin)
+        yield from filter(None, [*steps, lost, _one_class(fitted)])

@@ -8,6 +8,16 @@ from delemera.diagnosis.judge import VariantVerdict
 
 
 @dataclass(frozen=True)
+class DataUsed:
+    """Of the table's `scenes` with a truth, those left out gave no chip."""
+
+    scenes: int
+    scenes_left_out: list[str]
+    chips: int
+    chips_dropped: int
+
+
+@dataclass(frozen=True)
 class Verdict:
     answer: list[str]
     quick: bool
@@ -17,3 +27,4 @@ class Verdict:
     comparisons: list[Comparison]
     unranked: list[str]
     findings: list[Finding]
+    data: DataUsed | None = None

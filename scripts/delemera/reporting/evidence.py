@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from delemera.diagnosis.answer import BASELINE_NAMES
+from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
@@ -28,7 +28,7 @@ def skills(results: Results) -> Drawn:
     figure, axes = panels(len(results.scored), 3, 2.1, sharex=True)
     rows, margin = [], results.verdict.margin
     variants = [results.verdict.variants[name] for name in results.scored]
-    shown = [b for b in BASELINE_NAMES if any(b in found.baselines for found in variants)]
+    shown = [b for b in BASELINE_NAMES if any(b in found.quotable for found in variants)]
     predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
     for index, (axis, name, found) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
@@ -83,7 +83,7 @@ def sparsification(results: Results) -> Drawn:
         trials = results.trials[name]
         assert trials.champion is not None
         tested = dict(trials.champion.test)
-        if trials.stock and trials.stock.test:
+        if trials.stock and "stock_tiramisu" in results.verdict.variants[name].quotable:
             tested["stock_tiramisu"] = trials.stock.test["network"]
         curves = {predictor: found.curves for predictor, found in tested.items()}
         removed = 100 * np.array(curves["network"]["removed"])
@@ -97,7 +97,7 @@ def sparsification(results: Results) -> Drawn:
                 label, look = "champion", {"color": BLUE, "linewidth": 2, "zorder": 3}
             elif predictor in BASELINE_NAMES:
                 label, order = BASELINE_NAMES[predictor], list(BASELINE_NAMES).index(predictor)
-                colour = (GREY, *COLOURS[1:6], "black")[order]
+                colour = (GREY, *COLOURS[1:6], "black")[order % 7]
                 look = {"color": colour, "linestyle": _LINES[order % 3], "linewidth": 1}
             ause = tested[predictor].scores.ause if predictor in tested else None
             axis.plot(removed, values, label=label + f" {ause or 0:.2f}" * bool(ause), **look)

@@ -16,7 +16,8 @@ from PIL import Image
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
 from delemera.core.files import Record, read_record, write_text
-from delemera.diagnosis.answer import BASELINE_NAMES, corrupting
+from delemera.diagnosis.evidence import BASELINE_NAMES
+from delemera.diagnosis.limits import corrupting
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.reporting.catalogue import TEMPLATES, figures_for
 from delemera.reporting.results import Results

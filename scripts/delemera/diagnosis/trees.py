@@ -1,0 +1,81 @@
+"""Boosted trees on hand-made features: the reference learner, which needs no tuning."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, LabelledChip
+from delemera.dataset.derived import local_mean, pair_channels, roughness
+from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.steps import Standardize, centred
+from delemera.dataset.store import ChipStore
+
+_WINDOWS = (5, 15, 31)
+_MOST_CHIP_PIXELS, _FITTED_PIXELS, _TREES = 2**22, 100_000, 100
+_SETTINGS = {
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "min_data_in_leaf": 100,
+    "max_bin": 63,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+
+
+def pixel_features(bands: Bands) -> np.ndarray:
+    """(y, x, feature), with NaN where one is unknown."""
+    features = []
+    for values in bands.values():
+        rough = roughness(values)
+        features += [values, rough, local_mean(rough, _WINDOWS[1])]
+        features += [values - local_mean(values, window) for window in _WINDOWS]
+    if HEIGHTS in bands:
+        known = np.isfinite(bands[HEIGHTS]).astype(np.float32)
+        features += [centred(bands[HEIGHTS]), *(local_mean(known, size) for size in _WINDOWS)]
+    if all(side in bands for side in ORTHOS):
+        pair = list(pair_channels(*(bands[side] for side in ORTHOS)).values())
+        features += [*pair, local_mean(pair[0], _WINDOWS[1])]
+    return np.stack(features, axis=-1, dtype=np.float32)
+
+
+def raw_view(preprocessing: Preprocessing) -> Callable[[Chip], Bands]:
+    """The variant's bands before any step or normalisation, apart from one scale for each."""
+    scale = Standardize(preprocessing.fitted.moments)
+    return lambda chip: scale(preprocessing.read(chip))
+
+
+class Trees:
+    """`view` gives the bands that they see. They are fitted on a sample of training ground."""
+
+    def __init__(
+        self, store: ChipStore, preprocessing: Preprocessing, view: Callable[[Chip], Bands]
+    ) -> None:
+        import lightgbm
+
+        self._view, self._is_probability = view, preprocessing.goal.is_probability
+        indices = store.sample("train", 1 + _MOST_CHIP_PIXELS // store.size**2)
+        share = _FITTED_PIXELS / (len(indices) * store.size**2)
+        features, targets = self._sample(store.chips(indices), preprocessing, share)
+        # A logarithm keeps the median, and spares the trees from chasing blunders.
+        labels = targets if self._is_probability else np.log1p(targets)
+        settings = _SETTINGS | {"objective": "binary" if self._is_probability else "l1"}
+        self._booster = lightgbm.train(settings, lightgbm.Dataset(features, labels), _TREES)
+
+    def _sample(
+        self, chips: Iterable[LabelledChip], preprocessing: Preprocessing, share: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rng, features, targets = np.random.default_rng(0), [], []
+        for chip in chips:
+            values = preprocessing.target(chip)
+            kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
+            features.append(pixel_features(self._view(chip))[kept])
+            targets.append(values[kept])
+        return np.concatenate(features), np.concatenate(targets)
+
+    def predict(self, chip: Chip, pixels: np.ndarray) -> np.ndarray:
+        """For the pixels of a mask."""
+        features = pixel_features(self._view(chip))[pixels]
+        said = np.asarray(self._booster.predict(features, num_threads=1))
+        return said if self._is_probability else np.expm1(said).clip(0)
