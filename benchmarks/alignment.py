@@ -16,6 +16,7 @@ import numpy as np
 import rasterio
 from affine import Affine
 
+from delemera.config.align import AlignSettings
 from delemera.core.layout import Layout
 from delemera.geodata.align.scene import align_scene
 from delemera.geodata.reproject import reproject_scene
@@ -33,7 +34,7 @@ def ours(lidar: Path, folder: Path) -> Estimator:
     def estimate(dsm: Path) -> tuple[float, float] | None:
         settings = {"crs": None, "geoid": None}
         reproject_scene(layout, "scene", "site", Source("dsm", str(dsm)), {}, settings, True)
-        found = align_scene(layout, "scene", None, {"max_shift": 20}, True)
+        found = align_scene(layout, "scene", None, AlignSettings(), True)
         return (found["dx"], found["dy"]) if found["status"] == "ok" else None
 
     return estimate

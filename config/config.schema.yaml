@@ -3,8 +3,22 @@ $defs:
   AlignSettings:
     additionalProperties: false
     properties:
-      max_shift: {default: 20.0, description: 'The largest dx or dy, in metres', exclusiveMinimum: 0, maximum: 200, title: Max
+      max_shift: {default: 20.0, description: 'The largest dx or dy, in metres', exclusiveMinimum: 0, maximum: 5000, title: Max
           Shift, type: number}
+      remove:
+        default: []
+        description: Which of `tilt`, `rotation` and `scale` to take out of the error maps
+        items:
+          enum: [tilt, rotation, scale]
+          type: string
+        title: Remove
+        type: array
+      resampling:
+        default: interpolate
+        description: 'How the moved truth is read: `interpolate`, but never across a wall or a void, or `nearest`'
+        enum: [interpolate, nearest]
+        title: Resampling
+        type: string
     title: AlignSettings
     type: object
   Budget:

@@ -3,6 +3,8 @@
 #   snakemake --profile summit --configfile config/paper.yaml mine.yaml
 reproject:
   crs: EPSG:4326
+align:
+  resampling: nearest
 chips:
   size: 256
   min_valid: 1.0 # "Samples with missing data were removed"

@@ -7,7 +7,7 @@ from affine import Affine
 from pyproj import CRS, Geod
 from scipy import ndimage
 
-from delemera.geodata.align.shift_cost import gaussian
+from delemera.geodata.align.cells import gaussian
 from tests.support.files import UTM, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town()
@@ -85,15 +85,23 @@ def test_flat_ground_is_undetermined_and_still_trains(stages, slope, roughness):
         (TOWN, town(seed=5), 0),
         (TOWN, TOWN, 34),
         (*[np.tile(TOWN[120], (240, 1))] * 2, 6),
-        (*[np.tile(TOWN[:26, :26] + 8 * (np.mgrid[:26, :26].max(axis=0) < 12), (9, 9))] * 2, 6),
     ],
-    ids=["another town", "beyond the range", "ridges", "a repeating plan"],
+    ids=["another town", "beyond the range", "ridges"],
 )
 def test_no_single_best_shift_is_undetermined_and_left_out(stages, truth, dsm, shift):
     record = aligned(stages, truth, stereo_like(dsm.astype("f4")), shift, 0)
     assert record["status"] == "undetermined"
     assert not record["trains"]
     assert "left out" in record["warnings"][0]
+
+
+def test_a_repeating_plan_trains(stages):
+    """Shifts a period apart fit alike, and give the same labels."""
+    plan = np.tile(TOWN[:26, :26] + 8 * (np.mgrid[:26, :26].max(axis=0) < 12), (9, 9))
+    dsm = stereo_like(plan.astype("f4"))
+    record = aligned(stages, plan, dsm, 6, 0)
+    assert record["trains"]
+    assert np.nanmean(np.abs(read_tif(stages.layout.errors("a"))[0] - (dsm - plan))) < 0.05
 
 
 def test_water_stays_out_of_it(stages, tmp_path):
@@ -166,7 +174,7 @@ def test_a_large_scene_is_aligned_even_if_only_a_corner_has_relief(stages, relie
     assert_shift(aligned(stages, truth, truth + 1, -4.2, 2.6), -4.2, 2.6, 1)
 
 
-@pytest.mark.parametrize("sigma", [(0.1, 0.5), (1.5, 0.7), (4, 4)])
+@pytest.mark.parametrize("sigma", [0.1, 0.7, 4])
 def test_our_blur_is_scipys(sigma):
     values = np.random.default_rng(0).random((9, 40), np.float32)
     expected = ndimage.gaussian_filter(values, sigma, truncate=3)

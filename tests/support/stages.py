@@ -1,5 +1,6 @@
 """The library's stages, called in order without Snakemake."""
 
+from delemera.config.align import AlignSettings
 from delemera.config.geodata import GridSettings, ReprojectSettings
 from delemera.config.loading import resolve_settings
 from delemera.core.layout import Layout
@@ -39,9 +40,11 @@ class Stages:
         orthos = {side: str(path) for side, path in (orthos or {}).items()}
         return reproject_scene(self.layout, scene, site, source, orthos, section, False)
 
-    def errors(self, dsm, scene="a", water=None, max_shift=20, **options):
+    def errors(self, dsm, scene="a", water=None, max_shift=20, align=None, row=None, **options):
+        """`align` holds more of that section's settings, and `row` the scene's own."""
         self.reproject(dsm, scene, **options)
-        align_scene(self.layout, scene, water and str(water), {"max_shift": max_shift}, False)
+        section = AlignSettings(max_shift=max_shift, **align or {})
+        align_scene(self.layout, scene, water and str(water), section, False, **row or {})
         return map_errors(self.layout, scene)
 
     def chips(self, scenes, seed=0, **chips):

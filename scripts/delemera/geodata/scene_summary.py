@@ -22,6 +22,12 @@ _COLUMNS = (
     "rmse",
     "mae",
     "warnings",
+    "trains",
+    "shift_uncertainty",
+    "tilt_east",
+    "tilt_north",
+    "rotation",
+    "removed",
 )
 
 
@@ -34,6 +40,8 @@ def _row(record: Record) -> Record:
         "status": "skipped" if is_skipped else "ok",
         "reason": record["reason"] if is_skipped else "",
         "alignment": record["status"],
+        "shift_uncertainty": record.get("uncertainty", {}).get("shift"),
+        "removed": " ".join(record.get("removed", [])),
         "warnings": " | ".join(record["warnings"]),
     }
 

@@ -11,6 +11,14 @@ _MOST_KEPT = 4_000_000
 _NORMAL_MAD = 1.4826
 
 
+def _median(values: np.ndarray) -> float:
+    """numpy's own partitions twice more, the last time to look for NaN."""
+    half = len(values) // 2
+    parted = np.partition(values, half)
+    lower = parted[half] if len(values) % 2 else parted[:half].max()
+    return (float(lower) + float(parted[half])) / 2
+
+
 class ErrorStatistics:
     """Counts and means are exact. Medians are too, until there are over four million pixels."""
 
@@ -35,15 +43,17 @@ class ErrorStatistics:
             self._kept = self._kept[self._rng.random(self._kept.size) < 0.5]
             self._keep_share /= 2
 
+    def median(self) -> float | None:
+        return _median(self._kept) if self._pixels else None
+
     def record(self) -> Record:
-        if not self._pixels:
+        if (median := self.median()) is None:
             return {"pixels": 0}
-        median = float(np.median(self._kept))
         values = {
             # As in the IARPA challenge, a void in the DSM counts against it.
             "completeness": self._close / self._truth_pixels,
             "median": median,
-            "nmad": _NORMAL_MAD * float(np.median(np.abs(self._kept - median))),
+            "nmad": _NORMAL_MAD * _median(np.abs(self._kept - median)),
             "rmse": math.sqrt(self._squares / self._pixels),
             "mae": self._absolute / self._pixels,
             "within_1m": self._close / self._pixels,

@@ -2,98 +2,124 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from affine import Affine
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from delemera.geodata.align.masks import Mask
+from delemera.geodata.align.pose import Frame, Pose
+from delemera.geodata.align.resample import Resampler, read_means
 from delemera.geodata.crs.datums import offsets_in
-from delemera.geodata.crs.ground import pixel_metres, true_ground
-from delemera.geodata.raster.geotiff import read_padded
-from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import warp
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.raster.grid import Grid, apply
 
-_FIRST_SIDE, _SIDE, _MOST_PATCHES = 256, 512, 6
+_OVERVIEW_SIDE, _OVERVIEW_PIXELS = 256, 8
 
 
 @dataclass(frozen=True)
-class Patch:
-    """`truth` reaches `padding` DSM pixels past `dsm`.
+class Patches:
+    """Equal patches, stacked. `truth` is read at `pose`, and reaches `margin` cells past `dsm`.
 
-    `shared` marks dry pixels with both heights. `pixel` is a DSM pixel's size in metres.
+    `east` is each column's metres from the scene's centre, and `north` each row's. `cell` is a
+    cell's width and height in metres.
     """
 
     dsm: np.ndarray
     truth: np.ndarray
-    shared: np.ndarray
-    padding: tuple[int, int]
-    pixel: tuple[float, float]
+    east: np.ndarray
+    north: np.ndarray
+    margin: int
+    cell: tuple[float, float]
+    pose: Pose
 
-
-def _choose_windows(surface: Any, reprojected: Any, water: Any, side: int) -> list[Window]:
-    """Equal windows, spread over the ground in proportion to its dry pixels with both heights."""
-    grid = Grid.of(surface)
-    width, height = (math.ceil(n / math.ceil(n / side)) for n in (grid.width, grid.height))
-    windows = [
-        Window(column, row, width, height)
-        for row in range(0, grid.height, height)
-        for column in range(0, grid.width, width)
-    ]
-    if len(windows) <= _MOST_PATCHES:
-        return windows
-    counts = []
-    for window in windows:
-        shared = np.isfinite(read_padded(surface, window) + read_padded(reprojected, window))
-        counts.append(
-            np.sum(shared if water is None else shared & ~(warp(water, grid.part(window)) > 0))
-        )
-    # Golden-ratio steps, because even ones could pick a single column of windows.
-    shares = (0.1 + np.arange(_MOST_PATCHES) * 0.618034) % 1
-    chosen = np.unique(np.searchsorted(np.cumsum(counts), shares * sum(counts)))
-    return [windows[index] for index in chosen]
+    @property
+    def truth_under(self) -> np.ndarray:
+        return self.truth[:, self.margin : -self.margin, self.margin : -self.margin]
 
 
 class PatchReader:
-    """Takes open rasters, of which `water` may be None, and the datum's offsets if any."""
+    """Takes the DSM's open raster, and the datum's offsets if any. `masks` are left out."""
 
     def __init__(
-        self, surface: Any, reprojected: Any, truth: Any, water: Any, knots: np.ndarray | None
+        self, surface: DatasetReader, truth: Resampler, masks: list[Mask], knots: np.ndarray | None
     ) -> None:
-        self._grid, self._truth, self._water = Grid.of(surface), truth, water
-        self.pixel = pixel_metres(self._grid)
-        self._surface, self._reprojected, self._knots = surface, reprojected, knots
-        is_small = self._grid.width * self._grid.height <= 2 * _MOST_PATCHES * _FIRST_SIDE**2
-        self._choose(_SIDE if is_small else _FIRST_SIDE)
+        self._surface, self._truth, self._masks, self._knots = surface, truth, masks, knots
+        self.grid = Grid.of(surface)
+        self.pixel, self.truth_cell = pixel_metres(self.grid), max(truth.cell)
+        self.frame = Frame(self.grid, self.grid.centre)
+        width, height = self.grid.width, self.grid.height
+        self._step = min(max(_OVERVIEW_PIXELS, max(width, height) // _OVERVIEW_SIDE), width, height)
+        self.overview, self.overview_cell = self._coarser(self._step), self._step * min(self.pixel)
+        whole = Window(0, 0, self.overview.width, self.overview.height)
+        self._is_shared = self._has_dsm = np.isfinite(read_means(surface, whole, self._step))
+        self._worth = self._has_dsm.astype(np.float32)
 
-    def _choose(self, side: int) -> None:
-        self._side, surface = side, self._surface
-        self._dsm = [
-            (window, read_padded(surface, window) - offsets_in(self._knots, self._grid, window))
-            for window in _choose_windows(surface, self._reprojected, self._water, side)
-        ]
+    def _coarser(self, factor: int) -> Grid:
+        grid, t = self.grid, self.grid.transform
+        transform = Affine(t.a * factor, 0, t.c, 0, t.e * factor, t.f)
+        return Grid(grid.crs, transform, grid.width // factor, grid.height // factor)
 
-    def widen(self) -> bool:
-        """Take larger patches from now on, if there are any."""
-        if has_room := self._side < _SIDE:
-            self._choose(_SIDE)
-        return has_room
+    def _read_truth(self, part: Grid, pose: Pose, factor: int, masked: float) -> np.ndarray:
+        ground, metres = self.frame.ground(part, pose), factor * min(self.pixel)
+        truth = self._truth.averaged(ground, metres)
+        for mask in self._masks:
+            truth[mask.share(ground, metres) > masked] = np.nan
+        return truth
 
-    def __call__(self, dx: float, dy: float, margin: float) -> list[Patch]:
-        """Patches with the truth moved by dx and dy, and read `margin` metres further."""
-        ground = true_ground(self._grid, dx, dy)
-        pad_x, pad_y = (math.ceil(margin / size) + 2 for size in self.pixel)
-        patches = []
-        for window, dsm in self._dsm:
-            wide = ground.part(
-                Window(
-                    window.col_off - pad_x, window.row_off - pad_y,
-                    window.width + 2 * pad_x, window.height + 2 * pad_y,
-                )
-            )  # fmt: skip
-            # Nearest neighbour would itself move the truth, by up to half a cell.
-            truth = warp(self._truth, wide, "bilinear")
-            if self._water is not None:
-                truth[warp(self._water, wide) > 0] = np.nan
-            shared = np.isfinite(dsm + truth[pad_y:-pad_y, pad_x:-pad_x])
-            patches.append(Patch(dsm, truth, shared, (pad_x, pad_y), self.pixel))
-        return patches
+    def look_at(self, pose: Pose) -> None:
+        """Favour ground that has both heights at this pose, and most of all ground with relief."""
+        truth = self._read_truth(self.overview, pose, self._step, masked=0.5)
+        self._is_shared = self._has_dsm & np.isfinite(truth)
+        relief = np.zeros_like(truth)
+        relief[1:-1, 1:-1] = np.abs(np.diff(truth, 2, 0))[:, 1:-1] + np.abs(np.diff(truth, 2))[1:-1]
+        worth = 0.05 + np.nan_to_num(relief).clip(0, 1)
+        self._worth = self._has_dsm * np.where(self._is_shared, worth, 1e-4)
+
+    def centre_on_shared_ground(self) -> None:
+        """A turned DSM has no one shift. The one to give is that of the ground with labels."""
+        rows, columns = np.nonzero(self._is_shared)
+        if len(rows):
+            column, row = ((axis.min() + axis.max() + 1) / 2 for axis in (columns, rows))
+            height, width = self._is_shared.shape
+            if max(abs(column / width - 0.5), abs(row / height - 0.5)) > 0.15:
+                centre = apply(self.overview.transform, float(column), float(row))
+                self.frame = Frame(self.grid, centre)
+
+    def _windows(self, grid: Grid, side: int, most: int) -> list[Window]:
+        """Equal windows, spread over the ground in proportion to its worth."""
+        across, down = math.ceil(grid.width / side), math.ceil(grid.height / side)
+        width, height = math.ceil(grid.width / across), math.ceil(grid.height / down)
+        rows, columns = np.indices(self._worth.shape) + 0.5
+        row = (rows * grid.height / len(rows) // height).astype(int)
+        column = (columns * grid.width / rows.shape[1] // width).astype(int)
+        worth = np.bincount((row * across + column).ravel(), self._worth.ravel())
+        chosen = np.flatnonzero(worth)
+        if len(chosen) > most:
+            # Golden-ratio steps, because even ones could pick a single column of windows.
+            shares = (0.1 + np.arange(4 * most) * 0.618034) % 1
+            drawn = np.searchsorted(np.cumsum(worth), shares * worth.sum())
+            chosen = np.array(list(dict.fromkeys(drawn))[:most])
+        corners = [divmod(int(index), across) for index in chosen] or [(0, 0)]
+        return [Window(i * width, j * height, width, height) for j, i in sorted(corners)]
+
+    def read(self, pose: Pose, factor: int, side: int, most: int, margin: int) -> Patches:
+        """Up to `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
+        grid = self._coarser(factor)
+        windows = self._windows(grid, side, most)
+        dsm, truth = [], []
+        for window in windows:
+            dsm.append(read_means(self._surface, window, factor))
+            dsm[-1] -= offsets_in(self._knots, grid, window)
+            wide = Window(
+                window.col_off - margin,
+                window.row_off - margin,
+                window.width + 2 * margin,
+                window.height + 2 * margin,
+            )
+            truth.append(self._read_truth(grid.part(wide), pose, factor, masked=0.05))
+        east, north = zip(*(self.frame.metres(grid.part(w)) for w in windows), strict=True)
+        cell = factor * self.pixel[0], factor * self.pixel[1]
+        stacks = np.stack(dsm), np.stack(truth), np.stack(east), np.stack(north)
+        return Patches(*stacks, margin, cell, pose)

@@ -1,178 +1,281 @@
 """The align stage: move the truth, never the DSM, and resample it once from the gridded LiDAR."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from delemera.config.align import AlignSettings
 from delemera.core.errors import InputError
 from delemera.core.files import Record, read_record, scratch_folder
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.align.height_scale import estimate_height_scale
-from delemera.geodata.align.patches import Patch, PatchReader
-from delemera.geodata.align.shift import Shift, estimate_shift
+from delemera.geodata.align.advice import HeightUnit, inverted_water, warnings_for
+from delemera.geodata.align.estimate import Estimate, estimate_at, estimate_pose
+from delemera.geodata.align.masks import Mask, marks_land, open_mask
+from delemera.geodata.align.patches import PatchReader
+from delemera.geodata.align.pose import Frame, Pose
+from delemera.geodata.align.record import Alignment, measures, uncertainty_of
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.align.samples import ROTATION, SCALE, TILT_EAST
 from delemera.geodata.crs.datums import offsets_in
-from delemera.geodata.crs.ground import true_ground
 from delemera.geodata.crs.scene_grid import no_overlap
 from delemera.geodata.raster.geotiff import (
     is_placeholder,
     open_raster,
+    read_padded,
     write_placeholder,
     write_raster,
 )
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import Reader, save_layer, warped
-from delemera.geodata.raster.water import open_water
+from delemera.geodata.raster.warp import warp
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 
-_DATUM_SIZED_METRES = 5.0
-_SCALE_SAMPLES_PER_BLOCK, _MOST_SCALE_SAMPLES = 50_000, 500_000
+_UNKNOWNS = {"rotation": ROTATION, "scale": SCALE, "tilt": TILT_EAST}
 
 
-@contextmanager
-def _open_water(
-    layout: Layout, site: str, scene: str, path: str | None, grid: Grid
-) -> Iterator[Any]:
-    """The scene's own mask, else the site's, else None. Either lies on the true ground."""
-    with scratch_folder(layout.aligned_water(scene)) as scratch:
-        mask = layout.water(site)
-        if path is not None:
-            mask = scratch / "water.tif"
-            with open_water(path, grid) as layer:
-                save_layer(layer, mask)
-        with open_raster(mask) as dataset:
-            yield None if is_placeholder(dataset) else dataset
+@dataclass(frozen=True)
+class _Row:
+    """What the scene table says of a scene's alignment."""
+
+    water: str | None
+    exclude: str | None
+    known_shift: Pose | None
+    remove: Collection[str]
 
 
-def _is_flat(patches: list[Patch]) -> bool:
-    """Whether nine tenths of the truth lie within a metre of a plane, so a shift does no harm."""
-    residuals = []
-    for patch in patches:
-        truth = patch.truth[::4, ::4]
-        row, column = np.nonzero(np.isfinite(truth))
-        if len(row) >= 3:
-            terms = np.column_stack([row, column, np.ones(len(row))])
-            heights = truth[row, column].astype(np.float64)
-            residual = heights - terms @ np.linalg.lstsq(terms, heights, rcond=None)[0]
-            residuals.append(np.abs(residual - np.median(residual)))
-    return bool(residuals) and bool(np.mean(np.concatenate(residuals) < 1) >= 0.9)
+@dataclass(frozen=True)
+class _Masks:
+    water: Mask | None
+    exclude: Mask | None
 
-
-class _Comparison:
-    """Statistics of the DSM against one placing of the truth, on dry ground."""
-
-    def __init__(self, surface: Any, read_truth: Reader, water: Any, ground: Grid) -> None:
-        statistics, rng = ErrorStatistics(), np.random.default_rng(0)
-        windows, pairs = list(ground.blocks()), []
-        each = max(100, min(_SCALE_SAMPLES_PER_BLOCK, _MOST_SCALE_SAMPLES // len(windows)))
-        with ExitStack() as stack:
-            read_water = water and stack.enter_context(warped(water, ground))
-            for window in windows:
-                dsm, truth = surface.read(1, window=window), read_truth(window)
-                if read_water:
-                    truth[read_water(window) > 0] = np.nan
-                statistics.add(dsm, truth)
-                if len(index := np.flatnonzero(np.isfinite(dsm + truth))):
-                    index = rng.choice(index, min(each, len(index)), replace=False, shuffle=False)
-                    pairs.append([dsm.flat[index], truth.flat[index]])
-        self.statistics = statistics.record()
-        self.samples = np.concatenate(pairs, axis=1) if pairs else np.empty((2, 0))
-
-
-def _warnings(path: str, shift: Shift, dz: float, scale: float | None, trains: bool) -> list[str]:
-    warnings = []
-    if shift.doubt:
-        outcome = "Its surfaces agree, so it still trains." if trains else (
-            "It is left out of the chips. Check its truth, or raise `align.max_shift`."
-        )  # fmt: skip
-        warnings.append(f"{path}: its shift is undetermined, because {shift.doubt}. {outcome}")
-    if scale is not None and (scale > 2 or 0.25 < scale < 0.36):
-        which = "dsm" if scale > 1 else "truth"
-        warnings.append(
-            f"{path}: its heights vary {scale:.2f} times as much as the truth's. If the {which} "
-            f"is in feet, set `{which}_z_unit`."
+    def covering(self, ground: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """Where there is water, and where the ground is excluded."""
+        nothing = np.zeros((ground.height, ground.width), bool)
+        return (
+            self.water.covers(ground) if self.water else nothing,
+            self.exclude.covers(ground) if self.exclude else nothing,
         )
-    elif abs(dz) > _DATUM_SIZED_METRES:
-        warnings.append(
-            f"{path}: lies {abs(dz):.1f} m {'above' if dz > 0 else 'below'} the truth, which was "
-            "removed as dz. A different vertical datum (ellipsoid and geoid) is the likely cause."
-        )
-    return warnings
 
 
-def _write_water(path: Path, water: Any, ground: Grid, grid: Grid) -> None:
+def _open_masks(
+    stack: ExitStack, layout: Layout, before: Record, row: _Row, grid: Grid, reach: float
+) -> _Masks:
+    """The scene's own water mask, or else the site's."""
+    scratch = stack.enter_context(scratch_folder(layout.aligned_water(before["id"])))
+    as_given = Grid.from_record(before["dsm"]["grid"])
+
+    def opened(path: str | None, column: str) -> Mask | None:
+        if path is None:
+            return None
+        copy = scratch / f"{column}.tif"
+        return stack.enter_context(open_mask(path, column, grid, as_given, reach, copy))
+
+    water = opened(row.water, "water")
+    if water is None:
+        classified = stack.enter_context(open_raster(layout.water(before["site"])))
+        water = None if is_placeholder(classified) else Mask(classified)
+    return _Masks(water, opened(row.exclude, "exclude"))
+
+
+def _applied(estimate: Estimate, row: _Row) -> tuple[Pose, list[str]]:
+    """The part of the pose that moves the truth, and what it removes besides the shift."""
+    fit = estimate.fit
+    if fit is None or not estimate.trains:
+        return row.known_shift or Pose(), []
+    removed = [name for name, unknown in _UNKNOWNS.items() if name in row.remove]
+    removed = [name for name in removed if _UNKNOWNS[name] in fit.free]
+    pose = row.known_shift or Pose(round(fit.pose.dx, 4), round(fit.pose.dy, 4))
+    if "rotation" in removed:
+        pose = replace(pose, rotation=fit.pose.rotation)
+    if "tilt" in removed:
+        pose = replace(pose, tilt_east=fit.pose.tilt_east, tilt_north=fit.pose.tilt_north)
+    if "scale" in removed:
+        pose = replace(pose, scale=fit.pose.scale)
+    return pose, removed
+
+
+class _MovedTruth:
+    """The truth at a pose, block by block. Most scenes are one block, which is made only once."""
+
+    def __init__(
+        self,
+        read: Callable[[Grid], np.ndarray],
+        masks: _Masks,
+        grid: Grid,
+        frame: Frame,
+        pose: Pose,
+        knots: np.ndarray | None,
+    ) -> None:
+        self._read, self._masks, self._knots = read, masks, knots
+        self._grid, self._frame, self._pose = grid, frame, pose
+        self.block = lru_cache(maxsize=1)(self._block)
+
+    def ground(self, window: Window) -> Grid:
+        return self._frame.ground(self._grid.part(window), self._pose)
+
+    def _block(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Heights, the part of them that is removed scale, and the masks."""
+        ground, pose = self.ground(window), self._pose
+        water, excluded = self._masks.covering(ground)
+        heights = self._read(ground)
+        heights[excluded] = np.nan
+        stretch = heights * np.float32(pose.scale - 1)
+        east, north = self._frame.metres(self._grid.part(window))
+        heights += stretch + offsets_in(self._knots, self._grid, window)
+        heights += pose.tilt_east * east + pose.tilt_north * north[:, None]
+        return heights, stretch, water, excluded
+
+
+def _nothing_shared(path: str, row: _Row, masks: _Masks, grid: Grid, truth: Grid) -> InputError:
+    if row.known_shift:
+        cause = "has no dry pixel in common with the truth at its known shift"
+        remedy = "`align_dx` and `align_dy` are the metres that the DSM lies east and north of it."
+    elif masks.exclude:
+        cause = "has no pixel in common with the truth outside `exclude`"
+        remedy = "Check `exclude`: ground to leave out must be nonzero there, and the rest zero."
+    elif masks.water:
+        cause = "has no dry pixel in common with the truth"
+        remedy = "Check `water`: water must be nonzero there, and land zero."
+    else:
+        return no_overlap(path, grid, truth)
+    return InputError(path, cause, remedy)
+
+
+def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Record:
+    statistics, grid = ErrorStatistics(), Grid.of(surface)
+    with open_raster(reprojected) as truth:
+        for window in grid.blocks():
+            heights = read_padded(truth, window)
+            heights[np.logical_or(*masks.covering(grid.part(window)))] = np.nan
+            statistics.add(read_padded(surface, window), heights)
+    return statistics.record()
+
+
+def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | None:
+    """The median height of the DSM over the moved truth, and how much of that the scale took."""
+    statistics, stretches = ErrorStatistics(), []
+    for window in Grid.of(surface).blocks():
+        heights, stretch, water, _ = moved.block(window)
+        statistics.add(read_padded(surface, window), np.where(water, np.nan, heights))
+        stretches.append(stretch[::31, ::31].ravel())
+    if (median := statistics.median()) is None:
+        return None
+    known = np.concatenate(stretches)
+    return median, float(np.nanmedian(known)) if np.isfinite(known).any() else 0.0
+
+
+def _write_truth(
+    path: Path, surface: DatasetReader, moved: _MovedTruth, offset: float
+) -> tuple[Record, float]:
+    """Returns the statistics on dry ground, and the share of the scene that is excluded."""
+    statistics, grid, excluded_pixels = ErrorStatistics(), Grid.of(surface), []
+
+    def blocks() -> Iterator[tuple[Window, np.ndarray]]:
+        for window in grid.blocks():
+            heights, _, water, excluded = moved.block(window)
+            heights = heights + np.float32(offset)
+            statistics.add(read_padded(surface, window), np.where(water, np.nan, heights))
+            excluded_pixels.append(int(excluded.sum()))
+            yield window, heights
+
+    write_raster(path, grid, blocks(), ["height_m"])
+    return statistics.record(), sum(excluded_pixels) / (grid.width * grid.height)
+
+
+def _write_water(path: Path, water: Mask | None, moved: _MovedTruth, grid: Grid) -> None:
     if water is None:
         write_placeholder(path)
         return
-    with warped(water, ground) as read:
-        write_raster(path, grid, ((w, read(w) > 0) for w in grid.blocks()), ["water"], "uint8")
+    blocks = ((window, water.covers(moved.ground(window))) for window in grid.blocks())
+    write_raster(path, grid, blocks, ["water"], "uint8")
 
 
-def _align(layout: Layout, before: Record, water_path: str | None, reach: float) -> Record:
-    scene, site, path = before["id"], before["site"], before["dsm"]["path"]
+def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -> Record:
+    scene, path, start = before["id"], before["dsm"]["path"], row.known_shift or Pose()
     knots = np.array(before["datum_offsets"]) if before["datum_offsets"] else None
     with ExitStack() as stack:
-        surface, reprojected, truth = (
-            stack.enter_context(open_raster(raster))
-            for raster in (layout.surface(scene), layout.reprojected(scene), layout.truth(site))
-        )
-        grid = Grid.of(surface)
-        as_given = Grid.from_record(before["dsm"]["grid"])
-        water = stack.enter_context(_open_water(layout, site, scene, water_path, as_given))
-        read_patches = PatchReader(surface, reprojected, truth, water, knots)
-        shift = estimate_shift(read_patches, reach)
-        ground = true_ground(grid, shift.dx, shift.dy)
-        # Most scenes are one block, which is then warped only once.
-        read_moved = lru_cache(maxsize=1)(stack.enter_context(warped(truth, ground)))
+        surface = stack.enter_context(open_raster(layout.surface(scene)))
+        gridded = stack.enter_context(open_raster(layout.truth(before["site"])))
+        grid, truth = Grid.of(surface), Resampler(gridded)
+        masks = _open_masks(stack, layout, before, row, grid, settings.max_shift + start.reach)
+        reader = PatchReader(surface, truth, [m for m in (masks.water, masks.exclude) if m], knots)
+        warnings = []
+        if row.water and masks.water:
+            overview, cell = reader.frame.ground(reader.overview, start), reader.overview_cell
+            if marks_land(truth.averaged(overview, cell), masks.water.share(overview, cell), cell):
+                masks.water.is_inverted = True
+                warnings.append(inverted_water(row.water))
 
-        def moved(window: Window, dz: float = 0.0) -> np.ndarray:
-            return read_moved(window) + offsets_in(knots, grid, window) + np.float32(dz)
+        reader.look_at(start)
+        if row.known_shift:
+            estimate = estimate_at(reader, row.known_shift)
+        else:
+            reader.centre_on_shared_ground()
+            estimate = estimate_pose(reader, settings.max_shift)
 
-        unmoved = _Comparison(surface, lambda w: reprojected.read(1, window=w), water, grid)
-        level = _Comparison(surface, moved, water, ground)
-        if not level.statistics["pixels"]:
-            if water is None:
-                raise no_overlap(path, grid, Grid.of(truth))
-            remedy = "Check `water`: water must be nonzero there, and land zero."
-            raise InputError(path, "has no dry pixel in common with the truth", remedy)
-        dz = level.statistics["median"]
-        write_raster(
-            layout.aligned(scene), grid, ((w, moved(w, dz)) for w in grid.blocks()), ["height_m"]
-        )
-        _write_water(layout.aligned_water(scene), water, ground, grid)
-        aligned = stack.enter_context(open_raster(layout.aligned(scene)))
-        after = _Comparison(surface, lambda w: aligned.read(1, window=w), water, ground).statistics
-        trains = not shift.doubt or after["within_1m"] >= (
-            0.5 if _is_flat(read_patches(0, 0, margin=0)) else 0.9
-        )
+        def read_truth(ground: Grid) -> np.ndarray:
+            is_nearest = settings.resampling == "nearest"
+            return warp(gridded, ground) if is_nearest else truth.interpolated(ground)
 
-    scale = estimate_height_scale(*level.samples)
-    return {
-        "status": "undetermined" if shift.doubt else "ok",
-        "reason": shift.doubt,
-        "dx": round(shift.dx, 4),
-        "dy": round(shift.dy, 4),
-        "dz": dz,
-        "cost_ratio": shift.cost_ratio,
-        "height_scale": None if scale is None else round(scale, 4),
-        "trains": trains,
-        "before": unmoved.statistics,
-        "after": after,
-        "warnings": _warnings(path, shift, dz, scale, trains),
-    }
+        pose, removed = _applied(estimate, row)
+        moved = _MovedTruth(read_truth, masks, grid, reader.frame, pose, knots)
+        if (level := _level(surface, moved)) is None:
+            raise _nothing_shared(path, row, masks, grid, Grid.of(gridded))
+        after, excluded_share = _write_truth(layout.aligned(scene), surface, moved, level[0])
+        _write_water(layout.aligned_water(scene), masks.water, moved, grid)
+        unmoved = _as_it_lies(surface, layout.reprojected(scene), masks)
+
+    fit, far = estimate.fit, estimate.far
+    measured = measures(fit.pose, fit.free) if fit and estimate.trains else measures(None, [])
+    if estimate.rough_scale is not None:
+        measured["height_scale"] = round(estimate.rough_scale, 4)
+    found = Alignment(
+        status="undetermined" if estimate.doubt else "ok",
+        reason=estimate.doubt,
+        trains=estimate.trains,
+        dx=pose.dx,
+        dy=pose.dy,
+        dz=round(sum(level), 5),
+        shift_source=None if estimate.doubt else "table" if row.known_shift else "fitted",
+        far_shift=(round(far.dx, 1), round(far.dy, 1)) if far else None,
+        **measured,
+        uncertainty=uncertainty_of(estimate),
+        removed=removed,
+        centre=reader.frame.centre,
+        cost_ratio=estimate.cost_ratio,
+        truth_coarseness=round(reader.truth_cell / max(reader.pixel), 3),
+        excluded_share=round(excluded_share, 5),
+        water_inverted=bool(masks.water and masks.water.is_inverted),
+    )
+    site = read_record(record_of(layout.truth(before["site"])))
+    units = [HeightUnit(side["z_unit"], side["z_unit_source"]) for side in (before["dsm"], site)]
+    warnings += warnings_for(path, estimate, found, *units)
+    return asdict(found) | {"before": unmoved, "after": after, "warnings": warnings}
 
 
 def align_scene(
-    layout: Layout, scene: str, water: str | None, settings: Record, strict: bool
+    layout: Layout,
+    scene: str,
+    water: str | None,
+    settings: AlignSettings,
+    strict: bool,
+    *,
+    exclude: str | None = None,
+    known_shift: tuple[float, float] | None = None,
+    remove: Collection[str] | None = None,
 ) -> Record:
+    """`remove` takes the place of the settings' list for this scene."""
+    shift = None if known_shift is None else Pose(*known_shift)
+    row = _Row(water, exclude, shift, settings.remove if remove is None else remove)
     before = {"dx": 0.0, "dy": 0.0, "dz": 0.0} | read_record(record_of(layout.reprojected(scene)))
     return run_stage(
-        lambda: _align(layout, before, water, settings["max_shift"]),
+        lambda: _align(layout, before, row, settings),
         [layout.aligned(scene), layout.aligned_water(scene)],
         before,
         strict,

@@ -1,0 +1,126 @@
+"""What alignment warns of, each with a remedy."""
+
+import math
+from dataclasses import dataclass
+
+from delemera.geodata.align.estimate import Estimate
+from delemera.geodata.align.record import Alignment
+
+COARSE_TRUTH = 3.0
+_DATUM_SIZED_METRES = 5.0
+# A tilt, rotation or scale is warned of past these, and past this many standard errors.
+_TILT, _ROTATION, _SCALE, _SURE = 3.0, 0.25, 0.1, 4.0
+
+
+@dataclass(frozen=True)
+class HeightUnit:
+    """The unit that an input's heights were read in, and what said so."""
+
+    name: str
+    source: str
+
+    @property
+    def is_metres(self) -> bool:
+        return self.name == "m"
+
+
+def _undetermined(estimate: Estimate) -> list[str]:
+    if not estimate.doubt:
+        return []
+    if estimate.trains:
+        outcome = "Its surfaces agree, so it still trains."
+    elif estimate.far:
+        outcome = (
+            "It is left out of the chips. Raise `align.max_shift` to "
+            f"{math.ceil(1.1 * estimate.far.reach + 1)}, or give `align_dx` and `align_dy`."
+        )
+    else:
+        outcome = (
+            "It is left out of the chips. Check that it is not mostly noise, and that `truth` is "
+            "of this ground. If you know its shift, give `align_dx` and `align_dy`."
+        )
+    return [f"its shift is undetermined, because {estimate.doubt}. {outcome}"]
+
+
+def _wrong_unit(scale: float | None, dsm: HeightUnit, truth: HeightUnit) -> list[str]:
+    """A side that was converted from feet is the likelier to be wrong."""
+    if scale is None or not (scale > 2 or 0.25 < scale < 0.36):
+        return []
+    sides = [("dsm", dsm), ("truth", truth)]
+    (larger, large_unit), (smaller, small_unit) = sides if scale > 1 else sides[::-1]
+    if not small_unit.is_metres:
+        remedy = (
+            f"The {smaller} was read as {small_unit.name}, by its {small_unit.source}. If it is in "
+            f"metres, set `{smaller}_z_unit` to m."
+        )
+    elif large_unit.is_metres:
+        remedy = f"If the {larger} is in feet, set `{larger}_z_unit`."
+    else:
+        remedy = "Check both files' height units and scales."
+    return [f"its heights vary {scale:.2f} times as much as the truth's. {remedy}"]
+
+
+def _both_in_feet(dsm: HeightUnit, truth: HeightUnit) -> list[str]:
+    """Two surfaces that are shrunk alike agree perfectly, so no fit can show it."""
+    sides = {"dsm": dsm, "truth": truth}
+    overridden = [side for side, unit in sides.items() if unit.source == f"{side}_z_unit"]
+    tagged = [side for side, unit in sides.items() if "band" in unit.source]
+    if dsm.is_metres or truth.is_metres or not overridden or not tagged:
+        return []
+    return [
+        f"both surfaces were read as feet: one by `{overridden[0]}_z_unit`, and the {tagged[0]} "
+        f"by its band's unit alone. If that tag is wrong, every error is 3.28 times too small. "
+        f"Set `{tagged[0]}_z_unit` to confirm it, or set both to m."
+    ]
+
+
+def _stands_out(value: float | None, error: float | None, least: float) -> bool:
+    return value is not None and error is not None and abs(value) > max(least, _SURE * error)
+
+
+def _left_in(found: Alignment) -> list[str]:
+    errors, scale, faults = found.uncertainty, found.height_scale, {}
+    if _stands_out(found.tilt_east, errors.tilt_east, _TILT) or _stands_out(
+        found.tilt_north, errors.tilt_north, _TILT
+    ):
+        faults["tilt"] = (
+            f"a ramp of {found.tilt_east:.1f} m/km eastwards and {found.tilt_north:.1f} northwards"
+        )
+    if _stands_out(found.rotation, errors.rotation, _ROTATION):
+        faults["rotation"] = f"a turn of {found.rotation:.2f} degrees anticlockwise"
+    if scale and 0.5 < scale < 2 and _stands_out(scale - 1, errors.height_scale, _SCALE):
+        faults["scale"] = f"a height scale of {scale:.2f}"
+    return [
+        f"its error map holds {fault}. To take that out, add `{name}` to `align.remove`, or to "
+        "its row's `align_remove`."
+        for name, fault in faults.items()
+        if name not in found.removed and found.trains
+    ]
+
+
+def warnings_for(
+    path: str, estimate: Estimate, found: Alignment, dsm: HeightUnit, truth: HeightUnit
+) -> list[str]:
+    units = _wrong_unit(found.height_scale, dsm, truth)
+    warnings = _undetermined(estimate) + units + _both_in_feet(dsm, truth) + _left_in(found)
+    if not units and abs(found.dz) > _DATUM_SIZED_METRES:
+        warnings.append(
+            f"lies {abs(found.dz):.1f} m {'above' if found.dz > 0 else 'below'} the truth, which "
+            "was removed as dz. A different vertical datum (ellipsoid and geoid) is the likely "
+            "cause."
+        )
+    if found.truth_coarseness >= COARSE_TRUTH:
+        warnings.append(
+            f"its truth is coarse, with cells {found.truth_coarseness:.1f} times as wide as its "
+            "pixels, so real detail that is smaller counts as error. Use a finer truth, or "
+            "coarsen the DSM with `gdalwarp -r average -tr`."
+        )
+    return [f"{path}: {warning}" for warning in warnings]
+
+
+def inverted_water(path: str) -> str:
+    return (
+        f"{path}: marks the land and not the water, since the truth is uneven under it, and low "
+        "and level elsewhere. It was inverted. Prediction has no truth to tell by, so give "
+        '`water` a mask that is nonzero on water: `gdal_calc -A FILE --calc="A==0" --hideNoData`.'
+    )

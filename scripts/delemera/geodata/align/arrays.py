@@ -1,0 +1,110 @@
+"""One array of heights registered to another on the same grid, by a shift and an offset."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from delemera.geodata.align.cells import block_means, interpolate
+from delemera.geodata.align.fit import rough_fit
+from delemera.geodata.align.patches import Patches
+from delemera.geodata.align.pose import Pose
+from delemera.geodata.align.samples import ROTATION, SCALE, TILT_EAST, TILT_NORTH, Samples
+from delemera.geodata.align.search import CLEAR_PROMINENCE, find_peak
+
+_COARSE_METRES, _SIDE, _MOST_PATCHES, _SAMPLES = 1.5, 128, 9, 16_000
+_HELD = (ROTATION, TILT_EAST, TILT_NORTH, SCALE)
+
+
+@dataclass(frozen=True)
+class Offset:
+    """The metres that heights lie east of, north of and above their reference.
+
+    If the shift is not `determined`, as on flat ground or in noise, dx and dy are 0.
+    """
+
+    dx: float
+    dy: float
+    dz: float
+    determined: bool
+
+
+def _cut(values: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
+    """A window that may reach outside, with NaN out there."""
+    part = np.full((height, width), np.nan, np.float32)
+    inside = values[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+    row, column = max(-top, 0), max(-left, 0)
+    part[row : row + inside.shape[0], column : column + inside.shape[1]] = inside
+    return part
+
+
+def _patches(
+    heights: np.ndarray, reference: np.ndarray, cell: tuple[float, float], at: Pose, margin: int
+) -> Patches:
+    """The fullest patches, with the reference moved by the whole cells nearest to `at`."""
+    height, width = (math.ceil(side / math.ceil(side / _SIDE)) for side in heights.shape)
+    shared = np.isfinite(heights + reference)
+    corners = [
+        (top, left)
+        for top in range(0, heights.shape[0], height)
+        for left in range(0, heights.shape[1], width)
+    ]
+    corners.sort(key=lambda c: -shared[c[0] : c[0] + height, c[1] : c[1] + width].sum())
+    corners = corners[:_MOST_PATCHES]
+    columns, rows = round(at.dx / cell[0]), round(at.dy / cell[1])
+    wide = height + 2 * margin, width + 2 * margin
+    across = (np.arange(width, dtype=np.float32) - heights.shape[1] / 2) * cell[0]
+    down = (np.arange(height, dtype=np.float32) - heights.shape[0] / 2) * cell[1]
+    return Patches(
+        np.stack([_cut(heights, top, left, height, width) for top, left in corners]),
+        np.stack(
+            [
+                _cut(reference, top + rows - margin, left - columns - margin, *wide)
+                for top, left in corners
+            ]
+        ),
+        np.stack([across + left * cell[0] for _, left in corners]),
+        np.stack([-down - top * cell[1] for top, _ in corners]),
+        margin,
+        cell,
+        Pose(columns * cell[0], rows * cell[1]),
+    )
+
+
+def register(
+    heights: np.ndarray, reference: np.ndarray, pixel: tuple[float, float], reach: float = 20.0
+) -> Offset | None:
+    """Takes north-up arrays in metres with NaN for voids, and a pixel's width and height.
+
+    `reach` is the largest dx or dy. Gives None if the two have too little ground in common.
+    """
+    factor = max(1, min(round(_COARSE_METRES / max(pixel)), min(heights.shape) // 64))
+    cell = factor * pixel[0], factor * pixel[1]
+    margin = max(10, math.ceil(reach / min(cell)) + 3)
+    coarse = block_means(heights, factor), block_means(reference, factor)
+    peak = find_peak(_patches(*coarse, cell, Pose(), margin), reach, may_turn=False)
+    start = peak.pose if peak.prominence > CLEAR_PROMINENCE else Pose()
+    samples = Samples(_patches(heights, reference, pixel, start, 2 * factor + 8), _SAMPLES, 0)
+    if (fit := rough_fit(samples, start, _HELD)) is None:
+        return None
+    is_smooth_match = fit.relief[0] > 1 and fit.spread < 0.3 * fit.relief[0]
+    is_match = peak.prominence > CLEAR_PROMINENCE or is_smooth_match
+    is_match = is_match and fit.pose.reach <= reach + max(pixel)
+    errors = samples.errors_at(Pose(fit.pose.dx, fit.pose.dy)) if is_match else heights - reference
+    if not np.isfinite(errors).any():
+        return None
+    dx, dy = (fit.pose.dx, fit.pose.dy) if is_match else (0.0, 0.0)
+    return Offset(dx, dy, float(np.nanmedian(errors)), is_match)
+
+
+def moved_back(heights: np.ndarray, offset: Offset, pixel: tuple[float, float]) -> np.ndarray:
+    """The heights on their reference, with walls kept sharp. Ground from outside is NaN."""
+    east, south = offset.dx / pixel[0], -offset.dy / pixel[1]
+    rows, columns = heights.shape
+    wide = _cut(heights, round(south) - 3, round(east) - 3, rows + 6, columns + 6)
+    column, row = np.meshgrid(
+        np.arange(columns, dtype=np.float32) + (3 + east - round(east)),
+        np.arange(rows, dtype=np.float32) + (3 + south - round(south)),
+    )
+    moved: np.ndarray = interpolate(wide, pixel, column, row) - np.float32(offset.dz)
+    return moved

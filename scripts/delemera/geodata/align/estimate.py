@@ -1,0 +1,232 @@
+"""A scene's pose, coarse to fine, and whether its labels can be trusted."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from delemera.config.align import FARTHEST_SHIFT
+from delemera.geodata.align.fit import Fit, refine, rough_fit
+from delemera.geodata.align.height_scale import estimate_height_scale
+from delemera.geodata.align.patches import PatchReader
+from delemera.geodata.align.pose import Pose
+from delemera.geodata.align.samples import DX, DY, FEWEST_SAMPLES, ROTATION, SCALE, Samples
+from delemera.geodata.align.search import CLEAR_PROMINENCE, Peak, find_peak
+
+_COARSE_METRES, _FINE_METRES = 1.5, (0.1, 0.6)
+_FEWEST_CELLS, _LEAST_MARGIN, _MOST_MARGIN = 64, 10, 160
+_COARSE_SAMPLES, _FINE_SAMPLES = 16_000, 100_000
+_CLIP_METRES = 2.0
+# A doubt spoils the labels if it changes them by more than both of these.
+_HARMLESS_METRES, _HARMLESS_SHARE = 0.25, 0.25
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`doubt` says why the shift is undetermined. Then `fit`, if any, is that of no shift.
+
+    `label_doubt` is the mean change in the labels, in metres, between poses that fit alike.
+    `far` is a pose beyond the reach that fits clearly.
+    """
+
+    fit: Fit | None
+    trains: bool = True
+    doubt: str = ""
+    label_doubt: float | None = None
+    peak: Peak | None = None
+    far: Pose | None = None
+    cost_ratio: float | None = None
+    rough_scale: float | None = None
+
+
+def _factor(reader: PatchReader, metres: float) -> int:
+    """How many pixels make a cell of about `metres`, as far as the scene's size allows."""
+    most = math.isqrt(reader.grid.width * reader.grid.height) // _FEWEST_CELLS
+    narrowest = min(reader.grid.width, reader.grid.height)
+    return max(1, min(round(metres / max(reader.pixel)), most, narrowest))
+
+
+def _coarse_factor(reader: PatchReader) -> int:
+    return _factor(reader, max(_COARSE_METRES, reader.truth_cell))
+
+
+def _coarse_samples(reader: PatchReader, pose: Pose) -> Samples:
+    patches = reader.read(pose, _coarse_factor(reader), 48, 30, _LEAST_MARGIN)
+    return Samples(patches, _COARSE_SAMPLES, reader.truth_cell)
+
+
+def _search(reader: PatchReader, reach: float) -> tuple[Peak, Samples]:
+    """The peak over the whole reach, and samples to judge it by. Wide searches use wide cells."""
+    factor = max(_coarse_factor(reader), _factor(reader, reach / _MOST_MARGIN))
+    cell = factor * min(reader.pixel)
+    margin = min(max(math.ceil(reach / cell) + 3, _LEAST_MARGIN), 4 * _MOST_MARGIN)
+    side = max(48, 2 * margin)
+    patches = reader.read(Pose(), factor, side, max(4, 70_000 // side**2), margin)
+    peak = find_peak(patches, min(reach, (margin - 3) * cell))
+    while factor > _coarse_factor(reader):
+        step, factor = factor * max(reader.pixel), max(_coarse_factor(reader), factor // 4)
+        reader.look_at(peak.pose)
+        patches = reader.read(peak.pose, factor, 48, 30, 2 * _LEAST_MARGIN)
+        closer = find_peak(patches, 3 * step)
+        peak = replace(closer, prominence=max(peak.prominence, closer.prominence))
+    return peak, Samples(patches, _COARSE_SAMPLES, reader.truth_cell)
+
+
+def _explains_the_relief(samples: Samples, fit: Fit) -> bool:
+    """Smooth hills have no sharp peak to show a match, but a wrong truth would not fit so well.
+
+    The DSM may have objects that the truth lacks, as over bare earth, but not the reverse.
+    """
+    relief = fit.relief[0] * fit.pose.scale
+    errors = samples.errors_at(fit.pose)
+    missing = np.mean(errors[np.isfinite(errors)] < -max(1.0, relief))
+    return SCALE in fit.free and fit.spread < 0.3 * relief and bool(missing < 0.05)
+
+
+def _match(reader: PatchReader, peak: Peak, samples: Samples) -> Fit | None:
+    if peak.prominence > CLEAR_PROMINENCE:
+        # The samples hold ground that overlaps unmoved, and a far shift may leave none.
+        fit = rough_fit(samples, peak.pose)
+        return fit or rough_fit(_coarse_samples(reader, peak.pose), peak.pose)
+    fits = [rough_fit(samples, start) for start in (peak.pose, Pose())]
+    good = [fit for fit in fits if fit and _explains_the_relief(samples, fit)]
+    return min(good, key=lambda fit: fit.spread / fit.pose.scale, default=None)
+
+
+def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
+    """The truth is read again as the fit moves, so the answer does not depend on its start."""
+    # A noisy DSM has no finer detail to match, and larger cells cover more of its ground.
+    cell = float(np.clip(4 * rough.spread, *_FINE_METRES))
+    factor = _factor(reader, max(cell, reader.truth_cell / 2))
+    fit = rough
+    for _ in range(4):
+        start = fit.pose
+        samples = Samples(reader.read(start, factor, 96, 36, 6), _FINE_SAMPLES, reader.truth_cell)
+        if (closer := rough_fit(samples, start, held)) is None:
+            break
+        fit = refine(samples, closer)
+        turn = abs(fit.pose.rotation - start.rotation) * samples.radius
+        if max(fit.pose.distance(start), turn) < samples.cell:
+            break
+    return fit
+
+
+def _costs(samples: Samples, pose: Pose) -> np.ndarray:
+    costs: np.ndarray = np.abs(samples.errors_at(pose)).clip(0, _CLIP_METRES)
+    return costs
+
+
+def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose) -> bool:
+    excess = _costs(samples, rival) - _costs(samples, best)
+    known = np.isfinite(excess)
+    if known.sum() < FEWEST_SAMPLES // 2:
+        return True
+    sums = np.bincount(samples.group[known], excess[known])
+    counts = np.bincount(samples.group[known])
+    mean = sums.sum() / counts.sum()
+    error = np.sqrt(np.square(sums - mean * counts).sum()) / counts.sum()
+    return bool(mean > 2.5 * error + 1e-3)
+
+
+def _mean_size(differences: np.ndarray) -> float:
+    known = differences[np.isfinite(differences)]
+    return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
+
+
+def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
+    """Is there a pose that fits as well, and would it give other labels?"""
+    best, size = fit.pose, math.hypot(*fit.weakest)
+    if samples.count < FEWEST_SAMPLES:
+        return Estimate(fit, peak=peak)
+    east, north = (metres * min(1, reach / max(size, 1e-9)) for metres in fit.weakest)
+    # One standard error away is seldom clearly worse. If it is, the fit's stiffness was misjudged.
+    for share in 0.5 ** np.arange(8):
+        others = [replace(best, dx=best.dx + share * east, dy=best.dy + share * north)]
+        if share * size < samples.cell / 2 or not _is_clearly_worse(samples, others[0], best):
+            break
+    fit = replace(fit, weakest=(float(share * east), float(share * north)))
+    for start in peak.rivals:
+        rival = rough_fit(samples, start)
+        is_distinct = rival and rival.pose.distance(best) > 2 * samples.cell
+        if rival and is_distinct and not _is_clearly_worse(samples, rival.pose, best):
+            others.append(rival.pose)
+            if rival.pose.distance(best) > math.hypot(*fit.weakest):
+                fit = replace(fit, weakest=(rival.pose.dx - best.dx, rival.pose.dy - best.dy))
+    errors = samples.errors_at(best)
+    changes = [_mean_size(samples.errors_at(other) - errors) for other in others]
+    worst, doubt = others[int(np.argmax(changes))], ""
+    if max(changes) > max(_HARMLESS_METRES, _HARMLESS_SHARE * _mean_size(errors)):
+        doubt = (
+            f"shifts of ({best.dx:.1f}, {best.dy:.1f}) m and ({worst.dx:.1f}, {worst.dy:.1f}) m "
+            f"fit equally well, and their labels differ by a mean of {max(changes):.2f} m"
+        )
+    return Estimate(fit, not doubt, doubt, max(changes), peak)
+
+
+def _cost_ratio(samples: Samples, pose: Pose, reach: float) -> float | None:
+    """The pose's cost over the median cost of a lattice of shifts."""
+    if samples.count < FEWEST_SAMPLES:
+        return None
+    steps = (-0.7 * reach, 0.0, 0.7 * reach)
+    poses = [pose, *(replace(pose, dx=dx, dy=dy) for dx in steps for dy in steps)]
+    costs = [_costs(samples, each) for each in poses]
+    means = [np.nanmean(cost) if np.isfinite(cost).any() else _CLIP_METRES for cost in costs]
+    typical = float(np.median(means[1:]))
+    return round(float(means[0]) / typical, 4) if typical > 1e-3 else 1.0
+
+
+def _unmoved(reader: PatchReader, doubt: str) -> Estimate:
+    """With no shift to apply, a scene still trains if its surfaces agree as they lie."""
+    reader.look_at(Pose())
+    samples, held = _coarse_samples(reader, Pose()), (DX, DY, ROTATION, SCALE)
+    if (rough := rough_fit(samples, Pose(), held)) is None:
+        return Estimate(None, False, "too few dry pixels have both heights")
+    fit = refine(samples, rough)
+    unscaled = samples.terms(samples.unknowns(Pose()))[SCALE] * samples.range
+    known = np.isfinite(unscaled)
+    scale = estimate_height_scale(samples.heights[known], unscaled[known])
+    agreement = np.mean(np.abs(samples.errors_at(fit.pose)[known]) < 1)
+    is_flat = fit.relief[1] < 1
+    return Estimate(fit, bool(agreement >= (0.5 if is_flat else 0.9)), doubt, rough_scale=scale)
+
+
+def _far_pose(reader: PatchReader, reach: float) -> Pose | None:
+    """Only for advice: the user sets how far a DSM may be moved."""
+    extent = max(reader.grid.width * reader.pixel[0], reader.grid.height * reader.pixel[1])
+    wider = min(max(extent / 2, 150.0), FARTHEST_SHIFT)
+    if wider <= reach:
+        return None
+    fit = _match(reader, *_search(reader, wider))
+    return fit.pose if fit and fit.pose.reach > reach else None
+
+
+def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
+    """`reach` is the largest dx or dy, in metres."""
+    peak, samples = _search(reader, reach)
+    doubt, far = "no shift fits clearly better than the others", None
+    if rough := _match(reader, peak, samples):
+        if rough.pose.reach > 4 * reader.overview_cell:
+            reader.look_at(rough.pose)
+        fit = _polish(reader, rough, held=())
+        if fit.pose.reach <= reach + max(reader.pixel) / 2:
+            found = _judged(samples, peak, fit, reach)
+            if not found.doubt:
+                return replace(found, cost_ratio=_cost_ratio(samples, fit.pose, reach))
+            doubt = found.doubt
+        else:
+            far = fit.pose
+    unmoved = _unmoved(reader, doubt)
+    if not unmoved.trains:
+        far = _far_pose(reader, reach) or far
+    if far:
+        doubt = f"it fits at ({far.dx:.1f}, {far.dy:.1f}) m, beyond `align.max_shift`"
+        unmoved = replace(unmoved, doubt=doubt, far=far, trains=False)
+    return replace(unmoved, peak=peak, cost_ratio=_cost_ratio(samples, peak.pose, reach))
+
+
+def estimate_at(reader: PatchReader, shift: Pose) -> Estimate:
+    """The rest of the pose, at a known shift."""
+    held = (DX, DY)
+    rough = rough_fit(_coarse_samples(reader, shift), shift, held)
+    return Estimate(rough and _polish(reader, rough, held))

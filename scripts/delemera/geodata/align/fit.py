@@ -1,0 +1,185 @@
+"""Shift, rotation, tilt and height scale, fitted together to the pixels that nearly agree."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from delemera.geodata.align.height_scale import estimate_height_scale
+from delemera.geodata.align.pose import Pose
+from delemera.geodata.align.samples import (
+    DX,
+    DY,
+    FEWEST_SAMPLES,
+    HEIGHT,
+    OFFSET,
+    PLACE,
+    PLANE,
+    SCALE,
+    TILT_EAST,
+    Samples,
+)
+
+# The doubt in a good pixel's height and place, and the slope at which its weight halves.
+_NOISE_METRES, _NOISE_CELLS, _STEEP = 0.3, 0.3, 2.0
+_LEAST_RELIEF_METRES = 1.5
+_MOST_STEPS = 30
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`free` are the unknowns that were fitted. Flat ground leaves the scale out of them.
+
+    In metres, `spread` is the residuals' median size, and `relief` the size of the truth's
+    departures from a plane: their median and their ninth decile. A refined fit has `errors`, one
+    standard error of each field, and `weakest`, that of the shift along its least certain way.
+    """
+
+    pose: Pose
+    free: list[int]
+    spread: float
+    relief: tuple[float, float]
+    errors: Pose | None = None
+    weakest: tuple[float, float] = (0.0, 0.0)
+
+
+def _solve(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Weighted least squares, which leaves at 0 whatever the terms cannot tell."""
+    weighted = terms * weights
+    normal, pull = (weighted @ terms.T).astype(float), (weighted @ residuals).astype(float)
+    ridge = 1e-6 * normal.max() + 1e-30
+    solution: np.ndarray = np.linalg.solve(normal + ridge * np.eye(len(pull)), pull)
+    return solution
+
+
+def _weighed(
+    samples: Samples, unknowns: np.ndarray, noise: float, some: slice
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Terms, weights and residuals. Only the pixels within about `noise` metres count.
+
+    Steep pixels count little. Stereo fattens buildings, most on their shadowed side, so walls
+    should decide only where no roof or slope can.
+    """
+    terms = samples.terms(unknowns, some)
+    residuals = samples.residuals(unknowns, terms, some)
+    void = np.flatnonzero(np.isnan(residuals))
+    terms[:, void] = residuals[void] = 0
+    steepness = terms[DX] ** 2 + terms[DY] ** 2
+    variance = noise**2 + steepness * (_NOISE_CELLS * samples.cell) ** 2
+    steep = _STEEP * max(float(unknowns[SCALE]) / samples.range, 0.1)
+    weights = variance / np.square(variance + residuals**2) / (1 + steepness / steep**2)
+    return terms, weights, residuals
+
+
+def _descend(
+    samples: Samples, unknowns: np.ndarray, free: list[int], noise: float, some: slice
+) -> np.ndarray:
+    """Reweighted Gauss-Newton steps. They stop sooner on a slice of the samples."""
+    within = min(samples.cell, 1) / 500 if some is _ALL else samples.cell / 100
+    unknowns, gains, last = unknowns.copy(), np.ones(7), np.zeros(7)
+    for _ in range(_MOST_STEPS):
+        terms, weights, residuals = _weighed(samples, unknowns, noise, some)
+        step = np.zeros(7)
+        step[free] = _solve(terms[free], weights, residuals)
+        # Reweighting creeps on noisy data, so go faster while the direction holds.
+        for part in (PLACE, HEIGHT):
+            holds = step[part] @ last[part] > 0
+            gains[part] = np.minimum(1.6 * gains[part], 8) if holds else 1
+        move, last = step * gains, step
+        unknowns += move / max(1, np.abs(move[PLACE]).max() / samples.cell)
+        if np.abs(step).max() < within:
+            break
+    return unknowns
+
+
+def _off_plane(plane: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The plane with the least sum of distances to the heights, and what it leaves of them."""
+    found = np.zeros(len(plane))
+    found[0] = np.median(heights)
+    for _ in range(8):
+        rest = heights - found.astype(np.float32) @ plane
+        found += _solve(plane, 1 / (np.abs(rest) + 0.05), rest)
+    return found, rest
+
+
+def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit | None:
+    """The good pose nearest to `start`'s place. None if too little overlaps.
+
+    A held shift or rotation stays as in `start`, a held tilt at 0, and a held scale at 1.
+    """
+    if samples.count < FEWEST_SAMPLES:
+        return None
+    unknowns = samples.unknowns(Pose(start.dx, start.dy, start.rotation))
+    terms = samples.terms(unknowns, samples.few)
+    known = np.isfinite(terms[SCALE])
+    if known.sum() < FEWEST_SAMPLES // 2:
+        return None
+    plane, truth = terms[PLANE, known], terms[SCALE, known] * samples.range
+    dsm, relief = samples.heights[samples.few][known], _off_plane(plane, truth)[1]
+    median, high, highest = np.quantile(np.abs(relief), [0.5, 0.9, 0.98]).tolist()
+    held = {*held, SCALE} if highest < _LEAST_RELIEF_METRES else held
+    free = [unknown for unknown in range(7) if unknown not in held]
+
+    # A start for the heights that blunders cannot pull.
+    scale = 1.0
+    if SCALE in free:
+        # About planes, so that a tilt along a hillside does not pass for a scale.
+        dsm_relief = _off_plane(plane, dsm - truth)[1] + relief
+        scale = max(estimate_height_scale(dsm_relief, relief, 20_000) or 1.0, 0.05)
+    found, rest = _off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
+    unknowns[OFFSET : OFFSET + len(found)], unknowns[SCALE] = found, scale * samples.range
+
+    # A wide view, so that the narrow one of `refine` starts on the main body of the residuals.
+    wide = max(_NOISE_METRES * scale, 2 * float(np.median(np.abs(rest))))
+    unknowns = _descend(samples, unknowns, free, wide, samples.few)
+    residuals = samples.residuals(unknowns, samples.terms(unknowns, samples.few), samples.few)
+    if np.isfinite(residuals).sum() < FEWEST_SAMPLES // 2:
+        return None
+    spread = float(np.nanmedian(np.abs(residuals)))
+    return Fit(samples.pose(unknowns), free, spread, (median, high))
+
+
+def _covariance(
+    samples: Samples, unknowns: np.ndarray, free: list[int], noise: float
+) -> np.ndarray:
+    """How far the fit would move with other groups of ground: a sandwich estimate.
+
+    The stiffness is measured by moving the fit. Noise in a flat truth has slopes too, so the
+    normal equations would promise too much.
+    """
+    terms, weights, residuals = _weighed(samples, unknowns, noise, _ALL)
+    pulls = terms[free] * (weights * residuals)
+    by_group = np.stack([np.bincount(samples.group, pull) for pull in pulls])
+    groups, some = by_group.shape[1], slice(None, None, max(1, samples.few.step // 3))
+
+    def pull_at(moved: np.ndarray) -> np.ndarray:
+        terms, weights, residuals = _weighed(samples, moved, noise, some)
+        pull: np.ndarray = terms[free] @ (weights * residuals) * (samples.count / len(weights))
+        return pull.astype(float)
+
+    sideways = float(np.clip(2 * noise, samples.cell / 2, 2 * samples.cell))
+    sizes = np.where(np.array(free) < OFFSET, sideways, noise / 3)[:, None]
+    moves = np.eye(7)[free] * sizes
+    stiffness = np.stack([pull_at(unknowns - m) - pull_at(unknowns + m) for m in moves]) / sizes / 2
+    values, vectors = np.linalg.eigh((stiffness + stiffness.T) / 2)
+    softest = 1e-7 * max(values.max(), 1e-6)
+    inverse = vectors / np.maximum(values, softest) @ vectors.T
+    scatter = by_group @ by_group.T * groups / max(groups - len(free), 1)
+    covariance = np.zeros((7, 7))
+    # The second term is for a noiseless truth, where nothing scatters along a ridge.
+    covariance[np.ix_(free, free)] = inverse @ scatter @ inverse + 1e-2 * inverse
+    return covariance
+
+
+def refine(samples: Samples, rough: Fit) -> Fit:
+    """A rough fit to these samples, made exact, with its errors."""
+    noise = max(_NOISE_METRES * max(rough.pose.scale, 0.05), rough.spread)
+    unknowns = _descend(samples, samples.unknowns(rough.pose), rough.free, noise, samples.few)
+    unknowns = _descend(samples, unknowns, rough.free, noise, _ALL)
+    covariance = _covariance(samples, unknowns, rough.free, noise)
+    errors = Pose(*(np.sqrt(np.diag(covariance)) / samples.units).tolist())
+    variances, ways = np.linalg.eigh(covariance[:2, :2])
+    east, north = (ways[:, 1] * math.sqrt(max(variances[1], 0))).tolist()
+    return replace(rough, pose=samples.pose(unknowns), errors=errors, weakest=(east, north))

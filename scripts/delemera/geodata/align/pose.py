@@ -1,0 +1,73 @@
+"""Where a DSM lies against the truth."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from affine import Affine
+
+from delemera.core.files import Record
+from delemera.geodata.crs.ground import metres_per_unit
+from delemera.geodata.raster.grid import Grid, apply
+
+
+@dataclass(frozen=True)
+class Pose:
+    """What turns the truth into the DSM, about a scene's centre.
+
+    The shift is in metres, the rotation in radians anticlockwise, and the tilts in metres a metre.
+    A height h of the truth becomes `scale * h + offset` at the centre.
+    """
+
+    dx: float = 0.0
+    dy: float = 0.0
+    rotation: float = 0.0
+    offset: float = 0.0
+    tilt_east: float = 0.0
+    tilt_north: float = 0.0
+    scale: float = 1.0
+
+    def distance(self, other: "Pose") -> float:
+        return math.hypot(self.dx - other.dx, self.dy - other.dy)
+
+    @property
+    def reach(self) -> float:
+        return max(abs(self.dx), abs(self.dy))
+
+
+def _chained(*transforms: Affine) -> Affine:
+    """The last is applied first. affine's own operator for this differs between its versions."""
+    product = np.linalg.multi_dot([np.reshape(tuple(each), (3, 3)) for each in transforms])
+    return Affine(*product[:2].ravel().tolist())
+
+
+class Frame:
+    """A scene's north-up grid, in metres east and north of a centre in its CRS."""
+
+    def __init__(self, grid: Grid, centre: tuple[float, float]) -> None:
+        self.centre = centre
+        east, north = metres_per_unit(grid.crs, *grid.centre)
+        self._to_metres = Affine(east, 0, -east * centre[0], 0, north, -north * centre[1])
+
+    def metres(self, part: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """East of the centre for each column, and north of it for each row."""
+        transform = _chained(self._to_metres, part.transform)
+        east = apply(transform, np.arange(part.width) + 0.5, 0)[0]
+        north = apply(transform, 0, np.arange(part.height) + 0.5)[1]
+        return east.astype(np.float32), north.astype(np.float32)
+
+    def ground(self, part: Grid, pose: Pose) -> Grid:
+        """Where these pixels of the DSM really are."""
+        unturned = Affine.rotation(-math.degrees(pose.rotation))
+        back, to_metres = Affine.translation(-pose.dx, -pose.dy), self._to_metres
+        transform = _chained(~to_metres, back, unturned, to_metres, part.transform)
+        return replace(part, transform=transform)
+
+
+def aligned_ground(grid: Grid, record: Record) -> Grid:
+    """The ground that a scene's labels come from, by its grid and its record of alignment."""
+    if "rotation" not in record.get("removed", ()):
+        east, north = metres_per_unit(grid.crs, *grid.centre)
+        return grid.moved(-record["dx"] / east, -record["dy"] / north)
+    pose = Pose(record["dx"], record["dy"], math.radians(record["rotation"]))
+    return Frame(grid, tuple(record["centre"])).ground(grid, pose)
