@@ -1,44 +1,48 @@
-"""Rate a DSM that has no LiDAR, with a saved model."""
+"""Map the error of a DSM that has no LiDAR, with a saved model."""
 
 import argparse
-import logging
-import re
+import os
+from pathlib import Path
 
-from delemera.core.errors import DelemeraError
+from delemera.cli.model_options import add_model_arguments
+from delemera.core.spelling import spelling
 
-_OPTIONS = ("left", "right", "water", "dsm_crs", "dsm_z_unit", "dsm_nodata", "tile_size")
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, _, file = text.partition("=")
+    if not (name and file):
+        raise argparse.ArgumentTypeError(f"write {text!r} as NAME=FILE, such as cost=cost.tif")
+    # A shell leaves a `~` that follows NAME= as it is.
+    return name.lower().removeprefix("band_"), os.path.expanduser(file)  # noqa: PTH111
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL_DIR", help="such as results/search/global/model")
     add("dsm", metavar="DSM", help="any raster that GDAL reads")
     add("-o", "--output", required=True, metavar="OUT.tif", help="a cloud-optimised GeoTIFF")
     for side in ("left", "right"):
         add(f"--{side}", metavar="FILE", help=f"the {side} ortho, if the model was trained with it")
+    about = "the raster of the column band_NAME, if the model was trained with it; repeatable"
+    add("--band", metavar="NAME=FILE", type=_named_file, action="append", default=[], help=about)
     add("--water", metavar="FILE", help="nonzero on water, for a model that masks water")
     add("--dsm-crs", metavar="CRS", help="overrides the DSM's CRS, such as EPSG:32721")
     add("--dsm-z-unit", metavar="UNIT", help="overrides its height unit: m, ft, us-ft, cm or mm")
     add("--dsm-nodata", metavar="VALUE", type=float, help="a stored value that means void")
+    add("--dsm-band", metavar="BAND", help="the number or name of the band with the heights")
     add("--tile-size", metavar="PIXELS", type=int, help="sets the memory used, not the result")
 
 
-def _spelt_as_options(text: str) -> str:
-    return re.sub(f"`({'|'.join(_OPTIONS)})`", lambda m: f"`--{m[1].replace('_', '-')}`", text)
+def main(given: argparse.Namespace) -> None:
+    from delemera.inputs.scene_table import Scene
+    from delemera.inputs.sources import Source
+    from delemera.prediction.api import predict_one
 
-
-def _respell(record: logging.LogRecord) -> bool:
-    record.msg, record.args = _spelt_as_options(record.getMessage()), ()
-    return True
-
-
-def main(arguments: argparse.Namespace) -> None:
-    from delemera.prediction import api
-
-    given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    api.logger.addFilter(_respell)
-    try:
-        api.predict(arguments.model, arguments.dsm, arguments.output, **given)
-    except DelemeraError as error:
-        raise DelemeraError(_spelt_as_options(str(error))) from error
-    print(f"Wrote {arguments.output}")
+    overrides = given.dsm_crs, given.dsm_z_unit, given.dsm_nodata, given.dsm_band
+    dsm = Source("dsm", given.dsm, *overrides)
+    orthos = {side: file for side in ("left", "right") if (file := getattr(given, side))}
+    scene = Scene(Path(dsm.path).stem, "", dsm, orthos, given.water, bands=dict(given.band))
+    output = Path(given.output)
+    with spelling("flag"):
+        predict_one(given.model, scene, output, given.tile_size, given.trust_code, given.device)
+    print(f"Wrote {output}")

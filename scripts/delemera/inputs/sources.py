@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delemera.core.errors import InputError
+from delemera.core.spelling import for_a_table, spelt, spelt_with_place
 
 CLOUD_SUFFIXES = (".las", ".laz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc", ".jp2", ".hgt")
@@ -82,7 +83,7 @@ def find_tiles(truth: str) -> list[str]:
 
 
 def packed(path: str | Path, role: str) -> InputError:
-    remedy = f"Unpack it, and name the files themselves in `{role}`."
+    remedy = f"Unpack it, and name the files themselves in {spelt(role)}."
     return InputError(path, "is an archive, or lies in one", remedy)
 
 
@@ -93,14 +94,16 @@ def not_found(path: str | Path, role: str) -> InputError:
         return packed(path, role)
     if re.search(r"^/vsi\w+/|(^|/)(https?|s3|gs|az|ftp):/", text):
         return InputError(
-            path, "is not a local file", f"Download it, and name the copy in `{role}`."
+            path, "is not a local file", f"Download it, and name the copy in {spelt(role)}."
         )
     if re.search(r"(^|/)(NETCDF|HDF5):", text, re.IGNORECASE):
-        remedy = "Name the file alone, and its variable in `dsm_band` or `truth_band`."
+        remedy = f"Name the file alone, and its variable in {spelt('dsm_band')}"
+        remedy += for_a_table(" or `truth_band`") + "."
         return InputError(path, "is GDAL's name for a variable, and no file", remedy)
     if _is_folder(Path(path)):
-        return InputError(path, "is a folder", f"Name one file in `{role}`.")
-    remedy = f"Correct `{role}` in the scene table; a relative path starts at the table."
+        return InputError(path, "is a folder", f"Name one file in {spelt(role)}.")
+    hint = for_a_table("; a relative path starts at the table")
+    remedy = f"Correct {spelt_with_place(role)}{hint}."
     return InputError(path, "no such file, or no permission to read it", remedy)
 
 

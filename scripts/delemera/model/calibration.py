@@ -1,6 +1,6 @@
 """A bound that the true target stays under nine times in ten."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +15,8 @@ _FEWEST_IN_A_BIN = 500
 class Bound:
     """For each band of predictions, the margin above them that covers `level` of the targets.
 
-    One margin for all would be too wide on good ground and too narrow on bad.
+    One margin for all would be too wide on good ground and too narrow on bad. Each band also has
+    how far its mean target exceeds its mean prediction, and its share of targets up to 1.
     """
 
     level: float
@@ -23,6 +24,8 @@ class Bound:
     margins: list[float]
     pixels: int
     test_coverage: float | None = None
+    excesses: list[float] = field(default_factory=list)
+    shares_within_1m: list[float] = field(default_factory=list)
 
     def above(self, predictions: np.ndarray) -> np.ndarray:
         margins = np.interp(predictions, self.predictions, self.margins)
@@ -33,9 +36,11 @@ def fit_bound(predictions: np.ndarray, targets: np.ndarray) -> Bound:
     edges = np.quantile(predictions, _EDGES)
     if (most_bins := len(predictions) // _FEWEST_IN_A_BIN) < 1 / _EDGES[1]:
         edges = np.quantile(predictions, np.linspace(0, 1, np.clip(most_bins, 1, 10) + 1))
-    knots, margins = [], []
+    knots, margins, excesses, shares = [], [], [], []
     for low, high in pairwise([*edges[:-1], np.inf]):
         if (inside := (predictions >= low) & (predictions < high)).any():
             knots.append(float(np.median(predictions[inside])))
             margins.append(max(0.0, float(np.quantile((targets - predictions)[inside], LEVEL))))
-    return Bound(LEVEL, knots, margins, len(predictions))
+            excesses.append(float(np.mean((targets - predictions)[inside])))
+            shares.append(float(np.mean(targets[inside] <= 1)))
+    return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares)

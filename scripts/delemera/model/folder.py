@@ -45,6 +45,7 @@ class Model:
     description: Description
     pipeline: Preprocessing
     predictor: Predictor
+    code_folder: Path
 
     @property
     def fitted(self) -> FittedVariant:
@@ -150,4 +151,5 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
         raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error
     family.place(network, torch.device("cpu"))
-    return Model(description, pipeline, Predictor(network.eval(), family, link_of(fitted)))
+    predictor = Predictor(network.eval(), family, link_of(fitted))
+    return Model(description, pipeline, predictor, path.absolute() / _CODE)

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from delemera.core.spelling import spelt
 from delemera.dataset.fitted import FittedVariant, Moments
 from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
@@ -59,10 +60,11 @@ def _height_warnings(census: _Census, model: Model) -> list[str]:
             f"lay in the height range {bins[0] * step:.0f} to {(bins[-1] + 1) * step:.0f} m."
         )
     consequence = (
-        "This model reads absolute heights, so do not trust the result there. Check `dsm_z_unit` "
-        "and the vertical datum, or use a `centred` model."
+        "This model reads absolute heights, so do not trust the result there. Check "
+        f"{spelt('dsm_z_unit')} and the vertical datum, or use a `centred` model."
         if reads_altitude
-        else "This model ignores altitude, but the terrain may differ too. Check `dsm_z_unit`."
+        else "This model ignores altitude, but the terrain may differ too. Check "
+        f"{spelt('dsm_z_unit')}."
     )
     return [" ".join([*found, consequence])] if found else []
 
@@ -71,15 +73,16 @@ def _ortho_warnings(census: _Census, side: str, moments: Moments) -> list[str]:
     found, known = [], census.known[side]
     if (share := 1 - known / census.known["dsm"]) > _MOST_WITHOUT_ORTHO:
         found.append(
-            f"`{side}` is void over {share:.0%} of its heights, so the model assumed an average "
-            "brightness there. Give an ortho that covers the DSM."
+            f"{spelt(side)} is void over {share:.0%} of its heights, so the model assumed an "
+            "average brightness there. Give an ortho that covers the DSM."
         )
     if known and moments.range:
         mean, (low, high) = census.sums[side] / known, moments.range
         is_shifted = abs(mean - moments.mean) > _MOST_ORTHO_DEVIATIONS * moments.deviation
         if is_shifted or census.outside[side] / known > _MOST_OUT_OF_RANGE:
             found.append(
-                f"`{side}` has a mean of {mean:.4g}, and {census.outside[side] / known:.0%} of it "
+                f"{spelt(side)} has a mean of {mean:.4g}, and "
+                f"{census.outside[side] / known:.0%} of it "
                 f"lies outside what the model saw: {low:.4g} to {high:.4g}, with a mean of "
                 f"{moments.mean:.4g}. Give it the bit depth and stretch of training's orthos."
             )
@@ -102,7 +105,8 @@ def novelty_warnings(surface: Surface, model: Model) -> list[str]:
     fitted = model.fitted
     census = _Census(surface, model)
     if not census.known["dsm"]:
-        return [f"{surface.path}: all of it is water, so nothing is rated. Land is 0 in `water`."]
+        remedy = f"Land is 0 in {spelt('water')}."
+        return [f"{surface.path}: all of it is water, so nothing is rated. {remedy}"]
     found = _height_warnings(census, model) + _pixel_warnings(surface.pixel_size, fitted)
     for side in model.orthos:
         found += _ortho_warnings(census, side, fitted.moments[side])
@@ -118,7 +122,7 @@ def novelty_warnings(surface: Surface, model: Model) -> list[str]:
         )
     if fitted.mask_water and surface.water is None:
         found.append(
-            "has no `water` mask, so all of it was taken for land. This model never saw water, and "
-            "its values there mean nothing."
+            f"has no {spelt('water')} mask, so all of it was taken for land. This model never saw "
+            "water, and its values there mean nothing."
         )
     return [f"{surface.path}: {warning}" for warning in found]

@@ -7,22 +7,44 @@ from pathlib import Path
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
 from delemera.core.progress import progress_bar
+from delemera.core.spelling import spelt
+from delemera.core.text import name_some
+from delemera.dataset.bands import HEIGHTS, ORTHOS, column_of
 from delemera.geodata.raster.cog import write_cog
-from delemera.inputs.sources import Source
+from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model
 from delemera.prediction.bands import band_units, band_values, band_warnings
 from delemera.prediction.blending import predict_tile
 from delemera.prediction.novelty import novelty_warnings
-from delemera.prediction.surface import open_surface
+from delemera.prediction.surface import Surface, open_surface
 
 FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
 
 
-def _needed_orthos(model: Model, dsm: str, given: dict[str, str]) -> dict[str, str]:
-    if missing := [f"`{side}`" for side in model.orthos if side not in given]:
-        remedy = f"Give {' and '.join(missing)}, or use a model trained without orthos."
-        raise InputError(dsm, "lacks an ortho that the model was trained with", remedy)
-    return {side: given[side] for side in model.orthos}
+def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, str]]:
+    """The scene's orthos and `band_NAME` rasters that the model reads."""
+    columns = dict.fromkeys(map(column_of, model.fitted.bands))
+    names = [name for name in columns if name not in (HEIGHTS, *ORTHOS)]
+    lacking = {
+        "an ortho": [side for side in model.orthos if side not in scene.orthos],
+        "a band": [f"band_{name}" for name in names if name not in scene.bands],
+    }
+    if missing := [spelt(column) for kind in lacking.values() for column in kind]:
+        kinds = name_some([kind for kind, absent in lacking.items() if absent])
+        remedy = f"Give {name_some(missing, len(missing))}, or use a model that needs less."
+        raise InputError(scene.dsm.path, f"lacks {kinds} that the model was trained with", remedy)
+    orthos = {side: scene.orthos[side] for side in model.orthos}
+    return orthos, {name: scene.bands[name] for name in names}
+
+
+def _require_channels(model: Model, surface: Surface, bands: dict[str, str]) -> None:
+    for name, file in bands.items():
+        wanted = [channel for channel in model.fitted.bands if column_of(channel) == name]
+        found = [channel for channel in surface.layers.descriptions if column_of(channel) == name]
+        if not set(wanted) <= set(found):
+            cause = f"gives {name_some(found)}, and the model reads {name_some(wanted)}"
+            remedy = f"Give {spelt(f'band_{name}')} a raster with as many bands as training's."
+            raise InputError(file, cause, remedy)
 
 
 def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
@@ -41,17 +63,19 @@ def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
 
 def rate_dsm(
     model: Model,
-    dsm: Source,
-    orthos: dict[str, str],
-    water: str | None,
+    scene: Scene,
     output: Path,
     warn: Callable[[str], None],
     tile_size: int = TILE_SIZE,
 ) -> None:
-    """Warnings come before the long work. Orthos and water that the model ignores are not read."""
-    orthos = _needed_orthos(model, dsm.path, orthos)
-    water = water if model.fitted.mask_water else None
-    with scratch_folder(output) as scratch, open_surface(dsm, orthos, water, scratch) as surface:
+    """Warnings come before the long work. Inputs that the model ignores are not read."""
+    dsm, (orthos, bands) = scene.dsm, needed_files(model, scene)
+    water = scene.water if model.fitted.mask_water else None
+    with (
+        scratch_folder(output) as scratch,
+        open_surface(dsm, orthos, water, scratch, bands) as surface,
+    ):
+        _require_channels(model, surface, bands)
         warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)
         for warning in warnings:
             warn(warning)

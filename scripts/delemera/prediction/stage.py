@@ -4,6 +4,7 @@ from delemera.core.errors import InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.geodata.stage import run_stage
+from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import load_model
 from delemera.prediction.rate import rate_dsm
@@ -19,7 +20,8 @@ def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict
             raise InputError(folder, cause, "Run the same command again to continue it.")
         model, dsm = load_model(folder, trust_code=True), Source(**scene["dsm"])
         warnings: list[str] = []
-        rate_dsm(model, dsm, scene["orthos"], scene["water"], output, warnings.append)
+        row = Scene(name, "", dsm, scene["orthos"], scene["water"], bands=scene["bands"])
+        rate_dsm(model, row, output, warnings.append)
         return {"warnings": warnings}
 
     return run_stage(work, [output], {"id": name, "variant": variant}, strict)

@@ -47,7 +47,11 @@ def _write_water(path: str, grid: Grid, scratch: Path) -> Path:
 
 @contextmanager
 def open_surface(
-    source: Source, orthos: dict[str, str], water: str | None, scratch: Path
+    source: Source,
+    orthos: dict[str, str],
+    water: str | None,
+    scratch: Path,
+    bands: dict[str, str] | None = None,
 ) -> Iterator[Surface]:
     """The CRS that a model was trained in does not matter here.
 
@@ -55,9 +59,10 @@ def open_surface(
     """
     with open_heights(source.path, source) as dsm:
         dsm.require_heights()
-        write_surface(dsm, orthos, dsm.grid, scratch / "surface.tif")
+        written = write_surface(dsm, orthos, dsm.grid, scratch / "surface.tif", bands)
+    warnings = dsm.warnings + written.warnings
     with ExitStack() as stack:
         layers, mask = stack.enter_context(open_raster(scratch / "surface.tif")), None
         if water is not None:
             mask = stack.enter_context(open_raster(_write_water(water, dsm.grid, scratch)))
-        yield Surface(source.path, dsm.grid, pixel_metres(dsm.grid), dsm.warnings, layers, mask)
+        yield Surface(source.path, dsm.grid, pixel_metres(dsm.grid), warnings, layers, mask)

@@ -11,6 +11,7 @@ from pyproj.crs import GeographicCRS
 from pyproj.exceptions import ProjError
 
 from delemera.core.errors import InputError
+from delemera.core.spelling import spelt, spelt_with_place
 from delemera.geodata.crs.ground import LONLAT, convert
 from delemera.inputs.sources import Source
 
@@ -108,7 +109,7 @@ def _height_unit(
     column = f"{source.role}_z_unit"
     if source.z_unit is not None:
         if (unit := unit_named(source.z_unit)) is None:
-            cause = f"`{column}` is {source.z_unit!r}, which is no known unit"
+            cause = f"{spelt(column)} is {source.z_unit!r}, which is no known unit"
             raise InputError(path, cause, f"Use one of {', '.join(METRES)}.")
         return unit, METRES[unit], column
     if part := _height_part(given):
@@ -116,7 +117,7 @@ def _height_unit(
     if declared.z_unit is not None:
         if (unit := unit_named(declared.z_unit)) is None:
             cause = f"its heights are in {declared.z_unit!r}, which is no known unit"
-            raise InputError(path, cause, f"Set `{column}` in the scene table.")
+            raise InputError(path, cause, f"Set {spelt_with_place(column)}.")
         return unit, METRES[unit], declared.z_unit_source
     if part := _height_part(declared.crs) or declared.vertical:
         return *_axis_unit(part, -1), "vertical CRS"
@@ -161,11 +162,12 @@ def resolve_reference(
     path: Path, source: Source, declared: Declared, is_cloud: bool = False
 ) -> Reference:
     column = f"{source.role}_crs"
-    remedy = f"Set `{column}` in the scene table to its CRS, written like EPSG:32721."
+    remedy = f"Set {spelt_with_place(column)} to its CRS, written like EPSG:32721."
     try:
         given = parse_crs(source.crs, is_cloud) if source.crs else None
     except ProjError as error:
-        raise InputError(path, f"`{column}` {source.crs!r} is not a usable CRS", remedy) from error
+        cause = f"{spelt(column)} {source.crs!r} is not a usable CRS"
+        raise InputError(path, cause, remedy) from error
     crs = given or declared.crs
     if crs is None:
         raise InputError(path, declared.fault, remedy)
@@ -211,7 +213,7 @@ def is_in_range(crs: CRS, x: float, y: float) -> bool:
 def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) -> None:
     if not is_in_range(crs, x, y):
         cause = f"its coordinates ({x:,.2f}, {y:,.2f}) lie far outside the range of {crs.name}"
-        raise InputError(path, cause, f"Set `{role}_crs` in the scene table to its real CRS.")
+        raise InputError(path, cause, f"Set {spelt_with_place(f'{role}_crs')} to its real CRS.")
 
 
 def describe_unit(record: ReferenceRecord) -> str:
@@ -223,5 +225,5 @@ def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]
         return []
     return [
         f"{path}: declares no height unit, so {reference.z_unit} was assumed from its CRS. "
-        f"Set `{source.role}_z_unit` to confirm or correct it."
+        f"Set {spelt(f'{source.role}_z_unit')} to confirm or correct it."
     ]

@@ -7,6 +7,7 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 
 from delemera.core.errors import DelemeraError, InputError
+from delemera.core.spelling import for_a_table, spelt_with_place
 from delemera.geodata.crs.ground import (
     LONLAT,
     convert,
@@ -95,5 +96,5 @@ def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
 
 def require_overlap(path: str, role: str, image: Grid, dsm: Grid) -> None:
     if not overlap_share(dsm, [image]):
-        remedy = f"Correct `{role}` in the scene table, or leave it empty."
+        remedy = f"Correct {spelt_with_place(role)}{for_a_table(', or leave it empty')}."
         raise InputError(path, "does not overlap its DSM", remedy)

@@ -10,6 +10,7 @@ from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
 from delemera.core.errors import InputError
+from delemera.core.spelling import spelt
 from delemera.core.text import listed
 from delemera.geodata.raster.rasters import opened, variables_of
 from delemera.inputs.sources import Source
@@ -29,6 +30,10 @@ def _spelt_out(names: list[str]) -> str:
     return ", ".join(listed([f"{n} {name}".strip() for n, name in enumerate(names, start=1)], 12))
 
 
+def _choice(source: Source) -> str:
+    return spelt(f"{source.role}_band")
+
+
 def _asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
     """Counted from 1."""
     if source.band is None:
@@ -40,7 +45,7 @@ def _asked_for(path: Path, source: Source, names: list[str], kind: str) -> int |
     if number and 1 <= int(number[1]) <= len(names):
         return int(number[1])
     cause = f"has no {kind} `{source.band}`; it has {_spelt_out(names)}"
-    raise InputError(path, cause, f"Set `{source.role}_band` to the number or name of one.")
+    raise InputError(path, cause, f"Set {_choice(source)} to the number or name of one.")
 
 
 def _named_as_heights(names: list[str]) -> int | None:
@@ -54,7 +59,7 @@ def _guessed(path: Path, source: Source, names: list[str], number: int, kind: st
     chosen = f"{kind} {number} {names[number - 1]}".strip()
     return (
         f"{path}: {chosen} was read as the heights, of the {kind}s {_spelt_out(names)}. "
-        f"Set `{source.role}_band` to confirm or correct it."
+        f"Set {_choice(source)} to confirm or correct it."
     )
 
 
@@ -80,7 +85,7 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
     number = _asked_for(path, source, names, "variable") or _named_as_heights(names)
     if number is None:
         cause = f"holds several variables ({_spelt_out(names)})"
-        raise InputError(path, cause, f"Name the one with the heights in `{source.role}_band`.")
+        raise InputError(path, cause, f"Name the one with the heights in {_choice(source)}.")
     warnings = [] if source.band else [_guessed(path, source, names, number, "variable")]
     with opened(path, source.role, variable=variables[names[number - 1]]) as dataset:
         if dataset.count > 1:

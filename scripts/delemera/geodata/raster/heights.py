@@ -10,6 +10,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
+from delemera.core.spelling import for_a_table, spelt
 from delemera.geodata.crs.reference import (
     ReferenceRecord,
     require_in_range,
@@ -118,11 +119,11 @@ class HeightRaster:
             survey.high = float(heights.max(initial=survey.high))
 
     def _report(self) -> None:
-        survey, column = self.survey, f"{self._source.role}_nodata"
+        survey, column = self.survey, spelt(f"{self._source.role}_nodata")
         if survey.untagged:
             self.warnings.append(
                 f"{self.path}: masked {survey.untagged:,} untagged void pixels "
-                f"({', '.join(sorted(survey.untagged_values))}). Set `{column}` to confirm."
+                f"({', '.join(sorted(survey.untagged_values))}). Set {column} to confirm."
             )
         if self._zeros_are_void:
             others = (
@@ -132,7 +133,7 @@ class HeightRaster:
             )
             self.warnings.append(
                 f"{self.path}: masked {survey.zeros:,} untagged zeros, because other heights "
-                f"{others}. Set `{column}` to 0 to confirm, or to nan to keep them."
+                f"{others}. Set {column} to 0 to confirm, or to nan to keep them."
             )
         elif survey.zeros:
             survey.heights += survey.zeros
@@ -143,10 +144,10 @@ class HeightRaster:
 
     def require_heights(self) -> None:
         if not self.survey.heights and not self.is_sampled:
-            role = self._source.role
-            remedy = f"Check the file, `{role}_nodata` and `{role}_z_unit`, or remove its row."
+            nodata, unit = (spelt(f"{self._source.role}_{key}") for key in ("nodata", "z_unit"))
+            remedy = f"Check the file, {nodata} and {unit}{for_a_table(', or remove its row')}."
             if self._zeros_are_void:
-                remedy = f"It holds only zeros; set `{role}_nodata` to nan if they are real."
+                remedy = f"It holds only zeros; set {nodata} to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
     def record(self) -> HeightRecord:

@@ -11,6 +11,7 @@ from rasterio.windows import Window
 
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
+from delemera.core.spelling import for_a_table, spelt, spelt_with_place
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid
@@ -50,8 +51,9 @@ def ortho_warnings(image: Image, side: str) -> list[str]:
     if len(image.bands) in (1, 3):
         return []
     return [
-        f"{image.path}: its {len(image.bands)} bands are averaged into one, as `{side}` is a grey "
-        "ortho. To keep each as a channel, name the file in a `band_NAME` column."
+        f"{image.path}: its {len(image.bands)} bands are averaged into one, as {spelt(side)} is a "
+        "grey ortho."
+        + for_a_table(" To keep each as a channel, name the file in a `band_NAME` column.")
     ]
 
 
@@ -130,7 +132,7 @@ def write_surface(
     given += [(f"band_{name}", file, layers.bands[name]) for name, file in bands.items()]
     for column, file, names in given:
         if not any(filled[name] for name in names):
-            remedy = f"Correct `{column}` in the scene table, or leave it empty."
+            remedy = f"Correct {spelt_with_place(column)}{for_a_table(', or leave it empty')}."
             raise InputError(file, "has no valid pixel on the DSM's ground", remedy)
     described = [name for names in layers.bands.values() for name in names]
     return WrittenSurface(described, layers.warnings)

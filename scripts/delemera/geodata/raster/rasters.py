@@ -18,6 +18,7 @@ from rasterio.windows import Window
 
 from delemera.core import limits
 from delemera.core.errors import InputError
+from delemera.core.spelling import for_a_table, spelt
 from delemera.core.text import decode
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
@@ -46,7 +47,7 @@ def _open(path: Path, role: str, variable: str | None) -> DatasetReader:
     except (RasterioError, UnicodeError) as error:
         if path.suffix.lower() in ARCHIVE_SUFFIXES:
             raise packed(path, role) from error
-        remedy = f"`{role}` must be a raster that GDAL reads, such as a GeoTIFF."
+        remedy = f"{spelt(role)} must be a raster that GDAL reads, such as a GeoTIFF."
         raise unreadable(path, error, f"cannot be opened as a raster ({error})", remedy) from error
 
 
@@ -156,7 +157,8 @@ class Image:
             self.grid = like
         else:
             cause = "has no geotransform, and differs in size from the raster it belongs to"
-            raise InputError(path, cause, "Georeference it, or leave it out of the scene table.")
+            remedy = f"Georeference it{for_a_table(', or leave it out of the scene table')}."
+            raise InputError(path, cause, remedy)
         kinds = enumerate(dataset.colorinterp, start=1)
         self.bands = [band for band, kind in kinds if kind != ColorInterp.alpha] or [1]
 

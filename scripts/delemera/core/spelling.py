@@ -1,0 +1,40 @@
+"""How a message names an input: as a table's column, a command's flag, or a function's argument.
+
+The same readers serve all three. Their caller says which, and they ask as they word a message.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+Spelling = Literal["column", "flag", "argument"]
+_BAND_PREFIX = "band_"
+_current: ContextVar[Spelling] = ContextVar("spelling", default="column")
+
+
+@contextmanager
+def spelling(kind: Spelling) -> Iterator[None]:
+    token = _current.set(kind)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def spelt(column: str) -> str:
+    """An input or option, in backticks."""
+    kind = _current.get()
+    band = column.removeprefix(_BAND_PREFIX) if column.startswith(_BAND_PREFIX) else None
+    if kind == "flag":
+        return f"`--band {band}=FILE`" if band else f"`--{column.replace('_', '-')}`"
+    return f'`bands["{band}"]`' if band and kind == "argument" else f"`{column}`"
+
+
+def for_a_table(words: str) -> str:
+    """Advice that only someone who gave a table can follow."""
+    return words if _current.get() == "column" else ""
+
+
+def spelt_with_place(column: str) -> str:
+    return spelt(column) + for_a_table(" in the scene table")

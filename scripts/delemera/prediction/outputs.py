@@ -1,0 +1,61 @@
+"""Only delemera's own earlier output is replaced, so that a slip of the hand loses no data."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from rasterio.errors import RasterioError
+
+from delemera.core.errors import InputError
+from delemera.geodata.raster.geotiff import open_raster
+
+_FIRST_BYTES = 200
+
+
+def has_tag(tag: str) -> Callable[[Path], bool]:
+    def test(path: Path) -> bool:
+        try:
+            with open_raster(path) as raster:
+                return tag in raster.tags()
+        except (RasterioError, UnicodeError):
+            return False
+
+    return test
+
+
+def starts_with(text: str) -> Callable[[Path], bool]:
+    def test(path: Path) -> bool:
+        with path.open("rb") as stream:
+            return stream.read(_FIRST_BYTES).startswith(text.encode())
+
+    return test
+
+
+def _identity(path: str | Path) -> tuple[int, int]:
+    status = Path(path).stat()
+    return status.st_dev, status.st_ino
+
+
+def require_writable(output: Path, remedy: str) -> None:
+    folder = next(filter(os.path.exists, output.absolute().parents))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(output, f"{folder} is not a folder that you can write in", remedy)
+
+
+def require_free(
+    outputs: Iterable[Path], inputs: Iterable[str], kind: str, is_ours: Callable[[Path], bool]
+) -> None:
+    """`kind` names what `is_ours` recognises."""
+    remedy = "Name another output."
+    taken = {_identity(file) for file in inputs if os.access(file, os.F_OK)}
+    for output in outputs:
+        require_writable(output, remedy)
+        if not output.exists():
+            continue
+        if not output.is_file():
+            raise InputError(output, "is a folder or a device", remedy)
+        if _identity(output) in taken:
+            raise InputError(output, "is also an input, which would be lost", remedy)
+        if output.stat().st_size and not (os.access(output, os.R_OK) and is_ours(output)):
+            cause = f"exists, and is not an earlier {kind}"
+            raise InputError(output, cause, "Remove it, or name another output.")
