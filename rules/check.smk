@@ -24,6 +24,29 @@ rule check_inputs:
         "../scripts/check_inputs.py"
 
 
+rule check_code:
+    """Try the user's steps and networks on one chip."""
+    input:
+        project.demo_files(),
+    output:
+        RESULTS / "check_code.txt",
+    log:
+        log_of("check_code"),
+    benchmark:
+        benchmark_of("check_code")
+    localrule: True
+    conda:
+        "../envs/predict.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=10,
+    params:
+        asked_at=STARTED,
+    script:
+        "../scripts/check_code.py"
+
+
 rule check:
     input:
         rules.check_inputs.output,
+        rules.check_code.output if any(v.has_code() for v in settings.variants) else [],

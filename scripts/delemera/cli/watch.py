@@ -1,4 +1,4 @@
-"""Print the state of each search from its journal. It only reads, so it is safe during a run."""
+"""Print the state of each search and of the diagnosis. It only reads, so it is safe in a run."""
 
 import argparse
 import time
@@ -7,6 +7,7 @@ from pathlib import Path
 from delemera.cli.run import CONFIG
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
+from delemera.diagnosis.status import describe_diagnosis
 from delemera.search.folder import JOURNAL
 from delemera.search.state import describe_search
 
@@ -18,18 +19,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
 
 
-def _searches(folder: Path) -> list[Path]:
+def _states(folder: Path, now: float) -> list[str]:
     from delemera.config.loading import read_config_file
 
     if (folder / JOURNAL).is_file():
-        return [folder]
+        return [describe_search(folder, now)]
     config = read_config_file(folder / CONFIG) if (folder / CONFIG).is_file() else {}
-    for results in (folder, folder / str(config.get("results", "results"))):
-        if journals := sorted(Layout(results).search("*").parent.glob(f"*/{JOURNAL}")):
-            return [journal.parent for journal in journals if journal.is_file()]
-    remedy = "Name the results folder, or wait until the `search` stage has started."
-    raise InputError(folder.absolute(), "holds no search", remedy)
+    for results in (folder, folder / Path(str(config.get("results", "results"))).expanduser()):
+        layout = Layout(results)
+        journals = sorted(layout.search("*").parent.glob(f"*/{JOURNAL}"))
+        states = [describe_search(one.parent, now) for one in journals if one.is_file()]
+        if layout.diagnosis().is_dir():
+            states.append(describe_diagnosis(layout, now))
+        if states:
+            return states
+        if (results / "logs").is_dir():
+            return ["Nothing has trained yet. The data's stages come first."]
+    remedy = "Name a project or its results folder, once a run has started."
+    raise InputError(folder.absolute(), "holds no search and no diagnosis", remedy)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    print("\n".join(describe_search(folder, time.time()) for folder in _searches(arguments.folder)))
+    print("\n".join(_states(arguments.folder, time.time())))

@@ -74,3 +74,6 @@ class Variant(Section):
     network: NetworkChoice | None = setting(
         None, "[Your own network](../docs/own_pipeline.md#networks)", shown="the Tiramisu"
     )
+
+    def has_code(self) -> bool:
+        return bool(self.steps or self.network)

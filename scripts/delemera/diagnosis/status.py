@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+from delemera.core.layout import Layout
+from delemera.core.progress import describe_duration
+from delemera.core.records import load
+from delemera.search.state import driver_of
+
 STATUS = ".status.json"
 
 
@@ -12,3 +17,13 @@ class Status:
     done: int
     total: int
     ends: float
+
+
+def describe_diagnosis(layout: Layout, now: float) -> str:
+    driver, path = driver_of(layout.diagnosis()), layout.diagnosis() / STATUS
+    words = f"diagnosis: running ({driver})." if driver else "diagnosis: not running."
+    if not path.is_file():
+        return words
+    status = load(Status, path)
+    left = f", about {describe_duration(max(status.ends - now, 0))} left" if driver else ""
+    return f"{words} {status.done} of {status.total} jobs finished{left}."

@@ -88,6 +88,19 @@ class OwnFamily:
             network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
         return network
 
+    def rehearse(self, genome: Genome, channels: int, side: int) -> None:
+        """One pass forward and back, which raises UserCodeError for what would spoil training."""
+        network = self.build(genome, channels)
+        output = network(torch.randn(2, channels, side, side))
+        if not output.isfinite().all():
+            remedy = "Its inputs are finite and of either sign. Look for a logarithm or a division."
+            raise self._loaded.error("its network makes an infinity or a NaN", remedy)
+        with self._loaded.blamed():
+            output.sum().backward()
+        if all(weights.grad is None for weights in network.module.parameters()):
+            remedy = "Keep its layers in `nn.ModuleList`, not in a list, and detach nothing."
+            raise self._loaded.error("no weight of its network can be trained", remedy)
+
     @torch.no_grad()
     def start_from(self, network: OwnNetwork, output: float) -> None:
         network.offset.fill_(output)
