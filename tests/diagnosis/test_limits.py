@@ -1,0 +1,96 @@
+"""Which step is named and what limits the skill, from made-up trainings with known skills."""
+
+from dataclasses import replace
+
+import pytest
+
+from delemera.audit.findings import Audit, Finding
+from delemera.core.user_code import Code
+from delemera.dataset.fitted import FittedStep
+from delemera.diagnosis.plan import chains_of
+from delemera.diagnosis.records import ChainRuns, CurveRuns, Trials
+from delemera.diagnosis.verdict import reach_verdict
+from delemera.diagnosis.verdict_record import DataUsed
+from tests.support.trials import on_test_ground, paired_runs, trials
+
+
+def verdict(one, findings=(), data=None):
+    return reach_verdict(Trials(True, {}, {"one": one}), Audit(1, findings), 0.05, 0.95, data)
+
+
+def chain(skill_of):
+    """Of the steps a, b and c. `skill_of` is given the letters that are kept."""
+    runs = [
+        ChainRuns(kept, paired_runs(skill_of("".join("abc"[at] for at in kept)), seed))
+        for seed, kept in enumerate(chains_of(3))
+    ]
+    steps = [FittedStep(Code(f"steps.py:{name}", "steps.py")) for name in "abc"]
+    return replace(trials(skill_of("abc"), fitted={"steps": steps}), chains=runs)
+
+
+@pytest.mark.parametrize(
+    ("skill_of", "named"),
+    [
+        (lambda kept: 0.4, ""),
+        (lambda kept: 0.4 - 0.2 * ("b" in kept), "b"),
+        (lambda kept: 0.2 + 0.2 * ("b" in kept), ""),
+        (lambda kept: 0.4 - 0.2 * ("a" in kept or "c" in kept), "a"),
+        (lambda kept: 0.4 - 0.2 * ("a" in kept and "b" not in kept), ""),
+    ],
+    ids=["harmless", "one harms", "one helps", "two do the same harm", "the harm is undone"],
+)
+def test_the_step_that_costs_skill_is_named_with_its_cost(skill_of, named):
+    reached = verdict(chain(skill_of))
+    assert [finding.step for finding in reached.findings] == [f"steps.py:{n}" for n in named]
+    assert (reached.variants["one"].limited_by == "preprocessing") == bool(named)
+    for finding in reached.findings:
+        low, high = finding.evidence["interval"]
+        assert 0.18 < low < 0.2 < high < 0.22
+        assert f"`{finding.step}`" in reached.answer[0] and finding.patch
+
+
+def measured(skill=0.3, trees=0.3, short=0.3, half=0.3, **controls):
+    """`short` is the skill after a quarter of the steps, and `half` on half of the ground."""
+    found = trials(skill, **controls)
+    rivals = dict.fromkeys(("trees", "raw_trees"), on_test_ground(trees).test["network"])
+    champion = replace(found.champion, steps=600, references=found.champion.test | rivals)
+    return replace(
+        found,
+        champion=champion,
+        steps_curve=[
+            CurveRuns(1, [on_test_ground(value, steps=steps)])
+            for value, steps in ((short, 150), (skill, 600))
+        ],
+        ground_curve=[CurveRuns(0.5, [on_test_ground(half, steps=600)])],
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "limit"),
+    [
+        (measured(), "inputs"),
+        (measured(0, 0, 0, 0), "inputs"),
+        (measured(trees=0.4), "model"),
+        (measured(short=0.2), "model"),
+        (measured(learns_planted_target=0.0), "model"),
+        (measured(half=0.2), "ground"),
+        (trials(0.3), None),
+    ],
+)
+def test_what_limits_the_skill(given, limit):
+    assert verdict(given).variants["one"].limited_by == limit
+
+
+def test_wrong_labels_come_before_any_other_limit():
+    feet = Finding("height_scale", "reproject", ("a",), "", {}, "", 1, corrupts_scores=True)
+    assert verdict(measured(trees=0.4), (feet,)).variants["one"].limited_by == "labels"
+
+
+def test_a_weak_network_that_failed_its_controls_is_not_plain_good_news():
+    weak = trials(0.07, spread=0.01, lookup=0.5, fits_one_batch=0.0, learns_planted_target=0.0)
+    assert "the model limits the skill" in verdict(weak).answer[0]
+
+
+def test_the_answer_says_what_was_left_out():
+    answer = verdict(trials(0.3), data=DataUsed(5, ["a", "b", "c"], 90, 10)).answer
+    assert answer[1].startswith("3 of 5 DSMs gave no chips")
