@@ -404,6 +404,8 @@ $defs:
         title: Initial Population
       inherit: {default: true, description: 'In `evolution`, a child [starts from its parent''s weights](../docs/search.md#inheritance).
           The paper''s do not', title: Inherit, type: boolean}
+      stop_hopeless: {default: true, description: 'In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that
+          is too far behind to enter the pool. The paper stops none', title: Stop Hopeless, type: boolean}
       seed:
         anyOf:
         - {minimum: 0, type: integer}

@@ -25,6 +25,7 @@ training:
 search:
   strategy: evolution
   inherit: false # every birth starts from random weights
+  stop_hopeless: false
   preset: paper
   births: 2000
   pool: 92

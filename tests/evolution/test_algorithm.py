@@ -56,7 +56,8 @@ class Simulation:
 
 def run(path, simulation, births, strategy=None, seed=0):
     journal = Journal(path)
-    evolve(strategy or SteadyState(Line(), 5, 5), simulation, journal, simulation, births, seed)
+    strategy = strategy or SteadyState(Line(), 5, 5)
+    list(evolve(strategy, simulation, journal, simulation, births, seed))
     return journal.evaluated(births)
 
 

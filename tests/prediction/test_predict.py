@@ -19,9 +19,8 @@ from delemera.core import progress
 from delemera.dataset.fitted import Moments
 from delemera.model.folder import load_model, save_model
 from delemera.network.tiramisu.layers import Tiramisu
-from delemera.training.champion import finish_champion
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
-from tests.support.tasks import RESOURCES, champion_task, task
+from tests.support.tasks import saved_model, task
 
 CLAHE = {"normalize": "clahe", "clahe": ClaheSettings(2.0, 4)}
 
@@ -38,8 +37,7 @@ def dsm():
 @pytest.fixture(scope="module")
 def champion(small_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("champion") / "model"
-    job = champion_task(task(small_project, steps_per_epoch=60), folder)
-    return folder, finish_champion(job, RESOURCES).test
+    return folder, saved_model(task(small_project, steps_per_epoch=60), folder)
 
 
 class Rater:
@@ -209,7 +207,7 @@ def test_other_targets_and_losses_name_their_own_quantity(small_project, rate):
 
     project = type(small_project)(shutil.copytree(small_project.folder, rate.folder / "project"))
     project.fit({"name": "large", "target": "class", "threshold": 0.5})
-    finish_champion(champion_task(task(project, variant="large"), rate.model), RESOURCES)
+    saved_model(task(project, variant="large"), rate.model)
     (chance,) = rate(dsm())
     assert (rate.names, rate.warnings) == (("probability of absolute error above 0.5 m",), [])
     assert 0 < chance[dsm() < 22].mean() < 0.2 < chance[dsm() > 27].mean() < 1

@@ -16,6 +16,7 @@ from benchmarks.kills import search_under_fire
 from delemera.config.loading import merge
 from delemera.config.search import SearchSettings
 from delemera.evolution.individuals import Birth, Individual, Outcome
+from delemera.search.clock import Clock
 from delemera.search.folder import locked
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
@@ -105,18 +106,6 @@ def test_it_drains_before_a_deadline_and_still_writes_results(driver, users_clus
     assert summary["births"] == len(driver.evaluated()) < 100_000
 
 
-def test_time_is_kept_for_the_champion(monkeypatch):
-    now = 0
-    monkeypatch.setattr(time, "time", lambda: now)
-    outcome = Outcome("ok", 0.1, started=0, finished=100)
-    search = SearchSettings(champion_factor=9)
-    watcher = SearchWatcher("a", [Individual(Birth(0, None, {}), outcome)], 99, search, 7200, None)
-    states = []
-    for now in (5600, 5700, 5800):  # noqa: B007
-        states.append((watcher.is_time_to_drain(), watcher.is_time_to_abandon()))
-    assert states == [(False, False), (True, False), (True, True)]
-
-
 def test_two_drivers_cannot_write_one_journal(driver):
     with locked(driver.results / "search/global"):
         assert f"another driver (process {os.getpid()}" in driver.run(fails=True)
@@ -137,9 +126,7 @@ def test_kills_of_the_driver_and_its_workers_lose_and_double_nothing(driver):
 
 
 def test_quick_failures_do_not_stop_a_search_whose_slow_births_still_run(tmp_path):
-    watcher = SearchWatcher(
-        "a", [], 500, SearchSettings(champion_factor=1), None, tmp_path / "status"
-    )
+    watcher = SearchWatcher("a", [], 500, Clock(SearchSettings(), None), tmp_path / "status")
     for number in range(1, 100):
         watcher.notice(Individual(Birth(number, None, {}), Outcome("out_of_memory")))
     with pytest.raises(NothingWorksError, match="All 100 evaluations failed"):

@@ -2,17 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-import delemera
 from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.diagnosis.trials import gather_trials
 from delemera.search.longer_training import longer_genome
 from delemera.search.summary import Champion, Summary
 from delemera.training import tasks
-from delemera.training.champion import finish_champion
 from delemera.training.evaluate import evaluate
 from tests.support.stages import settings
-from tests.support.tasks import GENOME, RESOURCES, champion_task, task
+from tests.support.tasks import GENOME, RESOURCES, task
 from tests.support.trials import FITTED
 
 TIMID = {"optimizer": "sgd", "learning_rate": 0.003, "momentum": 0.8, "schedule": "constant"}
@@ -35,16 +33,11 @@ def test_the_trainer_changes_only_with_inheritance_and_where_the_user_left_it(se
     assert (found["optimizer"], found["learning_rate"], found["schedule"]) == trainer
 
 
-def test_a_timid_champion_learns_more_than_its_own_trainer_would(small_project, tmp_path):
+def test_a_timid_champion_learns_more_than_its_own_trainer_would(small_project):
     timid = task(small_project, TIMID, steps_per_epoch=60)
-    continued = longer_genome(timid.genome, settings().search)
-    outcome = finish_champion(
-        champion_task(replace(timid, genome=continued), tmp_path / "model", timid), RESOURCES
-    )
-    skill = outcome.training.validation.skill
-    assert skill == evaluate(replace(timid, genome=continued), RESOURCES).validation.skill
-    assert skill > evaluate(timid, RESOURCES).validation.skill
-    assert delemera.load_model(tmp_path / "model").genome == timid.genome
+    continued = replace(timid, genome=longer_genome(timid.genome, settings().search))
+    skills = [evaluate(one, RESOURCES).validation.skill for one in (continued, timid)]
+    assert skills[0] > skills[1]
 
 
 def test_the_controls_use_the_trainer_that_the_champion_ended_with(tmp_path, monkeypatch):

@@ -4,16 +4,17 @@ import hashlib
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.config.search import Budget
 from delemera.execution.tasks import Resources
 from delemera.training.tasks import (
-    ChampionTraining,
+    ChampionSaving,
+    ChampionScoring,
     DataFiles,
+    SavedNetwork,
     Training,
-    TrainingReport,
-    ValidationScores,
 )
 
 RESOURCES = Resources()
@@ -34,9 +35,15 @@ def task(project, genes=None, variant="global", **budget):
     return Training(data_files(project, variant), GENOME | (genes or {}), budget, seed=0)
 
 
-def champion_task(longer, model, birth=None, fitness=0):
-    report = TrainingReport(ValidationScores(fitness), [fitness], "epoch_budget", False, 1, 0, 0)
-    return ChampionTraining(birth or longer, report, None, longer, str(model))
+def saved_model(training, model):
+    """Trains it, saves it as a champion in the folder `model`, and returns its test scores."""
+    from delemera.training.champion import save_champion, score_champion
+    from delemera.training.evaluate import evaluate
+
+    network = SavedNetwork(training.genome, f"{model}.weights")
+    evaluate(replace(training, leave=network.weights), RESOURCES)
+    save_champion(ChampionSaving(training.data, network, str(model)), RESOURCES)
+    return score_champion(ChampionScoring(training.data, network), RESOURCES)["network"].record()
 
 
 def train_and_keep_weights(order, resources):

@@ -8,12 +8,10 @@ import torch
 import delemera
 from delemera.network.genes import TrainerGenes
 from delemera.network.tiramisu.layers import Tiramisu
-from delemera.training.champion import finish_champion
 from delemera.training.data import VariantData
 from delemera.training.evaluate import data_source, evaluate, run_training, variant_data
 from delemera.training.optimizers import as_one_parameter, make_optimizer
-from delemera.training.tasks import SavedNetwork
-from tests.support.tasks import GENOME, RESOURCES, champion_task, data_files, task
+from tests.support.tasks import GENOME, RESOURCES, data_files, saved_model, task
 
 
 def test_training_learns_and_repeats_exactly(small_project):
@@ -133,14 +131,13 @@ def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(sm
 
 
 def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
-    outcome = finish_champion(champion_task(task(small_project), tmp_path / "model"), RESOURCES)
+    scores = saved_model(task(small_project), tmp_path / "model")
     model = delemera.load_model(tmp_path / "model")
     chips = delemera.open_chips(small_project.layout.root).load()
     chips = chips.isel(chip=chips.split.values == "test")
     said = np.stack([model.predict_chip(dsm) for dsm in chips.dsm.values])
     gaps = np.abs(said - np.abs(chips.error.values))[chips.counted.values]
-    assert np.nanmean(gaps) == pytest.approx(outcome.test.mae, rel=1e-4)
-    assert outcome.baselines["height_lookup"].pixels == outcome.test.pixels
+    assert np.nanmean(gaps) == pytest.approx(scores.mae, rel=1e-4)
 
     weights = tmp_path / "model" / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-40] + bytes(40))
@@ -154,19 +151,3 @@ def test_a_saved_champion_reproduces_its_test_score(small_project, tmp_path):
         description.write_text(damaged)
         with pytest.raises(delemera.DelemeraError, match=r"model.json: is damaged"):
             delemera.load_model(tmp_path / "model")
-
-
-def test_a_champion_that_longer_training_ruins_keeps_its_short_training(small_project, tmp_path):
-    short = task(small_project)
-    fitness = evaluate(short, RESOURCES).validation.skill
-    ruined = task(small_project, steps_per_epoch=1)
-    outcome = finish_champion(champion_task(ruined, tmp_path / "model", short, fitness), RESOURCES)
-    assert outcome.training.validation.skill == fitness
-
-
-def test_without_its_weights_a_champion_is_the_better_of_its_two_trainings(small_project, tmp_path):
-    """The birth owed its fitness to ancestors, so alone it is far worse than the longer one."""
-    birth, longer = task(small_project, steps_per_epoch=1), task(small_project)
-    order = champion_task(longer, tmp_path / "model", birth, fitness=0.99)
-    order = replace(order, as_born=SavedNetwork(GENOME, str(tmp_path / "deleted")))
-    assert finish_champion(order, RESOURCES).training == evaluate(longer, RESOURCES)

@@ -53,6 +53,11 @@ class SearchSettings(Section):
         "In `evolution`, a child [starts from its parent's weights](../docs/search.md#inheritance)."
         " The paper's do not",
     )
+    stop_hopeless: bool = setting(
+        True,
+        "In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that is too far behind "
+        "to enter the pool. The paper stops none",
+    )
     seed: int | None = setting(None, "Another search on the same split", shown="`seed`", ge=0)
     time_limit: float | None = setting(None, "Minutes after which no birth starts", gt=0)
     champion_factor: int = setting(50, "How many times a birth's budget the champion gets", ge=1)

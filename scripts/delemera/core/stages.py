@@ -23,5 +23,5 @@ VERSIONS = {
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one. A new
 # version of the champion keeps the births, and trains only the champion again.
-BIRTHS_VERSION = 1
-CHAMPION_VERSION = 1
+BIRTHS_VERSION = 2
+CHAMPION_VERSION = 2

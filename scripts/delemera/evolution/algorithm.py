@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from collections.abc import Iterator
 
 from delemera.evolution.individuals import Birth, Individual, Space, Strategy, Watcher, Workers
 from delemera.evolution.journal import Journal
@@ -34,8 +35,11 @@ class SteadyState:
 
 def evolve(
     strategy: Strategy, workers: Workers, journal: Journal, watcher: Watcher, births: int, seed: int
-) -> None:
-    """Give every free worker a birth until the budget or the time is spent, then drain."""
+) -> Iterator[Individual | None]:
+    """Give every free worker a birth until the budget or the time is spent, then drain.
+
+    It yields what each wait brings, so that the caller can use the workers in between.
+    """
     for individual in journal.evaluated(births):
         if individual.is_viable:
             strategy.observe(individual)
@@ -54,3 +58,4 @@ def evolve(
             if finished.is_viable:
                 strategy.observe(finished)
             watcher.notice(finished)
+        yield finished

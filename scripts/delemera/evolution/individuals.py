@@ -19,7 +19,8 @@ class Birth:
 class Outcome:
     """With the status "ok" there is a `fitness`, and higher is better. Otherwise an `error`.
 
-    `details` is whatever else the evaluation reported, as JSON.
+    `details` is whatever else the evaluation reported, as JSON. One that paused had run for
+    `earlier_seconds` when its last part `started`.
     """
 
     status: str
@@ -30,6 +31,7 @@ class Outcome:
     started: float = 0.0
     finished: float = 0.0
     details: Mapping[str, object] = field(default_factory=dict)
+    earlier_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Individual:
 
     @property
     def seconds(self) -> float:
-        return self.outcome.finished - self.outcome.started
+        return self.outcome.finished - self.outcome.started + (self.outcome.earlier_seconds or 0)
 
 
 class Space(Protocol):

@@ -1,6 +1,7 @@
 """A network's weights in a safetensors file, which holds no pickle, with a checksum."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -21,24 +22,36 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     return hashlib.sha256(save(tensors)).hexdigest()
 
 
-def save_weights(network: nn.Module, path: Path) -> None:
+def save_tensors(values: Mapping[str, Tensor], path: Path, notes: Mapping[str, str]) -> None:
     # Copies, because safetensors refuses tensors that share their memory.
-    values = network.state_dict().items()
-    tensors = {name: value.cpu().contiguous().clone() for name, value in values}
+    tensors = {name: value.cpu().contiguous().clone() for name, value in values.items()}
     with atomic(path) as partial:
-        partial.write_bytes(save(tensors, {"sha256": _checksum(tensors)}))
+        partial.write_bytes(save(tensors, {**notes, "sha256": _checksum(tensors)}))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the notes."""
+    try:
+        with safe_open(path, "pt") as saved:
+            names, notes = saved.keys(), saved.metadata() or {}
+            tensors = {name: saved.get_tensor(name) for name in names}
+        if "sha256" in notes and notes["sha256"] != _checksum(tensors):
+            raise DamagedWeightsError(f"{path.name} does not match its checksum")
+        # The first models have no checksum. An interrupted copy often leaves zeros.
+        if "sha256" not in notes and not any(path.read_bytes()[-_TAIL_BYTES:]):
+            raise DamagedWeightsError(f"{path.name} ends in zeros")
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise DamagedWeightsError(str(error)) from error
+    return tensors, notes
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    save_tensors(network.state_dict(), path, {})
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
+    tensors, _ = load_tensors(path)
     try:
-        with safe_open(path, "pt") as saved:
-            names, checksum = saved.keys(), (saved.metadata() or {}).get("sha256")
-            tensors = {name: saved.get_tensor(name) for name in names}
-        if checksum is not None and checksum != _checksum(tensors):
-            raise DamagedWeightsError(f"{path.name} does not match its checksum")
-        # The first models have no checksum. An interrupted copy often leaves zeros.
-        if checksum is None and not any(path.read_bytes()[-_TAIL_BYTES:]):
-            raise DamagedWeightsError(f"{path.name} ends in zeros")
         network.load_state_dict(tensors)
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except RuntimeError as error:
         raise DamagedWeightsError(str(error)) from error

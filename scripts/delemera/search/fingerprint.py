@@ -28,6 +28,7 @@ class Method:
     pool: int | None = None
     initial_population: int | None = None
     inherit: bool | None = None
+    stop_hopeless: bool | None = None
 
     @classmethod
     def of(cls, settings: Settings, variant: str) -> Self:
@@ -45,6 +46,7 @@ class Method:
             pool=search.pool,
             initial_population=search.random_births,
             inherit=search.inherit,
+            stop_hopeless=search.stop_hopeless,
         )
 
 

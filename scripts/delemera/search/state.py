@@ -31,6 +31,8 @@ def _plans(status: Status, now: float) -> list[str]:
     lines = [f"budget: {status.budget} births"]
     if status.ends is not None:
         lines[0] += f", about {describe_duration(status.ends - now)} left"
+    if status.champion:
+        lines.append(status.champion)
     if status.dashboard:
         lines.append(f"dashboard: {status.dashboard}")
     return lines

@@ -42,6 +42,7 @@ def summarize(
     budget: int,
     best: Individual | None,
     scores: ChampionScores | None,
+    is_final: bool,
 ) -> Summary:
     training = scores.training if scores else None
     return Summary(
@@ -51,7 +52,7 @@ def summarize(
         fingerprint=conditions.fingerprint,
         births=len(individuals),
         budget=budget,
-        short_of_budget=len(individuals) < budget or scores is None,
+        short_of_budget=not is_final,
         statuses=dict(Counter(one.outcome.status for one in individuals)),
         champion=Champion(best.birth.number, best.fitness, best.birth.genome, training)
         if best
@@ -83,7 +84,7 @@ def describe_summary(summary: Summary) -> str:
         lines.append(f"  height lookup:            {_in_words(summary.baselines['height_lookup'])}")
     elif summary.champion:
         lines.append(
-            "  The champion's longer training did not finish. If that repeats, raise "
-            "`cluster.walltime` or lower `search.champion_factor`."
+            "  The champion's longer training did not finish. It goes on from where it paused, "
+            "unless a fitter birth takes its place."
         )
     return "\n".join(lines)

@@ -1,30 +1,35 @@
-"""Train the champion longer, score it once on test ground beside the baselines, and save it."""
+"""What workers do with a trained champion: calibrate and save it, and score it on test ground."""
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from delemera.execution.tasks import Failure, Resources
+from delemera.core.errors import DelemeraError
+from delemera.execution.tasks import Resources
 from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound, fit_bound
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
 from delemera.training.data import VariantData
-from delemera.training.evaluate import load_network, run_training, variant_data
+from delemera.training.evaluate import join_ranks, load_network, variant_data
+from delemera.training.prefetch import prefetched
 from delemera.training.scores import Scores
-from delemera.training.tasks import ChampionScores, ChampionTraining, TestScores
-from delemera.training.trainer import Trained
+from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork, TestScores
 
 _CALIBRATION_CHIPS, _CALIBRATION_PIXELS, _ALTITUDE_CHIPS = 1024, 2**22, 4096
+
+
+def _device_of(predictor: Predictor) -> torch.device:
+    return next(predictor.network.parameters()).device
 
 
 def _sample(predictor: Predictor, data: VariantData, split: str) -> np.ndarray:
     """(2, pixel): predictions and their targets."""
     rng = np.random.default_rng(0)
     share, pairs = _CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2), []
-    for batch in data.batches(split, _CALIBRATION_CHIPS):
+    for batch in prefetched(data.batches(split, _CALIBRATION_CHIPS), _device_of(predictor)):
         kept = np.isfinite(batch.targets) & (rng.random(batch.targets.shape) < share)
         pairs.append(np.stack([predictor(batch.inputs)[kept], batch.targets[kept]]))
     return np.concatenate(pairs, axis=1)
@@ -43,46 +48,48 @@ def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
     return replace(bound, test_coverage=coverage)
 
 
-def score_on_test_ground(predictor: Predictor, data: VariantData) -> dict[str, TestScores]:
-    """For "network" and each baseline."""
-    scores: dict[str, Scores] = defaultdict(lambda: Scores.of(data.fitted))
-    for batch in data.batches("test"):
+def _sum_test_ground(predictor: Predictor, data: VariantData, share: slice) -> dict[str, Scores]:
+    scores = {name: Scores.of(data.fitted) for name in ("network", "constant", "height_lookup")}
+    for batch in prefetched(data.batches("test", share=share), _device_of(predictor)):
         predictions = data.fitted.baselines.predict(batch.heights)
         for name, values in (predictions | {"network": predictor(batch.inputs)}).items():
             scores[name].add(values, batch.targets)
-    return {name: score.record() for name, score in scores.items()}
+    return scores
 
 
-def _best_training(order: ChampionTraining, resources: Resources) -> Trained | Failure:
-    """A rate that suits a short training can ruin a long one. Then the birth's network stands."""
-    longer = run_training(order.longer, resources)
-    if isinstance(longer, Failure) and longer.status != "diverged":
-        return longer
-    if isinstance(longer, Trained) and longer.skill >= order.report.validation.skill:
-        return longer
-    data = variant_data(order.birth.data, resources.node_disk)
-    if (as_born := load_network(order.as_born, data)) is not None:
-        return Trained(data.predictor(as_born), order.report)
-    # Without its ancestors' weights, the birth trained again can be far worse than it was.
-    again = run_training(order.birth, resources)
-    trained = [one for one in (again, longer) if isinstance(one, Trained)]
-    return max(trained, key=lambda one: one.skill) if trained else again
+def score_on_test_ground(predictor: Predictor, data: VariantData) -> dict[str, TestScores]:
+    """For "network" and each baseline."""
+    sums = _sum_test_ground(predictor, data, slice(None))
+    return {name: scores.record() for name, scores in sums.items()}
 
 
-def finish_champion(
-    order: ChampionTraining, resources: Resources
-) -> ChampionScores | Failure | None:
-    trained = _best_training(order, resources)
-    if isinstance(trained, Failure):
-        return trained
+def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> Predictor:
+    if (network := load_network(saved, data)) is None:
+        raise DelemeraError(f"{saved.weights}: is damaged. Delete it, and it is trained again.")
+    data.family.place(network, device)
+    return data.predictor(network)
+
+
+def score_champion(order: ChampionScoring, resources: Resources) -> dict[str, Scores] | None:
+    """Sums for "network" and each baseline, to be merged with the other parts'."""
+    device = join_ranks(resources).device
     if resources.rank > 0:
         return None
-    data, predictor = variant_data(order.birth.data, resources.node_disk), trained.predictor
+    data = variant_data(order.data, resources.node_disk)
+    chips = len(data.store.indices("test"))
+    share = slice(chips * order.part // order.parts, chips * (order.part + 1) // order.parts)
+    return _sum_test_ground(_predictor(order.network, data, device), data, share)
+
+
+def save_champion(order: ChampionSaving, resources: Resources) -> None:
+    device = join_ranks(resources).device
+    if resources.rank > 0:
+        return
+    data = variant_data(order.data, resources.node_disk)
+    predictor = _predictor(order.network, data, device)
     chips = data.store.chips(data.store.sample("train", _ALTITUDE_CHIPS))
     altitudes = Altitudes.of(chip.heights for chip in chips)
     description = Description(
-        order.birth.genome, data.fitted, calibrate(predictor, data), altitudes
+        order.network.genome, data.fitted, calibrate(predictor, data), altitudes
     )
     save_model(Path(order.model), description, predictor.network, data.source.code_folder)
-    scores = score_on_test_ground(predictor, data)
-    return ChampionScores(trained.report, scores.pop("network"), scores)

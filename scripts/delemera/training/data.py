@@ -17,18 +17,10 @@ from delemera.model.links import link_of
 from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.training.chip_sampler import ChipSampler
+from delemera.training.examples import Example, StagedExamples
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
-
-
-@dataclass(frozen=True)
-class Example:
-    """`layers` is the inputs and then the target, so that one crop cuts both."""
-
-    layers: np.ndarray
-    heights: np.ndarray
-    counted: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -65,6 +57,12 @@ class VariantData:
         chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
         self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
         self._sampler: ChipSampler | None = None
+        self._staged: StagedExamples | None = None
+
+    def stage_in(self, folder: Path) -> None:
+        """Keep prepared chips there too, if memory cannot hold them all."""
+        if len(self.store.splits) > self._capacity:
+            self._staged = StagedExamples(folder)
 
     def predictor(self, network: nn.Module) -> Predictor:
         return Predictor(network, self.family, link_of(self.fitted))
@@ -74,11 +72,20 @@ class VariantData:
         inputs, target = self.preprocessing.inputs(chip), self.preprocessing.target(chip)
         return np.concatenate([inputs, target[None]])
 
+    def _read(self, index: int) -> dict[int, Example]:
+        if self._staged and (example := self._staged.read(index)):
+            return {index: example}
+        examples = {
+            neighbour: Example(self.layers(neighbour, chip), chip.heights, chip.counted)
+            for neighbour, chip in self.store.read_chunk(index).items()
+        }
+        if self._staged:
+            self._staged.write(examples)
+        return examples
+
     def _example(self, index: int) -> Example:
         if index not in self._cache:
-            for neighbour, chip in self.store.read_chunk(index).items():
-                layers = self.layers(neighbour, chip)
-                self._cache[neighbour] = Example(layers, chip.heights, chip.counted)
+            self._cache.update(self._read(index))
         self._cache.move_to_end(index)
         while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
@@ -99,7 +106,8 @@ class VariantData:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Inputs and targets of random training crops, each flipped and turned at random.
 
-        All `count` are drawn and only `share` of them read, so ranks divide one batch.
+        All `count` are drawn and only `share` of them read, so ranks divide one batch. A training
+        that resumes draws its earlier batches again with an empty share.
         """
         room = self.size - side + 1
         chips = self._chips_for(count * (side / self.size) ** 2, rng)
@@ -109,7 +117,7 @@ class VariantData:
             crop = self._example(int(chips[chip])).layers[:, top : top + side, left : left + side]
             crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
             crops.append(crop.swapaxes(1, 2) if swaps else crop)
-        stacked = np.stack(crops)
+        stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
         return stacked[:, :-1], stacked[:, -1]
 
     def batches(

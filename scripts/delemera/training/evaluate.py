@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from delemera.core.records import load
+from delemera.core.provenance import digest
+from delemera.core.records import as_json, load
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.variant_code import code_folder
 from delemera.execution.staging import staged
@@ -15,8 +16,8 @@ from delemera.network.own import is_out_of_memory
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
 from delemera.training.data import DataSource, VariantData
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import DataFiles, SavedNetwork, Training, TrainingReport
-from delemera.training.trainer import DivergedError, Trained, train
+from delemera.training.tasks import DataFiles, Progress, SavedNetwork, Training, TrainingReport
+from delemera.training.trainer import DivergedError, PausedError, Trained, train
 
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
@@ -28,7 +29,11 @@ def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
 @lru_cache(maxsize=1)
 def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
     """Kept between births, with its cache of chips."""
-    return VariantData(data_source(files, node_disk))
+    source = data_source(files, node_disk)
+    data = VariantData(source)
+    if node_disk and source.store != Path(files.store):
+        data.stage_in(source.store.parent / f"prepared-{digest(as_json(source.fitted))}")
+    return data
 
 
 def join_ranks(resources: Resources) -> Ranks:
@@ -56,8 +61,7 @@ def run_training(
     ranks = join_ranks(resources)
     data = data or variant_data(order.data, resources.node_disk)
     try:
-        parent = load_network(order.parent, data)
-        return train(order.genome, data, order.budget, order.seed, ranks, parent)
+        return train(order, data, ranks, load_network(order.parent, data))
     except DivergedError as error:
         return Failure("diverged", str(error))
     except Exception as error:
@@ -66,8 +70,12 @@ def run_training(
         raise
 
 
-def evaluate(order: Training, resources: Resources) -> TrainingReport | Failure:
-    trained = run_training(order, resources)
+def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:
+    """A training that has paused returns its progress."""
+    try:
+        trained = run_training(order, resources)
+    except PausedError as paused:
+        return paused.progress
     if isinstance(trained, Failure):
         return trained
     if order.leave and resources.rank == 0:

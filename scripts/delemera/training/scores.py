@@ -25,6 +25,10 @@ class _Ranking:
         self._counts += np.bincount(bins, minlength=_BINS)
         self._sums += np.bincount(bins, targets, minlength=_BINS)
 
+    def merge(self, other: Self) -> None:
+        self._counts += other._counts
+        self._sums += other._sums
+
     def sparsification(self) -> np.ndarray:
         """The mean target that is left as the highest ranks are removed. Ties go evenly."""
         counts, sums = (
@@ -67,6 +71,19 @@ class Scores:
         self._total += float(targets.sum(dtype=np.float64))
         self._by_prediction.add(predictions, targets)
         self._by_target.add(targets, targets)
+
+    def merge(self, other: Self) -> None:
+        """Add what was summed over other ground."""
+        self._pixels += other._pixels
+        self._both += other._both
+        self._either += other._either
+        self._large += other._large
+        self._error += other._error
+        self._constant_error += other._constant_error
+        self._absolute += other._absolute
+        self._total += other._total
+        self._by_prediction.merge(other._by_prediction)
+        self._by_target.merge(other._by_target)
 
     def curves(self) -> dict[str, np.ndarray]:
         """The mean target that is left as pixels are removed, by prediction and by the truth."""

@@ -1,13 +1,17 @@
 """Trainings as they are ordered and reported. The driver reads these, so they import no torch."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from delemera.config.search import Budget
 from delemera.network.genes import Genome
 
 EVALUATE = "delemera.training.evaluate:evaluate"
-FINISH_CHAMPION = "delemera.training.champion:finish_champion"
+SAVE_CHAMPION = "delemera.training.champion:save_champion"
+SCORE_CHAMPION = "delemera.training.champion:score_champion"
 PRELOAD = ("delemera.training.champion", "torch._dynamo", "cv2")
+# The shares of its steps after which a training that may be stopped takes a look at its skill.
+LOOKS = (0.25, 0.5)
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,28 @@ class SavedNetwork:
 
 
 @dataclass(frozen=True)
+class Checkpoints:
+    """A training goes on from the state in `path`, saves it there, and pauses at `pause_at`."""
+
+    path: str
+    pause_at: float = math.inf
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a saved training is, and the seconds that it took to get there."""
+
+    step: int
+    steps: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Training:
-    """It starts from the `parent`'s weights if they are there, and leaves its own in `leave`."""
+    """It starts from the `parent`'s weights if they are there, and leaves its own in `leave`.
+
+    With `bars` it takes the `LOOKS`, and stops at one whose skill is below its bar.
+    """
 
     data: DataFiles
     genome: Genome
@@ -34,6 +58,8 @@ class Training:
     seed: int
     parent: SavedNetwork | None = None
     leave: str | None = None
+    checkpoints: Checkpoints | None = None
+    bars: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,7 +70,7 @@ class ValidationScores:
 
 @dataclass(frozen=True)
 class TrainingReport:
-    """`validation` is the best epoch's, and `curve` has each epoch's skill."""
+    """`validation` is the best epoch's, and `curve` and `looks` have each one's skill."""
 
     validation: ValidationScores
     curve: list[float]
@@ -53,6 +79,7 @@ class TrainingReport:
     steps: int
     gflops: float
     parameters: int
+    looks: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,14 +95,20 @@ class TestScores:
 
 
 @dataclass(frozen=True)
-class ChampionTraining:
-    """`longer` is tried first. `as_born` has the birth's own weights, if it left any."""
-
-    birth: Training
-    report: TrainingReport
-    as_born: SavedNetwork | None
-    longer: Training
+class ChampionSaving:
+    data: DataFiles
+    network: SavedNetwork
     model: str
+
+
+@dataclass(frozen=True)
+class ChampionScoring:
+    """One of `parts` equal parts of the test ground."""
+
+    data: DataFiles
+    network: SavedNetwork
+    part: int = 0
+    parts: int = 1
 
 
 @dataclass(frozen=True)

@@ -2,26 +2,34 @@
 
 import copy
 import math
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from delemera.config.search import Budget
-from delemera.model.predictor import Predictor, on_device
-from delemera.network.genes import Genome, TrainerGenes
+from delemera.model.predictor import Predictor
+from delemera.training.checkpoints import Checkpointer, History, State
 from delemera.training.data import VariantData
-from delemera.training.optimizers import as_one_parameter, make_optimizer, rate_factor
+from delemera.training.prefetch import prefetched
 from delemera.training.ranks import Ranks
 from delemera.training.scores import skill
-from delemera.training.tasks import TrainingReport, ValidationScores
+from delemera.training.stepper import Stepper, under_prefix, with_prefix
+from delemera.training.tasks import LOOKS, Progress, Training, TrainingReport, ValidationScores
 
-_LONGEST_GRADIENT = 5.0
+_CHIPS_OF_A_LOOK = 16
 
 
 class DivergedError(ArithmeticError):
     """The loss or the predictions stopped being numbers."""
+
+
+class PausedError(Exception):
+    """The training's time is up and its state is saved. The same order continues it."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ def _validate(
     goal, constant = data.fitted.goal, data.fitted.baselines.constant
     sums = np.zeros(4)
     ranks.agree_on_buffers(predictor.network)
-    for batch in data.batches("validation", most_chips, ranks.share):
+    for batch in prefetched(data.batches("validation", most_chips, ranks.share), ranks.device):
         known = np.isfinite(batch.targets)
         said, targets = predictor(batch.inputs)[known], batch.targets[known]
         error = goal.error_sum(said, targets) if np.isfinite(said).all() else math.nan
@@ -58,104 +66,99 @@ def _validate(
     return ValidationScores(skill(error, constant_error), iou)
 
 
-class _Stepper:
+class _Trainer:
     def __init__(
-        self,
-        genome: Genome,
-        data: VariantData,
-        budget: Budget,
-        seed: int,
-        ranks: Ranks,
-        parent: nn.Module | None,
+        self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
     ) -> None:
-        self._genes, self._data, self._ranks = TrainerGenes.of(genome), data, ranks
-        self._crop, self._rng = min(budget.crop, data.size), np.random.default_rng(seed)
-        self._batch = math.ceil(self._genes.batch_size / ranks.count) * ranks.count
-        torch.manual_seed(seed)
-        family = data.family
-        self.network: nn.Module = family.build(genome, len(data.fitted.channels))
-        self.predictor = data.predictor(self.network)
-        self._link = self.predictor.link
-        family.start_from(self.network, self._link.output_for(data.fitted.baselines.constant))
-        if parent is not None:
-            family.inherit(self.network, parent)
-        family.place(self.network, ranks.device)
-        self.flops = family.training_flops(self.network, self._crop) * self._batch
-        torch.manual_seed(seed + ranks.rank)
-        self._norms = [one for one in self.network.modules() if isinstance(one, nn.BatchNorm2d)]
-        self._freeze_at = 1 - budget.frozen_share
-        self._parameters = [one for one in self.network.parameters() if one.requires_grad]
-        self._is_cpu = ranks.device.type == "cpu"
-        if self._is_cpu:
-            self._parameters = [as_one_parameter(self._parameters)]
-        self._parallel = ranks.parallel(family.fastest(self.network))
-        self._optimizer = make_optimizer(self._parameters, self._genes)
-        self._rate = self._optimizer.param_groups[0]["lr"]
-        self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
+        self._data, self._ranks, self._budget = data, ranks, (budget := order.budget)
+        self._stepper = Stepper(order, data, ranks, parent)
+        self._per_epoch = budget.steps_per_epoch
+        if budget.max_gflops is not None:
+            affordable = int(budget.max_gflops * 1e9 / self._stepper.flops / budget.epochs)
+            self._per_epoch = max(1, min(self._per_epoch, affordable))
+        self._total = self._per_epoch * budget.epochs
+        looks = (int(share * self._total) for share in LOOKS)
+        self._bars = dict(zip(looks, order.bars, strict=False))
+        self._step, self._history = 0, History(inherited=parent is not None)
+        self._best_weights: dict[str, Tensor] = {}
+        self._checkpointer: Checkpointer | None = None
+        if order.checkpoints:
+            self._checkpointer = Checkpointer(order.checkpoints, order, ranks, self._total)
+            if state := self._checkpointer.load():
+                self._step, self._history = state.step, state.history
+                self._best_weights = under_prefix("best", state.tensors)
+                self._stepper.restore(state.tensors, state.step)
+        self._first_step = self._step
 
-    def _freeze_statistics(self) -> None:
-        """Small batches have noisy statistics. Fit the weights to those that prediction uses."""
-        self._ranks.agree_on_buffers(self.network)
-        for norm in self._norms:
-            norm.eval()
+    def _check_loss(self) -> None:
+        if self._stepper.has_diverged():
+            epoch = len(self._history.epochs) + 1
+            raise DivergedError(f"the loss stopped being finite in epoch {epoch}")
 
-    def step(self, progress: float) -> Tensor:
-        genes, ranks = self._genes, self._ranks
-        if progress >= self._freeze_at and self._norms and self._norms[0].training:
-            self._freeze_statistics()
-        inputs, known_targets = self._data.crops(self._batch, self._crop, self._rng, ranks.share)
-        targets = torch.from_numpy(known_targets).to(ranks.device)
-        with ranks.autocast():
-            output = self._parallel(on_device(inputs, ranks.device))[:, 0]
-        # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
-        pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
-        losses = self._link.losses(output.float(), targets.nan_to_num(), genes.loss)
-        loss = (losses * targets.isfinite()).sum() / pixels
-        self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(genes.schedule, progress)
-        self._optimizer.zero_grad(set_to_none=not self._is_cpu)
-        self._scaler.scale(loss).backward()
-        self._scaler.unscale_(self._optimizer)
-        torch.nn.utils.clip_grad_norm_(self._parameters, _LONGEST_GRADIENT, foreach=True)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        return loss.detach()
+    def _save_if_due(self, step: int) -> None:
+        """Never before the first step, so that every start gains something."""
+        checkpointer = self._checkpointer
+        if checkpointer and step > self._first_step and checkpointer.is_due(step):
+            self._check_loss()
+            tensors = self._stepper.state() | with_prefix("best", self._best_weights)
+            progress = checkpointer.save(State(step, self._history, tensors))
+            if checkpointer.is_time_to_pause():
+                raise PausedError(progress)
+
+    def _train_until(self, end: int) -> None:
+        with closing(self._stepper.steps(range(self._step, end), self._total)) as steps:
+            for step in steps:
+                self._save_if_due(step)
+        self._step = end
+        self._check_loss()
+
+    def _scores(self, most_chips: int | None) -> ValidationScores:
+        return _validate(self._stepper.predictor, self._data, most_chips, self._ranks)
+
+    def _looks_hopeless(self) -> bool:
+        chips = min(_CHIPS_OF_A_LOOK, self._budget.validation_chips or _CHIPS_OF_A_LOOK)
+        self._history.looks.append(self._scores(chips).skill)
+        return self._history.looks[-1] < self._bars[self._step]
+
+    def _end_epoch(self) -> int:
+        """Returns how many epochs have passed since the best."""
+        self._history.epochs.append(self._scores(self._budget.validation_chips))
+        since_best = len(self._history.epochs) - 1 - self._history.best_epoch
+        if since_best == 0:
+            self._best_weights = copy.deepcopy(self._stepper.network.state_dict())
+        return since_best
+
+    def _train(self) -> str:
+        """Returns why it stopped."""
+        epoch_ends = range(self._per_epoch, self._total + 1, self._per_epoch)
+        for end in sorted(step for step in {*epoch_ends, *self._bars} if step > self._step):
+            self._train_until(end)
+            if end in self._bars and self._looks_hopeless():
+                self._end_epoch()
+                return "hopeless"
+            has_stalled = end in epoch_ends and self._end_epoch() >= self._budget.patience
+            if has_stalled and end < self._total:
+                return "stalled"
+        return "epoch_budget"
+
+    def run(self) -> Trained:
+        stopped, network, history = self._train(), self._stepper.network, self._history
+        network.load_state_dict(self._best_weights)
+        network.eval()
+        report = TrainingReport(
+            validation=history.epochs[history.best_epoch],
+            curve=[scores.skill for scores in history.epochs],
+            stopped=stopped,
+            inherited=history.inherited,
+            steps=self._step,
+            gflops=round(self._step * self._stepper.flops / 1e9, 3),
+            parameters=sum(parameter.numel() for parameter in network.parameters()),
+            looks=history.looks,
+        )
+        return Trained(self._stepper.predictor, report)
 
 
 def train(
-    genome: Genome,
-    data: VariantData,
-    budget: Budget,
-    seed: int,
-    ranks: Ranks,
-    parent: nn.Module | None = None,
+    order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None = None
 ) -> Trained:
-    stepper = _Stepper(genome, data, budget, seed, ranks, parent)
-    network, epochs, steps = stepper.network, budget.epochs, budget.steps_per_epoch
-    if budget.max_gflops is not None:
-        steps = max(1, min(steps, int(budget.max_gflops * 1e9 / stepper.flops / epochs)))
-    history: list[ValidationScores] = []
-    best, weights, stopped = 0, {}, "epoch_budget"
-    for epoch in range(epochs):
-        network.train()
-        done = range(epoch * steps, (epoch + 1) * steps)
-        loss = torch.stack([stepper.step(step / (epochs * steps)) for step in done]).mean()
-        if not ranks.total(loss).isfinite():
-            raise DivergedError(f"the loss stopped being finite in epoch {epoch + 1}")
-        history.append(_validate(stepper.predictor, data, budget.validation_chips, ranks))
-        if epoch == 0 or history[-1].skill > history[best].skill:
-            best, weights = epoch, copy.deepcopy(network.state_dict())
-        elif epoch - best >= budget.patience and epoch + 1 < epochs:
-            stopped = "stalled"
-            break
-    network.load_state_dict(weights)
-    network.eval()
-    report = TrainingReport(
-        validation=history[best],
-        curve=[scores.skill for scores in history],
-        stopped=stopped,
-        inherited=parent is not None,
-        steps=steps * len(history),
-        gflops=round(steps * len(history) * stepper.flops / 1e9, 3),
-        parameters=sum(parameter.numel() for parameter in network.parameters()),
-    )
-    return Trained(stepper.predictor, report)
+    return _Trainer(order, data, ranks, parent).run()

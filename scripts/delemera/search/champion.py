@@ -1,0 +1,193 @@
+"""The fittest birth is trained longer, and then calibrated, saved and scored on test ground."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from delemera.config.search import SearchSettings
+from delemera.core.errors import DelemeraError
+from delemera.core.provenance import digest
+from delemera.core.records import load, save
+from delemera.core.stages import CHAMPION_VERSION
+from delemera.evolution.individuals import Individual
+from delemera.execution.tasks import Failure, Task
+from delemera.search.births import Births, report_of
+from delemera.search.errands import UNFINISHED, Errands
+from delemera.search.folder import MODEL
+from delemera.search.longer_training import longer_budget, longer_genome
+from delemera.search.paused import saved_progress
+from delemera.training.scores import Scores
+from delemera.training.tasks import (
+    EVALUATE,
+    SAVE_CHAMPION,
+    SCORE_CHAMPION,
+    ChampionSaving,
+    ChampionScores,
+    ChampionScoring,
+    Checkpoints,
+    SavedNetwork,
+    Training,
+    TrainingReport,
+)
+
+logger = logging.getLogger(__name__)
+_SCORES = "scores.json"
+_CHAMPIONS_TRIED = 3
+# More attempts would choose by the noise of the validation sample.
+_MOST_ATTEMPTS = 8
+_PARTS_A_WORKER, _MOST_PARTS = 4, 64
+
+
+@dataclass(frozen=True)
+class Crowned:
+    """`folder` holds the model. It and `scores` are None if time ran out."""
+
+    individual: Individual
+    folder: Path | None = None
+    scores: ChampionScores | None = None
+
+
+@dataclass(frozen=True)
+class _Trained:
+    weights: str
+    report: TrainingReport
+
+    @property
+    def skill(self) -> float:
+        return self.report.validation.skill
+
+
+class _Candidate:
+    """One birth on its way to a model. What it has finished is kept for the next job."""
+
+    def __init__(self, champions: "Champions", individual: Individual, name: str) -> None:
+        self._search, self._errands = champions.search, champions.errands
+        self._pause_at, self._individual = champions.pause_at, individual
+        self._work = champions.births.paused.champion(name)
+        self._born = champions.births.training(individual.birth)
+        self._as_born = champions.births.network_of(individual.birth)
+        self._seconds = champions.births.timeout * self._search.champion_factor
+        self._title = f"birth {individual.birth.number}, the champion"
+
+    def _task(self, name: str, training: Training) -> Task:
+        checkpoints = Checkpoints(str(self._work / f"{name}.paused"), self._pause_at)
+        order = replace(
+            training, leave=str(self._work / f"{name}.weights"), checkpoints=checkpoints
+        )
+        return Task(EVALUATE, order, self._seconds)
+
+    def _train(self, trainings: dict[str, Training]) -> list[_Trained | Failure]:
+        due = [name for name in trainings if not (self._work / f"{name}.json").exists()]
+
+        def describe(ended: int) -> str:
+            saved = [saved_progress(self._work / f"{name}.paused") for name in due]
+            share = min(progress.step / progress.steps if progress else 0 for progress in saved)
+            attempts = f", in {len(due)} attempts" if len(due) > 1 else ""
+            return f"training {self._title}, longer{attempts}: {share:.0%}"
+
+        results = self._errands.run([self._task(name, trainings[name]) for name in due], describe)
+        failures = []
+        for name, result in zip(due, results, strict=True):
+            if isinstance(result, TrainingReport):
+                save(self._work / f"{name}.json", result)
+            else:
+                failures.append(cast(Failure, result))
+        done = (self._work / f"{name}.json" for name in trainings)
+        return failures + [
+            _Trained(str(path.with_suffix(".weights")), load(TrainingReport, path))
+            for path in done
+            if path.exists()
+        ]
+
+    def _longer(self, attempt: int) -> Training:
+        return replace(
+            self._born,
+            genome=longer_genome(self._born.genome, self._search, attempt),
+            budget=longer_budget(self._born.budget, self._search.champion_factor),
+            seed=self._born.seed + attempt,
+            parent=self._as_born,
+        )
+
+    def _attempts(self) -> int:
+        """One for each free worker. A later job goes on with as many as the first began."""
+        if begun := [int(path.stem.split("-")[1]) for path in self._work.glob("longer-*")]:
+            return max(begun) + 1
+        return min(max(1, self._errands.free_workers), _MOST_ATTEMPTS)
+
+    def _best_training(self) -> _Trained | Failure:
+        """A rate that suits a short training can ruin a long one. Then the birth's stands."""
+        ends = self._train({f"longer-{n}": self._longer(n) for n in range(self._attempts())})
+        trained = [end for end in ends if isinstance(end, _Trained)]
+        failures = [end for end in ends if isinstance(end, Failure) and end.status != "diverged"]
+        if UNFINISHED in failures:
+            return UNFINISHED
+        if failures and not trained:
+            return failures[0]
+        if all(one.skill < self._individual.fitness for one in trained):
+            if self._as_born and Path(self._as_born.weights).exists():
+                return _Trained(self._as_born.weights, report_of(self._individual))
+            # Without its ancestors' weights, the birth trained again can be far worse than it was.
+            (again,) = self._train({"again": self._born})
+            if isinstance(again, _Trained):
+                trained.append(again)
+            elif again == UNFINISHED or not trained:
+                return again
+        return max(trained, key=lambda one: one.skill)
+
+    def finish(self, model: Path) -> ChampionScores | Failure:
+        if isinstance(trained := self._best_training(), Failure):
+            return trained
+        data, network = self._born.data, SavedNetwork(self._born.genome, trained.weights)
+        parts = min(_PARTS_A_WORKER * max(1, self._errands.free_workers), _MOST_PARTS)
+        tasks = [Task(SAVE_CHAMPION, ChampionSaving(data, network, str(model)), self._seconds)]
+        for part in range(parts):
+            order = ChampionScoring(data, network, part, parts)
+            tasks.append(Task(SCORE_CHAMPION, order, self._seconds))
+        results = self._errands.run(
+            tasks, lambda ended: f"calibrating and scoring {self._title}: {ended / len(tasks):.0%}"
+        )
+        if failures := [result for result in results if isinstance(result, Failure)]:
+            return failures[0]
+        sums, *others = cast(list[dict[str, Scores]], results[1:])
+        for other in others:
+            for name, scores in other.items():
+                sums[name].merge(scores)
+        records = {name: scores.record() for name, scores in sums.items()}
+        return ChampionScores(trained.report, records.pop("network"), records)
+
+
+@dataclass(frozen=True)
+class Champions:
+    run: Path
+    search: SearchSettings
+    births: Births
+    errands: Errands
+    pause_at: float
+
+    def crown(self, individuals: list[Individual]) -> Crowned | None:
+        """The fittest that survives its longer training. None if no birth is viable."""
+        viable = [individual for individual in individuals if individual.is_viable]
+        ranked = sorted(viable, key=lambda one: (-one.fitness, one.birth.number))
+        recipe = digest([self.search.champion_factor, CHAMPION_VERSION])[:8]
+        failures = []
+        for individual in ranked[:_CHAMPIONS_TRIED]:
+            number = individual.birth.number
+            folder = self.run / f"champion-{number}-{recipe}"
+            if (folder / _SCORES).exists() and (folder / MODEL).exists():
+                return Crowned(individual, folder, load(ChampionScores, folder / _SCORES))
+            result = _Candidate(self, individual, folder.name).finish(folder / MODEL)
+            if isinstance(result, ChampionScores):
+                save(folder / _SCORES, result)
+                self.births.paused.forget_champions()
+                return Crowned(individual, folder, result)
+            if result.status == "lost":
+                return Crowned(individual)
+            logger.warning("Birth %d, the champion, failed: %s", number, result.error)
+            failures.append(f"Birth {number} ended with `{result.status}`:\n{result.error.strip()}")
+        if failures:
+            raise DelemeraError(
+                f"No champion survived its longer training. {failures[0]}\n"
+                "The births are kept. Mend the cause, or lower `search.champion_factor`."
+            )
+        return None

@@ -1,0 +1,133 @@
+"""A network with its optimiser and its crops: one step of training, and the state between steps."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from delemera.network.genes import TrainerGenes
+from delemera.training.data import VariantData
+from delemera.training.optimizers import as_one_parameter, make_optimizer, rate_factor
+from delemera.training.prefetch import prefetched, ready_to_send
+from delemera.training.ranks import Ranks
+from delemera.training.tasks import Training
+
+_LONGEST_GRADIENT = 5.0
+
+
+def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): v for name, v in tensors.items() if name.startswith(start)}
+
+
+class Stepper:
+    """A step's random numbers follow from the seed and its place, so none need be saved."""
+
+    def __init__(
+        self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
+    ) -> None:
+        self._genes, self._data, self._ranks = TrainerGenes.of(order.genome), data, ranks
+        self._seed, self._rng = order.seed, np.random.default_rng(order.seed)
+        self._crop = min(order.budget.crop, data.size)
+        self._batch = math.ceil(self._genes.batch_size / ranks.count) * ranks.count
+        torch.manual_seed(order.seed)
+        family = data.family
+        self.network: nn.Module = family.build(order.genome, len(data.fitted.channels))
+        self.predictor = data.predictor(self.network)
+        self._link = self.predictor.link
+        family.start_from(self.network, self._link.output_for(data.fitted.baselines.constant))
+        if parent is not None:
+            family.inherit(self.network, parent)
+        family.place(self.network, ranks.device)
+        self.flops = family.training_flops(self.network, self._crop) * self._batch
+        self._norms = [one for one in self.network.modules() if isinstance(one, nn.BatchNorm2d)]
+        self._freeze_at = 1 - order.budget.frozen_share
+        self._parameters = [one for one in self.network.parameters() if one.requires_grad]
+        self._is_cpu = ranks.device.type == "cpu"
+        if self._is_cpu:
+            self._parameters = [as_one_parameter(self._parameters)]
+        self._parallel = ranks.parallel(family.fastest(self.network))
+        self._optimizer = make_optimizer(self._parameters, self._genes)
+        self._rate = self._optimizer.param_groups[0]["lr"]
+        self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
+        self._generator = torch.default_generator
+        if not self._is_cpu:
+            self._generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        self._loss_sum = torch.zeros((), device=ranks.device)
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = with_prefix("network", self.network.state_dict())
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            known = {name: value for name, value in moments.items() if value is not None}
+            tensors |= with_prefix(f"optimizer/{index}", known)
+        for name, number in self._scaler.state_dict().items():
+            tensors[f"scaler/{name}"] = torch.from_numpy(np.array(number))
+        return tensors
+
+    def restore(self, tensors: Mapping[str, Tensor], steps_taken: int) -> None:
+        self.network.load_state_dict(under_prefix("network", tensors))
+        moments = {
+            index: {
+                # A fused optimiser needs each moment laid out as its parameter is.
+                name: value if name == "step" else torch.empty_like(parameter).copy_(value)
+                for name, value in under_prefix(f"optimizer/{index}", tensors).items()
+            }
+            for index, parameter in enumerate(self._parameters)
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        scaler = under_prefix("scaler", tensors)
+        if scaler:
+            self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
+        for _ in range(steps_taken):
+            self._data.crops(self._batch, self._crop, self._rng, slice(0))
+
+    def has_diverged(self) -> bool:
+        return not self._ranks.total(self._loss_sum).isfinite()
+
+    def _batches(self, count: int) -> Iterator[list[Tensor]]:
+        for _ in range(count):
+            crops = self._data.crops(self._batch, self._crop, self._rng, self._ranks.share)
+            yield [ready_to_send(values, self._ranks.device) for values in crops]
+
+    def _freeze_statistics(self) -> None:
+        """Small batches have noisy statistics. Fit the weights to those that prediction uses."""
+        self._ranks.agree_on_buffers(self.network)
+        for norm in self._norms:
+            norm.eval()
+
+    def _step(self, batch: list[Tensor], progress: float) -> None:
+        genes, ranks = self._genes, self._ranks
+        if progress >= self._freeze_at and self._norms and self._norms[0].training:
+            self._freeze_statistics()
+        inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)
+        with ranks.autocast():
+            output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))[:, 0]
+        # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
+        pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
+        losses = self._link.losses(output.float(), targets.nan_to_num(), genes.loss)
+        loss = (losses * targets.isfinite()).sum() / pixels
+        self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(genes.schedule, progress)
+        self._optimizer.zero_grad(set_to_none=not self._is_cpu)
+        self._scaler.scale(loss).backward()
+        self._scaler.unscale_(self._optimizer)
+        torch.nn.utils.clip_grad_norm_(self._parameters, _LONGEST_GRADIENT, foreach=True)
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        self._loss_sum += loss.detach()
+
+    def steps(self, numbers: range, total: int) -> Generator[int, None, None]:
+        """Takes these of a training's `total` steps, and yields each one's number before it."""
+        self.network.train()
+        ranks = self._ranks
+        with closing(prefetched(self._batches(len(numbers)), ranks.device)) as batches:
+            for number, batch in zip(numbers, batches, strict=True):
+                yield number
+                self._generator.manual_seed(hash((self._seed, ranks.rank, number)))
+                self._step(batch, number / total)
