@@ -61,6 +61,8 @@ $defs:
         default: null
         description: The side, in metres, of the blocks of ground that make up the splits
         title: Block Size
+      buffer: {default: 0.0, description: 'Nothing [within this many metres of a test block](../docs/new_sites.md#a-buffer)
+          trains', maximum: 1000, minimum: 0, title: Buffer, type: number}
       split: {$ref: '#/$defs/SplitShares'}
     title: ChipSettings
     type: object
@@ -119,6 +121,29 @@ $defs:
         description: A node-local folder to stage the chips in
         title: Node Disk
     title: ClusterSettings
+    type: object
+  CrossValidation:
+    additionalProperties: false
+    properties:
+      by:
+        anyOf:
+        - enum: [site, scene, block]
+          type: string
+        - {type: 'null'}
+        default: null
+        description: 'What each fold of the target [`cross_validate`](../docs/new_sites.md#cross-validation) tests on: `site`,
+          `scene` or `block`'
+        title: By
+      folds:
+        anyOf:
+        - {maximum: 10000, minimum: 2, type: integer}
+        - {type: 'null'}
+        default: null
+        description: How many folds they are dealt into
+        title: Folds
+      search: {default: true, description: Search afresh in each fold. `false` trains one small fixed network instead, title: Search,
+        type: boolean}
+    title: CrossValidation
     type: object
   DemoSettings:
     additionalProperties: false
@@ -330,6 +355,23 @@ $defs:
         title: Drop Classes
     title: GridSettings
     type: object
+  HoldOut:
+    additionalProperties: false
+    properties:
+      sites:
+        default: []
+        description: These sites [are the test split](../docs/new_sites.md#holding-out), and never train or validate
+        items: {type: string}
+        title: Sites
+        type: array
+      scenes:
+        default: []
+        description: The same for these scenes, by `id`
+        items: {type: string}
+        title: Scenes
+        type: array
+    title: HoldOut
+    type: object
   NetworkChoice:
     additionalProperties: false
     description: 'A gene is `[lowest, highest]`, any other list of options, or `{options: [...]}`.'
@@ -484,8 +526,8 @@ $defs:
       name: {description: The variant's folder, pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$', title: Name, type: string}
       normalize:
         default: global
-        description: '`clahe`, `global`, `centred`, or `none` to scale no band'
-        enum: [clahe, global, centred, none]
+        description: '`clahe`, `global`, `centred`, [`local`](../docs/new_sites.md#local), or `none` to scale no band'
+        enum: [clahe, global, centred, local, none]
         title: Normalize
         type: string
       mask_water: {default: false, description: Make water void in the inputs and the target, title: Mask Water, type: boolean}
@@ -506,7 +548,8 @@ $defs:
           type: array
         - {type: 'null'}
         default: null
-        description: The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`
+        description: The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`. [`others`](../docs/new_sites.md#others)
+          is the other DSMs of the same ground
         title: Inputs
       steps:
         default: []
@@ -541,6 +584,8 @@ properties:
   reproject: {$ref: '#/$defs/ReprojectSettings'}
   align: {$ref: '#/$defs/AlignSettings'}
   chips: {$ref: '#/$defs/ChipSettings'}
+  hold_out: {$ref: '#/$defs/HoldOut'}
+  cross_validation: {$ref: '#/$defs/CrossValidation'}
   clahe: {$ref: '#/$defs/ClaheSettings'}
   variants:
     default:
@@ -565,7 +610,7 @@ properties:
     description: A list of [variants](#variants). A bare name is a normalisation
     items:
       anyOf:
-      - enum: [clahe, global, centred, none]
+      - enum: [clahe, global, centred, local, none]
       - {$ref: '#/$defs/Variant'}
     minItems: 1
     title: Variants

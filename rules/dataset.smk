@@ -26,14 +26,46 @@ rule cut_chips:
         table={"ids": SCENES},
         settings=config["chips"],
         seed=config["seed"],
+        hold_out=config["hold_out"],
     script:
         "../scripts/cut_chips.py"
+
+
+rule derive_context:
+    """Add to each chip what `local` or `others` needs from beyond it."""
+    input:
+        layout.chips(),
+        [layout.errors(scene) for scene in SCENES],
+        [layout.surface(scene) for scene in SCENES],
+        [layout.aligned_water(scene) for scene in SCENES],
+    output:
+        directory(layout.context("{kind}")),
+    log:
+        log_of("context/{kind}"),
+    benchmark:
+        benchmark_of("context/{kind}")
+    wildcard_constraints:
+        kind="local|others",
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=4000,
+        runtime=lambda wildcards: 10 + len(SCENES) // (2 if wildcards.kind == "others" else 15),
+    params:
+        table={"ids": SCENES},
+    script:
+        "../scripts/derive_context.py"
+
+
+def context_of(variant):
+    return [layout.context(kind) for kind in settings.variant(variant).context]
 
 
 rule fit_normalization:
     """Fit a variant's normalisation and baselines on the training split."""
     input:
         layout.chips(),
+        lambda wildcards: context_of(wildcards.variant),
     output:
         layout.normalization("{variant}"),
     log:

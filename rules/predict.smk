@@ -1,11 +1,37 @@
 # Error maps for the scenes that have no truth. No other rule depends on those scenes.
 
 
+rule list_dsms:
+    """Record where each DSM lies, for the predictions that read `others`."""
+    output:
+        layout.dsm_list(),
+    log:
+        log_of("list_dsms"),
+    benchmark:
+        benchmark_of("list_dsms")
+    conda:
+        "../envs/predict.yaml"
+    resources:
+        mem_mb=1000,
+        runtime=10 + (len(SCENES) + len(project.table.without_truth)) // 30,
+    params:
+        dsms=lambda wildcards: project.dsm_sources(),
+        stamps=lambda wildcards: project.dsm_stamps(),
+    script:
+        "../scripts/list_dsms.py"
+
+
+def dsm_list_for(wildcards):
+    reads_others = "others" in settings.variant(wildcards.variant).context
+    return [layout.dsm_list()] if reads_others else []
+
+
 rule predict_scene:
     """Rate a DSM with a variant's champion."""
     input:
         rules.run_search.output,
         lambda wildcards: project.inputs("predict", wildcards.scene),
+        dsm_list_for,
     output:
         layout.prediction("{variant}", "{scene}"),
         record_of(layout.prediction("{variant}", "{scene}")),

@@ -14,7 +14,7 @@ from tests.support.workflow import Workflow
 
 RECORD = REPO / "tests/workflow/stage_outputs.json"
 # Rules that no default target runs. Nothing guards their versions.
-NOT_RUN = set()
+NOT_RUN = {"derive_context", "list_dsms"}
 _TOLERANCE, _TOLERANCE_AFTER_TRAINING = 1e-3, 1e-2
 _SEARCH = Path("search/global")
 _TIMINGS = ("figures/timeline.csv",)

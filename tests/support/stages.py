@@ -5,6 +5,7 @@ from delemera.config.geodata import GridSettings, ReprojectSettings
 from delemera.config.loading import resolve_settings
 from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
+from delemera.dataset.context import write_context
 from delemera.dataset.normalize import fit_variant
 from delemera.dataset.splits import Split
 from delemera.geodata.align.scene import align_scene
@@ -47,12 +48,14 @@ class Stages:
         align_scene(self.layout, scene, water and str(water), section, False, **row or {})
         return map_errors(self.layout, scene)
 
-    def chips(self, scenes, seed=0, **chips):
-        chosen = settings(chips=chips, seed=seed)
+    def chips(self, scenes, seed=0, hold_out=None, **chips):
+        self.scenes, chosen = list(scenes), settings(chips=chips, seed=seed, hold_out=hold_out)
         cut_chips(self.layout, list(scenes), chosen.chips, Split.of(chosen))
 
     def fit(self, variant):
         config = settings(variants=[variant])
+        for kind in config.variants[0].context:
+            write_context(self.layout, kind, self.scenes)
         return fit_variant(self.layout, config.variants[0], config.clahe)
 
     def small_project(self):

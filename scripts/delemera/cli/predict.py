@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "the raster of the column band_NAME, if the model was trained with it; repeatable"
     add("--band", metavar="NAME=FILE", type=_named_file, action="append", default=[], help=about)
     add("--water", metavar="FILE", help="nonzero on water, for a model that masks water")
+    about = "more DSMs of its ground, for a model that reads `others`"
+    add("--others", metavar="DSM", nargs="+", action="extend", default=[], help=about)
     add("--dsm-crs", metavar="CRS", help="overrides the DSM's CRS, such as EPSG:32721")
     add("--dsm-z-unit", metavar="UNIT", help="overrides its height unit: m, ft, us-ft, cm or mm")
     add("--dsm-nodata", metavar="VALUE", type=float, help="a stored value that means void")
@@ -44,5 +46,6 @@ def main(given: argparse.Namespace) -> None:
     scene = Scene(Path(dsm.path).stem, "", dsm, orthos, given.water, bands=dict(given.band))
     output = Path(given.output)
     with spelling("flag"):
-        predict_one(given.model, scene, output, given.tile_size, given.trust_code, given.device)
+        options = given.tile_size, given.trust_code, given.device, given.others
+        predict_one(given.model, scene, output, *options)
     print(f"Wrote {output}")

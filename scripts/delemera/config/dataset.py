@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 from delemera.config.section import Section, setting, subsection
 
@@ -29,4 +30,46 @@ class ChipSettings(Section):
         shown="one chip",
         ge=1,
     )
+    buffer: float = setting(
+        0.0,
+        "Nothing [within this many metres of a test block](../docs/new_sites.md#a-buffer) trains",
+        ge=0,
+        le=1000,
+    )
     split: SplitShares = subsection(SplitShares)
+
+
+@dataclass(frozen=True)
+class HoldOut(Section):
+    # A scene may be named by a number.
+    __pydantic_config__: ClassVar = Section.__pydantic_config__ | {"coerce_numbers_to_str": True}
+
+    sites: tuple[str, ...] = setting(
+        (),
+        "These sites [are the test split](../docs/new_sites.md#holding-out), and never train or "
+        "validate",
+    )
+    scenes: tuple[str, ...] = setting((), "The same for these scenes, by `id`")
+
+    def __bool__(self) -> bool:
+        return bool(self.sites or self.scenes)
+
+
+@dataclass(frozen=True)
+class CrossValidation(Section):
+    by: Literal["site", "scene", "block"] | None = setting(
+        None,
+        "What each fold of the target [`cross_validate`](../docs/new_sites.md#cross-validation) "
+        "tests on: `site`, `scene` or `block`",
+        shown="`site` if there are several, else `block`",
+    )
+    folds: int | None = setting(
+        None,
+        "How many folds they are dealt into",
+        shown="one for each site or scene, and 5 of blocks",
+        ge=2,
+        le=10_000,
+    )
+    search: bool = setting(
+        True, "Search afresh in each fold. `false` trains one small fixed network instead"
+    )

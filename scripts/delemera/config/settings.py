@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from delemera.config.align import AlignSettings
 from delemera.config.cluster import ClusterSettings
-from delemera.config.dataset import ChipSettings
+from delemera.config.dataset import ChipSettings, CrossValidation, HoldOut
 from delemera.config.diagnosis import DiagnosisSettings
 from delemera.config.geodata import GridSettings, ReprojectSettings
 from delemera.config.search import Budget, SearchSettings
@@ -38,6 +38,8 @@ class Settings(Section):
     reproject: ReprojectSettings = subsection(ReprojectSettings)
     align: AlignSettings = subsection(AlignSettings)
     chips: ChipSettings = subsection(ChipSettings)
+    hold_out: HoldOut = subsection(HoldOut)
+    cross_validation: CrossValidation = subsection(CrossValidation)
     clahe: ClaheSettings = subsection(ClaheSettings)
     variants: tuple[Variant, ...] = setting(
         (Variant("clahe", "clahe"), Variant("global")),

@@ -5,10 +5,11 @@ from typing import Any, Literal, get_args
 
 from delemera.config.section import FILE_AND_NAME, PLAIN_NAME, Section, setting
 
-Normalization = Literal["clahe", "global", "centred", "none"]
+Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
 NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
 Gene = bool | int | float | str | None
+OTHERS = "others"
 TargetName = Literal["absolute", "gradient", "class"]
 
 
@@ -47,7 +48,8 @@ class Variant(Section):
     name: str = field(metadata={"description": "The variant's folder", "pattern": PLAIN_NAME})
     normalize: Normalization = setting(
         "global",
-        "`clahe`, `global`, `centred`, or `none` to scale no band",
+        "`clahe`, `global`, `centred`, [`local`](../docs/new_sites.md#local), or `none` to scale "
+        "no band",
         shown="`name` if it is one of these but `none`, else `global`",
     )
     mask_water: bool = setting(False, "Make water void in the inputs and the target")
@@ -64,7 +66,8 @@ class Variant(Section):
     threshold: float = setting(1.0, "What counts as a large error, for `class` and for IoU", gt=0)
     inputs: tuple[str, ...] | None = setting(
         None,
-        "The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`",
+        "The [bands](../docs/own_pipeline.md#bands) that it reads, such as `[dsm, left, cost]`. "
+        "[`others`](../docs/new_sites.md#others) is the other DSMs of the same ground",
         shown="the DSM and any orthos",
         min_length=1,
     )
@@ -77,3 +80,9 @@ class Variant(Section):
 
     def has_code(self) -> bool:
         return bool(self.steps or self.network)
+
+    @property
+    def context(self) -> list[str]:
+        """The kinds of context that it reads, beside the chips."""
+        wanted = {"local": self.normalize == "local", OTHERS: OTHERS in (self.inputs or ())}
+        return [kind for kind, is_read in wanted.items() if is_read]

@@ -36,6 +36,9 @@ class Layout:
     def chips(self) -> Path:
         return self.root / "chips.zarr"
 
+    def context(self, kind: str) -> Path:
+        return context_of(self.chips(), kind)
+
     def chip_table(self) -> Path:
         return self.root / "chips.csv"
 
@@ -75,12 +78,20 @@ class Layout:
     def prediction(self, variant: str, scene: str) -> Path:
         return self.root / "predictions" / variant / f"{scene}.tif"
 
+    def dsm_list(self) -> Path:
+        return self.root / "dsms.json"
+
     def stamp(self, result: str | Path) -> Path:
         """What made a result, which is named from the results folder."""
         return self.root / "stamps" / f"{result}.stamp"
 
     def before_upgrade(self) -> Path:
         return self.root / "before_upgrade"
+
+
+def context_of(chips: Path, kind: str) -> Path:
+    """The store of one kind of context, which lies beside the chips."""
+    return chips.with_suffix(f".{kind}.zarr")
 
 
 def record_of(raster: Path) -> Path:

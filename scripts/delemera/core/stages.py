@@ -9,8 +9,9 @@ VERSIONS = {
     "align_truth": 2,
     "map_errors": 1,
     "tabulate_scenes": 2,
-    "cut_chips": 2,
-    "fit_normalization": 1,
+    "cut_chips": 3,
+    "derive_context": 1,
+    "fit_normalization": 2,
     "run_search": 1,
     "audit_scenes": 2,
     "run_trials": 2,
@@ -18,6 +19,7 @@ VERSIONS = {
     "draw_figures": 1,
     "checksum_inputs": 1,
     "write_report": 1,
+    "list_dsms": 1,
     "predict_scene": 1,
 }
 

@@ -1,10 +1,11 @@
 """Bands are a chip's inputs, by name: the DSM, its orthos and the table's `band_NAME` columns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from delemera.config.variants import OTHERS
 from delemera.core.errors import DelemeraError
 
 # Each is (y, x) float32, with NaN in voids.
@@ -15,11 +16,15 @@ ORTHOS = ("left", "right")
 
 @dataclass(frozen=True)
 class Chip:
-    """What is known of a piece of ground without LiDAR."""
+    """What is known of a piece of ground without LiDAR.
+
+    `context` is what its whole scene and other DSMs tell of it, for the variants that read that.
+    """
 
     bands: Bands
     water: np.ndarray
     pixel_size: float
+    context: Bands = field(default_factory=dict, kw_only=True)
 
     @property
     def heights(self) -> np.ndarray:
@@ -30,7 +35,8 @@ class Chip:
 
     def part(self, place: tuple[slice, slice]) -> "Chip":
         bands = {name: values[place] for name, values in self.bands.items()}
-        return Chip(bands, self.water[place], self.pixel_size)
+        context = {name: values[place] for name, values in self.context.items()}
+        return Chip(bands, self.water[place], self.pixel_size, context=context)
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ def choose_bands(inputs: Sequence[str] | None, available: Sequence[str], variant
     if inputs is None:
         return [name for name in available if name in (HEIGHTS, *ORTHOS)]
     columns = list(dict.fromkeys(map(column_of, available)))
-    if missing := [name for name in inputs if name not in (*available, *columns)]:
+    if missing := [name for name in inputs if name not in (*available, *columns, OTHERS)]:
         column = missing[0] if missing[0] in ORTHOS else f"band_{missing[0]}"
         raise DelemeraError(
             f"Variant `{variant}` lists the input `{missing[0]}`, and the scenes that train have "

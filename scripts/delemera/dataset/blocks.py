@@ -10,6 +10,7 @@ from rasterio.windows import Window
 
 from delemera.core.files import read_record
 from delemera.core.layout import Layout
+from delemera.dataset.buffer import Box
 from delemera.geodata.crs.ground import convert, pixel_metres
 from delemera.geodata.raster.grid import Grid, apply
 
@@ -54,11 +55,15 @@ class Block:
 
 @dataclass(frozen=True)
 class Placement:
-    """`counted` is how many of the chip's rows and columns come before its neighbours' start."""
+    """`counted` is how many of the chip's rows and columns come before its neighbours' start.
+
+    `box` bounds it in the block's zone.
+    """
 
     block: Block
     window: Window
     counted: tuple[int, int]
+    box: Box
 
 
 def _positions(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
@@ -91,6 +96,11 @@ def _pixels_within(
     return math.ceil(left), math.floor(right), math.ceil(top), math.floor(bottom)
 
 
+def _box(chip: Grid, zone: CRS) -> Box:
+    x, y = convert(chip.crs, zone, *chip.outline(2))
+    return float(x.min()), float(y.min()), float(x.max()), float(y.max())
+
+
 def place_chips(
     ground: Grid, zone: CRS, block_size: float, size: int
 ) -> Iterator[Placement | None]:
@@ -112,7 +122,8 @@ def place_chips(
         block = Block(epsg, int(easts[j]), int(norths[i + 1]))
         for row, height in _positions(top, bottom, ground.height, size):
             for column, width in _positions(left, right, ground.width, size):
-                yield Placement(block, Window(column, row, size, size), (height, width))
+                window = Window(column, row, size, size)
+                yield Placement(block, window, (height, width), _box(ground.part(window), zone))
 
 
 def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -> dict[str, float]:

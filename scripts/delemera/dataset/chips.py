@@ -1,7 +1,7 @@
 """The chips stage: every scene's chips in one store, split by ground."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -40,6 +40,7 @@ class Tally:
     fullest_dropped: float = 0.0
     lost: Counter[str] = field(default_factory=Counter)
     main_loss: str | None = None
+    blocks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
 def _zone_of(layout: Layout, site: str) -> CRS:
@@ -141,9 +142,9 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
                 block, window = place.block.name, place.window
                 part = split.of_chip(block, scene.id, scene.site)
                 corner = window.row_off, window.col_off
-                store.add(
-                    chip, ChipLabels(scene.id, scene.site, part, block, *corner, chip.pixel_size)
-                )
+                where = block, *corner, chip.pixel_size, *place.box
+                store.add(chip, ChipLabels(scene.id, scene.site, part, *where))
+                tally.blocks[part].append(block)
                 properties = {
                     "chip": len(features),
                     "scene": scene.id,
@@ -157,6 +158,8 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
             logger.info("%s: %s", scene.id, dict(tally.counts))
         if missing := [s for s in SPLITS if not any(t.counts[s] for t in tallies.values())]:
             why = _why_no_chips(missing, list(tallies.values()), settings)
+            if split.hold_out:
+                why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."
             if chosen and block_size != fitting_block_size(settings.size, pixels):
                 why += (
                     f"\nThat size of block is kept from an earlier run, in {layout.block_sizes()}. "
@@ -166,7 +169,10 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
         require_zones_apart(features, block_size)
         store.finish(settings, split)
 
-    columns = ("kept", *SPLITS, *_DROPPED)
+    trained = {b for t in tallies.values() for b in (*t.blocks["train"], *t.blocks["validation"])}
+    for tally in tallies.values():
+        tally.counts["test_on_trained_ground"] = sum(b in trained for b in tally.blocks["test"])
+    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground")
     rows = (
         {"id": name, **{c: tally.counts[c] for c in columns}, "lost_to": tally.main_loss}
         for name, tally in tallies.items()

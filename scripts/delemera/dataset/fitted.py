@@ -8,18 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from delemera.config.variants import ClaheSettings
+from delemera.config.variants import OTHERS, ClaheSettings
 from delemera.core.user_code import Code
 from delemera.dataset.bands import ORTHOS, LabelledChip, in_order
+from delemera.dataset.moments import Moments
 from delemera.dataset.splits import Split
 from delemera.dataset.targets import Target, make_target
-
-
-@dataclass(frozen=True)
-class Moments:
-    mean: float = 0.0
-    deviation: float = 1.0
-    range: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class FittedVariant:
     """`moments` describe the bands as they are read, and `stepped` as the user's steps leave them.
 
     `window` is a chip's side. `code` names the copy of the user's files. A record without a
-    `split` uses the store's own.
+    `split` uses the store's own. `context` has the digest of each kind that it reads.
     """
 
     name: str
@@ -84,11 +78,17 @@ class FittedVariant:
     network: Code | None = None
     code: str | None = None
     split: Split | None = None
+    context: dict[str, str] = field(default_factory=dict)
+    local_scale: float | None = None
 
     @property
     def bands(self) -> list[str]:
         """Those that it reads."""
-        return self.inputs or in_order(self.moments)
+        return in_order(self.moments) if self.inputs is None else self.inputs
+
+    @property
+    def reads_others(self) -> bool:
+        return OTHERS in self.context
 
     @property
     def orthos(self) -> list[str]:

@@ -1,13 +1,12 @@
 """The normalize stage: fit a variant on the training split alone."""
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from delemera.config.variants import ClaheSettings, Variant
+from delemera.config.variants import OTHERS, ClaheSettings, Variant
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.records import save
@@ -19,11 +18,12 @@ from delemera.dataset.fitted import (
     FittedStep,
     FittedVariant,
     HeightLookup,
-    Moments,
     target_values,
 )
+from delemera.dataset.moments import Sums
+from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
-from delemera.dataset.steps import centred
+from delemera.dataset.steps import centred, localised
 from delemera.dataset.store import ChipStore
 from delemera.dataset.targets import Target, make_target
 from delemera.dataset.user_steps import UserStep, fit_step
@@ -31,27 +31,6 @@ from delemera.dataset.variant_code import VariantCode, code_folder
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20
-
-
-class _Sums:
-    def __init__(self) -> None:
-        self._count, self._sum, self._squares = 0, 0.0, 0.0
-        self._low, self._high = math.inf, -math.inf
-
-    def add(self, values: np.ndarray) -> None:
-        known = values[np.isfinite(values)].astype(np.float64)
-        self._count += known.size
-        self._sum += float(known.sum())
-        self._squares += float(np.square(known).sum())
-        self._low, self._high = known.min(initial=self._low), known.max(initial=self._high)
-
-    def moments(self) -> Moments:
-        if not self._count:
-            return Moments()
-        mean = self._sum / self._count
-        deviation = math.sqrt(max(self._squares / self._count - mean**2, 0))
-        varies = self._high > self._low and deviation
-        return Moments(mean, deviation if varies else 1.0, (float(self._low), float(self._high)))
 
 
 def fit_baselines(heights: np.ndarray, targets: np.ndarray, goal: Target) -> Baselines:
@@ -103,36 +82,47 @@ def _channels(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
         channels += HEIGHT_CHANNELS
     if variant.derived_inputs and set(ORTHOS) <= set(bands):
         channels += PAIR_CHANNELS
+    if OTHERS in variant.context:
+        channels += OTHERS_CHANNELS
     return channels
 
 
 def fit(
     store: ChipStore, variant: Variant, clahe: ClaheSettings, code: VariantCode
 ) -> FittedVariant:
-    """The copy of the user's files must be in place."""
+    """The copy of the user's files must be in place, and the store open with its context."""
     goal, rng = make_target(variant.target, variant.threshold), np.random.default_rng(0)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
     steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
     user_steps = [UserStep(step, folder) for step in steps]
 
-    raw, stepped, centred_heights = defaultdict(_Sums), defaultdict(_Sums), _Sums()
+    raw, stepped, centred_heights = defaultdict(Sums), defaultdict(Sums), Sums()
+    local_heights, is_local = Sums(), variant.normalize == "local"
     samples, wet, pixel_sizes, training = [], 0, set(), store.indices("train")
     share = _MOST_SAMPLES / (len(training) * store.size**2)
     for chip in store.chips(training):
         for name, values in read_bands(chip, [HEIGHTS, *names], variant.mask_water).items():
             raw[name].add(values[chip.counted])
-        bands = run_steps(user_steps, read_bands(chip, names, variant.mask_water))
+        bands = run_steps(user_steps, read := read_bands(chip, names, variant.mask_water))
         for name in bands if steps else []:
             stepped[name].add(bands[name][chip.counted])
         if HEIGHTS in bands:
             centred_heights.add(centred(bands[HEIGHTS])[chip.counted])
+        if HEIGHTS in bands and is_local:
+            local_heights.add(localised(read, bands, chip.context)[HEIGHTS][chip.counted])
         values = target_values(chip, goal, variant.mask_water)
         kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
         samples.append(np.stack([chip.heights[kept], values[kept]]))
         wet += int(chip.water.sum())
         pixel_sizes.add(chip.pixel_size)
     heights, targets = np.concatenate(samples, axis=1)
+    if not len(targets) and store.split.buffer:
+        raise DelemeraError(
+            f"Variant `{variant.name}` has no training pixel with a known target beyond "
+            f"{store.split.buffer:g} m of the test ground. Lower `chips.buffer`, or raise "
+            "`chips.block_size`. Held-out scenes that share their ground with the rest allow none."
+        )
     if not len(targets):
         raise DelemeraError(
             f"Variant `{variant.name}` has no training pixel with a known target. Check the "
@@ -163,6 +153,8 @@ def fit(
         network=code.network,
         code=code.digest,
         split=store.split,
+        context={kind: store.context_digests[kind] for kind in variant.context},
+        local_scale=local_heights.moments().deviation if is_local else None,
     )
     if variant.derived_inputs and HEIGHTS in names:
         return replace(fitted, roughness=_typical_roughness(store, Preprocessing(fitted, folder)))
@@ -171,6 +163,6 @@ def fit(
 
 def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> FittedVariant:
     code = VariantCode.of(variant, copy_into=layout.root)
-    fitted = fit(ChipStore(layout.chips()), variant, clahe, code)
+    fitted = fit(ChipStore(layout.chips(), context=variant.context), variant, clahe, code)
     save(layout.normalization(variant.name), fitted)
     return fitted

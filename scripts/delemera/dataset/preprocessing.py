@@ -8,7 +8,8 @@ import numpy as np
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, LabelledChip
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
-from delemera.dataset.steps import Step, normalization_steps
+from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, summary
+from delemera.dataset.steps import Step, localised, normalization_steps
 from delemera.dataset.user_steps import UserStep
 
 
@@ -28,18 +29,23 @@ class Preprocessing:
     def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
         self.fitted, self.goal = fitted, fitted.goal
         self.user_steps = [UserStep(step, code_folder) for step in fitted.steps]
-        self._steps: list[Step] = [*self.user_steps, *normalization_steps(fitted)]
+        self._normalization = normalization_steps(fitted)
 
     def is_rated(self, chip: Chip) -> np.ndarray:
         """Where there is a height, and no masked water."""
-        heights = read_bands(chip, [HEIGHTS], self.fitted.mask_water)[HEIGHTS]
-        return np.asarray(np.isfinite(heights))
+        return np.asarray(np.isfinite(self._heights(chip)))
 
     def read(self, chip: Chip) -> Bands:
         return read_bands(chip, self.fitted.bands, self.fitted.mask_water)
 
     def normalized(self, chip: Chip) -> Bands:
-        return run_steps(self._steps, self.read(chip))
+        bands = run_steps(self.user_steps, read := self.read(chip))
+        if self.fitted.normalize == "local":
+            bands = localised(read, bands, chip.context)
+        return run_steps(self._normalization, bands)
+
+    def _heights(self, chip: Chip) -> np.ndarray:
+        return read_bands(chip, [HEIGHTS], self.fitted.mask_water)[HEIGHTS]
 
     def inputs(self, chip: Chip) -> np.ndarray:
         """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
@@ -49,10 +55,20 @@ class Preprocessing:
             made |= height_channels(bands[HEIGHTS], self.fitted.roughness)
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
+        if self.fitted.reads_others:
+            channels = others_channels(self._heights(chip), chip.context)
+            made |= dict(zip(OTHERS_CHANNELS, channels, strict=True))
         # A user's band may have the name of a derived channel, so each list keeps its own.
         names, own = self.fitted.channels, len(bands)
         layers = [bands[name] for name in names[:own]] + [made[name] for name in names[own:]]
         return np.nan_to_num(np.stack(layers, dtype=np.float32), copy=False)
+
+    def with_fewer_others(self, chip: Chip) -> np.ndarray:
+        """(subset, channel, y, x): the last inputs, from the stored subsets and from none."""
+        heights = self._heights(chip)
+        subsets = [others_channels(heights, chip.context, subset) for subset in SUBSETS]
+        subsets.append(others_channels(heights, summary(heights, np.empty(0))))
+        return np.nan_to_num(np.array(subsets, np.float32), copy=False)
 
     def target(self, chip: LabelledChip) -> np.ndarray:
         """(y, x) float32, with NaN where it is unknown."""

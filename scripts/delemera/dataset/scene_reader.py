@@ -59,13 +59,14 @@ class SceneReader:
     def error(self, window: Window) -> np.ndarray:
         return read_padded(self.errors, window)
 
+    def band(self, name: str, window: Window) -> np.ndarray:
+        if name not in self.surface.descriptions:
+            return np.full((window.height, window.width), np.nan, np.float32)
+        return read_padded(self.surface, window, self.surface.descriptions.index(name) + 1)
+
     def chip(self, window: Window) -> Chip:
         void = np.full((window.height, window.width), np.nan, np.float32)
-        numbers = {name: number for number, name in enumerate(self.surface.descriptions, start=1)}
-        bands = {
-            name: read_padded(self.surface, window, numbers[name]) if name in numbers else void
-            for name in self.bands
-        }
+        bands = {name: self.band(name, window) for name in self.bands}
         water = void if self.water is None else read_padded(self.water, window)
         return Chip(bands, water > 0, self.pixel_size)
 

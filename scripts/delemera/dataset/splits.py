@@ -1,11 +1,11 @@
 """Which ground trains, validates and tests. A split is a rule, applied to the store's labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from delemera.config.dataset import SplitShares
+from delemera.config.dataset import HoldOut, SplitShares
 from delemera.config.settings import Settings
 from delemera.core.provenance import digest
 
@@ -15,12 +15,20 @@ _CLASSES = 5
 
 @dataclass(frozen=True)
 class Split:
+    """With a `hold_out`, that alone is tested on, and the other blocks train or validate.
+
+    `buffer` is in metres. `turn`, from 0 to 1, moves the test ground on, for a fold of blocks.
+    """
+
     shares: SplitShares
     seed: int
+    hold_out: HoldOut = field(default_factory=HoldOut)
+    buffer: float = 0.0
+    turn: float = 0.0
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(settings.chips.split, settings.seed)
+        return cls(settings.chips.split, settings.seed, settings.hold_out, settings.chips.buffer)
 
     def of_block(self, block: str) -> str:
         """Depends on the block's place alone, so no scene can change another's split.
@@ -32,12 +40,19 @@ class Split:
         stride = 2 + self.seed // _CLASSES % 2
         kind = (int(east) + stride * int(north) + self.seed) % _CLASSES
         lot = (kind + (int(digest([self.seed, block])[:8], 16) + 0.5) / 2**32) / _CLASSES
+        lot = (lot - self.turn) % 1
         if lot < self.shares.test:
             return "test"
         return "validation" if lot < self.shares.test + self.shares.validation else "train"
 
+    def holds_out(self, scene: str, site: str) -> bool:
+        return scene in self.hold_out.scenes or site in self.hold_out.sites
+
     def of_chip(self, block: str, scene: str, site: str) -> str:
-        return self.of_block(block)
+        if self.holds_out(scene, site):
+            return "test"
+        part = self.of_block(block)
+        return "train" if part == "test" and self.hold_out else part
 
     def of_chips(self, blocks: np.ndarray, scenes: np.ndarray, sites: np.ndarray) -> np.ndarray:
         """Each chip's split, from its labels."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from delemera.config.variants import ClaheSettings
-from delemera.dataset.bands import HEIGHTS, Bands
-from delemera.dataset.fitted import FittedVariant, Moments
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.moments import Moments
+from delemera.dataset.surroundings import deviation_of, level_of
 
 # It leaves its argument as it was.
 Step = Callable[[Bands], Bands]
@@ -64,19 +66,53 @@ class EqualizeHeights:
         return bands | {HEIGHTS: (equalized - 0.5) / _UNIFORM_DEVIATION}
 
 
+def _mapping(read: np.ndarray, stepped: np.ndarray) -> tuple[float, float]:
+    """The gain and offset by which the user's steps moved a band, judged by its quartiles."""
+    known = np.isfinite(read + stepped)
+    if stepped is read or not known.any():
+        return 1.0, 0.0
+    before, after = read[known], stepped[known]
+    if np.mean(before == after) > 0.5:
+        return 1.0, 0.0
+    (low, middle, high), moved = np.quantile([before, after], [0.25, 0.5, 0.75], axis=1).T
+    gain = (moved[2] - moved[0]) / (high - low) if high > low and moved[2] > moved[0] else 1.0
+    if (before - before.mean()) @ (after - after.mean()) < 0:
+        gain = -gain
+    return float(gain), float(moved[1] - gain * middle)
+
+
+def localised(read: Bands, stepped: Bands, context: Bands) -> Bands:
+    """Heights above their surroundings, and orthos by their own scene's mean and deviation.
+
+    Those are of the bands as they were read, so they follow any step that moves or scales a band.
+    """
+    bands = dict(stepped)
+    for name in (name for name in (HEIGHTS, *ORTHOS) if name in read):
+        gain, offset = _mapping(read[name], stepped[name])
+        bands[name] = stepped[name] - (gain * context[level_of(name)] + offset)
+        if name != HEIGHTS:
+            bands[name] /= abs(gain) * context[deviation_of(name)]
+    return bands
+
+
 _FOR_HEIGHTS: dict[str, Callable[[FittedVariant, Moments], Step]] = {
     "global": lambda fitted, moments: Standardize({HEIGHTS: moments}),
     "centred": lambda fitted, moments: CentreHeights(fitted.centred_scale),
+    "local": lambda fitted, moments: Standardize({HEIGHTS: Moments(0, fitted.local_scale or 1)}),
     "clahe": lambda fitted, moments: EqualizeHeights(fitted.clahe or ClaheSettings()),
 }
 
 
 def normalization_steps(fitted: FittedVariant) -> list[Step]:
-    """The other bands are standardised alike in every variant, so variants differ in one thing."""
+    """The other bands are standardised alike in every variant, so variants differ in one thing.
+
+    For `local` these follow `localised`, which has already standardised the orthos.
+    """
     if fitted.normalize == "none":
         return []
     moments = fitted.stepped or fitted.moments
-    steps: list[Step] = [Standardize({n: m for n, m in moments.items() if n != HEIGHTS})]
+    apart = (HEIGHTS, *ORTHOS) if fitted.normalize == "local" else (HEIGHTS,)
+    steps: list[Step] = [Standardize({n: m for n, m in moments.items() if n not in apart})]
     if HEIGHTS in fitted.bands:
         steps.append(_FOR_HEIGHTS[fitted.normalize](fitted, moments[HEIGHTS]))
     return steps

@@ -2,21 +2,23 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import zarr
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import require_format
-from delemera.core.layout import Layout
+from delemera.core.files import Record, require_format
+from delemera.core.layout import Layout, context_of
 from delemera.core.records import parse
 from delemera.dataset.bands import HEIGHTS, LabelledChip, in_order
+from delemera.dataset.buffer import Buffer
 from delemera.dataset.splits import Split
 
 FORMAT = 1
@@ -27,7 +29,10 @@ _CHUNK_PIXELS, _CHUNKS_PER_SHARD = 256 * 256, 64
 
 @dataclass(frozen=True)
 class ChipLabels:
-    """The coordinates along `chip`. `split` is the config's, for readers outside delemera."""
+    """The coordinates along `chip`. `split` is the config's, for readers outside delemera.
+
+    The box bounds the chip in its block's UTM zone.
+    """
 
     scene: str
     site: str
@@ -36,23 +41,27 @@ class ChipLabels:
     row: int
     column: int
     pixel_size: float
+    box_west: float
+    box_south: float
+    box_east: float
+    box_north: float
 
 
-class StoreWriter:
+class LayerWriter:
+    """Arrays of (chip, y, x), written a shard at a time."""
+
+    coordinates: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, path: Path, size: int) -> None:
         self._path, self._size = path, size
         self._group = zarr.open_group(path, mode="w", zarr_format=3)
         self._chunk = max(1, _CHUNK_PIXELS // size**2)
         self._waiting: list[dict[str, np.ndarray]] = []
-        self._labels: list[ChipLabels] = []
         self._digest = hashlib.sha256()
 
-    def add(self, chip: LabelledChip, labels: ChipLabels) -> None:
-        layers = chip.bands | {"error": chip.error, "valid": np.isfinite(chip.heights)}
-        self._waiting.append(layers | {"water": chip.water, "counted": chip.counted})
-        self._labels.append(labels)
-        self._digest.update(repr((labels.block, labels.pixel_size)).encode())
-        for values in self._waiting[-1].values():
+    def add_layers(self, layers: dict[str, np.ndarray]) -> None:
+        self._waiting.append(layers)
+        for values in layers.values():
             self._digest.update(np.ascontiguousarray(values).data)
         if len(self._waiting) == self._chunk * _CHUNKS_PER_SHARD:
             self._write_shard()
@@ -69,14 +78,35 @@ class StoreWriter:
                     shards=(self._chunk * _CHUNKS_PER_SHARD, *side),
                     fill_value=np.nan if first.dtype.kind == "f" else False,
                     dimension_names=("chip", "y", "x"),
-                    attributes={"coordinates": " ".join(f.name for f in fields(ChipLabels))},
+                    attributes={"coordinates": " ".join(self.coordinates)},
                 )
             self._group[name].append(np.stack([chip[name] for chip in self._waiting]))
         self._waiting = []
 
-    def finish(self, settings: ChipSettings, split: Split) -> None:
+    def close(self, attributes: Record) -> None:
         if self._waiting:
             self._write_shard()
+        digest = self._digest.hexdigest()[:16]
+        self._group.attrs.update({"format": FORMAT, "digest": digest, **attributes})
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(self._path)
+
+
+class StoreWriter(LayerWriter):
+    coordinates = tuple(field.name for field in fields(ChipLabels))
+
+    def __init__(self, path: Path, size: int) -> None:
+        super().__init__(path, size)
+        self._labels: list[ChipLabels] = []
+
+    def add(self, chip: LabelledChip, labels: ChipLabels) -> None:
+        self._labels.append(labels)
+        self._digest.update(repr((labels.block, labels.pixel_size)).encode())
+        layers = chip.bands | {"error": chip.error, "valid": np.isfinite(chip.heights)}
+        self.add_layers(layers | {"water": chip.water, "counted": chip.counted})
+
+    def finish(self, settings: ChipSettings, split: Split) -> None:
         for name, first in asdict(self._labels[0]).items():
             values = np.array([getattr(labels, name) for labels in self._labels])
             self._group.create_array(
@@ -86,21 +116,17 @@ class StoreWriter:
                 dimension_names=("chip",),
                 dtype=str if isinstance(first, str) else values.dtype,
             )[:] = values
-        made_with = {**asdict(settings), "seed": split.seed, "split_rule": asdict(split)}
-        digest = self._digest.hexdigest()[:16]
-        self._group.attrs.update({"format": FORMAT, "digest": digest, **made_with})
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(self._path)
+        self.close({**asdict(settings), "seed": split.seed, "split_rule": asdict(split)})
 
 
 class ChipStore:
     """Reads whole chunks, without xarray's cost for each access.
 
     `split` replaces the one that the store was cut with. `digest` covers the chips, and no split.
+    `context` names the kinds that are read with each chip.
     """
 
-    def __init__(self, path: Path, split: Split | None = None) -> None:
+    def __init__(self, path: Path, split: Split | None = None, context: Iterable[str] = ()) -> None:
         if not (path / "zarr.json").is_file():
             raise DelemeraError(f"{path}: no chip store is there. Run the `chips` target first.")
         self.path, self._group = path, zarr.open_group(path, mode="r")
@@ -122,6 +148,36 @@ class ChipStore:
         )
         self.splits = self.split.of_chips(self.blocks, self.scenes, self.sites)
         self._pixel_sizes = self._labels("pixel_size")
+        self.corners = np.column_stack([self._labels("row"), self._labels("column")])
+        self.context_digests: dict[str, str] = {}
+        self._context: dict[str, Any] = {}
+        for kind in context:
+            self._open_context(kind)
+        tested = frozenset(self.blocks[self.splits == "test"].tolist())
+        self._buffer = Buffer(self.split.buffer, self.block_size, tested)
+
+    def _open_context(self, kind: str) -> None:
+        path = context_of(self.path, kind)
+        group = zarr.open_group(path, mode="r") if (path / "zarr.json").is_file() else None
+        if group is None or group.attrs.get("chips_digest") != self.digest:
+            raise DelemeraError(
+                f"{path}: is missing, or belongs to other chips. Run the `normalize` target."
+            )
+        require_format(path, group.attrs.get("format"), FORMAT)
+        self.context_digests[kind] = group.attrs["digest"]
+        self._context |= dict(group.arrays())
+
+    @cached_property
+    def _boxes(self) -> np.ndarray:
+        return np.column_stack(
+            [self._labels(f"box_{s}") for s in ("west", "south", "east", "north")]
+        )
+
+    def _outside_buffer(self, index: int, error: np.ndarray) -> np.ndarray:
+        if not self._buffer.metres or self.splits[index] != "train":
+            return error
+        covered = self._buffer.covers(self.blocks[index], tuple(self._boxes[index]), self.size)
+        return np.where(covered, np.float32(np.nan), error)
 
     def _labels(self, name: str) -> np.ndarray:
         return np.asarray(self._group[name][:])
@@ -143,13 +199,15 @@ class ChipStore:
             name: self._arrays[name][start : start + self.chunk]
             for name in (*self.bands, "error", "water", "counted")
         }
+        context = {name: array[start : start + self.chunk] for name, array in self._context.items()}
         return {
             start + offset: LabelledChip(
                 bands={name: read[name][offset] for name in self.bands},
                 water=read["water"][offset],
                 pixel_size=float(self._pixel_sizes[start + offset]),
-                error=read["error"][offset],
+                error=self._outside_buffer(start + offset, read["error"][offset]),
                 counted=read["counted"][offset],
+                context={name: values[offset] for name, values in context.items()},
             )
             for offset in range(len(read["error"]))
         }

@@ -100,9 +100,8 @@ def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
     job, whole = order.job, data_source(order.data, None).fitted
     code = VariantCode([whole.steps[place].code for place in job.kept], whole.network, whole.code)
     try:
-        return FittedChain(
-            fit(ChipStore(Path(order.data.store), whole.split), job.variant, job.clahe, code)
-        )
+        store = ChipStore(Path(order.data.store), whole.split, whole.context)
+        return FittedChain(fit(store, job.variant, job.clahe, code))
     except UserCodeError as error:
         return FittedChain(None, str(error))
 

@@ -22,6 +22,7 @@ _BAND_PREFIX = "band_"
 _TAKEN_BAND_NAMES = frozenset(
     {"dsm", "left", "right", "others", "error", "valid", "water", "counted", "scene", "site"}
     | {"split", "block", "row", "column", "pixel_size", "chip", "x", "y"}
+    | {"box_west", "box_south", "box_east", "box_north"}
 )
 
 

@@ -87,9 +87,14 @@ class Model:
     ) -> np.ndarray:
         """The model's target for one chip of the training size. Heights are metres, voids NaN.
 
-        `bands` has the model's other inputs, by name.
+        `bands` has the model's other inputs, by name. `local` and `others` need more than a chip.
         """
         fitted, side = self.fitted, self.fitted.window
+        if fitted.context:
+            raise DelemeraError(
+                f"This model uses `{'` and `'.join(fitted.context)}`, which one chip cannot give. "
+                "Rate the whole DSM with `delemera.predict`."
+            )
         given = {HEIGHTS: dsm, "left": left, "right": right, "water": water, **(bands or {})}
         layers = {k: np.asarray(v, np.float32) for k, v in given.items() if v is not None}
         if not fitted.mask_water:

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.core.errors import DelemeraError
@@ -10,6 +11,7 @@ from delemera.core.spelling import spelling, spelt
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
+from delemera.prediction.context import candidate_of
 from delemera.prediction.device import FilePath, ready_model
 from delemera.prediction.outputs import has_tag, require_free
 from delemera.prediction.rate import FORMAT_TAG, TILE_SIZE, rate_dsm
@@ -25,6 +27,7 @@ def predict_one(
     tile_size: int | None,
     trust_code: bool,
     device: str | None,
+    others: Sequence[str] = (),
 ) -> list[str]:
     tile_size = TILE_SIZE if tile_size is None else tile_size
     if tile_size < _SMALLEST_TILE:
@@ -36,10 +39,12 @@ def predict_one(
         warnings.append(warning)
         logger.warning("Warning: %s", warning)
 
-    inputs = [*scene.rasters, *filter(None, [scene.water])]
+    inputs = [*scene.rasters, *filter(None, [scene.water]), *others]
     require_free([output], inputs, "prediction", has_tag(FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready:
-        rate_dsm(ready, scene, output, warn, tile_size)
+        wanted = [replace(scene.dsm, path=path) for path in others if ready.fitted.reads_others]
+        candidates = [candidate_of(Path(source.path).name, source) for source in wanted]
+        rate_dsm(ready, scene, output, warn, tile_size, candidates)
     return warnings
 
 
@@ -52,6 +57,7 @@ def predict(
     right: FilePath | None = None,
     water: FilePath | None = None,
     bands: Mapping[str, FilePath] | None = None,
+    others: Sequence[FilePath] = (),
     dsm_crs: str | None = None,
     dsm_z_unit: str | None = None,
     dsm_nodata: float | None = None,
@@ -65,6 +71,7 @@ def predict(
     Band 1 is the median absolute error in metres, and band 2 a bound that holds 90% of the time.
     `bands` has the file of each `band_NAME` column by NAME, and the other inputs mean what the
     scene table's columns do. `tile_size`, in pixels, sets the memory used and not the result.
+    `others` are more DSMs of its ground, for a model that reads them; the overrides hold for them.
     Returns the warnings, which are also logged and kept in the file's tags. Bad input raises
     `DelemeraError`. docs/prediction.md has the rest.
     """
@@ -77,5 +84,6 @@ def predict(
         os.fspath(water) if water else None,
         bands={name: os.fspath(file) for name, file in (bands or {}).items()},
     )
+    paths = [os.fspath(path) for path in ([others] if isinstance(others, str | Path) else others)]
     with spelling("argument"):
-        return predict_one(model, scene, Path(output), tile_size, trust_code, device)
+        return predict_one(model, scene, Path(output), tile_size, trust_code, device, paths)

@@ -44,7 +44,8 @@ def predict_tile(
     rows = _chip_starts(surface.grid.height, side, tile.row_off, tile.height)
     columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
     top, left = rows[0], columns[0]
-    ground = surface.read(Window(left, top, columns[-1] + side - left, rows[-1] + side - top))
+    reach = Window(left, top, columns[-1] + side - left, rows[-1] + side - top)
+    ground = surface.read_with_context(reach)
     is_known = model.pipeline.is_rated(ground)
     places = [
         np.s_[row - top : row - top + side, column - left : column - left + side]

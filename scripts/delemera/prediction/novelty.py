@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 
 from delemera.core.spelling import spelt
-from delemera.dataset.fitted import FittedVariant, Moments
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.moments import Moments
 from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
@@ -119,6 +120,11 @@ def novelty_warnings(surface: Surface, model: Model) -> list[str]:
         found.append(
             f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
             "voids. Give a larger part of the DSM if there is one."
+        )
+    if fitted.reads_others and not (surface.companions and surface.companions.kept):
+        found.append(
+            "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
+            f"DSMs of the place, as rows of a table or as {spelt('others')}."
         )
     if fitted.mask_water and surface.water is None:
         found.append(

@@ -1,7 +1,7 @@
 """From a model and a DSM to a map of predicted error."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from delemera.core.errors import InputError
@@ -10,11 +10,13 @@ from delemera.core.progress import progress_bar
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
 from delemera.dataset.bands import HEIGHTS, ORTHOS, column_of
+from delemera.dataset.companions import Candidate
 from delemera.geodata.raster.cog import write_cog
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model
 from delemera.prediction.bands import band_units, band_values, band_warnings
 from delemera.prediction.blending import predict_tile
+from delemera.prediction.context import with_context
 from delemera.prediction.novelty import novelty_warnings
 from delemera.prediction.surface import Surface, open_surface
 
@@ -67,13 +69,15 @@ def rate_dsm(
     output: Path,
     warn: Callable[[str], None],
     tile_size: int = TILE_SIZE,
+    others: Sequence[Candidate] = (),
 ) -> None:
     """Warnings come before the long work. Inputs that the model ignores are not read."""
     dsm, (orthos, bands) = scene.dsm, needed_files(model, scene)
     water = scene.water if model.fitted.mask_water else None
     with (
         scratch_folder(output) as scratch,
-        open_surface(dsm, orthos, water, scratch, bands) as surface,
+        open_surface(dsm, orthos, water, scratch, bands) as bare,
+        with_context(bare, model.fitted, others) as surface,
     ):
         _require_channels(model, surface, bands)
         warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)

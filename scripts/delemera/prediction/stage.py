@@ -7,6 +7,7 @@ from delemera.geodata.stage import run_stage
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import load_model
+from delemera.prediction.dsm_list import listed_candidates
 from delemera.prediction.rate import rate_dsm
 from delemera.search.folder import MODEL
 
@@ -21,7 +22,8 @@ def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict
         model, dsm = load_model(folder, trust_code=True), Source(**scene["dsm"])
         warnings: list[str] = []
         row = Scene(name, "", dsm, scene["orthos"], scene["water"], bands=scene["bands"])
-        rate_dsm(model, row, output, warnings.append)
+        others = listed_candidates(layout) if model.fitted.reads_others else []
+        rate_dsm(model, row, output, warnings.append, others=others)
         return {"warnings": warnings}
 
     return run_stage(work, [output], {"id": name, "variant": variant}, strict)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.bands import HEIGHTS, Chip
+from delemera.dataset.companions import Companions, StoredHeights
+from delemera.dataset.others import summary_in_strips
+from delemera.dataset.surroundings import Surroundings
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
-from delemera.geodata.raster.warp import on_grid
+from delemera.geodata.raster.warp import Reader, on_grid
 from delemera.geodata.raster.water import open_water
 from delemera.geodata.reproject import write_surface
 from delemera.inputs.sources import Source
@@ -28,14 +32,35 @@ class Surface:
     warnings: list[str]
     layers: Any
     water: Any | None
+    surroundings: Surroundings | None = None
+    companions: Companions | None = None
+
+    @property
+    def heights(self) -> StoredHeights:
+        return StoredHeights(self.layers, self.grid)
+
+    def _readers(self) -> dict[str, Reader]:
+        names = enumerate(self.layers.descriptions, start=1)
+        return {name: partial(read_padded, self.layers, band=band) for band, name in names}
+
+    def survey(self) -> Surroundings:
+        """A pass over the whole DSM."""
+        shape = self.grid.height, self.grid.width
+        return Surroundings.of(self._readers(), shape, float(np.mean(self.pixel_size)))
 
     def read(self, window: Window) -> Chip:
         """The bands of a chip in the store. Beyond the raster, all is void."""
-        names = enumerate(self.layers.descriptions, start=1)
-        bands = {name: read_padded(self.layers, window, band) for band, name in names}
+        bands = {name: read(window) for name, read in self._readers().items()}
         dry = np.zeros(bands[HEIGHTS].shape, bool)
         water = dry if self.water is None else read_padded(self.water, window) > 0
         return Chip(bands, water, float(np.mean(self.pixel_size)))
+
+    def read_with_context(self, window: Window) -> Chip:
+        chip = self.read(window)
+        context = self.surroundings.read(window) if self.surroundings else {}
+        if self.companions:
+            context |= summary_in_strips(chip.heights, self.companions.read, window)
+        return replace(chip, context=context)
 
 
 def _write_water(path: str, grid: Grid, scratch: Path) -> Path:

@@ -11,6 +11,7 @@ from torch import nn
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
 from delemera.model.links import link_of
@@ -21,6 +22,8 @@ from delemera.training.examples import Example, StagedExamples
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
+# The share of crops with a few companions, with some, with none, and with all.
+_OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class DataSource:
 class VariantData:
     def __init__(self, source: DataSource) -> None:
         self.source, self.fitted = source, (fitted := source.fitted)
-        self.store = ChipStore(source.store, fitted.split)
-        if self.store.digest != fitted.chips_digest:
+        self.store = ChipStore(source.store, fitted.split, fitted.context)
+        if (self.store.digest, self.store.context_digests) != (fitted.chips_digest, fitted.context):
             raise DelemeraError(
                 f"{source.store} has changed since variant `{fitted.name}` was fitted. Run the "
                 "`normalize` target again."
@@ -55,6 +58,8 @@ class VariantData:
         self._training = self.store.indices("train")
         self._cache: OrderedDict[int, Example] = OrderedDict()
         chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
+        if fitted.reads_others:
+            chip_bytes += self.size**2 * 4 * len(OTHERS_CHANNELS) * (len(_OTHERS_SHARES) - 1)
         self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
         self._sampler: ChipSampler | None = None
         self._staged: StagedExamples | None = None
@@ -72,11 +77,16 @@ class VariantData:
         inputs, target = self.preprocessing.inputs(chip), self.preprocessing.target(chip)
         return np.concatenate([inputs, target[None]])
 
+    def _prepared(self, index: int, chip: LabelledChip) -> Example:
+        varies = self.fitted.reads_others and self.store.splits[index] == "train"
+        fewer = self.preprocessing.with_fewer_others(chip) if varies else np.empty(0)
+        return Example(self.layers(index, chip), chip.heights, chip.counted, fewer)
+
     def _read(self, index: int) -> dict[int, Example]:
         if self._staged and (example := self._staged.read(index)):
             return {index: example}
         examples = {
-            neighbour: Example(self.layers(neighbour, chip), chip.heights, chip.counted)
+            neighbour: self._prepared(neighbour, chip)
             for neighbour, chip in self.store.read_chunk(index).items()
         }
         if self._staged:
@@ -112,9 +122,12 @@ class VariantData:
         room = self.size - side + 1
         chips = self._chips_for(count * (side / self.size) ** 2, rng)
         draws = rng.integers([len(chips), room, room, 2, 2, 2], size=(count, 6))
-        crops = []
-        for chip, top, left, flips_y, flips_x, swaps in draws[share].tolist():
-            crop = self._example(int(chips[chip])).layers[:, top : top + side, left : left + side]
+        subsets = np.zeros(count, int)
+        if self.fitted.reads_others:
+            subsets = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
+        draws, crops = np.column_stack([draws, subsets]), []
+        for chip, top, left, flips_y, flips_x, swaps, subset in draws[share].tolist():
+            crop = self._example(int(chips[chip])).crop(top, left, side, subset)
             crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
             crops.append(crop.swapaxes(1, 2) if swaps else crop)
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)

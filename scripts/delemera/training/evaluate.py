@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from delemera.core.layout import context_of
 from delemera.core.provenance import digest
 from delemera.core.records import as_json, load
 from delemera.dataset.fitted import FittedVariant
@@ -22,7 +23,11 @@ from delemera.training.trainer import DivergedError, PausedError, Trained, train
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
     fitted = load(FittedVariant, Path(files.fitted))
-    store = staged(files.store, node_disk) if node_disk else files.store
+    store = files.store
+    if node_disk:
+        parts = [store, *(str(context_of(Path(store), kind)) for kind in fitted.context)]
+        if all(staged(part, node_disk) != part for part in parts):
+            store = staged(store, node_disk)
     return DataSource(Path(store), fitted, code_folder(Path(files.store).parent, fitted.code))
 
 

@@ -13,11 +13,24 @@ _SPARE_BYTES = 2**31
 
 @dataclass(frozen=True)
 class Example:
-    """`layers` is the inputs and then the target, so that one crop cuts both."""
+    """`layers` is the inputs and then the target, so that one crop cuts both.
+
+    `fewer_others` is what may take the place of the `others` channels, in a chip that trains.
+    """
 
     layers: np.ndarray
     heights: np.ndarray
     counted: np.ndarray
+    fewer_others: np.ndarray
+
+    def crop(self, top: int, left: int, side: int, subset: int) -> np.ndarray:
+        """A `subset` past those in `fewer_others` keeps all of the companions."""
+        place = np.s_[:, top : top + side, left : left + side]
+        crop = self.layers[place]
+        if subset < len(self.fewer_others):
+            crop, fewer = crop.copy(), self.fewer_others[subset][place]
+            crop[-1 - len(fewer) : -1] = fewer
+        return crop
 
 
 class StagedExamples:

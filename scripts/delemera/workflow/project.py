@@ -5,11 +5,13 @@ from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
+from delemera.config.dataset import HoldOut
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.provenance import file_stamps
+from delemera.core.text import listed
 from delemera.demo.table import demo_table, lidar_tiles
 from delemera.inputs.scene_table import SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
@@ -30,6 +32,21 @@ def load_table(settings: Settings) -> SceneTable:
     return table
 
 
+def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
+    for key, names, known in (
+        ("sites", hold_out.sites, list(table.sites)),
+        ("scenes", hold_out.scenes, list(table.scenes)),
+    ):
+        if unknown := [name for name in names if name not in known]:
+            raise DelemeraError(
+                f"`hold_out.{key}` names `{unknown[0]}`, and the table's {key} with a truth are "
+                f"{', '.join(listed(known))}. Correct it. A name like 01_04 needs quotes."
+            )
+    left = [s for s in table.scenes.values() if s.site not in hold_out.sites]
+    if all(scene.id in hold_out.scenes for scene in left):
+        raise DelemeraError("`hold_out` leaves no scene to train on. Hold out fewer.")
+
+
 def _order(**arguments: object) -> str:
     """The keywords of a per-scene script's `main`."""
     return json.dumps(arguments, sort_keys=True)
@@ -42,6 +59,7 @@ class Project:
         self._settings, self.is_demo = settings, settings.scenes is None
         self.layout, self.table = Layout(Path(settings.results)), load_table(settings)
         self.variants = {variant.name: variant for variant in settings.variants}
+        _require_known(settings.hold_out, self.table)
         geoid = settings.reproject.geoid
         if geoid and not Path(geoid).is_file():
             raise DelemeraError(f"{geoid}: no such file. Correct `reproject.geoid`.")
@@ -110,6 +128,14 @@ class Project:
             remove=scene.remove,
             settings=asdict(self._settings.align),
         )
+
+    def dsm_sources(self) -> dict[str, Record]:
+        """Of every row, with or without a truth."""
+        scenes = self.table.scenes | self.table.without_truth
+        return {name: asdict(scenes[name].dsm) for name in sorted(scenes)}
+
+    def dsm_stamps(self) -> str:
+        return file_stamps(with_sidecars([dsm["path"] for dsm in self.dsm_sources().values()]))
 
     def prediction_params(self, name: str) -> Record:
         scene = self.table.without_truth[name]

@@ -1,0 +1,137 @@
+"""The level of a DSM's surroundings: a smooth surface that buildings and blunders do not move.
+
+It is a robust plane, fitted afresh around each place. So it follows any altitude and any even
+slope, and heights above it depend on neither.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.geodata.raster.grid import BLOCK
+from delemera.geodata.raster.warp import Reader
+
+_CELL_METRES, _MOST_CELLS = 8.0, 2**20
+# The deviation of the Gaussian that weighs the ground around a place.
+_REACH_METRES = 60.0
+# A cell this far from the surface counts half.
+_TOLERANCE_METRES = 2.0
+_ROUNDS = 8
+# Where there is little ground, the surface leans towards the whole DSM's plane.
+_STIFFNESS = 0.05
+
+
+def known_median(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
+    ranked, count = np.sort(values, axis=0), np.isfinite(values).sum(axis=0, keepdims=True)
+    low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
+    return np.asarray((low + high) / 2)
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """Each cell's median height, the place of its known pixels in cells, and their share."""
+
+    heights: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, read: Reader, shape: tuple[int, int], side: int) -> Self:
+        """With a border of empty cells, so that every pixel lies between cells' centres."""
+        rows, columns = (math.ceil(extent / side) for extent in shape)
+        layers, step = np.zeros((4, rows + 2, columns + 2)), max(1, BLOCK // side)
+        within = (np.indices((side, side)).reshape(2, -1, 1, 1) + 0.5) / side - 0.5
+        for top in range(0, rows, step):
+            for left in range(0, columns, step):
+                down, across = min(step, rows - top), min(step, columns - left)
+                pixels = read(Window(left * side, top * side, across * side, down * side))
+                pixels = pixels.reshape(down, side, across, side).transpose(1, 3, 0, 2)
+                pixels = pixels.reshape(side**2, down, across)
+                known = np.isfinite(pixels)
+                count = known.sum(axis=0)
+                y, x = (known * within).sum(axis=1) / np.maximum(count, 1)
+                found = np.nan_to_num(known_median(pixels)), x, y, count / side**2
+                layers[:, top + 1 : top + 1 + down, left + 1 : left + 1 + across] = found
+        centre_y, centre_x = np.indices(layers.shape[1:])
+        return cls(layers[0], layers[1] + centre_x, layers[2] + centre_y, layers[3])
+
+    def weights(self, residuals: np.ndarray) -> np.ndarray:
+        """Those that lead a least-squares fit to about the median."""
+        return np.asarray(self.shares / np.hypot(1, residuals / _TOLERANCE_METRES * 3**0.5))
+
+
+def _whole_plane(cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Its heights at the cells' centres, and the cells' heights above it."""
+    # From the ground's middle, so that one row of cells gives a plane that is level across it.
+    total = max(cells.shares.sum(), 1e-12)
+    middle_x, middle_y = ((along * cells.shares).sum() / total for along in (cells.x, cells.y))
+    terms = np.stack([np.ones_like(cells.x), cells.x - middle_x, cells.y - middle_y]).reshape(3, -1)
+    weights = cells.shares
+    for _ in range(_ROUNDS):
+        weighted = terms * weights.ravel()
+        plane = np.linalg.lstsq(weighted @ terms.T, weighted @ cells.heights.ravel(), 1e-12)[0]
+        residuals = cells.heights - (plane @ terms).reshape(cells.heights.shape)
+        weights = cells.weights(residuals)
+    y, x = np.indices(cells.heights.shape)
+    return plane[0] + plane[1] * (x - middle_x) + plane[2] * (y - middle_y), residuals
+
+
+def _moving_plane(cells: _Cells, heights: np.ndarray, reach: float) -> np.ndarray:
+    """At each cell's centre, the height of the plane that fits the cells around it."""
+    import cv2
+
+    def around(values: np.ndarray) -> np.ndarray:
+        return np.asarray(cv2.GaussianBlur(values, (0, 0), reach, borderType=cv2.BORDER_CONSTANT))
+
+    x, y, (centre_y, centre_x) = cells.x, cells.y, np.indices(heights.shape)
+    # The first round is not robust, since a hill would be taken for a blunder.
+    weights, ridge = cells.shares, _STIFFNESS * reach**2
+    for _ in range(_ROUNDS):
+        total = around(weights) + 1e-12
+        mean_x, mean_y, mean, xx, xy, yy, xz, yz = (
+            around(weights * values) / total
+            for values in (x, y, heights, x * x, x * y, y * y, x * heights, y * heights)
+        )
+        xx, yy, xy = xx - mean_x**2 + ridge, yy - mean_y**2 + ridge, xy - mean_x * mean_y
+        xz, yz, determinant = xz - mean_x * mean, yz - mean_y * mean, xx * yy - xy**2
+        slope_x, slope_y = (xz * yy - yz * xy) / determinant, (yz * xx - xz * xy) / determinant
+        surface = mean + slope_x * (centre_x - mean_x) + slope_y * (centre_y - mean_y)
+        weights = cells.weights(heights - surface)
+    return np.asarray(surface)
+
+
+@dataclass(frozen=True)
+class Ground:
+    """`levels` are its heights at the centres of cells of `side` pixels, from one cell outside."""
+
+    levels: np.ndarray
+    side: int
+
+    @classmethod
+    def under(cls, read: Reader, shape: tuple[int, int], pixel_size: float) -> Self:
+        """`read` gives a window of the heights, with NaN in voids and outside."""
+        fewest = math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_CELLS))
+        side = max(fewest, min(round(_CELL_METRES / pixel_size), BLOCK))
+        cells = _Cells.of(read, shape, side)
+        plane, residuals = _whole_plane(cells)
+        reach = max(2.0, _REACH_METRES / (side * pixel_size))
+        return cls(plane + _moving_plane(cells, residuals, reach), side)
+
+    def _between(self, start: int, count: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each pixel along an axis, the cell before it and how far it is towards the next."""
+        places = (np.arange(start, start + count) + 0.5) / self.side + 0.5
+        before = np.floor(places).astype(int).clip(0, self.levels.shape[axis] - 2)
+        return before, places - before
+
+    def read(self, window: Window) -> np.ndarray:
+        row, down = self._between(window.row_off, window.height, 0)
+        column, across = self._between(window.col_off, window.width, 1)
+        near = self.levels[row[0] : row[-1] + 2]
+        lines = near[:, column] * (1 - across) + near[:, column + 1] * across
+        row, down = row - row[0], down[:, None]
+        return np.asarray(lines[row] * (1 - down) + lines[row + 1] * down, np.float32)

@@ -1,0 +1,83 @@
+"""The `others` input: what a DSM's companions say of each of its pixels."""
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.dataset.bands import Bands, Chip
+from delemera.dataset.derived import local_mean
+from delemera.dataset.ground import known_median
+from delemera.geodata.raster.warp import Reader
+
+# The context's layers. Those of a subset of the companions begin with its name and a dot.
+MEDIAN, _SPREAD, _COUNT, _AGREEING = "median", "spread", "count", "agreeing"
+_LAYERS = (MEDIAN, _SPREAD, _COUNT, _AGREEING)
+SUBSETS = ("few", "some")
+_FEW = 3
+_STRIP_PIXELS = 2**18
+_AGREEMENT_METRES, _UNIT_METRES = 1.0, 0.5
+
+OTHERS_CHANNELS = tuple(
+    f"others.{name}" for name in ("above", "distance", "nearby", "spread", "agreeing", "count")
+)
+
+
+def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
+    """From the DSM (y, x) and its registered companions (companion, y, x), of which may be none."""
+    if not len(companions):
+        companions = np.full((1, *heights.shape), np.nan, np.float32)
+    median = known_median(companions)
+    layers = (
+        median,
+        known_median(np.abs(companions - median)),
+        np.isfinite(companions).sum(axis=0),
+        (np.abs(companions - heights) < _AGREEMENT_METRES).sum(axis=0),
+    )
+    return {name: values.astype(np.float32) for name, values in zip(_LAYERS, layers, strict=True)}
+
+
+def summary_in_strips(heights: np.ndarray, read_companions: Reader, window: Window) -> Bands:
+    """The same for a large window, whose companions would not all fit in memory."""
+    step, parts = max(1, _STRIP_PIXELS // window.width), []
+    for top in range(0, window.height, step):
+        strip = heights[top : top + step]
+        place = Window(window.col_off, window.row_off + top, window.width, len(strip))
+        parts.append(summary(strip, read_companions(place)))
+    return {name: np.concatenate([part[name] for part in parts]) for name in _LAYERS}
+
+
+def subset_summaries(
+    heights: np.ndarray, companions: np.ndarray, rng: np.random.Generator
+) -> Bands:
+    """Of one to three random companions, and of some more. Training learns to do with either."""
+    present = companions[np.isfinite(companions).any(axis=(1, 2))]
+    sizes = rng.integers(1, _FEW + 1), rng.integers(_FEW + 1, max(len(present), _FEW + 2))
+    return {
+        f"{subset}.{name}": values
+        for subset, size in zip(SUBSETS, sizes, strict=True)
+        for name, values in summary(heights, rng.permutation(present)[:size]).items()
+    }
+
+
+def others_median(chip: Chip) -> np.ndarray | None:
+    """The median of the chip's companions in metres, at its level, and NaN where it has none.
+
+    None if the chip was read without them.
+    """
+    return chip.context.get(MEDIAN)
+
+
+def others_channels(heights: np.ndarray, context: Bands, subset: str = "") -> list[np.ndarray]:
+    """In the order of `OTHERS_CHANNELS`. With no companion, each is 0 or void."""
+    median, spread, count, agreeing = (
+        context[f"{subset}.{name}" if subset else name] for name in _LAYERS
+    )
+    above = (heights - median) / _UNIT_METRES
+    distance = np.log1p(np.abs(above))
+    return [
+        np.arcsinh(above) / 2,
+        distance - 1,
+        local_mean(distance - 1, 5),
+        np.log1p(spread / _UNIT_METRES),
+        np.where(np.isfinite(heights), 2 * (2 * agreeing - count) / (count + 1), 0),
+        2 * count / (count + 3),
+    ]

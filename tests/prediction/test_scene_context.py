@@ -1,0 +1,79 @@
+"""Prediction derives, with no LiDAR, the context that training stored."""
+
+import shutil
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.windows import Window
+
+import delemera
+from delemera.dataset.store import ChipStore
+from delemera.inputs.sources import Source
+from delemera.model.folder import Description, load_model, save_model
+from delemera.prediction.context import with_context
+from delemera.prediction.dsm_list import listed_candidates, write_dsm_list
+from delemera.prediction.surface import open_surface
+from delemera.training.evaluate import run_training
+from tests.support.files import read_tif, write_tif
+from tests.support.tasks import RESOURCES, task
+
+
+@pytest.fixture(scope="module")
+def project(small_project, tmp_path_factory):
+    folder = shutil.copytree(small_project.folder, tmp_path_factory.mktemp("context") / "project")
+    project = type(small_project)(folder)
+    project.scenes = ["a", "b"]
+    fitted = project.fit({"name": "both", "normalize": "local", "inputs": ["dsm", "others"]})
+    trained = run_training(training := task(project, variant="both"), RESOURCES)
+    description = Description(training.genome, fitted)
+    save_model(folder / "model", description, trained.predictor.network, folder / "no code")
+    return project
+
+
+def rated(project, output, dsm, others=()):
+    warnings = delemera.predict(project.folder / "model", dsm, output, others=others)
+    with rasterio.open(output) as made:
+        return made.read(1), " ".join(warnings)
+
+
+def test_a_dsm_alone_gives_the_network_the_inputs_that_its_chips_did(project, tmp_path):
+    model = load_model(project.folder / "model")
+    store = ChipStore(project.layout.chips(), context=model.fitted.context)
+    sources = {name: Source("dsm", str(project.folder / f"{name}.tif")) for name in "abc"}
+    write_dsm_list(project.layout, sources)
+    with (
+        open_surface(sources["b"], {}, None, tmp_path) as bare,
+        with_context(bare, model.fitted, listed_candidates(project.layout)) as surface,
+    ):
+        own = np.flatnonzero(store.scenes == "b")
+        for (row, column), stored in zip(store.corners[own], store.chips(own), strict=True):
+            derived = surface.read_with_context(Window(int(column), int(row), 32, 32))
+            inputs = [model.pipeline.inputs(chip) for chip in (derived, stored)]
+            np.testing.assert_allclose(*inputs, atol=1e-4)
+
+
+def test_altitude_and_slope_leave_a_local_models_map_as_it_was(project, tmp_path):
+    heights, transform = read_tif(project.folder / "a.tif")
+    hillside = heights + np.float32(300) + 0.05 * np.arange(200, dtype=np.float32)
+    plain, _ = rated(project, tmp_path / "out.tif", project.folder / "a.tif")
+    moved, _ = rated(
+        project, tmp_path / "out.tif", write_tif(tmp_path / "up.tif", hillside, transform)
+    )
+    assert np.abs(moved - plain).mean() < 0.02 * plain.std()
+
+
+def test_companions_count_and_a_dsm_cannot_vouch_for_itself(project, tmp_path):
+    dsm, output = project.folder / "a.tif", tmp_path / "out.tif"
+    alone, warning = rated(project, output, dsm)
+    assert "rated alone" in warning
+    np.testing.assert_array_equal(rated(project, output, dsm, [dsm])[0], alone)
+    helped, warning = rated(project, output, dsm, [project.folder / "b.tif"])
+    error = np.abs(read_tif(project.layout.errors("a"))[0])
+    assert np.nanmean(np.abs(helped - error)) < np.nanmean(np.abs(alone - error))
+    assert "rated alone" not in warning
+
+
+def test_one_chip_is_refused_by_a_model_that_needs_more(project):
+    with pytest.raises(delemera.DelemeraError, match="uses `local` and `others`"):
+        load_model(project.folder / "model").predict_chip(np.zeros((32, 32)))
