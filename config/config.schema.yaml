@@ -85,14 +85,25 @@ $defs:
         title: Project
       nodes: {default: 1, description: 'The nodes of each variant''s search, and the most that the diagnosis takes', minimum: 1,
         title: Nodes, type: integer}
-      walltime: {default: 120, description: The minutes of each such job, minimum: 1, title: Walltime, type: integer}
+      walltime:
+        anyOf:
+        - {default: 120, description: 'The time of each such job: minutes, or as `2:00:00`, `1-12` or `90m`', minimum: 1,
+          title: Walltime, type: integer}
+        - {type: string}
       queue:
         anyOf:
-        - {pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$', type: string}
+        - {pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*(,[A-Za-z0-9_][A-Za-z0-9_.-]*)*$', type: string}
         - {type: 'null'}
         default: null
-        description: The queue or partition
+        description: The queue or partition, or several, as `batch,other`
         title: Queue
+      data_queue:
+        anyOf:
+        - {pattern: '^[A-Za-z0-9_][A-Za-z0-9_.-]*(,[A-Za-z0-9_][A-Za-z0-9_.-]*)*$', type: string}
+        - {type: 'null'}
+        default: null
+        description: The queue of the data jobs, which use no GPU
+        title: Data Queue
       worker_per:
         default: gpu
         description: '`gpu`, or `node` to train each network across a node''s GPUs'
@@ -104,7 +115,7 @@ $defs:
         - {minimum: 0, type: integer}
         - {type: 'null'}
         default: null
-        description: With 0 there is one CPU worker on each node
+        description: With 0 no GPU is asked for, and each node has one worker
         title: Gpus Per Node
       interface:
         anyOf:
@@ -120,6 +131,30 @@ $defs:
         default: null
         description: A node-local folder to stage the chips in
         title: Node Disk
+      options:
+        default: []
+        description: More of the scheduler's options for every job, such as `[--qos=high]`
+        items: {type: string}
+        title: Options
+        type: array
+      search_options:
+        default: []
+        description: The same for the jobs that train, such as `[--constraint=a100]`
+        items: {type: string}
+        title: Search Options
+        type: array
+      data_options:
+        default: []
+        description: The same for the data jobs
+        items: {type: string}
+        title: Data Options
+        type: array
+      setup:
+        default: []
+        description: Shell lines that start every job, such as `[module load rocm]`
+        items: {type: string}
+        title: Setup
+        type: array
     title: ClusterSettings
     type: object
   CrossValidation:
@@ -457,15 +492,19 @@ $defs:
         title: Seed
       time_limit:
         anyOf:
-        - {exclusiveMinimum: 0, type: number}
-        - {type: 'null'}
-        default: null
-        description: Minutes after which no birth starts
-        title: Time Limit
+        - anyOf:
+          - {exclusiveMinimum: 0, type: number}
+          - {type: 'null'}
+          default: null
+          description: Minutes after which no birth starts
+          title: Time Limit
+        - {type: string}
       champion_factor: {default: 50, description: How many times a birth's budget the champion gets, minimum: 1, title: Champion
           Factor, type: integer}
-      timeout: {default: 60.0, description: Minutes after which a birth counts as hung, exclusiveMinimum: 0, title: Timeout,
-        type: number}
+      timeout:
+        anyOf:
+        - {default: 60.0, description: Minutes after which a birth counts as hung, exclusiveMinimum: 0, title: Timeout, type: number}
+        - {type: string}
       workers:
         anyOf:
         - {minimum: 1, type: integer}
@@ -487,8 +526,11 @@ $defs:
         default: null
         description: The address or scheduler file of your own dask cluster
         title: Scheduler
-      worker_wait: {default: 15.0, description: Minutes to wait while there is no worker, exclusiveMinimum: 0, title: Worker
-          Wait, type: number}
+      worker_wait:
+        anyOf:
+        - {default: 15.0, description: Minutes to wait while there is no worker, exclusiveMinimum: 0, title: Worker Wait,
+          type: number}
+        - {type: string}
       preset:
         default: laptop
         description: 'The gene ranges: `laptop` or `paper`'

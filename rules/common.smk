@@ -11,10 +11,11 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera.workflow import internals, orphans, outcome, upgrade
-from delemera.batch.profile import prepare_submission, site_of
 from delemera.config.loading import as_config, config_warnings, resolve_settings
 from delemera.dataset.variant_code import VariantCode
+from delemera.workflow import batch_jobs, internals, orphans, outcome, upgrade
+from delemera.batch.profile import site_of
+from delemera.config.durations import restore_durations
 from delemera.demo.table import lidar_tiles
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import record_of
@@ -29,17 +30,16 @@ internals.keep_angle_brackets(workflow)
 
 STARTED = time.time()
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
+USES_CONDA = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
 
 try:
+    restore_durations(config, workflow.configfiles)
     settings = resolve_settings(config, " + ".join(map(str, workflow.configfiles)) or "The config")
     warnings = config_warnings(config)
     config.update(as_config(settings))
     project = Project(settings)
     CODE = {variant.name: VariantCode.of(variant).digest for variant in settings.variants}
     warnings += project.table.warnings
-    if SITE and workflow.is_main_process:
-        is_dry_run, jobs = workflow.output_settings.dryrun, workflow.resource_settings.nodes
-        warnings += prepare_submission(SITE, config, is_dry_run, jobs or 1)
 except DelemeraError as error:
     sys.exit(f"\nError: {error}\n")
 
@@ -50,6 +50,8 @@ FIGURES = figures_for(config["diagnose"]["quick"])
 if workflow.is_main_process:
     STAMPS = StampBook(layout)
     internals.judge_by_stamps(STAMPS)
+    if SITE:
+        batch_jobs.submit_to(SITE, workflow, settings, STAMPS, USES_CONDA)
     ALIVE = internals.clear_stale_locks(Path(".snakemake"))
     if not workflow.output_settings.dryrun:
         warnings += orphans.take_over(RESULTS)
@@ -74,8 +76,7 @@ def benchmark_of(name):
 
 def job_python():
     """A conda environment's own Python, or else the one that runs Snakemake."""
-    uses_conda = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
-    return "python" if uses_conda else sys.executable
+    return "python" if USES_CONDA else sys.executable
 
 
 def of_site(path_of):
@@ -107,8 +108,6 @@ def searches():
 def prepare_run():
     internals.lift_default_rate_limit(workflow.scheduler)
     upgrade.keep_unstamped_answer(layout)
-    if SITE:
-        orphans.cancel_batch_jobs(internals.abandoned_batch_jobs(workflow, STAMPS))
 
 
 def report_outcome():

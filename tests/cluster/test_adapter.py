@@ -1,24 +1,41 @@
 import os
 import re
+import subprocess
 
 import pytest
 
-from delemera.batch import adapter
-from delemera.batch.admission import budget_warnings, require_admissible
+from delemera.batch import adapter, slurm
+from delemera.batch.admission import budget_warnings, require_admissible, with_gpus, with_partitions
 from delemera.batch.machines import SITES, Request
+from delemera.config.loading import resolve_settings
+from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
 from tests.support.lsf import longest_minutes
-from tests.support.stages import settings
 
 SUMMIT, FRONTIER = SITES["summit"], SITES["frontier"]
 
 
 def cluster(**given):
-    return settings(cluster={"project": "ABC123", **given})["cluster"]
+    return resolve_settings({"cluster": {"project": "ABC123", **given}}).cluster
 
 
 def request(site=SUMMIT, **given):
     return Request.for_search(site, cluster(**given))
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes shell programs the scheduler's commands."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    adapter.JOBS_FOLDER.mkdir(parents=True)
+
+    def write(programs):
+        for name, program in programs.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{program}\n")
+            (tmp_path / name).chmod(0o755)
+
+    return write
 
 
 @pytest.mark.parametrize("nodes", [1, 45, 46, 91, 92, 921, 922, 4608])
@@ -38,6 +55,13 @@ def test_summits_bins_are_kept_to_the_minute(nodes):
         (SUMMIT, {"queue": "long"}, "no queue `long`"),
         (SUMMIT, {"gpus_per_node": 8}, "has 6"),
         (FRONTIER, {"nodes": 92, "walltime": 361}, "92 to 183 nodes at most 360"),
+        (FRONTIER, {"queue": "extended", "nodes": 65}, "at most 64"),
+        (FRONTIER, {"queue": "extended", "walltime": 1441}, "at most 1440"),
+        (FRONTIER, {"queue": "batch,extended", "nodes": 65, "walltime": 900}, "64 nodes or fewer"),
+        (FRONTIER, {"queue": "batch,long"}, "no partition `long`"),
+        (FRONTIER, {"options": ["--time=5"]}, "Set `cluster.walltime`"),
+        (FRONTIER, {"search_options": ["-N4"]}, "Set `cluster.nodes`"),
+        (SUMMIT, {"options": ["-nnodes 4"]}, "Set `cluster.nodes`"),
     ],
 )
 def test_refusals_name_the_rule_and_the_limit(site, given, message):
@@ -50,7 +74,7 @@ def test_refusals_name_the_rule_and_the_limit(site, given, message):
     [(10, ["2 of the 12 workers", "no evolution"]), (12, ["no evolution"]), (60, [])],
 )
 def test_a_budget_too_small_for_the_nodes_is_warned_of(births, expected):
-    warnings = budget_warnings(request(nodes=2), settings(search={"births": births})["search"])
+    warnings = budget_warnings(request(nodes=2), SearchSettings(births=births))
     assert all(part in warning for part, warning in zip(expected, warnings, strict=True))
 
 
@@ -99,17 +123,12 @@ def test_frontiers_batch_script():
         ("slurm", {"sacct": "exit 1"}, "failed"),
     ],
 )
-def test_status(site, commands, expected, tmp_path, monkeypatch):
+def test_status(site, commands, expected, install):
     forgotten = {
         "bjobs": "echo 'Job <7> is not found' >&2",
         "squeue": "echo Invalid job id specified >&2; exit 1",
     }
-    for name, program in (forgotten | commands).items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{program}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.chdir(tmp_path)
-    adapter.JOBS_FOLDER.mkdir(parents=True)
+    install(forgotten | commands)
     assert adapter.status(SITES[site], "7") == expected
 
 
@@ -127,3 +146,77 @@ def test_the_diagnosis_takes_the_fewest_nodes_that_keep_its_wall_time(walltime, 
     properties = {"rule": "run_trials", "resources": {"trainings": 30}}
     asked = adapter.request_for(SUMMIT, given, properties)
     assert (asked.nodes, asked.minutes, asked.workers) == (nodes, walltime, 6 * nodes)
+
+
+DATA_JOB = {"groupid": "scenes", "resources": {"runtime": 500}}
+
+
+@pytest.mark.parametrize("queue", ["extended", "batch,extended"])
+def test_frontier_gives_64_nodes_a_day_in_extended(queue):
+    require_admissible(FRONTIER, request(FRONTIER, queue=queue, nodes=64, walltime="1-00"), True)
+
+
+def test_data_jobs_keep_out_of_a_queue_that_runs_one_job_at_a_time():
+    assert adapter.request_for(FRONTIER, cluster(queue="extended"), DATA_JOB).queue == "batch"
+
+
+def test_each_kind_of_job_gets_its_own_queue_and_options():
+    given = cluster(
+        queue="extended",
+        data_queue="batch",
+        options=["--qos=high"],
+        search_options=["--gres=gpu:a100:8"],
+        data_options=["--mem-per-cpu=2G"],
+    )
+    search, data = (
+        adapter.batch_script("frontier", adapter.request_for(FRONTIER, given, job), "name", "job")
+        for job in ({"rule": "run_search"}, DATA_JOB)
+    )
+    search, data = (set(re.findall("#SBATCH (.*)", script)) for script in (search, data))
+    assert "--qos=high" in search & data
+    assert {"--partition=extended", "--gres=gpu:a100:8", "--mem=0"} <= search - data
+    assert {"--partition=batch", "--mem-per-cpu=2G"} <= data - search
+    assert not any(option.startswith("--gpus") for option in search | data)
+
+
+@pytest.mark.parametrize("line", ["true", "sh -c 'exit 3' # no such module"])
+def test_setup_lines_come_first_and_a_failed_one_ends_the_job(line, install, tmp_path):
+    install({"job": 'echo "ran with $LOADED"'})
+    asked = request(FRONTIER, setup=["export LOADED='a b'", line])
+    script = adapter.batch_script("frontier", asked, "name", str(tmp_path / "job"))
+    with (adapter.JOBS_FOLDER / "name.7.log").open("w+") as log:
+        status = subprocess.run(["bash", "-c", script], stdout=log).returncode
+        log.seek(0)
+        assert (status == 0) == ("ran with a b" in log.read()) == (line == "true")
+    assert (f"`cluster.setup` failed: {line}" in adapter.failure_note("7")) == (line != "true")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "named", "gpus", "warned"),
+    [
+        (["(null)"], None, 0, []),
+        ([], None, 0, ["does not say"]),
+        (["gpu:4(S:0-1)"], None, 4, ["data_queue"]),
+        (["gpu:a100:2(S:0,2),gpu:1g.5gb:7(S:1),shard:gpu:8,mps:100"], None, 9, ["data_queue"]),
+        (["gpu:2080ti:8", "gpu:1080:4"], None, 4, ["4 to 8 GPUs", "data_queue"]),
+        (["gpu:4", "(null)"], None, 0, ["will use none"]),
+        (["gpu:4", "(null)"], 2, 2, []),
+    ],
+)
+def test_a_search_asks_for_the_gpus_that_its_nodes_have(nodes, named, gpus, warned, install):
+    partition = "PartitionName=main Default=YES MaxTime=02:00:00 TotalNodes=9"
+    install({"scontrol": f"echo {partition}", "sinfo": "\n".join(f"echo '{n}'" for n in nodes)})
+    chosen, warnings = with_gpus(with_partitions(SITES["slurm"]), cluster(gpus_per_node=named))
+    assert chosen.gpus_per_node == gpus
+    assert all(part in warning for part, warning in zip(warned, warnings, strict=True))
+
+
+def test_a_new_job_inherits_nothing_of_the_job_that_submits_it(install, tmp_path, monkeypatch):
+    install({"sbatch": "env > seen; echo 7"})
+    of_the_job = ["SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SRUN_CPUS_PER_TASK", "CUDA_VISIBLE_DEVICES"]
+    for name in [*of_the_job, "SBATCH_TIMELIMIT", "SLURM_CONF", "SBATCH_QOS"]:
+        monkeypatch.setenv(name, "1")
+    assert slurm.submit(tmp_path / "script", request(FRONTIER)) == "7"
+    seen = {line.split("=")[0] for line in (tmp_path / "seen").read_text().splitlines()}
+    assert seen >= {"SLURM_CONF", "SBATCH_QOS"}
+    assert not seen & {*of_the_job, "SBATCH_TIMELIMIT"}

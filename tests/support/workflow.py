@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -27,6 +28,12 @@ TINY = {
     },
     "diagnose": {"runs": 2, "stock_steps": 0},
 }
+
+
+def _heed_signals():
+    """Tests that were started in the background, or under nohup, inherit these as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Workflow:
@@ -61,9 +68,14 @@ class Workflow:
     def start(self, *arguments, **changes):
         with (self.folder / "output.txt").open("w") as output:
             return subprocess.Popen(
-                self.command(*arguments, **changes), cwd=self.folder, env=self.environment,
-                stdout=output, stderr=subprocess.STDOUT, start_new_session=True,
-            )  # fmt: skip
+                self.command(*arguments, **changes),
+                cwd=self.folder,
+                env=self.environment,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                preexec_fn=_heed_signals,
+            )
 
     def run(self, *arguments, fails=False, **changes):
         process = self.start(*arguments, **changes)

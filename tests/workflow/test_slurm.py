@@ -1,8 +1,16 @@
 import os
+import shlex
+import signal
 import subprocess
+import time
 
 import pytest
 
+from delemera.batch import adapter, slurm
+from delemera.batch.admission import require_admissible, with_gpus, with_partitions
+from delemera.batch.machines import SITES, Request
+from delemera.config.cluster import ClusterSettings
+from delemera.core.errors import DelemeraError
 from tests.support.files import REPO
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
@@ -13,14 +21,31 @@ pytestmark = pytest.mark.skipif(
 PROFILE = ("--profile", str(REPO / "slurm"), "--seconds-between-status-checks", "1")
 
 
-def test_births_land_on_every_node_and_a_cancelled_search_resumes(tmp_path):
-    cluster = {"nodes": 3, "walltime": 20, "interface": "lo"}
+def queued(folder):
+    """The name and partition of each job that this folder has submitted."""
+    lines = subprocess.check_output(["squeue", "-h", "-t", "all", "-o", "%j %P %Z"], text=True)
+    jobs = [line.removeprefix("delemera-").split(maxsplit=2) for line in lines.splitlines()]
+    return sorted((name, partition) for name, partition, where in jobs if where == str(folder))
+
+
+def hang_up_after_submitting(workflow, name, **changes):
+    process = workflow.start(*PROFILE, "--", "search", **changes)
+    stamps = workflow.results / "stamps"
+    wait_for(lambda: (stamps / name).exists(), 300)
+    time.sleep(1)  # For the rest of its group to be noted.
+    os.killpg(process.pid, signal.SIGHUP)
+    assert process.wait(30) == -signal.SIGHUP
+
+
+def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(tmp_path):
+    cluster = {"nodes": 3, "walltime": "0:20:00", "interface": "lo", "data_queue": "other"}
     workflow = Workflow(tmp_path, cluster=cluster, search={"births": 10_000})
 
     def nodes():
         assert process.poll() is None, (tmp_path / "output.txt").read_text()
         return {entry["worker"].split("/")[0] for entry in workflow.evaluated()}
 
+    hang_up_after_submitting(workflow, "errors/b.tif.stamp")
     process = workflow.start(*PROFILE, "--", "search")
     try:
         wait_for(lambda: nodes() == {"n1", "n2", "n3"}, 400)
@@ -28,9 +53,17 @@ def test_births_land_on_every_node_and_a_cancelled_search_resumes(tmp_path):
         subprocess.run(["scancel", "--name", "delemera-run_search"], check=True)
     assert process.wait(120) != 0
     before = workflow.evaluated()
+    data_jobs = [(name, "other") for name in ("cut_chips", "scenes", "sites", "variants")]
+    assert queued(tmp_path) == sorted([*data_jobs, ("run_search", "batch")])
 
     births = max(entry["birth"] for entry in before) + 8
-    workflow.run(*PROFILE, "--", "search", search={"births": births})
+    (workflow.results / "stamps/search/global/summary.json.stamp").unlink()
+    hang_up_after_submitting(
+        workflow, "search/global/summary.json.stamp", search={"births": births}
+    )
+    output = workflow.run(*PROFILE, "--", "search", search={"births": births})
+    assert "Reattached" in output and "Submitted" not in output
+    assert queued(tmp_path).count(("run_search", "batch")) == 2
     after = workflow.evaluated()
     assert after[: len(before)] == before
     assert sorted(entry["birth"] for entry in after) == list(range(births))
@@ -48,3 +81,26 @@ def test_births_land_on_every_node_and_a_cancelled_search_resumes(tmp_path):
 )
 def test_the_partitions_own_limits_are_checked_first(tmp_path, cluster, message):
     assert message in Workflow(tmp_path, cluster=cluster).run(*PROFILE, fails=True)
+
+
+def test_workers_get_their_own_gpus_and_the_nodes_memory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # As if Snakemake ran in a small job of its own.
+    for name, value in {"JOB_ID": "9999", "MEM_PER_NODE": "100", "CPUS_PER_TASK": "1"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    site = with_partitions(SITES["slurm"])
+    cluster, _ = with_gpus(site, ClusterSettings(nodes=2, queue="accel", options=("-Cfast",)))
+    report = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES ${SLURM_MEM_PER_NODE#0} >> seen"
+    step = [*site.launcher(site, Request.for_search(site, cluster)), "sh", "-c", report]
+    (tmp_path / "job").write_text(f'# properties = {{"rule": "run_search"}}\n{shlex.join(step)}\n')
+    job = adapter.submit("slurm", cluster, tmp_path / "job")
+    wait_for(lambda: slurm.status(job) != "running")
+    assert slurm.status(job) == "success", adapter.failure_note(job)
+    assert sorted((tmp_path / "seen").read_text().splitlines()) == ["g1 0", "g1 1", "g2 0", "g2 1"]
+
+
+def test_a_list_of_partitions_is_judged_by_its_most_generous():
+    site = with_partitions(SITES["slurm"])
+    require_admissible(site, Request(None, "batch,other", nodes=2, minutes=1440), True)
+    with pytest.raises(DelemeraError, match="or ask for 2 nodes or fewer"):
+        require_admissible(site, Request(None, "batch,other", nodes=3, minutes=1440), True)

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -54,11 +53,9 @@ def test_what_summit_would_reject_is_refused_before_any_job(summit, tmp_path, cl
 
 def test_an_interrupt_cancels_the_jobs(summit, tmp_path):
     summit.environment["FAKE_LSF_HOLD"], ended = "1", tmp_path / "lsf/101.exit"
-    # Snakemake does not cancel a job whose status it is checking at that moment.
-    process = summit.start(*PROFILE[:-1], "3600")
+    process = summit.start(*PROFILE)
     try:
         wait_for(lambda: "Submitted" in (summit.folder / "output.txt").read_text(), 60)
-        time.sleep(1)  # It announces a job before it registers it.
         process.send_signal(signal.SIGINT)
         wait_for(lambda: ended.exists() and ended.read_text(), 30)
     finally:

@@ -2,20 +2,31 @@
 
 import os
 import subprocess
+from collections.abc import Collection
 
 from delemera.core.errors import DelemeraError
 
 RUNNING, SUCCESS, FAILED = "running", "success", "failed"
 
 
-def run(*command: str, seconds: float = 120) -> subprocess.CompletedProcess[str]:
-    # A set TMPDIR breaks bsub, and Snakemake sets it.
-    environment = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
+def run(
+    *command: str, seconds: float = 120, without: Collection[str] = ()
+) -> subprocess.CompletedProcess[str]:
+    """`without` names variables of the environment that the command must not see."""
+    # A set TMPDIR breaks bsub, and Snakemake sets it. A process that is marked as this run's
+    # would be ended by the next run, and batch jobs are there to outlive it.
+    hidden = {"TMPDIR", "DELEMERA_RUN", *without}
+    environment = {key: value for key, value in os.environ.items() if key not in hidden}
     try:
         return subprocess.run(
-            command, env=environment, capture_output=True, text=True, errors="replace",
-            timeout=seconds, stdin=subprocess.DEVNULL,
-        )  # fmt: skip
+            command,
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+            stdin=subprocess.DEVNULL,
+        )
     except FileNotFoundError as error:
         raise DelemeraError(
             f"`{command[0]}` is not on the PATH. Run this on the cluster's login node, or "

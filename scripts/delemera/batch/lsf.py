@@ -1,23 +1,30 @@
 """LSF as Summit runs it: whole nodes, reached from a launch node through jsrun."""
 
 import re
+import shlex
 from pathlib import Path
 
 from delemera.batch.commands import FAILED, RUNNING, SUCCESS, refusal, run
 from delemera.batch.machines import Request, Site
 
 CANCEL, JOB_VARIABLE = "bkill", "LSB_JOBID"
+# The options that a setting decides, and that setting.
+OWN_OPTIONS = {"-P": "project", "-q": "queue", "-nnodes": "nodes", "-W": "walltime"}
 
 
 def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
     # Summit rejects -n, -R and -M. GPUs are asked of jsrun.
     options = [
-        f"-P {request.project}", f"-q {request.queue}", f"-nnodes {request.nodes}",
-        f"-W {request.minutes // 60}:{request.minutes % 60:02d}", f"-J {name}", f"-o {log}.%J.log",
-    ]  # fmt: skip
+        f"-P {request.project}",
+        f"-q {shlex.quote(' '.join(request.queues))}",
+        f"-nnodes {request.nodes}",
+        f"-W {request.minutes // 60}:{request.minutes % 60:02d}",
+        f"-J {name}",
+        f"-o {log}.%J.log",
+    ]
     if request.is_search and site.node_disk_option:
         options.append(site.node_disk_option)
-    return [f"#BSUB {option}" for option in options]
+    return [f"#BSUB {option}" for option in (*options, *request.options)]
 
 
 def data_launcher(site: Site) -> list[str]:
@@ -25,7 +32,7 @@ def data_launcher(site: Site) -> list[str]:
     return ["jsrun", "-n1", "-r1", "-a1", f"-c{site.cores}", "-g0", "-b", "rs"]
 
 
-def submit(script: Path) -> str:
+def submit(script: Path, request: Request) -> str:
     answer = run("bsub", str(script))
     if found := re.search(r"Job <(\d+)> is submitted", answer.stdout):
         return found[1]

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
+
+from delemera.config.cluster import ClusterSettings
 
 # The most nodes of each bin, and its longest wall time in minutes.
 Bins = tuple[tuple[int, int], ...]
@@ -10,7 +12,7 @@ Bins = tuple[tuple[int, int], ...]
 
 @dataclass(frozen=True)
 class Request:
-    """One batch job. A data job has one node and no workers."""
+    """One batch job. A data job has one node and no workers. `queue` may list several."""
 
     project: str | None
     queue: str | None
@@ -19,15 +21,39 @@ class Request:
     is_search: bool = False
     gpus_per_node: int = 0
     worker_per_gpu: bool = False
+    options: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
 
     @classmethod
-    def for_search(cls, site: "Site", cluster: dict[str, Any]) -> Self:
-        gpus = site.gpus if cluster["gpus_per_node"] is None else cluster["gpus_per_node"]
-        per_gpu = cluster["worker_per"] == "gpu" and gpus > 0
-        queue = cluster["queue"] or site.default_queue
+    def for_search(cls, site: "Site", cluster: ClusterSettings) -> Self:
+        gpus = site.gpus if cluster.gpus_per_node is None else cluster.gpus_per_node
         return cls(
-            cluster["project"], queue, cluster["nodes"], cluster["walltime"], True, gpus, per_gpu
+            cluster.project,
+            cluster.queue or site.default_queue,
+            cluster.nodes,
+            cluster.walltime,
+            is_search=True,
+            gpus_per_node=gpus,
+            worker_per_gpu=cluster.worker_per == "gpu" and gpus > 0,
+            options=(*cluster.options, *cluster.search_options),
+            setup=cluster.setup,
         )
+
+    @classmethod
+    def for_data(cls, site: "Site", cluster: ClusterSettings, minutes: int) -> Self:
+        queue = None if cluster.queue in site.one_job_queues else cluster.queue
+        return cls(
+            cluster.project,
+            cluster.data_queue or queue or site.default_queue,
+            nodes=1,
+            minutes=minutes,
+            options=(*cluster.options, *cluster.data_options),
+            setup=cluster.setup,
+        )
+
+    @property
+    def queues(self) -> list[str]:
+        return self.queue.split(",") if self.queue else []
 
     @property
     def workers_per_node(self) -> int:
@@ -49,12 +75,21 @@ class Site:
     gpus: int = 0
     queues: dict[str, Bins] = field(default_factory=dict)
     default_queue: str | None = None
+    # Where a job that names no queue goes. It is never written into a script.
+    usual_queue: str | None = None
+    charges_projects: bool = False
+    # These run one job of a user at a time, and data jobs come many at once.
+    one_job_queues: tuple[str, ...] = ()
     most_jobs: int | None = None
     has_launch_nodes: bool = False
     interface: str | None = None
     node_disk: str | None = None
     node_disk_option: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def queue_word(self) -> str:
+        return "partition" if self.scheduler == "slurm" else "queue"
 
 
 def _jsrun(site: Site, request: Request) -> list[str]:
@@ -70,6 +105,8 @@ def _srun(site: Site, request: Request) -> list[str]:
     command = ["srun", f"--nodes={request.nodes}", f"--ntasks={request.workers}"]
     # One worker's end must not end the others.
     command += [f"--ntasks-per-node={each}", "--kill-on-bad-exit=0", "--no-kill", "--wait=0"]
+    # Whatever the environment says, the step gets all of the job's memory and variables.
+    command += ["--mem=0", "--export=ALL"]
     if site.cores:
         command.append(f"--cpus-per-task={site.cores // each}")
     if request.gpus_per_node:
@@ -93,6 +130,8 @@ SITES = {
             "debug": ((4608, 120),),
         },
         default_queue="batch",
+        charges_projects=True,
+        one_job_queues=("debug",),
         most_jobs=100,
         has_launch_nodes=True,
         interface="ib0",
@@ -109,8 +148,10 @@ SITES = {
         _srun,
         cores=56,
         gpus=8,
-        queues={"batch": ((91, 120), (183, 360), (9472, 720))},
+        queues={"batch": ((91, 120), (183, 360), (9472, 720)), "extended": ((64, 1440),)},
         default_queue="batch",
+        charges_projects=True,
+        one_job_queues=("extended",),
         most_jobs=100,
         interface="hsn0",
         node_disk="/mnt/bb/$USER",

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from typing_extensions import is_typeddict
 
+from delemera.config.durations import convert_durations, restore_durations
 from delemera.config.genes import gene_problems
 from delemera.config.section import PATTERNS_IN_WORDS
 from delemera.config.settings import Settings
@@ -45,6 +46,7 @@ def read_config_file(path: Path) -> Config:
         raise DelemeraError(f"{path}: cannot be read as YAML: {error}") from error
     if not isinstance(content, dict):
         raise DelemeraError(f"{path}: must hold `key: value` lines. See config/README.md.")
+    restore_durations(content, [path])
     return content
 
 
@@ -145,6 +147,8 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
     given = _spelt_out(user, Settings)
     if given.get("scenes") is None:
         given = merge(_spelt_out(read_config_file(CONFIG_FOLDER / "config.yaml"), Settings), given)
+    if problems := convert_durations(given):
+        raise list_problems(f"{source} is not valid:", problems)
     try:
         settings = parse(Settings, given)
         problems = _conflicts(settings)

@@ -4,6 +4,7 @@ Before raising that cap, run tests/workflow, which holds each patch to the real 
 """
 
 import fcntl
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -61,11 +62,15 @@ def current_results(workflow: Any) -> set[Path]:
     return {Path(file) for job in done for file in job.output}
 
 
-def abandoned_batch_jobs(workflow: Any, book: StampBook) -> list[str]:
-    """The batch jobs in which earlier runs began, and never finished, what this run will do."""
-    jobs = filter(_is_stage, workflow.dag.needrun_jobs())
-    stamps = (book.get(book.name_of(job.output[0])) for job in jobs)
-    return sorted({s.batch_job for s in stamps if s and s.batch_job and not s.finished})
+def before_planning(workflow: Any, action: Callable[[], None]) -> None:
+    """For runs and dry runs, and not for `--unlock` and the like. `onstart` would be too late."""
+    execute = workflow.execute
+
+    def act_and_execute(**options: Any) -> Any:
+        action()
+        return execute(**options)
+
+    workflow.execute = act_and_execute
 
 
 def _is_stage(job: Any) -> bool:
@@ -146,7 +151,8 @@ class _StampedPersistence(PersistenceBase):
         if _is_stage(job):
             rule, params, files = job.rule.name, _tracked_params(job), self._outside_files(job)
             results = [self.book.name_of(file) for file in job.output]
-            stamp = Stamp(rule, VERSIONS[rule], results, params, files, {}, external_jobid)
+            after = dict.fromkeys(self._earlier(job))
+            stamp = Stamp(rule, VERSIONS[rule], results, params, files, after, external_jobid)
             self.book.start(self._name(job), stamp)
         super().started(job, external_jobid)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -53,9 +52,3 @@ def take_over(results: Path) -> list[str]:
     os.environ[_OWNER_VARIABLE] = json.dumps([_place(results), _identity(psutil.Process())])
     numbers = ", ".join(map(str, sorted(ended)))
     return [f"ended what a killed run had left running (process {numbers})."] if ended else []
-
-
-def cancel_batch_jobs(jobs: list[str]) -> None:
-    """Most have ended long ago, which the scheduler may complain of."""
-    if jobs:
-        subprocess.run(["delemera-cancel", *jobs], capture_output=True, check=False)

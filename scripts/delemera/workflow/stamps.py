@@ -5,9 +5,10 @@ A job is up to date if its stamp is finished, and holds the recipe that the job 
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, is_dataclass
 from datetime import UTC, datetime
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from delemera.core.errors import DelemeraError
@@ -95,3 +96,17 @@ class StampBook:
         if stamp := self.get(name):
             stamp.after, stamp.finished = self.finish_times(earlier), datetime.now(UTC).isoformat()
             self.start(name, stamp)
+
+    def finish_batch_jobs(self, has_succeeded: Callable[[str], bool]) -> None:
+        """Credit the batch jobs that ended well after their Snakemake was killed."""
+        folder = self._layout.stamp("any").parent
+        names = [str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.stamp")]
+        done = {
+            name: list(stamp.after)
+            for name in names
+            if (stamp := self.get(name)) and stamp.batch_job and not stamp.finished
+            if has_succeeded(stamp.batch_job)
+        }
+        for name in TopologicalSorter(done).static_order():
+            if name in done:
+                self.finish(name, done[name])
