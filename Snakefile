@@ -1,5 +1,5 @@
 # grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose -> figures, report
-# Each of these is a target, and so are `check`, `audit` and `predict`. With no target, everything is made.
+# Each of these is a target, and so are `check`, `audit`, `preflight` and `predict`. With no target, everything is made.
 
 
 include: "rules/common.smk"
@@ -8,6 +8,7 @@ include: "rules/demo.smk"
 include: "rules/geodata.smk"
 include: "rules/dataset.smk"
 include: "rules/search.smk"
+include: "rules/preflight.smk"
 include: "rules/diagnose.smk"
 include: "rules/report.smk"
 include: "rules/predict.smk"

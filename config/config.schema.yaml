@@ -115,7 +115,7 @@ $defs:
         - {minimum: 0, type: integer}
         - {type: 'null'}
         default: null
-        description: With 0 no GPU is asked for, and each node has one worker
+        description: With 0 every training runs on CPUs, with one worker on each node
         title: Gpus Per Node
       interface:
         anyOf:

@@ -1,6 +1,7 @@
 # Set-up and helpers. The rules are in the other files.
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -31,6 +32,9 @@ internals.keep_angle_brackets(workflow)
 STARTED = time.time()
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 USES_CONDA = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
+# conda sees no GPU on a login node. This variable tells it of the compute nodes' driver.
+FOR_CUDA = bool(os.environ.get("CONDA_OVERRIDE_CUDA"))
+SEARCH_ENVIRONMENT = "../envs/search-cuda.yaml" if FOR_CUDA else "../envs/search.yaml"
 
 try:
     restore_durations(config, workflow.configfiles)
@@ -121,6 +125,7 @@ def report_outcome():
         *outcome.scene_notes(layout, SCENES),
         *outcome.chip_notes(layout),
         *prediction_notes(layout, VARIANTS, list(project.table.without_truth), current),
+        *outcome.preflight_notes(layout, STARTED),
         *outcome.verdict_notes(layout, STARTED),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)

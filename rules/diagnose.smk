@@ -42,7 +42,7 @@ rule run_trials:
     benchmark:
         benchmark_of("trials")
     conda:
-        "../envs/search.yaml"
+        SEARCH_ENVIRONMENT
     threads: workflow.cores
     resources:
         mem_mb=4000,

@@ -17,7 +17,7 @@ rule run_search:
     benchmark:
         benchmark_of("search/{variant}")
     conda:
-        "../envs/search.yaml"
+        SEARCH_ENVIRONMENT
     threads: workflow.cores
     resources:
         mem_mb=4000,

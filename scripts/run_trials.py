@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 from delemera.batch.allocation import Allocation
@@ -15,10 +14,7 @@ def main(arguments: argparse.Namespace) -> None:
     from delemera.diagnosis.trials import run_trials
 
     settings, allocation = resolve_settings(arguments.config_json), Allocation.of_this_job()
-    cluster = replace(settings.cluster, nodes=allocation.nodes or settings.cluster.nodes)
-    run_trials(
-        replace(settings, cluster=cluster), allocation.site, arguments.cores, allocation.deadline
-    )
+    run_trials(settings, allocation.site, arguments.cores, allocation.deadline)
 
 
 if __name__ == "__main__":

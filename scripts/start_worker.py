@@ -20,10 +20,17 @@ from delemera.execution.staging import using_node_folder
 async def work(scheduler: str, credentials: Path, scratch: str) -> None:
     """The nanny starts the worker again if it dies, until the scheduler goes."""
     async with Nanny(
-        scheduler, security=security_from(credentials), nthreads=1, memory_limit=0,
-        host=get_ip(get_address_host(scheduler)), protocol="tls", death_timeout=300,
-        dashboard_address=f"{LOOPBACK}:0", local_directory=scratch, silence_logs=logging.ERROR,
-    ) as nanny:  # fmt: skip
+        scheduler,
+        security=security_from(credentials),
+        nthreads=1,
+        memory_limit=0,
+        host=get_ip(get_address_host(scheduler)),
+        protocol="tls",
+        death_timeout=300,
+        dashboard_address=f"{LOOPBACK}:0",
+        local_directory=scratch,
+        silence_logs=logging.ERROR,
+    ) as nanny:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, lambda: loop.create_task(nanny.close()))
         await nanny.finished()

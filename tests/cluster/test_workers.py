@@ -1,10 +1,14 @@
 """Real dask workers, and the processes that they train in."""
 
+import json
 import os
 import signal
 import ssl
 import stat
+import subprocess
+import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -17,6 +21,7 @@ from delemera.execution import dask_workers
 from delemera.execution.connect import local_cluster
 from delemera.execution.credentials import fresh_credentials, security_from
 from delemera.execution.dask_workers import DaskWorkers
+from delemera.execution.health import WorkerHealth
 from delemera.execution.isolation import Runner
 from delemera.execution.staging import staged, using_node_folder
 from delemera.execution.tasks import Resources, Task, WorkerPlan
@@ -185,3 +190,57 @@ def test_chips_are_staged_where_there_is_a_disk_and_removed_by_the_last_worker(
             copy = Path(staged(store, folder))
         assert (copy / "dsm/zarr.json").read_text() == Path(store, "dsm/zarr.json").read_text()
     assert not list(tmp_path.iterdir())
+
+
+def on_both(workers):
+    for key in range(2):
+        workers.start(key, Task(ACT, {}))
+    return [wait_for(workers.wait).result for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("views", "first_gpus"), [(["0,1", "0,1"], [0, 1]), (["0,1", "1,0"], [0, 0])]
+)
+def test_workers_divide_the_gpus_unless_their_launcher_has(cluster, workers, views, first_gpus):
+    """dask-cuda numbers its workers, and shows each of them every GPU with its own first."""
+    client = cluster[0].client
+    for address, view in zip(client.nthreads(), views, strict=True):
+        client.run(lambda v: os.environ.update(CUDA_VISIBLE_DEVICES=v), view, workers=[address])
+    assert sorted(result["first_gpu"] for result in on_both(workers)) == first_gpus
+
+
+def test_a_frozen_worker_neither_ends_the_search_nor_gets_its_champion(cluster, monkeypatch):
+    monkeypatch.setattr(dask_workers, "SECONDS_TO_ANSWER", 5)
+    started = replace(cluster[0], health=WorkerHealth())
+    started.client.wait_for_workers(2)
+    frozen = next(iter(started.client.run(os.getpid).values()))
+    try:
+        with started.workers((), 1) as births:
+            trainers = [psutil.Process(result["pid"]) for result in on_both(births)]
+            (sound,) = [one for one in trainers if one.parent().ppid() != frozen]
+            os.kill(frozen, signal.SIGSTOP)
+        wait_for(lambda: not sound.is_running() or sound.status() == "zombie")
+        with started.workers((), 1) as champion:
+            assert champion.idle == 1
+            champion.start(0, Task(ACT, {}))
+            assert "pid" in wait_for(champion.wait).result
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+
+
+def test_a_long_tmpdir_does_no_harm(tmp_path):
+    (folder := tmp_path / ("t" * 90)).mkdir()
+    program = (
+        "from delemera.execution.isolation import Resources, Runner, Task;"
+        "print(Runner(Resources(), []).run(Task('tests.support.echo:echo', 'fine')))"
+    )
+    environment = os.environ | {"TMPDIR": str(folder)}
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=REPO, env=environment)
+    assert said == b"fine\n"
+
+
+def test_more_workers_connect_than_the_soft_limit_on_files_allows():
+    command = [sys.executable, "-m", "benchmarks.many_workers", "--workers=30", "--soft-limit=50"]
+    found = json.loads(subprocess.check_output(command, cwd=REPO))
+    assert found["answered_over_tls"] == 30
+    assert found["open_files"] > 50

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -20,6 +21,7 @@ from delemera.search.clock import Clock
 from delemera.search.folder import locked
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
+from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
 
 
@@ -104,6 +106,14 @@ def test_it_drains_before_a_deadline_and_still_writes_results(driver, users_clus
     summary = driver.summary()
     assert summary["short_of_budget"]
     assert summary["births"] == len(driver.evaluated()) < 100_000
+
+
+def test_ctrl_c_ends_it_without_a_traceback(driver):
+    process = driver.start(search={"births": 100_000})
+    wait_for(driver.evaluated)
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(120) == -signal.SIGINT
+    assert "Traceback" not in (driver.folder / "output.txt").read_text()
 
 
 def test_two_drivers_cannot_write_one_journal(driver):

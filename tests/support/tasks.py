@@ -88,4 +88,4 @@ def act(task, resources):
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == "allocate":
         bytearray(10**15)
-    return {"pid": os.getpid(), "node": os.getppid()}
+    return {"pid": os.getpid(), "node": os.getppid(), "first_gpu": resources.first_gpu}

@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import signal
@@ -37,12 +38,18 @@ def hang_up_after_submitting(workflow, name, **changes):
     assert process.wait(30) == -signal.SIGHUP
 
 
-def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(tmp_path):
+@pytest.fixture(scope="module")
+def workflow(tmp_path_factory):
+    """Shared, so that the data jobs run once."""
+    return Workflow(tmp_path_factory.mktemp("slurm"), search={"births": 10_000})
+
+
+def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(workflow):
     cluster = {"nodes": 3, "walltime": "0:20:00", "interface": "lo", "data_queue": "other"}
-    workflow = Workflow(tmp_path, cluster=cluster, search={"births": 10_000})
+    workflow.config["cluster"] = cluster
 
     def nodes():
-        assert process.poll() is None, (tmp_path / "output.txt").read_text()
+        assert process.poll() is None, (workflow.folder / "output.txt").read_text()
         return {entry["worker"].split("/")[0] for entry in workflow.evaluated()}
 
     hang_up_after_submitting(workflow, "errors/b.tif.stamp")
@@ -54,7 +61,7 @@ def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(tmp_path):
     assert process.wait(120) != 0
     before = workflow.evaluated()
     data_jobs = [(name, "other") for name in ("cut_chips", "scenes", "sites", "variants")]
-    assert queued(tmp_path) == sorted([*data_jobs, ("run_search", "batch")])
+    assert queued(workflow.folder) == sorted([*data_jobs, ("run_search", "batch")])
 
     births = max(entry["birth"] for entry in before) + 8
     (workflow.results / "stamps/search/global/summary.json.stamp").unlink()
@@ -63,12 +70,27 @@ def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(tmp_path):
     )
     output = workflow.run(*PROFILE, "--", "search", search={"births": births})
     assert "Reattached" in output and "Submitted" not in output
-    assert queued(tmp_path).count(("run_search", "batch")) == 2
+    assert queued(workflow.folder).count(("run_search", "batch")) == 2
     after = workflow.evaluated()
     assert after[: len(before)] == before
     assert sorted(entry["birth"] for entry in after) == list(range(births))
     assert all(entry["status"] == "ok" for entry in after)
     assert not workflow.summary()["short_of_budget"]
+    assert workflow.summary()["devices"] == {"cpu": births}
+
+
+def test_a_job_with_unusable_gpus_stops_with_a_remedy_that_works(workflow, tmp_path):
+    workflow.config["cluster"] = {"queue": "accel", "node_disk": str(tmp_path)}
+    output = workflow.run(
+        *PROFILE, "--", "search", fails=True, search={"births": 10_000, "seed": 1}
+    )
+    assert "the job holds GPUs (CUDA_VISIBLE_DEVICES=" in output
+    assert "set `cluster.gpus_per_node: 0`" in output
+
+    output = workflow.run(*PROFILE, "--", "preflight", cluster={"gpus_per_node": 0})
+    assert "1 on cpu, chips staged on" in output and "120 minutes hold about" in output
+    found = json.loads((workflow.results / "preflight/summary.json").read_text())
+    assert (found["workers"][0]["worker"][:3], found["births"]["timed"]) == ("g1/", 8)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from delemera.batch.ledger import jobs_in, open_ledger
 from delemera.batch.machines import SITES, Request, Site
 from delemera.config.cluster import ClusterSettings
 from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
 from delemera.core.locations import WORKFLOW
 from delemera.core.text import listed
 
@@ -44,10 +45,11 @@ def _torch_warnings(request: Request, uses_conda: bool) -> list[str]:
     if not request.gpus_per_node:
         return []
     if uses_conda and not os.environ.get("CONDA_OVERRIDE_CUDA"):
-        return [
-            "On a login node with no GPU, conda installs a torch for CPUs, and the search would "
-            "stop. Set CONDA_OVERRIDE_CUDA before the environments are made: see docs/clusters.md."
-        ]
+        raise DelemeraError(
+            "The search asks for GPUs, but conda would give it a torch for CPUs. First run "
+            "`export CONDA_OVERRIDE_CUDA=12.6`, with the CUDA version that `nvidia-smi` shows on "
+            "a compute node. For AMD's GPUs, run without `--sdm conda`: see docs/clusters.md."
+        )
     if not uses_conda and _torch_is_for_cpus():
         return [
             "The search asks for GPUs, and this environment's torch is built for CPUs alone, so it "

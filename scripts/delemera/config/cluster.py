@@ -31,7 +31,7 @@ class ClusterSettings(Section):
     )
     gpus_per_node: int | None = setting(
         None,
-        "With 0 no GPU is asked for, and each node has one worker",
+        "With 0 every training runs on CPUs, with one worker on each node",
         shown="what the machine's or the partition's nodes have",
         ge=0,
     )

@@ -17,6 +17,15 @@ logger = logging.getLogger("delemera")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # As in malloc.h.
 
 
+def _report_all_but_interrupts(kind: type[BaseException], *details: Any) -> None:
+    if not issubclass(kind, KeyboardInterrupt):
+        sys.__excepthook__(kind, *details)
+
+
+# On import, because a short job spends most of its time on the imports that follow this one.
+sys.excepthook = _report_all_but_interrupts
+
+
 @contextmanager
 def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Iterator[None]:
     terminal = logging.StreamHandler()

@@ -63,6 +63,9 @@ class Layout:
     def trials(self) -> Path:
         return self.diagnosis() / "trials.json"
 
+    def preflight(self) -> Path:
+        return self.root / "preflight" / "summary.json"
+
     def verdict(self) -> Path:
         return self.root / "verdict.json"
 

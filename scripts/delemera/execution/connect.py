@@ -3,13 +3,15 @@
 import logging
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,17 @@ import dask
 from distributed import Client, LocalCluster
 from distributed.utils import get_ip_interface
 
+from delemera.batch.allocation import Allocation
 from delemera.batch.machines import SITES, Request
 from delemera.config.cluster import ClusterSettings
 from delemera.config.search import SearchSettings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.locations import SCRIPTS
-from delemera.core.records import as_json
 from delemera.execution.credentials import fresh_credentials, security_from
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.execution.hardware import count_cores, count_gpus
+from delemera.execution.dask_workers import SECONDS_TO_ANSWER, DaskWorkers
+from delemera.execution.hardware import allow_connections, count_cores, count_gpus, has_gpu_driver
+from delemera.execution.health import WorkerHealth
 from delemera.execution.tasks import WorkerPlan
 
 logger = logging.getLogger(__name__)
@@ -48,22 +51,43 @@ class Cluster:
     plan: WorkerPlan
     dashboard: str | None = None
     why_no_workers: Callable[[], str | None] = lambda: None
+    health: WorkerHealth = field(default_factory=WorkerHealth)
 
     def workers(self, preload: tuple[str, ...], wait_minutes: float) -> closing[DaskWorkers[Any]]:
         """`preload` names the modules that each worker imports once, for all of its tasks."""
         plan = replace(self.plan, preload=preload)
-        return closing(DaskWorkers(self.client, plan, 60 * wait_minutes, self.why_no_workers))
+        return closing(
+            DaskWorkers(self.client, plan, 60 * wait_minutes, self.why_no_workers, self.health)
+        )
 
 
 @contextmanager
-def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[tuple[Any, str | None]]:
+def _cluster_deaf_to_ctrl_c(**options: Any) -> Iterator[Any]:
+    """The driver ends its workers. They would each print a traceback, and be started again."""
+    resource_tracker.ensure_running()  # Or starting it would lift the mask.
+    with ExitStack() as stack:
+        # dask's thread inherits the mask, and so does every process that it starts.
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            cluster = stack.enter_context(LocalCluster(**options))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+        yield cluster
+
+
+@contextmanager
+def start_scheduler(
+    credentials: Path, host: str, workers: int = 0, remote_workers: int = 0
+) -> Iterator[tuple[Any, str | None]]:
+    """A client and the dashboard's address. `workers` start here, and the others are to come."""
+    allow_connections(workers + remote_workers)
     # Workers must find the library even where it is not installed, as in a conda environment.
     paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     security, has_dashboard = security_from(credentials), find_spec("bokeh") is not None
     with (
         dask.config.set(DASK_SETTINGS),
-        LocalCluster(
+        _cluster_deaf_to_ctrl_c(
             n_workers=workers,
             threads_per_worker=1,
             processes=True,
@@ -87,20 +111,24 @@ def _scheduler(credentials: Path, host: str, workers: int) -> Iterator[tuple[Any
 
 
 @contextmanager
-def local_cluster(folder: Path, search: SearchSettings, cores: int | None) -> Iterator[Cluster]:
+def local_cluster(
+    folder: Path, search: SearchSettings, cores: int | None, uses_gpus: bool = True
+) -> Iterator[Cluster]:
     """A worker for each GPU, or without one for each core."""
     ranks = search.ranks or 1
-    workers = search.workers or max(1, (count_gpus() or cores or count_cores()) // ranks)
+    gpus = count_gpus() if uses_gpus and not search.workers else 0
+    workers = search.workers or max(1, (gpus or cores or count_cores()) // ranks)
+    health = WorkerHealth(workers, has_gpus=uses_gpus and has_gpu_driver())
     with (
         fresh_credentials(folder) as credentials,
-        _scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
+        start_scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
     ):
         logger.info("Local workers: %d.", workers)
-        yield Cluster(client, WorkerPlan(ranks), dashboard)
+        yield Cluster(client, WorkerPlan(ranks, uses_gpus=uses_gpus), dashboard, health=health)
 
 
 @contextmanager
-def attached_cluster(search: SearchSettings) -> Iterator[Cluster]:
+def attached_cluster(search: SearchSettings, uses_gpus: bool = True) -> Iterator[Cluster]:
     """TLS, if the cluster has it, comes from the user's own dask configuration."""
     where = search.scheduler or ""
     remedy = "`search.scheduler` must be a running scheduler's address, or its scheduler file."
@@ -113,11 +141,16 @@ def attached_cluster(search: SearchSettings) -> Iterator[Cluster]:
         raise DelemeraError(f"Cannot connect to {where} ({error}). {remedy}") from error
     with client:
         address = client.scheduler.address
+        if client.run_on_scheduler(find_spec, "delemera") is None:
+            raise DelemeraError(
+                f"The scheduler at {address} cannot import delemera, and dask unpacks every task "
+                "there. Install delemera for the scheduler as for the workers, and restart it."
+            )
         if not address.startswith(("tls://", "tcp://127.", "tcp://localhost:", "inproc://")):
             logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
         if link := client.dashboard_link:
             logger.info("dask's dashboard: %s", link)
-        yield Cluster(client, WorkerPlan(search.ranks or 1), link or None)
+        yield Cluster(client, WorkerPlan(search.ranks or 1, uses_gpus=uses_gpus), link or None)
 
 
 def _listening_address(chosen: str | None, usual: str | None) -> str:
@@ -140,12 +173,12 @@ def allocation_cluster(
 ) -> Iterator[Cluster]:
     """A scheduler here, and workers started across the batch job's nodes. None is waited for."""
     site = SITES[site_name]
-    request = Request.for_search(site, as_json(cluster))
+    request = Request.for_search(site, Allocation.of_this_job().granted(cluster))
     is_alone = request.nodes == 1 and not site.has_launch_nodes
     host = LOOPBACK if is_alone else _listening_address(cluster.interface, site.interface)
     with (
         fresh_credentials(folder) as credentials,
-        _scheduler(credentials, host, 0) as (client, dashboard),
+        start_scheduler(credentials, host, remote_workers=request.workers) as (client, dashboard),
     ):
         disk = cluster.node_disk or site.node_disk
         node_folder = (
@@ -172,11 +205,15 @@ def allocation_cluster(
             return None if status is None else f"{command[0]} ended with status {status}"
 
         ranks = search.ranks or (1 if request.worker_per_gpu else None)
+        plan = WorkerPlan(ranks, None, node_folder, uses_gpus=cluster.gpus_per_node != 0)
+        health = WorkerHealth(request.workers, has_gpus=request.gpus_per_node > 0)
         try:
-            yield Cluster(client, WorkerPlan(ranks, None, node_folder), dashboard, why_no_workers)
+            yield Cluster(client, plan, dashboard, why_no_workers, health)
         finally:
             with suppress(OSError, subprocess.TimeoutExpired):
-                client.retire_workers(list(client.nthreads()), close_workers=True)
+                client.retire_workers(
+                    list(client.nthreads()), close_workers=True, callback_timeout=SECONDS_TO_ANSWER
+                )
                 launcher.wait(15)
             launcher.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -187,8 +224,9 @@ def allocation_cluster(
 def connect(
     folder: Path, settings: Settings, site: str | None, cores: int | None
 ) -> AbstractContextManager[Cluster]:
+    uses_gpus = settings.cluster.gpus_per_node != 0
     if settings.search.scheduler:
-        return attached_cluster(settings.search)
+        return attached_cluster(settings.search, uses_gpus)
     if site:
         return allocation_cluster(folder, settings.search, settings.cluster, site)
-    return local_cluster(folder, settings.search, cores)
+    return local_cluster(folder, settings.search, cores, uses_gpus)

@@ -5,7 +5,7 @@ import pickle
 import queue
 import time
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -14,15 +14,24 @@ from typing import Any, Generic
 from distributed import KilledWorker
 
 from delemera.core.errors import DelemeraError
-from delemera.execution.tasks import Failure, FailureStatus, Finished, Result, Task, WorkerPlan
-from delemera.execution.worker_task import Runners, run_on_worker
+from delemera.execution.health import WorkerHealth
+from delemera.execution.tasks import (
+    Failure,
+    FailureStatus,
+    Finished,
+    Result,
+    Task,
+    UnusableGpus,
+    WorkerPlan,
+)
+from delemera.execution.worker_task import LEFT, leave_worker, run_on_worker
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS, _FETCH_SECONDS = 0.5, 20
 # Listing the workers takes the scheduler longer the more there are, so it is asked less often.
 _SECONDS_A_LISTED_WORKER = 5e-4
 RETRIES = 5
-_FAILURES_TO_BENCH = 3
+SECONDS_TO_ANSWER = 20
 
 
 @dataclass
@@ -47,21 +56,24 @@ class DaskWorkers(Generic[Result]):
         plan: WorkerPlan,
         patience_seconds: float,
         why_no_workers: Callable[[], str | None] = lambda: None,
+        health: WorkerHealth | None = None,
     ) -> None:
         self._client, self._plan = client, plan
         self._patience, self._why_no_workers = patience_seconds, why_no_workers
-        self._plugin = f"delemera-{uuid.uuid4().hex}"
+        self._topic = f"delemera-{uuid.uuid4().hex}"
         self._idle: deque[str] = deque()
         self._usable: set[str] = set()
-        self._failures_in_a_row = Counter[str]()
+        self._health = health or WorkerHealth()
+        self._health.forgive_failures()
+        self._present: set[str] = set()
+        self._used: set[str] = set()
         self._running: dict[str, _Assignment] = {}
         self._orphans: deque[_Assignment] = deque()
         self._given_up: deque[Finished[Result]] = deque()
         # A worker's address, a ticket, and the pickled outcome if the worker announced it.
         self._done: queue.SimpleQueue[tuple[str, str, bytes | None]] = queue.SimpleQueue()
         self._last_seen = self._last_look = time.monotonic()
-        client.register_plugin(Runners(self._plugin))
-        client.subscribe_topic(self._plugin, lambda event: self._done.put(event[1]))
+        client.subscribe_topic(self._topic, lambda event: self._done.put(event[1]))
         self._look_for_workers()
 
     @property
@@ -90,11 +102,12 @@ class DaskWorkers(Generic[Result]):
 
     def _submit(self, assignment: _Assignment, address: str) -> None:
         self._idle.remove(address)
+        self._used.add(address)
         assignment.ticket = ticket = uuid.uuid4().hex
         order = pickle.dumps((self._plan, assignment.key, assignment.task))
         assignment.future = self._client.submit(
             run_on_worker,
-            self._plugin,
+            self._topic,
             ticket,
             order,
             key=f"task-{assignment.key}-{ticket}",
@@ -118,11 +131,11 @@ class DaskWorkers(Generic[Result]):
         present = self._client.nthreads()
         for address in self._running.keys() - present.keys():
             self._lose(address)
-        healthy = [at for at in present if self._failures_in_a_row[at] < _FAILURES_TO_BENCH]
-        self._usable = set(healthy or present)
-        self._idle = deque(at for at in healthy or present if at not in self._running)
+        fit = self._health.fit(present)
+        self._present, self._usable = set(present), set(fit)
+        self._idle = deque(at for at in fit if at not in self._running)
         self._last_look = time.monotonic()
-        if present:
+        if fit:
             self._last_seen = self._last_look
         elif (
             reason := self._why_no_workers()
@@ -148,20 +161,23 @@ class DaskWorkers(Generic[Result]):
             outcome = _failed(self._running[address].key, "error", repr(error), address)
         assignment = self._running.pop(address)
         self._idle.append(address)
+        self._health.note_device(address, outcome.worker, outcome.device)
         failure = outcome.result
+        if isinstance(failure, UnusableGpus):
+            self._health.note_unusable(address, outcome.worker, failure, len(self._present))
+            self._orphans.appendleft(assignment)
+            self._look_for_workers()
+            return None
         if isinstance(failure, Failure) and failure.status in ("error", "crashed"):
-            # A sick node fails at once, so it is always free and would use up the birth budget.
-            self._failures_in_a_row[address] += 1
             has_others = len(self._usable) > 1
-            if self._failures_in_a_row[address] == _FAILURES_TO_BENCH:
-                logger.warning("Worker %s keeps failing: %s", address, failure.error[-300:])
+            if self._health.note_failure(address, failure.error):
                 self._look_for_workers()
             if has_others and assignment.failed_on is None:
                 assignment.failed_on = address
                 self._orphans.append(assignment)
                 return None
         else:
-            del self._failures_in_a_row[address]
+            self._health.note_success(address)
         return outcome
 
     def wait(self) -> Finished[Result] | None:
@@ -179,9 +195,22 @@ class DaskWorkers(Generic[Result]):
         """End the tasks that are still running, and every training process."""
         for assignment in self._running.values():
             assignment.future.cancel()
-        if self._client.status == "running":
-            self._client.unsubscribe_topic(self._plugin)
-            self._client.unregister_worker_plugin(self._plugin)
+        if self._client.status != "running":
+            return
+        asked = self._used & self._client.nthreads().keys()
+        try:
+            self._client.run(
+                leave_worker, self._topic, workers=list(asked), callback_timeout=SECONDS_TO_ANSWER
+            )
+        except (OSError, KeyError):
+            # The others have left all the same, and the search has its champion still to train.
+            while not self._done.empty():
+                address, ticket, _ = self._done.get()
+                if ticket == LEFT:
+                    asked.discard(address)
+            for address in asked:
+                self._health.note_silence(address)
+        self._client.unsubscribe_topic(self._topic)
 
 
 def _failed(key: int, status: FailureStatus, error: str, worker: str) -> Finished[Result]:

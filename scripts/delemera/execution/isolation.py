@@ -5,6 +5,7 @@ and are replaced after any failure.
 """
 
 import multiprocessing
+import multiprocessing.util
 import os
 import shutil
 import signal
@@ -23,6 +24,8 @@ from delemera.execution.tasks import Failure, Resources, Task
 # One of these may come from outside, so a genome is blamed only if it happens every time.
 _OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT)
 _ATTEMPTS = 3
+# A socket's path has at most 103 bytes on some systems, and multiprocessing adds 32 of them.
+_LONGEST_TMPDIR = 70
 # By default glibc returns each large tensor to the kernel, and a CPU step pays a quarter of its
 # time to fault the pages back in. Idle OpenMP threads would spin on cores that others need.
 _ENVIRONMENT = {
@@ -47,6 +50,8 @@ def _exit_with_worker(folder: str) -> None:
 def _serve(pipe: Connection, resources: Resources, folder: str) -> None:
     threading.Thread(target=_exit_with_worker, args=[folder], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if not resources.uses_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if resources.ranks > 1:
         # A worker's ranks share a machine, so nothing needs to listen beyond it.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -75,10 +80,22 @@ def _describe_exit(code: int | None) -> str:
     return f"the training process was ended by {signal.Signals(-code).name}{hint}"
 
 
+def _keep_socket_path_short() -> None:
+    """multiprocessing chooses the folder of the fork server's socket once, under TMPDIR."""
+    usual = tempfile.gettempdir()
+    if len(os.fsencode(usual)) > _LONGEST_TMPDIR:
+        tempfile.tempdir = "/tmp"
+        try:
+            multiprocessing.util.get_temp_dir()
+        finally:
+            tempfile.tempdir = usual
+
+
 class Runner:
     def __init__(self, resources: Resources, preload: list[str]) -> None:
         self._resources = resources
         os.environ.update(_ENVIRONMENT)  # Over dask's own, far lower, trim threshold.
+        _keep_socket_path_short()
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(preload)
         # dask makes its workers daemons, which may have no children. Ours end with their worker.
@@ -126,6 +143,8 @@ class Runner:
             return kind("crashed", _describe_exit(child.exitcode))
 
     def _attempt(self, task: Task) -> object:
+        if self._is_closed:
+            return Failure("lost", "its driver has left")
         try:
             if not self._children:
                 self._start()

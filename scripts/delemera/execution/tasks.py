@@ -28,6 +28,7 @@ class Resources:
     ranks: int = 1
     threads: int = 1
     first_gpu: int = 0
+    uses_gpus: bool = True
     meeting_file: str = ""
     node_disk: str | None = None
 
@@ -36,6 +37,13 @@ class Resources:
 class Failure:
     status: FailureStatus
     error: str
+
+
+@dataclass(frozen=True)
+class UnusableGpus(Failure):
+    """The worker's fault, not the task's. `is_everywhere` if the others must share it."""
+
+    is_everywhere: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,9 +60,13 @@ class Finished(Generic[Result]):
 
 @dataclass(frozen=True)
 class WorkerPlan:
-    """How each worker of a cluster runs its tasks. None means all that the worker can see."""
+    """How each worker of a cluster runs its tasks. None means all that the worker can see.
+
+    Workers that `preload` nothing run no torch, so their devices are not checked.
+    """
 
     ranks: int | None = 1
     threads: int | None = 1
     node_disk: str | None = None
     preload: tuple[str, ...] = ()
+    uses_gpus: bool = True

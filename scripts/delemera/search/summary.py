@@ -77,6 +77,9 @@ def describe_summary(summary: Summary) -> str:
         lines[0] += f" Failed: {', '.join(f'{n} {status}' for status, n in failed.items())}."
     if summary.short_of_budget:
         lines[0] += " Time ran out; the same command continues the search."
+    if summary.devices:
+        counts = (f"{device} ({births})" for device, births in summary.devices.items())
+        lines.append(f"  births trained on:        {', '.join(counts)}")
     if summary.why_new:
         lines.append(f"  {summary.why_new}")
     if summary.test:

@@ -10,6 +10,7 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
 from delemera.core.text import listed
 from delemera.dataset.losses import loss_warnings
+from delemera.preflight.record import Preflight, describe_preflight
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import Summary, describe_summary
 
@@ -63,6 +64,13 @@ def search_notes(layout: Layout, variants: list[str], since: float) -> list[str]
     paths = [layout.search(variant) / SUMMARY for variant in variants]
     fresh = [path for path in paths if _is_fresh(path, since)]
     return [f"{describe_summary(load(Summary, path))}\n  results: {path.parent}" for path in fresh]
+
+
+def preflight_notes(layout: Layout, since: float) -> list[str]:
+    """One with faults has failed its job, and said so then."""
+    if not _is_fresh(path := layout.preflight(), since) or (found := load(Preflight, path)).faults:
+        return []
+    return [f"{describe_preflight(found)}\n  each worker: {path}"]
 
 
 def verdict_notes(layout: Layout, since: float) -> list[str]:

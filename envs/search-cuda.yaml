@@ -1,0 +1,22 @@
+# search.yaml with a torch for NVIDIA GPUs, used where CONDA_OVERRIDE_CUDA is set
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - annotated-types>=0.6
+  - bokeh>=3.1
+  - c-compiler
+  - charset-normalizer>=3.3
+  - cryptography>=41
+  - distributed>=2024.10
+  - numpy>=1.26
+  - platformdirs>=4
+  - psutil>=5.8
+  - py-opencv>=4.8
+  - pydantic>=2.7
+  - pytorch >=2.3 cuda*
+  - pyyaml>=6
+  - safetensors>=0.4
+  - scipy>=1.11.3
+  - typing_extensions>=4.7
+  - zarr>=3.1

@@ -1,0 +1,150 @@
+"""Start a search's workers, train briefly on each, and work out what the wall time will hold."""
+
+import logging
+import math
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from delemera.config.search import Budget
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.core.layout import Layout
+from delemera.core.records import save
+from delemera.evolution.journal import Journal
+from delemera.execution.connect import Cluster, connect
+from delemera.execution.dask_workers import DaskWorkers
+from delemera.execution.health import WorkerHealth
+from delemera.execution.tasks import Failure, Finished, Task
+from delemera.network.genes import Genome
+from delemera.preflight.record import BirthTimes, Preflight, WorkerTrial, describe_preflight
+from delemera.search.births import make_strategy
+from delemera.search.fingerprint import Method
+from delemera.search.folder import locked
+from delemera.search.inheritance import WeightsFolder
+from delemera.training.tasks import EVALUATE, PRELOAD, DataFiles, Training, TrainingReport
+
+logger = logging.getLogger(__name__)
+_TRY_WORKER = "delemera.preflight.on_worker:try_worker"
+_LONGEST_SECONDS, _SHARE_OF_THE_JOB = 12 * 60, 0.85
+_TRIAL_STEPS, _FEWEST_GENOMES = 30, 8
+_MOST_FOR_THE_CHAMPION = 0.4
+
+
+def births_that_fit(settings: Settings, workers: int, birth_seconds: float, start: float) -> int:
+    """Whole births on each worker, in the time that starting and the champion leave."""
+    seconds = 60 * settings.cluster.walltime - start
+    champion = (settings.search.champion_factor + 1) * birth_seconds
+    for_births = seconds - min(champion, _MOST_FOR_THE_CHAMPION * seconds)
+    if settings.search.time_limit is not None:
+        for_births = min(for_births, 60 * settings.search.time_limit + birth_seconds)
+    return workers * max(0, math.floor(for_births / birth_seconds))
+
+
+def _one_epoch(budget: Budget) -> Budget:
+    gflops = budget.max_gflops and budget.max_gflops / budget.epochs
+    return replace(budget, epochs=1, max_gflops=gflops)
+
+
+def _run_all(
+    workers: DaskWorkers[Any], tasks: list[Task], end: float
+) -> tuple[list[Finished[Any]], list[float]]:
+    """Those that finish by `end`, and how long each of the others had been running."""
+    waiting, done = list(enumerate(tasks)), []
+    started: dict[int, float] = {}
+    while (waiting or workers.busy) and time.time() < end:
+        while waiting and workers.idle:
+            key, task = waiting.pop(0)
+            started[key] = time.time()
+            workers.start(key, task)
+        if finished := workers.wait():
+            started.pop(finished.key, None)
+            done.append(finished)
+    return done, [time.time() - start for start in started.values()]
+
+
+def _trial_of(done: Finished[WorkerTrial]) -> WorkerTrial:
+    result = done.result
+    trial = WorkerTrial(error=result.error) if isinstance(result, Failure) else result
+    return replace(trial, worker=done.worker, device=done.device)
+
+
+def _genomes(method: Method, count: int, folder: Path) -> list[Genome]:
+    """Such as the search begins with."""
+    weights = WeightsFolder(Journal(folder / "unused.jsonl"))
+    strategy, births = make_strategy(replace(method, pool=None), count, weights)
+    return [strategy.propose(number, Random(number)).genome for number in range(births)]
+
+
+def _smallest_genome(method: Method, folder: Path) -> Genome:
+    lowest = method.genes and {gene: [one[0]] * len(one) for gene, one in method.genes.items()}
+    return _genomes(replace(method, genes=lowest), 1, folder)[0]
+
+
+def _try_every_worker(
+    workers: DaskWorkers[Any], health: WorkerHealth, training: Training, end: float
+) -> list[WorkerTrial]:
+    tried, _ = _run_all(workers, [Task(_TRY_WORKER, training)] * workers.idle, end)
+    # By name, since a task that a broken worker passes on is a second one for a sound worker.
+    trials = {done.worker: _trial_of(done) for done in tried}
+    trials |= {name: WorkerTrial(name, error=error) for name, error in health.unusable.values()}
+    return [trials[name] for name in sorted(trials)]
+
+
+def _time_births(
+    workers: DaskWorkers[Any], trainings: list[Training], epochs: int, end: float
+) -> BirthTimes:
+    """Each training is the first of a birth's `epochs`."""
+    done, unfinished = _run_all(workers, [Task(EVALUATE, one) for one in trainings], end)
+    seconds = [one.finished - one.started for one in done if isinstance(one.result, TrainingReport)]
+    seconds += unfinished
+    failures = [one.result for one in done if isinstance(one.result, Failure)]
+    return BirthTimes(
+        timed=len(seconds),
+        cut_short=len(unfinished),
+        mean_seconds=epochs * statistics.mean(seconds) if seconds else None,
+        failures=[f"`{one.status}`: {one.error.strip()[-300:]}" for one in failures],
+    )
+
+
+def _examine(
+    settings: Settings, cluster: Cluster, folder: Path, began: float, seconds: float
+) -> Preflight:
+    layout, variant = Layout(Path(settings.results).absolute()), settings.variants[0].name
+    data = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
+    method, epoch = Method.of(settings, variant), _one_epoch(settings.training)
+    brief = replace(epoch, steps_per_epoch=_TRIAL_STEPS, max_gflops=None, validation_chips=4)
+    with cluster.workers(PRELOAD, settings.search.worker_wait) as workers:
+        while workers.idle < max(1, cluster.health.expected) and time.time() < began + seconds / 3:
+            workers.wait()
+        expected, start_seconds = cluster.health.expected or workers.idle, time.time() - began
+        smallest = Training(data, _smallest_genome(method, folder), brief, seed=0)
+        trials = _try_every_worker(workers, cluster.health, smallest, began + 2 * seconds / 3)
+        times, fit = BirthTimes(), None
+        if sound := sum(trial.error is None for trial in trials):
+            genomes = _genomes(method, max(sound, _FEWEST_GENOMES), folder)
+            trainings = [Training(data, genome, epoch, seed) for seed, genome in enumerate(genomes)]
+            times = _time_births(workers, trainings, settings.training.epochs, began + seconds)
+    if times.mean_seconds:
+        fit = births_that_fit(settings, sound, times.mean_seconds, start_seconds)
+    walltime, asked = settings.cluster.walltime, settings.search.births
+    return Preflight(variant, expected, trials, start_seconds, times, walltime, fit, asked)
+
+
+def run_preflight(
+    settings: Settings, site: str | None, cores: int | None, deadline: float | None
+) -> Preflight:
+    path, began = Layout(Path(settings.results)).preflight(), time.time()
+    seconds = min(_LONGEST_SECONDS, _SHARE_OF_THE_JOB * ((deadline or math.inf) - began))
+    with locked(folder := path.parent):
+        path.unlink(missing_ok=True)
+        with connect(folder, settings, site, cores) as cluster:
+            found = _examine(settings, cluster, folder, began, seconds)
+        save(path, found)
+    if found.faults:
+        raise DelemeraError(describe_preflight(found))
+    logger.info("%s", describe_preflight(found))
+    return found

@@ -1,0 +1,101 @@
+"""The preflight's summary.json, and the same in a few lines."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from delemera.core.progress import describe_duration
+from delemera.core.text import listed, name_some
+
+_SLOW_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class WorkerTrial:
+    """Every worker trains the same network. One that could not has only an `error`."""
+
+    worker: str = ""
+    device: str | None = None
+    steps_per_second: float | None = None
+    file_system: str | None = None
+    is_staged: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class BirthTimes:
+    """Of random genomes, with no early stopping.
+
+    Those `cut_short` count with the time that they had, so the true mean is higher.
+    """
+
+    timed: int = 0
+    cut_short: int = 0
+    mean_seconds: float | None = None
+    failures: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Preflight:
+    variant: str
+    expected_workers: int
+    workers: list[WorkerTrial]
+    start_seconds: float
+    births: BirthTimes
+    walltime: int
+    births_that_fit: int | None
+    births_asked: int
+
+    @property
+    def faults(self) -> list[str]:
+        found = [f"{one.worker}: {one.error}" for one in self.workers if one.error]
+        if (missing := self.expected_workers - len(self.workers)) > 0:
+            found.append(
+                f"{missing} of the {self.expected_workers} workers gave no result in time."
+            )
+        if self.births.failures and not self.births.timed:
+            found.append(f"Every random genome failed, the first with {self.births.failures[0]}")
+        return found
+
+
+def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
+    speeds: dict[str, dict[str, float]] = defaultdict(dict)
+    for one in workers:
+        if one.steps_per_second is not None:
+            place = f"{'staged' if one.is_staged else 'read'} on {one.file_system}"
+            speeds[f"{one.device}, chips {place}"][one.worker] = one.steps_per_second
+    lines = []
+    for kind, of_worker in speeds.items():
+        rates = list(of_worker.values())
+        lines.append(f"{len(rates)} on {kind}: {min(rates):.3g} to {max(rates):.3g} steps a second")
+        slowest = _SLOW_SHARE * statistics.median(rates)
+        if slow := sorted(name for name, rate in of_worker.items() if rate < slowest):
+            lines.append(f"Warning: under half as fast as their like: {name_some(slow)}.")
+    return lines
+
+
+def _budget_lines(found: Preflight) -> list[str]:
+    if found.births.mean_seconds is None or found.births_that_fit is None:
+        return []
+    at_least, at_most = ("at least", "at most") if found.births.cut_short else ("about", "about")
+    mean = describe_duration(found.births.mean_seconds)
+    lines = [
+        f"A birth of `{found.variant}` takes {at_least} {mean}, "
+        f"by {found.births.timed} random genomes.",
+        f"{found.walltime} minutes hold {at_most} {found.births_that_fit:,} births and the "
+        f"champion. `search.births` is {found.births_asked:,}.",
+    ]
+    if found.births_that_fit < found.births_asked:
+        lines.append("The search will need more nodes, more time, or several jobs in a row.")
+    if failed := found.births.failures:
+        lines.append(f"Warning: {len(failed)} more failed, the first with {failed[0]}")
+    return lines
+
+
+def describe_preflight(found: Preflight) -> str:
+    heading = (
+        f"Preflight: {len(found.workers)} of {found.expected_workers} workers, started in "
+        f"{describe_duration(found.start_seconds)}."
+    )
+    lines = [*_worker_lines(found.workers), *_budget_lines(found), *listed(found.faults, 5)]
+    return "\n  ".join([heading, *lines])

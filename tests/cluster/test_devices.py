@@ -1,0 +1,100 @@
+"""GPUs that cannot be used. torch's answers are stood in for, since the tests have no GPU."""
+
+import resource
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from delemera.core.errors import DelemeraError
+from delemera.execution import hardware, worker_task
+from delemera.execution.devices import check_device
+from delemera.execution.health import WorkerHealth
+from delemera.execution.tasks import Resources, UnusableGpus
+from delemera.training.tasks import PRELOAD
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    for name in ("SLURM_JOB_ID", "LSB_JOBID", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+
+    def set_up(cuda=None, gpus=0, **environment):
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla V100")
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80"])
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+
+    return set_up
+
+
+def raising(message):
+    def fail(*_, **__):
+        raise RuntimeError(message)
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("environment", "is_held"),
+    [
+        ({"SLURM_JOB_ID": "1", "CUDA_VISIBLE_DEVICES": "0"}, True),
+        ({"SLURM_JOB_ID": "1", "ROCR_VISIBLE_DEVICES": "3"}, True),
+        ({"LSB_JOBID": "1", "CUDA_VISIBLE_DEVICES": "0,1"}, True),
+        ({"SLURM_JOB_ID": "1", "CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "0"}, False),
+        ({"SLURM_JOB_ID": "1", "CUDA_VISIBLE_DEVICES": "NoDevFiles"}, False),
+        ({"SLURM_JOB_ID": "1"}, False),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, False),
+    ],
+)
+def test_a_torch_for_cpus_is_refused_only_where_a_job_holds_gpus(pretend, environment, is_held):
+    pretend(**environment)
+    found = check_device(None, Resources())
+    assert "built for CPUs alone" in found.error if is_held else found == "cpu"
+
+
+def test_an_old_driver_is_named(pretend, monkeypatch):
+    pretend(cuda="13.0", SLURM_JOB_ID="1", CUDA_VISIBLE_DEVICES="0")
+    monkeypatch.setattr(torch.cuda, "init", raising("The NVIDIA driver is too old"))
+    assert (
+        "CUDA 13.0, cannot use them: The NVIDIA driver is" in check_device(None, Resources()).error
+    )
+
+
+def test_a_gpu_without_kernels_is_named(pretend, monkeypatch):
+    pretend(cuda="13.0", gpus=1)
+    monkeypatch.setattr(torch, "ones", raising("CUDA error: no kernel image is available"))
+    error = check_device(None, Resources()).error
+    assert "Tesla V100: CUDA error: no kernel image" in error and "sm_75 sm_80" in error
+
+
+def test_more_ranks_than_gpus_are_refused(pretend):
+    pretend(cuda="13.0", gpus=2)
+    assert "`search.ranks` is 3" in check_device(None, Resources(ranks=3)).error
+
+
+def test_one_bad_gpu_is_left_out_and_half_of_them_end_the_job():
+    health, fault = WorkerHealth(expected=4), UnusableGpus("error", "it fell off the bus")
+    health.note_unusable("a", "n1/1", fault, present=1)
+    assert (health.fit(["a"]), health.fit(["a", "b"])) == ([], ["b"])
+    with pytest.raises(DelemeraError, match="n1/2: it fell off the bus"):
+        health.note_unusable("b", "n1/2", fault, present=2)
+
+
+def test_beside_a_gpu_nothing_that_is_preloaded_imports_dynamo(monkeypatch):
+    monkeypatch.setattr(worker_task, "has_gpu_driver", lambda: True)
+    modules = ", ".join(worker_task.safe_to_preload(PRELOAD))
+    program = (
+        f"import sys, {modules}; print('torch' in sys.modules, 'torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True False\n"
+
+
+def test_too_low_a_hard_limit_on_files_is_refused(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
+    with pytest.raises(DelemeraError, match="552 workers need"):
+        hardware.allow_connections(552)
