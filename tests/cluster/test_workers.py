@@ -47,9 +47,15 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def workers(cluster):
     started, _ = cluster
-    started.client.wait_for_workers(2)
+    started.client.wait_for_workers(2, timeout=120)
     with started.workers((), 1) as made:
         yield made
+
+
+def on_both(workers, order=None):
+    for key in range(2):
+        workers.start(key, Task(ACT, order or {}))
+    return [wait_for(workers.wait).result for _ in range(2)]
 
 
 def marks(path):
@@ -119,10 +125,9 @@ def test_an_outcome_too_large_to_announce_is_fetched_and_each_comes_once(workers
 def test_a_sick_worker_costs_no_birth_and_is_benched(workers):
     workers.start(0, Task(ACT, {}))
     genome = {"action": "sick", "node": wait_for(workers.wait).result["node"]}
-    for number in range(1, 10):
-        workers.start(number, Task(ACT, genome))
-    assert all("pid" in wait_for(workers.wait).result for _ in range(9))
-    assert (workers.idle, workers.busy) == (1, 0)
+    for idle_after in (2, 2, 1):
+        assert all("pid" in result for result in on_both(workers, genome))
+        assert (workers.idle, workers.busy) == (idle_after, 0)
 
 
 @pytest.mark.parametrize(("kills", "status"), [(1, "ok"), (2, "lost")])
@@ -192,12 +197,6 @@ def test_chips_are_staged_where_there_is_a_disk_and_removed_by_the_last_worker(
     assert not list(tmp_path.iterdir())
 
 
-def on_both(workers):
-    for key in range(2):
-        workers.start(key, Task(ACT, {}))
-    return [wait_for(workers.wait).result for _ in range(2)]
-
-
 @pytest.mark.parametrize(
     ("views", "first_gpus"), [(["0,1", "0,1"], [0, 1]), (["0,1", "1,0"], [0, 0])]
 )
@@ -212,7 +211,7 @@ def test_workers_divide_the_gpus_unless_their_launcher_has(cluster, workers, vie
 def test_a_frozen_worker_neither_ends_the_search_nor_gets_its_champion(cluster, monkeypatch):
     monkeypatch.setattr(dask_workers, "SECONDS_TO_ANSWER", 5)
     started = replace(cluster[0], health=WorkerHealth())
-    started.client.wait_for_workers(2)
+    started.client.wait_for_workers(2, timeout=120)
     frozen = next(iter(started.client.run(os.getpid).values()))
     try:
         with started.workers((), 1) as births:

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import sys
 import tempfile
 from dataclasses import asdict, dataclass, replace
@@ -151,5 +152,6 @@ def main(action: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Snakemake may have been killed meanwhile.
     with logged(None):
         main(*sys.argv[1:])

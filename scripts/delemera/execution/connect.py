@@ -38,6 +38,8 @@ DASK_SETTINGS = {
     # A lost task is ours to count and resubmit, and each task belongs to one worker.
     "distributed.scheduler.allowed-failures": 0,
     "distributed.scheduler.work-stealing": False,
+    # By default a local worker that takes 15 s to start again is given up for good.
+    "distributed.deploy.lost-worker-timeout": "1 day",
     # The dashboard has no login, so it serves its plots and their files, and no proxy or API.
     "distributed.scheduler.http.routes": ["distributed.http.statics"],
     "distributed.worker.http.routes": [],
