@@ -9,6 +9,7 @@ dependencies:
   - charset-normalizer>=3.3
   - cryptography>=41
   - distributed>=2024.10
+  - lightgbm>=4.1
   - numpy>=1.26
   - platformdirs>=4
   - psutil>=5.8

@@ -55,7 +55,7 @@ if workflow.is_main_process:
     STAMPS = StampBook(layout)
     internals.judge_by_stamps(STAMPS)
     if SITE:
-        batch_jobs.submit_to(SITE, workflow, settings, STAMPS, USES_CONDA)
+        batch_jobs.submit_to(SITE, workflow, settings, STAMPS, USES_CONDA, logger.warning)
     ALIVE = internals.clear_stale_locks(Path(".snakemake"))
     if not workflow.output_settings.dryrun:
         warnings += orphans.take_over(RESULTS)

@@ -8,9 +8,9 @@ from delemera.preflight.record import BirthTimes, Preflight, WorkerTrial, descri
 @pytest.mark.parametrize(
     ("search", "each"),
     [
-        ({"champion_factor": 4}, 65),  # 7,000 s, less 500 for the champion
-        ({"champion_factor": 500}, 42),  # The champion gets at most 40%.
-        ({"champion_factor": 4, "time_limit": 10}, 7),  # The last starts at 600 s.
+        ({"champion_factor": 4}, 61),  # From 200 s to 6,960, less 650 for the champion
+        ({"champion_factor": 500}, 39),  # The champion gets at most 40%.
+        ({"champion_factor": 4, "time_limit": 10}, 5),  # The last starts at 600 s.
     ],
 )
 def test_the_births_that_two_hours_hold(search, each):

@@ -22,6 +22,7 @@ from delemera.execution.tasks import Failure, Finished, Task
 from delemera.network.genes import Genome
 from delemera.preflight.record import BirthTimes, Preflight, WorkerTrial, describe_preflight
 from delemera.search.births import make_strategy
+from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
 from delemera.search.folder import locked
 from delemera.search.inheritance import WeightsFolder
@@ -31,17 +32,14 @@ logger = logging.getLogger(__name__)
 _TRY_WORKER = "delemera.preflight.on_worker:try_worker"
 _LONGEST_SECONDS, _SHARE_OF_THE_JOB = 12 * 60, 0.85
 _TRIAL_STEPS, _FEWEST_GENOMES = 30, 8
-_MOST_FOR_THE_CHAMPION = 0.4
 
 
 def births_that_fit(settings: Settings, workers: int, birth_seconds: float, start: float) -> int:
     """Whole births on each worker, in the time that starting and the champion leave."""
-    seconds = 60 * settings.cluster.walltime - start
-    champion = (settings.search.champion_factor + 1) * birth_seconds
-    for_births = seconds - min(champion, _MOST_FOR_THE_CHAMPION * seconds)
-    if settings.search.time_limit is not None:
-        for_births = min(for_births, 60 * settings.search.time_limit + birth_seconds)
-    return workers * max(0, math.floor(for_births / birth_seconds))
+    clock = Clock(settings.search, deadline=60 * settings.cluster.walltime, now=lambda: 0)
+    clock.reserve_for(birth_seconds)
+    end = min(clock.champion_start, clock.last_birth + birth_seconds)
+    return workers * max(0, math.floor((end - start) / birth_seconds))
 
 
 def _one_epoch(budget: Budget) -> Budget:

@@ -11,7 +11,7 @@ import psutil
 from delemera.execution.tasks import Failure, Resources
 from delemera.preflight.record import WorkerTrial
 from delemera.training.evaluate import data_source, evaluate
-from delemera.training.tasks import Training
+from delemera.training.tasks import Training, TrainingReport
 
 
 def file_system_of(path: Path) -> str:
@@ -36,6 +36,7 @@ def _try_worker(order: Training, resources: Resources) -> WorkerTrial:
     seconds = time.monotonic() - start
     if isinstance(report, Failure):
         return WorkerTrial(error=f"{report.status}: {report.error}")
+    assert isinstance(report, TrainingReport), "only a training with checkpoints pauses"
     store = data_source(order.data, resources.node_disk).store
     return WorkerTrial(
         steps_per_second=report.steps / seconds,

@@ -1,9 +1,8 @@
 """A run under a cluster profile, which takes over the batch jobs of any run that was killed."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
-
-from snakemake.logging import logger
 
 from delemera.batch.adapter import success_mark
 from delemera.batch.ledger import abandoned_ledgers, adopt_jobs, jobs_in
@@ -16,7 +15,13 @@ from delemera.workflow.internals import before_planning
 from delemera.workflow.stamps import StampBook
 
 
-def _reattach(site: str, cluster: ClusterSettings, book: StampBook, poll_seconds: float) -> None:
+def _reattach(
+    site: str,
+    cluster: ClusterSettings,
+    book: StampBook,
+    poll_seconds: float,
+    say: Callable[[str], None],
+) -> None:
     """The jobs are awaited before anything is planned.
 
     Snakemake would group what is left differently, and deletes a job's outputs as it submits it.
@@ -25,13 +30,18 @@ def _reattach(site: str, cluster: ClusterSettings, book: StampBook, poll_seconds
     if abandoned := abandoned_ledgers(ledger):
         adopt_jobs(ledger, abandoned)
         try:
-            await_jobs(SITES[site], ledger, poll_seconds, logger.warning)
+            await_jobs(SITES[site], ledger, poll_seconds, say)
         finally:
             book.finish_batch_jobs(lambda job: success_mark(job).exists())
 
 
 def submit_to(
-    site: str, workflow: Any, settings: Settings, book: StampBook, uses_conda: bool
+    site: str,
+    workflow: Any,
+    settings: Settings,
+    book: StampBook,
+    uses_conda: bool,
+    say: Callable[[str], None],
 ) -> None:
     """Before planning: refuse what the site would reject, warn, and reattach."""
 
@@ -41,10 +51,10 @@ def submit_to(
         if is_dry_run and any(map(jobs_in, abandoned_ledgers())):
             warnings.append("a killed run left batch jobs, which may yet do some of this plan.")
         for warning in warnings:
-            logger.warning(f"Warning: {warning}")
+            say(f"Warning: {warning}")
         if not is_dry_run:
             poll_seconds = workflow.remote_execution_settings.seconds_between_status_checks
-            _reattach(site, cluster, book, poll_seconds)
+            _reattach(site, cluster, book, poll_seconds, say)
 
     def prepare_or_exit() -> None:
         try:
