@@ -19,5 +19,6 @@ dependencies:
   - pyyaml>=6
   - safetensors>=0.4
   - scipy>=1.11.3
+  - tqdm>=4.66
   - typing_extensions>=4.7
   - zarr>=3.1
