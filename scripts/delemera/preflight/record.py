@@ -67,7 +67,8 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
     lines = []
     for kind, of_worker in speeds.items():
         rates = list(of_worker.values())
-        lines.append(f"{len(rates)} on {kind}: {min(rates):.3g} to {max(rates):.3g} steps a second")
+        span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
+        lines.append(f"{len(rates)} on {kind}: {span} steps a second")
         slowest = _SLOW_SHARE * statistics.median(rates)
         if slow := sorted(name for name, rate in of_worker.items() if rate < slowest):
             lines.append(f"Warning: under half as fast as their like: {name_some(slow)}.")
