@@ -1,5 +1,6 @@
 # Is it the model or the data? Finished trainings are kept in an undeclared folder.
 
+from delemera.core.stages import BIRTHS_VERSION
 from delemera.diagnosis.plan import Plan, trial_count
 
 
@@ -51,6 +52,7 @@ rule run_trials:
     params:
         settings=as_json(Plan.of(settings)),
         variants={"names": VARIANTS},
+        trainer=BIRTHS_VERSION,
         config=search_config,
         command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_trials.py")],
     shell:

@@ -23,7 +23,7 @@ VERSIONS = {
     "predict_scene": 1,
 }
 
-# Parts of `run_search`. A new version of births starts a new search beside the old one. A new
-# version of the champion keeps the births, and trains only the champion again.
+# Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
+# the diagnosis's trials again. A new version of the champion keeps both.
 BIRTHS_VERSION = 2
 CHAMPION_VERSION = 2

@@ -16,7 +16,7 @@ from delemera.core.layout import Layout
 from delemera.core.progress import describe_duration
 from delemera.core.provenance import digest
 from delemera.core.records import as_json, load, save
-from delemera.core.stages import VERSIONS
+from delemera.core.stages import BIRTHS_VERSION, VERSIONS
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.jobs import TASKS, Job, Order
 from delemera.diagnosis.status import STATUS, Status
@@ -52,7 +52,7 @@ class TrialRunner:
         self._layout, self._search, self._deadline = layout, search, deadline
         self._stack, self._cluster = stack, cluster
         self._kept = layout.diagnosis() / "kept"
-        self._code = [VERSIONS["run_trials"], version("torch").split(".")[:2]]
+        self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
         self._started: list[Ticket[Any]] = []
         self._began, self._found, self._done = time.time(), 0, 0
         # How many jobs there will be, if nothing fails.
