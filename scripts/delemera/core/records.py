@@ -1,10 +1,11 @@
 """Dataclasses to and from versioned JSON files."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_record, write_record
@@ -26,7 +27,7 @@ def _adapter(kind: Any) -> "TypeAdapter[Any]":
 
 def parse(kind: type[T], content: object) -> T:
     """JSON values as a `kind`. Unknown fields are ignored, and a misfit raises ValueError."""
-    parsed: T = _adapter(kind).validate_python(content)
+    parsed: T = _adapter(cast(Hashable, kind)).validate_python(content)
     return parsed
 
 

@@ -60,7 +60,7 @@ def fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
     if not inspect.isclass(loaded.object) or not hasattr(loaded.object, "fit"):
         return FittedStep(code)
     with loaded.blamed():
-        instance = loaded.object(**code.arguments)
+        instance: Any = loaded.object(**code.arguments)
         unfitted = dict(vars(instance))
         instance.fit([_copied(bands) for bands in chips])
     state = {}

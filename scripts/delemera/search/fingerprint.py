@@ -84,7 +84,7 @@ def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
     # Another release may store the same data differently.
     if old.get("code") != new["code"]:
         old = old | {"data": new["data"]}
-    found = []
+    found: list[str] = []
     for key, value in new.items():
         if key not in in_words:
             found += _changed_settings(key, old.get(key), value)

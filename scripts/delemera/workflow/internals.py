@@ -180,5 +180,5 @@ def judge_by_stamps(book: StampBook) -> None:
             async for output in older_than_script(job):
                 yield output
 
-    Job.postprocess = postprocess_and_stamp  # type: ignore[method-assign, assignment]
-    Job.outputs_older_than_script_or_notebook = older_than_a_users_script  # type: ignore[method-assign, assignment]
+    Job.postprocess = postprocess_and_stamp
+    Job.outputs_older_than_script_or_notebook = older_than_a_users_script
