@@ -97,7 +97,8 @@ def fit(
     steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
     user_steps = [UserStep(step, folder) for step in steps]
 
-    raw, stepped, centred_heights = defaultdict(Sums), defaultdict(Sums), Sums()
+    raw, stepped = defaultdict[str, Sums](Sums), defaultdict[str, Sums](Sums)
+    centred_heights = Sums()
     local_heights, is_local = Sums(), variant.normalize == "local"
     samples, wet, pixel_sizes, training = [], 0, set(), store.indices("train")
     share = _MOST_SAMPLES / (len(training) * store.size**2)
