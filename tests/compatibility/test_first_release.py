@@ -54,8 +54,9 @@ TODAY = Release(REPO)
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     archive = subprocess.run(["git", "archive", RELEASE], cwd=REPO, capture_output=True)
-    if archive.returncode:
+    if archive.returncode and ((REPO / ".git/shallow").exists() or not (REPO / ".git").exists()):
         pytest.skip(f"needs commit {RELEASE}, which a shallow clone or an export lacks")
+    assert archive.returncode == 0, archive.stderr
     code = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
     return Release(code)
@@ -144,10 +145,23 @@ def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_pa
             assert holds(json.loads(after.tags()[tag]), json.loads(before.tags()[tag])), tag
 
 
-def _keys(schema, above=""):
+def test_its_weights_have_no_checksum_and_a_zeroed_tail_is_still_refused(old, tmp_path):
+    weights = shutil.copytree(old / SEARCH / "model", tmp_path / "model") / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1000] + bytes(1000))
+    with pytest.raises(delemera.DelemeraError, match="ends in zeros"):
+        delemera.load_model(weights.parent)
+
+
+def _keys(schema, definitions=None, above=""):
+    definitions = definitions or schema.get("$defs")
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    items = [schema["items"]] if "items" in schema else []
+    for form in (*items, *schema.get("anyOf", []), *schema.get("oneOf", [])):
+        yield from _keys(form, definitions, above)
     for name, child in schema.get("properties", {}).items():
         yield above + name
-        yield from _keys(child, f"{above}{name}.")
+        yield from _keys(child, definitions, f"{above}{name}.")
 
 
 def test_its_config_keys_and_table_columns_remain(release):

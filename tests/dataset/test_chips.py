@@ -165,6 +165,21 @@ def test_a_kept_block_size_goes_with_the_data_that_called_for_it(stages, tmp_pat
     assert delemera.open_chips(stages.layout.root).attrs["block_size"] < 20
 
 
+def test_a_kept_block_size_that_leaves_no_chips_is_named(stages, tmp_path):
+    stages.grid(write_tif(tmp_path / "truth.tif", TOWN))
+    holed = TOWN.copy()
+    holed[::20, ::20] = np.nan
+    stages.errors(write_tif(tmp_path / "a.tif", holed), "a", max_shift=2)
+    coarse = write_tif(tmp_path / "b.tif", seen_on(placed(1), (150, 150))[0], placed(1))
+    stages.errors(coarse, "b", max_shift=2)
+    stages.chips("a", size=32)
+    with pytest.raises(DelemeraError, match=r"earlier run, in .*blocks.json. Delete that file"):
+        stages.chips("ab", size=32, min_valid=1)
+    stages.layout.block_sizes().unlink()
+    stages.chips("ab", size=32, min_valid=1)
+    assert set(delemera.open_chips(stages.layout.root).scene.values) == {"b"}
+
+
 def site_at(stages, name, lon, lat, crs):
     x, y = Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
     transform = Affine(0.5, 0, round(x) - 75, 0, -0.5, round(y) + 75)

@@ -11,6 +11,7 @@ from torch import distributed, nn
 from benchmarks.plain_densenet import PlainDenseNet
 from benchmarks.training_step import SMALL, peak_bytes
 from delemera.config.genes import gene_ranges
+from delemera.network.tiramisu.compiled import kernels
 from delemera.network.tiramisu.compiled.kernels import kernels_for
 from delemera.network.tiramisu.compiled.lean_tiramisu import LeanTiramisu, fastest
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
@@ -202,6 +203,13 @@ def test_a_weight_that_is_no_number_is_not_hidden_by_rectifying_or_pooling():
 def test_chips_of_another_kind_are_refused(wrong):
     with pytest.raises(ValueError, match=r"takes 3 channels of torch\.float64"):
         networks(SMALL, "lean")[1](wrong)
+
+
+def test_another_process_finds_the_layers_compiled(monkeypatch):
+    assert kernels_for(torch.float32)
+    kernels._compile.cache_clear()
+    monkeypatch.setattr(kernels, "_build", lambda *_: pytest.fail("compiled again"))
+    assert kernels_for(torch.float32)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true"])
