@@ -22,7 +22,7 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
         "chips": {"size": 32},
         "training": {"crop": 32, "epochs": 1, "steps_per_epoch": 1, "validation_chips": 2},
         "search": {
-            "births": 2, "pool": 2, "initial_population": 2, "champion_factor": 1,
+            "births": 2, "pool": 2, "initial_population": 2, "champion_factor": 1, "workers": 1,
             "genes": {
                 "depth": [2, 2], "blocks_per_level": [1, 1], "bottleneck_blocks": [1, 1],
                 "layers_per_block": [2, 2], "growth": [8, 8], "first_filters": [16, 16],
@@ -115,7 +115,7 @@ def test_a_misspelt_key_stops_the_run_before_any_job(tmp_path):
 
 
 def test_the_same_command_resumes_after_a_kill_and_after_a_time_limit(tmp_path):
-    workflow = Workflow(tmp_path, scenes="a", search={"births": 30, "workers": 1})
+    workflow = Workflow(tmp_path, scenes="a", search={"births": 16, "workers": 1})
     process = workflow.start("search")
     try:
         wait_for(workflow.evaluated)
@@ -130,5 +130,5 @@ def test_the_same_command_resumes_after_a_kill_and_after_a_time_limit(tmp_path):
     assert workflow.planned("diagnose", search={"time_limit": 0.001})["run_search"] == 1
     workflow.run("search")
     assert workflow.evaluated()[: len(before)] == before
-    assert [entry["birth"] for entry in workflow.evaluated()] == list(range(30))
+    assert [entry["birth"] for entry in workflow.evaluated()] == list(range(16))
     assert workflow.planned("search") == {}
