@@ -13,9 +13,10 @@ from tests.support.summaries import are_close, summarize
 from tests.support.workflow import Workflow
 
 RECORD = REPO / "tests/workflow/stage_outputs.json"
-# Rules that no default target runs. Nothing guards their versions.
+# Rules that `measure` does not run. Nothing guards their versions.
 NOT_RUN = {"derive_context", "list_dsms"}
-_TOLERANCE, _TOLERANCE_AFTER_TRAINING = 1e-3, 1e-2
+# Training magnifies the last bits, in which CPUs differ.
+_TOLERANCE, _TOLERANCE_AFTER_TRAINING = {"atol": 1e-3, "rtol": 1e-9}, {"atol": 1e-2, "rtol": 1e-2}
 _SEARCH = Path("search/global")
 _TIMINGS = ("figures/timeline.csv",)
 
@@ -114,8 +115,8 @@ def is_as_recorded(old, new, name):
 
 
 def unannounced_changes(old, new):
-    """The first stages whose output changed. All that follows a new version is rerun anyway."""
-    changed = {name for name in new if not is_as_recorded(old, new, name)}
+    """The first stages whose output changed. Those after them were given other input."""
+    changed = {name for name in new if name not in old or _differences(old, new, name)}
     return [
         f"{name}: its output changed, so raise its version in core/stages.py.\n  "
         + "\n  ".join(_differences(old, new, name)[:5])

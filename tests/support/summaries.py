@@ -63,7 +63,8 @@ def summarize(path):
     if path.suffix == ".tif":
         with rasterio.open(path) as raster:
             bands = {f"band {index}": _of_array(raster.read(index)) for index in raster.indexes}
-            return bands | {"crs": str(raster.crs)[:20], "transform": list(raster.transform)[:6]}
+            place = " ".join(f"{term:.3f}" for term in raster.transform[:6])
+            return bands | {"crs": str(raster.crs)[:20], "transform": place}
     if path.suffix == ".zarr":
         arrays = {name: array[:] for name, array in sorted(zarr.open(path, mode="r").arrays())}
         numeric = {k: _of_array(v) for k, v in arrays.items() if v.dtype.kind in "fiub"}
@@ -83,7 +84,7 @@ def summarize(path):
 
 def are_close(old, new, tolerance):
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and np.allclose(old, new, rtol=1e-9, atol=tolerance)
+        return len(old) == len(new) and np.allclose(old, new, **tolerance)
     if isinstance(old, float) and isinstance(new, float):
         return are_close([old], [new], tolerance)
     return old == new

@@ -105,7 +105,8 @@ def test_every_rule_that_makes_something_has_a_version():
 
 def test_no_stages_output_has_changed_without_its_version(finished, tmp_path):
     recorded, found = stage_outputs.recorded(), stage_outputs.measure(finished, tmp_path)
-    assert set(found) == {*VERSIONS, "births", "champion"} - stage_outputs.NOT_RUN
+    unguarded = set(VERSIONS) - set(found)
+    assert unguarded == stage_outputs.NOT_RUN, "Run a new rule in `measure`, or add it to NOT_RUN."
     assert not (faults := stage_outputs.unannounced_changes(recorded, found)), "\n".join(faults)
     outdated = [name for name in found if not stage_outputs.is_as_recorded(recorded, found, name)]
     assert not outdated, f"Run `make record-stages`, for {', '.join(outdated)}."
@@ -120,6 +121,19 @@ def test_the_guard_blames_the_stage_that_moved_a_raster_by_a_pixel(finished, cop
     assert fault.startswith("align_truth: ") and "aligned/b.tif" in fault
     after["align_truth"]["version"] += 1
     assert stage_outputs.unannounced_changes(before, after) == []
+
+
+def test_the_guard_blames_the_births_for_other_scores_whatever_else_was_raised(finished, copy):
+    """As after a change to the births' seeds, or to what a child inherits."""
+    before = stage_outputs.outputs_of(finished.results)
+    journal = copy.results / "search/global/journal.jsonl"
+    entries = [json.loads(line) for line in journal.read_text().splitlines()]
+    entries[-1]["fitness"] += 0.1
+    journal.write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
+    after = stage_outputs.outputs_of(copy.results)
+    after["cut_chips"]["version"] += 1
+    (fault,) = stage_outputs.unannounced_changes(before, after)
+    assert fault.startswith("births: ") and "fitness" in fault
 
 
 def test_no_edit_to_the_code_reruns_anything_until_a_version_is_raised(finished):
