@@ -95,12 +95,13 @@ def test_no_single_best_shift_is_undetermined_and_left_out(stages, truth, dsm, s
     assert "left out" in record["warnings"][0]
 
 
-def test_a_repeating_plan_trains(stages):
+def test_a_repeating_plan_trains_with_the_doubt_of_its_period(stages):
     """Shifts a period apart fit alike, and give the same labels."""
     plan = np.tile(TOWN[:26, :26] + 8 * (np.mgrid[:26, :26].max(axis=0) < 12), (9, 9))
     dsm = stereo_like(plan.astype("f4"))
     record = aligned(stages, plan, dsm, 6, 0)
     assert record["trains"]
+    assert record["uncertainty"]["shift"] > 12
     assert np.nanmean(np.abs(read_tif(stages.layout.errors("a"))[0] - (dsm - plan))) < 0.05
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 from pyproj import CRS
@@ -26,7 +26,8 @@ from delemera.dataset.losses import cause_of_loss, main_loss
 from delemera.dataset.scene_reader import MappedScene, SceneReader, open_scene, stored_bands
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipLabels, StoreWriter
-from delemera.geodata.crs.ground import true_ground, utm_zone
+from delemera.geodata.align.pose import aligned_ground
+from delemera.geodata.crs.ground import utm_zone
 from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
 
@@ -68,7 +69,7 @@ def _cut_scene(
     assert settings.block_size is not None
     size, zone = settings.size, _zone_of(layout, scene.site)
     with open_scene(layout, scene, bands) as reader:
-        ground = true_ground(reader.grid, scene.dx or 0.0, scene.dy or 0.0)
+        ground = aligned_ground(reader.grid, asdict(scene))
         for place in place_chips(ground, zone, settings.block_size, size):
             if place is None or not scene.trains:
                 tally.counts["dropped_unaligned" if place else "dropped_larger_than_block"] += 1

@@ -26,6 +26,9 @@ class MappedScene:
     trains: bool = False
     dx: float | None = None
     dy: float | None = None
+    rotation: float | None = None
+    removed: tuple[str, ...] = ()
+    centre: tuple[float, ...] = ()
     pixel_size: tuple[float, ...] = ()
     orthos: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()

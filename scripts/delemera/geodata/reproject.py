@@ -12,7 +12,7 @@ from delemera.core.layout import Layout, record_of
 from delemera.geodata.crs.datums import conversion_knots, offsets_in, unconverted_warnings
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.reference import ReferenceRecord, describe_unit
-from delemera.geodata.crs.scene_grid import forced_crs, no_overlap, scene_grid
+from delemera.geodata.crs.scene_grid import forced_crs, scene_grid
 from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
@@ -24,8 +24,8 @@ from delemera.inputs.sources import Source
 __all__ = ["reproject_scene", "write_surface"]
 
 
-def _write_truth(layout: Layout, scene: str, site: str, dsm: str, knots: np.ndarray | None) -> int:
-    """Returns how many pixels have both heights."""
+def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None) -> int:
+    """Returns how many pixels have both heights. None may, until alignment moves the truth."""
     shared = 0
     with open_raster(layout.truth(site)) as truth, open_raster(layout.surface(scene)) as surface:
         grid = Grid.of(surface)
@@ -39,8 +39,6 @@ def _write_truth(layout: Layout, scene: str, site: str, dsm: str, knots: np.ndar
                     yield window, heights
 
         write_raster(layout.reprojected(scene), grid, blocks(), ["height_m"])
-        if not shared:
-            raise no_overlap(dsm, grid, Grid.of(truth))
     return shared
 
 
@@ -78,7 +76,7 @@ def reproject_scene(
             surface = write_surface(dsm, orthos, grid, layout.surface(scene), bands)
         datums = truth["vertical_datum"], dsm.reference.vertical
         knots = conversion_knots(*datums, settings.geoid, grid)
-        shared = _write_truth(layout, scene, site, source.path, knots)
+        shared = _write_truth(layout, scene, site, knots)
         warnings = dsm.warnings + surface.warnings
         warnings += _unchecked_unit_warnings(dsm, cast("ReferenceRecord", truth))
         if knots is None:

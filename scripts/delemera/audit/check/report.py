@@ -14,7 +14,9 @@ from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
 from delemera.core.files import write_text
 from delemera.core.text import listed
+from delemera.geodata.crs.ground import true_ground
 from delemera.geodata.crs.scene_grid import (
+    can_reach,
     forced_crs,
     no_overlap,
     overlap_share,
@@ -139,10 +141,12 @@ class Check:
             raise InputError(image.path, cause, f"Give every `{column}` the same bands.")
 
     def _place(self, row: Row, scene: Scene, grid: Grid, dsm: Seen, truth: Seen) -> None:
+        if scene.known_shift:
+            grid = true_ground(grid, *scene.known_shift)
         if truth.coverage:
-            share = overlap_share(grid, truth.footprints)
-            row["overlap"] = f"{share:.0%}"
-            if not share:
+            row["overlap"] = f"{overlap_share(grid, truth.footprints):.0%}"
+            reach = 0.0 if scene.known_shift else self._settings.align.max_shift
+            if not can_reach(grid, truth.footprints, reach):
                 raise no_overlap(scene.dsm.path, grid, truth.footprints[0])
         known = known_error(grid, dsm.coverage[0], truth.coverage)
         self._placed.append((row, SceneGround(scene.id, scene.site, known)))

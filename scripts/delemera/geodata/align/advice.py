@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from delemera.geodata.align.estimate import Estimate
+from delemera.geodata.align.height_scale import WRONG_UNIT_SCALE
 from delemera.geodata.align.record import Alignment
 
 COARSE_TRUTH = 3.0
@@ -44,7 +45,7 @@ def _undetermined(estimate: Estimate) -> list[str]:
 
 def _wrong_unit(scale: float | None, dsm: HeightUnit, truth: HeightUnit) -> list[str]:
     """A side that was converted from feet is the likelier to be wrong."""
-    if scale is None or not (scale > 2 or 0.25 < scale < 0.36):
+    if scale is None or not (scale > WRONG_UNIT_SCALE or 0.25 < scale < 0.36):
         return []
     sides = [("dsm", dsm), ("truth", truth)]
     (larger, large_unit), (smaller, small_unit) = sides if scale > 1 else sides[::-1]
@@ -58,20 +59,6 @@ def _wrong_unit(scale: float | None, dsm: HeightUnit, truth: HeightUnit) -> list
     else:
         remedy = "Check both files' height units and scales."
     return [f"its heights vary {scale:.2f} times as much as the truth's. {remedy}"]
-
-
-def _both_in_feet(dsm: HeightUnit, truth: HeightUnit) -> list[str]:
-    """Two surfaces that are shrunk alike agree perfectly, so no fit can show it."""
-    sides = {"dsm": dsm, "truth": truth}
-    overridden = [side for side, unit in sides.items() if unit.source == f"{side}_z_unit"]
-    tagged = [side for side, unit in sides.items() if "band" in unit.source]
-    if dsm.is_metres or truth.is_metres or not overridden or not tagged:
-        return []
-    return [
-        f"both surfaces were read as feet: one by `{overridden[0]}_z_unit`, and the {tagged[0]} "
-        f"by its band's unit alone. If that tag is wrong, every error is 3.28 times too small. "
-        f"Set `{tagged[0]}_z_unit` to confirm it, or set both to m."
-    ]
 
 
 def _stands_out(value: float | None, error: float | None, least: float) -> bool:
@@ -88,7 +75,8 @@ def _left_in(found: Alignment) -> list[str]:
         )
     if _stands_out(found.rotation, errors.rotation, _ROTATION):
         faults["rotation"] = f"a turn of {found.rotation:.2f} degrees anticlockwise"
-    if scale and 0.5 < scale < 2 and _stands_out(scale - 1, errors.height_scale, _SCALE):
+    is_in_metres = 1 / WRONG_UNIT_SCALE < (scale or 1) < WRONG_UNIT_SCALE
+    if scale and is_in_metres and _stands_out(scale - 1, errors.height_scale, _SCALE):
         faults["scale"] = f"a height scale of {scale:.2f}"
     return [
         f"its error map holds {fault}. To take that out, add `{name}` to `align.remove`, or to "
@@ -102,7 +90,7 @@ def warnings_for(
     path: str, estimate: Estimate, found: Alignment, dsm: HeightUnit, truth: HeightUnit
 ) -> list[str]:
     units = _wrong_unit(found.height_scale, dsm, truth)
-    warnings = _undetermined(estimate) + units + _both_in_feet(dsm, truth) + _left_in(found)
+    warnings = _undetermined(estimate) + units + _left_in(found)
     if not units and abs(found.dz) > _DATUM_SIZED_METRES:
         warnings.append(
             f"lies {abs(found.dz):.1f} m {'above' if found.dz > 0 else 'below'} the truth, which "

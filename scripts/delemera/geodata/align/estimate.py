@@ -8,7 +8,7 @@ import numpy as np
 
 from delemera.config.align import FARTHEST_SHIFT
 from delemera.geodata.align.fit import Fit, refine, rough_fit
-from delemera.geodata.align.height_scale import estimate_height_scale
+from delemera.geodata.align.height_scale import WRONG_UNIT_SCALE, estimate_height_scale
 from delemera.geodata.align.patches import PatchReader
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.samples import DX, DY, FEWEST_SAMPLES, ROTATION, SCALE, Samples
@@ -18,6 +18,11 @@ _COARSE_METRES, _FINE_METRES = 1.5, (0.1, 0.6)
 _FEWEST_CELLS, _LEAST_MARGIN, _MOST_MARGIN = 64, 10, 160
 _COARSE_SAMPLES, _FINE_SAMPLES = 16_000, 100_000
 _CLIP_METRES = 2.0
+# Coarse cells favour a shift that lays the two rasters' blocks on each other, by up to this share
+# of a wrong shift's cost.
+_ALIASING = 0.05
+# Residuals under both of these are never called noise.
+_NOISY_METRES, _NOISY_PIXELS = 2.5, 2.0
 # A doubt spoils the labels if it changes them by more than both of these.
 _HARMLESS_METRES, _HARMLESS_SHARE = 0.25, 0.25
 
@@ -117,7 +122,19 @@ def _costs(samples: Samples, pose: Pose) -> np.ndarray:
     return costs
 
 
-def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose) -> bool:
+def _mean_cost(samples: Samples, pose: Pose) -> float:
+    costs = _costs(samples, pose)
+    return float(np.nanmean(costs)) if np.isfinite(costs).any() else _CLIP_METRES
+
+
+def _typical_cost(samples: Samples, pose: Pose, reach: float) -> float:
+    """The median over a lattice of shifts."""
+    steps = (-0.7 * reach, 0.0, 0.7 * reach)
+    poses = [replace(pose, dx=dx, dy=dy) for dx in steps for dy in steps]
+    return float(np.median([_mean_cost(samples, each) for each in poses]))
+
+
+def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose, slack: float = 1e-3) -> bool:
     excess = _costs(samples, rival) - _costs(samples, best)
     known = np.isfinite(excess)
     if known.sum() < FEWEST_SAMPLES // 2:
@@ -126,12 +143,23 @@ def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose) -> bool:
     counts = np.bincount(samples.group[known])
     mean = sums.sum() / counts.sum()
     error = np.sqrt(np.square(sums - mean * counts).sum()) / counts.sum()
-    return bool(mean > 2.5 * error + 1e-3)
+    return bool(mean > 2.5 * error + slack)
 
 
 def _mean_size(differences: np.ndarray) -> float:
     known = differences[np.isfinite(differences)]
     return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
+
+
+def _noise_doubt(fit: Fit, pixel: float) -> str:
+    """A DSM that is further from the truth than a plane is, unless its unit explains that."""
+    limit = max(fit.relief[0], _NOISY_METRES, _NOISY_PIXELS * pixel)
+    if fit.spread <= limit or fit.pose.scale > WRONG_UNIT_SCALE:
+        return ""
+    return (
+        f"where it fits best it misses the truth by a median of {fit.spread:.1f} m, and a plane "
+        f"misses by {fit.relief[0]:.1f} m"
+    )
 
 
 def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
@@ -146,10 +174,11 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
         if share * size < samples.cell / 2 or not _is_clearly_worse(samples, others[0], best):
             break
     fit = replace(fit, weakest=(float(share * east), float(share * north)))
+    slack = _ALIASING * _typical_cost(samples, best, reach) if peak.rivals else 0.0
     for start in peak.rivals:
         rival = rough_fit(samples, start)
         is_distinct = rival and rival.pose.distance(best) > 2 * samples.cell
-        if rival and is_distinct and not _is_clearly_worse(samples, rival.pose, best):
+        if rival and is_distinct and not _is_clearly_worse(samples, rival.pose, best, slack):
             others.append(rival.pose)
             if rival.pose.distance(best) > math.hypot(*fit.weakest):
                 fit = replace(fit, weakest=(rival.pose.dx - best.dx, rival.pose.dy - best.dy))
@@ -165,15 +194,10 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
 
 
 def _cost_ratio(samples: Samples, pose: Pose, reach: float) -> float | None:
-    """The pose's cost over the median cost of a lattice of shifts."""
     if samples.count < FEWEST_SAMPLES:
         return None
-    steps = (-0.7 * reach, 0.0, 0.7 * reach)
-    poses = [pose, *(replace(pose, dx=dx, dy=dy) for dx in steps for dy in steps)]
-    costs = [_costs(samples, each) for each in poses]
-    means = [np.nanmean(cost) if np.isfinite(cost).any() else _CLIP_METRES for cost in costs]
-    typical = float(np.median(means[1:]))
-    return round(float(means[0]) / typical, 4) if typical > 1e-3 else 1.0
+    typical = _typical_cost(samples, pose, reach)
+    return round(_mean_cost(samples, pose) / typical, 4) if typical > 1e-3 else 1.0
 
 
 def _unmoved(reader: PatchReader, doubt: str) -> Estimate:
@@ -211,9 +235,8 @@ def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
         fit = _polish(reader, rough, held=())
         if fit.pose.reach <= reach + max(reader.pixel) / 2:
             found = _judged(samples, peak, fit, reach)
-            if not found.doubt:
+            if not (doubt := _noise_doubt(fit, max(reader.pixel)) or found.doubt):
                 return replace(found, cost_ratio=_cost_ratio(samples, fit.pose, reach))
-            doubt = found.doubt
         else:
             far = fit.pose
     unmoved = _unmoved(reader, doubt)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+WRONG_UNIT_SCALE = 2.0
 _LEAST_RELIEF_METRES = 3.0
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from affine import Affine
 
 from delemera.core.files import Record
-from delemera.geodata.crs.ground import metres_per_unit
+from delemera.geodata.crs.ground import metres_per_unit, true_ground
 from delemera.geodata.raster.grid import Grid, apply
 
 
@@ -67,7 +67,6 @@ class Frame:
 def aligned_ground(grid: Grid, record: Record) -> Grid:
     """The ground that a scene's labels come from, by its grid and its record of alignment."""
     if "rotation" not in record.get("removed", ()):
-        east, north = metres_per_unit(grid.crs, *grid.centre)
-        return grid.moved(-record["dx"] / east, -record["dy"] / north)
+        return true_ground(grid, record["dx"] or 0.0, record["dy"] or 0.0)
     pose = Pose(record["dx"], record["dy"], math.radians(record["rotation"]))
     return Frame(grid, tuple(record["centre"])).ground(grid, pose)

@@ -23,7 +23,8 @@ from delemera.geodata.align.record import Alignment, measures, uncertainty_of
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.align.samples import ROTATION, SCALE, TILT_EAST
 from delemera.geodata.crs.datums import offsets_in
-from delemera.geodata.crs.scene_grid import no_overlap
+from delemera.geodata.crs.ground import true_ground
+from delemera.geodata.crs.scene_grid import can_reach, no_overlap
 from delemera.geodata.raster.geotiff import (
     is_placeholder,
     open_raster,
@@ -203,6 +204,9 @@ def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -
         surface = stack.enter_context(open_raster(layout.surface(scene)))
         gridded = stack.enter_context(open_raster(layout.truth(before["site"])))
         grid, truth = Grid.of(surface), Resampler(gridded)
+        reach = 0.0 if row.known_shift else settings.max_shift
+        if not can_reach(true_ground(grid, start.dx, start.dy), [Grid.of(gridded)], reach):
+            raise _nothing_shared(path, row, _Masks(None, None), grid, Grid.of(gridded))
         masks = _open_masks(stack, layout, before, row, grid, settings.max_shift + start.reach)
         reader = PatchReader(surface, truth, [m for m in (masks.water, masks.exclude) if m], knots)
         warnings = []
@@ -253,9 +257,9 @@ def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -
         excluded_share=round(excluded_share, 5),
         water_inverted=bool(masks.water and masks.water.is_inverted),
     )
-    site = read_record(record_of(layout.truth(before["site"])))
-    units = [HeightUnit(side["z_unit"], side["z_unit_source"]) for side in (before["dsm"], site)]
-    warnings += warnings_for(path, estimate, found, *units)
+    dsm_unit = HeightUnit(before["dsm"]["z_unit"], before["dsm"]["z_unit_source"])
+    truth_unit = HeightUnit(before["truth_z_unit"], before["truth_z_unit_source"])
+    warnings += warnings_for(path, estimate, found, dsm_unit, truth_unit)
     return asdict(found) | {"before": unmoved, "after": after, "warnings": warnings}
 
 

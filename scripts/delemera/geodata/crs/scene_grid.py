@@ -5,6 +5,7 @@ import math
 import numpy as np
 from pyproj import CRS
 from pyproj.exceptions import ProjError
+from rasterio.windows import Window
 
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.spelling import for_a_table, spelt_with_place
@@ -86,12 +87,23 @@ def overlap_share(scene: Grid, footprints: list[Grid]) -> float:
     return share or 1e-4 * any(_share_within(footprint, [scene], 8) for footprint in footprints)
 
 
+def can_reach(scene: Grid, footprints: list[Grid], metres: float) -> bool:
+    """Whether a shift of up to `metres` along each axis could lay the scene over a footprint."""
+    margin = math.ceil(metres / min(pixel_metres(scene)))
+    wider = Window(-margin, -margin, scene.width + 2 * margin, scene.height + 2 * margin)
+    return any(overlap_share(grid, footprints) for grid in (scene, scene.part(wider)))
+
+
 def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
     cause = (
         f"has no overlap with the truth's heights: the DSM covers {describe_footprint(scene)}, "
         f"and the truth {describe_footprint(truth)}"
     )
-    return InputError(path, cause, "Check `truth`, `dsm_crs` and `truth_crs` on its row.")
+    remedy = (
+        "Check `truth`, `dsm_crs` and `truth_crs` on its row. If the DSM is only misplaced, raise "
+        "`align.max_shift`, or give `align_dx` and `align_dy`."
+    )
+    return InputError(path, cause, remedy)
 
 
 def require_overlap(path: str, role: str, image: Grid, dsm: Grid) -> None:
