@@ -7,6 +7,7 @@ INSTALLED := .venv/.installed
 
 demo: setup
 	$(BIN)/snakemake --cores $(CORES) --quiet rules
+	$(BIN)/delemera fix --audit-only --cores $(CORES)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile

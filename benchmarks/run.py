@@ -50,7 +50,8 @@ ROWS = {
     "alignment_xdem": Row("alignment {data} --peer xdem", peer=peers.XDEM),
     "champions": Row("champions {data}/sgm.csv --keep results/bench/champions"),
     "prediction": Row("prediction results/bench/champions/seed_0/results {data}/sgm.csv"),
-    "verdicts": Row("verdicts results/bench/verdicts --san-fernando {data}"),
+    "findings": Row("findings results/bench/findings {data}/.."),
+    "verdicts": Row("verdicts results/bench/verdicts --data {data}/.."),
 }
 
 

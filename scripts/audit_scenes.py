@@ -10,7 +10,9 @@ from delemera.core.layout import Layout
 
 def main(job: Any) -> None:
     layout = Layout(Path(job.config["results"]))
-    audit_scenes(layout, job.params.table["ids"], job.params.always_masks)
+    ids, max_shift = job.params.table["ids"], job.config["align"]["max_shift"]
+    table = Path(job.config["scenes"]).name if job.config["scenes"] else "the scene table"
+    audit_scenes(layout, ids, job.params.always_masks, max_shift, table)
 
 
 run_rule(main, globals())

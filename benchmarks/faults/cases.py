@@ -1,19 +1,26 @@
-"""One run of the benchmark each. The diagnosis is given a folder, and never the case's name."""
+"""One diagnosis each. It is given a folder, and never the case's name."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.faults import plants
 from benchmarks.faults.sites import Site
-from delemera.config.loading import merge, resolve_config
-from delemera.core.files import Record, read_record
-from delemera.core.layout import Layout
+from delemera.audit.findings import Audit
+from delemera.config.loading import merge, resolve_settings
+from delemera.config.settings import Settings
+from delemera.core.files import Record
+from delemera.core.records import load, save
+from delemera.dataset.chips import cut_chips
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.normalize import fit_variant
+from delemera.dataset.splits import Split
 from delemera.diagnosis.comparisons import compare_variants
-from delemera.diagnosis.plan import Plan, trial_settings
+from delemera.diagnosis.plan import Plan
+from delemera.diagnosis.records import TrialOutcome, VariantTrials
 from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
@@ -21,21 +28,15 @@ from delemera.execution.connect import Cluster
 
 # A town's river is a real fault, so a clean run masks it.
 _DRY = {"name": "global", "mask_water": True}
-_QUICK = {"scenes": "unused", "variants": [_DRY], "diagnose": {"quick": True, "stock_steps": 0}}
-_NATURAL: dict[Layout, set[tuple[str, str]]] = {}
+# The curves decide `limited_by`, and no verdict.
+_DIAGNOSE = {"quick": True, "stock_steps": 0, "curves": False}
+_QUICK = {"scenes": "unused", "variants": [_DRY], "diagnose": _DIAGNOSE}
 
 
-def _pairs(findings: list[Record]) -> set[tuple[str, str]]:
-    return {(found["kind"], scene) for found in findings for scene in found["scenes"]}
-
-
-def _brief(verdict: Record) -> Record:
-    kept = ("verdict", "skill", "interval", "controls")
-    return {
-        "variants": {n: {k: found[k] for k in kept} for n, found in verdict["variants"].items()},
-        "comparisons": verdict["comparisons"],
-        "findings": [[found["kind"], found.get("variant")] for found in verdict["findings"]],
-    }
+def _prepare(site: Site, settings: Settings) -> None:
+    cut_chips(site.layout, list(site.scenes), settings.chips, Split.of(settings))
+    for variant in settings.variants:
+        fit_variant(site.layout, variant, settings.clahe)
 
 
 @dataclass
@@ -47,78 +48,70 @@ class Cases:
     scratch: Path
     cluster: Callable[[], Cluster]
 
-    @property
-    def _natural(self) -> set[tuple[str, str]]:
-        """What the audit finds with nothing planted and no water masked."""
-        if self.clean.layout not in _NATURAL:
-            _NATURAL[self.clean.layout] = _pairs(self.clean.audit())
-        return _NATURAL[self.clean.layout]
+    def _settings(self, **changes: object) -> Settings:
+        own = {"seed": self.seed, "chips": {"size": self.clean.chip_size}}
+        return resolve_settings(merge(_QUICK, own | changes))
 
-    def _config(self, **changes: object) -> Record:
-        return resolve_config(merge(_QUICK, {"seed": self.seed, **changes}))
+    def _runner(self, site: Site, settings: Settings, stack: ExitStack) -> TrialRunner:
+        return TrialRunner(site.layout, settings.search, stack, self.cluster, None)
 
-    def _runner(self, site: Site, config: Record, stack: ExitStack) -> TrialRunner:
-        return TrialRunner(site.layout, config["search"], stack, self.cluster, None)
-
-    def _trials(self, site: Site, config: Record) -> Record:
+    def _diagnose(self, site: Site, settings: Settings) -> Record:
+        section, audit = settings.diagnose, Audit(len(site.scenes), site.audit(settings))
         with ExitStack() as stack:
-            return gather_trials(site.layout, config, self._runner(site, config, stack))
-
-    def _diagnose(self, site: Site, config: Record) -> Record:
-        section, audit = config["diagnose"], {"findings": site.audit(always_masks=True)}
-        trials = self._trials(site, config)
-        return _brief(reach_verdict(trials, audit, section["margin"], section["confidence"]))
-
-    def audited(self, kind: str) -> Record:
-        """Real data has faults of its own, so only what the plant adds to them counts."""
-        rng = np.random.default_rng([self.seed, list(plants.PLANTS).index(kind)])
-        before = self._natural
-        sound = [
-            scene
-            for scene in self.clean.scenes
-            if self.clean.record(scene)["trains"] and (kind, scene) not in before
-        ]
-        site = self.clean.copy(self.scratch)
-        planted = plants.PLANTS[kind](site, rng.permutation(sound).tolist(), rng)
-        added = _pairs(site.audit()) - before
+            trials = gather_trials(site.layout, settings, self._runner(site, settings, stack))
+        verdict = reach_verdict(trials, audit, section.margin, section.confidence)
         return {
-            "found": bool(planted)
-            and {scene for named, scene in added if named == kind} == set(planted),
-            "planted": planted,
-            "added": sorted(added),
+            "variants": {
+                name: {"verdict": found.verdict, "skill": found.skill, "interval": found.interval}
+                for name, found in verdict.variants.items()
+            },
+            "comparisons": [asdict(pair) for pair in verdict.comparisons],
+            "findings": [[found.kind, found.variant] for found in verdict.findings],
         }
 
     def untouched(self) -> Record:
-        self.clean.prepare_training(config := self._config())
-        return self._diagnose(self.clean, config) | {"unmasked": sorted(self._natural)}
+        _prepare(self.clean, settings := self._settings())
+        return self._diagnose(self.clean, settings)
 
     def copy(self) -> Record:
         """The variant against itself, trained again with other seeds."""
-        self.clean.prepare_training(config := self._config())
-        fitted, variants = read_record(self.clean.layout.normalization("global")), {}
+        _prepare(self.clean, settings := self._settings())
+        fitted, variants = load(FittedVariant, self.clean.layout.normalization("global")), []
         with ExitStack() as stack:
-            runner = self._runner(self.clean, config, stack)
+            runner = self._runner(self.clean, settings, stack)
             for name, seed in (("global", self.seed), ("copy", self.seed + 1000)):
-                plan = Plan(trial_settings(self._config(search={"seed": seed})))
-                tickets = [runner.submit("global", trial) for trial in plan.paired()]
-                variants[name] = {"fitted": fitted, "paired": [*map(runner.outcome, tickets)]}
-        return {"comparisons": compare_variants(variants, config["diagnose"]["confidence"])}
+                plan = Plan.of(self._settings(search={"seed": seed}))
+                tickets = [runner.submit(fitted, t, TrialOutcome) for t in plan.paired("global")]
+                results = map(runner.result, tickets)
+                outcomes = [found for found in results if isinstance(found, TrialOutcome)]
+                variants.append(VariantTrials(fitted=replace(fitted, name=name), paired=outcomes))
+        pairs = compare_variants(variants, settings.diagnose.confidence)
+        return {"comparisons": [asdict(pair) for pair in pairs]}
 
     def independent(self) -> Record:
         site = self.clean.copy(self.scratch)
         plants.make_labels_independent(site, np.random.default_rng(self.seed))
-        site.prepare_training(config := self._config())
-        return self._diagnose(site, config)
+        _prepare(site, settings := self._settings())
+        return self._diagnose(site, settings)
+
+    def clahe(self) -> Record:
+        """The paper's own fault, beside the sound variant."""
+        other = _DRY | {"name": "other", "normalize": "clahe"}
+        _prepare(self.clean, settings := self._settings(variants=[_DRY, other]))
+        return self._diagnose(self.clean, settings)
 
     def destroyed(self) -> Record:
+        """Every band is scaled as if a void of 1e30 had got into its statistics."""
         site = self.clean.copy(self.scratch)
-        site.prepare_training(config := self._config(variants=[_DRY, _DRY | {"name": "other"}]))
-        plants.destroy_signal(site, "other")
-        return self._diagnose(site, config)
+        _prepare(site, settings := self._settings(variants=[_DRY, _DRY | {"name": "other"}]))
+        fitted = load(FittedVariant, path := site.layout.normalization("other"))
+        moments = {band: replace(found, deviation=1e29) for band, found in fitted.moments.items()}
+        save(path, replace(fitted, moments=moments))
+        return self._diagnose(site, settings)
 
     def broken(self) -> Record:
         site = self.clean.copy(self.scratch)
-        site.prepare_training(config := self._config())
-        # Set after validation, since the schema refuses it.
-        config["search"]["genes"] = {"learning_rate": [0.0, 0.0]}
-        return self._diagnose(site, config)
+        _prepare(site, settings := self._settings())
+        # Set after validation, which refuses it.
+        search = replace(settings.search, genes={"learning_rate": [0.0, 0.0]})
+        return self._diagnose(site, replace(settings, search=search))

@@ -1,169 +1,275 @@
-"""Each function damages the inputs of some of a site's scenes, and returns those scenes."""
+"""Each function damages the inputs of a site's first scenes, by a given strength."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import rasterio
 from affine import Affine
+from rasterio.crs import CRS
+from scipy import ndimage
 
 from benchmarks.faults.sites import Site
-from delemera.core.files import read_record, write_record
+from delemera.audit.matching import smoothed
 from delemera.demo.town import make_town, noise
 from delemera.inputs.sources import Source
 
 Rng = np.random.Generator
-Plant = Callable[[Site, list[str], Rng], list[str]]
 
 
-def _read(path: str | Path) -> tuple[np.ndarray, dict]:
-    with rasterio.open(path) as raster:
-        values = raster.read(1, masked=True).astype(np.float32).filled(np.nan)
-        return values, {"crs": raster.crs, "transform": raster.transform, "nodata": np.nan}
+@dataclass(frozen=True)
+class Planted:
+    """`spot` is where in the first scene's CRS, for a fault that has a place."""
+
+    scenes: list[str]
+    spot: tuple[CRS, float, float] | None = None
 
 
-def _write(path: Path, values: np.ndarray, place: dict) -> str:
-    path.unlink(missing_ok=True)
-    shape = {"height": values.shape[0], "width": values.shape[1], "count": 1}
-    with rasterio.open(path, "w", driver="GTiff", dtype="float32", **shape, **place) as raster:
-        raster.write(values.astype(np.float32), 1)
-    return str(path)
+Plant = Callable[[Site, list[str], float, Rng], Planted]
 
 
-def _use_dsm(site: Site, scene: str, heights: np.ndarray, place: dict, name: str = "") -> list[str]:
-    path = _write(site.layout.root / f"{name or scene}.tif", heights, place)
-    site.add_scene(replace(site.scenes[scene], id=name or scene, dsm=Source("dsm", path)))
-    return [name or scene]
+@dataclass(frozen=True)
+class Raster:
+    values: np.ndarray
+    crs: CRS
+    transform: Affine
+    nodata: float | None = math.nan
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Raster":
+        with rasterio.open(path) as raster:
+            values = raster.read(1, masked=True).astype(np.float32).filled(np.nan)
+            return cls(values * raster.scales[0] + raster.offsets[0], raster.crs, raster.transform)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        x, y = self.transform * (self.values.shape[1] / 2, self.values.shape[0] / 2)
+        return x, y
+
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        east, north = self.transform * tuple(np.indices(self.values.shape)[::-1] + 0.5)
+        return east, north
+
+    def write(self, path: Path) -> str:
+        path.unlink(missing_ok=True)
+        height, width = self.values.shape
+        place = {"crs": self.crs, "transform": self.transform, "nodata": self.nodata}
+        with rasterio.open(path, "w", "GTiff", width, height, 1, dtype="float32", **place) as file:
+            file.write(self.values.astype(np.float32), 1)
+        return str(path)
+
+    def add_to(self, site: Site) -> str:
+        """Under a new name, so that the site sees a changed row."""
+        return self.write(site.layout.root / f"{len(list(site.layout.root.glob('*.tif')))}.tif")
 
 
-def _dsm(site: Site, scene: str) -> tuple[np.ndarray, dict]:
-    return _read(site.scenes[scene].dsm.path)
+def _dsm(site: Site, scene: str) -> Raster:
+    return Raster.read(site.scenes[scene].dsm.path)
 
 
-def misaligned(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One scene is moved by 45 to 70 m."""
-    distance, bearing = rng.uniform(45, 70), rng.uniform(0, 2 * np.pi)
-    move = Affine.translation(distance * np.cos(bearing), distance * np.sin(bearing))
-    scene, (heights, place) = site.scenes[scenes[0]], _dsm(site, scenes[0])
-    place["transform"] = move * place["transform"]
-    orthos = {
-        side: _write(site.layout.root / f"{side}.tif", _read(path)[0], place)
-        for side, path in scene.orthos.items()
-    }
-    site.scenes[scene.id] = replace(scene, orthos=orthos)
-    return _use_dsm(site, scene.id, heights, place)
+def _use_dsm(site: Site, scene: str, dsm: Raster, name: str = "") -> Planted:
+    source, name = Source("dsm", dsm.add_to(site)), name or scene
+    site.scenes[name] = replace(site.scenes[scene], id=name, dsm=source)
+    return Planted([name])
 
 
-def vertical_offset(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One DSM is raised or lowered by 10 to 45 m."""
-    heights, place = _dsm(site, scenes[0])
-    return _use_dsm(site, scenes[0], heights + rng.choice([-1, 1]) * rng.uniform(10, 45), place)
+def _use_heights(site: Site, scene: str, heights: np.ndarray) -> Planted:
+    return _use_dsm(site, scene, replace(_dsm(site, scene), values=heights))
 
 
-def height_scale(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One DSM is in feet."""
-    heights, place = _dsm(site, scenes[0])
-    return _use_dsm(site, scenes[0], heights / 0.3048, place)
+def _change_orthos(
+    site: Site, scene: str, sides: list[str], change: Callable[[Raster], Raster]
+) -> Planted:
+    row = site.scenes[scene]
+    changed = {side: change(Raster.read(row.orthos[side])).add_to(site) for side in sides}
+    site.scenes[scene] = replace(row, orthos=row.orthos | changed)
+    return Planted([scene])
 
 
-def mismatched_pair(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One row names another town's heights, at the right place and altitude."""
-    scene = site.scenes[scenes[0]]
-    truth, place = _read(site.layout.truth(scene.site))
-    side = round(max(truth.shape) * place["transform"].a)
-    other = make_town(side, int(rng.integers(10**6, 10**7))).heights
-    other = cv2.resize(other, (max(truth.shape),) * 2, interpolation=cv2.INTER_NEAREST)
-    other = other[: truth.shape[0], : truth.shape[1]] - np.median(other) + np.nanmedian(truth)
-    site.add_truth("other", Source("truth", _write(site.layout.root / "other.tif", other, place)))
-    site.add_scene(replace(scene, site="other"))
-    return [scene.id]
+def _truth(site: Site, scene: str) -> Raster:
+    return Raster.read(site.layout.truth(site.scenes[scene].site))
 
 
-def water(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """Two DSMs hold noise of 20 m on the river, or on a masked strip of a tenth of the site."""
-    for scene in scenes[:2]:
-        heights, place = _dsm(site, scene)
-        wet = _read(site.layout.aligned_water(scene))[0] > 0
-        if wet.shape != heights.shape:
-            wet = np.zeros(heights.shape, bool)
-            wet[len(wet) // 2 :][: len(wet) // 10] = True
-            mask = _write(site.layout.root / f"{scene}_water.tif", wet, place)
-            site.scenes[scene] = replace(site.scenes[scene], water=mask)
-        heights[wet] = np.nanmedian(heights) + rng.normal(0, 20, wet.sum())
-        _use_dsm(site, scene, heights, place)
-    return scenes[:2]
+def _use_truth(site: Site, scene: str, truth: Raster) -> Planted:
+    site.truths["other"] = Source("truth", truth.add_to(site))
+    site.scenes[scene] = replace(site.scenes[scene], site="other")
+    return Planted([scene])
 
 
-def ground_change(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """Three DSMs show a new hall of 25 x 25 m, whose roof has 0.5 m of noise."""
-    truth, _ = _read(site.layout.truth(site.scenes[scenes[0]].site))
-    heights, place = _dsm(site, scenes[0])
-    wet = _read(site.layout.aligned_water(scenes[0]))[0] > 0
-    while True:
-        row, column = (rng.uniform(0.2, 0.8, 2) * heights.shape).astype(int)
-        if not wet[max(row - 30, 0) : row + 30, max(column - 30, 0) : column + 30].any():
-            break
-    first, (x, y) = site.record(scenes[0]), place["transform"] * (column, row)
-    x, y, roof = x - first["dx"], y - first["dy"], np.nanmedian(truth) + rng.uniform(12, 20)
-    for scene in scenes[:3]:
-        record, (heights, place) = site.record(scene), _dsm(site, scene)
-        east, north = place["transform"] * tuple(np.indices(heights.shape)[::-1])
-        hall = np.maximum(abs(east - record["dx"] - x), abs(north - record["dy"] - y)) < 12.5
-        heights[hall] = roof + record["dz"] + rng.normal(0, 0.5, hall.sum())
-        _use_dsm(site, scene, heights, place)
-    return scenes[:3]
+def _move(site: Site, scene: str, move: Affine) -> Planted:
+    def moved(raster: Raster) -> Raster:
+        return replace(raster, transform=move * raster.transform)
+
+    _change_orthos(site, scene, list(site.scenes[scene].orthos), moved)
+    return _use_dsm(site, scene, moved(_dsm(site, scene)))
 
 
-def dead_channel(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One ortho is overexposed, so that 95% of it is white."""
-    scene, side = site.scenes[scenes[0]], str(rng.choice(["left", "right"]))
-    grey, place = _read(scene.orthos[side])
-    path = _write(site.layout.root / "white.tif", grey.clip(max=np.nanquantile(grey, 0.05)), place)
-    site.add_scene(replace(scene, orthos=scene.orthos | {side: path}))
-    return [scene.id]
+def _heading(length: float, rng: Rng) -> tuple[float, float]:
+    bearing = rng.uniform(0, 2 * math.pi)
+    return length * math.cos(bearing), length * math.sin(bearing)
 
 
-def duplicate_scene(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One DSM is listed again, 1 m higher and rounded to centimetres."""
-    heights, place = _dsm(site, scenes[0])
-    return [scenes[0], *_use_dsm(site, scenes[0], (heights + 1).round(2), place, "again")]
+def _some_orthos(rng: Rng) -> list[str]:
+    return [["left"], ["right"], ["left", "right"], ["left", "right"]][rng.integers(4)]
 
 
-def flat_target(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One DSM is its own truth, with 2 cm of noise."""
-    heights, place = _read(site.layout.aligned(scenes[0]))
-    return _use_dsm(site, scenes[0], heights + rng.normal(0, 0.02, heights.shape), place)
+def shift(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    return _move(site, scenes[0], Affine.translation(*_heading(metres, rng)))
 
 
-def untagged_nodata(site: Site, scenes: list[str], rng: Rng) -> list[str]:
-    """One DSM's voids hold -9999, -100, 0 or 255, with no tag."""
-    heights, place = _dsm(site, scenes[0])
-    filled = np.nan_to_num(heights, nan=rng.choice([-9999, -100, 0, 255]))
-    return _use_dsm(site, scenes[0], filled, place | {"nodata": None})
+def turn(site: Site, scenes: list[str], degrees: float, rng: Rng) -> Planted:
+    pivot = _dsm(site, scenes[0]).centre
+    return _move(site, scenes[0], Affine.rotation(degrees * rng.choice([-1, 1]), pivot))
 
 
-PLANTS: dict[str, Plant] = {
-    plant.__name__: plant
-    for plant in (
-        misaligned, vertical_offset, height_scale, mismatched_pair, water, ground_change,
-        dead_channel, duplicate_scene, flat_target, untagged_nodata,
+def tilt(site: Site, scenes: list[str], metres_a_km: float, rng: Rng) -> Planted:
+    dsm, (along_east, along_north) = _dsm(site, scenes[0]), _heading(metres_a_km / 1000, rng)
+    (east, north), (x, y) = dsm.places(), dsm.centre
+    ramp = along_east * (east - x) + along_north * (north - y)
+    return _use_heights(site, scenes[0], dsm.values + ramp)
+
+
+def lift(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    heights = _dsm(site, scenes[0]).values
+    return _use_heights(site, scenes[0], heights + metres * rng.choice([-1, 1]))
+
+
+def stretch(site: Site, scenes: list[str], factor: float, rng: Rng) -> Planted:
+    """Heights are multiplied or divided by the factor."""
+    heights = _dsm(site, scenes[0]).values
+    return _use_heights(site, scenes[0], heights * factor ** float(rng.choice([-1, 1])))
+
+
+def feet(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
+    return _use_heights(site, scenes[0], _dsm(site, scenes[0]).values / 0.3048)
+
+
+def other_truth(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
+    """A generated town's heights, at the right place and altitude."""
+    truth = _truth(site, scenes[0])
+    rows, columns = truth.values.shape
+    town = make_town(round(max(rows, columns) * truth.transform.a), int(rng.integers(10**6, 10**7)))
+    other = cv2.resize(town.heights, (max(rows, columns),) * 2, interpolation=cv2.INTER_NEAREST)
+    other = other[:rows, :columns] - np.median(other) + np.nanmedian(truth.values)
+    return _use_truth(site, scenes[0], replace(truth, values=other))
+
+
+def bare_earth(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
+    """Whatever is narrower than 50 to 80 m is taken off the truth."""
+    truth = _truth(site, scenes[0])
+    cell, known = truth.transform.a, np.isfinite(truth.values)
+    # Stray low returns would otherwise pull the ground down.
+    heights = cv2.medianBlur(np.nan_to_num(truth.values, nan=1e4).astype(np.float32), 5)
+    ground = ndimage.grey_opening(heights, round(rng.uniform(50, 80) / cell))
+    ground = smoothed(np.where(known & (ground < 1e3), ground, np.nan), 3 / cell)
+    return _use_truth(site, scenes[0], replace(truth, values=ground))
+
+
+def coarsen(site: Site, scenes: list[str], ratio: float, rng: Rng) -> Planted:
+    """The truth is averaged into cells of that many of the DSM's pixels."""
+    truth = _truth(site, scenes[0])
+    factor = ratio * _dsm(site, scenes[0]).transform.a / truth.transform.a
+    means = cv2.resize(
+        truth.values, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA
     )
-}  # fmt: skip
+    coarse = replace(truth, values=means, transform=truth.transform * Affine.scale(factor))
+    return _use_truth(site, scenes[0], coarse)
+
+
+def flood(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    """A masked strip, a tenth of the scene, holds noise of that deviation."""
+    dsm = _dsm(site, scenes[0])
+    wet = np.zeros(dsm.values.shape, bool)
+    wet[round(rng.uniform(0.2, 0.7) * len(wet)) :][: len(wet) // 10] = True
+    mask = replace(dsm, values=wet).add_to(site)
+    site.scenes[scenes[0]] = replace(site.scenes[scenes[0]], water=mask)
+    waves = np.nanmedian(dsm.values) + rng.normal(0, metres, wet.shape)
+    return _use_heights(site, scenes[0], np.where(wet, waves, dsm.values))
+
+
+def build(site: Site, scenes: list[str], side: float, rng: Rng) -> Planted:
+    """Up to three DSMs show a new square hall, whose roof has 0.5 m of noise.
+
+    It stands anywhere, over whatever was there, and 8 to 16 m above the median of that.
+    """
+    truth, dsm = _truth(site, scenes[0]), _dsm(site, scenes[0])
+    x, y = dsm.transform * tuple(rng.uniform(0.2, 0.8, 2) * dsm.values.shape[::-1])
+
+    def hall(raster: Raster, dx: float = 0, dy: float = 0) -> np.ndarray:
+        east, north = raster.places()
+        return np.asarray(np.maximum(abs(east - dx - x), abs(north - dy - y)) < side / 2)
+
+    if truth.crs != dsm.crs:
+        truth = Raster.read(site.layout.aligned(scenes[0]))
+    roof = np.nanmedian(truth.values[hall(truth)]) + rng.uniform(8, 16)
+    for scene in scenes[:3]:
+        record, dsm = site.record(scene), _dsm(site, scene)
+        built = roof + record["dz"] + rng.normal(0, 0.5, dsm.values.shape)
+        _use_heights(
+            site, scene, np.where(hall(dsm, record["dx"], record["dy"]), built, dsm.values)
+        )
+    return Planted(scenes[:3], (dsm.crs, x, y))
+
+
+def overexpose(site: Site, scenes: list[str], percent: float, rng: Rng) -> Planted:
+    def whitened(ortho: Raster) -> Raster:
+        white = np.nanpercentile(ortho.values, 100 - percent)
+        return replace(ortho, values=ortho.values.clip(max=white))
+
+    return _change_orthos(site, scenes[0], [str(rng.choice(["left", "right"]))], whitened)
+
+
+def displace_ortho(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    move = Affine.translation(*_heading(metres, rng))
+    return _change_orthos(
+        site, scenes[0], _some_orthos(rng), lambda o: replace(o, transform=move * o.transform)
+    )
+
+
+def flip_ortho(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
+    axis = int(rng.integers(2))
+    return _change_orthos(
+        site, scenes[0], _some_orthos(rng), lambda o: replace(o, values=np.flip(o.values, axis))
+    )
+
+
+def brighten(site: Site, scenes: list[str], factor: float, rng: Rng) -> Planted:
+    sides = list(site.scenes[scenes[0]].orthos)
+    return _change_orthos(site, scenes[0], sides, lambda o: replace(o, values=o.values * factor))
+
+
+def repeat(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    """One DSM is listed again, 1 m higher and with noise of that deviation."""
+    dsm = _dsm(site, scenes[0])
+    again = replace(dsm, values=dsm.values + rng.normal(1, metres, dsm.values.shape))
+    return Planted([scenes[0], *_use_dsm(site, scenes[0], again, "the_copy").scenes])
+
+
+def copy_truth(site: Site, scenes: list[str], metres: float, rng: Rng) -> Planted:
+    """One DSM is its own truth, with noise of that deviation."""
+    truth = Raster.read(site.layout.aligned(scenes[0]))
+    heights = truth.values + rng.normal(0, metres, truth.values.shape)
+    return _use_dsm(site, scenes[0], replace(truth, values=heights))
+
+
+def fill(site: Site, scenes: list[str], percent: float, rng: Rng) -> Planted:
+    """That share of a DSM, in patches, holds -9999, -100, 0 or 255 with no tag."""
+    dsm = _dsm(site, scenes[0])
+    rows, columns = dsm.values.shape
+    field = noise(rng, max(rows, columns), 16)[:rows, :columns]
+    is_void = field < np.percentile(field, percent)
+    filled = np.where(is_void, rng.choice([-9999, -100, 0, 255]), dsm.values)
+    return _use_dsm(site, scenes[0], replace(dsm, values=filled, nodata=None))
 
 
 def make_labels_independent(site: Site, rng: Rng) -> None:
     """Each error map becomes heavy-tailed noise in patches of 8 pixels, with its old voids."""
     for scene in site.scenes:
-        errors, place = _read(site.layout.errors(scene))
-        field = noise(rng, max(errors.shape), 8)[: errors.shape[0], : errors.shape[1]]
-        _write(site.layout.errors(scene), np.sinh(1.5 * field) + 0 * errors, place)
-
-
-def destroy_signal(site: Site, variant: str) -> None:
-    """Every band is scaled as if a void of 1e30 had got into its statistics."""
-    fitted = read_record(site.layout.normalization(variant))
-    for moments in fitted["moments"].values():
-        moments["deviation"] = 1e29
-    write_record(site.layout.normalization(variant), fitted)
+        errors = Raster.read(site.layout.errors(scene))
+        rows, columns = errors.values.shape
+        field = noise(rng, max(rows, columns), 8)[:rows, :columns]
+        labels = np.sinh(1.5 * field) + 0 * errors.values
+        replace(errors, values=labels).write(site.layout.errors(scene))

@@ -6,11 +6,12 @@ from typing import Any
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
+    "fix": "delemera.mending.api",
     "load_model": "delemera.model.folder",
     "open_chips": "delemera.dataset.store",
     "predict": "delemera.prediction.api",
 }
-__all__ = ["DelemeraError", "load_model", "open_chips", "predict"]
+__all__ = ["DelemeraError", "fix", "load_model", "open_chips", "predict"]
 
 
 def __getattr__(name: str) -> Any:

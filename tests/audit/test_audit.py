@@ -1,58 +1,15 @@
 """Each fault is planted in one scene of three, and the audit must name that kind and scene."""
 
-import shutil
+import json
 
 import numpy as np
 import pytest
+from affine import Affine
+from scipy import ndimage
 
-from delemera.audit.run import audit_scenes
-from delemera.core.records import as_json
+from delemera.audit.findings import Audit
+from tests.support.audited import TRUTH, ortho
 from tests.support.files import NORTH, WEST, placed, stereo_like, town, write_tif
-from tests.support.stages import Stages
-
-TRUTH = town(240)
-
-
-def ortho(seed):
-    return np.random.default_rng(seed).integers(1, 255, TRUTH.shape).astype("u1")
-
-
-class Site(Stages):
-    def add(self, scene, dsm=None, transform=None, water=None, site="site", **orthos):
-        seed = ord(scene)
-        dsm = stereo_like(TRUTH, seed) if dsm is None else dsm.astype("f4")
-        images = {"left": ortho(seed), "right": ortho(seed + 100)} | orthos
-        paths = {
-            side: write_tif(self.folder / f"{scene}_{side}.tif", image, transform)
-            for side, image in images.items()
-            if image is not None
-        }
-        mask = water is not None and write_tif(self.folder / "water.tif", water.astype("u1"))
-        path = write_tif(self.folder / f"{scene}.tif", dsm, transform)
-        self.errors(path, scene, mask or None, max_shift=3, orthos=paths, site=site)
-
-    def findings(self, always_masks=False):
-        return as_json(audit_scenes(self.layout, list("abc"), always_masks))["findings"]
-
-    def only_finding(self, kind, scenes):
-        (found,) = self.findings()
-        assert (found["kind"], found["scenes"]) == (kind, list(scenes))
-        assert found["stage"] and found["remedy"] and scenes[-1] in found["summary"]
-        return found["evidence"][scenes[-1]] | {"corrupts": found["corrupts_scores"]}
-
-
-@pytest.fixture(scope="module")
-def clean(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("clean"))
-    site.grid(write_tif(site.folder / "truth.tif", TRUTH))
-    for scene in "abc":
-        site.add(scene)
-    return site
-
-
-@pytest.fixture
-def site(clean, tmp_path):
-    return Site(shutil.copytree(clean.folder, tmp_path / "site"))
 
 
 def test_clean_scenes_have_no_finding(site):
@@ -63,6 +20,7 @@ def test_a_shift_beyond_the_reach_is_measured(site):
     site.add("c", transform=placed(east=24, north=-15))
     evidence = site.only_finding("misaligned", "c")
     assert (evidence["dx"], evidence["dy"]) == pytest.approx((24, -15), abs=1.6)
+    assert evidence["patch"]["settings"] == {"align.max_shift": 30}
 
 
 def test_a_vertical_offset(site):
@@ -77,7 +35,8 @@ def test_feet_on_either_side(site, scale):
 
 
 def test_a_dsm_of_another_town(site):
-    site.add("c", stereo_like(town(240, seed=5)))
+    other = town(240, seed=5)
+    site.add("c", stereo_like(other), left=ortho(1, other), right=ortho(2, other))
     assert site.only_finding("mismatched_pair", "c")["correlation"] < 0.4
 
 
@@ -157,3 +116,102 @@ def test_what_corrupts_the_scores_ranks_first(site):
     site.add("c", TRUTH)
     kinds = [found["kind"] for found in site.findings()]
     assert kinds == ["flat_target", "dead_channel", "vertical_offset"]
+
+
+def test_a_fine_dsm_may_be_good_to_centimetres(site):
+    fine, pixels = TRUTH / 10, placed(pixel=0.05)
+    site.add_truth("drone", fine, pixels)
+    for noise, kinds in ((0.03, []), (0.002, ["flat_target"])):
+        dsm = fine + np.random.default_rng(0).normal(0, noise, fine.shape)
+        site.add("c", dsm, pixels, site="drone")
+        assert [found["kind"] for found in site.findings(scenes="c")] == kinds
+
+
+@pytest.mark.parametrize(("scale", "unit"), [(1.15, 1 / 1.15), (0.8, 1.25)])
+def test_heights_a_little_out_of_scale(site, scale, unit):
+    site.add("c", stereo_like(TRUTH) * scale)
+    cells = site.only_finding("height_scale", "c")["patch"]["cells"]
+    assert float(cells["c"]["dsm_z_unit"]) == pytest.approx(unit, rel=0.02)
+
+
+def test_the_truth_is_blamed_only_if_all_its_dsms_disagree_with_it(site):
+    site.add("c", stereo_like(TRUTH) * 0.3048)
+    assert list(site.only_finding("height_scale", "c")["patch"]["cells"]["c"]) == ["dsm_z_unit"]
+    site.add_truth("feet", TRUTH / 0.3048)
+    site.add("c", site="feet")
+    assert site.only_finding("height_scale", "c")["patch"]["cells"] == {"c": {"truth_z_unit": "ft"}}
+
+
+def test_a_truth_in_metres_that_was_read_as_feet_is_blamed_before_the_dsm(site):
+    site.add_truth("shrunk", TRUTH, z_unit="ft")
+    site.add("c", site="shrunk")
+    evidence = site.only_finding("height_scale", "c")
+    assert "set the column `truth_z_unit` to m for c" in evidence["remedy"]
+
+
+@pytest.mark.parametrize("per_km", [8, 150])
+def test_a_tilt_of_any_size(site, per_km):
+    site.add("c", stereo_like(TRUTH) + per_km / 1000 * 0.5 * (np.arange(240) - 120))
+    evidence = site.only_finding("tilt", "c")
+    assert (evidence["tilt_east"], evidence["tilt_north"]) == pytest.approx((per_km, 0), abs=0.5)
+    assert evidence["patch"]["cells"] == {"c": {"align_remove": "tilt"}}
+
+
+@pytest.mark.parametrize(("degrees", "within"), [(0.8, 0.1), (-12, 1), (90, 1)])
+def test_a_turn_of_any_size(site, degrees, within):
+    site.add("c", transform=Affine.rotation(degrees, (WEST + 60, NORTH - 60)) * placed())
+    assert site.only_finding("rotation", "c")["degrees"] == pytest.approx(degrees, abs=within)
+
+
+def test_a_dsm_that_is_upside_down(site):
+    site.add("c", stereo_like(TRUTH)[::-1], left=ortho(1)[::-1], right=ortho(2)[::-1])
+    assert site.only_finding("mismatched_pair", "c")["mirror"] == "north to south"
+
+
+def test_a_bare_earth_truth_is_not_called_a_change_or_a_mismatch(site):
+    site.add_truth("bare", ndimage.gaussian_filter(ndimage.grey_opening(TRUTH, 70), 6))
+    for scene in "bc":
+        site.add(scene, site="bare")
+    evidence = site.only_finding("bare_earth_truth", "bc")
+    assert evidence["raised_share"] == pytest.approx((TRUTH > 24).mean(), abs=0.03)
+    assert evidence["patch"] is None
+
+
+def test_a_coarse_truth(site):
+    site.add_truth("coarse", TRUTH.reshape(60, 4, 60, 4).mean(axis=(1, 3)), placed(pixel=2))
+    site.add("c", site="coarse")
+    assert site.only_finding("coarse_truth", "c")["ratio"] == 4
+
+
+@pytest.mark.parametrize("sides", [["right"], ["left", "right"]])
+def test_orthos_five_metres_off(site, sides):
+    site.add("c", **{side: np.roll(ortho(n), (-6, 8), (0, 1)) for n, side in enumerate(sides)})
+    evidence = site.only_finding("ortho_mismatch", "c")
+    assert evidence["channel"] == sides[0]
+    assert (evidence["east_m"], evidence["north_m"]) == pytest.approx((4, 3), abs=0.7)
+
+
+def test_a_flipped_ortho(site):
+    site.add("c", left=ortho(1)[::-1])
+    assert site.only_finding("ortho_mismatch", "c")["flip"] == "flipped north to south"
+
+
+def test_orthos_of_another_town_need_a_scene_that_shows_they_could_match(site):
+    other = town(240, seed=5)
+    site.add("c", left=ortho(1, other), right=ortho(2, other))
+    assert site.only_finding("ortho_mismatch", "c")["witness"] == "a's"
+    assert site.findings(scenes="c") == []
+
+
+def test_orthos_of_8_and_of_16_bits(site):
+    site.add("c", left=ortho(1).astype("u2") * 257, right=ortho(2).astype("u2") * 257)
+    evidence = site.only_finding("band_range", "c")
+    assert evidence["level"] / evidence["usual_level"] == pytest.approx(257, rel=0.05)
+
+
+def test_an_audit_of_version_one_loads(tmp_path):
+    finding = {"kind": "water", "stage": "normalize", "scenes": ["a"], "summary": "", "remedy": ""}
+    finding |= {"evidence": {"a": {"pixel_share": 0.1}}, "impact": 0.2, "corrupts_scores": False}
+    (tmp_path / "a.json").write_text(json.dumps({"format": 1, "scenes": 1, "findings": [finding]}))
+    (loaded,) = Audit.load(tmp_path / "a.json").findings
+    assert (loaded.scenes, loaded.patch, loaded.variant) == (("a",), None, None)

@@ -4,15 +4,17 @@ import math
 
 import numpy as np
 
+from delemera.audit.remedies import Patch
 from delemera.audit.scene_layers import SceneLayers
 from delemera.audit.sightings import Fault, Sighting
 
 DUPLICATE = Fault(
-    "duplicate_scene", "chips", 0.1,
-    "the DSM repeats {same_as} (nine tenths of it within {difference_m:.3f} m), so its ground "
-    "counts twice",
-    "Keep one row of each set of copies.",
-)  # fmt: skip
+    kind="duplicate_scene",
+    stage="chips",
+    harm=0.1,
+    cause="the DSM repeats {same_as} (nine tenths of it within {difference_m:.3f} m), so its "
+    "ground counts twice",
+)
 
 _COPY_METRES, _COPY_SHARE_OF_ERROR, _COPY_CANDIDATES = 0.1, 0.2, 40
 _FEWEST_CELLS = 100
@@ -26,22 +28,43 @@ def _spread(values: np.ndarray) -> float:
     return float(np.quantile(np.abs(known - np.median(known)), 0.9))
 
 
-def find_copies(layered: list[SceneLayers]) -> dict[str, Sighting]:
-    """Both scenes of each pair. A copy may be moved, raised, cropped or rounded."""
-    spreads = {layers.scene: _spread(layers.error) for layers in layered}
+def _twins(scenes: list[SceneLayers], areas: dict[str, int]) -> dict[str, dict[str, float]]:
+    """Each copied scene's copies, with how much they differ from it."""
+    spreads = {one.scene: _spread(one.error) for one in scenes}
     # Copies have like errors, so in this order only neighbours need comparing.
-    ordered, found = (
-        sorted(layered, key=lambda layers: spreads[layers.scene]),
-        dict[str, Sighting](),
-    )
+    ordered = sorted(scenes, key=lambda one: spreads[one.scene])
+    twins: dict[str, dict[str, float]] = {}
     for index, one in enumerate(ordered):
         limit = min(_COPY_METRES, _COPY_SHARE_OF_ERROR * spreads[one.scene])
         for other in ordered[index + 1 : index + 1 + _COPY_CANDIDATES]:
-            differences = one.dsm - other.cut(other.dsm, one.corner, one.dsm.shape)
-            smaller = min(np.isfinite(layers.dsm).sum() for layers in (one, other))
+            differences = one.dsm - other.dsm_in(one.corner, one.dsm.shape)
             # Neighbouring tiles of one DSM share only a strip.
-            if 2 * np.isfinite(differences).sum() > smaller and _spread(differences) <= limit:
-                for scene, twin in ((one.scene, other.scene), (other.scene, one.scene)):
-                    evidence = {"same_as": twin, "difference_m": round(_spread(differences), 4)}
-                    found.setdefault(scene, Sighting(DUPLICATE, scene, evidence))
+            if 2 * np.isfinite(differences).sum() <= min(areas[one.scene], areas[other.scene]):
+                continue
+            if (difference := _spread(differences)) <= limit:
+                twins.setdefault(one.scene, {})[other.scene] = difference
+                twins.setdefault(other.scene, {})[one.scene] = difference
+    return twins
+
+
+def find_copies(scenes: list[SceneLayers]) -> dict[str, Sighting]:
+    """Both scenes of each pair. A copy may be moved, raised, cropped or rounded.
+
+    The patch keeps the larger of a pair, and of two that are about as large the earlier.
+    """
+    areas = {one.scene: int(np.isfinite(one.dsm).sum()) for one in scenes}
+    twins = _twins(scenes, areas)
+    kept: set[str] = set()
+    found = {}
+    for scene in (one.scene for one in scenes if one.scene in twins):
+        is_spare = any(twin in kept or areas[twin] > 1.1 * areas[scene] for twin in twins[scene])
+        if not is_spare:
+            kept.add(scene)
+        twin, difference = next(iter(twins[scene].items()))
+        found[scene] = Sighting(
+            DUPLICATE,
+            scene,
+            {"same_as": twin, "difference_m": round(difference, 4)},
+            patch=Patch(drop_rows=(scene,)) if is_spare else Patch(),
+        )
     return found

@@ -8,60 +8,120 @@ from itertools import islice
 import numpy as np
 from scipy import ndimage
 
-from delemera.audit.scene_layers import SceneLayers
+from delemera.audit.remedies import Patch
+from delemera.audit.scene_layers import Corner, SceneLayers, cut
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Lattice
 
 CHANGED = Fault(
-    "ground_change", "grid", 1.0,
-    "on {area_m2:,.0f} m2, independent DSMs agree with each other and not with the truth "
-    "({difference_m:+.1f} m at {place}). That is {error_share:.0%} of the error, and the ground "
+    kind="ground_change",
+    stage="grid",
+    harm=1.0,
+    cause="on {area_m2:,.0f} m2, independent DSMs agree with each other and not with the truth "
+    "({difference_m:+.1f} m at {place}). That is {error_share:.1%} of the error, and the ground "
     "has probably changed",
-    "Use LiDAR from nearer the images' date, or cut that ground out of the truth.",
-)  # fmt: skip
-
+    caveat="LiDAR from nearer the images' date would keep that ground.",
+)
 
 _CHANGE_METRES, _AGREE_METRES = 2.5, 1.5
-_MOST, _NEARLY_ALL = 0.7, 0.85
-_LEAST_WIDTH_METRES, _LEAST_SQUARE_METRES = 7.0, 150.0
-_LEAST_CELLS, _WITNESSES = 9, 16
+_MOST, _NEARLY_ALL, _ROUGH_METRES = 0.7, 0.85, 0.7
+_WIDTH_METRES, _NORMAL_MAD, _LEAST_OWN_ERROR = 7.0, 1.4826, 0.4
+# The least area that is off, and the least of it that is beyond the truth's neighbouring cells.
+_LEAST_IF_THREE_AGREE, _LEAST_IF_TWO_AGREE = (80.0, 50.0), (150.0, 100.0)
+_LEAST_CELLS, _WITNESSES, _MARGIN_CELLS = 9, 16, 2
+
+
+def beyond_the_truth(error: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Where a DSM is well above or below all the truth around it.
+
+    Every matcher fattens buildings and closes gaps among trees, so agreeing on that proves nothing.
+    """
+    highest = ndimage.maximum_filter(np.nan_to_num(truth, nan=-np.inf), 3)
+    lowest = ndimage.minimum_filter(np.nan_to_num(truth, nan=np.inf), 3)
+    heights = truth + error
+    beyond: np.ndarray = np.maximum(heights - highest, lowest - heights) > _CHANGE_METRES
+    return beyond
 
 
 @dataclass(frozen=True)
-class Patch:
+class Place:
     """`cells` is a mask whose top left is at `corner`, and `errors` one scene's errors in it."""
 
-    corner: tuple[int, int]
+    corner: Corner
     cells: np.ndarray
     errors: np.ndarray
+    is_small: bool
+    is_missing_canopy: bool
 
     def agreement(self, layers: SceneLayers) -> float:
-        """The share of the patch where that scene agrees, or NaN if it sees too little of it."""
-        theirs = layers.cut(layers.error, self.corner, self.cells.shape)[self.cells]
-        gaps = np.abs(theirs - self.errors)
+        """The share of the place where that scene agrees, or NaN if it sees too little of it."""
+        gaps = np.abs(layers.error_in(self.corner, self.cells.shape)[self.cells] - self.errors)
         if (gaps := gaps[np.isfinite(gaps)]).size < self.errors.size / 4:
             return math.nan
         return float(np.mean(gaps < _AGREE_METRES))
 
+    def is_confirmed(self, witnesses: list[SceneLayers]) -> bool:
+        """Two DSMs may share a small blunder, and many miss a bare tree that is still there."""
+        shares = np.array([self.agreement(witness) for witness in witnesses])
+        agreed, seen = int((shares >= _MOST).sum()), int(np.isfinite(shares).sum())
+        if self.is_missing_canopy:
+            return agreed >= max(2, _NEARLY_ALL * seen)
+        return agreed >= 2 or not self.is_small
 
-def _patches(layers: SceneLayers, step: float) -> Iterator[Patch]:
-    """Wide patches that are all too high or all too low. Walls and blunders are narrow."""
-    width = max(3, 2 * math.ceil((_LEAST_WIDTH_METRES / step - 1) / 2) + 1)
-    for sign in (1, -1):
-        is_off, is_on = sign * layers.error > _CHANGE_METRES, sign * layers.error <= _CHANGE_METRES
-        off, on = (ndimage.uniform_filter(c.astype(np.float32), width) for c in (is_off, is_on))
-        labels, _ = ndimage.label(ndimage.maximum_filter((off > 0.4) & (on < 0.1 * off), width))
+
+def _is_missing_canopy(heights: np.ndarray, errors: np.ndarray, cells: np.ndarray) -> bool:
+    truth = np.where(cells, heights - errors, np.nan)
+    steps = np.concatenate([np.abs(np.diff(truth, axis=axis)).ravel() for axis in (0, 1)])
+    steps = steps[np.isfinite(steps)]
+    return bool(np.median(errors[cells]) < 0 and steps.size and np.median(steps) > _ROUGH_METRES)
+
+
+def _mostly(yes: np.ndarray, no: np.ndarray, width: int) -> np.ndarray:
+    """The squares of this width that are nearly all `yes`, where a void is neither."""
+    agreed, denied = (ndimage.uniform_filter(mask.astype(np.float32), width) for mask in (yes, no))
+    squares: np.ndarray = ndimage.maximum_filter((agreed > 0.5) & (denied < 0.15 * agreed), width)
+    return squares & ~no
+
+
+def _are_near_copies(gaps: np.ndarray, sizes: np.ndarray) -> bool:
+    """Two DSMs that share most of their error, such as two fusions of one set, share blunders."""
+    both = np.isfinite(gaps)
+    return not both.any() or bool(np.median(gaps[both]) < _LEAST_OWN_ERROR * np.median(sizes[both]))
+
+
+def _shared_places(one: SceneLayers, others: list[SceneLayers], step: float) -> Iterator[Place]:
+    """Wide places where this DSM is off by more than its own noise, and another is off alike."""
+    width = max(3, 2 * math.ceil((_WIDTH_METRES / step - 1) / 2) + 1)
+    sizes = np.abs(one.error)
+    if not np.isfinite(sizes).any():
+        return
+    least = max(_CHANGE_METRES, _NORMAL_MAD * float(np.nanmedian(sizes)))
+    is_off = _mostly(sizes > least, sizes <= least, 3)
+    if not (is_off & one.is_beyond).any():
+        return
+    for other in others:
+        gaps = np.abs(other.error_in(one.corner, sizes.shape) - one.error)
+        if _are_near_copies(gaps, sizes):
+            continue
+        is_shared = is_off & _mostly(gaps < _AGREE_METRES, gaps >= _AGREE_METRES, width)
+        labels, _ = ndimage.label(is_shared)
         for label, window in enumerate(ndimage.find_objects(labels), start=1):
-            cells = (labels[window] == label) & ~is_on[window]
-            if cells.sum() >= max(_LEAST_CELLS, _LEAST_SQUARE_METRES / step**2):
-                corner = layers.corner[0] + window[0].start, layers.corner[1] + window[1].start
-                yield Patch(corner, cells, layers.error[window][cells])
+            cells = (labels[window] == label) & np.isfinite(sizes[window])
+            areas = np.array([cells.sum(), (cells & one.is_beyond[window]).sum()]) * step**2
+            if cells.sum() >= _LEAST_CELLS and (areas >= _LEAST_IF_THREE_AGREE).all():
+                corner = one.corner[0] + window[0].start, one.corner[1] + window[1].start
+                is_small = bool((areas < _LEAST_IF_TWO_AGREE).any())
+                is_canopy = _is_missing_canopy(one.dsm[window], one.error[window], cells)
+                yield Place(corner, cells, one.error[window][cells], is_small, is_canopy)
 
 
-def _is_witnessed(patch: Patch, others: Iterator[SceneLayers]) -> bool:
-    """Two other DSMs must agree on most of it, or one on nearly all."""
-    shares = np.array(list(islice(filter(math.isfinite, map(patch.agreement, others)), _WITNESSES)))
-    return bool((shares >= _MOST).sum() >= 2 or (shares >= _NEARLY_ALL).any())
+def _witnesses(index: int, scenes: list[SceneLayers], copies: set[str]) -> list[SceneLayers]:
+    """Neighbours in the table, whose dates are likely near. Copies do not witness each other."""
+    one = scenes[index]
+    unfit = copies if one.scene in copies else {one.scene}
+    nearest = (scenes[n] for n in sorted(range(len(scenes)), key=lambda n: abs(n - index)))
+    fit = (other for other in nearest if other.scene not in unfit and other.overlaps(one))
+    return list(islice(fit, _WITNESSES))
 
 
 def _sighting(layers: SceneLayers, changed: np.ndarray, lattice: Lattice) -> Sighting:
@@ -70,28 +130,33 @@ def _sighting(layers: SceneLayers, changed: np.ndarray, lattice: Lattice) -> Sig
     largest = labels == 1 + np.bincount(labels.ravel(), sizes.ravel())[1:].argmax()
     south, east = (np.argwhere(largest).mean(axis=0) + layers.corner + 0.5) * lattice.step
     share = float(sizes[changed].sum() / sizes.sum())
-    evidence = {
+    evidence: dict[str, str | float] = {
         "patches": count,
         "area_m2": round(changed.sum() * lattice.step**2),
         "difference_m": round(float(np.nanmedian(layers.error[largest])), 2),
         "place": f"{east:.0f} E, {-south:.0f} N in {lattice.zone.to_string()}",
-        "error_share": round(share, 3),
+        "error_share": round(share, 4),
     }
-    return Sighting(CHANGED, layers.scene, evidence, share, layers.trains)
+    # The cells at a change's rim fail the tests of width, and are changed all the same.
+    with_rim = ndimage.maximum_filter(changed, 2 * _MARGIN_CELLS + 1)
+    patch = Patch(exclude={layers.scene: lattice.outlines(with_rim, layers.corner)})
+    return Sighting(CHANGED, layers.scene, evidence, share, layers.trains, patch)
 
 
-def find_changes(layered: list[SceneLayers], copies: set[str], lattice: Lattice) -> list[Sighting]:
-    """Names every scene that shows a witnessed patch. Copies do not witness for each other."""
-    changed = {layers.scene: np.zeros(layers.error.shape, bool) for layers in layered}
-    aligned = [layers for layers in layered if layers.trains]
-    for layers in aligned:
-        unfit = copies if layers.scene in copies else {layers.scene}
-        for patch in _patches(layers, lattice.step):
-            known = layers.cut(changed[layers.scene], patch.corner, patch.cells.shape)[patch.cells]
-            others = (other for other in aligned if other.scene not in unfit)
-            if known.mean() < 0.5 and _is_witnessed(patch, others):
-                for other in (one for one in layered if patch.agreement(one) >= _MOST):
-                    cells = np.argwhere(patch.cells) + patch.corner - other.corner
-                    inside = ((cells >= 0) & (cells < other.error.shape)).all(axis=1)
-                    changed[other.scene][tuple(cells[inside].T)] = True
-    return [_sighting(s, changed[s.scene], lattice) for s in layered if changed[s.scene].any()]
+def find_changes(scenes: list[SceneLayers], copies: set[str], lattice: Lattice) -> list[Sighting]:
+    """Names every scene that shows a change. One DSM alone cannot tell a change from a blunder."""
+    aligned = [one for one in scenes if one.trains]
+    changed = {one.scene: np.zeros(one.error.shape, bool) for one in aligned}
+    for index, one in enumerate(aligned):
+        witnesses = _witnesses(index, aligned, copies)
+        for place in _shared_places(one, witnesses, lattice.step):
+            known = cut(changed[one.scene], one.corner, place.corner, place.cells.shape)
+            if known[place.cells].mean() > 0.9 or not place.is_confirmed(witnesses):
+                continue
+            for other in aligned:
+                if other.overlaps(one) and place.agreement(other) >= _MOST:
+                    cells = cut(place.cells, place.corner, other.corner, other.error.shape)
+                    changed[other.scene] |= cells == 1
+    return [
+        _sighting(one, changed[one.scene], lattice) for one in aligned if changed[one.scene].any()
+    ]

@@ -1,95 +1,169 @@
-"""Whether a DSM and its truth show the same ground, in the same place and the same unit."""
+"""Whether a DSM and its truth show the same ground, in the same place."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from delemera.audit.matching import Match, find_match
-from delemera.audit.sightings import Fault, Sighting
+from delemera.audit.height_units import fits_at_scale
+from delemera.audit.matching import Match, find_match, find_turn
+from delemera.audit.remedies import Patch
+from delemera.audit.sightings import Evidence, Fault, Sighting
 from delemera.audit.survey import REACH_CELLS, Survey
-from delemera.core.files import Record
 from delemera.geodata.align.height_scale import estimate_height_scale
 
 MISMATCHED = Fault(
-    "mismatched_pair", "grid", 1.0,
-    "the DSM matches the truth nowhere within {reach_m:.0f} m (correlation {correlation:.2f})",
-    "Check `truth`, `dsm_crs` and `truth_crs` on the row. If they are right, the DSM is noise: "
-    "remove the row.",
+    kind="mismatched_pair",
+    stage="grid",
+    harm=1.0,
+    cause="the DSM matches the truth nowhere within {reach_m:.0f} m (correlation "
+    "{correlation:.2f})",
+    advice="Check `truth`, `dsm_crs` and `truth_crs` on the row. If they are right, the DSM is "
+    "noise, or lies further off than `align.max_shift`.",
+    caveat="Better, correct its `truth`, `dsm_crs` or `truth_crs`.",
     corrupts_scores=True,
-)  # fmt: skip
+)
+MIRRORED = Fault(
+    kind="mismatched_pair",
+    stage="reproject",
+    harm=1.0,
+    cause="the DSM matches the truth only when it is flipped {mirror} (correlation "
+    "{correlation:.2f})",
+    advice="Export the DSM again with its rows and columns in the order that its header states.",
+    corrupts_scores=True,
+)
+TURNED_FAR = Fault(
+    kind="rotation",
+    stage="align",
+    harm=1.0,
+    cause="the DSM is turned by about {degrees:+.1f} degrees anticlockwise, which is more than "
+    "alignment can follow (correlation {correlation:.2f}, against {correlation_unturned:.2f})",
+    advice="Correct the DSM's georeferencing. Check `dsm_crs` first: each CRS has its own north.",
+    corrupts_scores=True,
+)
 SHIFTED = Fault(
-    "misaligned", "align", 1.0,
-    "the DSM fits best at dx {dx:.0f} m and dy {dy:.0f} m, which alignment did not find "
+    kind="misaligned",
+    stage="align",
+    harm=1.0,
+    cause="the DSM fits best at dx {dx:.0f} m and dy {dy:.0f} m, and was not aligned there "
     "(correlation {correlation:.2f}, against {correlation_as_aligned:.2f} as aligned)",
-    "Raise `align.max_shift` above that shift, or correct the DSM's georeferencing.",
+    advice="Give that shift in the columns `align_dx` and `align_dy`, or correct the DSM's "
+    "georeferencing.",
     corrupts_scores=True,
-)  # fmt: skip
+)
 UNDETERMINED = Fault(
-    "misaligned", "align", 0.2,
-    "the shift is undetermined, because {reason} (NMAD {nmad_m:.1f} m)",
-    "Look at the DSM. If it is mostly noise, remove its row; else check `align.max_shift`.",
-)  # fmt: skip
-SCALED = Fault(
-    "height_scale", "reproject", 1.0,
-    "the DSM's heights vary {scale:.2f} times as much as the truth's",
-    "A scale near 3.3 is a DSM in feet: set `dsm_z_unit` to ft. Near 0.3, set `truth_z_unit`. "
-    "Otherwise check the raster's scale factor.",
-    corrupts_scores=True,
-)  # fmt: skip
-OFFSET = Fault(
-    "vertical_offset", "align", 0.15,
-    "the DSM lies {dz_m:+.1f} m from the truth. The error map is corrected, but the network "
-    "still sees the uncorrected heights",
-    "Put both on one vertical datum (see `reproject.geoid`), or use `normalize: centred`.",
-)  # fmt: skip
+    kind="misaligned",
+    stage="align",
+    harm=0.2,
+    cause="the shift is undetermined, because {reason} (NMAD {nmad_m:.1f} m)",
+    advice="Look at the DSM. If it is mostly noise, remove its row. If you know its shift, give "
+    "it in the columns `align_dx` and `align_dy`.",
+)
 
 _CLEAR_CORRELATION, _CLEAR_LEAD = 0.5, 1.5
+_TURN_LEAD = 1.25
 _SAME_PLACE_CELLS = 2.5
-_USUAL_SCALES = 0.5, 1.6
-_DATUM_SIZED_METRES = 5.0
+
+
+@dataclass(frozen=True)
+class Registration:
+    """`rough_scale` is the DSM's relief over the truth's where they match, if they do."""
+
+    sighting: Sighting | None
+    rough_scale: float | None = None
+
+    @property
+    def spoils_the_map(self) -> bool:
+        return self.sighting is not None and self.sighting.fault is not UNDETERMINED
 
 
 def _surfaces_agree(survey: Survey) -> bool:
     """On bare ground, flat or hilly, there is no relief to match."""
-    truth, statistics = survey.truth[np.isfinite(survey.truth)], survey.record["after"]
+    truth = survey.truth[np.isfinite(survey.truth)]
     spread = float(np.median(np.abs(truth - np.median(truth)))) if truth.size else 0.0
-    return bool(statistics["within_1m"] >= 0.5 or statistics["nmad"] < 0.3 * spread)
+    return survey.scene.within_1m >= 0.5 or survey.scene.nmad < 0.3 * spread
+
+
+def _is_clear(match: Match) -> bool:
+    return match.correlation >= min(_CLEAR_CORRELATION, _CLEAR_LEAD * match.rival)
 
 
 def _scale_at(survey: Survey, match: Match) -> float | None:
     height, width = survey.dsm.shape
     truth = survey.wide_truth[match.row :, match.column :][:height, :width]
     known = np.isfinite(survey.dsm + truth)
-    return estimate_height_scale(survey.dsm[known], truth[known])
+    scale = estimate_height_scale(survey.dsm[known], truth[known])
+    if scale is None or scale <= 0:
+        return None
+    return scale if fits_at_scale(survey.dsm, truth, scale, survey.step) else None
 
 
-def _fault(survey: Survey) -> tuple[Fault, Record] | None:
-    record, match = survey.record, find_match(survey.dsm, survey.wide_truth)
-    found: Record = {"correlation": round(match.correlation, 3)}
-    is_clear = match.correlation >= min(_CLEAR_CORRELATION, _CLEAR_LEAD * match.rival)
+def _sighting(
+    survey: Survey, fault: Fault, evidence: Evidence, patch: Patch | None = None
+) -> Sighting:
+    return Sighting(fault, survey.scene.id, evidence, trains=survey.scene.trains, patch=patch)
+
+
+def _turned(survey: Survey) -> Sighting | None:
+    turn, unturned = find_turn(survey.dsm, survey.wide_truth)
+    if not _is_clear(turn.match) or turn.match.correlation < _TURN_LEAD * unturned.correlation:
+        return None
+    correlation = round(turn.match.correlation, 3)
+    if turn.mirror:
+        return _sighting(survey, MIRRORED, {"mirror": turn.mirror, "correlation": correlation})
+    evidence = {
+        "degrees": turn.degrees,
+        "correlation": correlation,
+        "correlation_unturned": round(unturned.correlation, 3),
+    }
+    return _sighting(survey, TURNED_FAR, evidence)
+
+
+def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: float) -> Sighting:
+    """Alignment is left to find the shift, since it does so far more exactly."""
+    scene, patch = survey.scene, None
+    needed = 10 * math.ceil((max(abs(dx), abs(dy)) + 3 * survey.step) / 10)
+    settings = {"align.max_shift": needed} if needed > max_shift else {}
+    cells = {scene.id: {"align_dx": "", "align_dy": ""}} if scene.is_shift_given else {}
+    if settings or cells:
+        patch = Patch(settings=settings, cells=cells)
+    evidence = {
+        "dx": round(dx, 1),
+        "dy": round(dy, 1),
+        "correlation": round(match.correlation, 3),
+        "correlation_as_aligned": round(match.unmoved, 3),
+    }
+    return _sighting(survey, SHIFTED, evidence, patch)
+
+
+def audit_registration(survey: Survey, max_shift: float) -> Registration:
+    """At most one fault, because each of these brings the later ones with it."""
+    scene, match = survey.scene, find_match(survey.dsm, survey.wide_truth)
     # The truth that matches lies to the west of a DSM that is too far east.
     east, north = REACH_CELLS - match.column, match.row - REACH_CELLS
-    is_in_place = math.hypot(east, north) <= _SAME_PLACE_CELLS
-    if not (is_clear or is_in_place or _surfaces_agree(survey)):
-        return MISMATCHED, found | {"reach_m": REACH_CELLS * survey.step}
+    is_in_place, is_clear = math.hypot(east, north) <= _SAME_PLACE_CELLS, _is_clear(match)
+    is_sound = scene.trains and ((is_in_place and is_clear) or _surfaces_agree(survey))
+    if not is_sound and (turned := _turned(survey)):
+        return Registration(turned)
     scale = _scale_at(survey, match) if is_clear or is_in_place else None
-    if scale is not None and not _USUAL_SCALES[0] < scale < _USUAL_SCALES[1]:
-        return SCALED, found | {"scale": round(scale, 3)}
     if is_clear and not is_in_place and match.correlation > _CLEAR_LEAD * match.unmoved:
-        return SHIFTED, found | {
-            "dx": round(record["dx"] + east * survey.step, 1),
-            "dy": round(record["dy"] + north * survey.step, 1),
-            "correlation_as_aligned": round(match.unmoved, 3),
+        dx, dy = scene.dx + east * survey.step, scene.dy + north * survey.step
+        return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
+    if scene.far_shift:
+        return Registration(_shifted(survey, *scene.far_shift, match, max_shift), scale)
+    if not (is_clear or is_in_place or _surfaces_agree(survey)):
+        evidence = {
+            "correlation": round(match.correlation, 3),
+            "reach_m": REACH_CELLS * survey.step,
         }
-    if not record["trains"]:
-        return UNDETERMINED, found | {"reason": record["reason"], "nmad_m": record["after"]["nmad"]}
-    if abs(record["dz"]) > _DATUM_SIZED_METRES:
-        return OFFSET, {"dz_m": record["dz"]}
-    return None
-
-
-def audit_registration(survey: Survey) -> list[Sighting]:
-    """At most one, because each of these faults brings the later ones with it."""
-    found = _fault(survey)
-    record = survey.record
-    return [Sighting(found[0], record["id"], found[1], trains=record["trains"])] if found else []
+        # A scene that is already left out harms nothing, and a person may yet find its truth.
+        patch = Patch(drop_rows=(scene.id,)) if scene.trains else None
+        return Registration(_sighting(survey, MISMATCHED, evidence, patch))
+    if not scene.trains:
+        doubt: Evidence = {
+            "correlation": round(match.correlation, 3),
+            "reason": scene.doubt,
+            "nmad_m": scene.nmad,
+        }
+        return Registration(_sighting(survey, UNDETERMINED, doubt), scale)
+    return Registration(None, scale)

@@ -18,9 +18,12 @@ class VariantChange:
     variant: str | None
     settings: Mapping[str, Value] = field(default_factory=dict)
     drop_steps: tuple[str, ...] = ()
+    only_if_normalize: str | None = None
 
     def describe(self) -> list[str]:
         where = "every variant" if self.variant is None else f"variant {self.variant}"
+        if self.only_if_normalize:
+            where += f" that has `normalize: {self.only_if_normalize}`"
         sets = [f"set {_setting(key, value)} in {where}" for key, value in self.settings.items()]
         return sets + [f"take `{step}` out of the `steps` of {where}" for step in self.drop_steps]
 
@@ -41,9 +44,10 @@ class Patch:
 
     @classmethod
     def joining(cls, patches: Sequence[Self]) -> Self:
-        """The patches of different scenes as one."""
+        """The patches of different scenes as one. Of a setting's values, the largest holds."""
+        settings = sorted(setting for patch in patches for setting in patch.settings.items())
         return cls(
-            {key: value for patch in patches for key, value in patch.settings.items()},
+            dict(settings),
             tuple(_distinct([change for patch in patches for change in patch.variants])),
             {scene: cells for patch in patches for scene, cells in patch.cells.items()},
             tuple(sorted({scene for patch in patches for scene in patch.drop_rows})),

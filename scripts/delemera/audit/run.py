@@ -5,71 +5,114 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from delemera.audit.aligned_scene import AlignedScene
+from delemera.audit.band_ranges import RangeAudit
 from delemera.audit.copies import find_copies
 from delemera.audit.findings import Audit
-from delemera.audit.ground_change import find_changes
-from delemera.audit.registration import MISMATCHED, SCALED, SHIFTED, audit_registration
+from delemera.audit.ground_change import beyond_the_truth, find_changes
+from delemera.audit.height_units import audit_height_units, wrong_scale
+from delemera.audit.orthos import OrthoAudit, audit_dead_orthos
+from delemera.audit.pose import audit_offsets, audit_pose, ramp_left
+from delemera.audit.registration import UNDETERMINED, audit_registration
 from delemera.audit.scene_layers import SceneLayers
 from delemera.audit.sightings import Sighting, gather
 from delemera.audit.survey import Lattice, Survey, survey_scene
-from delemera.audit.values import DSM_FILL, TRUTH_FILL, audit_fill, audit_orthos, audit_spread
+from delemera.audit.truth_quality import audit_bare_earth, audit_coarseness
+from delemera.audit.values import audit_fills, audit_masked_voids, audit_spread
 from delemera.audit.water import audit_water, find_water
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import save
 
 
-def _blank_fill(survey: Survey, sighting: Sighting) -> None:
-    """Keep a fill value from being reported again as changed ground or a mismatch."""
-    if heights := {DSM_FILL: [survey.dsm], TRUTH_FILL: [survey.truth]}.get(sighting.fault):
-        is_fill = heights[0] == sighting.evidence["value_m"]
-        heights[0][is_fill] = survey.error[is_fill] = np.nan
+class _SiteAudit:
+    """Takes a site's scenes in turn, and keeps of each only what comparing them needs."""
 
+    def __init__(self, lattice: Lattice, always_masks: bool, max_shift: float) -> None:
+        self._lattice, self._always_masks, self._max_shift = lattice, always_masks, max_shift
+        self._scales: dict[AlignedScene, float | None] = {}
+        self._layers: list[SceneLayers] = []
+        # The scenes whose error maps mean what they say.
+        self.sound: list[AlignedScene] = []
 
-def _audit_site(
-    layout: Layout, scenes: list[Record], orthos: set[str], always_masks: bool
-) -> Iterator[Sighting]:
-    lattice, layered = Lattice.for_site(layout, scenes), []
-    site = read_record(record_of(layout.truth(scenes[0]["site"])))
-    for record in scenes:
-        survey = survey_scene(layout, record, lattice)
-        yield from audit_orthos(survey, orthos)
+    def audit_heights(self, survey: Survey) -> Iterator[Sighting]:
+        """Stops at a fault that spoils the error map, since all else would follow from it."""
+        scene = survey.scene
         masked, likely = find_water(survey)
-        for sighting in (fills := list(audit_fill(survey, site))):
-            _blank_fill(survey, sighting)
-        registration = audit_registration(survey)
-        yield from registration
-        faults = {sighting.fault for sighting in registration}
-        if faults & {MISMATCHED, SHIFTED}:
-            continue  # Its error map means nothing.
+        fills = list(audit_fills(survey))
+        yield from audit_masked_voids(survey)
+        if bare := audit_bare_earth(survey, masked):
+            yield from fills + bare
+            return
+        registration = audit_registration(survey, self._max_shift)
+        scale = wrong_scale(survey, registration.rough_scale)
+        if registration.rough_scale is not None or registration.sighting is None:
+            self._scales[scene] = scale
+        if (found := registration.sighting) and not (scale and found.fault is UNDETERMINED):
+            yield found
+        if registration.spoils_the_map:
+            return
         yield from fills
-        if SCALED in faults:
-            continue
+        yield from audit_coarseness(survey)
+        if scale:
+            return
+        if scene.trains:
+            self.sound.append(scene)
+            yield from audit_pose(survey)
         yield from audit_spread(survey)
-        yield from audit_water(survey, masked, likely, always_masks)
-        dry_error = np.where(masked | likely, np.nan, survey.error)
+        yield from audit_water(survey, masked, likely, self._always_masks)
+        error = np.where(masked | likely, np.nan, survey.error - ramp_left(survey))
         heights = survey.dsm.copy()  # A view would keep the orthos in memory.
-        layered.append(
-            SceneLayers(record["id"], record["trains"], survey.corner, heights, dry_error)
+        is_beyond = beyond_the_truth(error, survey.truth)
+        self._layers.append(
+            SceneLayers(scene.id, scene.trains, survey.corner, heights, error, is_beyond)
         )
-    copies = find_copies(layered)
-    yield from copies.values()
-    yield from find_changes(layered, set(copies), lattice)
+
+    def compare_scenes(self) -> Iterator[Sighting]:
+        yield from audit_height_units(self._scales)
+        copies = find_copies(self._layers)
+        yield from copies.values()
+        yield from find_changes(self._layers, set(copies), self._lattice)
 
 
-def audit_scenes(layout: Layout, scene_ids: list[str], always_masks: bool) -> Audit:
-    """`always_masks` is whether every variant masks water."""
+def _sightings(
+    layout: Layout, records: list[Record], always_masks: bool, max_shift: float
+) -> Iterator[Sighting]:
+    expected = {side for record in records if record["trains"] for side in record["orthos"]}
+    sites = defaultdict(list)
+    for record in records:
+        sites[record["site"]].append(record)
+    ranges, sound = RangeAudit(), []
+    for name, members in sites.items():
+        truth = read_record(record_of(layout.truth(name)))
+        scenes = [AlignedScene.read(record, truth) for record in members]
+        lattice = Lattice.for_site(layout, scenes)
+        site, orthos = _SiteAudit(lattice, always_masks, max_shift), OrthoAudit()
+        for record, scene in zip(members, scenes, strict=True):
+            survey = survey_scene(layout, record, scene, lattice)
+            yield from site.audit_heights(survey)
+            if dead := audit_dead_orthos(survey, expected):
+                yield from dead
+            else:
+                orthos.add(survey, trusts_truth=scene in site.sound[-1:])
+                ranges.add(survey)
+        yield from orthos.sightings()
+        yield from site.compare_scenes()
+        sound += site.sound
+    yield from ranges.sightings()
+    yield from audit_offsets(sound)
+
+
+def audit_scenes(
+    layout: Layout,
+    scene_ids: list[str],
+    always_masks: bool,
+    max_shift: float,
+    table: str = "the scene table",
+) -> Audit:
+    """`always_masks` is whether every variant masks water, and `table` what remedies call it."""
     records = [read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)]
     usable = [record for record in records if record["status"] != "skipped"]
-    orthos = {side for record in usable if record["trains"] for side in record["orthos"]}
-    sites = defaultdict(list)
-    for record in usable:
-        sites[record["site"]].append(record)
-    sightings = (
-        sighting
-        for scenes in sites.values()
-        for sighting in _audit_site(layout, scenes, orthos, always_masks)
-    )
-    audit = Audit(len(usable), tuple(gather(sightings, len(usable))))
-    save(layout.audit(), audit)
+    findings = gather(_sightings(layout, usable, always_masks, max_shift), len(usable), table)
+    save(layout.audit(), audit := Audit(len(usable), tuple(findings)))
     return audit

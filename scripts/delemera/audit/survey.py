@@ -2,18 +2,25 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from affine import Affine
 from pyproj import CRS
+from rasterio import features
 
+from delemera.audit.aligned_scene import AlignedScene
+from delemera.audit.remedies import Outline
+from delemera.audit.scene_layers import Corner
 from delemera.core.files import Record
 from delemera.core.layout import Layout
-from delemera.geodata.crs.ground import convert, true_ground, utm_zone
+from delemera.geodata.align.pose import aligned_ground
+from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster
 from delemera.geodata.raster.grid import Grid, apply
 
-_FINEST_METRES, _MOST_CELLS_A_SIDE = 1.5, 700
+_USUAL_METRES, _MOST_PIXELS_A_CELL, _MOST_CELLS_A_SIDE = 1.5, 5, 700
 REACH_CELLS = 100
 
 
@@ -25,12 +32,12 @@ class Lattice:
     step: float
 
     @classmethod
-    def for_site(cls, layout: Layout, scenes: list[Record]) -> Self:
-        with open_raster(layout.truth(scenes[0]["site"])) as truth:
+    def for_site(cls, layout: Layout, scenes: list[AlignedScene]) -> Self:
+        with open_raster(layout.truth(scenes[0].site)) as truth:
             site = Grid.of(truth)
-        pixels = [max(scene["pixel_size"]) for scene in scenes]
-        sides = [max(s["dsm"]["grid"]["size"]) * max(s["pixel_size"]) for s in scenes]
-        step = max(_FINEST_METRES, float(np.median(pixels)), max(sides) / _MOST_CELLS_A_SIDE)
+        pixel = float(np.median([scene.pixel for scene in scenes]))
+        step = min(max(_USUAL_METRES, pixel), _MOST_PIXELS_A_CELL * pixel)
+        step = max(step, max(scene.side for scene in scenes) / _MOST_CELLS_A_SIDE)
         return cls(utm_zone(site.crs, *site.centre), step)
 
     def under(self, grid: Grid, margin: int = 0) -> tuple[range, range]:
@@ -54,36 +61,61 @@ class Lattice:
                 values[:, inside] = dataset.read(window=window)[:, down[inside], across[inside]]
         return values
 
+    def outlines(self, mask: np.ndarray, corner: Corner) -> tuple[Outline, ...]:
+        """The outer ring of each patch of a mask, in degrees."""
+        step = self.step
+        transform = Affine(step, 0, corner[1] * step, 0, -step, -corner[0] * step)
+        rings = []
+        for polygon, _ in features.shapes(mask.astype(np.uint8), mask, transform=transform):
+            degrees = convert(self.zone, LONLAT, *np.array(polygon["coordinates"][0]).T)
+            rings.append(
+                tuple((round(x, 7), round(y, 7)) for x, y in np.transpose(degrees).tolist())
+            )
+        return tuple(rings)
+
 
 @dataclass(frozen=True)
 class Survey:
     """`wide_truth` reaches REACH_CELLS beyond the other layers. `water` is None without a mask."""
 
-    record: Record
+    scene: AlignedScene
     step: float
-    corner: tuple[int, int]
+    cells: tuple[range, range]
     dsm: np.ndarray
     orthos: dict[str, np.ndarray]
+    bands: dict[str, np.ndarray]
     error: np.ndarray
     water: np.ndarray | None
     wide_truth: np.ndarray
 
     @property
+    def corner(self) -> Corner:
+        return self.cells[0].start, self.cells[1].start
+
+    @property
     def truth(self) -> np.ndarray:
         return self.wide_truth[REACH_CELLS:-REACH_CELLS, REACH_CELLS:-REACH_CELLS]
 
+    @cached_property
+    def offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's metres east and north of the middle of the cells that have an error."""
+        rows, columns = np.indices(self.error.shape, np.float32)
+        known = np.isfinite(self.error)
+        if known.any():
+            rows, columns = rows - rows[known].mean(), columns - columns[known].mean()
+        return columns * self.step, -rows * self.step
 
-def survey_scene(layout: Layout, record: Record, lattice: Lattice) -> Survey:
-    scene = record["id"]
-    with open_raster(layout.surface(scene)) as surface:
-        ground = true_ground(Grid.of(surface), record["dx"], record["dy"])
+
+def survey_scene(layout: Layout, record: Record, scene: AlignedScene, lattice: Lattice) -> Survey:
+    with open_raster(layout.surface(scene.id)) as surface:
+        ground = aligned_ground(Grid.of(surface), record)
         cells = lattice.under(ground)
         bands = dict(zip(surface.descriptions, lattice.sample(surface, ground, cells), strict=True))
-    with open_raster(layout.errors(scene)) as errors:
+    with open_raster(layout.errors(scene.id)) as errors:
         (error,) = lattice.sample(errors, ground, cells)
-    with open_raster(layout.aligned_water(scene)) as mask:
+    with open_raster(layout.aligned_water(scene.id)) as mask:
         water = None if is_placeholder(mask) else lattice.sample(mask, ground, cells)[0] > 0
-    with open_raster(layout.truth(record["site"])) as truth:
+    with open_raster(layout.truth(scene.site)) as truth:
         (wide,) = lattice.sample(truth, Grid.of(truth), lattice.under(ground, REACH_CELLS))
-    corner = cells[0].start, cells[1].start
-    return Survey(record, lattice.step, corner, bands.pop("dsm"), bands, error, water, wide)
+    dsm, orthos = bands.pop("dsm"), {side: bands.pop(side) for side in scene.orthos}
+    return Survey(scene, lattice.step, cells, dsm, orthos, bands, error, water, wide)

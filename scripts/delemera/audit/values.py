@@ -1,74 +1,69 @@
-"""Values that say nothing: fill values, dead orthos, and an error that never varies."""
+"""Values that say nothing: fill values, and an error that never varies."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from delemera.audit.aligned_scene import Heights
+from delemera.audit.remedies import Patch
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
-from delemera.core.files import Record
 
 
 def _fill(role: str, stage: str) -> Fault:
     return Fault(
-        "untagged_nodata", stage, 5.0,
-        f"{{share:.1%}} of the {role} holds exactly {{value_m:g}} m, where the error is "
+        kind="untagged_nodata",
+        stage=stage,
+        harm=5.0,
+        cause=f"{{share:.1%}} of the {role} holds exactly {{value_m:g}} m, where the error is "
         "{median_error_m:.1f} m. That looks like a fill value, and was read as a height",
-        f"Set `{role.lower()}_nodata` to the stored value.",
         corrupts_scores=True,
-    )  # fmt: skip
+    )
 
 
 def _masked(role: str, stage: str) -> Fault:
     return Fault(
-        "untagged_nodata", stage, 0.01,
-        f"the {role} has {{pixels:,}} voids that no tag declares. They were masked",
-        f"Set `{role.lower()}_nodata` to confirm it. scenes.csv gives the values.",
-    )  # fmt: skip
+        kind="untagged_nodata",
+        stage=stage,
+        harm=0.01,
+        cause=f"the {role} has {{pixels:,}} voids that no tag declares. They were masked",
+        advice=f"Set `{role.lower()}_nodata` to confirm it. scenes.csv gives the values.",
+    )
 
 
 DSM_FILL, TRUTH_FILL = _fill("DSM", "reproject"), _fill("truth", "grid")
 DSM_MASKED, TRUTH_MASKED = _masked("DSM", "reproject"), _masked("truth", "grid")
-CONSTANT = Fault(
-    "dead_channel", "reproject", 0.3,
-    "{share:.0%} of the {channel} ortho is one value or void, so it tells the network nothing",
-    "Correct `left` and `right` on the row, or export the ortho again with its full range.",
-)  # fmt: skip
-ABSENT = Fault(
-    "dead_channel", "chips", 0.3,
-    "there is no {channel} ortho, although other scenes have one, so that input is blank",
-    "Give `left` and `right` on every row, or on none.",
-)  # fmt: skip
-COPIED = Fault(
-    "dead_channel", "reproject", 0.3,
-    "the right ortho equals the left in {share:.0%} of pixels, so their disagreement is lost",
-    "Correct `left` or `right` on the row.",
-)  # fmt: skip
 FLAT = Fault(
-    "flat_target", "errors", 0.7,
-    "the error hardly varies (NMAD {nmad_m:.3f} m), as if the DSM were made from the truth",
-    "Check that `dsm` is the stereo DSM, and `truth` the LiDAR.",
+    kind="flat_target",
+    stage="errors",
+    harm=0.7,
+    cause="the error hardly varies (NMAD {nmad_m:.3f} m), as if the DSM were made from the truth",
+    caveat="Better, name the stereo DSM in `dsm`, and the LiDAR in `truth`.",
     corrupts_scores=True,
-)  # fmt: skip
+)
 
 _LEAST_FILL_SHARE, _FILL_ERROR_METRES, _FILL_LEAD = 0.005, 3.0, 10
 _ANY_FILL_SHARE = 0.05
 _METRES_PER_UNIT = np.array([1, 0.3048, 1200 / 3937])
-_DEAD_SHARE = 0.9
-# Below the noise of the LiDAR itself.
-_FLAT_METRES = 0.05
+# No matcher is good to a tenth of a pixel. Coarse pixels are capped at the LiDAR's own noise.
+_FLAT_PIXELS, _FLAT_METRES = 0.1, 0.05
 
 
-def _commonest(values: np.ndarray) -> tuple[float, int]:
+def commonest(values: np.ndarray) -> tuple[float, int]:
     found, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return (float(found[counts.argmax()]), int(counts.max())) if found.size else (np.nan, 0)
 
 
-def _fill_value(heights: np.ndarray, error: np.ndarray) -> Record | None:
+def _is_round(value: float) -> bool:
+    """Such as -100 or -99.99."""
+    return any(np.isclose(abs(value) + gap, round(abs(value)), 1e-6, 0) for gap in (0, 0.1, 0.01))
+
+
+def _fill_value(heights: np.ndarray, error: np.ndarray) -> dict[str, float] | None:
     """A wrong height that is far commoner than those near it, unlike a step of a quantised DSM."""
-    value, count = _commonest(np.where(np.abs(error) > _FILL_ERROR_METRES, heights, np.nan))
+    value, count = commonest(np.where(np.abs(error) > _FILL_ERROR_METRES, heights, np.nan))
     is_fill, known = heights == value, np.isfinite(error)
-    _, nearby = _commonest(heights[(np.abs(heights - value) <= 2) & ~is_fill])
+    _, nearby = commonest(heights[(np.abs(heights - value) <= 2) & ~is_fill])
     if count < max(20, _LEAST_FILL_SHARE * known.sum(), _FILL_LEAD * nearby):
         return None
     # A level roof or a lake also has one height, but the other surface lies on or around it.
@@ -77,7 +72,7 @@ def _fill_value(heights: np.ndarray, error: np.ndarray) -> Record | None:
         return None
     # People choose round fill values. Blunders also pile up, at the end of a matcher's range.
     stored, share = value / _METRES_PER_UNIT, float(is_fill[known].mean())
-    if share < _ANY_FILL_SHARE and not np.isclose(stored, stored.round(2), 1e-6, 0).any():
+    if share < _ANY_FILL_SHARE and not any(map(_is_round, stored)):
         return None
     return {
         "value_m": value,
@@ -86,32 +81,44 @@ def _fill_value(heights: np.ndarray, error: np.ndarray) -> Record | None:
     }
 
 
-def audit_fill(survey: Survey, site: Record) -> Iterator[Sighting]:
-    scene, trains = survey.record["id"], survey.record["trains"]
+def _as_stored(metres: float, heights: Heights) -> str:
+    if heights.metres_per_unit == 1:
+        return np.format_float_positional(np.float32(metres), trim="-")
+    return f"{metres / heights.metres_per_unit:.6g}"
+
+
+def _tagging(scene: str, heights: Heights, value: str) -> Patch:
+    return Patch(cells={scene: {f"{heights.role}_nodata": value}})
+
+
+def audit_fills(survey: Survey) -> Iterator[Sighting]:
+    """Blanks each fill in the survey, or it would be named again as a mismatch or a change."""
+    scene = survey.scene
     error = survey.error if survey.water is None else np.where(survey.water, np.nan, survey.error)
-    for heights, fault in ((survey.dsm, DSM_FILL), (survey.truth, TRUTH_FILL)):
-        if evidence := _fill_value(heights, error):
-            yield Sighting(fault, scene, evidence, min(evidence["share"], 1 / fault.harm), trains)
-    for source, fault in ((survey.record["dsm"], DSM_MASKED), (site, TRUTH_MASKED)):
-        if source.get("untagged_voids"):
-            yield Sighting(fault, scene, {"pixels": source["untagged_voids"]})
+    sides = (survey.dsm, scene.dsm, DSM_FILL), (survey.truth, scene.truth, TRUTH_FILL)
+    for values, heights, fault in sides:
+        if evidence := _fill_value(values, error):
+            is_fill = values == evidence["value_m"]
+            values[is_fill] = survey.error[is_fill] = np.nan
+            patch = _tagging(scene.id, heights, _as_stored(evidence["value_m"], heights))
+            extent = min(evidence["share"], 1 / fault.harm)
+            yield Sighting(fault, scene.id, evidence, extent, scene.trains, patch)
 
 
-def audit_orthos(survey: Survey, expected: set[str]) -> list[Sighting]:
-    scene, seen = survey.record["id"], np.isfinite(survey.dsm)
-    orthos = {side: values[seen] for side, values in survey.orthos.items()}
-    if absent := sorted(expected - set(orthos)):
-        return [Sighting(ABSENT, scene, {"channel": " or ".join(absent)})]
-    for side, values in orthos.items():
-        share = (_commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
-        if share >= _DEAD_SHARE:
-            return [Sighting(CONSTANT, scene, {"channel": side, "share": round(float(share), 3)})]
-    if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= _DEAD_SHARE:
-        return [Sighting(COPIED, scene, {"share": round(float(same), 3)})]
-    return []
+def audit_masked_voids(survey: Survey) -> Iterator[Sighting]:
+    scene = survey.scene
+    for heights, fault in ((scene.dsm, DSM_MASKED), (scene.truth, TRUTH_MASKED)):
+        if heights.untagged_voids:
+            values = heights.untagged_values
+            # The column takes one value, and the record rounds those that are huge.
+            is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
+            patch = _tagging(scene.id, heights, values[0]) if is_exact else None
+            yield Sighting(fault, scene.id, {"pixels": heights.untagged_voids}, patch=patch)
 
 
 def audit_spread(survey: Survey) -> list[Sighting]:
-    record = survey.record
-    evidence = {"nmad_m": record["after"]["nmad"], "mae_m": record["after"]["mae"]}
-    return [Sighting(FLAT, record["id"], evidence)] if evidence["nmad_m"] < _FLAT_METRES else []
+    scene = survey.scene
+    if scene.nmad >= min(_FLAT_METRES, _FLAT_PIXELS * scene.pixel):
+        return []
+    evidence = {"nmad_m": scene.nmad, "mae_m": scene.mae}
+    return [Sighting(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))]

@@ -3,16 +3,20 @@
 import numpy as np
 from scipy import ndimage
 
+from delemera.audit.remedies import Patch, VariantChange
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 
 _SHARES = "is {pixel_share:.0%} of the pixels and holds {error_share:.0%} of the error"
-UNMASKED = Fault("water", "normalize", 1.0, f"water {_SHARES}", "Use `mask_water: true`.")
+UNMASKED = Fault(kind="water", stage="normalize", harm=1.0, cause=f"water {_SHARES}")
 UNKNOWN = Fault(
-    "water", "align", 1.0,
-    f"low, level ground that looks like water and is in no mask {_SHARES}",
-    "If it is water, name a mask in the `water` column, and use `mask_water: true`.",
-)  # fmt: skip
+    kind="water",
+    stage="align",
+    harm=1.0,
+    cause=f"low, level ground that looks like water and is in no mask {_SHARES}",
+    advice="If it is water, name a mask in the `water` column, and use `mask_water: true`.",
+)
+_MASK_IT = Patch(variants=(VariantChange(None, {"mask_water": True}),))
 
 _LEAST_ERROR_SHARE, _LEAST_EXCESS = 0.2, 2.0
 _LEVEL_METRES, _LEAST_SQUARE_METRES = 0.15, 400
@@ -46,12 +50,13 @@ def audit_water(
 ) -> list[Sighting]:
     sizes, sightings = np.abs(survey.error), []
     known, total = np.isfinite(sizes), max(float(np.nansum(sizes)), 1e-9)
-    for fault, water in [(UNKNOWN, likely), *[(UNMASKED, masked)] * (not always_masks)]:
+    suspects = {UNKNOWN: likely} if always_masks else {UNKNOWN: likely, UNMASKED: masked}
+    for fault, water in suspects.items():
         pixels, error = (water & known).sum() / max(known.sum(), 1), np.nansum(sizes[water]) / total
         is_worse = error * (1 - pixels) > _LEAST_EXCESS * pixels * (1 - error)
         if error >= _LEAST_ERROR_SHARE and is_worse:
             shares = {"pixel_share": float(pixels), "error_share": float(error)}
             evidence = {name: round(share, 3) for name, share in shares.items()}
-            scene, trains = survey.record["id"], survey.record["trains"]
-            sightings.append(Sighting(fault, scene, evidence, float(error), trains))
+            scene, patch = survey.scene, _MASK_IT if fault is UNMASKED else None
+            sightings.append(Sighting(fault, scene.id, evidence, float(error), scene.trains, patch))
     return sightings

@@ -78,6 +78,12 @@ class Layout:
     def report(self) -> Path:
         return self.root / "report.html"
 
+    def fix(self) -> Path:
+        return self.root / "fix"
+
+    def fix_summary(self) -> Path:
+        return self.fix() / "summary.json"
+
     def prediction(self, variant: str, scene: str) -> Path:
         return self.root / "predictions" / variant / f"{scene}.tif"
 

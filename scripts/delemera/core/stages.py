@@ -13,7 +13,7 @@ VERSIONS = {
     "derive_context": 1,
     "fit_normalization": 2,
     "run_search": 1,
-    "audit_scenes": 2,
+    "audit_scenes": 3,
     "run_trials": 2,
     "write_verdict": 2,
     "draw_figures": 1,

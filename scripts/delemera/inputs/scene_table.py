@@ -174,6 +174,15 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
     return problems
 
 
+def located_rows(path: Path) -> list[dict[str, str]]:
+    """A valid table's rows as they were typed, with every path made absolute."""
+    rows = list(read_rows(path, ["id", "dsm"], lambda _: False).values())
+    for row in rows:
+        paths = [key for key in row if key in _PATH_COLUMNS or key.startswith(_BAND_PREFIX)]
+        row.update({key: _locate(row[key], path.absolute().parent) for key in paths})
+    return [row for row in rows if "id" in row]
+
+
 def read_scene_table(path: Path) -> SceneTable:
     known = list(load_schema("scenes")["properties"])
     rows = read_rows(path, ["id", "dsm"], lambda c: c in known or c.startswith(_BAND_PREFIX))

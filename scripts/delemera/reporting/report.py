@@ -4,13 +4,10 @@ import base64
 import csv
 import io
 import platform
-import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import jinja2
 import yaml
-from markupsafe import Markup, escape
 from PIL import Image
 
 from delemera.config.loading import as_config
@@ -19,7 +16,9 @@ from delemera.core.files import Record, read_record, write_text
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.limits import corrupting
 from delemera.diagnosis.verdict_record import Verdict
-from delemera.reporting.catalogue import TEMPLATES, figures_for
+from delemera.reporting.catalogue import figures_for
+from delemera.reporting.fix_page import fix_section
+from delemera.reporting.pages import template
 from delemera.reporting.results import Results
 from delemera.search.folder import SUMMARY
 
@@ -75,27 +74,11 @@ def _next_steps(verdict: Verdict) -> list[Record]:
     return steps
 
 
-def _number(value: float | None, digits: int = 2) -> str:
-    return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
-
-
-def _with_code(text: str) -> Markup:
-    """Escaped text, with what stands between backticks set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
-
-
 def write_report(results: Results, settings: Settings, without_truth: list[str]) -> None:
     verdict, layout = results.verdict, results.layout
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"number": _number, "with_code": _with_code}
     searches = [] if verdict.quick else list(verdict.variants)
-    page = pages.get_template("report.html").render(
+    page = template("report.html").render(
+        fix_section=fix_section(layout, results.scene_ids),
         verdict=verdict,
         steps=_next_steps(verdict),
         showcase=results.showcase,

@@ -77,6 +77,14 @@ def unit_named(text: str) -> str | None:
     return next((u for u, pattern in _SPELLINGS.items() if re.fullmatch(pattern, letters)), None)
 
 
+def metres_in(unit: str) -> float | None:
+    """The length of a named unit, or of one that is given as its metres."""
+    if named := unit_named(unit):
+        return METRES[named]
+    is_number = re.fullmatch(r"\d{1,4}([.,]\d+)?|[.,]\d+", unit.strip())
+    return (float(unit.replace(",", ".")) or None) if is_number else None
+
+
 def _horizontal(crs: CRS) -> CRS:
     return crs.sub_crs_list[0] if crs.is_compound else crs.to_2d()
 
@@ -108,10 +116,11 @@ def _height_unit(
     """The unit's name, its length in metres, and where it came from."""
     column = f"{source.role}_z_unit"
     if source.z_unit is not None:
-        if (unit := unit_named(source.z_unit)) is None:
+        if (metres := metres_in(source.z_unit)) is None:
             cause = f"{spelt(column)} is {source.z_unit!r}, which is no known unit"
-            raise InputError(path, cause, f"Use one of {', '.join(METRES)}.")
-        return unit, METRES[unit], column
+            remedy = f"Use one of {', '.join(METRES)}, or the metres in one unit."
+            raise InputError(path, cause, remedy)
+        return unit_named(source.z_unit) or source.z_unit, metres, column
     if part := _height_part(given):
         return *_axis_unit(part, -1), f"{source.role}_crs"
     if declared.z_unit is not None:

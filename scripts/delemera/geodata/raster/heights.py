@@ -49,6 +49,7 @@ class Survey:
 class HeightRecord(ReferenceRecord):
     valid_share: float
     untagged_voids: int
+    untagged_values: list[str]
     height_range: list[float] | None
 
 
@@ -156,6 +157,8 @@ class HeightRaster:
             **self.reference.record(),
             "valid_share": survey.heights / survey.pixels,
             "untagged_voids": survey.untagged + (survey.zeros if self._zeros_are_void else 0),
+            "untagged_values": sorted(survey.untagged_values)
+            + (["0"] if self._zeros_are_void else []),
             "height_range": [survey.low, survey.high] if survey.heights else None,
         }
 

@@ -1,0 +1,159 @@
+"""Orthos that tell a network nothing, or that show other ground than their DSM."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from delemera.audit.edges import Offset, find_offset, height_edges, image_edges
+from delemera.audit.sightings import Evidence, Fault, Sighting
+from delemera.audit.survey import Survey
+from delemera.audit.values import commonest
+
+CONSTANT = Fault(
+    kind="dead_channel",
+    stage="reproject",
+    harm=0.3,
+    cause="{share:.0%} of the {channel} ortho is one value or void, so it tells the network "
+    "nothing",
+    advice="Correct `left` and `right` on the row, or export the ortho again with its full range.",
+)
+ABSENT = Fault(
+    kind="dead_channel",
+    stage="chips",
+    harm=0.3,
+    cause="there is no {channel} ortho, although other scenes have one, so that input is blank",
+    advice="Give `left` and `right` on every row, or on none.",
+)
+COPIED = Fault(
+    kind="dead_channel",
+    stage="reproject",
+    harm=0.3,
+    cause="the right ortho equals the left in {share:.0%} of pixels, so their disagreement is lost",
+    advice="Correct `left` or `right` on the row.",
+)
+DISPLACED = Fault(
+    kind="ortho_mismatch",
+    stage="reproject",
+    harm=0.3,
+    cause="the {channel} ortho lies {east_m:+.1f} m east and {north_m:+.1f} m north of {against}",
+    advice="Move the ortho's georeferencing back by that much, or rectify it again with this DSM.",
+)
+FLIPPED = Fault(
+    kind="ortho_mismatch",
+    stage="reproject",
+    harm=0.3,
+    cause="the {channel} ortho matches the DSM only when it is {flip}",
+    advice="Export the ortho again with its rows and columns in the DSM's order.",
+)
+ELSEWHERE = Fault(
+    kind="ortho_mismatch",
+    stage="reproject",
+    harm=0.3,
+    cause="the {channel} ortho does not match the DSM's relief within {reach_m:.0f} m, although "
+    "{witness} does",
+    advice="Check that `left` and `right` on the row name this DSM's own orthos.",
+)
+
+_FLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "flipped north to south": np.flipud,
+    "flipped east to west": np.fliplr,
+    "turned by half a circle": np.flip,
+}
+_DEAD_SHARE = 0.9
+_REACH_CELLS, _FEWEST_CELLS_A_SIDE = 40, 32
+# In standard deviations. The best of several thousand chance shifts reaches 4 or 5.
+_CLEAR, _CHANCE, _SURE_WITNESS = 7.0, 5.5, 11.0
+# Shadows and fattened roofs pull an ortho's edges a little off the relief's, and not its pair's.
+_OFF_RELIEF_CELLS, _OFF_PAIR_CELLS = 2.2, 1.2
+
+
+def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Sighting]:
+    scene, seen = survey.scene.id, np.isfinite(survey.dsm)
+    orthos = {side: values[seen] for side, values in survey.orthos.items()}
+    if absent := sorted(expected - set(orthos)):
+        return [Sighting(ABSENT, scene, {"channel": " or ".join(absent)})]
+    for side, values in orthos.items():
+        share = (commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
+        if share >= _DEAD_SHARE:
+            return [Sighting(CONSTANT, scene, {"channel": side, "share": round(float(share), 3)})]
+    if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= _DEAD_SHARE:
+        return [Sighting(COPIED, scene, {"share": round(float(same), 3)})]
+    return []
+
+
+def _is_displaced(offset: Offset, least_cells: float) -> bool:
+    is_better = offset.strength_in_place < 0.8 * offset.strength
+    return offset.strength >= _CLEAR and offset.cells >= least_cells and is_better
+
+
+def _displacement(side: str, offset: Offset, step: float, against: str) -> Evidence:
+    east, north = round(offset.east * step, 1), round(offset.north * step, 1)
+    return {"channel": side, "east_m": east, "north_m": north, "against": against}
+
+
+class OrthoAudit:
+    """Takes a site's scenes in turn. A scene whose orthos match nothing is judged at the end.
+
+    Flat fields have no relief to match, so that is a fault only if another ortho of the same
+    ground does match.
+    """
+
+    def __init__(self) -> None:
+        self._sightings: list[Sighting] = []
+        self._matched: list[tuple[str, tuple[range, range]]] = []
+        self._unmatched: list[tuple[str, tuple[range, range], Evidence]] = []
+
+    def add(self, survey: Survey, trusts_truth: bool) -> None:
+        if not survey.orthos or min(survey.dsm.shape) < _FEWEST_CELLS_A_SIDE:
+            return
+        relief = height_edges(survey.dsm, survey.step)
+        if trusts_truth:
+            relief += height_edges(survey.truth, survey.step)
+        if found := self._fault(survey, relief):
+            scene = survey.scene
+            self._sightings.append(Sighting(found[0], scene.id, found[1], trains=scene.trains))
+
+    def _fault(self, survey: Survey, relief: np.ndarray) -> tuple[Fault, Evidence] | None:
+        reach, step = min(_REACH_CELLS, min(relief.shape) // 3), survey.step
+        edges = {side: image_edges(grey) for side, grey in survey.orthos.items()}
+        offsets = {side: find_offset(found, relief, reach) for side, found in edges.items()}
+        for side, offset in offsets.items():
+            if _is_displaced(offset, _OFF_RELIEF_CELLS):
+                return DISPLACED, _displacement(side, offset, step, "the DSM")
+            for name, flip in _FLIPS.items() if offset.strength < _SURE_WITNESS else ():
+                flipped = find_offset(image_edges(flip(survey.orthos[side])), relief, reach)
+                if flipped.strength >= max(_CLEAR, 1.5 * offset.strength):
+                    return FLIPPED, {"channel": side, "flip": name}
+
+        best = max(offsets, key=lambda side: offsets[side].strength)
+        if len(edges) == 2:
+            worse = max(offsets, key=lambda side: offsets[side].cells)
+            (other,) = set(edges) - {worse}
+            pair = find_offset(edges[worse], edges[other], reach)
+            if _is_displaced(pair, _OFF_PAIR_CELLS):
+                return DISPLACED, _displacement(worse, pair, step, f"the {other} one")
+        lost = [side for side, offset in offsets.items() if offset.strength < _CHANCE]
+        evidence: Evidence = {"channel": " and the ".join(lost), "reach_m": reach * step}
+        if offsets[best].strength >= _SURE_WITNESS:
+            self._matched.append((survey.scene.id, survey.cells))
+            if lost:
+                return ELSEWHERE, {**evidence, "witness": f"the {best} one"}
+        elif len(lost) == len(offsets) and survey.scene.trains:
+            self._unmatched.append((survey.scene.id, survey.cells, evidence))
+        return None
+
+    def sightings(self) -> list[Sighting]:
+        found = list(self._sightings)
+        for scene, cells, evidence in self._unmatched:
+            witnesses = (name for name, theirs in self._matched if _is_same_ground(cells, theirs))
+            if witness := next(witnesses, None):
+                found.append(Sighting(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"}))
+        return found
+
+
+def _is_same_ground(ours: tuple[range, range], theirs: tuple[range, range]) -> bool:
+    shared = [
+        len(range(max(one.start, other.start), min(one.stop, other.stop)))
+        for one, other in zip(ours, theirs, strict=True)
+    ]
+    return shared[0] * shared[1] >= 0.7 * len(theirs[0]) * len(theirs[1])

@@ -1,0 +1,184 @@
+"""`delemera.fix`, which is also the command."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from functools import reduce
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from delemera.audit.findings import Audit
+from delemera.audit.fix_summary import FixSummary, Gain, SceneChange
+from delemera.config.loading import Config, merge, read_config_file, resolve_settings
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import read_record
+from delemera.core.layout import Layout, record_of
+from delemera.core.records import as_json, load, save
+from delemera.diagnosis.verdict_record import Verdict
+from delemera.mending.draft import Draft
+from delemera.mending.rounds import Mending
+from delemera.mending.workflow_runs import WorkflowRuns
+from delemera.reporting.fix_page import error_maps_digest, write_fix_pages
+from delemera.workflow.project import load_table
+
+logger = logging.getLogger(__name__)
+FilePath = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Original:
+    """The user's project. Its results are brought up to date, as its own next run would do."""
+
+    files: list[Path]
+    config: Config
+    settings: Settings
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(Path(self.settings.results))
+
+
+def _read_project(given: list[Path]) -> _Original:
+    files = [*filter(Path.is_file, [Path("config.yaml").absolute()]), *given]
+    config: Config = reduce(merge, map(read_config_file, files), {})
+    settings = resolve_settings(config, " + ".join(map(str, files)) or "The config")
+    original = _Original(files, config, settings)
+    if not files and not (original.layout.root / "demo").is_dir():
+        remedy = "Name a folder that `delemera init` made, or give your config with `--configfile`."
+        raise InputError(Path.cwd(), "has no config.yaml, and no results of the demo", remedy)
+    output = original.layout.fix().resolve()
+    for path in [*files, *map(Path, filter(None, [settings.scenes]))]:
+        if path.resolve().parent == output:
+            remedy = "Copy it out of that folder, and name the copy."
+            raise InputError(path, "is where `delemera fix` writes, and would be lost", remedy)
+    return original
+
+
+def _scene_changes(
+    scenes: list[str], old: Layout, new: Layout, kept: set[str]
+) -> list[SceneChange]:
+    def state(layout: Layout, scene: str) -> tuple[float | None, bool]:
+        record = read_record(record_of(layout.errors(scene)))
+        return record.get("statistics", {}).get("mae"), record.get("trains", False)
+
+    changes = []
+    for scene in scenes:
+        before, after = state(old, scene), state(new, scene) if scene in kept else (None, False)
+        changes.append(SceneChange(scene, before[0], after[0], before[1], after[1]))
+    return changes
+
+
+def _compared_variants(mending: Mending, settings: Settings, chosen: str | None) -> list[str]:
+    """The chosen one, and those that were mended by name. CLAHE is the default's last resort."""
+    names = list(filter(None, [chosen, *(done.variant for done in mending.applied)]))
+    usual = min(settings.variants, key=lambda variant: variant.normalize == "clahe")
+    return list(dict.fromkeys(names)) or [usual.name]
+
+
+def _gains(
+    names: list[str], original: _Original, draft: Draft, runs: WorkflowRuns, cores: int
+) -> dict[str, Gain]:
+    from delemera.mending.comparison import compare  # torch is slow to import.
+
+    for side, files in (("mended", [draft.config_path]), ("original", original.files)):
+        try:
+            runs.run(files, ["normalize"])
+        except DelemeraError:
+            note = f"the {side} project gives nothing to train on ({runs.log} says why)"
+            return {name: Gain(note=note) for name in names}
+    logger.info("Training on the old and the mended data, in pairs.")
+    sides = (original.layout, original.settings), (draft.results, draft.settings)
+    return {name: compare(name, *sides, cores) for name in names}
+
+
+def _fix(
+    original: _Original, runs: WorkflowRuns, cores: int, audit_only: bool, variant: str | None
+) -> FixSummary:
+    settings, layout = original.settings, original.layout
+    table = load_table(settings)
+    for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):
+        stale.unlink(missing_ok=True)
+    logger.info("Auditing the project. Snakemake's output goes to %s.", runs.log)
+    runs.run(original.files, ["audit"])
+    mending = Mending(
+        Draft.of(original.config, settings, table), Audit.load(layout.audit()).findings
+    )
+    mending.repeat(runs.audit)
+    answer = []
+    if not audit_only:
+        mending.look(runs.diagnose)
+        mending.repeat(runs.diagnose)
+        answer = load(Verdict, mending.draft.results.verdict()).answer
+    elif not mending.applied:
+        mending.look(runs.audit)
+
+    draft, names = mending.draft, _compared_variants(mending, settings, variant)
+    gains, kept = (
+        _gains(names, original, draft, runs, cores),
+        list(load_table(draft.settings).scenes),
+    )
+    first = gains[names[0]]
+    return FixSummary(
+        applied=mending.applied,
+        left=list(mending.left()),
+        variant=names[0],
+        before=first.before,
+        after=first.after,
+        gain=first.gain,
+        interval=first.interval,
+        confidence=settings.diagnose.confidence,
+        variants=gains,
+        scenes=_scene_changes(list(table.scenes), layout, draft.results, set(kept)),
+        error_maps=error_maps_digest(layout, list(table.scenes)),
+        answer=answer,
+    )
+
+
+def mend_project(
+    folder: FilePath,
+    configfiles: Sequence[FilePath],
+    cores: int | None,
+    audit_only: bool,
+    variant: str | None,
+    snakemake_options: Sequence[str],
+) -> tuple[FixSummary, Path]:
+    """The summary, and the folder that it is in, from the project's folder."""
+    if not Path(folder).is_dir():
+        raise InputError(folder, "is not a folder", "Name the folder that holds config.yaml.")
+    if cores is not None and cores < 1:
+        raise DelemeraError(f"`cores` is {cores}. Make it 1 or more.")
+    given = [Path(path).absolute() for path in configfiles]
+    with chdir(folder):
+        original = _read_project(given)
+        layout, names = original.layout, [one.name for one in original.settings.variants]
+        if variant is not None and variant not in names:
+            raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
+        options = ["--cores", str(cores or "all"), *snakemake_options]
+        runs = WorkflowRuns(options, layout.fix() / "snakemake.log")
+        threads = cores or len(os.sched_getaffinity(0))
+        save(layout.fix_summary(), summary := _fix(original, runs, threads, audit_only, variant))
+        write_fix_pages(layout, summary)
+        return summary, layout.fix()
+
+
+def fix(
+    folder: FilePath = ".",
+    *,
+    configfiles: Sequence[FilePath] = (),
+    cores: int | None = None,
+    audit_only: bool = False,
+    variant: str | None = None,
+    snakemake_options: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Mend a copy of the project in `folder`, under `results/fix`, and return its summary.json.
+
+    `configfiles` lie over the folder's config.yaml. With `audit_only`, the copy is not diagnosed,
+    so faults of a variant are not found. The gain is measured for `variant`. None of the user's
+    files is changed. Bad input raises `DelemeraError`. docs/findings.md has the rest.
+    """
+    summary, _ = mend_project(folder, configfiles, cores, audit_only, variant, snakemake_options)
+    return as_json(summary)

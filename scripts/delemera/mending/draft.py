@@ -1,0 +1,160 @@
+"""A copy of a project's config and scene table, which patches change."""
+
+import copy
+import csv
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from delemera.audit.remedies import Outline, Patch, VariantChange
+from delemera.config.loading import CONFIG_FOLDER, Config, merge, read_config_file, resolve_settings
+from delemera.config.settings import Settings
+from delemera.core.files import write_text
+from delemera.core.layout import Layout
+from delemera.inputs.scene_table import SceneTable, located_rows
+from delemera.mending.exclusions import write_exclusions
+
+Row = dict[str, str]
+_HEADER = "# Written by `delemera fix`. summary.json lists what differs from the original.\n"
+
+
+class RefusedError(Exception):
+    """A patch that would undo something the user chose. The message says what."""
+
+
+def _rows(settings: Settings, table: SceneTable) -> list[Row]:
+    if settings.scenes is not None:
+        rows = located_rows(Path(settings.scenes))
+    else:
+        rows = []
+        for scene in table.scenes.values():
+            files = {"dsm": scene.dsm.path, "truth": table.sites[scene.site].path, **scene.orthos}
+            rows.append({"id": scene.id} | {k: str(Path(v).absolute()) for k, v in files.items()})
+    # A site's default name may come from its truth's path, which is spelt differently here.
+    for row in rows:
+        if row["id"] in table.scenes:
+            row["site"] = table.scenes[row["id"]].site
+    return rows
+
+
+def _step_name(step: str | Mapping[str, object]) -> object:
+    return step if isinstance(step, str) else step["use"]
+
+
+@dataclass
+class Draft:
+    """`config` is as the user typed it, so that the mended file stays as short as theirs."""
+
+    layout: Layout
+    config: Config
+    rows: list[Row]
+    outlines: dict[str, tuple[Outline, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: Config, settings: Settings, table: SceneTable) -> Self:
+        layout = Layout(Path(settings.results))
+        if settings.scenes is None:
+            config = merge(read_config_file(CONFIG_FOLDER / "config.yaml"), config)
+        draft = cls(layout, copy.deepcopy(config), _rows(settings, table))
+        draft.config |= {"scenes": str(draft.table_path), "results": str(draft.results.root)}
+        return draft
+
+    @property
+    def config_path(self) -> Path:
+        return self.layout.fix() / "config.yaml"
+
+    @property
+    def table_path(self) -> Path:
+        return self.layout.fix() / "scenes.csv"
+
+    @property
+    def results(self) -> Layout:
+        """Apart from the user's, so that running the mended project replaces nothing of theirs."""
+        return Layout(self.layout.fix() / "results")
+
+    @property
+    def settings(self) -> Settings:
+        return resolve_settings(self.config, str(self.config_path))
+
+    def patched(self, patch: Patch) -> Self:
+        """A copy with the patch applied. Raises RefusedError."""
+        draft = copy.deepcopy(self)
+        for key, value in patch.settings.items():
+            draft._set(key, value)
+        for change in patch.variants:
+            draft._change_variants(change)
+        for row in draft.rows:
+            for column, text in patch.cells.get(row["id"], {}).items():
+                draft._set_cell(row, column, text)
+        for scene, outlines in patch.exclude.items():
+            draft.outlines[scene] = tuple(dict.fromkeys(draft.outlines.get(scene, ()) + outlines))
+        draft._drop_rows(patch.drop_rows)
+        return draft
+
+    def _set(self, key: str, value: object) -> None:
+        *sections, last = key.split(".")
+        place = self.config
+        for section in sections:
+            place[section] = place.get(section) or {}
+            place = place[section]
+        place[last] = value
+
+    def _change_variants(self, change: VariantChange) -> None:
+        resolved = self.settings.variants
+        typed = list(self.config.get("variants") or [variant.name for variant in resolved])
+        for index, variant in enumerate(resolved):
+            is_named = change.variant in (None, variant.name)
+            if not is_named or change.only_if_normalize not in (None, variant.normalize):
+                continue
+            given = {"name": typed[index]} if isinstance(typed[index], str) else typed[index]
+            edits: Config = {k: v for k, v in change.settings.items() if getattr(variant, k) != v}
+            steps = given.get("steps") or []
+            if (kept := [s for s in steps if _step_name(s) not in change.drop_steps]) != steps:
+                edits["steps"] = kept
+            if edits:
+                typed[index] = given | edits
+                self.config["variants"] = typed
+
+    def _set_cell(self, row: Row, column: str, text: str) -> None:
+        rows = [row]
+        if column.startswith("truth_"):  # It holds for the site, whose rows must agree.
+            site = [other for other in self.rows if other.get("site") == row.get("site")]
+            rows += [other for other in site if column in other]
+        for one in rows:
+            if column.endswith("_nodata") and one.get(column, text) != text:
+                raise RefusedError(f"`{column}` already holds {one[column]} for {one['id']}")
+            if text:
+                one[column] = text
+            else:
+                one.pop(column, None)
+
+    def _drop_rows(self, scenes: Sequence[str]) -> None:
+        held_out = (self.config.get("hold_out") or {}).get("scenes") or ()
+        if named := [scene for scene in scenes if scene in map(str, held_out)]:
+            raise RefusedError(f"`hold_out.scenes` names {named[0]}")
+        self.rows = [row for row in self.rows if row["id"] not in scenes]
+        if not any("truth" in row for row in self.rows):
+            raise RefusedError("no row would be left to train on")
+
+    def write(self) -> None:
+        rows, max_shift = copy.deepcopy(self.rows), self.settings.align.max_shift
+        for row in rows:
+            if outlines := self.outlines.get(row["id"]):
+                own = row.get("exclude")
+                written = write_exclusions(self.layout, row["id"], outlines, own, max_shift)
+                row["exclude"] = os.fspath(written.absolute())
+        # Not `write_table`: its guard for spreadsheets would change an id, or a cell of -9999.
+        columns = [column for column in dict.fromkeys(c for row in rows for c in row) if column]
+        writer = csv.DictWriter(
+            text := io.StringIO(), columns, extrasaction="ignore", lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(self.table_path, text.getvalue())
+        config = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
+        write_text(self.config_path, _HEADER + config)

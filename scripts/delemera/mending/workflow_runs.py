@@ -1,0 +1,52 @@
+"""Snakemake, run on the original project or on a draft."""
+
+import logging
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from delemera.audit.findings import Audit, Finding
+from delemera.core.errors import DelemeraError
+from delemera.core.files import write_text
+from delemera.core.locations import SNAKEFILE
+from delemera.core.records import load
+from delemera.diagnosis.verdict_record import Verdict
+from delemera.mending.draft import Draft
+
+logger = logging.getLogger(__name__)
+_SHOWN_LINES = 25
+
+
+@dataclass(frozen=True)
+class WorkflowRuns:
+    """`options` are Snakemake's own. Its output is added to `log`."""
+
+    options: Sequence[str]
+    log: Path
+
+    def run(self, configs: Sequence[Path], targets: Sequence[str]) -> None:
+        files = ["--configfile", *(str(path.absolute()) for path in configs)] if configs else []
+        command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE), *self.options]
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", encoding="utf-8") as log:
+            ended = subprocess.run(
+                [*command, *files, "--", *targets], stdout=log, stderr=log, check=False
+            )
+        if ended.returncode:
+            lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
+            heading = f"The workflow stopped before `{' '.join(targets)}`. {self.log} ends:"
+            raise DelemeraError("\n".join([heading, *lines[-_SHOWN_LINES:]]))
+
+    def audit(self, draft: Draft) -> Sequence[Finding]:
+        logger.info("Auditing the mended copy.")
+        self.run([draft.config_path], ["audit"])
+        return Audit.load(draft.results.audit()).findings
+
+    def diagnose(self, draft: Draft) -> Sequence[Finding]:
+        """In quick mode, which the mended config does not keep."""
+        logger.info("Diagnosing the mended copy, in quick mode.")
+        write_text(quick := draft.layout.fix() / "quick.yaml", "diagnose: {quick: true}\n")
+        self.run([draft.config_path, quick], ["diagnose"])
+        return load(Verdict, draft.results.verdict()).findings

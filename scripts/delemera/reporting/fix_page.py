@@ -1,0 +1,50 @@
+"""What `delemera fix` did: a section of the report, which is also a page of its own."""
+
+from delemera.audit.fix_summary import FixSummary, describe_gain
+from delemera.core.files import read_record, write_text
+from delemera.core.layout import Layout, record_of
+from delemera.core.provenance import digest
+from delemera.core.records import load
+from delemera.reporting.pages import template
+
+# As in report.html. A user's text cannot hold them, because it is escaped.
+_START, _END = "<!-- fix -->", "<!-- end of fix -->"
+
+
+def error_maps_digest(layout: Layout, scene_ids: list[str]) -> str:
+    records = {scene: read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)}
+    return digest({scene: record.get("statistics") for scene, record in records.items()})
+
+
+def fix_section(layout: Layout, scene_ids: list[str]) -> str:
+    """Empty unless `delemera fix` has run on the scenes as they are."""
+    if not layout.fix_summary().exists():
+        return ""
+    summary = load(FixSummary, layout.fix_summary(), remedy="Run `delemera fix` again.")
+    if summary.error_maps != error_maps_digest(layout, scene_ids):
+        return ""
+    return _section(layout, summary)
+
+
+def _section(layout: Layout, summary: FixSummary) -> str:
+    return template("fix.html").render(
+        fix=summary,
+        gains=[describe_gain(name, gain) for name, gain in summary.variants.items()],
+        changed=[
+            scene
+            for scene in summary.scenes
+            if (scene.mae_before, scene.trains_before) != (scene.mae_after, scene.trains_after)
+        ],
+        config=layout.fix() / "config.yaml",
+    )
+
+
+def write_fix_pages(layout: Layout, summary: FixSummary) -> None:
+    """An existing report is only given the section, since remaking it could start a search."""
+    section = _section(layout, summary)
+    write_text(layout.fix() / "report.html", template("fix_page.html").render(section=section))
+    if layout.report().exists():
+        above, _, rest = layout.report().read_text(encoding="utf-8").partition(_START)
+        _, end, below = rest.partition(_END)
+        if end:
+            write_text(layout.report(), f"{above}{_START}{section}{_END}{below}")
