@@ -51,7 +51,7 @@ class Raster:
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         east, north = self.transform * tuple(np.indices(self.values.shape)[::-1] + 0.5)
-        return east, north
+        return np.asarray(east), np.asarray(north)
 
     def write(self, path: Path) -> str:
         path.unlink(missing_ok=True)

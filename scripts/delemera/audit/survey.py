@@ -99,7 +99,7 @@ class Survey:
     @cached_property
     def offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's metres east and north of the middle of the cells that have an error."""
-        rows, columns = np.indices(self.error.shape, np.float32)
+        rows, columns = map(np.asarray, np.indices(self.error.shape, np.float32))
         known = np.isfinite(self.error)
         if known.any():
             rows, columns = rows - rows[known].mean(), columns - columns[known].mean()

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from delemera.audit.findings import Audit
+from delemera.audit.findings import Audit, Finding
 from delemera.audit.fix_summary import FixSummary, Gain, SceneChange
 from delemera.config.loading import Config, merge, read_config_file, resolve_settings
 from delemera.config.settings import Settings
@@ -95,6 +95,30 @@ def _gains(
     return {name: compare(name, *sides, cores) for name in names}
 
 
+def _first_findings(original: _Original, runs: WorkflowRuns) -> tuple[list[Finding], list[Finding]]:
+    """The audit's findings, and those that the project's verdict adds if it is up to date."""
+    layout = original.layout
+    if layout.verdict().exists() and runs.is_up_to_date(original.files, "diagnose"):
+        audited = list(Audit.load(layout.audit()).findings)
+        return audited, [f for f in load(Verdict, layout.verdict()).findings if f not in audited]
+    logger.info("Auditing the project. Snakemake's output goes to %s.", runs.log)
+    runs.run(original.files, ["audit"])
+    return list(Audit.load(layout.audit()).findings), []
+
+
+def _mend(draft: Draft, original: _Original, runs: WorkflowRuns, audit_only: bool) -> Mending:
+    audited, diagnosed = _first_findings(original, runs)
+    # No audit can say that these have gone.
+    for_a_person = [found for found in diagnosed if found.patch is None]
+    mending = Mending(draft, audited + diagnosed)
+    mending.repeat(lambda patched: [*runs.audit(patched), *for_a_person])
+    if not audit_only:
+        mending.look(runs.diagnose)
+        mending.repeat(runs.diagnose)
+    mending.draft.write()
+    return mending
+
+
 def _fix(
     original: _Original, runs: WorkflowRuns, cores: int, audit_only: bool, variant: str | None
 ) -> FixSummary:
@@ -102,25 +126,11 @@ def _fix(
     table = load_table(settings)
     for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):
         stale.unlink(missing_ok=True)
-    logger.info("Auditing the project. Snakemake's output goes to %s.", runs.log)
-    runs.run(original.files, ["audit"])
-    mending = Mending(
-        Draft.of(original.config, settings, table), Audit.load(layout.audit()).findings
-    )
-    mending.repeat(runs.audit)
-    answer = []
-    if not audit_only:
-        mending.look(runs.diagnose)
-        mending.repeat(runs.diagnose)
-        answer = load(Verdict, mending.draft.results.verdict()).answer
-    elif not mending.applied:
-        mending.look(runs.audit)
-
+    mending = _mend(Draft.of(original.config, settings, table), original, runs, audit_only)
     draft, names = mending.draft, _compared_variants(mending, settings, variant)
-    gains, kept = (
-        _gains(names, original, draft, runs, cores),
-        list(load_table(draft.settings).scenes),
-    )
+    answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer
+    gains = _gains(names, original, draft, runs, cores)
+    kept = load_table(draft.settings).scenes
     first = gains[names[0]]
     return FixSummary(
         applied=mending.applied,
@@ -148,7 +158,7 @@ def mend_project(
 ) -> tuple[FixSummary, Path]:
     """The summary, and the folder that it is in, from the project's folder."""
     if not Path(folder).is_dir():
-        raise InputError(folder, "is not a folder", "Name the folder that holds config.yaml.")
+        raise InputError(Path(folder), "is not a folder", "Name the one that holds config.yaml.")
     if cores is not None and cores < 1:
         raise DelemeraError(f"`cores` is {cores}. Make it 1 or more.")
     given = [Path(path).absolute() for path in configfiles]
@@ -176,9 +186,9 @@ def fix(
 ) -> dict[str, Any]:
     """Mend a copy of the project in `folder`, under `results/fix`, and return its summary.json.
 
-    `configfiles` lie over the folder's config.yaml. With `audit_only`, the copy is not diagnosed,
-    so faults of a variant are not found. The gain is measured for `variant`. None of the user's
-    files is changed. Bad input raises `DelemeraError`. docs/findings.md has the rest.
+    `configfiles` lie over the folder's config.yaml. With `audit_only`, the copy is not diagnosed.
+    The gain is measured for `variant`. None of the user's files is changed. Bad input raises
+    `DelemeraError`. docs/findings.md has the rest.
     """
     summary, _ = mend_project(folder, configfiles, cores, audit_only, variant, snakemake_options)
     return as_json(summary)

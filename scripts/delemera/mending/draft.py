@@ -111,7 +111,8 @@ class Draft:
             is_named = change.variant in (None, variant.name)
             if not is_named or change.only_if_normalize not in (None, variant.normalize):
                 continue
-            given = {"name": typed[index]} if isinstance(typed[index], str) else typed[index]
+            entry = typed[index]
+            given: Config = {"name": entry} if isinstance(entry, str) else entry
             edits: Config = {k: v for k, v in change.settings.items() if getattr(variant, k) != v}
             steps = given.get("steps") or []
             if (kept := [s for s in steps if _step_name(s) not in change.drop_steps]) != steps:

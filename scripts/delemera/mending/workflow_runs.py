@@ -26,14 +26,21 @@ class WorkflowRuns:
     options: Sequence[str]
     log: Path
 
-    def run(self, configs: Sequence[Path], targets: Sequence[str]) -> None:
+    def _command(self, configs: Sequence[Path]) -> list[str]:
         files = ["--configfile", *(str(path.absolute()) for path in configs)] if configs else []
-        command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE), *self.options]
+        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
+        return [*snakemake, *self.options, *files]
+
+    def is_up_to_date(self, configs: Sequence[Path], target: str) -> bool:
+        command = [*self._command(configs), "--dry-run", "--", target]
+        ended = subprocess.run(command, capture_output=True, check=False)
+        return b"Nothing to be done" in ended.stdout + ended.stderr
+
+    def run(self, configs: Sequence[Path], targets: Sequence[str]) -> None:
+        command = [*self._command(configs), "--", *targets]
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a", encoding="utf-8") as log:
-            ended = subprocess.run(
-                [*command, *files, "--", *targets], stdout=log, stderr=log, check=False
-            )
+            ended = subprocess.run(command, stdout=log, stderr=log, check=False)
         if ended.returncode:
             lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
             heading = f"The workflow stopped before `{' '.join(targets)}`. {self.log} ends:"
