@@ -37,7 +37,9 @@ class Pose:
 
 def _chained(*transforms: Affine) -> Affine:
     """The last is applied first. affine's own operator for this differs between its versions."""
-    product = np.linalg.multi_dot([np.reshape(tuple(each), (3, 3)) for each in transforms])
+    product = np.eye(3)
+    for t in transforms:
+        product = product @ [[t.a, t.b, t.c], [t.d, t.e, t.f], [0, 0, 1]]
     return Affine(*product[:2].ravel().tolist())
 
 

@@ -1,6 +1,7 @@
 """Reading a raster on any grid: by averages for fitting, and with sharp walls for labels."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import rasterio.warp
@@ -32,6 +33,7 @@ def read_means(dataset: DatasetReader, window: Window, factor: int) -> np.ndarra
     return means
 
 
+@lru_cache(maxsize=16)
 def _knot_weights(pixels: int) -> tuple[np.ndarray, np.ndarray]:
     """Where the knots lie along one side, and each pixel's linear weights for them."""
     count = math.ceil(pixels / _KNOT_PIXELS) + 1
