@@ -21,7 +21,7 @@ def leaks(folder, band=NOISE, truth=TRUTH):
     for at in range(COUNT):
         bands = {"dsm": truth[at] + ERROR[at], "extra": band[at]}
         chip = LabelledChip(bands, ~everywhere, 0.5, ERROR[at], everywhere)
-        writer.add(chip, ChipLabels(f"scene{at}", "site", "", f"z_{at}_0", 0, 0, 0.5))
+        writer.add(chip, ChipLabels(f"scene{at}", "site", "", f"z_{at}_0", 0, 0, 0.5, 0, 0, 1, 1))
     writer.finish(ChipSettings(size=SIDE, block_size=16), Split(SplitShares(), 0))
     store = ChipStore(folder / "chips")
     found = VariantTrials(FITTED, [], inspection=Inspection(likeness_to_truth(store, store.bands)))

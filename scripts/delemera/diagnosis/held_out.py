@@ -1,7 +1,10 @@
 """A network's errors on ground that it did not train on, summed by block of ground."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import islice
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,6 +15,11 @@ from delemera.model.predictor import Predictor
 from delemera.training.data import VariantData
 from delemera.training.trainer import DivergedError
 
+# Reading and preparing the same chips for each run would take longer than its training.
+_KEPT_PIXELS = 2**22
+Prepared = tuple[LabelledChip, np.ndarray]
+_kept: WeakKeyDictionary[VariantData, dict[int, Prepared]] = WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class Predicted:
@@ -21,12 +29,26 @@ class Predicted:
     values: np.ndarray
 
 
+def _prepared(data: VariantData, indices: np.ndarray) -> Iterator[Prepared]:
+    kept = _kept.setdefault(data, {})
+    stream = data.store.chips(indices[~np.isin(indices, list(kept))])
+    for index in indices.tolist():
+        if (found := kept.get(index)) is None:
+            # A copy, or it would hold its whole chunk.
+            chip = deepcopy(next(stream))
+            found = chip, data.preprocessing.inputs(chip)
+            if len(kept) * data.size**2 < _KEPT_PIXELS:
+                kept[index] = found
+        yield found
+
+
 def predicted(predictor: Predictor, data: VariantData, indices: np.ndarray) -> Iterator[Predicted]:
-    stream = data.store.chips(indices)
+    """`indices` has no chip twice."""
+    stream = _prepared(data, indices)
     for start in range(0, len(indices), data.chips_per_batch):
         part = indices[start : start + data.chips_per_batch].tolist()
-        chips = [next(stream) for _ in part]
-        predictions = predictor(np.stack([data.preprocessing.inputs(chip) for chip in chips]))
+        chips, inputs = zip(*islice(stream, len(part)), strict=True)
+        predictions = predictor(np.stack(inputs))
         if not np.isfinite(predictions).all():
             raise DivergedError("the predictions on held-out ground are not finite")
         for index, chip, values in zip(part, chips, predictions, strict=True):

@@ -1,0 +1,1 @@
+"""Faults planted in a user's own steps, bands and network."""
