@@ -21,8 +21,11 @@ from rasterio.windows import Window
 import delemera
 from benchmarks.commands import timed
 from delemera.core.files import Record
+from delemera.core.layout import Layout
 from delemera.dataset.blocks import place_chips
-from delemera.geodata.crs.ground import true_ground, utm_zone
+from delemera.dataset.store import ChipStore
+from delemera.geodata.align.pose import aligned_ground
+from delemera.geodata.crs.ground import utm_zone
 from delemera.geodata.raster.grid import Grid
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.prediction.blending import chip_stride
@@ -41,13 +44,14 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     kept = chips.isel(chip=(chips.scene == scene.id).values)
     corners = set(zip(kept.row.values.tolist(), kept.column.values.tolist(), strict=True))
     aligned = json.loads((results / f"aligned/{scene.id}.json").read_text())
-    ground, settings = true_ground(grid, aligned["dx"], aligned["dy"]), chips.attrs
+    ground, store = aligned_ground(grid, aligned), ChipStore(Layout(results).chips())
     with rasterio.open(results / f"truth/{scene.site}.tif") as truth:
         site = Grid.of(truth)
     zone = utm_zone(site.crs, *site.centre)
     kinds = np.zeros((grid.height, grid.width), int)
-    for place in filter(None, place_chips(ground, zone, settings["block_size"], settings["size"])):
-        if aligned["trains"] and place.block.split(settings["split"], settings["seed"]) == "test":
+    for place in filter(None, place_chips(ground, zone, chips.attrs["block_size"], store.size)):
+        split = store.split.of_chip(place.block.name, scene.id, scene.site)
+        if aligned["trains"] and split == "test":
             top, left = place.window.row_off, place.window.col_off
             bottom, right = max(top + place.counted[0], 0), max(left + place.counted[1], 0)
             kinds[max(top, 0) : bottom, max(left, 0) : right] = 1 + ((top, left) not in corners)
@@ -57,8 +61,9 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
 def rate(model: Path, scene: Scene, output: Path, **options: int) -> list[str]:
     dsm = scene.dsm
     overrides = {"dsm_crs": dsm.crs, "dsm_z_unit": dsm.z_unit, "dsm_nodata": dsm.nodata}
+    files = {"water": scene.water, "bands": scene.bands, **scene.orthos}
     warnings: list[str] = delemera.predict(
-        model, dsm.path, output, water=scene.water, **scene.orthos, **overrides, **options
+        model, dsm.path, output, dsm_band=dsm.band, **files, **overrides, **options
     )
     return warnings
 

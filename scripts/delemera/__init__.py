@@ -6,12 +6,24 @@ from typing import Any
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
+    "evaluate": "delemera.prediction.evaluation.api",
     "fix": "delemera.mending.api",
+    "fuse": "delemera.prediction.fusion.api",
     "load_model": "delemera.model.folder",
     "open_chips": "delemera.dataset.store",
     "predict": "delemera.prediction.api",
+    "rate": "delemera.prediction.ratings",
 }
-__all__ = ["DelemeraError", "fix", "load_model", "open_chips", "predict"]
+__all__ = [
+    "DelemeraError",
+    "evaluate",
+    "fix",
+    "fuse",
+    "load_model",
+    "open_chips",
+    "predict",
+    "rate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import logging
 import sys
 from importlib.metadata import version
 
-from delemera.cli import fix, init, predict, run, watch
+from delemera.cli import evaluate, fix, fuse, init, predict, rate, run, watch
 from delemera.core.job import logged
 
 
@@ -13,9 +13,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("delemera", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("delemera"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    modules = {"init": init, "run": run, "watch": watch, "predict": predict, "fix": fix}
-    for name, module in modules.items():
-        about = module.__doc__
+    for module in (init, run, watch, predict, rate, fuse, evaluate, fix):
+        name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.set_defaults(main=module.main)
         module.add_arguments(command)

@@ -110,7 +110,7 @@ class Companions:
         return heights
 
 
-def _windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[Window]:
+def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[Window]:
     """One in the middle of these places, and on a large scene a few elsewhere among them."""
     width, height = min(grid.width, _REGISTERED_SIDE), min(grid.height, _REGISTERED_SIDE)
     drawn = np.random.default_rng(0).integers(len(rows), size=_REGISTERED_PLACES - 1)
@@ -129,7 +129,7 @@ def _is_copy(heights: np.ndarray, reference: np.ndarray) -> bool:
     return bool(np.mean(np.abs(differences - np.median(differences)) < _COPY_METRES) > _COPY_SHARE)
 
 
-def _registered(
+def registered(
     name: str, layer: Layer, scene: Layer, windows: Iterable[Window]
 ) -> Companion | None:
     pixel, found = pixel_metres(scene.grid), None
@@ -165,8 +165,8 @@ def open_companions(scene: Layer, candidates: Iterable[Candidate]) -> Iterator[C
             if np.mean(depth[covers] < ENOUGH) < _LEAST_NEW_SHARE:
                 continue
             tried, layer = tried + 1, stack.enter_context(candidate.open())
-            windows = list(_windows_over(grid, columns[covers], rows[covers]))
-            if (companion := _registered(candidate.name, layer, scene, windows)) is None:
+            windows = list(windows_over(grid, columns[covers], rows[covers]))
+            if (companion := registered(candidate.name, layer, scene, windows)) is None:
                 found.apart.append(candidate.name)
             elif _repeats(companion, scene, found.kept, windows[0]):
                 found.copies.append(candidate.name)

@@ -23,7 +23,8 @@ Reader = Callable[[Window], np.ndarray]
 class Layer(Protocol):
     """A user's raster, read as float32 with NaN for voids."""
 
-    grid: Grid
+    @property
+    def grid(self) -> Grid: ...
 
     def read(self, window: Window) -> np.ndarray: ...
 

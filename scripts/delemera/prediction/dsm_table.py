@@ -1,0 +1,69 @@
+"""A scene table whose every row is to be predicted, with or without a `truth`."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from delemera.core.errors import InputError, list_problems
+from delemera.core.text import listed
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import open_heights
+from delemera.inputs.scene_table import Scene, read_scene_table
+from delemera.inputs.sources import is_file
+from delemera.model.folder import Model
+from delemera.prediction.context import candidate_of
+from delemera.prediction.rate import rate_dsm
+
+
+class DsmTable:
+    """`scenes` are in the order of their ids, so that sorting the table changes nothing."""
+
+    def __init__(self, path: Path) -> None:
+        if not is_file(path):
+            remedy = "Name a CSV file with the columns `id` and `dsm`."
+            raise InputError(path, "is not a file that you can read", remedy)
+        table = read_scene_table(path)
+        rows = table.scenes | table.without_truth
+        self.path, self.sites, self.warnings = path, table.sites, table.warnings
+        self.scenes = [rows[name] for name in sorted(rows)]
+
+    @property
+    def files(self) -> list[str]:
+        """All that no output may replace."""
+        masks = [mask for scene in self.scenes for mask in (scene.water, scene.exclude) if mask]
+        rasters = [file for scene in self.scenes for file in scene.rasters]
+        return [str(self.path), *rasters, *masks, *(site.path for site in self.sites.values())]
+
+    def readable_grids(self, glance: bool) -> dict[str, Grid]:
+        """Without the DSMs that cannot be read. Predicting those says why."""
+        grids = {}
+        for scene in self.scenes:
+            with suppress(InputError), open_heights(scene.dsm.path, scene.dsm, glance) as dsm:
+                dsm.require_heights()
+                grids[scene.id] = dsm.grid
+        return grids
+
+    def give_up(self, what: str, reasons: Iterable[str]) -> NoReturn:
+        raise list_problems(f"No DSM in {self.path} could be {what}:", listed(list(reasons)))
+
+
+class TablePredictor:
+    """A model that reads `others` takes each row's companions from the other rows."""
+
+    def __init__(self, model: Model, table: DsmTable) -> None:
+        self.model = model
+        # Each is read through once, so that a damaged DSM spoils no other row.
+        grids = table.readable_grids(glance=False) if model.fitted.reads_others else {}
+        self._candidates = [
+            candidate_of(scene.id, scene.dsm, grids[scene.id])
+            for scene in table.scenes
+            if scene.id in grids
+        ]
+
+    def write_map(self, scene: Scene, output: Path) -> list[str]:
+        """Returns the warnings. A row that cannot be read raises InputError."""
+        warnings: list[str] = []
+        others = [one for one in self._candidates if one.name != scene.id]
+        rate_dsm(self.model, scene, output, warnings.append, others=others)
+        return warnings

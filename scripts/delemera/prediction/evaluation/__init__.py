@@ -1,0 +1,1 @@
+"""A saved model scored against new LiDAR."""

@@ -1,0 +1,141 @@
+"""One site's scenes, taken through the workflow's own stages and then scored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from delemera.config.settings import Settings
+from delemera.core.errors import InputError
+from delemera.core.files import Record
+from delemera.core.layout import Layout
+from delemera.geodata.align.scene import align_scene
+from delemera.geodata.error_maps import map_errors
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.reproject import reproject_scene
+from delemera.geodata.truth import grid_site
+from delemera.inputs.scene_table import Scene
+from delemera.inputs.sources import Source
+from delemera.prediction.dsm_table import TablePredictor
+from delemera.prediction.evaluation.pixels import BLOCKS, Blocks, MappedPair
+from delemera.prediction.evaluation.records import SceneScore, SiteScore
+from delemera.prediction.evaluation.tally import Sample, Tally
+from delemera.prediction.expectation import expectation_of
+
+
+def skipped(scene: Scene, reason: str) -> SceneScore:
+    return SceneScore(id=scene.id, site=scene.site, status="skipped", reason=reason)
+
+
+def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> Record:
+    reproject_scene(layout, scene.id, scene.site, scene.dsm, {}, settings.reproject, strict=False)
+    align_scene(
+        layout,
+        scene.id,
+        scene.water,
+        settings.align,
+        strict=False,
+        exclude=scene.exclude,
+        known_shift=scene.known_shift,
+        remove=scene.remove,
+    )
+    record = map_errors(layout, scene.id)
+    for spent in (layout.surface, layout.reprojected, layout.aligned):
+        spent(scene.id).unlink()
+    return record
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    """A scene that is ready to be scored, or is skipped and has no `pair`."""
+
+    row: SceneScore
+    pair: MappedPair | None = None
+    badness: float = 0.0
+
+
+class Scorer:
+    """Scores site after site, and keeps what spans them.
+
+    `sample` has predictions, targets and blocks. `orders` pairs each scene's rating with its truth.
+    """
+
+    def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
+        self._predictor, self._model, self._settings = predictor, predictor.model, settings
+        self._rng = np.random.default_rng(0)
+        self.pooled, self.sample = Tally(self._model), Sample()
+        self.sites: dict[str, SiteScore] = {}
+        self.scenes: list[SceneScore] = []
+        self.orders: list[tuple[float, float]] = []
+
+    def _map(self, layout: Layout, scene: Scene) -> _Mapped:
+        record = _map_true_error(layout, scene, self._settings)
+        if record["status"] == "skipped":
+            return _Mapped(skipped(scene, record["reason"]))
+        if not record["trains"]:
+            cause = f"It could not be aligned, so its true error is unknown: {record['reason']}"
+            return _Mapped(replace(skipped(scene, cause), warnings=record["warnings"]))
+        prediction = layout.prediction("model", scene.id)
+        try:
+            warnings = self._predictor.write_map(scene, prediction)
+        except InputError as error:
+            return _Mapped(skipped(scene, str(error)))
+        if (expected := expectation_of(self._model, prediction)) is None:
+            return _Mapped(skipped(scene, "All of it is water. Land is 0 in `water`."))
+        row = SceneScore(
+            id=scene.id,
+            site=scene.site,
+            expected_error=expected.expected_error,
+            share_within_1m=expected.share_within_1m,
+            **{key: record[key] for key in ("dx", "dy", "dz")},
+            warnings=list(dict.fromkeys([*record["warnings"], *warnings])),
+        )
+        with open_raster(errors := layout.errors(scene.id)) as raster:
+            pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), Grid.of(raster))
+        return _Mapped(row, pair, expected.badness)
+
+    def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:
+        sample = Sample()
+        for pair in pairs:
+            for pixels in pair.pixels(self._model.fitted, blocks):
+                sample.add(pixels.targets)
+        (targets,) = sample.rows()
+        return self._model.fitted.goal.best_constant(targets) if targets.size else 0.0
+
+    def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
+        fitted, pairs = self._model.fitted, [scene.pair for scene in scenes if scene.pair]
+        blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
+        constant, first_block = self._best_constant(pairs, blocks), int(self._rng.integers(BLOCKS))
+        whole = Tally(self._model)
+        for scene, pair in zip(scenes, pairs, strict=True):
+            own = Tally(self._model)
+            for pixels in pair.pixels(fitted, blocks):
+                for tally in (own, whole, self.pooled):
+                    tally.add(pixels, constant, first_block)
+                self.sample.add(pixels.predictions, pixels.targets, pixels.blocks + first_block)
+            score = own.score()
+            if score.true_error is None:
+                reason = "No pixel has both a prediction and a truth."
+                self.scenes.append(replace(scene.row, status="skipped", reason=reason))
+            else:
+                self.scenes.append(replace(scene.row, **asdict(score)))
+                self.orders.append((scene.badness, score.true_error))
+            advance()
+        self.sites[site] = SiteScore(**asdict(whole.score()), constant=constant)
+
+    def add_site(
+        self, layout: Layout, truth: Source, scenes: Sequence[Scene], advance: Callable[[], object]
+    ) -> None:
+        """`advance` is called twice for each scene."""
+        site, ready = scenes[0].site, []
+        grid_site(layout, site, truth, self._settings.grid, strict=False)
+        for scene in scenes:
+            if (mapped := self._map(layout, scene)).pair:
+                ready.append(mapped)
+            else:
+                self.scenes.append(mapped.row)
+                advance()
+            advance()
+        if ready:
+            self._score(site, ready, advance)

@@ -1,0 +1,1 @@
+"""One DSM from overlapping ones, each pixel weighed by its predicted error."""

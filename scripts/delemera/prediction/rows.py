@@ -1,0 +1,45 @@
+"""What is told of each DSM in a table: a row of a CSV file, and its warnings."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from delemera.core.files import write_table
+from delemera.core.text import listed
+
+logger = logging.getLogger(__name__)
+_DECIMALS = 6
+
+
+class Row(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def reason(self) -> str: ...
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+def notes_of(rows: Sequence[Row]) -> list[str]:
+    """Skips come first. A model's own warnings come with every DSM, and are told once."""
+    skips = [f"{row.id} was skipped: {row.reason}" for row in rows if row.reason]
+    return list(dict.fromkeys([*skips, *(warning for row in rows for warning in row.warnings)]))
+
+
+def log_warnings(warnings: list[str]) -> None:
+    for line in listed(warnings):
+        logger.warning("Warning: %s", line)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return " | ".join(value)
+    return round(value, _DECIMALS) if isinstance(value, float) else value
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    cells = ({column: _cell(value) for column, value in row.items()} for row in rows)
+    write_table(path, list(rows[0]), cells)

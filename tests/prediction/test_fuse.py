@@ -1,0 +1,114 @@
+"""`delemera fuse`, against planted shifts and blunders."""
+
+import json
+
+import numpy as np
+import pytest
+import rasterio
+from affine import Affine
+from rasterio.warp import reproject, transform
+
+import delemera
+from delemera.prediction.fusion import merging
+from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
+from tests.support.tables import row, write_rows
+
+TRUTH = town(200)
+
+
+def fused(echo, folder, rows):
+    table, output = write_rows(folder / "t.csv", rows), folder / "fused.tif"
+    warnings = delemera.fuse(echo, table, output, trust_code=True)
+    with rasterio.open(output) as raster:
+        assert json.loads(raster.tags()["DELEMERA_WARNINGS"]) == warnings
+        return (
+            raster.read(),
+            raster.transform,
+            json.loads(raster.tags()["DELEMERA_OFFSETS"]),
+            warnings,
+        )
+
+
+def noisy(seed):
+    return TRUTH + np.random.default_rng(seed).normal(0, 0.02, TRUTH.shape)
+
+
+def test_one_trusted_dsm_outvotes_two_that_share_a_blunder(echo, tmp_path, command):
+    blunder = np.zeros(TRUTH.shape)
+    blunder[50:80, 60:100] = 15
+    holed = noisy(0)
+    holed[:4, :4] = np.nan
+    rows = [row(tmp_path, "a", holed, 0.4)]
+    rows += [row(tmp_path, f"b{n}", noisy(n) + blunder, 0.2 + blunder / 3) for n in (1, 2)]
+    table, output = write_rows(tmp_path / "t.csv", rows), tmp_path / "fused.tif"
+    for _ in range(2):
+        assert command("fuse", echo, table, "-o", output, "--trust-code") == (
+            0,
+            f"Wrote {output}\n",
+        )
+    with rasterio.open(output) as raster:
+        (heights, count, doubt), place = raster.read(), raster.transform
+    assert place == placed() and np.abs(heights - TRUTH).max() < 0.12
+    assert (count == 3 - np.isnan(holed)).all()
+    np.testing.assert_allclose(doubt, np.where(blunder, 0.4, 0.2), atol=1e-3)
+    assert "is also an input" in command("fuse", echo, table, "-o", tmp_path / "a.tif")[1]
+
+
+def test_shifted_dsms_in_other_grids_and_units_land_on_their_median_position(echo, tmp_path):
+    (lon,), (lat,) = transform(UTM, "EPSG:4326", [WEST + 15], [NORTH - 15])
+    degrees, in_degrees = Affine(8e-6, 0, lon, 0, -7e-6, lat), np.empty((90, 90), np.float32)
+    source = {"src_transform": placed(), "src_crs": UTM}
+    reproject(TRUTH, in_degrees, dst_transform=degrees, dst_crs="EPSG:4326", **source)
+    rows = [
+        row(tmp_path, "best", noisy(0) + 16, 0.1, placed(east=3, north=-2)),
+        row(tmp_path, "plain", noisy(1), 0.2),
+        row(tmp_path, "feet", noisy(2) / 0.3048, 0.2, dsm_z_unit="ft"),
+        row(tmp_path, "other", noisy(3) - 1, 0.2, placed(east=-4.5, north=1)),
+        row(tmp_path, "degrees", in_degrees, 3, degrees, "EPSG:4326"),
+    ]
+    (heights, count, _), place, offsets, warnings = fused(echo, tmp_path, rows)
+    found = [[offsets[one["id"]][key] for key in ("dx", "dy", "dz")] for one in rows]
+    planted = [[3, -2, 16], [0, 0, 0], [0, 0, 0], [-4.5, 1, -1], [0, 0, 0]]
+    np.testing.assert_allclose(found, planted, atol=0.15)
+    assert place == placed(east=-4.5, north=1) and heights.shape == (206, 215)
+    assert np.quantile(np.abs(heights[2:202, 9:209] - TRUTH), 0.999) < 0.1
+    assert count[100, 100] == 5 and "best lay 16 m above the others" in warnings[0]
+
+
+def test_a_chain_of_overlaps_is_one_surface_and_a_stranger_is_named(echo, tmp_path):
+    wide = town(400)[:120]
+    rows = [
+        row(tmp_path, "west", wide[:, :160], 0.1),
+        row(tmp_path, "east", wide[:, 240:] + 3, 0.2, placed(east=122)),
+        row(tmp_path, "middle", wide[:, 80:320], 0.3, placed(east=40)),
+        row(tmp_path, "apart", wide[:40, :40], 0.3, placed(north=-70)),
+    ]
+    (heights, *_), _, _, (warning,) = fused(echo, tmp_path, rows)
+    assert np.abs(heights[:120, :400] - wide).max() < 0.05
+    assert np.isnan(heights[120:140]).all() and (heights[140:, :40] == wide[:40, :40]).all()
+    assert "2 groups that share no ground, around west and apart" in warning
+
+    before = read_tif(tmp_path / "fused.tif")[0]
+    rows[-1] = row(tmp_path, "apart", wide[:40, :40], 0.3, placed(east=9000, north=9000))
+    with pytest.raises(delemera.DelemeraError, match="lie far apart"):
+        fused(echo, tmp_path, rows)
+    np.testing.assert_array_equal(read_tif(tmp_path / "fused.tif")[0], before)
+
+
+def test_the_weighted_median_is_the_median_of_repeated_values():
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(size=(6, 200)), rng.integers(1, 4, (6, 200))
+    values[0, :50], weights[0, :50] = np.nan, 0
+    expected = [np.median(np.repeat(*pair)) for pair in zip(values.T, weights.T, strict=True)]
+    np.testing.assert_allclose(merging.weighted_median(values, weights), expected)
+
+
+def test_past_the_limit_each_pixel_keeps_its_best_dsms(echo, tmp_path, monkeypatch):
+    monkeypatch.setattr(merging, "MOST_AT_A_PIXEL", 1)
+    rng = np.random.default_rng(0)
+    heights = np.array([noisy(seed)[:64, :64] for seed in range(3)], np.float32)
+    errors = rng.permuted(np.broadcast_to([[[1]], [[2]], [[3]]], heights.shape), axis=0)
+    rows = [row(tmp_path, f"d{n}", heights[n], errors[n]) for n in range(3)]
+    (result, count, _), *_ = fused(echo, tmp_path, rows)
+    best = np.take_along_axis(heights, errors.argmin(axis=0)[None], 0)[0]
+    assert np.abs(result - best).max() < 0.005 and (count == 3).all()
