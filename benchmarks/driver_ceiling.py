@@ -10,9 +10,18 @@ import argparse
 import json
 import statistics
 import time
+from dataclasses import asdict, dataclass
 from typing import Any
 
 _BEATS_A_WORKER = 50
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    cpu_seconds_per_birth: float
+    cpu_seconds_per_heartbeat: float
+    births_per_second_by_the_clock: list[float]
+    births_per_cpu_second: list[float]
 
 
 async def _beat(dask_worker: Any) -> None:
@@ -20,26 +29,21 @@ async def _beat(dask_worker: Any) -> None:
         await dask_worker.heartbeat()
 
 
-def measure(workers: int = 16, births: int = 1000, rounds: int = 5) -> dict[str, Any]:
+def measure(workers: int = 16, births: int = 1000, rounds: int = 5) -> Ceiling:
     # Imported here, because each worker's training process imports this module too.
     from benchmarks.sleeping_search import cluster_of, search, warm_workers
 
     rates, cpu = [], []
-    with cluster_of(workers) as cluster, warm_workers(cluster, lambda _: 0) as warm:
+    with cluster_of(workers) as cluster, warm_workers(cluster) as warm:
         for _ in range(rounds):
             used = time.process_time()
-            began, _ = search(warm, births, pool=92)
+            began, _ = search(warm, lambda _: 0, births, pool=92)
             rates.append(births / (time.time() - began))
             cpu.append((time.process_time() - used) / births)
         used = time.process_time()
         cluster.client.run(_beat)
         heartbeat = (time.process_time() - used) / (workers * _BEATS_A_WORKER)
-    return {
-        "births_per_second_by_the_clock": rates,
-        "births_per_cpu_second": [1 / seconds for seconds in cpu],
-        "cpu_seconds_per_birth": statistics.median(cpu),
-        "cpu_seconds_per_heartbeat": heartbeat,
-    }
+    return Ceiling(statistics.median(cpu), heartbeat, rates, [1 / seconds for seconds in cpu])
 
 
 def main() -> None:
@@ -48,7 +52,7 @@ def main() -> None:
     parser.add_argument("--births", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = vars(parser.parse_args())
-    print(json.dumps(arguments | measure(**arguments), indent=2))
+    print(json.dumps(arguments | asdict(measure(**arguments)), indent=2))
 
 
 if __name__ == "__main__":

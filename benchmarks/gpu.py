@@ -25,6 +25,7 @@ from delemera.search.folder import SUMMARY
 from delemera.search.summary import Summary
 from delemera.training.data import DataSource, VariantData
 from delemera.training.ranks import Ranks
+from delemera.training.tasks import DataFiles, Training
 from delemera.training.trainer import train
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -51,11 +52,15 @@ def budget(steps: int) -> Budget:
     )
 
 
+def stock(steps: int) -> Training:
+    return Training(DataFiles("", ""), stock_genome(), budget(steps), seed=0)
+
+
 def stock_cost(data: VariantData, ranks: Ranks, steps: int = 40) -> Record:
-    train(stock_genome(), data, budget(2), 0, ranks)
+    train(stock(2), data, ranks)
     torch.cuda.reset_peak_memory_stats()
     start = time.perf_counter()
-    report = train(stock_genome(), data, budget(steps), 0, ranks).report
+    report = train(stock(steps), data, ranks).report
     seconds = time.perf_counter() - start
     return {
         "chips_per_second": round(steps * stock_genome()["batch_size"] / seconds, 1),

@@ -33,13 +33,16 @@ class Row:
 
 ROWS = {
     "search_quality": Row(
-        "search_quality {data}/sgm.csv", peer="--no-deps optuna==4.5.0 colorlog tqdm"
+        "search_quality {data}/sgm.csv {data}/../explorer/sgm.csv --minutes 175",
+        peer="--no-deps optuna==4.5.0 colorlog tqdm",
     ),
     "training_step": Row("training_step"),
     # LEAP pins an old dask. Without its pins it runs on the same dask as we do.
     "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),
     "driver_ceiling": Row("driver_ceiling"),
     "scaling": Row("scaling"),
+    "deadlines": Row("deadlines"),
+    "feeding": Row("feeding"),
     "gridding": Row("gridding"),
     "error_maps": Row("error_maps"),
     "paper_scale": Row("paper_scale"),
@@ -78,7 +81,7 @@ def _result(command: list[str], peer: str) -> Record:
         raise RowFailedError("its output does not end with a JSON object") from error
 
 
-def _code_version() -> str:
+def code_version() -> str:
     """Changes with any source file or setting, so that an old figure is never taken for a new."""
     folders = [REPO / name for name in ("benchmarks", "scripts", "rules", "config")]
     files = sorted(path for folder in folders for path in folder.rglob("*"))
@@ -91,7 +94,7 @@ def run_row(row: Row, path: Path, data: Path | None, again: bool) -> str:
     if "{data}" in row.command and data is None:
         return "skipped: it needs SAN_FERNANDO=FOLDER"
     command = [word.format(data=data) for word in f"benchmarks.{row.command}".split()]
-    conditions = {"command": command, "peer": row.peer, "code": _code_version()}
+    conditions = {"command": command, "peer": row.peer, "code": code_version()}
     if not again and path.exists() and conditions.items() <= json.loads(path.read_text()).items():
         return f"already in {path}"
     start = time.time()

@@ -1,87 +1,96 @@
-"""A SIMULATION of `paper.yaml` on 92 to 4,608 nodes, with a worker for each of six GPUs a node.
+"""A SIMULATION of one job of `paper.yaml` on 92 to 4,608 nodes of six GPUs.
 
-python -m benchmarks.scaling [--seconds-per-tflop 0.09] [--ceiling CEILING.json]
+python -m benchmarks.scaling [--nodes 92 4608] [--seconds-per-tflop 0.09] [--ceiling CEILING.json]
 
 Measured: the driver's time for a birth and for a heartbeat, and the stock network's training time
-on one GPU. Assumed: time follows FLOPs; a birth stops after any allowed number of epochs with equal
-chance; its cost does not depend on its parent; every worker is up at once, and none fails.
+on one GPU. Assumed: time follows FLOPs, and a node's six GPUs train six times as fast as one; a
+birth stops after any allowed number of epochs with equal chance; its cost does not depend on its
+parent; no worker fails; and the other costs in `simulated_job.Costs`.
 """
 
 import argparse
 import json
 import random
-import statistics
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-import yaml
-from delemera.network.genome import Genome, TiramisuSpace, stock_genome
 from distributed.scheduler import heartbeat_interval
 
 from benchmarks import driver_ceiling
-from benchmarks.simulated_job import simulate
+from benchmarks.simulated_job import Costs, simulate
 from delemera.config.genes import PRESETS
-from delemera.core.files import Record
+from delemera.config.loading import CONFIG_FOLDER, read_config_file, resolve_settings
+from delemera.core.records import parse
+from delemera.network.genes import Genome
+from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.network.tiramisu.layers import Tiramisu
 
-PAPER = yaml.safe_load((Path(__file__).resolve().parents[1] / "config/paper.yaml").read_text())
-GPUS_A_NODE, INPUTS, SAMPLED_GENOMES, STOCK_BIRTHS_A_WORKER = 6, 4, 200, 5
+PAPER = resolve_settings(read_config_file(CONFIG_FOLDER / "paper.yaml") | {"scenes": "unused"})
+GPUS_A_NODE, INPUTS, SAMPLED_GENOMES = 6, 4, 200
+# More than any job of the preset's births can reach.
+ENDLESS_BIRTHS_A_NODE = 500
+PLANS = {
+    "node": "a worker for each node, as in paper.yaml, and no limit on births",
+    "gpu": "a worker for each GPU, and no limit on births",
+    "whole": "a worker for each node, and as many births for each as paper.yaml has",
+}
 
 
-def _epoch_seconds(genome: Genome, seconds_per_tflop: float) -> float:
+def _epoch_tflops(genome: Genome) -> float:
     with torch.device("meta"):
-        flops = Tiramisu(genome, INPUTS).training_flops(PAPER["training"]["crop"])
-    chips = genome["batch_size"] * PAPER["training"]["steps_per_epoch"]
-    return float(flops * chips / 1e12 * seconds_per_tflop)
+        flops = Tiramisu(genome, INPUTS).training_flops(PAPER.training.crop)
+    return float(flops * genome["batch_size"] * PAPER.training.steps_per_epoch / 1e12)
 
 
-def _durations(epoch_seconds: list[float]) -> Callable[[random.Random], float]:
-    fewest, most = PAPER["training"]["patience"] + 1, PAPER["training"]["epochs"]
-    return lambda rng: rng.choice(epoch_seconds) * rng.randint(fewest, most)
+def _birth_seconds(epoch_seconds: list[float]) -> Callable[[int], float]:
+    def seconds(number: int) -> float:
+        rng, budget = random.Random(number), PAPER.training
+        return rng.choice(epoch_seconds) * rng.randint(budget.patience + 1, budget.epochs)
+
+    return seconds
 
 
-def _driver_seconds(ceiling: Record, workers: int) -> float:
+def _driver_seconds(ceiling: driver_ceiling.Ceiling, workers: int) -> float:
     """The driver and the scheduler have one core, and heartbeats take their share of it first."""
-    share = ceiling["cpu_seconds_per_heartbeat"] * workers / heartbeat_interval(workers)
+    share = ceiling.cpu_seconds_per_heartbeat * workers / heartbeat_interval(workers)
     if share >= 1:
         raise SystemExit(f"The heartbeats of {workers} workers alone would overload this driver.")
-    return float(ceiling["cpu_seconds_per_birth"] / (1 - share))
+    return float(ceiling.cpu_seconds_per_birth / (1 - share))
 
 
 def main() -> None:
+    plans = "; ".join(f"{name}: {meaning}" for name, meaning in PLANS.items())
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[92, 256, 922, 4608])
-    parser.add_argument("--hours", type=float, nargs="+", default=[6, 12])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[92, 4608])
+    parser.add_argument("--plans", nargs="+", choices=list(PLANS), default=list(PLANS), help=plans)
+    parser.add_argument("--hours", type=float, default=PAPER.cluster.walltime / 60)
     parser.add_argument("--seconds-per-tflop", type=float, default=0.09, help="an H200's, bfloat16")
     parser.add_argument("--ceiling", type=Path, help="driver_ceiling's output; else measured now")
     arguments = parser.parse_args()
-    path = arguments.ceiling
-    ceiling = json.loads(path.read_text()) if path else driver_ceiling.measure()
-    space, rng = TiramisuSpace(PRESETS[PAPER["search"]["preset"]]), random.Random(0)
-    genomes = [stock_genome(), *(space.sample(rng) for _ in range(SAMPLED_GENOMES))]
-    stock, *sampled = (_epoch_seconds(genome, arguments.seconds_per_tflop) for genome in genomes)
+    if path := arguments.ceiling:
+        ceiling = parse(driver_ceiling.Ceiling, json.loads(path.read_text()))
+    else:
+        ceiling = driver_ceiling.measure()
+    space, rng = TiramisuSpace(PRESETS[PAPER.search.preset]), random.Random(0)
+    genomes = [space.sample(rng) for _ in range(SAMPLED_GENOMES)]
+    sampled = [_epoch_tflops(genome) * arguments.seconds_per_tflop for genome in genomes]
     jobs = []
     for nodes in arguments.nodes:
-        workers = nodes * GPUS_A_NODE
-        driver = _driver_seconds(ceiling, workers)
-        # Jobs of the preset's genomes fill their wall time. Short stock births strain the driver.
-        plans = [("preset", sampled, int(3600 * h / driver), h) for h in arguments.hours]
-        plans.append(("stock", [stock], STOCK_BIRTHS_A_WORKER * workers, None))
-        for name, epoch_seconds, births, hours in plans:
-            search = PAPER["search"] | {"births": births, "time_limit": None}
-            job = {"genomes": name, "nodes": nodes, "hours": hours, "driver_seconds": driver}
-            jobs.append(job | simulate(workers, driver, _durations(epoch_seconds), search, hours))
+        for plan in arguments.plans:
+            gpus = 1 if plan == "gpu" else GPUS_A_NODE
+            workers = nodes * GPUS_A_NODE // gpus
+            epochs = [seconds / gpus for seconds in sampled]
+            costs = Costs(_birth_seconds(epochs), _driver_seconds(ceiling, workers))
+            births = ENDLESS_BIRTHS_A_NODE * nodes
+            if plan == "whole":
+                births = PAPER.search.births * nodes // PAPER.cluster.nodes
+            search = replace(PAPER.search, births=births, pool=workers, initial_population=workers)
+            job = simulate(workers, costs, replace(PAPER, search=search), arguments.hours)
+            jobs.append({"plan": plan, "nodes": nodes} | asdict(job))
             print("simulated", json.dumps(jobs[-1]), flush=True)
-    result = {
-        "is_simulation": True,
-        "ceiling": ceiling,
-        "seconds_per_tflop": arguments.seconds_per_tflop,
-        "stock_epoch_seconds": stock,
-        "preset_epoch_seconds_quartiles": statistics.quantiles(sampled),
-        "jobs": jobs,
-    }
-    print(json.dumps(result, indent=2))
+    print(json.dumps({"is_simulation": True, "ceiling": asdict(ceiling), "jobs": jobs}, indent=2))
 
 
 if __name__ == "__main__":

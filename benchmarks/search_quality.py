@@ -1,132 +1,145 @@
-"""Our search, random search and Optuna, each for five minutes on two workers.
+"""The search beside a fixed network, Optuna's Hyperband and ASHA, and itself without mutation.
 
-python -m benchmarks.search_quality SCENES.csv [--seeds 0 1 2 3 4] [--folder FOLDER]
+python -m benchmarks.search_quality SITE... [--seeds 0 1 2 3 4] [--jobs 2] [--minutes 180]
+    [--births N] [--champion-factor N] [--birth-gflops N] [--validation-chips N]
 
-All use our loop, workers, gene ranges and trainer. Afterwards the birth that validated best by
-each moment is scored on test ground, as it stands. Finished runs are kept, so it resumes.
+Every method gets the same FLOPs and trainer, and every search the same final training. The default
+size is the default search's. Skill is on test ground, and gains are paired by site and seed. It
+trains on a GPU if there is one. Finished runs are kept, so it resumes.
 """
 
 import argparse
 import json
+import multiprocessing
 import statistics
 import tempfile
 import time
-from contextlib import closing
-from functools import cache
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from delemera.search.lineage import Lineage
-
-from benchmarks.commands import workflow
-from delemera.config.loading import merge, resolve_config
-from delemera.core.files import Record, read_record, write_record
-from delemera.core.layout import Layout
+from benchmarks.run import code_version
+from benchmarks.searching import sites
+from benchmarks.searching.paired import gain
+from benchmarks.searching.rivals import RIVALS, Run, fixed_network, search
+from delemera.config.loading import resolve_settings
+from delemera.config.search import Budget, SearchSettings
+from delemera.config.settings import Settings
 from delemera.core.provenance import digest
-from delemera.evolution.algorithm import evolve
-from delemera.evolution.individuals import Birth, Individual, Strategy
-from delemera.evolution.journal import Journal
-from delemera.execution.connect import local_cluster
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.search.driver import EVALUATE, PRELOAD, birth_task, make_strategy
-from delemera.search.fingerprint import scoring_conditions
-from delemera.search.watcher import SearchWatcher
+from delemera.core.records import as_json, load, save
+from delemera.execution.hardware import count_cores
 
-METHODS = {"delemera": {}, "random": {"strategy": "random"}, "optuna": {}}
-_ENDLESS, _MOMENTS = 10**5, 15
-
-
-def _run(method: str, layout: Layout, conditions: Record, journal: Journal, seconds: int) -> None:
-    lineage = Lineage(journal)
-    strategy: Strategy = make_strategy(conditions, _ENDLESS, lineage)[0]
-    if method == "optuna":
-        from benchmarks.optuna_peer import OptunaSearch
-
-        strategy = OptunaSearch(conditions["genes"], conditions["seed"])
-    paths = layout.chips(), layout.normalization("global")
-
-    def describe(birth: Birth) -> tuple[str, Record]:
-        return EVALUATE, birth_task(birth, conditions, *paths) | lineage.order(birth)
-
-    with local_cluster(journal.path.parent, {"ranks": 1, "workers": 2}, 2) as cluster:
-        job = cluster.job | {"preload": PRELOAD}
-        with closing(DaskWorkers(cluster.client, job, describe, 60)) as workers:
-            limit = {"champion_factor": 1, "time_limit": seconds / 60}
-            watcher = SearchWatcher(method, [], _ENDLESS, limit, None)
-            evolve(strategy, workers, journal, watcher, _ENDLESS, conditions["seed"])
+FIXED = "fixed"
+METHODS = [FIXED, "delemera", "no_mutation", "wide_delemera_half", "wide_hyperband", "wide_asha"]
+COMPARISONS = [
+    ("delemera", FIXED),
+    ("delemera", "no_mutation"),
+    ("by_improvement", "delemera"),
+    ("wide_delemera_half", "wide_hyperband"),
+    ("wide_delemera_half", "wide_asha"),
+    ("wide_delemera", "wide_hyperband"),
+    ("wide_delemera", "wide_asha"),
+]
+# By method, and then by site and seed.
+Runs = dict[str, dict[str, Run]]
 
 
-def _test_skills(layout: Layout, journal: Journal, moments: list[float]) -> list[float]:
-    # Imported here, because each worker imports this module too.
-    from delemera.training.heredity import load_network
+@dataclass(frozen=True)
+class Plan:
+    method: str
+    site: sites.Site
+    settings: Settings
+    code: str
 
-    from delemera.training.champion import score_on_test_ground
-    from delemera.training.data import VariantData
+    @property
+    def pair(self) -> str:
+        return f"{self.site.name} {self.settings.seed}"
 
-    data = VariantData(layout.chips(), read_record(layout.normalization("global")))
-    births = journal.evaluated(_ENDLESS)
-    start = min(birth.outcome["started"] for birth in births)
-
-    @cache
-    def skill(number: int) -> float:
-        network = load_network(Lineage(journal).network_of(number), data)
-        assert network is not None
-        return float(score_on_test_ground(network, data)["test"]["skill"])
-
-    def best_by(moment: float) -> Individual | None:
-        done = (b for b in births if b.is_viable and b.outcome["finished"] <= start + moment)
-        return max(done, key=lambda birth: birth.fitness, default=None)
-
-    return [skill(best.birth.number) if (best := best_by(moment)) else 0.0 for moment in moments]
+    @property
+    def record(self) -> Path:
+        conditions = digest([as_json(self.settings), self.code])
+        return self.site.folder / f"{self.method}-{self.settings.seed}-{conditions}.json"
 
 
-def measure(method: str, config: Record, folder: Path, moments: list[float]) -> Record:
-    layout = Layout(folder / "results")
-    config = resolve_config(merge(config, {"search": METHODS[method]}))
-    conditions = scoring_conditions(config, read_record(layout.normalization("global")))
-    kept = folder / f"{method}-{conditions['seed']}-{digest([conditions, moments])}.json"
-    if not kept.exists():
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            journal = Journal(Path(scratch) / "journal.jsonl")
-            _run(method, layout, conditions, journal, round(moments[-1]))
-            kept.with_suffix(".jsonl").write_bytes(journal.path.read_bytes())
-            skills = _test_skills(layout, journal, moments)
-        write_record(kept, {"births": len(journal.born), "skills": skills})
-    return read_record(kept)
+def carry_out(plan: Plan) -> None:
+    data = plan.site.data(plan.settings)
+    if plan.method == FIXED:
+        run = fixed_network(plan.settings, data)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            run, _ = search(RIVALS[plan.method], plan.settings, data, Path(folder))
+    save(plan.record, run)
+    print(plan.pair, plan.method, run, flush=True)
+
+
+def summarize(runs: Runs) -> dict[str, object]:
+    gains = {}
+    for ours, theirs in COMPARISONS:
+        if pairs := sorted(runs.get(ours, {}).keys() & runs.get(theirs, {}).keys()):
+            skills = ([runs[method][pair].skill for pair in pairs] for method in (ours, theirs))
+            gains[f"{ours} over {theirs}"] = asdict(gain(*skills))
+    means = {
+        method: {
+            "runs": len(found),
+            "skill": statistics.mean(run.skill for run in found.values()),
+            "gflops": statistics.mean(run.gflops for run in found.values()),
+            "each": {pair: run.skill for pair, run in found.items()},
+        }
+        for method, found in runs.items()
+    }
+    return {"methods": means, "gains": gains}
+
+
+def add_size_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--births", type=int, default=SearchSettings().births)
+    parser.add_argument("--champion-factor", type=int, default=SearchSettings().champion_factor)
+    parser.add_argument("--birth-gflops", type=float, default=Budget().max_gflops)
+    parser.add_argument("--validation-chips", type=int, default=Budget().validation_chips)
+
+
+def settings_of(size: argparse.Namespace, seed: int) -> Settings:
+    return resolve_settings(
+        {
+            "scenes": "unused",
+            "seed": seed,
+            "variants": ["global"],
+            "search": {"births": size.births, "champion_factor": size.champion_factor},
+            "training": {
+                "max_gflops": size.birth_gflops,
+                "validation_chips": size.validation_chips,
+            },
+        }
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenes", type=Path)
+    parser.add_argument("sites", type=Path, nargs="+", help=sites.HELP)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
-    parser.add_argument("--seconds", type=int, default=300)
-    parser.add_argument("--config", type=json.loads, default={}, help="JSON, to try a setting")
-    parser.add_argument("--folder", type=Path, default=Path("results/bench/search_quality"))
-    arguments = parser.parse_args()
-    folder = arguments.folder.absolute()
-    moments = [arguments.seconds * (index + 1) / _MOMENTS for index in range(_MOMENTS)]
-    runs: dict[str, list[Record]] = {method: [] for method in arguments.methods}
-    for seed in arguments.seeds:
-        config = {"scenes": str(arguments.scenes.absolute()), "seed": seed, "chips": {"size": 64}}
-        config = merge(config | {"variants": ["global"]}, arguments.config)
-        workflow(folder, config, "--", "normalize")
-        for method, found in runs.items():
-            found.append(measure(method, config, folder, moments))
-            skills = " ".join(f"{skill:.3f}" for skill in found[-1]["skills"])
-            print(time.strftime("%X"), method, seed, found[-1]["births"], skills, flush=True)
-    result: Record = {"seeds": arguments.seeds, "seconds": moments}
-    for method, found in runs.items():
-        curves = [run["skills"] for run in found]
-        result[method] = {
-            "median": [statistics.median(skills) for skills in zip(*curves, strict=True)],
-            "final": [skills[-1] for skills in curves],
-            "births": [run["births"] for run in found],
-        }
-    if {"delemera", "random"} <= runs.keys():
-        ours, goal = zip(moments, result["delemera"]["median"], strict=True), result["random"]
-        reached = (moment for moment, skill in ours if skill >= goal["median"][-1])
-        result["seconds_to_reach_randoms_final"] = next(reached, None)
-    print(json.dumps(result, indent=2))
+    parser.add_argument("--methods", nargs="+", choices=[FIXED, *RIVALS], default=METHODS)
+    parser.add_argument("--jobs", type=int, default=count_cores(), help="runs at a time")
+    parser.add_argument("--minutes", type=float, help="then report the runs that have finished")
+    parser.add_argument("--folder", type=Path, default=Path("results/bench/sites"))
+    add_size_options(parser)
+    arguments, began, code = parser.parse_args(), time.monotonic(), code_version()
+    places = [sites.Site.at(path, arguments.folder) for path in arguments.sites]
+    plans = [
+        Plan(method, site, settings_of(arguments, seed), code)
+        for seed in arguments.seeds
+        for site in places
+        for method in arguments.methods
+    ]
+    due = [plan for plan in plans if not plan.record.exists()]
+    pool = multiprocessing.get_context("spawn").Pool(arguments.jobs)
+    with pool, suppress(multiprocessing.TimeoutError):
+        left = arguments.minutes and max(0, began + 60 * arguments.minutes - time.monotonic())
+        pool.map_async(carry_out, due, chunksize=1).get(left)
+    runs: Runs = {}
+    for plan in plans:
+        if plan.record.exists():
+            runs.setdefault(plan.method, {})[plan.pair] = load(Run, plan.record)
+    unfinished = len(plans) - sum(map(len, runs.values()))
+    print(json.dumps({"unfinished": unfinished} | summarize(runs), indent=2))
 
 
 if __name__ == "__main__":

@@ -2,17 +2,19 @@
 
 import random
 import time
-from typing import Any
+
+# When a sleep began and ended, in Unix time.
+Span = tuple[float, float]
 
 
-def evaluate(task: dict[str, Any], seat: dict[str, Any] | None = None) -> dict[str, Any]:
-    """`asleep` and `awake` are Unix times, taken here so that no overhead counts as work."""
+def sleep(seconds: float, resources: object = None) -> Span:
+    """Timed here, so that no overhead counts as work."""
     asleep = time.time()
-    time.sleep(task["sleep"])
-    return {"status": "ok", "fitness": random.random(), "asleep": asleep, "awake": time.time()}
+    time.sleep(seconds)
+    return asleep, time.time()
 
 
-def fitness(genome: dict[str, Any]) -> float:
+def fitness(genome: dict[str, float]) -> float:
     """For LEAP, which takes a number and sends the genome back."""
-    genome.update(evaluate(genome))
-    return float(genome["fitness"])
+    genome["asleep"], genome["awake"] = sleep(genome["sleep"])
+    return random.random()

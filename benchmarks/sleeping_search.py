@@ -1,26 +1,30 @@
 """The real search loop, journal and dask workers, around evaluations that only sleep."""
 
 import os
+import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask
 
+from benchmarks.sleeping import Span
 from delemera.config.genes import PRESETS
-from delemera.core.files import Record
+from delemera.config.search import SearchSettings
 from delemera.evolution.algorithm import SteadyState, evolve
-from delemera.evolution.individuals import Birth
+from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
 from delemera.execution.connect import Cluster, local_cluster
 from delemera.execution.dask_workers import DaskWorkers
+from delemera.execution.tasks import Failure, Task
 from delemera.network.tiramisu.genome import TiramisuSpace
+from delemera.search.clock import Clock
 from delemera.search.watcher import SearchWatcher
 
 REPO = Path(__file__).resolve().parents[1]
-_EVALUATE = "benchmarks.sleeping:evaluate"
+_SLEEP = "benchmarks.sleeping:sleep"
 # With dask's usual self-monitoring, 32 idle workers on one small machine compete for its cores.
 _QUIET = {
     "distributed.admin.tick.interval": "1s",
@@ -36,33 +40,56 @@ def cluster_of(workers: int) -> Iterator[Cluster]:
     with (
         dask.config.set(_QUIET),
         tempfile.TemporaryDirectory() as folder,
-        local_cluster(Path(folder), {"ranks": None, "workers": workers}, None) as cluster,
+        local_cluster(Path(folder), SearchSettings(workers=workers), None) as cluster,
     ):
         yield cluster
 
 
 @contextmanager
-def warm_workers(cluster: Cluster, sleep: Callable[[int], float]) -> Iterator[DaskWorkers]:
-    """Workers whose training processes are already up. `sleep` gives each birth's seconds."""
-
-    def describe(birth: Birth) -> tuple[str, Record]:
-        return _EVALUATE, {"sleep": sleep(birth.number), "genome": birth.genome}
-
-    with closing(DaskWorkers(cluster.client, cluster.job | {"preload": []}, describe, 60)) as made:
-        for number in range(made.idle):
-            made.start_task(Birth(number, None, {}), _EVALUATE, {"sleep": 0})
-        while made.busy:
-            made.wait()
-        yield made
+def warm_workers(cluster: Cluster) -> Iterator[DaskWorkers[Span]]:
+    """Workers whose training processes are already up."""
+    with cluster.workers(preload=(), wait_minutes=1) as workers:
+        for key in range(workers.idle):
+            workers.start(key, Task(_SLEEP, 0))
+        while workers.busy:
+            workers.wait()
+        yield workers
 
 
-def search(workers: DaskWorkers, births: int, pool: int) -> tuple[float, list[Record]]:
-    """When the search began, and its outcomes. The journal is on the working folder's disk."""
+class _Sleepers:
+    def __init__(self, workers: DaskWorkers[Span], seconds: Callable[[int], float]) -> None:
+        self._workers, self._seconds = workers, seconds
+        self._births: dict[int, Birth] = {}
+
+    @property
+    def idle(self) -> int:
+        return self._workers.idle
+
+    @property
+    def busy(self) -> int:
+        return self._workers.busy
+
+    def start(self, birth: Birth) -> None:
+        self._births[birth.number] = birth
+        self._workers.start(birth.number, Task(_SLEEP, self._seconds(birth.number)))
+
+    def wait(self) -> Individual | None:
+        if (done := self._workers.wait()) is None:
+            return None
+        assert not isinstance(done.result, Failure), done.result
+        outcome = Outcome("ok", random.random(), None, done.worker, None, *done.result)
+        return Individual(self._births.pop(done.key), outcome)
+
+
+def search(
+    workers: DaskWorkers[Span], seconds: Callable[[int], float], births: int, pool: int
+) -> tuple[float, list[Span]]:
+    """When the search began, and its sleeps. The journal is on the working folder's disk."""
     strategy = SteadyState(TiramisuSpace(PRESETS["paper"]), pool, pool)
-    watcher = SearchWatcher("sleep", [], births, {"champion_factor": 1, "time_limit": None}, None)
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        journal, began = Journal(Path(folder) / "journal.jsonl"), time.time()
-        evolve(strategy, workers, journal, watcher, births, seed=0)
-    outcomes = [individual.outcome for individual in journal.evaluated(births)]
-    assert [outcome["status"] for outcome in outcomes] == ["ok"] * births, outcomes
-    return began, outcomes
+    with tempfile.TemporaryDirectory(dir=".") as name:
+        folder, clock = Path(name), Clock(SearchSettings(), None)
+        watcher = SearchWatcher("sleep", [], births, clock, folder / "status.json")
+        journal, began = Journal(folder / "journal.jsonl"), time.time()
+        for _ in evolve(strategy, _Sleepers(workers, seconds), journal, watcher, births, seed=0):
+            pass
+    return began, [(one.outcome.started, one.outcome.finished) for one in journal.evaluated()]

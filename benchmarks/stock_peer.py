@@ -2,15 +2,16 @@
 
 import time
 
-import torch
-
-from delemera.core.files import Record, read_record
+from delemera.config.search import Budget
+from delemera.core.files import Record
 from delemera.core.layout import Layout
+from delemera.core.records import as_json
+from delemera.execution.tasks import Resources
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.training.champion import score_on_test_ground
-from delemera.training.data import VariantData
-from delemera.training.ranks import Ranks
-from delemera.training.trainer import Trained, train
+from delemera.training.evaluate import run_training, variant_data
+from delemera.training.tasks import DataFiles, Training
+from delemera.training.trainer import Trained
 
 # Five levels halve a crop of 32 to one pixel, so this is the cheapest step that it can take.
 _CROP, _EPOCHS, _VALIDATION_CHIPS = 32, 5, 32
@@ -18,19 +19,25 @@ _CROP, _EPOCHS, _VALIDATION_CHIPS = 32, 5, 32
 
 def stock_scores(layout: Layout, variant: str, seed: int, seconds: float) -> Record:
     """Budgets count steps, so two short trainings first find what a step and a validation cost."""
-    torch.set_num_threads(2)
-    data = VariantData(layout.chips(), read_record(layout.normalization(variant)))
-    budget = {"crop": _CROP, "max_gflops": None, "validation_chips": _VALIDATION_CHIPS}
-    budget["frozen_share"] = 0
+    files = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
 
     def timed(epochs: int, steps: int) -> tuple[float, Trained]:
+        budget = Budget(
+            crop=_CROP,
+            epochs=epochs,
+            steps_per_epoch=steps,
+            max_gflops=None,
+            frozen_share=0,
+            patience=epochs,
+            validation_chips=_VALIDATION_CHIPS,
+        )
         start = time.monotonic()
-        length = {"epochs": epochs, "patience": epochs, "steps_per_epoch": steps}
-        trained = train(stock_genome(), data, budget | length, seed, Ranks())
+        trained = run_training(Training(files, stock_genome(), budget, seed), Resources(threads=2))
+        assert isinstance(trained, Trained), trained
         return time.monotonic() - start, trained
 
     _, short, long = (timed(1, steps)[0] for steps in (1, 1, 21))
     step = (long - short) / 20
     taken, trained = timed(_EPOCHS, max(1, round((seconds / _EPOCHS - short) / step) + 1))
-    scores = score_on_test_ground(trained.network, data)["test"]
-    return dict(scores, seconds=round(taken), steps=trained.report["steps"])
+    scores = score_on_test_ground(trained.predictor, variant_data(files, None))["network"]
+    return as_json(scores) | {"seconds": round(taken), "steps": trained.report.steps}

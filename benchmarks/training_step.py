@@ -89,7 +89,7 @@ def _step(network: nn.Module, chips: torch.Tensor, layout: torch.memory_format) 
     return step
 
 
-def compare(genome: Genome, batch: int, crop: int, seconds: float) -> dict[str, Any]:
+def compare(genome: Genome, batch: int, crop: int, seconds: float) -> dict[str, object]:
     torch.manual_seed(0)
     chips = torch.randn(batch, INPUTS, crop, crop)
     ours = Tiramisu(genome, INPUTS).to(DEVICE)
@@ -109,18 +109,12 @@ def compare(genome: Genome, batch: int, crop: int, seconds: float) -> dict[str, 
         for name, step in steps.items():
             times[name].append(_seconds(step))
     peer = min(peers, key=lambda name: float(np.median(times[name])))
-    result: dict[str, Any] = {
-        "batch": batch,
-        "crop": crop,
-        "rounds": len(times[peer]),
-        "peer": peer,
-    }
+    result: dict[str, object] = {"batch": batch, "crop": crop, "rounds": len(times[peer])}
     for name in steps:
         result[name] = {"ms": 1e3 * np.median(times[name]), "peak_mb": memory[name] / 2**20}
     low, median, high = np.percentile(np.divide(times[peer], times["ours"]), [25, 50, 75])
-    result["ours"] |= {"speed_ratio": median, "speed_ratio_quartiles": [low, high]}
-    result["ours"]["memory_ratio"] = memory["ours"] / min(memory[one] for one in peers)
-    return result
+    result |= {"peer": peer, "speed_ratio": median, "speed_ratio_quartiles": [low, high]}
+    return result | {"memory_ratio": memory["ours"] / min(memory[one] for one in peers)}
 
 
 def main() -> None:
@@ -132,7 +126,7 @@ def main() -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
     torch.set_num_threads(1)
     device = torch.cuda.get_device_name() if DEVICE == "cuda" else "one core"
-    result: dict[str, Any] = {"device": device, "torch": torch.__version__}
+    result: dict[str, object] = {"device": device, "torch": torch.__version__}
     for case in arguments.cases:
         result[case] = compare(*CASES[case], arguments.seconds)
         print(case, json.dumps(result[case]), flush=True)

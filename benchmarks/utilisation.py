@@ -17,16 +17,12 @@ from typing import Any
 from benchmarks import sleeping
 
 # When the loop was called, and when each evaluation began and ended.
-Run = tuple[float, list[tuple[float, float]]]
+Run = tuple[float, list[sleeping.Span]]
 
 
-def utilisation(began: float, spans: list[tuple[float, float]], workers: int) -> float:
+def utilisation(began: float, spans: list[sleeping.Span], workers: int) -> float:
     drain = max(start for start, _ in spans)
     return sum(min(end, drain) - start for start, end in spans) / (workers * (drain - began))
-
-
-def _spans(outcomes: list[dict[str, Any]]) -> list[tuple[float, float]]:
-    return [(outcome["asleep"], outcome["awake"]) for outcome in outcomes]
 
 
 def leap(client: Any, sleeps: list[float], workers: int) -> Run:
@@ -55,15 +51,15 @@ def leap(client: Any, sleeps: list[float], workers: int) -> Run:
         offspring_pipeline=[ops.tournament_selection, ops.clone, mutate, ops.pool(size=1)],
         evaluated_probe=lambda individual: outcomes.append(individual.genome),
     )
-    return began, _spans(outcomes)
+    return began, [(genome["asleep"], genome["awake"]) for genome in outcomes]
 
 
 def generational(client: Any, sleeps: list[float], workers: int) -> Run:
-    began, outcomes = time.time(), []
+    began, spans = time.time(), []
     for first in range(0, len(sleeps), workers):
-        tasks = [{"sleep": sleep} for sleep in sleeps[first : first + workers]]
-        outcomes += client.gather(client.map(sleeping.evaluate, tasks, pure=False))
-    return began, _spans(outcomes)
+        generation = sleeps[first : first + workers]
+        spans += client.gather(client.map(sleeping.sleep, generation, pure=False))
+    return began, spans
 
 
 def main() -> None:
@@ -77,23 +73,19 @@ def main() -> None:
     parser.add_argument("--births", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    count, sleeps = arguments.workers, list[float]()
+    count = arguments.workers
     shares: dict[str, list[float]] = {"delemera": [], "leap": [], "generational": []}
 
-    def note(name: str, began: float, spans: list[tuple[float, float]]) -> None:
+    def note(name: str, began: float, spans: list[sleeping.Span]) -> None:
         assert len(spans) == arguments.births
         shares[name].append(utilisation(began, spans, count))
         print(name, shares[name][-1], flush=True)
 
     draws = [random.Random(seed) for seed in range(arguments.rounds)]
     rounds = [[rng.uniform(2, 20) for _ in range(arguments.births)] for rng in draws]
-    with (
-        cluster_of(count) as cluster,
-        warm_workers(cluster, lambda birth: sleeps[birth]) as workers,
-    ):
+    with cluster_of(count) as cluster, warm_workers(cluster) as workers:
         for sleeps in rounds:
-            began, outcomes = search(workers, arguments.births, pool=count)
-            note("delemera", began, _spans(outcomes))
+            note("delemera", *search(workers, sleeps.__getitem__, arguments.births, pool=count))
             # LEAP needs a default client, which ours is not.
             with Client(cluster.client.scheduler.address, security=cluster.client.security) as own:
                 note("leap", *leap(own, sleeps, count))

@@ -468,7 +468,7 @@ $defs:
         enum: [evolution, random, grid]
         title: Strategy
         type: string
-      births: {default: 60, description: 'The number of evaluations, the initial population included', maximum: 10000000,
+      births: {default: 24, description: 'The number of evaluations, the initial population included', maximum: 10000000,
         minimum: 1, title: Births, type: integer}
       pool: {default: 4, description: 'How many of the best can be parents. With many workers, use about one for each', minimum: 1,
         title: Pool, type: integer}
@@ -499,7 +499,7 @@ $defs:
           description: Minutes after which no birth starts
           title: Time Limit
         - {type: string}
-      champion_factor: {default: 50, description: How many times a birth's budget the champion gets, minimum: 1, title: Champion
+      champion_factor: {default: 64, description: How many times a birth's budget the champion gets, minimum: 1, title: Champion
           Factor, type: integer}
       timeout:
         anyOf:

@@ -31,7 +31,7 @@ search:
   pool: 92
   initial_population: 92
   champion_factor: 3
-  timeout: 240
+  timeout: 1440 # a slow birth goes on in the next job
 diagnose:
   stock_steps: 4000
 cluster:

@@ -3,13 +3,16 @@
 import json
 
 import pytest
+from scipy.stats import ttest_rel
 
 from benchmarks import run
-from benchmarks.simulated_job import simulate
+from benchmarks.searching.paired import gain
+from benchmarks.simulated_job import Costs, simulate
 from benchmarks.utilisation import utilisation
-from delemera.config.search import SearchSettings
+from tests.support.stages import settings
 
-SEARCH = SearchSettings(initial_population=4, champion_factor=3, timeout=240, births=400)
+SEARCH = {"champion_factor": 1, "timeout": 240, "births": 400, "inherit": False}
+FREE = {"starting_workers": 0, "loading": 0, "saving_share": 0, "scoring": 0}
 
 
 @pytest.fixture
@@ -54,12 +57,25 @@ def test_utilisation_counts_the_ramp_and_the_gaps_but_not_the_drain():
 
 @pytest.mark.parametrize(("driver_seconds", "expected"), [(0.001, 1.0), (5, 0.5)])
 def test_a_simulated_driver_feeds_no_more_workers_than_its_ceiling_allows(driver_seconds, expected):
-    job = simulate(4, driver_seconds, lambda _: 10, SEARCH, None)
-    assert job["births_scored"] == 400
-    assert job["utilisation_before_drain"] == pytest.approx(expected, abs=0.01)
+    job = simulate(4, Costs(lambda _: 10, driver_seconds, **FREE), settings(search=SEARCH), None)
+    assert job.births_scored == 400
+    assert job.share_kept == pytest.approx(expected, abs=0.03)
 
 
-def test_a_simulated_job_leaves_time_for_its_champion():
-    job = simulate(2, 0.001, lambda _: 100, SEARCH, hours=1)
-    assert 0 < job["births_scored"] == job["births_started"] < 2 * 36
-    assert 2400 < 3600 * job["search_hours"] < 3600 - 4 * 100
+def test_a_simulated_job_trains_until_it_pauses_and_leaves_a_model():
+    job = simulate(2, Costs(lambda _: 100, 0.001, **FREE), settings(search=SEARCH), hours=1)
+    assert (job.births_paused, job.has_model) == (2, True)
+    assert job.share_kept == pytest.approx((3600 - 240) / 3600, abs=0.005)
+
+
+def test_a_simulated_birth_that_times_out_is_not_kept():
+    costs = Costs(lambda number: 10**6 if number else 60, 0.001, **FREE)
+    job = simulate(1, costs, settings(search=SEARCH | {"births": 2, "timeout": 2}), None)
+    assert (job.share_kept, job.share_timed_out) == pytest.approx((0.5, 0.5), abs=0.02)
+
+
+def test_a_paired_gain_has_scipys_interval():
+    ours, theirs = [0.3, 0.5, 0.45, 0.2], [0.28, 0.51, 0.4, 0.17]
+    assert gain(ours, theirs).interval == pytest.approx(
+        tuple(ttest_rel(ours, theirs).confidence_interval())
+    )

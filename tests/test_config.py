@@ -16,7 +16,7 @@ from tests.support.files import REPO
 def test_the_demos_settings_do_not_leak_into_a_users_run():
     assert resolve_config({})["chips"]["size"] == 64
     config = resolve_config({"scenes": "a.csv", "chips": {"min_valid": 1}})
-    assert (config["chips"]["size"], config["search"]["births"]) == (256, 60)
+    assert (config["chips"]["size"], config["search"]["births"]) == (256, 24)
 
 
 def test_variants_are_completed():

@@ -40,7 +40,7 @@ class SearchSettings(Section):
         "evolution", "`evolution`, `random` or `grid`"
     )
     births: int = setting(
-        60, "The number of evaluations, the initial population included", ge=1, le=10_000_000
+        24, "The number of evaluations, the initial population included", ge=1, le=10_000_000
     )
     pool: int = setting(
         4, "How many of the best can be parents. With many workers, use about one for each", ge=1
@@ -60,7 +60,7 @@ class SearchSettings(Section):
     )
     seed: int | None = setting(None, "Another search on the same split", shown="`seed`", ge=0)
     time_limit: float | None = setting(None, "Minutes after which no birth starts", gt=0)
-    champion_factor: int = setting(50, "How many times a birth's budget the champion gets", ge=1)
+    champion_factor: int = setting(64, "How many times a birth's budget the champion gets", ge=1)
     timeout: float = setting(60.0, "Minutes after which a birth counts as hung", gt=0)
     workers: int | None = setting(
         None, "The size of a local cluster", shown="one per GPU, else per core", ge=1

@@ -111,6 +111,10 @@ class VariantData:
             )
         return self._sampler.next_chips(chips_used)
 
+    def turned(self, crop: np.ndarray, flips_y: bool, flips_x: bool, swaps: bool) -> np.ndarray:
+        crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
+        return crop.swapaxes(1, 2) if swaps else crop
+
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -128,8 +132,7 @@ class VariantData:
         draws, crops = np.column_stack([draws, subsets]), []
         for chip, top, left, flips_y, flips_x, swaps, subset in draws[share].tolist():
             crop = self._example(int(chips[chip])).crop(top, left, side, subset)
-            crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
-            crops.append(crop.swapaxes(1, 2) if swaps else crop)
+            crops.append(self.turned(crop, flips_y, flips_x, swaps))
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
         return stacked[:, :-1], stacked[:, -1]
 

@@ -26,7 +26,7 @@ scenes: scenes.csv
 # How many networks are trained, and how many are kept to breed from.
 # The `laptop` preset suits a CPU. `paper` has the paper's large networks, for GPUs.
 #search:
-#  births: 60
+#  births: 24
 #  pool: 4
 #  preset: laptop
 

@@ -1,4 +1,4 @@
-"""Optuna's TPE sampler with its Hyperband pruner, as a strategy for our search loop.
+"""Optuna as a strategy for our search loop: TPE with Hyperband, or random trials with ASHA.
 
 A trial's unit of resource is one birth's budget. One that is not pruned goes on from its own
 weights, for up to nine.
@@ -6,14 +6,16 @@ weights, for up to nine.
 
 import random
 from collections import deque
-from typing import Any
+from typing import Any, Literal
 
 import optuna
+from optuna.pruners import HyperbandPruner, SuccessiveHalvingPruner
+from optuna.samplers import RandomSampler, TPESampler
 
 from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
 from delemera.evolution.individuals import Birth, Genome, Individual
 
-_MOST_BIRTHS = 9
+_MOST_BIRTHS, _REDUCTION = 9, 3
 _STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")
 
 
@@ -38,14 +40,15 @@ def _suggest(trial: Any, ranges: Ranges) -> Genome:
 
 
 class OptunaSearch:
-    def __init__(self, ranges: Ranges, seed: int) -> None:
+    def __init__(self, ranges: Ranges, seed: int, pruner: Literal["hyperband", "asha"]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._ranges = ranges
+        sampler, pruning = {
+            "hyperband": (TPESampler(seed=seed), HyperbandPruner(1, _MOST_BIRTHS, _REDUCTION)),
+            "asha": (RandomSampler(seed=seed), SuccessiveHalvingPruner(1, _REDUCTION)),
+        }[pruner]
         self._study = optuna.create_study(
-            study_name=str(seed),
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(seed=seed, constant_liar=True),
-            pruner=optuna.pruners.HyperbandPruner(1, _MOST_BIRTHS),
+            study_name=str(seed), direction="maximize", sampler=sampler, pruner=pruning
         )
         # Each birth's trial, and how many births that trial has had with it.
         self._trials: dict[int, tuple[Any, int]] = {}

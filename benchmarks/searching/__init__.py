@@ -1,0 +1,1 @@
+"""What the search's benchmarks share: real sites, rivals, and paired statistics."""
