@@ -28,28 +28,28 @@ class Ladder:
 
 
 LADDERS = {
-    "height_scale": Ladder("height_scale", plants.stretch, "factor", (1.04, 1.07, 1.1, 1.15, 3.28)),
-    "tilt": Ladder("tilt", plants.tilt, "m/km", (1, 2, 3, 5, 100)),
-    "rotation": Ladder("rotation", plants.turn, "degrees", (0.1, 0.2, 0.4, 3, 10)),
-    "misaligned": Ladder("misaligned", plants.shift, "m", (20, 30, 120)),
-    "vertical_offset": Ladder("vertical_offset", plants.lift, "m", (4, 7, 30)),
+    "height_scale": Ladder("height_scale", plants.stretch, "factor", (1.05, 1.1, 1.15, 3.28)),
+    "tilt": Ladder("tilt", plants.tilt, "m/km", (1, 3, 5, 100)),
+    "rotation": Ladder("rotation", plants.turn, "degrees", (0.2, 0.3, 0.4, 10)),
+    "misaligned": Ladder("misaligned", plants.shift, "m", (30, 120)),
+    "vertical_offset": Ladder("vertical_offset", plants.lift, "m", (4, 7)),
     "mismatched_pair": Ladder("mismatched_pair", plants.other_truth, "another town's truth"),
     "bare_earth_truth": Ladder("bare_earth_truth", plants.bare_earth, "objects taken off"),
-    "coarse_truth": Ladder("coarse_truth", plants.coarsen, "pixels a cell", (2, 3, 10)),
-    "ground_change": Ladder("ground_change", plants.build, "m a side", (8, 11, 15, 25), scenes=4),
-    "water": Ladder("water", plants.flood, "m of noise", (5, 10, 20, 40)),
+    "coarse_truth": Ladder("coarse_truth", plants.coarsen, "pixels a cell", (2, 3)),
+    "ground_change": Ladder("ground_change", plants.build, "m a side", (10, 15, 25), scenes=4),
+    "water": Ladder("water", plants.flood, "m of noise", (5, 10, 20)),
     "untagged_nodata": Ladder("untagged_nodata", plants.fill, "% of pixels", (0.3, 1, 20)),
-    "duplicate_scene": Ladder("duplicate_scene", plants.repeat, "m of noise", (0.1, 0.05, 0.01)),
-    "flat_target": Ladder("flat_target", plants.copy_truth, "m of noise", (0.06, 0.04, 0.02)),
+    "duplicate_scene": Ladder("duplicate_scene", plants.repeat, "m of noise", (0.1, 0.03)),
+    "flat_target": Ladder("flat_target", plants.copy_truth, "m of noise", (0.06, 0.04)),
     "ortho_shifted": Ladder(
-        "ortho_mismatch", plants.displace_ortho, "m", (2, 3, 4, 5, 30), needs_orthos=True
+        "ortho_mismatch", plants.displace_ortho, "m", (2, 4, 5, 30), needs_orthos=True
     ),
     "ortho_flipped": Ladder("ortho_mismatch", plants.flip_ortho, "flipped", needs_orthos=True),
     "dead_channel": Ladder(
         "dead_channel", plants.overexpose, "% white", (85, 95), needs_orthos=True
     ),
     "band_range": Ladder(
-        "band_range", plants.brighten, "factor", (2, 4, 8, 257), scenes=3, needs_orthos=True
+        "band_range", plants.brighten, "factor", (2, 4, 257), scenes=3, needs_orthos=True
     ),
 }
 

@@ -57,7 +57,9 @@ class Site:
                 reproject_scene(
                     layout, one.id, one.site, one.dsm, one.orthos, settings.reproject, False
                 )
-            if self._is_outdated(layout.errors(one.id), (one, truth, settings.align)):
+            # Alignment reads no ortho.
+            order = replace(one, orthos={}), truth, settings.align
+            if self._is_outdated(layout.errors(one.id), order):
                 align_scene(
                     layout,
                     one.id,
