@@ -207,6 +207,7 @@ def test_orthos_of_8_and_of_16_bits(site):
     site.add("c", left=ortho(1).astype("u2") * 257, right=ortho(2).astype("u2") * 257)
     evidence = site.only_finding("band_range", "c")
     assert evidence["level"] / evidence["usual_level"] == pytest.approx(257, rel=0.05)
+    assert "set `normalize: local` in every variant" in evidence["remedy"]
 
 
 def test_an_audit_of_version_one_loads(tmp_path):

@@ -62,6 +62,12 @@ def test_a_step_is_dropped_and_a_normalisation_changed_in_one_variant_alone(draf
     assert [step.use for step in mine.steps] == ["steps.py:despike"]
 
 
+def test_a_leaking_band_is_taken_out_with_all_its_channels(draft):
+    draft.config["variants"] = [{"name": "mine", "inputs": ["dsm", "cost.1", "cost.2", "left"]}]
+    (mine,) = written(draft.patched(Remedy.dropping_inputs("mine", ["cost"]).patch))[0].variants
+    assert mine.inputs == ("dsm", "left")
+
+
 def test_the_demo_is_copied_with_its_own_settings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     demo = resolve_settings({})

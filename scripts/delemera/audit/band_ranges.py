@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from delemera.audit.remedies import NORMALIZE_BY_SCENE
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 
@@ -14,8 +15,8 @@ OUT_OF_RANGE = Fault(
     harm=0.3,
     cause="the values of {channel} reach {level:.4g}, and {usual_level:.4g} in {usual_scene}. One "
     "standardisation cannot suit both",
-    advice="Export that input on one scale for every row, for example with `gdal_translate -scale`."
-    " For orthos, `normalize: local` also serves, since it standardises each scene's own.",
+    advice="Export that band on one scale for every row, for example with `gdal_translate -scale`.",
+    caveat="Or export all the orthos on one scale, for example with `gdal_translate -scale`.",
 )
 
 # Exposure alone moves an ortho's level by a factor of two. A matcher's cost may vary far more.
@@ -50,5 +51,6 @@ class RangeAudit:
                         "usual_level": usual,
                         "usual_scene": usual_scene,
                     }
-                    found[scene] = Sighting(OUT_OF_RANGE, scene, evidence)
+                    patch = NORMALIZE_BY_SCENE if is_ortho else None
+                    found[scene] = Sighting(OUT_OF_RANGE, scene, evidence, patch=patch)
         return list(found.values())

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from delemera.audit.aligned_scene import AlignedScene
-from delemera.audit.remedies import Patch, VariantChange
+from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 
@@ -44,9 +44,6 @@ _LEAST_RAMP_PIXELS, _LEAST_RAMP_OF_NMAD = 0.3, 0.15
 _LEAST_TURN_PIXELS, _FORGIVEN_TURN_PIXELS, _FORGIVEN_TURN_METRES = 0.85, 2.0, 0.4
 _CORRUPTING_RAMP_OF_NMAD, _CORRUPTING_TURN_PIXELS = 0.5, 2.0
 _DATUM_SIZED_METRES = 5.0
-_IGNORE_ALTITUDE = Patch(
-    variants=(VariantChange(None, {"normalize": "local"}, only_if_normalize="global"),)
-)
 
 
 def ramp_left(survey: Survey) -> np.ndarray:
@@ -107,8 +104,9 @@ def audit_offsets(scenes: list[AlignedScene]) -> list[Sighting]:
     """`scenes` are all the table's that are in place and to scale."""
     offsets = [scene.dz for scene in scenes]
     differ = bool(offsets) and max(offsets) - min(offsets) > _DATUM_SIZED_METRES
+    patch = NORMALIZE_BY_SCENE if differ else None
     return [
-        Sighting(OFFSET, scene.id, {"dz_m": scene.dz}, patch=_IGNORE_ALTITUDE if differ else None)
+        Sighting(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch)
         for scene in scenes
         if abs(scene.dz) > _DATUM_SIZED_METRES
     ]

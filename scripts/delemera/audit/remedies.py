@@ -13,19 +13,22 @@ Outline = tuple[tuple[float, float], ...]
 
 @dataclass(frozen=True)
 class VariantChange:
-    """Keys to set in one variant, or in all if `variant` is None, and steps to take out of it."""
+    """Keys to set in one variant, or in all if `variant` is None, and what to take out of it."""
 
     variant: str | None
     settings: Mapping[str, Value] = field(default_factory=dict)
     drop_steps: tuple[str, ...] = ()
     only_if_normalize: str | None = None
+    drop_inputs: tuple[str, ...] = ()
 
     def describe(self) -> list[str]:
         where = "every variant" if self.variant is None else f"variant {self.variant}"
         if self.only_if_normalize:
             where += f" that has `normalize: {self.only_if_normalize}`"
         sets = [f"set {_setting(key, value)} in {where}" for key, value in self.settings.items()]
-        return sets + [f"take `{step}` out of the `steps` of {where}" for step in self.drop_steps]
+        steps = [f"take `{step}` out of the `steps` of {where}" for step in self.drop_steps]
+        inputs = [f"take `{name}` out of the `inputs` of {where}" for name in self.drop_inputs]
+        return sets + steps + inputs
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,17 @@ class Remedy:
         """Each step is named as the config spells it, such as `steps.py:clip`."""
         change = VariantChange(variant, drop_steps=tuple(steps))
         return cls.applying(Patch(variants=(change,)), advice)
+
+    @classmethod
+    def dropping_inputs(cls, variant: str, inputs: Sequence[str], advice: str = "") -> Self:
+        change = VariantChange(variant, drop_inputs=tuple(inputs))
+        return cls.applying(Patch(variants=(change,)), advice)
+
+
+# `local` takes each scene's heights and orthos on their own terms.
+NORMALIZE_BY_SCENE = Patch(
+    variants=(VariantChange(None, {"normalize": "local"}, only_if_normalize="global"),)
+)
 
 
 def _setting(key: str, value: Value) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from delemera.audit.findings import Finding
+from delemera.audit.remedies import Remedy
 from delemera.core.text import name_some
+from delemera.dataset.bands import ORTHOS, column_of
 from delemera.diagnosis.records import SharedGround, Trials
 
 _MOST_LIKENESS, _FEWEST_CHIPS = 0.9, 2
@@ -11,6 +13,10 @@ _MOST_LIKENESS, _FEWEST_CHIPS = 0.9, 2
 
 def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
     names = name_some([f"`{band}`" for band in likeness])
+    columns = sorted({column_of(band) for band in likeness})
+    remedy = Remedy.dropping_inputs(variant, columns, "Or make it again without the LiDAR.")
+    if set(columns) & set(ORTHOS):  # A variant reads those without listing them.
+        remedy = Remedy("Make it again without the LiDAR, or leave it out of `inputs`.")
     return Finding(
         kind="leakage",
         stage="chips",
@@ -18,7 +24,8 @@ def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
         summary=f"In variant {variant}, the input {names} seems to be made from the truth: it "
         f"follows the error with a correlation of {max(likeness.values()):.2f}.",
         evidence=likeness,
-        remedy="Take it out of the variant's `inputs`, or make it again without the LiDAR.",
+        remedy=remedy.sentence,
+        patch=remedy.patch,
         impact=1.0,
         corrupts_scores=True,
         variant=variant,

@@ -56,12 +56,17 @@ class _TestGround:
         indices = [index for index in store.sample("test", most_chips) if is_unseen[index]]
         self.chips: list[LabelledChip] = []
         self._scored: list[tuple[str, np.ndarray]] = []
+        kept = []
         for index, chip in zip(indices, store.chips(np.array(indices, int)), strict=True):
             is_scored = chip.counted & np.isfinite(old.preprocessing.target(chip))
             targets = np.where(is_scored, new.preprocessing.target(chip), np.nan)
             if np.isfinite(targets).any():
+                kept.append(index)
                 self.chips.append(chip)
                 self._scored.append((str(store.blocks[index]), targets))
+        # Where only the variant changed, the old store has the context that the old one reads.
+        is_same = old.store.digest == store.digest
+        self.old_chips = list(old.store.chips(np.array(kept, int))) if is_same else self.chips
         constant = np.array(new.fitted.baselines.constant)
         self.constant_errors = self.errors([constant for _ in self.chips])
 
@@ -76,8 +81,11 @@ class _TestGround:
 def _obstacle(old: VariantData, new: VariantData) -> str | None:
     if old.fitted.goal.question != new.fitted.goal.question:
         return "its target was changed, so the old networks answer another question"
-    if missing := sorted(set(old.fitted.bands) - set(new.store.bands)):
-        return f"the old networks read `{missing[0]}`, which no mended scene has"
+    if missing := sorted(set(old.fitted.bands) - set(new.fitted.bands)):
+        return f"the old networks read `{missing[0]}`, which the mending took away"
+    lost = set(old.fitted.context) - set(new.fitted.context)
+    if lost and old.store.digest != new.store.digest:
+        return f"the old networks need `{min(lost)}`, which the mended chips do not have"
     if old.store.block_size != new.store.block_size:
         return "the blocks changed size, and so the test ground. Set `chips.block_size`"
     return None
@@ -107,7 +115,7 @@ def compare(
     ):
         olds = news = new.predict(new_trial, ground.chips)
         if (old.data.fitted, old_trial) != (new.data.fitted, new_trial):
-            olds = old.predict(old_trial, ground.chips)
+            olds = old.predict(old_trial, ground.old_chips)
         if olds and news:
             pairs.append([ground.errors(olds), ground.errors(news)])
     if len(pairs) < 2:

@@ -16,6 +16,7 @@ from delemera.config.loading import CONFIG_FOLDER, Config, merge, read_config_fi
 from delemera.config.settings import Settings
 from delemera.core.files import write_text
 from delemera.core.layout import Layout
+from delemera.dataset.bands import column_of
 from delemera.inputs.scene_table import SceneTable, located_rows
 from delemera.mending.exclusions import write_exclusions
 
@@ -117,6 +118,9 @@ class Draft:
             steps = given.get("steps") or []
             if (kept := [s for s in steps if _step_name(s) not in change.drop_steps]) != steps:
                 edits["steps"] = kept
+            inputs = list(variant.inputs or ())
+            if (read := [n for n in inputs if column_of(n) not in change.drop_inputs]) != inputs:
+                edits["inputs"] = read
             if edits:
                 typed[index] = given | edits
                 self.config["variants"] = typed

@@ -90,9 +90,11 @@ class Mending:
                 return f"{_MOST_ROUNDS} rounds were not enough"
         except RefusedError as refusal:
             return str(refusal)
-        if any(_subjects(found) & _subjects(done) for done in self.applied):
-            return "it is still found after its patch"
-        return "its patch changes nothing in this project"
+        if not any(_subjects(found) & _subjects(done) for done in self.applied):
+            return "its patch changes nothing in this project"
+        if found.scenes and found.patch.variants:
+            return "its patch only works around it, and the files need a person"
+        return "it is still found after its patch"
 
     def left(self) -> Iterator[Left]:
         for found in self.findings:
