@@ -1,6 +1,7 @@
 """Heights that are not to the truth's scale, and which side's unit is the likely cause."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,6 +36,15 @@ _STANDARD_ERRORS, _LEAST_FACTOR = 3.0, 1.06
 _LEAST_ROUGH_FACTOR = 1.6
 _SAME_FACTOR = 1.12
 _LEAST_CLOSE_SHARE = 0.2
+_CORRUPTING_OF_NMAD = 0.5
+
+
+@dataclass(frozen=True)
+class WrongScale:
+    """One that `is_mild` is small, and so is the error that it makes beside the DSM's own."""
+
+    factor: float
+    is_mild: bool = False
 
 
 def _is_within(one: float, other: float, factor: float) -> bool:
@@ -49,7 +59,7 @@ def fits_at_scale(dsm: np.ndarray, truth: np.ndarray, scale: float, pixel: float
     return bool(np.mean(np.abs(rest - np.median(rest)) < max(1, 2 * pixel)) >= _LEAST_CLOSE_SHARE)
 
 
-def wrong_scale(survey: Survey, rough: float | None) -> float | None:
+def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
     """The scale that is left in the error map, if it is surely not 1."""
     scene = survey.scene
     if "scale" in scene.removed and scene.trains:
@@ -58,12 +68,14 @@ def wrong_scale(survey: Survey, rough: float | None) -> float | None:
         if fitted.errors_from(1) < _STANDARD_ERRORS or _is_within(fitted.value, 1, _LEAST_FACTOR):
             return None
         level = survey.dsm - ramp_of(survey)
-        return (
-            fitted.value if fits_at_scale(level, survey.truth, fitted.value, scene.pixel) else None
-        )
+        if not fits_at_scale(level, survey.truth, fitted.value, scene.pixel):
+            return None
+        error = abs(fitted.value - 1) * float(np.nanstd(survey.truth))
+        is_small = _is_within(fitted.value, 1, _SAME_FACTOR)
+        return WrongScale(fitted.value, is_small and error < _CORRUPTING_OF_NMAD * scene.nmad)
     if rough is None or _is_within(rough, 1, _LEAST_ROUGH_FACTOR):
         return None
-    return rough
+    return WrongScale(rough)
 
 
 def _other_unit(metres: float, now: float) -> str | None:
@@ -71,7 +83,8 @@ def _other_unit(metres: float, now: float) -> str | None:
     return next((unit for unit in units if not _is_within(METRES[unit], now, 1.01)), None)
 
 
-def _sighting(scene: AlignedScene, scale: float, is_site_wide: bool) -> Sighting:
+def _sighting(scene: AlignedScene, wrong: WrongScale, is_site_wide: bool) -> Sighting:
+    scale = wrong.factor
     dsm_metres = scene.dsm.metres_per_unit / scale
     dsm_unit = _other_unit(dsm_metres, scene.dsm.metres_per_unit)
     truth_unit = _other_unit(scene.truth.metres_per_unit * scale, scene.truth.metres_per_unit)
@@ -83,11 +96,11 @@ def _sighting(scene: AlignedScene, scale: float, is_site_wide: bool) -> Sighting
     else:
         fault, cells = STRETCHED, {"dsm_z_unit": f"{dsm_metres:.4g}"}
     extent = min(1.0, 2 * abs(math.log(scale)))
-    patch = Patch(cells={scene.id: cells})
-    return Sighting(fault, scene.id, {"scale": round(scale, 3)}, extent, scene.trains, patch)
+    evidence, patch = {"scale": round(scale, 3)}, Patch(cells={scene.id: cells})
+    return Sighting(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
 
 
-def audit_height_units(scales: dict[AlignedScene, float | None]) -> list[Sighting]:
+def audit_height_units(scales: dict[AlignedScene, WrongScale | None]) -> list[Sighting]:
     """`scales` has each of a site's scenes that matches its truth, with its `wrong_scale`.
 
     The truth is blamed only if all its DSMs disagree with it alike.
@@ -95,6 +108,7 @@ def audit_height_units(scales: dict[AlignedScene, float | None]) -> list[Sightin
     wrong = {scene: scale for scene, scale in scales.items() if scale is not None}
     if not wrong:
         return []
-    is_alike = _is_within(max(wrong.values()), min(wrong.values()), _SAME_FACTOR**2)
+    factors = [scale.factor for scale in wrong.values()]
+    is_alike = _is_within(max(factors), min(factors), _SAME_FACTOR**2)
     is_site_wide = is_alike and len(wrong) == len(scales)
     return [_sighting(scene, scale, is_site_wide) for scene, scale in wrong.items()]

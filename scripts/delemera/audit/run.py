@@ -10,7 +10,7 @@ from delemera.audit.band_ranges import RangeAudit
 from delemera.audit.copies import find_copies
 from delemera.audit.findings import Audit
 from delemera.audit.ground_change import beyond_the_truth, find_changes
-from delemera.audit.height_units import audit_height_units, wrong_scale
+from delemera.audit.height_units import WrongScale, audit_height_units, wrong_scale
 from delemera.audit.orthos import OrthoAudit, audit_dead_orthos
 from delemera.audit.pose import audit_offsets, audit_pose, ramp_left
 from delemera.audit.registration import UNDETERMINED, audit_registration
@@ -30,7 +30,7 @@ class _SiteAudit:
 
     def __init__(self, lattice: Lattice, always_masks: bool, max_shift: float) -> None:
         self._lattice, self._always_masks, self._max_shift = lattice, always_masks, max_shift
-        self._scales: dict[AlignedScene, float | None] = {}
+        self._scales: dict[AlignedScene, WrongScale | None] = {}
         self._layers: list[SceneLayers] = []
         # The scenes whose error maps mean what they say.
         self.sound: list[AlignedScene] = []
