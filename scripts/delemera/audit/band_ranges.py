@@ -13,8 +13,8 @@ OUT_OF_RANGE = Fault(
     kind="band_range",
     stage="reproject",
     harm=0.3,
-    cause="the values of {channel} reach {level:.4g}, and {usual_level:.4g} in {usual_scene}. One "
-    "standardisation cannot suit both",
+    cause="the values of {channel} reach {level:,.5g}, and {usual_level:,.5g} in {usual_scene}. "
+    "One standardisation cannot suit both",
     advice="Export that band on one scale for every row, for example with `gdal_translate -scale`.",
     caveat="Or export all the orthos on one scale, for example with `gdal_translate -scale`.",
 )
