@@ -40,6 +40,7 @@ ROWS = {
     # LEAP pins an old dask. Without its pins it runs on the same dask as we do.
     "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),
     "driver_ceiling": Row("driver_ceiling"),
+    "many_workers": Row("many_workers"),
     "scaling": Row("scaling"),
     "deadlines": Row("deadlines"),
     "feeding": Row("feeding"),

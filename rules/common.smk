@@ -15,6 +15,7 @@ sys.path.insert(0, str(SCRIPTS))
 from delemera.config.loading import as_config, config_warnings, resolve_settings
 from delemera.dataset.variant_code import VariantCode
 from delemera.workflow import batch_jobs, internals, orphans, outcome, upgrade
+from delemera.batch.ledger import abandoned_job_warnings
 from delemera.batch.profile import site_of
 from delemera.config.durations import restore_durations
 from delemera.demo.table import lidar_tiles
@@ -56,6 +57,8 @@ if workflow.is_main_process:
     internals.judge_by_stamps(STAMPS)
     if SITE:
         batch_jobs.submit_to(SITE, workflow, settings, STAMPS, USES_CONDA, logger.warning)
+    else:
+        warnings += abandoned_job_warnings()
     ALIVE = internals.clear_stale_locks(Path(".snakemake"))
     if not workflow.output_settings.dryrun:
         warnings += orphans.take_over(RESULTS)

@@ -1,11 +1,13 @@
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
 from delemera.batch import adapter, slurm
 from delemera.batch.admission import budget_warnings, require_admissible, with_gpus, with_partitions
+from delemera.batch.ledger import abandoned_job_warnings
 from delemera.batch.machines import SITES, Request
 from delemera.config.loading import resolve_settings
 from delemera.config.search import SearchSettings
@@ -220,3 +222,16 @@ def test_a_new_job_inherits_nothing_of_the_job_that_submits_it(install, tmp_path
     seen = {line.split("=")[0] for line in (tmp_path / "seen").read_text().splitlines()}
     assert seen >= {"SLURM_CONF", "SBATCH_QOS"}
     assert not seen & {*of_the_job, "SBATCH_TIMELIMIT"}
+
+
+def test_a_runs_jobs_count_as_abandoned_only_once_it_has_died(install):
+    program = (
+        "from delemera.batch.ledger import enter_job, open_ledger;"
+        "ledger, lock = open_ledger(); enter_job(ledger, '41'); print(); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", program], **pipes) as run:
+        run.stdout.readline()
+        assert abandoned_job_warnings() == []
+        run.kill()
+    assert "batch jobs (41)" in abandoned_job_warnings()[0]

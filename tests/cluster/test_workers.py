@@ -18,7 +18,7 @@ from distributed import Client, Future, Security
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
 from delemera.execution import dask_workers
-from delemera.execution.connect import local_cluster
+from delemera.execution.connect import attached_cluster, local_cluster
 from delemera.execution.credentials import fresh_credentials, security_from
 from delemera.execution.dask_workers import DaskWorkers
 from delemera.execution.health import WorkerHealth
@@ -225,6 +225,25 @@ def test_a_frozen_worker_neither_ends_the_search_nor_gets_its_champion(cluster, 
             assert "pid" in wait_for(champion.wait).result
     finally:
         os.kill(frozen, signal.SIGCONT)
+
+
+def test_a_users_scheduler_without_delemera_is_refused(tmp_path):
+    program = (
+        "import sys; sys.modules['delemera'] = None;"
+        "from distributed.cli.dask_scheduler import main; main()"
+    )
+    file, local = tmp_path / "scheduler.json", "127.0.0.1:0"
+    options = [f"--host={local}", f"--dashboard-address={local}", f"--scheduler-file={file}"]
+    with subprocess.Popen([sys.executable, "-c", program, "--no-dashboard", *options]) as scheduler:
+        try:
+            wait_for(file.exists)
+            with (
+                pytest.raises(DelemeraError, match="Install delemera for the scheduler"),
+                attached_cluster(SearchSettings(scheduler=str(file))),
+            ):
+                pass
+        finally:
+            scheduler.kill()
 
 
 def test_a_long_tmpdir_does_no_harm(tmp_path):

@@ -1,18 +1,23 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
+import rasterio
+from safetensors.numpy import load_file
 
+import delemera
 from delemera.batch import adapter, slurm
 from delemera.batch.admission import require_admissible, with_gpus, with_partitions
 from delemera.batch.machines import SITES, Request
 from delemera.config.cluster import ClusterSettings
 from delemera.core.errors import DelemeraError
-from tests.support.files import REPO
+from tests.support.files import REPO, stereo_like, town, write_tif
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
 
@@ -20,6 +25,11 @@ pytestmark = pytest.mark.skipif(
     "DELEMERA_TEST_SLURM" not in os.environ, reason="needs the Slurm that .ci/with-slurm starts"
 )
 PROFILE = ("--profile", str(REPO / "slurm"), "--seconds-between-status-checks", "1")
+OWN_VARIANT = {
+    "name": "mine",
+    "steps": [{"use": "steps.py:ClipHeights", "with": {"low": 0, "high": 100}}],
+    "network": {"use": "nets.py:build", "genes": {"width": [2, 4], "depth": [1, 2]}},
+}
 
 
 def queued(folder):
@@ -30,7 +40,7 @@ def queued(folder):
 
 
 def hang_up_after_submitting(workflow, name, **changes):
-    process = workflow.start(*PROFILE, "--", "search", **changes)
+    process = workflow.start(*PROFILE, "--", "predict", **changes)
     stamps = workflow.results / "stamps"
     wait_for(lambda: (stamps / name).exists(), 300)
     time.sleep(1)  # For the rest of its group to be noted.
@@ -41,42 +51,68 @@ def hang_up_after_submitting(workflow, name, **changes):
 @pytest.fixture(scope="module")
 def workflow(tmp_path_factory):
     """Shared, so that the data jobs run once."""
-    return Workflow(tmp_path_factory.mktemp("slurm"), search={"births": 10_000})
+    folder = tmp_path_factory.mktemp("slurm")
+    for example in ("steps/steps.py", "unet/nets.py"):
+        shutil.copy(REPO / "examples" / example, folder)
+    made = Workflow(folder, variants=[OWN_VARIANT], search={"births": 10_000})
+    made.add_scene("new", dsm=with_plateau(folder / "new.tif", 500).name, truth="", write=False)
+    return made
 
 
-def test_a_search_fills_every_node_and_survives_hang_ups_and_a_cancel(workflow):
+def first_band(path):
+    with rasterio.open(path) as raster:
+        return raster.read(1)
+
+
+def with_plateau(path, height):
+    heights = stereo_like(town(64))
+    heights[20:30, 20:30] += height
+    write_tif(path, heights)
+    return path
+
+
+def test_a_users_variant_goes_from_search_to_prediction_through_hang_ups_and_a_cancel(
+    workflow, tmp_path
+):
     cluster = {"nodes": 3, "walltime": "0:20:00", "interface": "lo", "data_queue": "other"}
     workflow.config["cluster"] = cluster
 
     def nodes():
         assert process.poll() is None, (workflow.folder / "output.txt").read_text()
-        return {entry["worker"].split("/")[0] for entry in workflow.evaluated()}
+        return {entry["worker"].split("/")[0] for entry in workflow.evaluated("mine")}
 
     hang_up_after_submitting(workflow, "errors/b.tif.stamp")
-    process = workflow.start(*PROFILE, "--", "search")
+    process = workflow.start(*PROFILE, "--", "predict")
     try:
         wait_for(lambda: nodes() == {"n1", "n2", "n3"}, 400)
     finally:
         subprocess.run(["scancel", "--name", "delemera-run_search"], check=True)
     assert process.wait(120) != 0
-    before = workflow.evaluated()
+    before = workflow.evaluated("mine")
     data_jobs = [(name, "other") for name in ("cut_chips", "scenes", "sites", "variants")]
     assert queued(workflow.folder) == sorted([*data_jobs, ("run_search", "batch")])
 
     births = max(entry["birth"] for entry in before) + 8
-    (workflow.results / "stamps/search/global/summary.json.stamp").unlink()
-    hang_up_after_submitting(
-        workflow, "search/global/summary.json.stamp", search={"births": births}
-    )
-    output = workflow.run(*PROFILE, "--", "search", search={"births": births})
-    assert "Reattached" in output and "Submitted" not in output
-    assert queued(workflow.folder).count(("run_search", "batch")) == 2
-    after = workflow.evaluated()
+    (workflow.results / "stamps/search/mine/summary.json.stamp").unlink()
+    hang_up_after_submitting(workflow, "search/mine/summary.json.stamp", search={"births": births})
+    assert "Reattached" in workflow.run(*PROFILE, "--", "predict", search={"births": births})
+    later_jobs = [("run_search", "batch"), ("run_search", "batch"), ("predictions", "other")]
+    assert queued(workflow.folder) == sorted([*data_jobs, *later_jobs])
+    after = workflow.evaluated("mine")
     assert after[: len(before)] == before
     assert sorted(entry["birth"] for entry in after) == list(range(births))
     assert all(entry["status"] == "ok" for entry in after)
-    assert not workflow.summary()["short_of_budget"]
-    assert workflow.summary()["devices"] == {"cpu": births}
+    assert not workflow.summary("mine")["short_of_budget"]
+    assert workflow.summary("mine")["devices"] == {"cpu": births}
+
+    # The user's step clips any high plateau to the same height.
+    model, by_hand = workflow.results / "search/mine/model", tmp_path / "out.tif"
+    delemera.predict(model, with_plateau(tmp_path / "higher.tif", 900), by_hand, trust_code=True)
+    by_job = first_band(workflow.results / "predictions/mine/new.tif")
+    assert np.nanstd(by_job) > 0
+    np.testing.assert_allclose(by_job, first_band(by_hand), rtol=1e-5)
+    weights = load_file(next(model.glob("*.safetensors")))
+    assert any(name.endswith("up.0.0.weight") for name in weights)  # A layer of the U-Net
 
 
 def test_a_job_with_unusable_gpus_stops_with_a_remedy_that_works(workflow, tmp_path):

@@ -56,12 +56,12 @@ def test_an_interrupt_cancels_the_jobs(summit, tmp_path):
     process = summit.start(*PROFILE)
     try:
         wait_for(lambda: "Submitted" in (summit.folder / "output.txt").read_text(), 60)
-        process.send_signal(signal.SIGINT)
-        wait_for(lambda: ended.exists() and ended.read_text(), 30)
+        os.killpg(process.pid, signal.SIGINT)
+        process.wait(60)
     finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    assert ended.read_text() == "130"
+        process.kill()
+    assert wait_for(lambda: ended.exists() and ended.read_text(), 30) == "130"
+    assert "Traceback" not in (summit.folder / "output.txt").read_text()
 
 
 @pytest.mark.parametrize("profile", ["summit", "frontier", "slurm"])

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from delemera.core.text import name_some
+
 # Relative to the working folder, so that no user's path has to survive in a batch directive.
 JOBS_FOLDER = Path(".snakemake/cluster")
 _LOCK = "lock"
@@ -47,6 +49,17 @@ def abandoned_ledgers(own: Path | None = None) -> list[Path]:
     # A process never conflicts with its own lock, and would release it by trying.
     others = [path for path in JOBS_FOLDER.glob("run-*") if own is None or path.name != own.name]
     return list(filter(_is_abandoned, others))
+
+
+def abandoned_job_warnings() -> list[str]:
+    """For a run that will not reattach: a dry one, or one without a cluster profile."""
+    jobs = [job for ledger in abandoned_ledgers() for job in jobs_in(ledger)]
+    if not jobs:
+        return []
+    return [
+        f"a killed run left batch jobs ({name_some(jobs)}), which may still be writing results. "
+        f"A run with its `--profile` takes them over. To forget them, remove {JOBS_FOLDER}."
+    ]
 
 
 def adopt_jobs(own: Path, abandoned: list[Path]) -> None:

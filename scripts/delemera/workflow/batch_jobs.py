@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from delemera.batch.adapter import success_mark
-from delemera.batch.ledger import abandoned_ledgers, adopt_jobs, jobs_in
+from delemera.batch.ledger import abandoned_job_warnings, abandoned_ledgers, adopt_jobs
 from delemera.batch.machines import SITES
 from delemera.batch.profile import await_jobs, check_request, open_submissions
 from delemera.config.cluster import ClusterSettings
@@ -48,8 +48,8 @@ def submit_to(
     def prepare() -> None:
         is_dry_run, jobs = workflow.output_settings.dryrun, workflow.resource_settings.nodes or 1
         cluster, warnings = check_request(site, settings, is_dry_run, jobs, uses_conda)
-        if is_dry_run and any(map(jobs_in, abandoned_ledgers())):
-            warnings.append("a killed run left batch jobs, which may yet do some of this plan.")
+        if is_dry_run:
+            warnings += abandoned_job_warnings()
         for warning in warnings:
             say(f"Warning: {warning}")
         if not is_dry_run:
