@@ -14,7 +14,9 @@ from tests.support.workflow import Workflow
 
 RECORD = REPO / "tests/workflow/stage_outputs.json"
 # Rules that `measure` does not run. Nothing guards their versions.
-NOT_RUN = {"derive_context", "list_dsms"}
+NOT_RUN = {"check_code"}
+# What only other variants ask for.
+_MORE_TARGETS = ("results/chips.local.zarr", "results/chips.others.zarr", "results/dsms.json")
 # Training magnifies the last bits, in which CPUs differ.
 _TOLERANCE, _TOLERANCE_AFTER_TRAINING = {"atol": 1e-3, "rtol": 1e-9}, {"atol": 1e-2, "rtol": 1e-2}
 _SEARCH = Path("search/global")
@@ -50,7 +52,7 @@ def run_project(folder, repo=REPO):
     add_scene(workflow, "a")
     add_scene(workflow, "b")
     add_scene(workflow, "unrated", truth="")
-    workflow.output = workflow.run()
+    workflow.output = workflow.run("all", *_MORE_TARGETS)
     return workflow
 
 

@@ -99,8 +99,8 @@ def test_a_setting_reruns_its_stage_and_those_after(finished, change, first):
 
 def test_every_rule_that_makes_something_has_a_version():
     rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
-    bodies = [body for body in re.split(r"^rule ", rules, flags=re.M)[1:] if " output:" in body]
-    assert {body.partition(":")[0] for body in bodies} == set(VERSIONS)
+    bodies = re.split(r"^rule ", rules, flags=re.M)[1:]
+    assert {body.partition(":")[0] for body in bodies if "\n    output:" in body} == set(VERSIONS)
 
 
 def test_no_stages_output_has_changed_without_its_version(finished, tmp_path):

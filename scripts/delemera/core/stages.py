@@ -4,6 +4,7 @@ VERSIONS = {
     "generate_lidar": 1,
     "generate_stereo": 1,
     "check_inputs": 1,
+    "check_code": 1,
     "grid_lidar": 2,
     "reproject_truth": 2,
     "align_truth": 2,
