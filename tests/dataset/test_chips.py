@@ -227,9 +227,12 @@ def test_a_scene_that_loses_most_chips_is_named_with_the_cause(stages, tmp_path)
     stages.errors(write_tif(tmp_path / "holed.tif", holed), "holed", max_shift=2)
     stages.errors(write_tif(tmp_path / "framed.tif", framed), "framed", max_shift=2)
     stages.errors(tmp_path / "whole.tif", "beyond", site="part", max_shift=2)
-    stages.chips(["holed", "framed", "beyond"], size=32)
+    fence = write_tif(tmp_path / "fence.tif", (np.indices(TOWN.shape)[0] > 90).astype("u1"))
+    stages.errors(tmp_path / "whole.tif", "fenced", max_shift=2, row={"exclude": str(fence)})
+    stages.chips(["holed", "framed", "beyond", "fenced"], size=32)
     causes = {name: row["lost_to"] for name, row in chip_table(stages).items()}
-    assert causes == {"holed": "dsm_voids", "framed": "", "beyond": "truth_voids"}
-    first, second = chip_notes(stages.layout)
+    assert list(causes.values()) == ["dsm_voids", "", "truth_voids", "exclude"]
+    first, second, third = chip_notes(stages.layout)
     assert "holed" in first and "the DSM has too many voids" in first
     assert "beyond" in second and "does not reach that far" in second
+    assert "fenced" in third and "`exclude` covers" in third

@@ -230,8 +230,7 @@ def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
     peak, samples = _search(reader, reach)
     doubt, far = "no shift fits clearly better than the others", None
     if rough := _match(reader, peak, samples):
-        if rough.pose.reach > 4 * reader.overview_cell:
-            reader.look_at(rough.pose)
+        reader.look_at(rough.pose)
         fit = _polish(reader, rough, held=())
         if fit.pose.reach <= reach + max(reader.pixel) / 2:
             found = _judged(samples, peak, fit, reach)

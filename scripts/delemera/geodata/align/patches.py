@@ -88,7 +88,10 @@ class PatchReader:
                 self.frame = Frame(self.grid, centre)
 
     def _windows(self, grid: Grid, side: int, most: int) -> list[Window]:
-        """Equal windows, spread over the ground in proportion to its worth."""
+        """Equal windows, spread over the ground in proportion to its worth.
+
+        If `most` would be over half of them, all are taken, so that no draw moves the answer.
+        """
         across, down = math.ceil(grid.width / side), math.ceil(grid.height / side)
         width, height = math.ceil(grid.width / across), math.ceil(grid.height / down)
         rows, columns = np.indices(self._worth.shape) + 0.5
@@ -96,7 +99,7 @@ class PatchReader:
         column = (columns * grid.width / rows.shape[1] // width).astype(int)
         worth = np.bincount((row * across + column).ravel(), self._worth.ravel())
         chosen = np.flatnonzero(worth)
-        if len(chosen) > most:
+        if len(chosen) > 2 * most:
             # Golden-ratio steps, because even ones could pick a single column of windows.
             shares = (0.1 + np.arange(4 * most) * 0.618034) % 1
             drawn = np.searchsorted(np.cumsum(worth), shares * worth.sum())
@@ -105,7 +108,7 @@ class PatchReader:
         return [Window(i * width, j * height, width, height) for j, i in sorted(corners)]
 
     def read(self, pose: Pose, factor: int, side: int, most: int, margin: int) -> Patches:
-        """Up to `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
+        """About `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
         grid = self._coarser(factor)
         windows = self._windows(grid, side, most)
         dsm, truth = [], []
