@@ -2,7 +2,8 @@
 
 python -m benchmarks.error_maps [--scenes 50] [--rounds 1]
 
-Both run under Snakemake on two cores. A miss is the distance from the planted shift.
+All run under Snakemake on two cores. The chain runs twice: with a process of xdem for each scene,
+and with one for all, which forks onto both cores. A miss is from the planted dx and dy.
 """
 
 import argparse
@@ -30,15 +31,17 @@ def _grid_options(path: Path) -> list[str]:
     return [str(option) for option in options]
 
 
-def _chained(site: Path, scenes: list[str], folder: Path, our_truth: Path) -> Record:
+def _chained(
+    site: Path, scenes: list[str], folder: Path, our_truth: Path, one_process: bool
+) -> Record:
     # xdem brings its own GDAL and PROJ, which must not read conda's data files.
     alone = ["env", "-u", "PROJ_DATA", "-u", "GDAL_DATA"]
     python = [f"PYTHONPATH={peers.from_pypi(peers.XDEM)}", sys.executable]
     config = {
-        "site": str(site),
+        "one_process": one_process,
         "scenes": {scene: _grid_options(site / f"dsm/{scene}.tif") for scene in scenes},
         "pdal": pdal_command(site / "lidar.laz", "truth.tif", our_truth),
-        "xdem": [*alone, *python, str(CHAIN / "coregister.py")],
+        "xdem": [*alone, *python, str(CHAIN / "coregister.py"), str(site)],
     }
     folder.mkdir()
     (folder / "run.json").write_text(json.dumps(config))
@@ -50,7 +53,7 @@ def _accuracy(results: Path, planted: dict[str, dict[str, float]]) -> Record:
     misses, errors = [], []
     for scene, shift in planted.items():
         found = json.loads((results / f"aligned/{scene}.json").read_text())
-        misses.append(math.dist([found[axis] for axis in shift], shift.values()))
+        misses.append(math.dist((found["dx"], found["dy"]), (shift["dx"], shift["dy"])))
         with rasterio.open(results / f"errors/{scene}.tif") as raster:
             errors.append(float(np.abs(raster.read(1, masked=True)).mean()))
     return {
@@ -65,18 +68,20 @@ def main() -> None:
     parser.add_argument("--scenes", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
-    runs: dict[str, list[Record]] = {"delemera": [], "chained": []}
+    runs: dict[str, list[Record]] = {"delemera": [], "process_each": [], "one_process": []}
     with tempfile.TemporaryDirectory() as scratch:
         site = Path(scratch) / "site"
         planted = cheap_site.write_site(site, arguments.scenes, SIDE, POINTS)
         for number in range(arguments.rounds):
-            ours, theirs = (Path(scratch) / f"{name}-{number}" for name in runs)
+            ours = Path(scratch) / f"delemera-{number}"
             spent = workflow(ours, {"scenes": str(site / "scenes.csv")}, "--", "errors")
             runs["delemera"].append(spent | _accuracy(ours / "results", planted))
-            spent = _chained(site, list(planted), theirs, ours / "results/truth/lidar.tif")
-            runs["chained"].append(spent | _accuracy(theirs, planted))
+            for name in ("process_each", "one_process"):
+                theirs, truth = Path(scratch) / f"{name}-{number}", ours / "results/truth/lidar.tif"
+                spent = _chained(site, list(planted), theirs, truth, name == "one_process")
+                runs[name].append(spent | _accuracy(theirs, planted))
     median = {name: statistics.median(r["seconds"] for r in each) for name, each in runs.items()}
-    ratio = {"times_as_fast": median["chained"] / median["delemera"]}
+    ratio = {"times_as_fast": {name: time / median["delemera"] for name, time in median.items()}}
     print(json.dumps(vars(arguments) | runs | ratio, indent=2))
 
 

@@ -1,0 +1,1 @@
+"""How well a DSM is placed on its LiDAR, by us and by xdem."""
