@@ -72,7 +72,11 @@ def measure(workers: int = 600, soft_limit: int = 1024) -> dict[str, float]:
         hosts = [subprocess.Popen([*command, str(count)]) for count in counts]
         try:
             start = time.process_time()
-            client.wait_for_workers(workers, timeout=60 + workers)
+            # `wait_for_workers` would fetch every worker's metrics ten times a second.
+            while len(client.nthreads()) < workers:
+                if any(host.poll() is not None for host in hosts):
+                    sys.exit("A process of workers has ended.")
+                time.sleep(0.5)
             tasks = [client.submit(str, at, workers=[at]) for at in client.nthreads()]
             answered = [at for at in client.gather(tasks) if at.startswith("tls://")]
             return {

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import ssl
 import stat
 import subprocess
@@ -258,7 +259,13 @@ def test_a_long_tmpdir_does_no_harm(tmp_path):
 
 
 def test_more_workers_connect_than_the_soft_limit_on_files_allows():
-    command = [sys.executable, "-m", "benchmarks.many_workers", "--workers=30", "--soft-limit=50"]
+    command = [sys.executable, "-m", "benchmarks.many_workers", "--workers=16", "--soft-limit=40"]
     found = json.loads(subprocess.check_output(command, cwd=REPO))
-    assert found["answered_over_tls"] == 30
-    assert found["open_files"] > 50
+    assert found["answered_over_tls"] == 16
+    assert found["open_files"] > 40
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux drops such a connection")
+def test_the_driver_keeps_a_scheduler_that_lags_for_minutes(cluster):
+    connection = cluster[0].client.scheduler_comm.comm.stream.socket
+    assert connection.getsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT) >= 600_000

@@ -77,6 +77,12 @@ def _cluster_deaf_to_ctrl_c(**options: Any) -> Iterator[Any]:
         yield cluster
 
 
+def _patient_client(cluster: Any, security: Any) -> Any:
+    """dask drops a peer that reads nothing for 30 s, as a scheduler busy with a burst may not."""
+    with dask.config.set({"distributed.comm.timeouts.tcp": "1 hour"}):
+        return Client(cluster, security=security, set_as_default=False)
+
+
 @contextmanager
 def start_scheduler(
     credentials: Path, host: str, workers: int = 0, remote_workers: int = 0
@@ -101,7 +107,7 @@ def start_scheduler(
             dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": has_dashboard},
         ) as cluster,
-        Client(cluster, security=security, set_as_default=False) as client,
+        _patient_client(cluster, security) as client,
     ):
         dashboard = None
         if has_dashboard:
