@@ -134,6 +134,13 @@ def test_heights_a_little_out_of_scale(site, scale, unit):
     assert float(cells["c"]["dsm_z_unit"]) == pytest.approx(unit, rel=0.02)
 
 
+def test_a_mild_error_of_scale_hides_no_tilt(site):
+    noise = np.random.default_rng(0).normal(0, 1.2, TRUTH.shape)
+    site.add("c", 1.08 * TRUTH + noise + 0.02 * 0.5 * np.arange(240))
+    corrupts = {found["kind"]: found["corrupts_scores"] for found in site.findings(scenes="c")}
+    assert "tilt" in corrupts and corrupts["height_scale"] is False
+
+
 def test_the_truth_is_blamed_only_if_all_its_dsms_disagree_with_it(site):
     site.add("c", stereo_like(TRUTH) * 0.3048)
     assert list(site.only_finding("height_scale", "c")["patch"]["cells"]["c"]) == ["dsm_z_unit"]

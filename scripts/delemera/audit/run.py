@@ -54,7 +54,7 @@ class _SiteAudit:
             return
         yield from fills
         yield from audit_coarseness(survey)
-        if scale:
+        if scale and not scale.is_mild:
             return
         if scene.trains:
             self.sound.append(scene)
