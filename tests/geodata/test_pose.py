@@ -111,6 +111,18 @@ def test_part_of_a_pixel_is_applied_unless_the_nearest_is_asked_for(stages):
     np.testing.assert_allclose(moved - nearest["dz"], truth, atol=1e-3)
 
 
+def test_open_slopes_correct_walls_that_are_all_displaced_alike(stages):
+    def houses(east, north):
+        return 8.0 * ((east % 40 < 13) & (north % 50 < 17))
+
+    east, north = centres(320, 0.5)
+    truth = hills(east, north) + houses(east, north)
+    # The walls lie 0.2 m past a pixel's edge, which no pixel's centre can show.
+    dsm = hills(east - 0.2, north) + houses(east - 0.2, north)
+    dsm += np.random.default_rng(0).normal(0, NOISE, dsm.shape)
+    assert shift_of(in_town(stages, dsm, truth)) == pytest.approx((2.2, -1), abs=0.05)
+
+
 def test_interpolation_follows_slopes_and_crosses_no_wall_or_void():
     row, column = np.indices((12, 12), np.float32)
     heights = 0.2 * column + 0.1 * row + 9 * (column >= 6)

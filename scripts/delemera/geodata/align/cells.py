@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_LOWEST_WALL_METRES = 0.5
+_LOWEST_WALL_METRES, _BREAK_METRES = 0.5, 0.7
 # No shift is known better than this, so a place so near a cell's centre keeps the cell's value.
 _ON_CENTRE_METRES, _ON_CENTRE_CELLS = 0.02, 0.04
 _STRIP_PIXELS = 2**16  # Strips stay in the processor's cache.
@@ -49,6 +49,19 @@ def smooth(values: np.ndarray, sigma: float) -> np.ndarray:
     weight[weight < 0.15] = np.nan
     blurred: np.ndarray = gaussian(np.where(known, values, 0), sigma) / weight
     return blurred
+
+
+def near_a_break(patches: np.ndarray, cells: int) -> np.ndarray:
+    """In a stack of patches, whether a cell is within `cells` of a sudden change of slope."""
+    is_near = np.zeros(patches.shape, bool)
+    is_near[:, 1:-1] |= np.abs(np.diff(patches, 2, axis=1)) > _BREAK_METRES
+    is_near[:, :, 1:-1] |= np.abs(np.diff(patches, 2, axis=2)) > _BREAK_METRES
+    for _ in range(2):
+        for _ in range(cells):
+            is_near[:, 1:] |= is_near[:, :-1]
+            is_near[:, :-1] |= is_near[:, 1:]
+        is_near = is_near.transpose(0, 2, 1)
+    return is_near
 
 
 def bilinear(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:

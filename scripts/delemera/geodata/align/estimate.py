@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from delemera.config.align import FARTHEST_SHIFT
-from delemera.geodata.align.fit import Fit, refine, rough_fit
+from delemera.geodata.align.fit import Fit, heed_open_slopes, refine, rough_fit
 from delemera.geodata.align.height_scale import WRONG_UNIT_SCALE, estimate_height_scale
 from delemera.geodata.align.patches import PatchReader
 from delemera.geodata.align.pose import Pose
@@ -113,7 +113,7 @@ def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
         fit = refine(samples, closer)
         turn = abs(fit.pose.rotation - start.rotation) * samples.radius
         if max(fit.pose.distance(start), turn) < samples.cell:
-            break
+            return heed_open_slopes(samples, fit)
     return fit
 
 

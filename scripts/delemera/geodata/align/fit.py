@@ -16,6 +16,7 @@ from delemera.geodata.align.samples import (
     OFFSET,
     PLACE,
     PLANE,
+    ROTATION,
     SCALE,
     TILT_EAST,
     Samples,
@@ -24,6 +25,9 @@ from delemera.geodata.align.samples import (
 # The doubt in a good pixel's height and place, and the slope at which its weight halves.
 _NOISE_METRES, _NOISE_CELLS, _STEEP = 0.3, 0.3, 2.0
 _LEAST_RELIEF_METRES = 1.5
+# How far a scene's walls may all be displaced, and the chi-square at which slopes show it.
+_WALL_BIAS_CELLS, _CLEAR_SURPRISE = 0.3, 6.0
+_FEW_OPEN = 0.1  # of the samples
 _MOST_STEPS = 30
 _ALL = slice(None)
 
@@ -173,9 +177,13 @@ def _covariance(
     return covariance
 
 
+def _noise_of(fit: Fit) -> float:
+    return max(_NOISE_METRES * max(fit.pose.scale, 0.05), fit.spread)
+
+
 def refine(samples: Samples, rough: Fit) -> Fit:
     """A rough fit to these samples, made exact, with its errors."""
-    noise = max(_NOISE_METRES * max(rough.pose.scale, 0.05), rough.spread)
+    noise = _noise_of(rough)
     unknowns = _descend(samples, samples.unknowns(rough.pose), rough.free, noise, samples.few)
     unknowns = _descend(samples, unknowns, rough.free, noise, _ALL)
     covariance = _covariance(samples, unknowns, rough.free, noise)
@@ -183,3 +191,26 @@ def refine(samples: Samples, rough: Fit) -> Fit:
     variances, ways = np.linalg.eigh(covariance[:2, :2])
     east, north = (ways[:, 1] * math.sqrt(max(variances[1], 0))).tolist()
     return replace(rough, pose=samples.pose(unknowns), errors=errors, weakest=(east, north))
+
+
+def heed_open_slopes(samples: Samples, fit: Fit) -> Fit:
+    """The fit, moved towards the shift that open slopes give if they clearly disagree with it.
+
+    Walls fix a shift precisely, but all of a scene's can be displaced alike by part of a cell.
+    Slopes are less precise, and free of that.
+    """
+    slopes = samples.on_open_slopes()
+    fewest = max(FEWEST_SAMPLES, _FEW_OPEN * samples.count)
+    if DX not in fit.free or not fewest < slopes.count < samples.count:
+        return fit
+    free, noise = [each for each in fit.free if each != ROTATION], _noise_of(fit)
+    start = samples.unknowns(fit.pose)
+    unknowns = _descend(slopes, start, free, noise, _ALL)
+    doubt = _covariance(slopes, unknowns, free, noise)[:2, :2]
+    gap, bias = (unknowns - start)[:2], _WALL_BIAS_CELLS * samples.cell
+    surprise = float(gap @ np.linalg.solve(doubt, gap))
+    # Both shares fade to nothing, so that no small change in the data makes the answer jump.
+    clear = max(0.0, 1 - _CLEAR_SURPRISE / max(surprise, 1e-9))
+    precise = max(0.0, 1 - float(np.linalg.eigvalsh(doubt)[1]) / bias**2)
+    east, north = (clear * precise * gap.clip(-2 * bias, 2 * bias)).tolist()
+    return replace(fit, pose=replace(fit.pose, dx=fit.pose.dx + east, dy=fit.pose.dy + north))

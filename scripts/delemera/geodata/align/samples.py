@@ -1,11 +1,13 @@
 """A sample of DSM cells, and how the truth under them changes with the pose."""
 
+import copy
 import math
 from dataclasses import astuple
+from typing import Self
 
 import numpy as np
 
-from delemera.geodata.align.cells import smooth
+from delemera.geodata.align.cells import near_a_break, smooth
 from delemera.geodata.align.patches import Patches
 from delemera.geodata.align.pose import Pose
 
@@ -14,6 +16,7 @@ FEWEST_SAMPLES = 200
 DX, DY, ROTATION, OFFSET, TILT_EAST, TILT_NORTH, SCALE = range(7)
 PLACE, PLANE, HEIGHT = slice(DX, OFFSET), slice(OFFSET, SCALE), slice(OFFSET, None)
 _BLUR, _SPLINE_BLUR = 1.0, 0.5  # cells
+_BLUR_REACH = 4  # cells
 # Neighbouring errors are alike, so doubt is judged over groups of ground, not pixels.
 _GROUPS, _GROUP_METRES = 128, 24.0
 _FEW = 8000
@@ -59,6 +62,7 @@ class Samples:
         if self.count < FEWEST_SAMPLES:
             return
         self.few = slice(None, None, max(1, self.count // _FEW))
+        self._patches, self._index = patches, index
         patch, row, column = np.unravel_index(index, dsm.shape)
         self._corner = patch * self._truth[0].size - self._truth.shape[2] - 1
         self._row, self._column = (n.astype(np.float32) + patches.margin for n in (row, column))
@@ -74,6 +78,18 @@ class Samples:
         block = (patch * 4096 + row // side) * 4096 + column // side
         blocks, order = np.unique(block, return_inverse=True)
         self.group = order * min(_GROUPS, len(blocks)) // len(blocks)
+
+    def on_open_slopes(self) -> Self:
+        """Those too far from any wall or crown for the blur to carry it to them."""
+        margin = self._patches.margin
+        is_near = near_a_break(self._patches.truth, _BLUR_REACH)[:, margin:-margin, margin:-margin]
+        is_open, some = ~is_near.take(self._index), copy.copy(self)
+        for name in ("_index", "_corner", "_row", "_column", "_east", "_north", "heights"):
+            setattr(some, name, getattr(self, name)[is_open])
+        some.group = np.unique(self.group[is_open], return_inverse=True)[1]
+        some.count = len(some.group)
+        some.few = slice(None, None, max(1, some.count // _FEW))
+        return some
 
     def unknowns(self, pose: Pose) -> np.ndarray:
         values = np.array(astuple(pose), float)
