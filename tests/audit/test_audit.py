@@ -110,6 +110,16 @@ def test_untagged_voids_whether_or_not_they_were_masked(site, fill, corrupts):
     assert evidence.get("value_m") == fill or evidence["pixels"] == 12 * 240
 
 
+def test_nan_needs_no_tag_and_hides_no_other_void(site):
+    dsm = stereo_like(TRUTH)
+    dsm[:12] = np.nan
+    site.add("c", dsm)
+    assert site.findings(scenes="c") == []
+    dsm[-12:] = -9999
+    site.add("c", dsm)
+    assert site.findings(scenes="c")[0]["patch"]["cells"] == {"c": {"dsm_nodata": "-9999"}}
+
+
 def test_what_corrupts_the_scores_ranks_first(site):
     site.add("a", stereo_like(TRUTH, 1) + 20)
     site.add("b", right=None)

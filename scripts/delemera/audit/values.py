@@ -108,8 +108,9 @@ def audit_fills(survey: Survey) -> Iterator[Sighting]:
 def audit_masked_voids(survey: Survey) -> Iterator[Sighting]:
     scene = survey.scene
     for heights, fault in ((scene.dsm, DSM_MASKED), (scene.truth, TRUTH_MASKED)):
-        if heights.untagged_voids:
-            values = heights.untagged_values
+        # NaN needs no tag: it can mean nothing else.
+        if heights.untagged_voids and heights.untagged_values != ("nan",):
+            values = [value for value in heights.untagged_values if value != "nan"]
             # The column takes one value, and the record rounds those that are huge.
             is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
             patch = _tagging(scene.id, heights, values[0]) if is_exact else None
