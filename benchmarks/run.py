@@ -55,6 +55,9 @@ ROWS = {
     "champions": Row("champions {data}/sgm.csv --keep results/bench/champions"),
     "prediction": Row("prediction results/bench/champions/seed_0/results {data}/sgm.csv"),
     "findings": Row("findings results/bench/findings {data}/.."),
+    "travel": Row("travel {data}/.. results/bench/travel"),
+    "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
+    "travel_ideas": Row("travel_ideas {data}/.. results/bench/travel"),
     "verdicts": Row("verdicts results/bench/verdicts --data {data}/.."),
 }
 

@@ -1,0 +1,75 @@
+"""A fixed sample of a store's pixels, on which every predictor is scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.core.layout import Layout
+from delemera.dataset.bands import Chip, LabelledChip
+from delemera.dataset.companions import Candidate, open_companions
+from delemera.dataset.context import stored_candidate
+from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.store import ChipStore
+
+_MOST_CHIPS, _SHARE_OF_PIXELS, _BATCH = 400, 0.1, 16
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """`masks` say which pixels of each chip are in the sample."""
+
+    indices: np.ndarray
+    chips: list[LabelledChip]
+    masks: np.ndarray
+
+    @classmethod
+    def of(cls, store: ChipStore, wanted: np.ndarray) -> Self:
+        """`wanted` is a mask of the store's chips."""
+        rng = np.random.default_rng(0)
+        indices = np.sort(rng.permutation(np.flatnonzero(wanted))[:_MOST_CHIPS])
+        chips = list(store.chips(indices))
+        known = np.stack([np.isfinite(chip.error) & chip.counted for chip in chips])
+        return cls(indices, chips, known & (rng.random(known.shape) < _SHARE_OF_PIXELS))
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.abs(np.stack([chip.error for chip in self.chips]))[self.masks]
+
+    def by_network(
+        self, predictor: Callable[[np.ndarray], np.ndarray], preprocessing: Preprocessing
+    ) -> np.ndarray:
+        batches = (self.chips[at : at + _BATCH] for at in range(0, len(self.chips), _BATCH))
+        said = [predictor(np.stack(list(map(preprocessing.inputs, batch)))) for batch in batches]
+        return np.concatenate(said)[self.masks]
+
+    def by_chip(self, predict: Callable[[Chip, np.ndarray], np.ndarray]) -> np.ndarray:
+        pairs = zip(self.chips, self.masks, strict=True)
+        return np.concatenate([predict(chip, mask) for chip, mask in pairs if mask.any()])
+
+    def skill(self, said: np.ndarray, constant: float | None = None) -> float:
+        """By default against these pixels' own best constant."""
+        errors = self.errors
+        plain = np.median(errors) if constant is None else constant
+        return float(1 - np.abs(said - errors).mean() / np.abs(plain - errors).mean())
+
+    def with_companions(self, store: ChipStore, count: int, seed: int) -> Self:
+        """Each scene keeps `count` of its site's other DSMs, drawn at random."""
+        layout, rng, chips = Layout(Path(store.path).parent), np.random.default_rng(seed), {}
+        for scene in np.unique(store.scenes[self.indices]).tolist():
+            site = store.sites[store.scenes == scene][0]
+            pool = np.unique(store.scenes[(store.sites == site) & (store.scenes != scene)])
+            drawn: list[Candidate] = [
+                stored_candidate(layout, name) for name in rng.permutation(pool)[:count].tolist()
+            ]
+            own = stored_candidate(layout, scene)
+            with own.open() as heights, open_companions(heights, drawn) as companions:
+                for place in np.flatnonzero(store.scenes[self.indices] == scene).tolist():
+                    chip, (row, column) = self.chips[place], store.corners[self.indices[place]]
+                    window = Window(int(column), int(row), store.size, store.size)
+                    context = chip.context | companions.summary_of(chip.heights, window)
+                    chips[place] = replace(chip, context=context)
+        return replace(self, chips=[chips[place] for place in range(len(chips))])
