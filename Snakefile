@@ -1,5 +1,6 @@
 # grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose -> figures, report
-# Each of these is a target, and so are `check`, `audit`, `preflight` and `predict`. With no target, everything is made.
+# Each of these is a target, and so are `check`, `audit`, `preflight`, `predict` and `cross_validate`.
+# With no target, everything but `cross_validate` is made.
 
 
 include: "rules/common.smk"
@@ -10,6 +11,7 @@ include: "rules/dataset.smk"
 include: "rules/search.smk"
 include: "rules/preflight.smk"
 include: "rules/diagnose.smk"
+include: "rules/cross_validate.smk"
 include: "rules/report.smk"
 include: "rules/predict.smk"
 

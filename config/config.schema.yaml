@@ -176,8 +176,8 @@ $defs:
         default: null
         description: How many folds they are dealt into
         title: Folds
-      search: {default: true, description: Search afresh in each fold. `false` trains one small fixed network instead, title: Search,
-        type: boolean}
+      search: {default: true, description: 'Search afresh in each fold. `false`, like quick mode, trains one small fixed network
+          for as long as a champion', title: Search, type: boolean}
     title: CrossValidation
     type: object
   DemoSettings:

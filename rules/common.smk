@@ -19,6 +19,7 @@ from delemera.batch.ledger import abandoned_job_warnings
 from delemera.batch.profile import site_of
 from delemera.config.durations import restore_durations
 from delemera.demo.table import lidar_tiles
+from delemera.diagnosis.fold_table import fold_notes
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import record_of
 from delemera.prediction.notes import prediction_notes
@@ -129,6 +130,7 @@ def report_outcome():
         *outcome.chip_notes(layout),
         *prediction_notes(layout, VARIANTS, list(project.table.without_truth), current),
         *outcome.preflight_notes(layout, STARTED),
+        *fold_notes(layout, STARTED),
         *outcome.verdict_notes(layout, STARTED),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)

@@ -48,9 +48,10 @@ rule derive_context:
         kind="local|others",
     conda:
         "../envs/dataset.yaml"
+    threads: lambda wildcards: 8 if wildcards.kind == "others" else 1
     resources:
         mem_mb=4000,
-        runtime=lambda wildcards: 10 + len(SCENES) // (2 if wildcards.kind == "others" else 15),
+        runtime=lambda wildcards: 10 + len(SCENES) // (5 if wildcards.kind == "others" else 15),
     params:
         table={"ids": SCENES},
     script:

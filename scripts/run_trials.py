@@ -1,27 +1,9 @@
 """Run the diagnosis's trainings on dask. The `run_trials` rule starts this."""
 
-import argparse
-import json
-import logging
-from pathlib import Path
+from delemera.batch.driver_command import run_driver
 
-from delemera.batch.allocation import Allocation
-from delemera.config.loading import resolve_settings
-from delemera.core.job import logged
-
-
-def main(arguments: argparse.Namespace) -> None:
+# Each local worker imports this file too, and needs none of the driver.
+if __name__ == "__main__":
     from delemera.diagnosis.trials import run_trials
 
-    settings, allocation = resolve_settings(arguments.config_json), Allocation.of_this_job()
-    run_trials(settings, allocation.site, arguments.cores, allocation.deadline)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--config-json", type=json.loads, required=True)
-    parser.add_argument("--cores", type=int)
-    parser.add_argument("--log", type=Path)
-    arguments = parser.parse_args()
-    with logged(arguments.log, terminal_level=logging.INFO):
-        main(arguments)
+    run_driver(run_trials, __doc__)

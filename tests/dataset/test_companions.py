@@ -80,7 +80,7 @@ def test_the_summary_is_arithmetic_and_strips_do_not_change_it(monkeypatch):
     expected = {"median": 10.5, "spread": 0.5, "count": 3, "agreeing": 2}
     assert {name: values.item() for name, values in found.items()} == expected
 
-    monkeypatch.setattr(others, "_STRIP_PIXELS", 160 * 47)
-    stack = np.stack([dsm(seed).values for seed in range(3)])
-    strips = others.summary_in_strips(TRUTH, lambda w: stack[:, *w.toslices()], WHOLE)
-    np.testing.assert_equal(strips, others.summary(TRUTH, stack))
+    monkeypatch.setattr(companions, "_STRIP_PIXELS", 160 * 47)
+    with open_companions(dsm(0), [candidate("one", dsm(1, east=1))]) as found:
+        whole = others.summary(TRUTH, found.read(WHOLE))
+        np.testing.assert_equal(found.summary_of(TRUTH, WHOLE), whole)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from rasterio.windows import Window
 
-from delemera.dataset.ground import Ground, known_median
+from delemera.dataset.derived import known_median
+from delemera.dataset.ground import Ground
 from delemera.dataset.steps import localised
 from delemera.dataset.surroundings import Surroundings
 from tests.support.files import town

@@ -52,7 +52,7 @@ def scheduler_of(site: Site) -> ModuleType:
 
 def request_for(site: Site, cluster: ClusterSettings, properties: Record) -> Request:
     search, rule = Request.for_search(site, cluster), properties.get("rule")
-    if rule == "run_search":
+    if rule in ("run_search", "run_folds"):
         return search
     if rule == "preflight":
         return replace(search, minutes=min(search.minutes, _PREFLIGHT_MINUTES))

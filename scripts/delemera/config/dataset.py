@@ -54,6 +54,9 @@ class HoldOut(Section):
     def __bool__(self) -> bool:
         return bool(self.sites or self.scenes)
 
+    def names(self, scene: str, site: str) -> bool:
+        return scene in self.scenes or site in self.sites
+
 
 @dataclass(frozen=True)
 class CrossValidation(Section):
@@ -71,5 +74,7 @@ class CrossValidation(Section):
         le=10_000,
     )
     search: bool = setting(
-        True, "Search afresh in each fold. `false` trains one small fixed network instead"
+        True,
+        "Search afresh in each fold. `false`, like quick mode, trains one small fixed network "
+        "for as long as a champion",
     )

@@ -56,5 +56,9 @@ class Settings(Section):
     def search_seed(self) -> int:
         return self.seed if self.search.seed is None else self.search.seed
 
+    @property
+    def searches_folds(self) -> bool:
+        return self.cross_validation.search and not self.diagnose.quick
+
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

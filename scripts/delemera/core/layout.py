@@ -69,6 +69,15 @@ class Layout:
     def verdict(self) -> Path:
         return self.root / "verdict.json"
 
+    def cross_validation(self) -> Path:
+        return self.root / "cross_validation"
+
+    def fold(self, number: int) -> "FoldLayout":
+        return FoldLayout(self.root, self.cross_validation() / f"fold_{number}")
+
+    def fold_table(self, suffix: str) -> Path:
+        return self.root / f"cross_validation.{suffix}"
+
     def figure(self, name: str, suffix: str) -> Path:
         return self.root / "figures" / f"{name}.{suffix}"
 
@@ -96,6 +105,19 @@ class Layout:
 
     def before_upgrade(self) -> Path:
         return self.root / "before_upgrade"
+
+
+@dataclass(frozen=True)
+class FoldLayout(Layout):
+    """A fold shares the run's chips, and has its own fitted variants and searches."""
+
+    folder: Path
+
+    def normalization(self, variant: str) -> Path:
+        return Layout(self.folder).normalization(variant)
+
+    def search(self, variant: str) -> Path:
+        return Layout(self.folder).search(variant)
 
 
 def context_of(chips: Path, kind: str) -> Path:

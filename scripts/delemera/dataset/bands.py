@@ -47,6 +47,15 @@ class LabelledChip(Chip):
     counted: np.ndarray
 
 
+def level_of(band: str) -> str:
+    """The context's layer that `local` subtracts from a band."""
+    return f"{band}.level"
+
+
+def deviation_of(band: str) -> str:
+    return f"{band}.deviation"
+
+
 def column_of(band: str) -> str:
     """The channels of a multi-band raster NAME are NAME.1, NAME.2 and so on."""
     return band.partition(".")[0]

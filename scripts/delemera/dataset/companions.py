@@ -9,6 +9,8 @@ from rasterio import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core.provenance import digest
+from delemera.dataset.bands import Bands
+from delemera.dataset.others import summary
 from delemera.geodata.align.arrays import Offset, register
 from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
 from delemera.geodata.raster.geotiff import read_padded
@@ -22,7 +24,7 @@ _LEAST_NEW_SHARE = 0.25
 _REGISTERED_SIDE, _REGISTERED_PLACES = 640, 3
 _REACH_METRES = 30.0
 _COPY_METRES, _COPY_SHARE = 1e-3, 0.9
-_MOST_PIXELS_READ = 2**22
+_MOST_PIXELS_READ, _STRIP_PIXELS = 2**22, 2**18
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,15 @@ class Companions:
             heights[number] = companion.read(window)
         return heights
 
+    def summary_of(self, heights: np.ndarray, window: Window) -> Bands:
+        """Strip by strip, since the companions of a large window would not all fit in memory."""
+        step, parts = max(1, _STRIP_PIXELS // window.width), []
+        for top in range(0, window.height, step):
+            strip = heights[top : top + step]
+            place = Window(window.col_off, window.row_off + top, window.width, len(strip))
+            parts.append(summary(strip, self.read(place)))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
 
 def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[Window]:
     """One in the middle of these places, and on a large scene a few elsewhere among them."""
@@ -176,6 +187,15 @@ def open_companions(scene: Layer, candidates: Iterable[Candidate]) -> Iterator[C
             if depth.min() >= ENOUGH or len(found.kept) == MOST_KEPT or tried == _MOST_TRIED:
                 break
         yield found
+
+
+@contextmanager
+def reopen_companions(grid: Grid, chosen: list[tuple[Candidate, Offset]]) -> Iterator[Companions]:
+    """Those that `open_companions` chose and registered for the scene on `grid`."""
+    pixel = pixel_metres(grid)
+    with ExitStack() as stack:
+        layers = [(one.name, stack.enter_context(one.open()), at) for one, at in chosen]
+        yield Companions([Companion(name, layer, grid, pixel, at) for name, layer, at in layers])
 
 
 def _repeats(companion: Companion, scene: Layer, kept: list[Companion], window: Window) -> bool:

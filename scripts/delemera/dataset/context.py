@@ -17,11 +17,13 @@ from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
 from delemera.dataset.bands import Bands
-from delemera.dataset.companions import Candidate, StoredHeights, open_companions
+from delemera.dataset.companions import Candidate, StoredHeights, open_companions, reopen_companions
 from delemera.dataset.others import subset_summaries, summary
 from delemera.dataset.scene_reader import MappedScene, open_scene
 from delemera.dataset.store import ChipStore, LayerWriter
 from delemera.dataset.surroundings import Surroundings
+from delemera.geodata.align.arrays import Offset
+from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 
@@ -32,6 +34,11 @@ logger = logging.getLogger(__name__)
 def _open_heights(path: Path) -> Iterator[StoredHeights]:
     with open_raster(path) as raster:
         yield StoredHeights(raster, Grid.of(raster))
+
+
+def stored_candidate(layout: Layout, scene: str) -> Candidate:
+    with _open_heights(path := layout.surface(scene)) as heights:
+        return Candidate(scene, heights.grid, partial(_open_heights, path))
 
 
 def _windows_by_scene(store: ChipStore) -> Iterator[tuple[str, list[Window]]]:
@@ -48,25 +55,28 @@ def _surroundings(layout: Layout, store: ChipStore) -> Iterator[Bands]:
         yield from map(around.read, windows)
 
 
+def _offsets(candidates: dict[str, Candidate], held_out: set[str], name: str) -> dict[str, Offset]:
+    """Of a scene's companions. One that is held out accompanies only its like."""
+    barred = {name} if name in held_out else {name, *held_out}
+    allowed = [one for one in candidates.values() if one.name not in barred]
+    with candidates[name].open() as own, open_companions(own, allowed) as companions:
+        return {one.name: one.offset for one in companions.kept}
+
+
 def _others(layout: Layout, store: ChipStore, scene_ids: list[str]) -> Iterator[Bands]:
     """A DSM that could not be aligned is a companion too, since only LiDAR could tell so."""
-    candidates, held_out, has_any = {}, set(), False
-    for scene in (MappedScene.read(layout, name) for name in scene_ids):
-        if scene.status != "skipped":
-            with _open_heights(path := layout.surface(scene.id)) as heights:
-                candidates[scene.id] = Candidate(
-                    scene.id, heights.grid, partial(_open_heights, path)
-                )
-            if store.split.holds_out(scene.id, scene.site):
-                held_out.add(scene.id)
-    for name, windows in _windows_by_scene(store):
-        barred = {name} if name in held_out else {name, *held_out}
-        allowed = [one for one in candidates.values() if one.name not in barred]
-        rng = np.random.default_rng(list(name.encode()))
-        with candidates[name].open() as own, open_companions(own, allowed) as companions:
-            logger.info("%s: %s", name, {one.name: one.offset for one in companions.kept})
-            has_any = has_any or bool(companions.kept)
-            for window in windows:
+    records = [MappedScene.read(layout, name) for name in scene_ids]
+    scenes = [scene for scene in records if scene.status != "skipped"]
+    candidates = {scene.id: stored_candidate(layout, scene.id) for scene in scenes}
+    held_out = {scene.id for scene in scenes if store.split.hold_out.names(scene.id, scene.site)}
+    windows, has_any = dict(_windows_by_scene(store)), False
+    registered = map_in_processes(partial(_offsets, candidates, held_out), list(windows))
+    for name, offsets in zip(windows, registered, strict=True):
+        logger.info("%s: %s", name, offsets)
+        has_any, rng = has_any or bool(offsets), np.random.default_rng(list(name.encode()))
+        chosen = [(candidates[other], offset) for other, offset in offsets.items()]
+        with candidates[name].open() as own, reopen_companions(own.grid, chosen) as companions:
+            for window in windows[name]:
                 chip, stack = own.read(window), companions.read(window)
                 yield summary(chip, stack) | subset_summaries(chip, stack, rng)
     if not has_any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from delemera.config.variants import OTHERS, ClaheSettings
 from delemera.core.user_code import Code
-from delemera.dataset.bands import ORTHOS, LabelledChip, in_order
+from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, in_order
 from delemera.dataset.moments import Moments
 from delemera.dataset.splits import Split
 from delemera.dataset.targets import Target, make_target
@@ -85,6 +85,11 @@ class FittedVariant:
     def bands(self) -> list[str]:
         """Those that it reads."""
         return in_order(self.moments) if self.inputs is None else self.inputs
+
+    @property
+    def reads_altitude(self) -> bool:
+        """A user's step may still take it away."""
+        return HEIGHTS in self.bands and self.normalize in ("global", "none")
 
     @property
     def reads_others(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.dataset.derived import known_median
 from delemera.geodata.raster.grid import BLOCK
 from delemera.geodata.raster.warp import Reader
 
@@ -22,13 +23,6 @@ _TOLERANCE_METRES = 2.0
 _ROUNDS = 8
 # Where there is little ground, the surface leans towards the whole DSM's plane.
 _STIFFNESS = 0.05
-
-
-def known_median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
-    ranked, count = np.sort(values, axis=0), np.isfinite(values).sum(axis=0, keepdims=True)
-    low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
-    return np.asarray((low + high) / 2)
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,15 @@
 """The `others` input: what a DSM's companions say of each of its pixels."""
 
 import numpy as np
-from rasterio.windows import Window
 
 from delemera.dataset.bands import Bands, Chip
-from delemera.dataset.derived import local_mean
-from delemera.dataset.ground import known_median
-from delemera.geodata.raster.warp import Reader
+from delemera.dataset.derived import known_median, local_mean
 
 # The context's layers. Those of a subset of the companions begin with its name and a dot.
 MEDIAN, _SPREAD, _COUNT, _AGREEING = "median", "spread", "count", "agreeing"
 _LAYERS = (MEDIAN, _SPREAD, _COUNT, _AGREEING)
 SUBSETS = ("few", "some")
 _FEW = 3
-_STRIP_PIXELS = 2**18
 _AGREEMENT_METRES, _UNIT_METRES = 1.0, 0.5
 
 OTHERS_CHANNELS = tuple(
@@ -33,16 +29,6 @@ def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
         (np.abs(companions - heights) < _AGREEMENT_METRES).sum(axis=0),
     )
     return {name: values.astype(np.float32) for name, values in zip(_LAYERS, layers, strict=True)}
-
-
-def summary_in_strips(heights: np.ndarray, read_companions: Reader, window: Window) -> Bands:
-    """The same for a large window, whose companions would not all fit in memory."""
-    step, parts = max(1, _STRIP_PIXELS // window.width), []
-    for top in range(0, window.height, step):
-        strip = heights[top : top + step]
-        place = Window(window.col_off, window.row_off + top, window.width, len(strip))
-        parts.append(summary(strip, read_companions(place)))
-    return {name: np.concatenate([part[name] for part in parts]) for name in _LAYERS}
 
 
 def subset_summaries(

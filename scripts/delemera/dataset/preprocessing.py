@@ -47,6 +47,13 @@ class Preprocessing:
     def _heights(self, chip: Chip) -> np.ndarray:
         return read_bands(chip, [HEIGHTS], self.fitted.mask_water)[HEIGHTS]
 
+    def others(self, chip: Chip) -> Bands:
+        """The `others` channels, if the variant reads them. They use the DSM before any step."""
+        if not self.fitted.reads_others:
+            return {}
+        channels = others_channels(self._heights(chip), chip.context)
+        return dict(zip(OTHERS_CHANNELS, channels, strict=True))
+
     def inputs(self, chip: Chip) -> np.ndarray:
         """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
         bands, derives = self.normalized(chip), self.fitted.derived_inputs
@@ -55,9 +62,7 @@ class Preprocessing:
             made |= height_channels(bands[HEIGHTS], self.fitted.roughness)
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
-        if self.fitted.reads_others:
-            channels = others_channels(self._heights(chip), chip.context)
-            made |= dict(zip(OTHERS_CHANNELS, channels, strict=True))
+        made |= self.others(chip)
         # A user's band may have the name of a derived channel, so each list keeps its own.
         names, own = self.fitted.channels, len(bands)
         layers = [bands[name] for name in names[:own]] + [made[name] for name in names[own:]]

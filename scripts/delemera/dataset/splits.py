@@ -18,6 +18,7 @@ class Split:
     """With a `hold_out`, that alone is tested on, and the other blocks train or validate.
 
     `buffer` is in metres. `turn`, from 0 to 1, moves the test ground on, for a fold of blocks.
+    What is `left_out` is in no split.
     """
 
     shares: SplitShares
@@ -25,6 +26,7 @@ class Split:
     hold_out: HoldOut = field(default_factory=HoldOut)
     buffer: float = 0.0
     turn: float = 0.0
+    left_out: HoldOut = field(default_factory=HoldOut)
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -45,11 +47,10 @@ class Split:
             return "test"
         return "validation" if lot < self.shares.test + self.shares.validation else "train"
 
-    def holds_out(self, scene: str, site: str) -> bool:
-        return scene in self.hold_out.scenes or site in self.hold_out.sites
-
     def of_chip(self, block: str, scene: str, site: str) -> str:
-        if self.holds_out(scene, site):
+        if self.left_out.names(scene, site):
+            return "unused"
+        if self.hold_out.names(scene, site):
             return "test"
         part = self.of_block(block)
         return "train" if part == "test" and self.hold_out else part

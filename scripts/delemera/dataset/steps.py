@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from delemera.config.variants import ClaheSettings
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, deviation_of, level_of
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.moments import Moments
-from delemera.dataset.surroundings import deviation_of, level_of
 
 # It leaves its argument as it was.
 Step = Callable[[Bands], Bands]

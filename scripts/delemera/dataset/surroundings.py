@@ -7,20 +7,11 @@ from typing import Self
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, deviation_of, level_of
 from delemera.dataset.ground import Ground
 from delemera.dataset.moments import Moments, Sums
 from delemera.geodata.raster.grid import BLOCK
 from delemera.geodata.raster.warp import Reader
-
-
-def level_of(band: str) -> str:
-    """The context's layer that `local` subtracts from a band."""
-    return f"{band}.level"
-
-
-def deviation_of(band: str) -> str:
-    return f"{band}.deviation"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from delemera.diagnosis.comparisons import Comparison
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.judge import VariantVerdict
 from delemera.diagnosis.limits import corrupting
+from delemera.diagnosis.travel import travel_sentences
 from delemera.diagnosis.verdict_record import DataUsed, Verdict
 
 _LIMITS = {
@@ -125,6 +126,7 @@ def write_answer(verdict: Verdict) -> list[str]:
     sentences += [_variant_sentence(n, found, verdict.margin) for n, found in variants.items()]
     is_brief = len(comparisons) <= 3
     sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]
+    sentences += travel_sentences(verdict.travel, verdict.recommended)
     if verdict.unranked:
         sentences.append(
             f"Not ranked: {name_some(verdict.unranked)}. A comparison needs another variant "

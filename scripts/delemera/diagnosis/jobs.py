@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 from delemera.config.search import Budget
 from delemera.config.variants import ClaheSettings, Variant
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.splits import Split
 from delemera.network.genes import Genome
 from delemera.training.tasks import DataFiles, TestScores
 
@@ -34,7 +35,7 @@ class Order(Generic[J]):
 
 @dataclass(frozen=True)
 class Trial(Job):
-    """`role` is `paired`, `champion`, `curve`, `stock` or a control's name.
+    """`role` is `paired`, `champion`, `curve`, `stock`, `fold` or a control's name.
 
     It trains on a `share` of the training blocks. With a `model`, a folder under the results, it
     trains nothing, and `scores` tell that model from any other that has had its place.
@@ -58,13 +59,14 @@ class Trial(Job):
 
 @dataclass(frozen=True)
 class FitChain(Job):
-    """Fit the variant again, with only the steps at the places `kept`."""
+    """Fit the variant again, with only the steps at the places `kept`, or on another `split`."""
 
     task = "fit_chain"
 
     variant: Variant
     clahe: ClaheSettings
     kept: tuple[int, ...]
+    split: Split | None = None
 
 
 @dataclass(frozen=True)

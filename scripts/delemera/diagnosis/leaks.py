@@ -79,6 +79,8 @@ def shared_ground(store: ChipStore) -> SharedGround:
     twins: dict[int, int] = {}
     for index, chip in zip(training.tolist(), store.chips(training), strict=True):
         shared = Counter(one for mark in set(_landmarks(chip)) for one in holders.get(mark, ()))
-        twins |= {one: index for one, count in shared.items() if count >= _FEWEST_SHARED}
+        # A scene that the user holds out may lie on trained blocks, and the chips stage says so.
+        apart = (one for one in shared if store.blocks[one] != store.blocks[index])
+        twins |= {one: index for one in apart if shared[one] >= _FEWEST_SHARED}
     scenes = {str(store.scenes[one]): str(store.scenes[twin]) for one, twin in twins.items()}
     return SharedGround(len(held_out), len(twins), dict(sorted(scenes.items())))

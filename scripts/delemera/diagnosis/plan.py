@@ -18,6 +18,7 @@ POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"
 CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
 _QUICK_CROP, _QUICK_STEPS, _QUICK_FACTOR = 32, 150, 4
+_SHAPES = 3
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 # Shares of the training blocks, and how many runs a curve has at each.
@@ -105,6 +106,11 @@ class Plan:
         """Its last point, with all of the ground, is the other curve's."""
         shares = _GROUND_RUNS.items() if self.curves else []
         return [self._curve_point(genome, self.champion_factor, n, share) for share, n in shares]
+
+    def fold(self, variant: str) -> Trial:
+        """The largest of the fixed networks, for as long as a quick champion."""
+        budget = longer_budget(self.budget, self.champion_factor)
+        return self._trial("fold", self.genomes[variant][:_SHAPES][-1], budget)
 
     def stock(self) -> Trial:
         budget = replace(

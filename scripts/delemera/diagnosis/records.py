@@ -51,10 +51,23 @@ class ExampleChip:
 
 
 @dataclass(frozen=True)
+class SiteErrors:
+    """By block: the summed error of the network, the site's own constant, and training's constant.
+
+    `absolute` sums the network's absolute misses.
+    """
+
+    blocks: dict[str, tuple[float, float, float]]
+    absolute: float
+    pixels: int
+
+
+@dataclass(frozen=True)
 class TrialOutcome:
     """`errors` is for "all" and for "dry" pixels. `test` is for "network" and each baseline.
 
-    `references` is the same for the slower learners, on a sample of the test pixels.
+    `references` is the same for the slower learners, on a sample of the test pixels. A fold has
+    each site's errors: `away` on its test ground, and `at_home` on its validation ground.
     """
 
     status: str
@@ -67,10 +80,18 @@ class TrialOutcome:
     references: dict[str, Tested] = field(default_factory=dict)
     breakdown: Breakdown | None = None
     suspects: list[ExampleChip] = field(default_factory=list)
+    away: dict[str, SiteErrors] = field(default_factory=dict)
+    at_home: dict[str, SiteErrors] = field(default_factory=dict)
 
     @property
     def is_ok(self) -> bool:
         return self.status == "ok"
+
+
+@dataclass(frozen=True)
+class FoldOutcome:
+    tested: tuple[str, ...]
+    outcome: TrialOutcome
 
 
 @dataclass(frozen=True)
@@ -154,3 +175,4 @@ class Trials:
     versions: dict[str, str]
     variants: dict[str, VariantTrials]
     shared_ground: SharedGround | None = None
+    travel: dict[str, list[FoldOutcome]] = field(default_factory=dict)

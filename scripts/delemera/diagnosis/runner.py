@@ -39,7 +39,10 @@ class Ticket(Generic[R]):
 
 
 class TrialRunner:
-    """Workers start on first use, and stop when `stack` closes."""
+    """Workers start on first use, and stop when `stack` closes.
+
+    `folder` keeps the results, and is the diagnosis's by default.
+    """
 
     def __init__(
         self,
@@ -48,10 +51,12 @@ class TrialRunner:
         stack: ExitStack,
         cluster: Callable[[], Cluster],
         deadline: float | None,
+        folder: Path | None = None,
     ) -> None:
         self._layout, self._search, self._deadline = layout, search, deadline
         self._stack, self._cluster = stack, cluster
-        self._kept = layout.diagnosis() / "kept"
+        self._folder = folder or layout.diagnosis()
+        self._kept = self._folder / "kept"
         self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
         self._started: list[Ticket[Any]] = []
         self._began, self._found, self._done = time.time(), 0, 0
@@ -103,7 +108,7 @@ class TrialRunner:
         now, done = time.time(), self._found + self._done
         total = max(self.expected, self._found + len(self._started))
         left = (now - self._began) / self._done * (total - done)
-        save(self._layout.diagnosis() / STATUS, Status(done, total, now + left))
+        save(self._folder / STATUS, Status(done, total, now + left))
         logger.info(
             "diagnosis: %d/%d jobs, about %s left (%s: %s)",
             *(done, total, describe_duration(left), ticket.label),

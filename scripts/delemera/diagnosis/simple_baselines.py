@@ -5,6 +5,7 @@ import numpy as np
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Chip
 from delemera.dataset.derived import local_mean
 from delemera.dataset.fitted import FittedVariant, target_values
+from delemera.dataset.others import others_median
 from delemera.dataset.preprocessing import read_bands
 from delemera.dataset.store import ChipStore
 
@@ -30,6 +31,8 @@ def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
             for side in ORTHOS
         )
         found["left_right"] = local_mean(np.abs(left - right), _WINDOW)
+    if (median := others_median(chip)) is not None:
+        found["others_median"] = np.abs(heights - median)
     return found
 
 

@@ -18,6 +18,7 @@ from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_ch
 from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
 from delemera.diagnosis.scoring import score_references, score_test_ground
 from delemera.diagnosis.simple_baselines import SimpleBaselines
+from delemera.diagnosis.site_errors import errors_by_site
 from delemera.execution.tasks import Failure, Resources
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
@@ -25,6 +26,8 @@ from delemera.training.data import VariantData
 from delemera.training.evaluate import data_source, join_ranks, run_training, variant_data
 from delemera.training.tasks import Training
 from delemera.training.trainer import DivergedError
+
+_HOME_CHIPS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,10 @@ def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutc
     most = trial.most_chips
     if trial.role == "paired":
         return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
+    if trial.role == "fold":
+        away = errors_by_site(predictor, data, "test", most)
+        at_home = errors_by_site(predictor, data, "validation", most or _HOME_CHIPS)
+        return TrialOutcome("ok", away=away, at_home=at_home)
     if trial.role != "champion":
         return TrialOutcome("ok", test=score_test_ground(predictor, data, most, None)[0])
     simple = SimpleBaselines(data.store, data.fitted)
@@ -100,7 +107,7 @@ def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
     job, whole = order.job, data_source(order.data, None).fitted
     code = VariantCode([whole.steps[place].code for place in job.kept], whole.network, whole.code)
     try:
-        store = ChipStore(Path(order.data.store), whole.split, whole.context)
+        store = ChipStore(Path(order.data.store), job.split or whole.split, whole.context)
         return FittedChain(fit(store, job.variant, job.clahe, code))
     except UserCodeError as error:
         return FittedChain(None, str(error))

@@ -24,9 +24,9 @@ _SETTINGS = {
 }
 
 
-def pixel_features(bands: Bands) -> np.ndarray:
+def pixel_features(bands: Bands, as_they_are: Iterable[np.ndarray] = ()) -> np.ndarray:
     """(y, x, feature), with NaN where one is unknown."""
-    features = []
+    features = list(as_they_are)
     for values in bands.values():
         rough = roughness(values)
         features += [values, rough, local_mean(rough, _WINDOWS[1])]
@@ -55,6 +55,7 @@ class Trees:
         import lightgbm
 
         self._view, self._is_probability = view, preprocessing.goal.is_probability
+        self._others = preprocessing.others
         indices = store.sample("train", 1 + _MOST_CHIP_PIXELS // store.size**2)
         share = _FITTED_PIXELS / (len(indices) * store.size**2)
         features, targets = self._sample(store.chips(indices), preprocessing, share)
@@ -63,6 +64,9 @@ class Trees:
         settings = _SETTINGS | {"objective": "binary" if self._is_probability else "l1"}
         self._booster = lightgbm.train(settings, lightgbm.Dataset(features, labels), _TREES)
 
+    def _features(self, chip: Chip) -> np.ndarray:
+        return pixel_features(self._view(chip), self._others(chip).values())
+
     def _sample(
         self, chips: Iterable[LabelledChip], preprocessing: Preprocessing, share: float
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -70,12 +74,12 @@ class Trees:
         for chip in chips:
             values = preprocessing.target(chip)
             kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
-            features.append(pixel_features(self._view(chip))[kept])
+            features.append(self._features(chip)[kept])
             targets.append(values[kept])
         return np.concatenate(features), np.concatenate(targets)
 
     def predict(self, chip: Chip, pixels: np.ndarray) -> np.ndarray:
         """For the pixels of a mask."""
-        features = pixel_features(self._view(chip))[pixels]
+        features = self._features(chip)[pixels]
         said = np.asarray(self._booster.predict(features, num_threads=1))
         return said if self._is_probability else np.expm1(said).clip(0)

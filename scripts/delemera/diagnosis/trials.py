@@ -23,6 +23,7 @@ from delemera.diagnosis.records import (
 )
 from delemera.diagnosis.runner import Ticket, TrialRunner
 from delemera.diagnosis.status import STATUS
+from delemera.diagnosis.travel_trials import travel_trials
 from delemera.execution.connect import connect
 from delemera.execution.tasks import Failure
 from delemera.search.folder import MODEL, SUMMARY, locked
@@ -175,4 +176,5 @@ def run_trials(
             lambda: stack.enter_context(connect(layout.diagnosis(), settings, site, cores)),
             deadline,
         )
-        save(layout.trials(), gather_trials(layout, settings, runner))
+        trials = gather_trials(layout, settings, runner)
+        save(layout.trials(), replace(trials, travel=travel_trials(layout, settings, runner)))

@@ -11,8 +11,9 @@ from delemera.diagnosis.answer import write_answer
 from delemera.diagnosis.comparisons import compare_variants
 from delemera.diagnosis.judge import judge_variant
 from delemera.diagnosis.leak_findings import leak_findings
-from delemera.diagnosis.limits import with_limit
+from delemera.diagnosis.limits import corrupting, with_limit
 from delemera.diagnosis.records import Trials
+from delemera.diagnosis.travel import recommended, travel_of
 from delemera.diagnosis.variant_findings import variant_findings
 from delemera.diagnosis.verdict_record import DataUsed, Verdict
 
@@ -34,6 +35,11 @@ def reach_verdict(
     compared = {name for pair in comparisons for name in (pair.better, pair.worse)}
     own = variant_findings(tried, variants, comparisons, margin)
     findings = ranked([*audit.findings, *own, *leak_findings(trials)])
+    travel = {
+        name: found
+        for name, folds in trials.travel.items()
+        if (found := travel_of(folds, tried[name], margin, confidence))
+    }
     verdict = Verdict(
         answer=[],
         quick=trials.quick,
@@ -44,6 +50,8 @@ def reach_verdict(
         unranked=[name for name in variants if name not in compared and len(variants) > 1],
         findings=findings,
         data=data,
+        travel=travel,
+        recommended=recommended(travel, tried, corrupting(findings)),
     )
     return replace(verdict, answer=write_answer(verdict))
 

@@ -1,10 +1,11 @@
 """verdict.json."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from delemera.audit.findings import Finding
 from delemera.diagnosis.comparisons import Comparison
 from delemera.diagnosis.judge import VariantVerdict
+from delemera.diagnosis.travel import Travel
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,5 @@ class Verdict:
     unranked: list[str]
     findings: list[Finding]
     data: DataUsed | None = None
+    travel: dict[str, Travel] = field(default_factory=dict)
+    recommended: str | None = None

@@ -33,3 +33,9 @@ class Altitudes:
 
     def is_familiar(self, medians: np.ndarray) -> np.ndarray:
         return np.isin(np.floor(medians / self.step), self.bins)
+
+    def nearest(self, altitude: float) -> float:
+        """Itself, if it is familiar."""
+        lows = np.array(self.bins) * self.step
+        within = np.clip(altitude, lows, lows + self.step)
+        return float(within[np.abs(within - altitude).argmin()])

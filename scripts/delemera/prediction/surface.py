@@ -12,7 +12,6 @@ from rasterio.windows import Window
 
 from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.dataset.companions import Companions, StoredHeights
-from delemera.dataset.others import summary_in_strips
 from delemera.dataset.surroundings import Surroundings
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
@@ -59,7 +58,7 @@ class Surface:
         chip = self.read(window)
         context = self.surroundings.read(window) if self.surroundings else {}
         if self.companions:
-            context |= summary_in_strips(chip.heights, self.companions.read, window)
+            context |= self.companions.summary_of(chip.heights, window)
         return replace(chip, context=context)
 
 

@@ -26,11 +26,15 @@ from delemera.training.tasks import PRELOAD, DataFiles
 logger = logging.getLogger(__name__)
 
 
-def _search(
-    settings: Settings, variant: str, cluster: Callable[[], Cluster], deadline: float | None
+def search_variant(
+    layout: Layout,
+    settings: Settings,
+    variant: str,
+    cluster: Callable[[], Cluster],
+    deadline: float | None,
 ) -> Summary:
-    layout, search = Layout(Path(settings.results).absolute()), settings.search
-    method = Method.of(settings, variant)
+    """The caller holds the lock on the variant's folder. `layout` is absolute, for the workers."""
+    search, method = settings.search, Method.of(settings, variant)
     conditions = Conditions(method, load(FittedVariant, layout.normalization(variant)))
     run = RunFolder(layout.search(variant), conditions)
     data, journal = DataFiles(str(layout.chips()), str(run.normalization)), Journal(run.journal)
@@ -71,7 +75,8 @@ def run_search(
         )
     with locked(folder := layout.search(variant)), ExitStack() as stack:
         # Started on first use: a search that is already finished needs no workers.
-        return _search(
+        return search_variant(
+            Layout(layout.root.absolute()),
             settings,
             variant,
             lambda: stack.enter_context(connect(folder, settings, site, cores)),

@@ -19,9 +19,15 @@ scenes: scenes.csv
 #  size: 256
 #  min_valid: 0.5
 
-# Each variant gets its own search and model. A bare name is a normalisation: clahe, global or
-# centred. A full entry is like {name: repaired, normalize: global, mask_water: true, target: gradient}.
-#variants: [clahe, global]
+# Each variant gets its own search and model. A bare name is a normalisation: clahe, global,
+# centred or local. `local` ignores altitude and hillsides, so its model can rate DSMs of other places.
+# A full entry is like {name: together, normalize: local, inputs: [dsm, others], mask_water: true}.
+variants: [local]
+
+# To test on whole sites or scenes, and not on a fifth of the ground, name them here.
+#hold_out:
+#  sites: []
+#  scenes: []
 
 # How many networks are trained, and how many are kept to breed from.
 # The `laptop` preset suits a CPU. `paper` has the paper's large networks, for GPUs.

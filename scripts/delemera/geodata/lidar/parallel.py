@@ -60,6 +60,6 @@ def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> Ite
             yield from _in_order(pool, make, items, 2 * count)
     except BrokenProcessPool as error:
         raise DelemeraError(
-            "A process that was reading points was killed, most likely for lack of memory. "
+            "One of the job's processes was killed, most likely for lack of memory. "
             "Run the same command again, and give the job more memory or fewer cores."
         ) from error

@@ -1,0 +1,59 @@
+"""Folds: splits of one chip store that test on each site, scene or block once."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from delemera.config.dataset import CrossValidation, HoldOut, SplitShares
+from delemera.core.errors import DelemeraError
+from delemera.dataset.splits import SPLITS, Split
+from delemera.dataset.store import ChipStore
+
+_BLOCK_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Fold:
+    """`tested` names its sites or scenes, and is empty for blocks."""
+
+    number: int
+    tested: tuple[str, ...]
+    split: Split
+
+    def lacking(self, store: ChipStore) -> list[str]:
+        """The splits in which it has no chip."""
+        found = self.split.of_chips(store.blocks, store.scenes, store.sites)
+        return [split for split in SPLITS if split not in found]
+
+
+def _names(store: ChipStore, labels: np.ndarray) -> list[str]:
+    is_held_out = (store.splits == "test") & bool(store.split.hold_out)
+    return sorted(set(labels[~is_held_out].tolist()))
+
+
+def unit_of(store: ChipStore, settings: CrossValidation) -> str:
+    return settings.by or ("site" if len(_names(store, store.sites)) > 1 else "block")
+
+
+def _block_folds(base: Split, count: int) -> list[Fold]:
+    rest = (1 - 1 / count) / (1 - base.shares.test)
+    shares = SplitShares(rest * base.shares.train, rest * base.shares.validation, 1 / count)
+    return [Fold(n + 1, (), replace(base, shares=shares, turn=n / count)) for n in range(count)]
+
+
+def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
+    """What the config's `hold_out` names is in none of them."""
+    by = unit_of(store, settings)
+    base = replace(store.split, hold_out=HoldOut(), left_out=store.split.hold_out)
+    if by == "block":
+        return _block_folds(base, settings.folds or _BLOCK_FOLDS)
+    names = _names(store, store.sites if by == "site" else store.scenes)
+    if len(names) < 2:
+        raise DelemeraError(
+            f"`cross_validation.by: {by}` needs two {by}s with chips, apart from any `hold_out`, "
+            f"and there is only `{names[0]}`. Add another to the table, or use `by: block`."
+        )
+    count = min(settings.folds or len(names), len(names))
+    dealt = [tuple(names[first::count]) for first in range(count)]
+    held = [HoldOut(sites=group) if by == "site" else HoldOut(scenes=group) for group in dealt]
+    return [Fold(n + 1, dealt[n], replace(base, hold_out=held[n])) for n in range(count)]

@@ -1,0 +1,91 @@
+"""The target `cross_validate`: every fold is trained from one chip store, and pooled in a table."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from delemera.config.dataset import CrossValidation
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.core.layout import Layout
+from delemera.core.records import save
+from delemera.core.text import name_some
+from delemera.dataset.folds import Fold, make_folds, unit_of
+from delemera.dataset.store import ChipStore
+from delemera.diagnosis.fold_table import write_fold_table
+from delemera.diagnosis.fold_trials import FittedFold, fit_folds, try_folds
+from delemera.diagnosis.jobs import Trial
+from delemera.diagnosis.plan import Plan
+from delemera.diagnosis.runner import TrialRunner
+from delemera.execution.connect import Cluster, connect
+from delemera.search.driver import search_variant
+from delemera.search.folder import MODEL, locked
+from delemera.search.longer_training import longer_budget
+
+
+def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
+    for fold in (folds := make_folds(store, settings)):
+        if lacking := fold.lacking(store):
+            which = f", which tests on {name_some(list(fold.tested))}," if fold.tested else ""
+            raise DelemeraError(
+                f"Fold {fold.number}{which} has no chip in its {lacking[0]} split: there is too "
+                "little ground. Lower `chips.size`, or change `cross_validation.folds`."
+            )
+    return folds
+
+
+def _searched(
+    layout: Layout,
+    settings: Settings,
+    one: FittedFold,
+    cluster: Callable[[], Cluster],
+    deadline: float | None,
+) -> Trial:
+    """Runs the fold's search, and gives the trial that scores its champion."""
+    assert one.fitted is not None
+    own = layout.fold(one.fold.number)
+    save(own.normalization(one.variant), one.fitted)
+    with locked(own.search(one.variant)):
+        summary = search_variant(own, settings, one.variant, cluster, deadline)
+    is_cut_short = summary.short_of_budget and settings.search.time_limit is None
+    if is_cut_short or summary.champion is None or summary.test is None:
+        raise DelemeraError(
+            f"Time ran out in fold {one.fold.number} of variant {one.variant}. What is finished is "
+            "kept, and the same command continues."
+        )
+    model = str((own.search(one.variant) / MODEL).relative_to(layout.root))
+    genome, budget = summary.champion.genome, settings.training
+    return Trial("fold", genome, budget, 0, None, model=model, scores=summary.test)
+
+
+def _fixed(settings: Settings, variant: str) -> Trial:
+    budget = longer_budget(settings.training, settings.search.champion_factor)
+    return replace(Plan.of(settings).fold(variant), budget=budget, most_chips=None)
+
+
+def cross_validate(
+    settings: Settings, site: str | None, cores: int | None, deadline: float | None
+) -> None:
+    layout = Layout(Path(settings.results).absolute())
+    store, folder = ChipStore(layout.chips()), layout.cross_validation()
+    folds = _usable_folds(store, settings.cross_validation)
+    with locked(folder), ExitStack() as whole_run:
+        cluster = cache(lambda: whole_run.enter_context(connect(folder, settings, site, cores)))
+        # Each phase ends its training processes, so that the next has their memory.
+        with ExitStack() as phase:
+            runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
+            fits = fit_folds(layout, settings, folds, runner)
+        if unfitted := next((one for one in fits if one.fitted is None), None):
+            raise DelemeraError(f"Fold {unfitted.fold.number} cannot be fitted. {unfitted.error}")
+        trials = {
+            (one.variant, one.fold): _searched(layout, settings, one, cluster, deadline)
+            if settings.searches_folds
+            else _fixed(settings, one.variant)
+            for one in fits
+        }
+        with ExitStack() as phase:
+            runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
+            outcomes = try_folds(fits, lambda one: trials[one.variant, one.fold], runner)
+    write_fold_table(layout, settings, unit_of(store, settings.cross_validation), outcomes)
