@@ -24,6 +24,8 @@ PACKAGES = {
     "torch": "pytorch",
     "yaml": "pyyaml",
 }
+# Imports inside functions that no job calls, or only one that has the package anyway.
+LAZY = [("delemera.dataset.store", "xarray"), ("delemera.inputs.sources", "rasterio")]
 # A driver names these as text, and its workers import them.
 ON_WORKERS = [
     "delemera.diagnosis.tasks",
@@ -53,8 +55,8 @@ def graph():
         exclude_type_checking_imports=True,
         cache_dir=None,
     )
-    # Only `open_chips` imports it, and no job calls that.
-    found.remove_import(importer="delemera.dataset.store", imported="xarray")
+    for importer, imported in LAZY:
+        found.remove_import(importer=importer, imported=imported)
     return found
 
 
