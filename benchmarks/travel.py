@@ -43,6 +43,7 @@ def run(setup: Setup, work: Path, seed: int, tflop: float) -> dict[str, float]:
     found = {"training_cpu_seconds": time.process_time() - started}
     save(predictor, data, setup.model(work, seed, tflop))
     bound = load_model(setup.model(work, seed, tflop)).description.bound
+    assert bound, "`save` calibrates the model"
     trees = Trees(store, preprocessing, preprocessing.normalized)
     for place, wanted, against in [
         ("home", store.splits == "test", constant),
@@ -52,7 +53,9 @@ def run(setup: Setup, work: Path, seed: int, tflop: float) -> dict[str, float]:
         said = {"network": pixels.by_network(predictor, preprocessing)}
         said["trees"] = pixels.by_chip(trees.predict)
         if data.fitted.reads_others:
-            said["distance"] = pixels.by_chip(lambda *at: _distance_from_others(*at, constant))
+            said["distance"] = pixels.by_chip(
+                lambda chip, mask: _distance_from_others(chip, mask, constant)
+            )
             for count in (0, 2):
                 fewer = pixels.with_companions(store, count, seed)
                 said[f"{count}_companions"] = fewer.by_network(predictor, preprocessing)

@@ -72,7 +72,7 @@ def ideas(work: Path, seed: int, tflop: float) -> dict[str, float]:
     def flipped(axes: tuple[int, ...]) -> Callable[[np.ndarray], np.ndarray]:
         return lambda inputs: np.flip(plain(np.flip(inputs, axes).copy()), axes)
 
-    store, found = data.store, {}
+    store, found = data.store, dict[str, float]()
     validates = np.array([store.split.of_block(block) == "validation" for block in store.blocks])
     for place, is_there in ("home", store.sites != SETUP.away), ("away", store.sites == SETUP.away):
         pixels = Pixels.of(store, validates & is_there)

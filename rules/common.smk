@@ -26,6 +26,8 @@ from delemera.prediction.notes import prediction_notes
 from delemera.workflow.project import Project, demo_folder
 from delemera.core.records import as_json
 from delemera.reporting.catalogue import SUFFIXES, figures_for
+from delemera.diagnosis.plan import Plan
+from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.workflow.stamps import StampBook
 
@@ -111,6 +113,26 @@ def searches():
     """The searches that the verdict rests on: none in quick mode."""
     variants = [] if config["diagnose"]["quick"] else VARIANTS
     return [layout.search(variant) / name for variant in variants for name in (SUMMARY, FINISHED)]
+
+
+def context_of(variant):
+    return [layout.context(kind) for kind in settings.variant(variant).context]
+
+
+def fold_recipe():
+    """What makes the table out of date, beside the chips and the variants."""
+    recipe = {"folds": config["cross_validation"], "confidence": config["diagnose"]["confidence"]}
+    recipe["champion_factor"] = config["search"]["champion_factor"]
+    if settings.searches_folds:
+        methods = {name: as_json(Method.of(settings, name)) for name in VARIANTS}
+        return recipe | {"births": config["search"]["births"], "searches": methods}
+    trials = {name: as_json(Plan.of(settings).fold(name)) for name in VARIANTS}
+    return recipe | {"training": config["training"], "trials": trials}
+
+
+def dsm_list_for(wildcards):
+    reads_others = "others" in settings.variant(wildcards.variant).context
+    return [layout.dsm_list()] if reads_others else []
 
 
 def prepare_run():

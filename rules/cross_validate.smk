@@ -1,19 +1,6 @@
 # Folds by site, scene or block. Their searches and trainings are kept in an undeclared folder.
 
 from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION
-from delemera.diagnosis.plan import Plan
-from delemera.search.fingerprint import Method
-
-
-def fold_recipe():
-    """What makes the table out of date, beside the chips and the variants."""
-    recipe = {"folds": config["cross_validation"], "confidence": config["diagnose"]["confidence"]}
-    recipe["champion_factor"] = config["search"]["champion_factor"]
-    if settings.searches_folds:
-        methods = {name: as_json(Method.of(settings, name)) for name in VARIANTS}
-        return recipe | {"births": config["search"]["births"], "searches": methods}
-    trials = {name: as_json(Plan.of(settings).fold(name)) for name in VARIANTS}
-    return recipe | {"training": config["training"], "trials": trials}
 
 
 rule run_folds:

@@ -58,10 +58,6 @@ rule derive_context:
         "../scripts/derive_context.py"
 
 
-def context_of(variant):
-    return [layout.context(kind) for kind in settings.variant(variant).context]
-
-
 rule fit_normalization:
     """Fit a variant's normalisation and baselines on the training split."""
     input:

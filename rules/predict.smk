@@ -21,11 +21,6 @@ rule list_dsms:
         "../scripts/list_dsms.py"
 
 
-def dsm_list_for(wildcards):
-    reads_others = "others" in settings.variant(wildcards.variant).context
-    return [layout.dsm_list()] if reads_others else []
-
-
 rule predict_scene:
     """Rate a DSM with a variant's champion."""
     input:

@@ -69,8 +69,9 @@ def pixel_centres(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def write_planted(dsm: Path, plant: Plant, copy: Path) -> Path:
     """A shift edits the transform. A turn is bilinear, since nearest pixels move in steps."""
     (x, y), centre = pixel_centres(dsm), centre_of(dsm)
-    unturned = Affine.rotation(-plant.degrees, centre) * (x, y)
-    nearest, blended = (heights_at(dsm, *unturned, order) for order in (0, 1))
+    back = Affine.rotation(-plant.degrees, centre)
+    east, north = back.a * x + back.b * y + back.c, back.d * x + back.e * y + back.f
+    nearest, blended = (heights_at(dsm, east, north, order) for order in (0, 1))
     heights = np.where(np.isnan(blended), nearest, blended)
     level = np.nanmedian(heights)
     heights = level + plant.scale * (heights - level)

@@ -45,7 +45,8 @@ def try_folds(
 ) -> dict[str, list[FoldOutcome]]:
     """By variant."""
     tickets = [
-        one.fitted and runner.submit(one.fitted, trial_of(one), TrialOutcome) for one in fits
+        runner.submit(one.fitted, trial_of(one), TrialOutcome) if one.fitted else None
+        for one in fits
     ]
     outcomes: dict[str, list[FoldOutcome]] = {}
     for one, ticket in zip(fits, tickets, strict=True):
