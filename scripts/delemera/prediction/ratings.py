@@ -1,6 +1,5 @@
 """`delemera.rate`: a table's DSMs in order of their expected error."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -41,13 +40,19 @@ def _rated(predictor: TablePredictor, scene: Scene, output: Path) -> tuple[float
     return found.badness, Rating(scene.id, **asdict(found), warnings=warnings)
 
 
-def rank_table(model: Model, table: DsmTable, map_of: Callable[[str], Path]) -> list[Rating]:
+def map_in(folder: Path, scene: str) -> Path:
+    return folder / f"{scene}.tif"
+
+
+def rank_table(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
     """Writes each row's map. The best comes first, and rows that cannot be read come last."""
     predictor, rated, skipped = TablePredictor(model, table), [], []
     with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
         for scene in table.scenes:
             try:
-                rated.append(_rated(predictor, scene, map_of(scene.id)))
+                rated.append(_rated(predictor, scene, map_in(folder, scene.id)))
+                # An earlier run's ranks must not stand beside this one's maps, if it is killed.
+                (folder / RATINGS).unlink(missing_ok=True)
             except InputError as error:
                 skipped.append(Rating(scene.id, status="skipped", reason=str(error)))
             progress.update()
@@ -71,16 +76,14 @@ def rate(
     file's rows, the best first. A row that cannot be read is skipped, and says why.
     """
     dsms, folder = DsmTable(Path(table)), Path(output)
-    maps = {scene.id: folder / f"{scene.id}.tif" for scene in dsms.scenes}
-    require_free(maps.values(), dsms.files, "prediction", has_tag(FORMAT_TAG))
+    maps = [map_in(folder, scene.id) for scene in dsms.scenes]
+    require_free(maps, dsms.files, "prediction", has_tag(FORMAT_TAG))
     require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))
     with ready_model(model, trust_code, device) as ready:
-        # An earlier run's ranks must not stand beside this one's maps, even if it is killed.
-        (folder / RATINGS).unlink(missing_ok=True)
-        ratings = rank_table(ready, dsms, maps.__getitem__)
+        ratings = rank_table(ready, dsms, folder)
     for rating in ratings:
         if rating.rank is None:
-            maps[rating.id].unlink(missing_ok=True)
+            map_in(folder, rating.id).unlink(missing_ok=True)
     write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
     log_warnings([*dsms.warnings, *notes_of(ratings)])
     return ratings

@@ -23,7 +23,7 @@ from delemera.prediction.fusion.merging import BANDS, merged
 from delemera.prediction.fusion.pieces import Piece, box_of, box_on, fused_grid, shared_areas
 from delemera.prediction.fusion.registration import register_pieces
 from delemera.prediction.outputs import has_tag, require_free
-from delemera.prediction.ratings import Rating, rank_table
+from delemera.prediction.ratings import Rating, map_in, rank_table
 from delemera.prediction.rows import log_warnings, notes_of
 
 _FORMAT_TAG = "DELEMERA_FUSION_FORMAT"
@@ -41,18 +41,18 @@ def registered_groups(
     model: Model, table: DsmTable, scratch: Path
 ) -> tuple[list[Rating], list[list[Piece]]]:
     """Rates the DSMs, and registers them to each other. Their rasters lie in `scratch`."""
-    ratings = rank_table(model, table, lambda name: scratch / "errors" / f"{name}.tif")
+    ratings = rank_table(model, table, scratch / "errors")
     sources, grids = {scene.id: scene.dsm for scene in table.scenes}, {}
     names = [rating.id for rating in ratings if rating.rank]
     with progress_bar("registering", 2 * len(names)) as progress:
         for name in names:
             with open_heights(sources[name].path, sources[name]) as dsm:
-                save_layer(dsm, scratch / "heights" / f"{name}.tif")
+                save_layer(dsm, map_in(scratch / "heights", name))
                 grids[name] = dsm.grid
             progress.update()
         grid, pieces = fused_grid(table.path, list(grids.values())), []
         for name in names:
-            heights, errors = (scratch / kind / f"{name}.tif" for kind in ("heights", "errors"))
+            heights, errors = (map_in(scratch / kind, name) for kind in ("heights", "errors"))
             box = box_on(grid, grids[name])
             pieces.append(Piece(name, heights, errors, grid, box, Offset(0, 0, 0, True)))
         return ratings, register_pieces(pieces, progress.update)
