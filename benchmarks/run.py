@@ -31,6 +31,13 @@ class Row:
     peer: str = ""
 
 
+def _on_unseen(site: str, variant: str) -> Row:
+    """With the models that the row `travel` leaves."""
+    model = f"results/bench/travel/models/sgm-{variant}-without-{site}"
+    models = " ".join(f"{model}-{seed}-6.5" for seed in (101, 102, 103))
+    return Row(f"rate_and_fuse {{data}}/../{site}/sgm.csv {models}")
+
+
 ROWS = {
     "search_quality": Row(
         "search_quality {data}/sgm.csv {data}/../explorer/sgm.csv --minutes 175",
@@ -58,6 +65,11 @@ ROWS = {
     "travel": Row("travel {data}/.. results/bench/travel"),
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
     "travel_ideas": Row("travel_ideas {data}/.. results/bench/travel"),
+    **{
+        f"rate_and_fuse_{site}_{variant}": _on_unseen(site, variant)
+        for site in ("explorer", "san_fernando")
+        for variant in ("local", "others")
+    },
     "verdicts": Row("verdicts results/bench/verdicts --data {data}/.."),
 }
 

@@ -50,9 +50,7 @@ def test_dsms_on_any_grid_are_ranked_and_a_bad_row_stops_no_other(echo, table, c
     assert {file.name for file in folder.iterdir()} == {"=good.tif", "coarse.tif", "ratings.csv"}
 
     write_rows(table, [{"id": "coarse", "dsm": "coarse.tif"}])
-    with pytest.raises(
-        delemera.DelemeraError, match=r"No DSM .* could be rated:\n.*`band_cost`"
-    ):
+    with pytest.raises(delemera.DelemeraError, match=r"No DSM .* could be rated:\n.*`band_cost`"):
         delemera.rate(echo, table, folder, trust_code=True)
     assert len(read_rows(folder / "ratings.csv")) == 4 and (folder / "coarse.tif").exists()
 

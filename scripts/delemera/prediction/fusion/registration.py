@@ -7,7 +7,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.companions import registered, windows_over
-from delemera.dataset.ground import known_median
+from delemera.dataset.derived import known_median
 from delemera.geodata.align.arrays import Offset
 from delemera.geodata.raster.grid import Grid
 from delemera.prediction.fusion.pieces import Piece, box_of, shared_areas
