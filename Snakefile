@@ -6,6 +6,7 @@
 include: "rules/common.smk"
 include: "rules/check.smk"
 include: "rules/demo.smk"
+include: "rules/pairs.smk"
 include: "rules/geodata.smk"
 include: "rules/dataset.smk"
 include: "rules/search.smk"

@@ -55,6 +55,7 @@ ROWS = {
     "error_maps": Row("error_maps"),
     "paper_scale": Row("paper_scale"),
     "large_inputs": Row("large_inputs"),
+    "ready_pairs": Row("ready_pairs"),
     "kills": Row("kills"),
     "summit_plan": Row("summit_plan"),
     "alignment": Row("alignment {data}/.. --methods delemera --each 6"),

@@ -8,6 +8,7 @@ properties:
   id: {type: string}
   dsm: {type: string}
   truth: {type: string}
+  error_map: {type: string}
   left: {type: string}
   right: {type: string}
   water: {type: string}
@@ -23,6 +24,13 @@ properties:
     description: a plain number such as -9999, or nan
     pattern: '^([-+]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][-+]?\d+)?|[nN][aA][nN])$'
   truth_nodata: *number
+  error_map_z_unit: {type: string}
+  error_map_band: {type: string}
+  error_map_nodata: *number
+  dsm_pixel_size:
+    type: string
+    description: a plain number of metres above 0, such as 0.5
+    pattern: '^(?=.*[1-9])(\d{1,6}([.,]\d{0,20})?|\.\d{1,20})$'
   exclude: {type: string}
   align_dx: &metres
     type: string

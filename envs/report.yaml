@@ -15,6 +15,7 @@ dependencies:
   - pyyaml>=6
   - rasterio>=1.4
   - scipy>=1.11.3
+  - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
   - typing_extensions>=4.7
   - zarr>=3.1

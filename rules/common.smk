@@ -53,7 +53,7 @@ except DelemeraError as error:
 
 layout, RESULTS = project.layout, project.layout.root
 SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
-FIGURES = figures_for(config["diagnose"]["quick"])
+FIGURES = figures_for(config["diagnose"]["quick"], has_truth=bool(SCENES))
 
 if workflow.is_main_process:
     STAMPS = StampBook(layout)
@@ -149,11 +149,12 @@ def report_outcome():
         *outcome.search_notes(layout, VARIANTS, STARTED),
         *outcome.variant_notes(layout, VARIANTS),
         *outcome.scene_notes(layout, SCENES),
+        *(outcome.pair_notes(layout, settings.variants) if project.table.pairs else []),
         *outcome.chip_notes(layout),
         *prediction_notes(layout, VARIANTS, list(project.table.without_truth), current),
         *outcome.preflight_notes(layout, STARTED),
         *fold_notes(layout, STARTED),
-        *outcome.verdict_notes(layout, STARTED),
+        *outcome.verdict_notes(layout, STARTED, bool(project.table.pairs)),
     ]
     outcome.reopen_short_searches(layout, VARIANTS)
     if notes:

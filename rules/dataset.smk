@@ -9,6 +9,7 @@ rule cut_chips:
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
         [layout.truth(site) for site in project.table.sites],
+        pairs=PAIRS,
     output:
         directory(layout.chips()),
         layout.chip_table(),
@@ -21,7 +22,7 @@ rule cut_chips:
         "../envs/dataset.yaml"
     resources:
         mem_mb=2000,
-        runtime=10 + len(SCENES) // 15,
+        runtime=10 + len(SCENES) // 15 + PAIR_MINUTES,
     params:
         table={"ids": SCENES},
         settings=config["chips"],
@@ -38,6 +39,7 @@ rule derive_context:
         [layout.errors(scene) for scene in SCENES],
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
+        pairs=PAIRS,
     output:
         directory(layout.context("{kind}")),
     log:
@@ -51,7 +53,9 @@ rule derive_context:
     threads: lambda wildcards: 8 if wildcards.kind == "others" else 1
     resources:
         mem_mb=4000,
-        runtime=lambda wildcards: 10 + len(SCENES) // (5 if wildcards.kind == "others" else 15),
+        runtime=lambda wildcards: (
+            10 + PAIR_MINUTES + len(SCENES) // (5 if wildcards.kind == "others" else 15)
+        ),
     params:
         table={"ids": SCENES},
     script:

@@ -12,6 +12,7 @@ rule audit_scenes:
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
         [layout.truth(site) for site in project.table.sites],
+        pairs=PAIRS,
     output:
         layout.audit(),
     log:

@@ -108,6 +108,7 @@ rule tabulate_scenes:
     """List every scene's status and error statistics."""
     input:
         [record_of(layout.errors(scene)) for scene in SCENES],
+        pairs=PAIRS,
     output:
         layout.scene_table(),
     log:

@@ -7,6 +7,7 @@ rule draw_figures:
         layout.verdict(),
         layout.trials(),
         layout.chips(),
+        pairs=PAIRS,
     output:
         [
             report(
@@ -61,6 +62,7 @@ rule write_report:
         layout.verdict(),
         layout.chip_table(),
         layout.checksums(),
+        pairs=PAIRS,
     output:
         report(str(layout.report()), category="Verdict", labels={"page": "The report"}),
     log:

@@ -12,7 +12,8 @@ from delemera.reporting.results import Results
 
 def main(job: Any) -> None:
     layout = Layout(Path(job.config["results"]))
-    draw_figures(Results(layout, job.params.table["ids"], ClaheSettings(**job.params.clahe)))
+    clahe = ClaheSettings(**job.params.clahe)
+    draw_figures(Results(layout, job.params.table["ids"], clahe, bool(job.input.pairs)))
 
 
 run_rule(main, globals())

@@ -13,7 +13,7 @@ from delemera.reporting.results import Results
 def main(job: Any) -> None:
     settings = resolve_settings(job.config)
     layout = Layout(Path(settings.results))
-    results = Results(layout, job.params.table["ids"], settings.clahe)
+    results = Results(layout, job.params.table["ids"], settings.clahe, bool(job.input.pairs))
     write_report(results, settings, job.params.table["without_truth"])
 
 

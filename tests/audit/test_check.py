@@ -96,7 +96,9 @@ def test_init_pairs_what_lies_on_the_dsm_and_chooses_a_size_for_a_verdict(tmp_pa
     write_tif(tmp_path / "in/a_right.tif", GREY[:50], False, None)
     write_tif(tmp_path / "in/b_right.tif", GREY, placed(east=900))
     truth, folder = write_tif(tmp_path / "in/lidar.tif", TOWN), tmp_path / "mine"
-    init.main(Namespace(folder=folder, dsms=[str(tmp_path / "in/*.tif")], truth=str(truth)))
+    init.main(
+        Namespace(folder=folder, dsms=[str(tmp_path / "in/*.tif")], truth=str(truth), pairs=None)
+    )
     printed = capsys.readouterr().out
     assert "left: 2 of 2, such as in/a_left.tif for in/a_dsm.tif" in printed
     assert "a_right.tif has no geotransform" in printed

@@ -34,7 +34,10 @@ class RangeAudit:
             # Zeros are often fill, or the background of a sparse mask.
             sizes = np.abs(values[np.isfinite(values) & (values != 0)])
             if sizes.size:
-                self._levels[channel][survey.scene.id] = float(np.quantile(sizes, 0.95))
+                self.add_level(channel, survey.scene.id, float(np.quantile(sizes, 0.95)))
+
+    def add_level(self, channel: str, scene: str, level: float) -> None:
+        self._levels[channel][scene] = level
 
     def sightings(self) -> list[Sighting]:
         found: dict[str, Sighting] = {}

@@ -1,7 +1,7 @@
 """The audit stage: every audit on every scene, one site at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from delemera.audit.findings import Audit
 from delemera.audit.ground_change import beyond_the_truth, find_changes
 from delemera.audit.height_units import WrongScale, audit_height_units, wrong_scale
 from delemera.audit.orthos import OrthoAudit, audit_dead_orthos
+from delemera.audit.pairs import audit_pairs
 from delemera.audit.pose import audit_offsets, audit_pose, ramp_left
 from delemera.audit.registration import UNDETERMINED, audit_registration
 from delemera.audit.scene_layers import SceneLayers
@@ -23,6 +24,8 @@ from delemera.audit.water import audit_water, find_water
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import save
+from delemera.dataset.bands import ORTHOS
+from delemera.geodata.pairs.records import PairRecord
 
 
 class _SiteAudit:
@@ -76,9 +79,14 @@ class _SiteAudit:
 
 
 def _sightings(
-    layout: Layout, records: list[Record], always_masks: bool, max_shift: float
+    layout: Layout,
+    records: list[Record],
+    pairs: list[PairRecord],
+    always_masks: bool,
+    max_shift: float,
 ) -> Iterator[Sighting]:
     expected = {side for record in records if record["trains"] for side in record["orthos"]}
+    expected |= {side for pair in pairs for side in ORTHOS if side in pair.layers}
     sites = defaultdict(list)
     for record in records:
         sites[record["site"]].append(record)
@@ -99,6 +107,7 @@ def _sightings(
         yield from orthos.sightings()
         yield from site.compare_scenes()
         sound += site.sound
+    yield from audit_pairs(pairs, expected, ranges)
     yield from ranges.sightings()
     yield from audit_offsets(sound)
 
@@ -109,10 +118,15 @@ def audit_scenes(
     always_masks: bool,
     max_shift: float,
     table: str = "the scene table",
+    pairs: Sequence[PairRecord] = (),
 ) -> Audit:
     """`always_masks` is whether every variant masks water, and `table` what remedies call it."""
     records = [read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)]
     usable = [record for record in records if record["status"] != "skipped"]
-    findings = gather(_sightings(layout, usable, always_masks, max_shift), len(usable), table)
-    save(layout.audit(), audit := Audit(len(usable), tuple(findings)))
+    usable_pairs = [pair for pair in pairs if pair.is_usable]
+    count = len(usable) + len(usable_pairs)
+    findings = gather(
+        _sightings(layout, usable, usable_pairs, always_masks, max_shift), count, table
+    )
+    save(layout.audit(), audit := Audit(count, tuple(findings)))
     return audit

@@ -16,6 +16,7 @@ from delemera.inputs.schema import load_schema
 from delemera.inputs.sources import RASTER_SUFFIXES, find_tiles, is_file
 
 _FIRST_COLUMNS = ("id", "dsm", "truth", "left", "right", "water")
+_PAIR_COLUMNS = ("id", "dsm", "error_map", "site")
 _ID_BYTES = 100
 
 
@@ -25,14 +26,17 @@ class FirstTable:
 
     rows: dict[str, dict[str, Path]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    sites: dict[str, str] = field(default_factory=dict)
 
     def text(self, folder: Path) -> str:
         filled = sorted({column for row in self.rows.values() for column in row})
-        columns = dict.fromkeys([*_FIRST_COLUMNS, *filled, *load_schema("scenes")["properties"]])
+        first = _PAIR_COLUMNS if "error_map" in filled else _FIRST_COLUMNS
+        columns = dict.fromkeys([*first, *filled, *load_schema("scenes")["properties"]])
         table = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
         table.writeheader()
         for name, row in self.rows.items():
-            table.writerow({"id": name} | {key: _cell(path, folder) for key, path in row.items()})
+            cells = {key: _cell(path, folder) for key, path in row.items()}
+            table.writerow({"id": name, "site": self.sites.get(name, "")} | cells)
         return text.getvalue()
 
     def summary(self) -> list[str]:
@@ -41,9 +45,9 @@ class FirstTable:
         for column, count in counts.items():
             row = next(row for row in self.rows.values() if column in row)
             files = {row[column] for row in self.rows.values() if column in row}
-            example = f"{_short(row[column])}"
+            example = f"{short_name(row[column])}"
             if len(files) > 1:
-                owner = "" if column == "dsm" else f" for {_short(row['dsm'])}"
+                owner = "" if column == "dsm" else f" for {short_name(row['dsm'])}"
                 example = f"such as {example}{owner}"
             lines.append(f"  {column}: {count} of {len(self.rows)}, {example}")
         if any(column.startswith("band_") for column in counts):
@@ -51,7 +55,7 @@ class FirstTable:
         return lines + self.notes
 
 
-def _short(path: Path) -> str:
+def short_name(path: Path) -> str:
     return str(Path(path.parent.name, path.name))
 
 
@@ -75,6 +79,11 @@ def _scene_ids(dsms: list[Path]) -> list[str]:
     if len(set(names)) < len(names):
         top = os.path.commonpath([dsm.parent for dsm in dsms])
         names = [str(dsm.relative_to(top).with_suffix("")) for dsm in dsms]
+    return plain_names(names)
+
+
+def plain_names(names: list[str]) -> list[str]:
+    """Each made fit to name a file, and unlike the others in any case."""
     ids: dict[str, str] = {}
     for name in names:
         short = name.encode(errors="ignore")[-_ID_BYTES:].decode(errors="ignore")
@@ -109,6 +118,6 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
     for name, dsm in zip(_scene_ids(list(pairing.layers)), pairing.layers, strict=True):
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth
     if pairing.left_out:
-        names = ", ".join(listed([_short(file) for file in pairing.left_out], 5))
+        names = ", ".join(listed([short_name(file) for file in pairing.left_out], 5))
         table.notes.append(f"Left out, because their names say that they are no DSMs: {names}.")
     return table

@@ -23,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the DSMs to list in the scene table. Their orthos and layers are paired by name",
     )
     add("--truth", metavar="PATH", help="their LiDAR: a file, a folder or a quoted glob")
+    add(
+        "--pairs",
+        metavar="FOLDER",
+        help="DSMs with ready-made error maps, in TIFF, PNG or NumPy. They are paired by name",
+    )
 
 
 def _create(path: Path, content: str | Path) -> bool:
@@ -77,12 +82,15 @@ def main(arguments: argparse.Namespace) -> None:
     # The other commands need not wait for GDAL.
     from delemera.audit.check.forecast import describe_forecast
     from delemera.cli.first_look import propose_chips, unpair_misfits
+    from delemera.cli.first_pairs import add_pairs, pair_chip_size
     from delemera.cli.first_table import make_first_table
 
     folder, table = arguments.folder, make_first_table(arguments.dsms, arguments.truth)
     unpair_misfits(table)
     chips = propose_chips(table)
-    size = chips.size if chips else ChipSettings().size
+    if arguments.pairs:
+        add_pairs(table, arguments.pairs)
+    size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
     kept = _write(folder, _contents(table.text(folder), size))
     if table.rows and _TABLE in kept:
         print(f"Warning: the DSMs were not added to the {_TABLE} that is there.")
@@ -93,7 +101,10 @@ def main(arguments: argparse.Namespace) -> None:
             print(f"A `chips.size` of {size} {setting}.")
             if len(chips.chips) == len(table.rows):
                 print(describe_forecast(chips))
-    todo = "Look over" if any("truth" in row for row in table.rows.values()) else "Fill in"
+        elif arguments.pairs:
+            print(f"A `chips.size` of {size} suits these pairs.")
+    can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
+    todo = "Look over" if can_train else "Fill in"
     print(
         f"{todo} {folder / _TABLE}, and see {folder / CONFIG} for the settings. Then:\n"
         f"  cd {shlex.quote(str(folder))}\n  delemera run check\n  delemera run"

@@ -19,7 +19,7 @@ def _named_file(text: str) -> tuple[str, str]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add = parser.add_argument
-    add("dsm", metavar="DSM", help="any raster that GDAL reads")
+    add("dsm", metavar="DSM", help="any raster that GDAL reads, or a NumPy array")
     add("-o", "--output", required=True, metavar="OUT.tif", help="a cloud-optimised GeoTIFF")
     for side in ("left", "right"):
         add(f"--{side}", metavar="FILE", help=f"the {side} ortho, if the model was trained with it")
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dsm-z-unit", metavar="UNIT", help="overrides its height unit: m, ft, us-ft, cm or mm")
     add("--dsm-nodata", metavar="VALUE", type=float, help="a stored value that means void")
     add("--dsm-band", metavar="BAND", help="the number or name of the band with the heights")
+    add("--dsm-pixel-size", metavar="METRES", type=float, help="for a DSM with no georeferencing")
     add("--tile-size", metavar="PIXELS", type=int, help="sets the memory used, not the result")
 
 
@@ -43,7 +44,15 @@ def main(given: argparse.Namespace) -> None:
     overrides = given.dsm_crs, given.dsm_z_unit, given.dsm_nodata, given.dsm_band
     dsm = Source("dsm", given.dsm, *overrides)
     orthos = {side: file for side in ("left", "right") if (file := getattr(given, side))}
-    scene = Scene(Path(dsm.path).stem, "", dsm, orthos, given.water, bands=dict(given.band))
+    scene = Scene(
+        Path(dsm.path).stem,
+        "",
+        dsm,
+        orthos,
+        given.water,
+        bands=dict(given.band),
+        pixel_size=given.dsm_pixel_size,
+    )
     output = Path(given.output)
     with spelling("flag"):
         options = given.tile_size, given.trust_code, given.device, given.others

@@ -30,6 +30,16 @@ class Layout:
     def errors(self, scene: str) -> Path:
         return self.root / "errors" / f"{scene}.tif"
 
+    def pairs(self) -> "Layout":
+        """Ready-made pairs. Those that are split by ground have a scene's rasters in here."""
+        return Layout(self.root / "pairs")
+
+    def pair_records(self) -> Path:
+        return self.pairs().root / "records.json"
+
+    def loose_pairs(self) -> Path:
+        return self.pairs().root / "loose.npz"
+
     def scene_table(self) -> Path:
         return self.root / "scenes.csv"
 

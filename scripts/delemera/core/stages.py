@@ -9,6 +9,7 @@ VERSIONS = {
     "reproject_truth": 2,
     "align_truth": 2,
     "map_errors": 1,
+    "gather_pairs": 1,
     "tabulate_scenes": 2,
     "cut_chips": 3,
     "derive_context": 1,

@@ -66,7 +66,7 @@ class Placement:
     box: Box
 
 
-def _positions(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
+def chip_starts(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
     """Along one axis of a block: each chip's start, and how many pixels it counts."""
     low, high = max(start, 0), min(stop, extent)
     if high - low < size:
@@ -120,8 +120,8 @@ def place_chips(
             yield None
             continue
         block = Block(epsg, int(easts[j]), int(norths[i + 1]))
-        for row, height in _positions(top, bottom, ground.height, size):
-            for column, width in _positions(left, right, ground.width, size):
+        for row, height in chip_starts(top, bottom, ground.height, size):
+            for column, width in chip_starts(left, right, ground.width, size):
                 window = Window(column, row, size, size)
                 yield Placement(block, window, (height, width), _box(ground.part(window), zone))
 

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from pyproj import CRS
@@ -11,27 +12,43 @@ from rasterio.windows import Window
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import atomic, write_record, write_table
+from delemera.core.files import Record, atomic, write_record, write_table
 from delemera.core.layout import Layout
-from delemera.dataset.bands import LabelledChip
+from delemera.dataset.bands import Chip, LabelledChip
 from delemera.dataset.blocks import (
-    Placement,
     fitting_block_size,
     kept_block_sizes,
     pixel_reach,
     place_chips,
 )
-from delemera.dataset.footprints import footprint, require_zones_apart, write_footprints
+from delemera.dataset.buffer import Box
+from delemera.dataset.footprints import (
+    footprint,
+    require_zones_apart,
+    ring_around,
+    write_footprints,
+)
+from delemera.dataset.loose_pairs import open_loose_pairs
 from delemera.dataset.losses import cause_of_loss, main_loss
-from delemera.dataset.scene_reader import MappedScene, SceneReader, open_scene, stored_bands
+from delemera.dataset.pair_groups import name_blocks, outline, why_groups_fail
+from delemera.dataset.scene_reader import (
+    MappedScene,
+    SceneReader,
+    open_scene,
+    stored_bands,
+    usable_scenes,
+)
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipLabels, StoreWriter
 from delemera.geodata.align.pose import aligned_ground
 from delemera.geodata.crs.ground import utm_zone
+from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
+from delemera.inputs.sources import PAIRS_SITE
 
 logger = logging.getLogger(__name__)
+_NO_BOX = (np.nan, np.nan, np.nan, np.nan)
 _DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unaligned")
 
 
@@ -44,15 +61,41 @@ class Tally:
     blocks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
-def _zone_of(layout: Layout, site: str) -> CRS:
-    with open_raster(layout.truth(site)) as truth:
-        grid = Grid.of(truth)
-    return utm_zone(grid.crs, *grid.centre)
+@dataclass(frozen=True)
+class CutChip:
+    """`ring` is its footprint in degrees. A loose pair has no `box`, and may have no ring."""
+
+    scene: str
+    site: str
+    chip: LabelledChip
+    block: str
+    window: Window
+    box: Box
+    ring: np.ndarray | None
 
 
-def _reach_of(layout: Layout, scene: MappedScene) -> float:
-    with open_raster(layout.surface(scene.id)) as surface:
-        return pixel_reach(Grid.of(surface), _zone_of(layout, scene.site))
+def _grid_of(path: Path) -> Grid:
+    with open_raster(path) as raster:
+        return Grid.of(raster)
+
+
+def _zones(layout: Layout, scenes: list[MappedScene]) -> dict[str, CRS]:
+    """By scene. A site's zone is its truth's, or else that of its first pair."""
+    by_site: dict[str, CRS] = {}
+    zones = {}
+    for scene in sorted(scenes, key=lambda scene: scene.is_pair):
+        if scene.site not in by_site or (scene.is_pair and scene.site == PAIRS_SITE):
+            path = layout.pairs().surface(scene.id) if scene.is_pair else layout.truth(scene.site)
+            grid = _grid_of(path)
+            by_site[scene.site] = utm_zone(grid.crs, *grid.centre)
+        zones[scene.id] = by_site[scene.site]
+    return zones
+
+
+def _labelled(chip: Chip, error: np.ndarray, counts: tuple[int, int]) -> LabelledChip:
+    counted = np.zeros(error.shape, bool)
+    counted[: counts[0], : counts[1]] = True
+    return LabelledChip(chip.bands, chip.water, chip.pixel_size, error, counted)
 
 
 def _cause(reader: SceneReader, window: Window, least: float) -> str | None:
@@ -64,13 +107,17 @@ def _cause(reader: SceneReader, window: Window, least: float) -> str | None:
 
 
 def _cut_scene(
-    layout: Layout, scene: MappedScene, settings: ChipSettings, bands: list[str], tally: Tally
-) -> Iterator[tuple[LabelledChip, Placement, Grid]]:
+    layout: Layout,
+    scene: MappedScene,
+    zone: CRS,
+    settings: ChipSettings,
+    bands: list[str],
+    tally: Tally,
+) -> Iterator[CutChip]:
     assert settings.block_size is not None
-    size, zone = settings.size, _zone_of(layout, scene.site)
     with open_scene(layout, scene, bands) as reader:
         ground = aligned_ground(reader.grid, asdict(scene))
-        for place in place_chips(ground, zone, settings.block_size, size):
+        for place in place_chips(ground, zone, settings.block_size, settings.size):
             if place is None or not scene.trains:
                 tally.counts["dropped_unaligned" if place else "dropped_larger_than_block"] += 1
                 tally.lost["block_size"] += place is None
@@ -83,23 +130,48 @@ def _cut_scene(
                 if cause := _cause(reader, place.window, settings.min_valid):
                     tally.lost[cause] += 1
                 continue
-            counted = np.zeros((size, size), bool)
-            counted[: place.counted[0], : place.counted[1]] = True
-            chip = reader.chip(place.window)
-            yield (
-                LabelledChip(chip.bands, chip.water, chip.pixel_size, error, counted),
-                place,
-                ground,
-            )
+            chip = _labelled(reader.chip(place.window), error, place.counted)
+            where = place.block.name, place.window, place.box, ring_around(ground, place.window)
+            yield CutChip(scene.id, scene.site, chip, *where)
+    if scene.trains:
+        tally.main_loss = main_loss(tally.counts["kept"], tally.lost, scene.excluded_share)
+    logger.info("%s: %s", scene.id, dict(tally.counts))
 
 
-def _why_no_chips(missing: list[str], tallies: list[Tally], settings: ChipSettings) -> str:
+def _cut_loose_pairs(
+    layout: Layout,
+    pairs: list[PairRecord],
+    settings: ChipSettings,
+    bands: list[str],
+    split: Split,
+    tallies: dict[str, Tally],
+) -> Iterator[CutChip]:
+    with open_loose_pairs(layout, bands) as read:
+        cuts = {pair.id: list(read(pair).cuts(settings)) for pair in pairs}
+        kept = {name: [cut for cut in found if cut.is_kept] for name, found in cuts.items()}
+        blocks = name_blocks(pairs, {name: len(found) for name, found in kept.items()}, split)
+        for pair in pairs:
+            reader, tally = read(pair), tallies[pair.id]
+            dropped = [cut.share for cut in cuts[pair.id] if not cut.is_kept]
+            tally.counts["dropped_too_few_valid"] = len(dropped)
+            tally.fullest_dropped = max(dropped, default=0.0)
+            for cut, block in zip(kept[pair.id], blocks.get(pair.id, ()), strict=True):
+                chip = _labelled(reader.chip(cut.window), reader.error(cut.window), cut.counted)
+                ring = outline(pair, cut.window) if pair.corners else None
+                yield CutChip(pair.id, pair.chip_site, chip, block, cut.window, _NO_BOX, ring)
+
+
+def _why_no_chips(
+    missing: list[str], tallies: list[Tally], settings: ChipSettings, loose: list[PairRecord]
+) -> str:
     total = sum((tally.counts for tally in tallies), Counter[str]())
     size, least = settings.size, settings.min_valid
     lines = ["No chips are left."]
     if total["kept"]:
         kept = ", ".join(f"{total[split]} {split}" for split in SPLITS)
         lines = [f"No chips for the {' or '.join(missing)} split (kept: {kept})."]
+    if loose:
+        lines += why_groups_fail(loose, size)
     if count := total["dropped_too_few_valid"]:
         rule = "the paper's no-holes rule" if least == 1 else f"{least:.0%} valid pixels"
         fullest = int(1000 * max(tally.fullest_dropped for tally in tallies)) / 10
@@ -117,48 +189,53 @@ def _why_no_chips(missing: list[str], tallies: list[Tally], settings: ChipSettin
             f"{count} chips belong to scenes that could not be aligned. scenes.csv gives each "
             "one's reason."
         )
-    lines.append(
-        f"Splits are made of {settings.block_size:g} m blocks, and need about 3 x 2 of them. "
-        f"On a small site, lower `chips.size` (now {size})."
-    )
+    if len(loose) < len(tallies):
+        lines.append(
+            f"Splits are made of {settings.block_size:g} m blocks, and need about 3 x 2 of them. "
+            f"On a small site, lower `chips.size` (now {size})."
+        )
     return "\n".join(lines)
 
 
-def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, split: Split) -> None:
-    # In the order of their ids, so that sorting the table does not start a new search.
-    records = [MappedScene.read(layout, scene) for scene in sorted(scene_ids)]
-    scenes = [record for record in records if record.status != "skipped"]
-    bands, pixels = stored_bands(scenes), [_reach_of(layout, scene) for scene in scenes]
-    chosen = {} if settings.block_size else kept_block_sizes(layout, settings.size, pixels)
-    block_size = settings.block_size or chosen[str(settings.size)]
+def cut_chips(
+    layout: Layout,
+    scene_ids: list[str],
+    settings: ChipSettings,
+    split: Split,
+    pairs: Sequence[PairRecord] = (),
+) -> None:
+    scenes, loose = usable_scenes(layout, scene_ids, pairs), [p for p in pairs if p.is_loose]
+    bands, zones = stored_bands(scenes, pairs), _zones(layout, scenes)
+    pixels = [pixel_reach(_grid_of(s.home(layout).surface(s.id)), zones[s.id]) for s in scenes]
+    is_open = scenes and not settings.block_size
+    chosen = kept_block_sizes(layout, settings.size, pixels) if is_open else {}
+    # Loose pairs lie in no block of ground, so on their own any size will do.
+    block_size = settings.block_size or chosen.get(str(settings.size), float(settings.size))
     settings = replace(settings, block_size=block_size)
+    tallies = {name: Tally() for name in [*scene_ids, *(pair.id for pair in pairs)]}
 
-    tallies = {scene: Tally() for scene in scene_ids}
-    features: list[dict[str, object]] = []
+    def all_chips() -> Iterator[CutChip]:
+        for scene in scenes:
+            yield from _cut_scene(
+                layout, scene, zones[scene.id], settings, bands, tallies[scene.id]
+            )
+        if loose:
+            yield from _cut_loose_pairs(layout, loose, settings, bands, split, tallies)
+
+    features: list[Record] = []
     with atomic(layout.chips()) as partial:
         store = StoreWriter(partial, settings.size)
-        for scene in scenes:
-            tally = tallies[scene.id]
-            for chip, place, ground in _cut_scene(layout, scene, settings, bands, tally):
-                block, window = place.block.name, place.window
-                part = split.of_chip(block, scene.id, scene.site)
-                corner = window.row_off, window.col_off
-                where = block, *corner, chip.pixel_size, *place.box
-                store.add(chip, ChipLabels(scene.id, scene.site, part, *where))
-                tally.blocks[part].append(block)
-                properties = {
-                    "chip": len(features),
-                    "scene": scene.id,
-                    "split": part,
-                    "block": block,
-                }
-                features.append(footprint(ground, window, properties))
-                tally.counts.update(["kept", part])
-            if scene.trains:
-                tally.main_loss = main_loss(tally.counts["kept"], tally.lost, scene.excluded_share)
-            logger.info("%s: %s", scene.id, dict(tally.counts))
+        for cut in all_chips():
+            part, tally = split.of_chip(cut.block, cut.scene, cut.site), tallies[cut.scene]
+            where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
+            store.add(cut.chip, ChipLabels(cut.scene, cut.site, part, *where))
+            about = {"chip": len(features), "scene": cut.scene, "split": part, "block": cut.block}
+            features.append(footprint(cut.ring, about))
+            tally.blocks[part].append(cut.block)
+            tally.counts.update(["kept", part])
         if missing := [s for s in SPLITS if not any(t.counts[s] for t in tallies.values())]:
-            why = _why_no_chips(missing, list(tallies.values()), settings)
+            usable = [tallies[one] for one in (*zones, *(pair.id for pair in loose))]
+            why = _why_no_chips(missing, usable, settings, loose)
             if split.hold_out:
                 why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."
             if chosen and block_size != fitting_block_size(settings.size, pixels):
@@ -167,7 +244,7 @@ def cut_chips(layout: Layout, scene_ids: list[str], settings: ChipSettings, spli
                     "Delete that file to choose it again."
                 )
             raise DelemeraError(why)
-        require_zones_apart(features, block_size)
+        require_zones_apart([f for f in features if f["properties"]["scene"] in zones], block_size)
         store.finish(settings, split)
 
     trained = {b for t in tallies.values() for b in (*t.blocks["train"], *t.blocks["validation"])}

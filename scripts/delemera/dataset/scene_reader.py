@@ -1,6 +1,6 @@
 """A scene's rasters, read chip by chip."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +12,7 @@ from rasterio.windows import Window
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.dataset.bands import HEIGHTS, Chip, in_order
+from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
 
@@ -33,16 +34,44 @@ class MappedScene:
     orthos: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
     excluded_share: float = 0.0
+    is_pair: bool = False
 
     @classmethod
     def read(cls, layout: Layout, scene: str) -> Self:
         return load(cls, record_of(layout.errors(scene)))
 
+    @classmethod
+    def of_pair(cls, pair: PairRecord) -> Self:
+        """For one that is split by ground."""
+        assert pair.pixel_size is not None
+        return cls(
+            pair.id,
+            pair.chip_site,
+            "ok",
+            trains=True,
+            pixel_size=(pair.pixel_size,),
+            bands=pair.layers,
+            is_pair=True,
+        )
 
-def stored_bands(scenes: list[MappedScene]) -> list[str]:
+    def home(self, layout: Layout) -> Layout:
+        """Where its rasters are."""
+        return layout.pairs() if self.is_pair else layout
+
+
+def usable_scenes(
+    layout: Layout, scene_ids: list[str], pairs: Sequence[PairRecord]
+) -> list[MappedScene]:
+    """In the order of their ids, so that sorting the table does not start a new search."""
+    scenes = [MappedScene.read(layout, scene) for scene in scene_ids]
+    scenes += [MappedScene.of_pair(pair) for pair in pairs if pair.on_ground]
+    return sorted((s for s in scenes if s.status != "skipped"), key=lambda scene: scene.id)
+
+
+def stored_bands(scenes: list[MappedScene], pairs: Sequence[PairRecord] = ()) -> list[str]:
     """Every band that any scene which trains has."""
     found = [name for scene in scenes if scene.trains for name in (*scene.orthos, *scene.bands)]
-    return in_order([HEIGHTS, *found])
+    return in_order([HEIGHTS, *found, *(name for pair in pairs for name in pair.layers)])
 
 
 @dataclass(frozen=True)
@@ -76,6 +105,7 @@ class SceneReader:
 
 @contextmanager
 def open_scene(layout: Layout, scene: MappedScene, bands: list[str]) -> Iterator[SceneReader]:
+    layout = scene.home(layout)
     with ExitStack() as stack:
         surface = stack.enter_context(open_raster(layout.surface(scene.id)))
         errors = stack.enter_context(open_raster(layout.errors(scene.id)))

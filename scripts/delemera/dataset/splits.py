@@ -10,7 +10,7 @@ from delemera.config.settings import Settings
 from delemera.core.provenance import digest
 
 SPLITS = ("train", "validation", "test")
-_CLASSES = 5
+CLASSES = 5
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,11 @@ class Split:
         Five classes repeat a knight's move apart. Any 2 x 3 blocks hold all five, so small sites
         get every split, and five successive seeds test on five disjoint fifths of the ground.
         """
+        block = block.rpartition("/")[2]  # The parts of a group of pairs share its split.
         *_, east, north = block.split("_")
-        stride = 2 + self.seed // _CLASSES % 2
-        kind = (int(east) + stride * int(north) + self.seed) % _CLASSES
-        lot = (kind + (int(digest([self.seed, block])[:8], 16) + 0.5) / 2**32) / _CLASSES
+        stride = 2 + self.seed // CLASSES % 2
+        kind = (int(east) + stride * int(north) + self.seed) % CLASSES
+        lot = (kind + (int(digest([self.seed, block])[:8], 16) + 0.5) / 2**32) / CLASSES
         lot = (lot - self.turn) % 1
         if lot < self.shares.test:
             return "test"

@@ -1,9 +1,12 @@
 """scenes.csv: what became of every row of the scene table."""
 
+from collections.abc import Sequence
+
 from delemera.core.errors import list_problems
 from delemera.core.files import Record, read_record, write_table
 from delemera.core.layout import Layout, record_of
 from delemera.core.text import listed
+from delemera.geodata.pairs.records import PairRecord
 
 _COLUMNS = (
     "id",
@@ -46,8 +49,24 @@ def _row(record: Record) -> Record:
     }
 
 
-def tabulate_scenes(layout: Layout, scenes: list[str], strict: bool) -> None:
+def _pair_row(pair: PairRecord) -> Record:
+    return {
+        **pair.statistics,
+        "id": pair.id,
+        "site": pair.site,
+        "status": "ok" if pair.is_usable else "skipped",
+        "reason": pair.reason,
+        "alignment": "as given" if pair.is_usable else "skipped",
+        "trains": pair.is_usable or None,
+        "warnings": " | ".join(pair.warnings),
+    }
+
+
+def tabulate_scenes(
+    layout: Layout, scenes: list[str], strict: bool, pairs: Sequence[PairRecord] = ()
+) -> None:
     rows = [_row(read_record(record_of(layout.errors(scene)))) for scene in scenes]
+    rows += map(_pair_row, pairs)
     skipped = [f"{row['id']}: {row['reason']}" for row in rows if row["status"] == "skipped"]
     if len(skipped) == len(rows):
         raise list_problems("No scene in `scenes` is usable:", listed(skipped))

@@ -16,7 +16,7 @@ Words = tuple[str, ...]
 # The folder that a scene's files share, and the words that their names share.
 Key = tuple[Path, Words]
 
-_DSM_WORDS = ("dsm", "dem", "mns")
+DSM_WORDS = ("dsm", "dem", "mns")
 _UNUSED = ""
 # What a file's name adds to its DSM's, by column. Of two files for one column, the earlier wins.
 _NAMES = {
@@ -36,12 +36,12 @@ _NAMES = {
     _UNUSED: "dtm, hillshade, cmap, mask, msk, classif, classification, cls, filling, weights, "
     "contributing pair",
 }
-_PHRASES = {
+PHRASES = {
     tuple(phrase.split()): column
     for column, names in _NAMES.items()
     for phrase in names.split(", ")
 }
-_RANKS = {phrase: rank for rank, phrase in enumerate(_PHRASES)}
+_RANKS = {phrase: rank for rank, phrase in enumerate(PHRASES)}
 _ASP_WORKING_FILE = re.compile(
     r"-([LRDBF]|RD|PC|[lr]Mask|GoodPixelMap|F-corrected|L-R-disp-diff|[LR]-cropped)"
     r"(_sub(_spread)?)?$"
@@ -58,14 +58,14 @@ class Pairing:
     left_out: list[Path] = field(default_factory=list)
 
 
-def _words(name: str) -> Words:
+def words_of(name: str) -> Words:
     return tuple(re.findall(r"[^\W_]+", name.lower()))
 
 
 def _folder_phrase(folder: Path) -> Words | None:
     """What a folder such as `dsm/` or `orthos/` says that its files are."""
-    for words in (_words(folder.name), _words(folder.name.lower().removesuffix("s"))):
-        if words in _PHRASES or " ".join(words) in _DSM_WORDS:
+    for words in (words_of(folder.name), words_of(folder.name.lower().removesuffix("s"))):
+        if words in PHRASES or " ".join(words) in DSM_WORDS:
             return words
     return None
 
@@ -75,28 +75,28 @@ def _home(file: Path) -> Path:
 
 
 def _keys_as_dsm(file: Path) -> list[Key]:
-    words = _words(file.stem)
-    shorter = [words[:i] + words[i + 1 :] for i, word in enumerate(words) if word in _DSM_WORDS]
+    words = words_of(file.stem)
+    shorter = [words[:i] + words[i + 1 :] for i, word in enumerate(words) if word in DSM_WORDS]
     return [(_home(file), name) for name in (words, *shorter)]
 
 
 def _keys_as_layer(file: Path) -> Iterator[tuple[Key, Words]]:
     """Each way to read a name as a scene's and a layer's."""
-    words = _words(file.stem)
+    words = words_of(file.stem)
     for start in range(len(words)):
         for stop in range(min(start + 3, len(words)), start, -1):
-            if words[start:stop] in _PHRASES:
+            if words[start:stop] in PHRASES:
                 yield (_home(file), words[:start] + words[stop:]), words[start:stop]
-    if (phrase := _folder_phrase(file.parent)) and phrase in _PHRASES:
+    if (phrase := _folder_phrase(file.parent)) and phrase in PHRASES:
         yield (_home(file), words), phrase
 
 
 def _says_dsm(file: Path) -> bool:
-    return not set(_words(file.stem)).isdisjoint(_DSM_WORDS)
+    return not set(words_of(file.stem)).isdisjoint(DSM_WORDS)
 
 
 def is_named_as_ortho(file: Path) -> bool:
-    columns = {_PHRASES[phrase] for _, phrase in _keys_as_layer(file)}
+    columns = {PHRASES[phrase] for _, phrase in _keys_as_layer(file)}
     return not _says_dsm(file) and not columns.isdisjoint(("left", "right"))
 
 
@@ -142,7 +142,7 @@ def pair_by_name(given: list[Path]) -> Pairing:
         for layer in dict.fromkeys([*finished, *_files_near(finished)])
         for key, phrase in _keys_as_layer(layer)
         for dsm in owners.get(key, [])
-        if dsm != layer and _can_fill(layer, _PHRASES[phrase])
+        if dsm != layer and _can_fill(layer, PHRASES[phrase])
     ]
     layers, in_use = {layer for _, layer, _ in claims}, {phrase for phrase, _, _ in claims}
     with_layers = {dsm for _, _, dsm in claims}
@@ -154,7 +154,7 @@ def pair_by_name(given: list[Path]) -> Pairing:
 
     pairing = Pairing({file: {} for file in finished if is_dsm(file)})
     for phrase, layer, dsm in sorted(claims, key=lambda claim: _RANKS[claim[0]]):
-        column, row = _PHRASES[phrase], pairing.layers.get(dsm)
+        column, row = PHRASES[phrase], pairing.layers.get(dsm)
         if row is not None and column != _UNUSED and layer not in row.values():
             row.setdefault(column, layer)
     used = {*pairing.layers, *(file for row in pairing.layers.values() for file in row.values())}

@@ -9,11 +9,18 @@ from delemera.core.errors import InputError, list_problems
 from delemera.core.provenance import digest
 from delemera.core.text import nearest, plain_number
 from delemera.inputs.schema import find_problems, load_schema
-from delemera.inputs.sources import Source
+from delemera.inputs.sources import PAIRS_SITE, Source
 from delemera.inputs.spreadsheet import read_rows
 
-_PATH_COLUMNS = ("dsm", "truth", "left", "right", "water", "exclude")
-_NUMBER_COLUMNS = ("dsm_nodata", "truth_nodata", "align_dx", "align_dy")
+_PATH_COLUMNS = ("dsm", "truth", "error_map", "left", "right", "water", "exclude")
+_NUMBER_COLUMNS = (
+    "dsm_nodata",
+    "truth_nodata",
+    "error_map_nodata",
+    "dsm_pixel_size",
+    "align_dx",
+    "align_dy",
+)
 # What R, pandas, databases and spreadsheets write for an empty cell.
 _EMPTY_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "nan", "NaN", "-"})
 _NAME_BYTES = 120
@@ -39,6 +46,8 @@ class Scene:
     remove: tuple[str, ...] | None = None
     # The path in each `band_NAME` column, by NAME.
     bands: dict[str, str] = field(default_factory=dict)
+    # In metres, for a DSM with no georeferencing.
+    pixel_size: float | None = None
 
     @property
     def rasters(self) -> list[str]:
@@ -46,15 +55,43 @@ class Scene:
         return [self.dsm.path, *self.orthos.values(), *self.bands.values()]
 
 
+@dataclass(frozen=True)
+class Pair:
+    """A scene that brings its own error map. Its site may be empty."""
+
+    scene: Scene
+    error_map: Source
+    ignores_place: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        masks = filter(None, [self.scene.water, self.scene.exclude])
+        return [*self.scene.rasters, self.error_map.path, *masks]
+
+
 @dataclass
 class SceneTable:
-    """`scenes` are trained on. Those `without_truth` have no site, and are only predicted."""
+    """`scenes` and `pairs` train. Those `without_truth` have no site, and are only predicted."""
 
     scenes: dict[str, Scene] = field(default_factory=dict)
     sites: dict[str, Source] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     without_truth: dict[str, Scene] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list, compare=False)
+    pairs: dict[str, Pair] = field(default_factory=dict)
+
+    @property
+    def site_of(self) -> dict[str, str]:
+        """For every row that trains."""
+        pairs = {name: pair.scene.site or PAIRS_SITE for name, pair in self.pairs.items()}
+        return {name: scene.site for name, scene in self.scenes.items()} | pairs
+
+    def largest_loose_side(self, chip_size: int) -> int:
+        """Blocks of ground would cut up a georeferenced pair that is hardly larger than a chip.
+
+        Beside rows that are split by ground, it must be split that way all the same.
+        """
+        return 0 if self.scenes else 2 * chip_size - 1
 
 
 def _locate(cell: str, folder: Path) -> str:
@@ -103,6 +140,13 @@ def _bands(row: dict[str, str]) -> dict[str, str]:
     return {column.removeprefix(_BAND_PREFIX): row[column] for column in columns}
 
 
+def _pair(scene: Scene, row: dict[str, str]) -> Pair:
+    ignores_place = row.get("dsm_crs", "").lower() == "none"
+    dsm = replace(scene.dsm, crs=None) if ignores_place else scene.dsm
+    scene = replace(scene, site=row.get("site", ""), dsm=dsm)
+    return Pair(scene, _source("error_map", row), ignores_place)
+
+
 def _band_problems(columns: list[str]) -> list[str]:
     problems = []
     for column in columns:
@@ -122,6 +166,10 @@ def _band_problems(columns: list[str]) -> list[str]:
 
 def _row_problems(row: dict[str, str]) -> list[str]:
     problems = find_problems(row, load_schema("scenes"))
+    if "error_map" in row and "truth" in row:
+        problems.append("`error_map` takes the place of `truth`, and the row has both; clear one")
+    if "error_map" in row and (moves := sorted(row.keys() & {"align_dx", "align_remove"})):
+        problems.append(f"an `error_map` is taken as it is, so `{moves[0]}` cannot apply; clear it")
     for column in ("id", "site"):
         name = row.get(column, "")
         if re.search(r"^\.|[/\\{}\x00-\x1f]", name) or len(name.encode()) > _NAME_BYTES:
@@ -212,8 +260,7 @@ def read_scene_table(path: Path) -> SceneTable:
     for row in rows.values():
         orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
         dsm, site = _source("dsm", row), row["site"] if "truth" in row else ""
-        kind = table.scenes if site else table.without_truth
-        kind[row["id"]] = Scene(
+        scene = Scene(
             row["id"],
             site,
             dsm,
@@ -223,7 +270,12 @@ def read_scene_table(path: Path) -> SceneTable:
             _known_shift(row),
             _removed(row),
             _bands(row),
+            float(row["dsm_pixel_size"].replace(",", ".")) if "dsm_pixel_size" in row else None,
         )
+        if "error_map" in row:
+            table.pairs[scene.id] = _pair(scene, row)
+            continue
+        (table.scenes if site else table.without_truth)[scene.id] = scene
         if row.get("site") in table.sites and not site:
             table.warnings.append(
                 f"{path}: scene `{row['id']}` names site `{row['site']}` but no `truth`, so it is "

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from delemera.core.spelling import for_a_table, spelt, spelt_with_place
 
 CLOUD_SUFFIXES = (".las", ".laz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc", ".jp2", ".hgt")
+ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts")
 _RARER_RASTER_SUFFIXES = (
     ".bil",
@@ -26,9 +28,20 @@ _RARER_RASTER_SUFFIXES = (
     ".rst",
 )
 ARCHIVE_SUFFIXES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
-_TIFF_SUFFIXES = (".tif", ".tiff")
-_TIFF_SIDECARS = (".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".prj", ".aux")
-_WITHOUT_SIDECARS = (*CLOUD_SUFFIXES, *TEXT_SUFFIXES, ".geojson", ".json", ".fgb", ".kml")
+_PLAIN_IMAGE_SUFFIXES = (".tif", ".tiff", ".png")
+_IMAGE_SIDECARS = (".tfw", ".tifw", ".tiffw", ".pgw", ".pngw", ".wld", ".tab", ".prj", ".aux")
+_WITHOUT_SIDECARS = (
+    *CLOUD_SUFFIXES,
+    *TEXT_SUFFIXES,
+    *ARRAY_SUFFIXES,
+    ".geojson",
+    ".json",
+    ".fgb",
+    ".kml",
+)
+_MANY_FILES = 1000
+# The site of the chips of a pair that names none.
+PAIRS_SITE = "pairs"
 
 
 @dataclass(frozen=True)
@@ -162,20 +175,37 @@ def _sidecars(path: Path) -> list[Path]:
     if suffix == ".shp":
         return _beside(path, (".shx", ".prj"))
     dfc2019 = [path.with_suffix(".txt"), *filter(None, [class_raster(path)])]
-    if suffix not in _TIFF_SUFFIXES:
+    if suffix not in _PLAIN_IMAGE_SUFFIXES:
         return [*dfc2019, *_listed_by_gdal(path)]
-    # GeoTIFFs come by the thousand, and opening each would hold up the start of every run.
+    # These come by the thousand, and opening each would hold up the start of every run.
     appended = [path.with_name(path.name + ending) for ending in (".aux.xml", ".aux", ".msk")]
-    return [*dfc2019, *appended, *_beside(path, _TIFF_SIDECARS)]
+    return [*dfc2019, *appended, *_beside(path, _IMAGE_SIDECARS)]
+
+
+def _may_have_sidecars(files: list[str]) -> list[str]:
+    """Among many plain images, one listing of a folder is far quicker than a search for each."""
+    if len(files) < _MANY_FILES:
+        return files
+    paths = list(map(Path, files))
+    stems: Counter[tuple[Path, str]] = Counter()
+    for folder in filter(_is_folder, {path.parent for path in paths}):
+        stems.update((folder, entry.name.partition(".")[0]) for entry in os.scandir(folder))
+
+    def is_alone(path: Path) -> bool:
+        is_plain = path.suffix.lower() in _PLAIN_IMAGE_SUFFIXES and not class_raster(path)
+        return is_plain and stems[path.parent, path.name.partition(".")[0]] == 1
+
+    return [file for file, path in zip(files, paths, strict=True) if not is_alone(path)]
 
 
 def with_sidecars(files: list[str]) -> list[str]:
     """These files, and all others that GDAL reads for them, such as headers and a VRT's sources."""
-    found = list(files)
+    found, waiting = list(files), list(_may_have_sidecars(files))
     seen = {os.path.realpath(file) for file in files}
-    for file in found:
+    for file in waiting:
         for sidecar in filter(is_file, _sidecars(Path(file))):
             if (real := os.path.realpath(sidecar)) not in seen:
                 seen.add(real)
                 found.append(str(sidecar))
+                waiting.append(str(sidecar))
     return found

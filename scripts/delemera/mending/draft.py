@@ -143,7 +143,7 @@ class Draft:
         if named := [scene for scene in scenes if scene in map(str, held_out)]:
             raise RefusedError(f"`hold_out.scenes` names {named[0]}")
         self.rows = [row for row in self.rows if row["id"] not in scenes]
-        if not any("truth" in row for row in self.rows):
+        if not any(row.keys() & {"truth", "error_map"} for row in self.rows):
             raise RefusedError("no row would be left to train on")
 
     def write(self) -> None:

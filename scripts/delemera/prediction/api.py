@@ -1,6 +1,7 @@
 """`delemera.predict`, and what it shares with the command."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -33,6 +34,10 @@ def predict_one(
     if tile_size < _SMALLEST_TILE:
         remedy = f"Make it {_SMALLEST_TILE} or more."
         raise DelemeraError(f"{spelt('tile_size')} is {tile_size}. {remedy}")
+    if scene.pixel_size is not None and not 0 < scene.pixel_size < math.inf:
+        raise DelemeraError(
+            f"{spelt('dsm_pixel_size')} is {scene.pixel_size}. Give metres above 0."
+        )
     warnings: list[str] = []
 
     def warn(warning: str) -> None:
@@ -62,6 +67,7 @@ def predict(
     dsm_z_unit: str | None = None,
     dsm_nodata: float | None = None,
     dsm_band: int | str | None = None,
+    dsm_pixel_size: float | None = None,
     tile_size: int = TILE_SIZE,
     trust_code: bool = False,
     device: str | None = None,
@@ -83,6 +89,7 @@ def predict(
         {side: os.fspath(file) for side, file in [("left", left), ("right", right)] if file},
         os.fspath(water) if water else None,
         bands={name: os.fspath(file) for name, file in (bands or {}).items()},
+        pixel_size=dsm_pixel_size,
     )
     paths = [os.fspath(path) for path in ([others] if isinstance(others, str | Path) else others)]
     with spelling("argument"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,7 +25,10 @@ class DsmTable:
             remedy = "Name a CSV file with the columns `id` and `dsm`."
             raise InputError(path, "is not a file that you can read", remedy)
         table = read_scene_table(path)
-        rows = table.scenes | table.without_truth
+        # A pair's site has no truth to score against.
+        pairs = {name: replace(pair.scene, site="") for name, pair in table.pairs.items()}
+        rows = table.scenes | table.without_truth | pairs
+        self._error_maps = [pair.error_map.path for pair in table.pairs.values()]
         self.path, self.sites, self.warnings = path, table.sites, table.warnings
         self.scenes = [rows[name] for name in sorted(rows)]
 
@@ -33,7 +37,8 @@ class DsmTable:
         """All that no output may replace."""
         masks = [mask for scene in self.scenes for mask in (scene.water, scene.exclude) if mask]
         rasters = [file for scene in self.scenes for file in scene.rasters]
-        return [str(self.path), *rasters, *masks, *(site.path for site in self.sites.values())]
+        truths = [site.path for site in self.sites.values()]
+        return [str(self.path), *rasters, *masks, *truths, *self._error_maps]
 
     def readable_grids(self, glance: bool) -> dict[str, Grid]:
         """Without the DSMs that cannot be read. Predicting those says why."""

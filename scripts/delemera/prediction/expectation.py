@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from delemera.geodata.raster.geotiff import open_raster
-from delemera.geodata.raster.grid import Grid
 from delemera.model.calibration import Bound
 from delemera.model.folder import Model
 
@@ -51,8 +50,8 @@ def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     bound = bound if goal.unit == "m" else None
     pixels, totals = 0, np.zeros(3)
     with open_raster(prediction) as raster:
-        grid = Grid.of(raster)
-        for window in grid.blocks():
+        area = raster.width * raster.height
+        for _, window in raster.block_windows(1):
             said = raster.read(1, window=window).astype(np.float64)
             said = said[np.isfinite(said)]
             pixels += said.size
@@ -62,7 +61,7 @@ def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     if not pixels:
         return None
     mean, error, share = (totals / pixels).tolist()
-    valid_share = pixels / (grid.width * grid.height)
+    valid_share = pixels / area
     if bound:
         return Expectation(mean, error, share, pixels, valid_share)
     asks_of_1m = goal.is_probability and goal.threshold == 1

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.core.errors import InputError
@@ -19,6 +20,7 @@ from delemera.prediction.blending import predict_tile
 from delemera.prediction.context import with_context
 from delemera.prediction.novelty import novelty_warnings
 from delemera.prediction.surface import Surface, open_surface
+from delemera.prediction.unplaced import is_unplaced, open_unplaced
 
 FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
 
@@ -74,9 +76,15 @@ def rate_dsm(
     """Warnings come before the long work. Inputs that the model ignores are not read."""
     dsm, (orthos, bands) = scene.dsm, needed_files(model, scene)
     water = scene.water if model.fitted.mask_water else None
+    needed, is_placed = (
+        replace(scene, orthos=orthos, bands=bands, water=water),
+        not is_unplaced(dsm),
+    )
     with (
         scratch_folder(output) as scratch,
-        open_surface(dsm, orthos, water, scratch, bands) as bare,
+        open_surface(dsm, orthos, water, scratch, bands)
+        if is_placed
+        else open_unplaced(needed, model.fitted, scratch) as bare,
         with_context(bare, model.fitted, others) as surface,
     ):
         _require_channels(model, surface, bands)
@@ -90,4 +98,4 @@ def rate_dsm(
                 for tile in grid.blocks(tile_size)
             )
             tags = _tags(model, dsm.path, warnings)
-            write_cog(output, grid, blocks, band_units(model), tags, scratch)
+            write_cog(output, grid, blocks, band_units(model), tags, scratch, is_placed)

@@ -21,7 +21,15 @@ def predict_scene(layout: Layout, variant: str, name: str, scene: Record, strict
             raise InputError(folder, cause, "Run the same command again to continue it.")
         model, dsm = load_model(folder, trust_code=True), Source(**scene["dsm"])
         warnings: list[str] = []
-        row = Scene(name, "", dsm, scene["orthos"], scene["water"], bands=scene["bands"])
+        row = Scene(
+            name,
+            "",
+            dsm,
+            scene["orthos"],
+            scene["water"],
+            bands=scene["bands"],
+            pixel_size=scene.get("pixel_size"),
+        )
         others = listed_candidates(layout) if model.fitted.reads_others else []
         rate_dsm(model, row, output, warnings.append, others=others)
         return {"warnings": warnings}

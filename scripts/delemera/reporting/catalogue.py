@@ -16,6 +16,7 @@ class Entry:
     title: str
     caption: str
     needs_search: bool = False
+    needs_truth: bool = False
 
 
 FIGURES = (
@@ -54,6 +55,7 @@ FIGURES = (
         "A good and a poor DSM",
         "Two DSMs of the same ground, less their vertical offsets, and their errors against the "
         "LiDAR. Grey is void.",
+        needs_truth=True,
     ),
     Entry(
         "normalizations",
@@ -67,6 +69,7 @@ FIGURES = (
         "Alignment before and after",
         "The DSM that was moved furthest, and every scene's spread of error (NMAD). The median "
         "error is removed from both maps, so they differ by the horizontal shift alone.",
+        needs_truth=True,
     ),
     Entry(
         "splits",
@@ -74,6 +77,7 @@ FIGURES = (
         "The splits",
         "Blocks of ground that hold chips, over the LiDAR, for up to four sites. No ground is in "
         "two splits.",
+        needs_truth=True,
     ),
     Entry(
         "architecture",
@@ -111,5 +115,6 @@ FIGURES = (
 )
 
 
-def figures_for(is_quick: bool) -> list[Entry]:
-    return [entry for entry in FIGURES if not (is_quick and entry.needs_search)]
+def figures_for(is_quick: bool, has_truth: bool = True) -> list[Entry]:
+    possible = [entry for entry in FIGURES if has_truth or not entry.needs_truth]
+    return [entry for entry in possible if not (is_quick and entry.needs_search)]

@@ -6,18 +6,26 @@ from importlib import import_module
 import matplotlib.style
 
 from delemera.core.files import atomic, write_table
-from delemera.reporting.catalogue import FIGURES, SUFFIXES, figures_for
+from delemera.reporting.catalogue import FIGURES, SUFFIXES, Entry
 from delemera.reporting.results import Results
-from delemera.reporting.style import SETTINGS
+from delemera.reporting.style import SETTINGS, Drawn, nothing_to_show
 
 _NO_DATES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}
 
 
 def _remove_figures_not_drawn(results: Results) -> None:
     """Quick mode draws no search, and an earlier run's must not pass for this one's."""
-    for entry in set(FIGURES) - set(figures_for(results.verdict.quick)):
+    for entry in set(FIGURES) - set(results.figures):
         for suffix in SUFFIXES:
             results.layout.figure(entry.name, suffix).unlink(missing_ok=True)
+
+
+def _draw(entry: Entry, results: Results) -> Drawn:
+    if entry.needs_truth and not any(scene["trains"] for scene in results.usable_scenes):
+        return nothing_to_show("No row with a truth could be used.")
+    module = import_module(f"delemera.reporting.{entry.module}")
+    drawn: Drawn = getattr(module, entry.name)(results)
+    return drawn
 
 
 def draw_figures(results: Results) -> None:
@@ -25,9 +33,8 @@ def draw_figures(results: Results) -> None:
     # "default" sets the user's own matplotlibrc aside.
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for entry in figures_for(results.verdict.quick):
-            module = import_module(f"delemera.reporting.{entry.module}")
-            drawn = getattr(module, entry.name)(results)
+        for entry in results.figures:
+            drawn = _draw(entry, results)
             for suffix, metadata in _NO_DATES.items():
                 with atomic(results.layout.figure(entry.name, suffix)) as partial:
                     drawn.figure.savefig(partial, format=suffix, metadata=metadata)

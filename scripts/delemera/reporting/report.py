@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import platform
+from collections import defaultdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -16,13 +17,17 @@ from delemera.core.files import Record, read_record, write_text
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.limits import corrupting
 from delemera.diagnosis.verdict_record import Verdict
-from delemera.reporting.catalogue import figures_for
+from delemera.geodata.pairs.records import pair_warnings
+from delemera.reporting.catalogue import FIGURES
 from delemera.reporting.fix_page import fix_section
 from delemera.reporting.pages import template
+from delemera.reporting.pairs import pairs_section
 from delemera.reporting.results import Results
 from delemera.search.folder import SUMMARY
 
 _PICTURE_PIXELS = 1600
+# Ready-made pairs may be too many for a page. The CSV files have them all.
+_MOST_ROWS = 1000
 _PACKAGES = ("delemera", "snakemake", "numpy", "scipy", "rasterio", "pyproj", "zarr", "matplotlib")
 
 
@@ -52,15 +57,21 @@ def _versions(results: Results) -> dict[str, str]:
 def _scene_rows(results: Results) -> list[Record]:
     # A spreadsheet's guard against formulas is no part of the name.
     chips = {row["id"].lstrip("'"): row["kept"] for row in _table(results.layout.chip_table())}
-    kinds: dict[str, dict[str, None]] = {scene["id"]: {} for scene in results.scenes}
+    kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for finding in results.verdict.findings:
         for scene in finding.scenes:
             kinds[scene][finding.kind] = None
+    pairs: list[Record] = [
+        {"id": pair.id, "site": pair.site, "status": "as given", "dsm": {"path": pair.dsm}}
+        | {"statistics": pair.statistics}
+        for pair in results.pairs
+        if pair.is_usable
+    ]
     return [
         scene
         | scene["statistics"]
         | {"chips": chips[scene["id"].lstrip("'")], "findings": ", ".join(kinds[scene["id"]])}
-        for scene in results.usable_scenes
+        for scene in results.usable_scenes + pairs
     ]
 
 
@@ -84,11 +95,16 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         showcase=results.showcase,
         is_corrupt=bool(corrupting(verdict.findings)),
         baseline_names=BASELINE_NAMES,
-        figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in figures_for(not searches)],
+        figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in results.figures],
         scenes=_scene_rows(results),
-        skipped=[scene for scene in results.scenes if scene["status"] == "skipped"],
+        most_rows=_MOST_ROWS + len(results.scenes),
+        pairs=pairs_section(results.pairs),
+        figures_left_out=[f.title for f in FIGURES if f.needs_truth and f not in results.figures],
+        skipped=[scene for scene in results.scenes if scene["status"] == "skipped"]
+        + [{"id": pair.id, "reason": pair.reason} for pair in results.pairs if not pair.is_usable],
         without_truth=without_truth,
-        warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"])),
+        warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"]))
+        + pair_warnings(results.pairs, settings.variants),
         config=yaml.safe_dump(
             as_config(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),

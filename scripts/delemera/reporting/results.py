@@ -11,6 +11,8 @@ from delemera.diagnosis.plateau import evaluated_births
 from delemera.diagnosis.records import Trials, VariantTrials
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.evolution.individuals import Individual
+from delemera.geodata.pairs.records import PairRecord, read_pairs
+from delemera.reporting.catalogue import Entry, figures_for
 
 
 @dataclass
@@ -18,6 +20,15 @@ class Results:
     layout: Layout
     scene_ids: list[str]
     clahe: ClaheSettings
+    has_pairs: bool = False
+
+    @cached_property
+    def pairs(self) -> list[PairRecord]:
+        return read_pairs(self.layout) if self.has_pairs else []
+
+    @property
+    def figures(self) -> list[Entry]:
+        return figures_for(self.verdict.quick, has_truth=bool(self.scene_ids))
 
     @cached_property
     def verdict(self) -> Verdict:

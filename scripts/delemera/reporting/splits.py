@@ -22,6 +22,7 @@ from delemera.reporting.style import (
     Drawn,
     add_scale_bar,
     limits,
+    nothing_to_show,
     panels,
     shortened,
 )
@@ -35,10 +36,10 @@ def _blocks(results: Results) -> list[Record]:
         ChipStore(results.layout.chips()),
         {s["id"]: s["site"] for s in results.scenes},
     )
-    sites = (site_of[scene] for scene in store.scenes.tolist())
+    sites = (site_of.get(scene) for scene in store.scenes.tolist())
     places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)
     rows, side = [], store.block_size
-    for (site, block, split), chips in sorted(Counter(places).items()):
+    for (site, block, split), chips in sorted(Counter(p for p in places if p[0]).items()):
         zone, east, north = map(int, block.split("_"))
         rows.append(
             {"site": site, "crs": f"EPSG:{zone}", "west_m": east * side, "south_m": north * side}
@@ -70,7 +71,8 @@ def _draw_site(axis: Any, results: Results, blocks: list[Record]) -> None:
 
 
 def splits(results: Results) -> Drawn:
-    blocks = _blocks(results)
+    if not (blocks := _blocks(results)):
+        return nothing_to_show("No row with a truth gave a chip.")
     sites = [site for site, _ in Counter(b["site"] for b in blocks).most_common(_MOST_SITES)]
     figure, axes = panels(len(sites), 2, 4.6 if len(sites) == 1 else 3.2)
     for axis, site in zip(axes, sites, strict=True):

@@ -2,14 +2,17 @@
 
 import csv
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
 from delemera.audit.findings import Finding, describe_findings
+from delemera.config.variants import Variant
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
 from delemera.core.text import listed
 from delemera.dataset.losses import loss_warnings
+from delemera.geodata.pairs.records import pair_warnings, read_pairs
 from delemera.preflight.record import Preflight, describe_preflight
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import Summary, describe_summary
@@ -40,6 +43,15 @@ def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
     if notes and layout.scene_table().exists():
         notes.append(f"{layout.scene_table()} has them all.")
     return notes
+
+
+def pair_notes(layout: Layout, variants: Iterable[Variant]) -> list[str]:
+    if not layout.pair_records().exists():
+        return []
+    pairs, notes = read_pairs(layout), []
+    if skipped := [f"  - {pair.id}: {pair.reason}" for pair in pairs if not pair.is_usable]:
+        notes += [f"Warning: skipped {len(skipped)} of {len(pairs)} pairs:", *listed(skipped, 5)]
+    return notes + listed([f"Warning: {text}" for text in pair_warnings(pairs, variants)])
 
 
 def chip_notes(layout: Layout) -> list[str]:
@@ -73,7 +85,7 @@ def preflight_notes(layout: Layout, since: float) -> list[str]:
     return [f"{describe_preflight(found)}\n  each worker: {path}"]
 
 
-def verdict_notes(layout: Layout, since: float) -> list[str]:
+def verdict_notes(layout: Layout, since: float, has_pairs: bool = False) -> list[str]:
     """The answer if this run reached one, or else the audit if it made one."""
     fresh = [path for path in (layout.verdict(), layout.audit()) if _is_fresh(path, since)]
     if not fresh:
@@ -86,6 +98,11 @@ def verdict_notes(layout: Layout, since: float) -> list[str]:
         "Findings, the gravest first:" if findings else "The audit found no fault.",
         *findings[:_MOST_FINDINGS],
         *[f"and {more} more."] * (more > 0),
+        *(
+            ["Audits that need a truth were left out for the ready-made pairs."]
+            if has_pairs
+            else []
+        ),
         "",
         *record.get("answer", []),
     ]

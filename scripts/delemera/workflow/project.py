@@ -10,7 +10,7 @@ from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
-from delemera.core.provenance import file_stamps
+from delemera.core.provenance import digest, file_stamps
 from delemera.core.text import listed
 from delemera.demo.table import demo_table, lidar_tiles
 from delemera.inputs.scene_table import SceneTable, read_scene_table
@@ -25,25 +25,25 @@ def load_table(settings: Settings) -> SceneTable:
     if settings.scenes is None:
         return demo_table(demo_folder(settings), settings.demo.scenes)
     table = read_scene_table(path := Path(settings.scenes))
-    if not table.scenes:
+    if not (table.scenes or table.pairs):
         remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
-        cause = "no row has a `truth`, so there is nothing to train on"
+        cause = "no row has a `truth` or an `error_map`, so there is nothing to train on"
         raise InputError(path, cause, "\n".join([remedy, *table.warnings]))
     return table
 
 
 def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
     for key, names, known in (
-        ("sites", hold_out.sites, list(table.sites)),
-        ("scenes", hold_out.scenes, list(table.scenes)),
+        ("sites", hold_out.sites, list(dict.fromkeys(table.site_of.values()))),
+        ("scenes", hold_out.scenes, list(table.site_of)),
     ):
         if unknown := [name for name in names if name not in known]:
             raise DelemeraError(
-                f"`hold_out.{key}` names `{unknown[0]}`, and the table's {key} with a truth are "
+                f"`hold_out.{key}` names `{unknown[0]}`, and the table's {key} that train are "
                 f"{', '.join(listed(known))}. Correct it. A name like 01_04 needs quotes."
             )
-    left = [s for s in table.scenes.values() if s.site not in hold_out.sites]
-    if all(scene.id in hold_out.scenes for scene in left):
+    left = [name for name, site in table.site_of.items() if site not in hold_out.sites]
+    if all(name in hold_out.scenes for name in left):
         raise DelemeraError("`hold_out` leaves no scene to train on. Hold out fewer.")
 
 
@@ -104,7 +104,22 @@ class Project:
         """Every file that the error maps are made from, absent ones too."""
         jobs = [("grid", site) for site in self.table.sites]
         jobs += [(stage, name) for name in self.table.scenes for stage in ("reproject", "align")]
-        return sorted({file for job in jobs for file in self._files(*job)})
+        return sorted({file for job in jobs for file in self._files(*job)}.union(self._pair_files))
+
+    @cached_property
+    def _pair_files(self) -> list[str]:
+        return sorted({file for pair in self.table.pairs.values() for file in pair.files})
+
+    def pairs_order(self) -> Record:
+        """The rows themselves are too many to pass on. The job reads the table again."""
+        return {
+            "rows": digest(sorted(map(repr, self.table.pairs.values()))),
+            "largest_loose_side": self.table.largest_loose_side(self._settings.chips.size),
+            "crs": self._settings.reproject.crs,
+        }
+
+    def pairs_stamps(self) -> str:
+        return file_stamps(with_sidecars(self._pair_files))
 
     def grid_order(self, site: str) -> str:
         return _order(source=asdict(self.table.sites[site]), settings=asdict(self._settings.grid))
@@ -144,4 +159,4 @@ class Project:
             "orthos": scene.orthos,
             "bands": scene.bands,
             "water": scene.water,
-        }
+        } | ({"pixel_size": scene.pixel_size} if scene.pixel_size else {})

@@ -8,16 +8,19 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.config.dataset import ChipSettings
 from delemera.config.settings import Settings
 from delemera.config.variants import Variant
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import write_text
 from delemera.dataset.bands import HEIGHTS, Bands, choose_bands, in_order
+from delemera.dataset.loose_pairs import LooseReader
 from delemera.dataset.user_steps import UserStep, fit_step
 from delemera.dataset.variant_code import VariantCode, code_folder
+from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import open_layers
-from delemera.inputs.scene_table import Scene, SceneTable
+from delemera.inputs.scene_table import Pair, Scene, SceneTable
 from delemera.network.genes import own_network_space
 
 _PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
@@ -43,6 +46,17 @@ def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | No
     return None
 
 
+def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands | None:
+    for pair in sorted(pairs, key=lambda one: -len(one.scene.rasters)):
+        with suppress(InputError):
+            if (loose := read_loose_pair(pair, size)) is None:
+                return _first_chip([pair.scene], size, scratch)
+            reader = LooseReader(loose.record, loose.stack, in_order(loose.record.layers))
+            fullest = max(reader.cuts(ChipSettings(size)), key=lambda cut: cut.share)
+            return reader.chip(fullest.window).bands
+    return None
+
+
 def _try_variant(variant: Variant, chip: Bands, crop: int, scratch: Path) -> None:
     code = VariantCode.of(variant, copy_into=scratch)
     folder = code_folder(scratch, code.digest)
@@ -61,6 +75,7 @@ def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
     lines, problems = [], []
     with TemporaryDirectory() as folder:
         chip = _first_chip(table.scenes.values(), settings.chips.size, Path(folder))
+        chip = chip or _first_pair_chip(table.pairs.values(), settings.chips.size, Path(folder))
         for variant in filter(Variant.has_code, settings.variants):
             if chip is None:
                 lines.append(f"Variant {variant.name}: not tried, since no DSM gave a chip.")

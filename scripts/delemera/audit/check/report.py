@@ -1,6 +1,7 @@
 """The table that `check` prints, and its list of problems."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from pyproj import CRS
@@ -8,8 +9,15 @@ from rasterio.windows import Window
 
 from delemera.audit.check.coverage import known_error
 from delemera.audit.check.duration import Workload, describe_duration
-from delemera.audit.check.forecast import SceneGround, forecast_chips, verdict_outlook
+from delemera.audit.check.forecast import (
+    Forecast,
+    SceneGround,
+    describe_forecast,
+    forecast_chips,
+    verdict_outlook,
+)
 from delemera.audit.check.inputs import Seen, describe_raster, look_at_truth, require_no_image
+from delemera.audit.check.pairs import SeenPairs, look_at_error_map, look_at_pairs
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
 from delemera.core.files import write_text
@@ -23,6 +31,7 @@ from delemera.geodata.crs.scene_grid import (
     require_overlap,
     scene_grid,
 )
+from delemera.geodata.pairs.records import pair_warnings
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import band_warnings, ortho_warnings
@@ -32,6 +41,7 @@ from delemera.inputs.scene_table import Scene, SceneTable
 
 logger = logging.getLogger(__name__)
 _COLUMNS = ("input", "CRS", "heights", "voids", "density", "overlap", "chips", "state")
+_MOST_PROBLEMS = 200
 # A line of the printed table, by column.
 Row = dict[str, str]
 
@@ -60,7 +70,9 @@ class Check:
             self.workload.truth_pixels += sum(g.width * g.height for g in truth.footprints)
         for scene in table.scenes.values():
             self._look_at_scene(scene, truths.get(scene.site))
-        trained_with = {side for scene in table.scenes.values() for side in scene.orthos}
+        self._look_at_pairs(pairs := look_at_pairs(table, settings))
+        training = [*table.scenes.values(), *(pair.scene for pair in table.pairs.values())]
+        trained_with = {side for scene in training for side in scene.orthos}
         for scene in table.without_truth.values():
             self._look_at_scene(scene, None)
             if missing := sorted(trained_with - scene.orthos.keys()):
@@ -68,7 +80,7 @@ class Check:
                 remedy = f"Give `{'` and `'.join(missing)}` on its row."
                 self._fail(self.rows[-1], InputError(scene.dsm.path, cause, remedy))
         self._compare_orthos()
-        self._look_ahead()
+        self._look_ahead(pairs)
 
     def _note(self, row: Row, seen: Seen) -> Seen:
         row |= seen.columns
@@ -78,6 +90,24 @@ class Check:
     def _fail(self, row: Row, error: InputError) -> None:
         row["state"] = "PROBLEM"
         self.problems.append(f"{row['input']}: {error}")
+
+    def _look_at_pairs(self, pairs: SeenPairs) -> None:
+        for pair in pairs.on_ground:
+            try:
+                errors = look_at_error_map(pair)
+            except InputError as error:
+                self.rows.append(row := {"input": f"pair {pair.scene.id}"})
+                self._fail(row, error)
+            else:
+                self.warnings += errors.warnings
+                self._look_at_scene(
+                    replace(pair.scene, site=pair.scene.site or pair.scene.id), errors
+                )
+        if pairs.loose or pairs.problems:
+            self.rows.append(pairs.row())
+        self.problems += pairs.problems + pairs.band_problems()
+        self.warnings += pair_warnings(pairs.loose, self._settings.variants)
+        self.workload.loose_pairs = len(pairs.loose)
 
     def _look_at_scene(self, scene: Scene, truth: Seen | None) -> None:
         state = "ok" if truth else "no truth" if scene.site else "to predict"
@@ -153,12 +183,24 @@ class Check:
         self.workload.scenes += 1
         self.workload.dsm_pixels += grid.width * grid.height
 
-    def _look_ahead(self) -> None:
-        if not (scenes := [scene for _, scene in self._placed]):
-            return
-        forecast = forecast_chips(scenes, self._settings)
+    def _look_ahead_with(self, pairs: SeenPairs, on_ground: Forecast) -> None:
+        loose, why_not = pairs.forecast(self._settings)
+        if why_not and not on_ground.chips:
+            self.problems.append(" ".join(why_not))
+        both = Forecast(
+            loose.size, on_ground.chips | loose.chips, on_ground.test_blocks + loose.test_blocks
+        )
+        self.outlook += [pairs.describe(), describe_forecast(both)]
+
+    def _look_ahead(self, pairs: SeenPairs) -> None:
+        scenes, nothing = [scene for _, scene in self._placed], Forecast(0, {}, 0)
+        forecast = forecast_chips(scenes, self._settings) if scenes else nothing
         for row, scene in self._placed:
             row["chips"] = f"about {forecast.chips[scene.id]}"
+        if pairs.loose:
+            self._look_ahead_with(pairs, forecast)
+        if pairs.loose or not scenes:
+            return
         self.outlook.append(verdict_outlook(scenes, forecast, self._settings))
         if (total := sum(forecast.chips.values())) < 3:
             self.problems.append(
@@ -198,6 +240,6 @@ def check_project(settings: Settings, table: SceneTable, output: Path, cores: in
     if check.problems:
         count = "1 problem" if len(check.problems) == 1 else f"{len(check.problems)} problems"
         heading = f"{count}. A run skips the scenes concerned, or stops if `strict` is true."
-        raise list_problems(heading, check.problems)
+        raise list_problems(heading, listed(check.problems, _MOST_PROBLEMS))
     print("No problems found in the inputs.")
     write_text(output, f"{text}\n")

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import rasterio
 import rasterio.shutil
+from affine import Affine
+from rasterio.crs import CRS
 from rasterio.errors import RasterioError
 
 from delemera.geodata.raster.geotiff import Blocks, open_raster, write_raster, writing
@@ -18,6 +20,7 @@ def write_cog(
     units: dict[str, str],
     tags: dict[str, str],
     scratch: Path,
+    is_placed: bool = True,
 ) -> None:
     """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
     write_raster(draft := scratch / "draft.tif", grid, blocks, list(units))
@@ -25,6 +28,8 @@ def write_cog(
         with rasterio.open(draft.absolute(), "r+") as raster:
             raster.units = tuple(units.values())
             raster.update_tags(**tags)
+            if not is_placed:
+                raster.crs, raster.transform = CRS(), Affine(0, 0, 0, 0, 0, 0)
         rasterio.shutil.copy(
             draft.absolute(),
             partial,

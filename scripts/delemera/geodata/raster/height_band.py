@@ -34,7 +34,7 @@ def _choice(source: Source) -> str:
     return spelt(f"{source.role}_band")
 
 
-def _asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
+def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
     """Counted from 1."""
     if source.band is None:
         return None
@@ -66,7 +66,7 @@ def _guessed(path: Path, source: Source, names: list[str], number: int, kind: st
 def _choose_band(path: Path, dataset: DatasetReader, source: Source) -> HeightBand:
     only_variable = dataset.tags(1).get("NETCDF_VARNAME", "") if dataset.count == 1 else ""
     names = [description or only_variable for description in dataset.descriptions]
-    if number := _asked_for(path, source, names, "band"):
+    if number := asked_for(path, source, names, "band"):
         return HeightBand(dataset, number, [])
     number = _named_as_heights(names)
     if number == 1 or sum(kind != ColorInterp.alpha for kind in dataset.colorinterp) <= 1:
@@ -82,7 +82,7 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
             return
         variables = variables_of(dataset)
     names = list(variables)
-    number = _asked_for(path, source, names, "variable") or _named_as_heights(names)
+    number = asked_for(path, source, names, "variable") or _named_as_heights(names)
     if number is None:
         cause = f"holds several variables ({_spelt_out(names)})"
         raise InputError(path, cause, f"Name the one with the heights in {_choice(source)}.")

@@ -23,7 +23,7 @@ from delemera.geodata.raster.rasters import declared_by, placement, read_masked
 from delemera.geodata.raster.voids import is_impossible
 from delemera.inputs.sources import Source
 
-_NEAR_ZERO_METRES = 5.0
+NEAR_ZERO_METRES = 5.0
 _GLANCE_BLOCKS = 16
 
 
@@ -112,7 +112,7 @@ class HeightRaster:
             survey.pixels += metres.size
             survey.heights += heights.size
             survey.zeros += int(valid.sum()) - heights.size
-            survey.near_zero += int((np.abs(heights - self._at_zero) <= _NEAR_ZERO_METRES).sum())
+            survey.near_zero += int((np.abs(heights - self._at_zero) <= NEAR_ZERO_METRES).sum())
             survey.untagged += int(untagged.sum())
             if len(survey.untagged_values) < 5:
                 survey.untagged_values.update(f"{v:g}" for v in np.unique(raw[untagged])[:5])

@@ -116,7 +116,7 @@ def placement(path: Path, dataset: DatasetReader) -> Affine:
     return Affine(pixel, 0, easting, 0, -pixel, bottom + size * pixel)
 
 
-def _with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
+def with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
     untagged = ~(np.abs(values) < 1e30) | np.isin(values, (-9999, -32768, -1e6))
     return np.where(void | untagged, np.nan, values)
 
@@ -131,7 +131,7 @@ class Channel:
 
     def read(self, window: Window) -> np.ndarray:
         (raw,), void = read_masked(self._dataset, [self._band], window)
-        values: np.ndarray = _with_voids(raw.astype(np.float64), void) * self._scale + self._offset
+        values: np.ndarray = with_voids(raw.astype(np.float64), void) * self._scale + self._offset
         return values.astype(np.float32)
 
 
@@ -164,7 +164,7 @@ class Image:
 
     def read(self, window: Window) -> np.ndarray:
         values, void = read_masked(self._dataset, self.bands, window)
-        return _with_voids(values.mean(axis=0, dtype=np.float64), void).astype(np.float32)
+        return with_voids(values.mean(axis=0, dtype=np.float64), void).astype(np.float32)
 
     def channels(self) -> list[Channel]:
         """Every band but alpha, which is a mask."""

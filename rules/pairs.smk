@@ -1,0 +1,25 @@
+# Rows that bring their own error map. They may be many thousands, so none has a job of its own.
+
+PAIRS = [layout.pairs().root] if project.table.pairs else []
+# Many pairs are small ones.
+PAIR_MINUTES = min(len(project.table.pairs) // 15, 90)
+
+
+rule gather_pairs:
+    """Read every ready-made pair, in metres and on one grid."""
+    output:
+        directory(layout.pairs().root),
+    log:
+        log_of("pairs"),
+    benchmark:
+        benchmark_of("pairs")
+    conda:
+        "../envs/dataset.yaml"
+    resources:
+        mem_mb=4000,
+        runtime=30 + PAIR_MINUTES,
+    params:
+        order=lambda wildcards: project.pairs_order(),
+        stamps=lambda wildcards: project.pairs_stamps(),
+    script:
+        "../scripts/gather_pairs.py"

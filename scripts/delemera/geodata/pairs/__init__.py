@@ -1,0 +1,1 @@
+"""Ready-made pairs: rows that bring their own error map, and need no LiDAR."""

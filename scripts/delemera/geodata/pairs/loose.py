@@ -1,0 +1,161 @@
+"""A loose pair: files that share their pixels, and are read whole with no reprojection."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from pyproj import CRS
+
+from delemera.core.errors import InputError
+from delemera.core.spelling import spelt
+from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
+from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
+from delemera.geodata.pairs.metres import Unit, declared_unit, errors_in_metres, heights_in_metres
+from delemera.geodata.pairs.pixels import Pixels, is_array, read_pixels, read_raster
+from delemera.geodata.pairs.records import PairRecord
+from delemera.geodata.pairs.summary import Summary
+from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.layers import channel_names
+from delemera.geodata.raster.rasters import opened, with_voids
+from delemera.inputs.scene_table import Pair, Scene
+from delemera.inputs.sources import Source
+
+_NO_CRS = (
+    "`dsm` has a geotransform and no CRS, so its place is ignored. To split it by ground, set "
+    "`dsm_crs`. To confirm, set that to `none`."
+)
+
+
+@dataclass(frozen=True)
+class LoosePair:
+    """`stack` is (layer, y, x): the record's layers, the error, and water as 1."""
+
+    record: PairRecord
+    stack: np.ndarray
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`unit` is the one that the DSM was stored in."""
+
+    layers: dict[str, np.ndarray]
+    unit: Unit
+    warnings: list[str]
+
+
+@lru_cache(maxsize=32)
+def _reference(wkt: str | None, given: str | None) -> Reference:
+    """Thousands of chips share a CRS, and parsing it takes longer than reading one."""
+    source = Source("dsm", "", given)
+    return resolve_reference(Path(), source, Declared(CRS(wkt) if wkt else None))
+
+
+def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
+    """None if it is georeferenced, and too large to be taken for a chip."""
+    source = pair.scene.dsm
+    if is_array(source.path):
+        return read_pixels(source)
+    with opened(Path(source.path), "dsm", may_hold_variables=True) as dataset:
+        is_placed = bool(source.crs) or (dataset.crs and not dataset.transform.is_identity)
+        if is_placed and not pair.ignores_place and max(dataset.shape) > largest_side:
+            return None
+        return read_raster(dataset) if dataset.count else None
+
+
+def _placed(pair: Pair, dsm: Pixels, record: PairRecord) -> tuple[PairRecord, Unit]:
+    """The record with the pair's place, if it has one, and the unit that its CRS implies."""
+    source = pair.scene.dsm
+    if pair.ignores_place or dsm.transform is None:
+        return record, Unit()
+    if not (dsm.crs or source.crs):
+        return replace(record, warnings=(_NO_CRS,)), Unit()
+    try:
+        reference = _reference(dsm.crs, source.crs)
+    except InputError as error:
+        raise InputError(source.path, *error.args[1:]) from error
+    rows, columns = dsm.shape
+    places = apply(dsm.transform, np.array([0, columns, 0]), np.array([0, 0, rows]))
+    lon, lat = convert(reference.crs, LONLAT, *places)
+    if not (np.isfinite(lon).all() and (np.abs(lat) <= 90).all()):
+        cause = f"its coordinates lie far outside the range of {reference.crs.name}"
+        raise InputError(source.path, cause, "Set `dsm_crs` to its real CRS, or to `none`.")
+    first, second, third = zip(np.unwrap(lon, period=360).tolist(), lat.tolist(), strict=True)
+    pixel = float(np.mean(pixel_metres(Grid(reference.crs, dsm.transform, columns, rows))))
+    record = replace(record, corners=(first, second, third), pixel_size=round(pixel, 6))
+    return record, Unit(reference.z_unit, reference.z_scale)
+
+
+def _read_beside(source: Source, dsm: Pixels) -> Pixels:
+    found = read_pixels(source, dsm.shape)
+    remedy = "Put it on the DSM's own pixels, or correct the row if it is another chip's."
+    if found.shape != dsm.shape:
+        cause = "has {} x {} pixels, and its DSM has {} x {}".format(*found.shape, *dsm.shape)
+        raise InputError(source.path, cause, remedy)
+    if found.transform and dsm.transform:
+        corners = np.array([0, dsm.shape[1]]), np.array([0, dsm.shape[0]])
+        if not np.allclose(
+            apply(~dsm.transform, *apply(found.transform, *corners)), corners, 0, 0.1
+        ):
+            raise InputError(source.path, "is georeferenced to other pixels than its DSM", remedy)
+    return found
+
+
+def read_inputs(scene: Scene, dsm: Pixels, unit: Unit) -> Inputs:
+    """`unit` is the DSM's, unless it declares another."""
+    band = dsm.only_band(scene.dsm)
+    heights = heights_in_metres(band, scene.dsm, unit := declared_unit(band, scene.dsm) or unit)
+    if not np.isfinite(heights.values).any():
+        remedy = f"Check the file, {spelt('dsm_nodata')} and {spelt('dsm_z_unit')}."
+        raise InputError(scene.dsm.path, "has no valid height: every pixel is void", remedy)
+    layers, warnings = {"dsm": heights.values}, heights.warnings
+    for side, path in scene.orthos.items():
+        bands = _read_beside(Source(side, path), dsm).bands
+        void = np.all([band.void for band in bands], axis=0)
+        layers[side] = with_voids(np.mean([band.raw for band in bands], 0, np.float64), void)
+        if len(bands) not in (1, 3):
+            warnings.append(
+                f"the {len(bands)} bands of `{side}` are averaged into one, as it is a grey ortho. "
+                "To keep each as a channel, name the file in a `band_NAME` column."
+            )
+    for column, path in scene.bands.items():
+        bands = _read_beside(Source(f"band_{column}", path), dsm).bands
+        for name, band in zip(channel_names(column, len(bands)), bands, strict=True):
+            layers[name] = with_voids(band.raw.astype(np.float64), band.void) * band.scale
+            layers[name] += band.offset
+    return Inputs(layers, unit, warnings)
+
+
+def read_mask(role: str, path: str | None, dsm: Pixels) -> np.ndarray:
+    if path is None:
+        return np.zeros(dsm.shape, bool)
+    bands = _read_beside(Source(role, path), dsm).bands
+    return np.asarray(np.any([(band.raw > 0) & ~band.void for band in bands], axis=0))
+
+
+def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
+    """None for a georeferenced pair with a side of more than `largest_side` pixels."""
+    scene = pair.scene
+    if (dsm := read_dsm(pair, largest_side)) is None:
+        return None
+    record = PairRecord(
+        id=scene.id,
+        site=scene.site,
+        dsm=scene.dsm.path,
+        shape=dsm.shape,
+        pixel_size=scene.pixel_size,
+    )
+    record, unit = _placed(pair, dsm, record)
+    inputs = read_inputs(scene, dsm, unit)
+    layers, band = inputs.layers, _read_beside(pair.error_map, dsm).only_band(pair.error_map)
+    errors = errors_in_metres(band, pair.error_map, inputs.unit)
+    is_known = np.isfinite(layers["dsm"]) & ~read_mask("exclude", scene.exclude, dsm)
+    error = np.where(is_known, errors.values, np.float32(np.nan))
+    warnings = [*record.warnings, *inputs.warnings, *errors.warnings]
+    summary = Summary()
+    summary.add(layers, error)
+    record = summary.added_to(replace(record, warnings=tuple(warnings)), pair.error_map.path)
+    stack = np.stack(
+        [*layers.values(), error, read_mask("water", scene.water, dsm)], dtype=np.float32
+    )
+    return LoosePair(record, stack)

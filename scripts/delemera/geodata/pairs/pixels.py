@@ -1,0 +1,177 @@
+"""A small file's pixels, read whole: a raster, a PNG or a NumPy array."""
+
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from delemera.core import limits
+from delemera.core.errors import InputError
+from delemera.geodata.raster.height_band import asked_for
+from delemera.geodata.raster.rasters import opened
+from delemera.inputs.failures import first_cause, unreadable
+from delemera.inputs.sources import ARRAY_SUFFIXES, Source, is_file, not_found
+
+_COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+
+
+@dataclass(frozen=True)
+class Band:
+    """Stored values, with a value being `raw * scale + offset` in `unit`."""
+
+    raw: np.ndarray
+    void: np.ndarray
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str | None = None
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.raw.astype(np.float64) * self.scale + self.offset
+
+    @property
+    def is_whole(self) -> bool:
+        return self.raw.dtype.kind in "iub" and self.scale == 1
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Every band but alpha, which is a mask. `crs` is WKT."""
+
+    bands: list[Band]
+    names: list[str] = field(default_factory=list)
+    is_picture: bool = False
+    transform: Affine | None = None
+    crs: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.bands[0].raw.shape
+        return rows, columns
+
+    def only_band(self, source: Source) -> Band:
+        """The one that holds heights or errors."""
+        path, first = Path(source.path), self.bands[0]
+        if self.names and (number := asked_for(path, source, self.names, "band")):
+            return self.bands[number - 1]
+        is_grey = all(np.array_equal(band.raw, first.raw, equal_nan=True) for band in self.bands)
+        if self.is_picture and not (is_grey and len(self.bands) > 1):
+            cause = "is a colour picture, whose colours are no numbers"
+            raise InputError(path, cause, "Save the values themselves, as TIFF or with `np.save`.")
+        if not is_grey:
+            remedy = f"Set `{source.role}_band` to the number of the one to use."
+            raise InputError(path, f"has {len(self.bands)} bands", remedy)
+        return first
+
+
+def is_array(path: str) -> bool:
+    return path.lower().endswith(ARRAY_SUFFIXES)
+
+
+def _require_small(path: str | Path, values: int) -> None:
+    if values > limits.LOOSE_VALUES:
+        cause = (
+            f"has {values:,} values, past the limit of {limits.LOOSE_VALUES:,} for a file with no "
+            "georeferencing"
+        )
+        raise InputError(path, cause, "Georeference its pair, or cut it into tiles.")
+
+
+def read_window(dataset: DatasetReader, window: Window | None = None) -> Pixels:
+    kinds = dataset.colorinterp
+    numbers = [n for n, kind in enumerate(kinds, start=1) if kind != ColorInterp.alpha] or [1]
+    try:
+        raw, void = dataset.read(window=window), dataset.read_masks(window=window) == 0
+    except RasterioError as error:
+        cause = f"is damaged or truncated ({first_cause(error)})"
+        raise unreadable(dataset.name, error, cause) from error
+    if ColorInterp.alpha in kinds[1:]:
+        void |= raw[kinds.index(ColorInterp.alpha)] == 0
+    scales, offsets, units, transform = dataset.scales, dataset.offsets, dataset.units, None
+    if not (dataset.transform.is_identity or dataset.transform.is_degenerate):
+        transform = dataset.transform
+    return Pixels(
+        [
+            Band(raw[n - 1], void[n - 1], scales[n - 1], offsets[n - 1], units[n - 1])
+            for n in numbers
+        ],
+        [dataset.descriptions[n - 1] or "" for n in numbers],
+        kinds[:3] == _COLOURS or kinds[0] == ColorInterp.palette,
+        transform,
+        dataset.crs.to_wkt(version="WKT2_2019") if transform and dataset.crs else None,
+    )
+
+
+def read_raster(dataset: DatasetReader) -> Pixels:
+    _require_small(dataset.name, dataset.count * dataset.width * dataset.height)
+    return read_window(dataset)
+
+
+def _member(archive: np.lib.npyio.NpzFile, source: Source) -> str:
+    """The array that the row asks for, or that is named as the column is."""
+    names, role = archive.files, source.role.removeprefix("band_")
+    wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
+    if found := next((name for name in wanted if name in names), None):
+        return found
+    if len(names) == 1 and not source.band:
+        return names[0]
+    remedy = f"Name the array `{role}`"
+    if source.role in ("dsm", "error_map"):
+        remedy += f", or give its name in `{source.role}_band`"
+    cause = f"has no array `{wanted[0]}`; it has {', '.join(names) or 'none'}"
+    raise InputError(source.path, cause, f"{remedy}.")
+
+
+def _load(source: Source) -> tuple[np.ndarray, bool]:
+    """The array, and whether it is one of an archive's."""
+    if not is_file(source.path):
+        raise not_found(source.path, source.role)
+    try:
+        with Path(source.path).open("rb") as stream:
+            loaded = np.load(stream, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded, False
+            return loaded[_member(loaded, source)], True
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = "is damaged, or is no plain NumPy array (pickles are never loaded)"
+        remedy = "Save an array of numbers with `np.save`."
+        raise unreadable(source.path, error, cause, remedy) from error
+
+
+def _bands_first(array: np.ndarray, path: str, like: tuple[int, int] | None) -> np.ndarray:
+    """Bands may come first, as in torch, or last, as in Keras. The DSM's shape tells which."""
+    while array.ndim > 3 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2 and array.size:
+        return array[None]
+    if array.ndim == 3 and array.size:
+        is_last = array.shape[1:] != like if like else array.shape[2] < array.shape[0]
+        bands = np.moveaxis(array, 2, 0) if is_last else array
+        if len(bands) <= limits.RASTER_BANDS:
+            return bands
+    cause = f"has the shape {array.shape}, which is not that of one image"
+    raise InputError(path, cause, "Save each chip in a file of its own, as (y, x).")
+
+
+def _read_array(source: Source, like: tuple[int, int] | None) -> Pixels:
+    array, is_member = _load(source)
+    if array.dtype.kind not in "fiub":
+        remedy = "Save an array of real numbers with `np.save`."
+        raise InputError(source.path, f"holds values of type {array.dtype}", remedy)
+    _require_small(source.path, array.size)
+    bands = [Band(raw, np.zeros(raw.shape, bool)) for raw in _bands_first(array, source.path, like)]
+    return Pixels(bands, [] if is_member else [""] * len(bands))
+
+
+def read_pixels(source: Source, like: tuple[int, int] | None = None) -> Pixels:
+    """`like` is the shape of the DSM that it belongs to."""
+    if is_array(source.path):
+        return _read_array(source, like)
+    with opened(Path(source.path), source.role) as dataset:
+        return read_raster(dataset)

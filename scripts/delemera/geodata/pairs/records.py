@@ -1,0 +1,82 @@
+"""What became of each pair: pairs/records.json. The Snakefile reads this, so it stays light."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from delemera.config.variants import Variant
+from delemera.core.layout import Layout
+from delemera.core.records import load
+from delemera.core.text import name_some
+from delemera.inputs.sources import PAIRS_SITE
+
+Corner = tuple[float, float]
+ASSUMED_PIXEL_METRES = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairRecord:
+    """A pair `on_ground` is a scene like any other. The rest are loose: each lies in one split.
+
+    `corners` are a georeferenced loose pair's top left, top right and bottom left, in degrees.
+    `layers` names its inputs. `levels` has a high quantile of each, and 0 for one that is blank.
+    """
+
+    id: str
+    site: str
+    dsm: str
+    reason: str = ""
+    on_ground: bool = False
+    shape: tuple[int, int] = (0, 0)
+    pixel_size: float | None = None
+    corners: tuple[Corner, Corner, Corner] | None = None
+    layers: tuple[str, ...] = ()
+    levels: dict[str, float] = field(default_factory=dict)
+    statistics: dict[str, float] = field(default_factory=dict)
+    is_signed: bool = False
+    resembles_heights: bool = False
+    checksum: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.reason
+
+    @property
+    def chip_site(self) -> str:
+        return self.site or PAIRS_SITE
+
+    @property
+    def is_loose(self) -> bool:
+        return self.is_usable and not self.on_ground
+
+
+@dataclass(frozen=True)
+class PairRecords:
+    pairs: list[PairRecord]
+
+
+def read_pairs(layout: Layout) -> list[PairRecord]:
+    return load(PairRecords, layout.pair_records(), remedy="Run the target `errors`.").pairs
+
+
+def unsigned_share(pairs: Sequence[PairRecord]) -> float:
+    """A few signed maps may have no negative value by chance."""
+    usable = [pair for pair in pairs if pair.is_usable]
+    return sum(not pair.is_signed for pair in usable) / max(len(usable), 1)
+
+
+def pair_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> list[str]:
+    """Each warning once, after the pairs that drew it."""
+    drawn_by = defaultdict(list)
+    for pair in pairs:
+        for warning in pair.warnings:
+            drawn_by[warning].append(pair.id)
+    warnings = [f"{name_some(names, 3)}: {warning}" for warning, names in drawn_by.items()]
+    gradients = [variant.name for variant in variants if variant.target == "gradient"]
+    if gradients and unsigned_share(pairs) > 0.5:
+        warnings.append(
+            f"The error maps have no sign, so the target of {name_some(gradients)} is the gradient "
+            "of the error's size, which is too small wherever the sign changes. Give signed maps."
+        )
+    return warnings

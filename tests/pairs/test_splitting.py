@@ -1,0 +1,137 @@
+"""No ground, site or row is in two splits."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+from delemera.audit.check.own_code import check_own_code
+from delemera.audit.check.report import check_project
+from delemera.core.errors import DelemeraError
+from delemera.dataset.context import write_context
+from delemera.dataset.pair_groups import name_blocks
+from delemera.dataset.splits import SPLITS, Split
+from delemera.dataset.store import ChipStore
+from delemera.geodata.pairs.records import PairRecord, read_pairs
+from tests.support.files import placed, stereo_like, town, write_tif
+from tests.support.stages import Stages, settings
+
+TOWN = town(200)
+
+
+def add_arrays(pairs, count, side=16, sites=0):
+    for number in range(count):
+        truth = TOWN[number : number + side, :side]
+        np.save(pairs.folder / f"{number}.npy", dsm := stereo_like(truth, number))
+        np.save(pairs.folder / f"{number}_e.npy", dsm - truth)
+        site = {"site": f"s{number % sites}"} if sites else {}
+        pairs.add(number, dsm=f"{number}.npy", error_map=f"{number}_e.npy", **site)
+
+
+def add_placed(pairs, name, top=0, left=0, side=200, seed=0, **cells):
+    truth, where = TOWN[top : top + side, left : left + side], placed(0.5, left / 2, -top / 2)
+    write_tif(pairs.folder / f"{name}.tif", dsm := stereo_like(truth, seed), where)
+    write_tif(pairs.folder / f"{name}_e.tif", dsm - truth, where)
+    pairs.add(name, dsm=f"{name}.tif", error_map=f"{name}_e.tif", **cells)
+
+
+def splits_by(keys, store):
+    found = defaultdict(set)
+    for key, split in zip(keys, store.splits, strict=True):
+        found[key].add(split)
+    return found
+
+
+def is_kept_apart(keys, store):
+    return set(store.splits) == set(SPLITS) and all(
+        len(s) == 1 for s in splits_by(keys, store).values()
+    )
+
+
+def test_rows_are_cut_whole_and_split_in_their_shares(pairs):
+    add_arrays(pairs, 20, side=40)
+    store = pairs.store()
+    assert is_kept_apart(store.scenes, store)
+    assert Counter(store.splits) == {"train": 108, "validation": 36, "test": 36}
+    pieced = np.full((40, 40), np.nan)
+    indices = np.flatnonzero(store.scenes == "3")
+    for (row, column), chip in zip(store.corners[indices], store.chips(indices), strict=True):
+        part = pieced[row : row + 16, column : column + 16]
+        assert np.isnan(part[chip.counted]).all()
+        part[chip.counted] = chip.error[chip.counted]
+    np.testing.assert_array_equal(pieced, np.load(pairs.folder / "3_e.npy"))
+
+
+@pytest.mark.parametrize("sites", [3, 4, 5, 11])
+def test_every_seed_gives_each_split_whole_sites_and_enough_blocks(sites):
+    rows = [PairRecord(id=str(n), site=f"s{n % sites}", dsm="") for n in range(330)]
+    tested = set()
+    for seed in range(10):
+        split = Split.of(settings(seed=seed))
+        blocks = name_blocks(rows, {row.id: 1 for row in rows}, split)
+        places = {(row.site, split.of_block(*blocks[row.id])) for row in rows}
+        assert (len(places), {part for _, part in places}) == (sites, set(SPLITS))
+        assert len({b for (b,) in blocks.values() if split.of_block(b) == "test"}) >= 10
+        tested |= {site for site, part in places if part == "test"}
+    assert len(tested) == sites
+
+
+def test_a_held_out_site_is_the_test_split(pairs):
+    add_arrays(pairs, 9, sites=3)
+    store = pairs.store(hold_out={"sites": ["s1"]})
+    assert is_kept_apart(store.sites, store)
+    assert set(store.sites[store.splits == "test"]) == {"s1"}
+
+
+@pytest.mark.parametrize(
+    ("sites", "size", "remedy"), [(2, 16, "clear `site`"), (0, 64, "Set `chips.size` to 16")]
+)
+def test_the_run_and_check_say_why_a_split_is_empty(pairs, sites, size, remedy):
+    add_arrays(pairs, 10, sites=sites)
+    with pytest.raises(DelemeraError, match=remedy):
+        pairs.store(size)
+    with pytest.raises(DelemeraError, match=remedy):
+        check_project(settings(chips={"size": size}), pairs.table(), pairs.folder / "check.txt")
+
+
+def test_georeferenced_chips_that_overlap_stay_together(pairs):
+    for tile in range(10):
+        add_placed(pairs, f"{tile}a", left=16 * tile, side=16)
+        add_placed(pairs, f"{tile}b", top=5, left=16 * tile, side=16, seed=1)
+    store = pairs.store()
+    assert len(store.scenes) == 20
+    assert is_kept_apart([name[0] for name in store.scenes], store)
+    assert {chip.pixel_size for chip in store.chips(np.arange(20))} == {0.5}
+
+
+def test_pairs_mix_with_lidar_on_the_same_blocks(pairs, capsys):
+    stages = Stages(pairs.folder)
+    stages.grid(write_tif(pairs.folder / "truth.tif", TOWN))
+    stages.errors(write_tif(pairs.folder / "lidar.tif", stereo_like(TOWN)), "lidar", max_shift=3)
+    pairs.add("lidar", dsm="lidar.tif", truth="truth.tif")
+    add_placed(pairs, "ready", seed=1)
+    add_arrays(pairs, 5, side=32)
+    store = pairs.store(32, ["lidar"])
+    assert is_kept_apart(store.blocks, store)
+    assert set(store.blocks[store.scenes == "ready"]) == set(store.blocks[store.scenes == "lidar"])
+
+    for kind in ("local", "others"):
+        write_context(pairs.layout, kind, ["lidar"], read_pairs(pairs.layout))
+    store = ChipStore(pairs.layout.chips(), context=["local", "others"])
+    for name, chip in zip(store.scenes, store.chips(np.arange(len(store.scenes))), strict=True):
+        assert np.nanmax(chip.context["count"]) == (name in ("lidar", "ready"))
+        assert 15 < chip.context["dsm.level"].mean() < 36
+
+    check_project(settings(chips={"size": 32}), pairs.table(), pairs.folder / "check.txt")
+    printed = capsys.readouterr().out
+    assert "dsm ready" in printed
+    assert "errors are signed. They are split as 5 rows" in printed
+
+
+def test_check_tries_a_step_on_a_pair(pairs, monkeypatch):
+    add_arrays(pairs, 1)
+    monkeypatch.chdir(pairs.folder)
+    (pairs.folder / "mine.py").write_text("def broken(bands):\n    return 1 / 0\n")
+    chosen = settings(chips={"size": 16}, variants=[{"name": "mine", "steps": ["mine.py:broken"]}])
+    with pytest.raises(DelemeraError, match="division by zero"):
+        check_own_code(chosen, pairs.table(), pairs.folder / "code.txt")
