@@ -13,6 +13,8 @@ from delemera.dataset.pair_groups import name_blocks
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipStore
 from delemera.geodata.pairs.records import PairRecord, read_pairs
+from delemera.reporting.results import Results
+from delemera.reporting.splits import splits
 from tests.support.files import placed, stereo_like, town, write_tif
 from tests.support.stages import Stages, settings
 
@@ -114,6 +116,9 @@ def test_pairs_mix_with_lidar_on_the_same_blocks(pairs, capsys):
     store = pairs.store(32, ["lidar"])
     assert is_kept_apart(store.blocks, store)
     assert set(store.blocks[store.scenes == "ready"]) == set(store.blocks[store.scenes == "lidar"])
+
+    drawn = splits(Results(pairs.layout, ["lidar"], settings().clahe, has_pairs=True))
+    assert sum(row["chips"] for row in drawn.rows) == (store.scenes == "lidar").sum()
 
     for kind in ("local", "others"):
         write_context(pairs.layout, kind, ["lidar"], read_pairs(pairs.layout))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from affine import Affine
 from pyproj import CRS
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
@@ -53,7 +54,7 @@ def open_unplaced(scene: Scene, fitted: FittedVariant, scratch: Path) -> Iterato
     grid = Grid(_NOWHERE, Affine(size, 0, _EASTING, 0, -size, 0), columns, rows)
     warnings = [f"{scene.dsm.path}: {warning}" for warning in inputs.warnings]
     with ExitStack() as stack:
-        rasters = []
+        rasters: list[DatasetReader] = []
         for layers in (inputs.layers, {"water": read_mask("water", scene.water, dsm)}):
             block = Window(0, 0, columns, rows), np.stack(list(layers.values()))
             write_raster(path := scratch / f"{len(rasters)}.tif", grid, [block], list(layers))

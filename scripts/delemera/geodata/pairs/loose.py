@@ -112,7 +112,8 @@ def read_inputs(scene: Scene, dsm: Pixels, unit: Unit) -> Inputs:
     for side, path in scene.orthos.items():
         bands = _read_beside(Source(side, path), dsm).bands
         void = np.all([band.void for band in bands], axis=0)
-        layers[side] = with_voids(np.mean([band.raw for band in bands], 0, np.float64), void)
+        grey = np.stack([band.raw for band in bands]).mean(axis=0, dtype=np.float64)
+        layers[side] = with_voids(np.asarray(grey), void)
         if len(bands) not in (1, 3):
             warnings.append(
                 f"the {len(bands)} bands of `{side}` are averaged into one, as it is a grey ortho. "
