@@ -148,7 +148,8 @@ def test_other_forms_of_one_dsm_give_the_same_map_on_their_own_grids(rate):
     [
         ({}, dsm() + 1500, 0.5, "100% of its heights lie outside the height range"),
         ({}, np.minimum(dsm() + 10, 33), 0.5, "an altitude that the model rarely or never saw"),
-        ({"normalize": "centred"}, dsm() + 1500, 0.5, "This model ignores altitude"),
+        ({}, dsm() + 0.15 * np.arange(110, dtype="f4"), 0.5, "which changes the map by"),
+        ({"normalize": "centred"}, dsm() * 10, 0.5, "times rougher than the DSMs"),
         ({}, dsm(), 2.0, "pixel size is 2 x 2 m, and the model saw 0.5 m"),
         ({}, dsm()[:3, :50], 0.5, "narrower than the model's chips"),
         ({"mask_water": True}, dsm(), 0.5, "has no `water` mask"),
@@ -160,6 +161,11 @@ def test_input_unlike_training_is_rated_with_a_warning(
     assert np.isfinite(rate.change(**preprocessing)(heights, {"transform": placed(pixel)})).all()
     (given,) = rate.warnings
     assert warning in given and "dsm.tif" in given and given in caplog.text
+
+
+def test_a_model_that_ignores_altitude_does_not_warn_of_it(rate):
+    rate.change(normalize="centred")(dsm() + 1500)
+    assert rate.warnings == []
 
 
 def test_a_model_that_saw_no_voids_says_so(rate):

@@ -23,7 +23,7 @@ VERSIONS = {
     "checksum_inputs": 1,
     "write_report": 1,
     "list_dsms": 1,
-    "predict_scene": 1,
+    "predict_scene": 2,
 }
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains

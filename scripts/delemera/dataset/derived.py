@@ -4,6 +4,8 @@ They are made from the normalised bands, so they cannot bring back what a normal
 The height lookup is not among them: given it, networks take real towers for blunders.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 HEIGHT_CHANNELS = ("relief", "roughness", "prominence", "valid_nearby")
@@ -35,6 +37,12 @@ def known_median(values: np.ndarray) -> np.ndarray:
 
 def roughness(heights: np.ndarray) -> np.ndarray:
     return local_mean(np.abs(heights - local_mean(heights, 3)), _NEAR)
+
+
+def typical_roughness(chips: Iterable[np.ndarray]) -> float | None:
+    """The median over these chips' heights, apart from ground that is dead flat."""
+    rough = np.concatenate([roughness(heights)[np.isfinite(heights)] for heights in chips])
+    return float(np.median(rough[rough > 1e-5])) if (rough > 1e-5).any() else None
 
 
 def height_channels(heights: np.ndarray, unit: float) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.core.user_code import Code
 from delemera.dataset.bands import HEIGHTS, ORTHOS, choose_bands
-from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, roughness
+from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
     FittedStep,
@@ -66,12 +66,8 @@ def _fit_steps(
 
 def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
     """A second pass, over a sample, because it needs the normalised heights."""
-    samples = []
-    for chip in store.chips(_training_sample(store)):
-        heights = preprocessing.normalized(chip)[HEIGHTS]
-        samples.append(roughness(heights)[np.isfinite(heights)])
-    rough = np.concatenate(samples)
-    return float(np.median(rough[rough > 1e-5])) if (rough > 1e-5).any() else 1.0
+    chips = store.chips(_training_sample(store))
+    return typical_roughness(preprocessing.normalized(chip)[HEIGHTS] for chip in chips) or 1.0
 
 
 def _channels(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:

@@ -31,9 +31,6 @@ class Altitudes:
         least = by_count[np.searchsorted(by_count.cumsum(), _USUAL_SHARE * len(medians))]
         return cls(step, bins[counts >= least].tolist())
 
-    def is_familiar(self, medians: np.ndarray) -> np.ndarray:
-        return np.isin(np.floor(medians / self.step), self.bins)
-
     def nearest(self, altitude: float) -> float:
         """Itself, if it is familiar."""
         lows = np.array(self.bins) * self.step

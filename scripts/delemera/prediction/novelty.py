@@ -1,4 +1,4 @@
-"""Warnings for input unlike what the model was trained on."""
+"""Warnings for input unlike what the model was trained on, where that matters to the model."""
 
 from collections import Counter
 from itertools import product
@@ -6,88 +6,115 @@ from itertools import product
 import numpy as np
 
 from delemera.core.spelling import spelt
+from delemera.dataset.bands import HEIGHTS, ORTHOS
+from delemera.dataset.derived import typical_roughness
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.moments import Moments
+from delemera.dataset.moments import Sums
 from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
+from delemera.prediction.probes import Probes
 from delemera.prediction.surface import Surface
 
-_MOST_OUT_OF_RANGE, _MOST_UNFAMILIAR, _MOST_WITHOUT_ORTHO = 0.01, 2 / 3, 0.1
-_MOST_ORTHO_DEVIATIONS = 1.5
+_MOST_OUT_OF_RANGE, _MOST_WITHOUT_BAND, _MOST_DEVIATIONS = 0.01, 0.1, 1.5
 _PIXEL_SIZE_SLACK, _MOST_OBLONG = 1.1, 1.5
+# How far the map may move when the altitude, or the bands' stretch, is made familiar. On familiar
+# ground the first is exactly 0, so it can be strict.
+_MOST_ALTITUDE_CHANGE, _MOST_STRETCH_CHANGE = 0.05, 0.5
+_MOST_ROUGHNESS_FACTOR = 3.0
 
 
 class _Census:
-    """Over the pixels that will be rated: counts and sums by band, and each chip's median."""
+    """Over the pixels that will be rated: counts and sums by band, and where the chips are."""
 
     def __init__(self, surface: Surface, model: Model) -> None:
         fitted = model.fitted
         self.known, self.outside = Counter[str](), Counter[str]()
-        self.sums = dict.fromkeys(["dsm", *model.orthos], 0.0)
-        self.voids, self.medians = 0, list[float]()
+        self.sums = {name: Sums() for name in (HEIGHTS, *fitted.bands)}
+        self.voids, self.corners = 0, list[tuple[int, int]]()
         side = fitted.window
         for window in surface.grid.blocks(side * max(1, BLOCK // side)):
             ground = surface.read(window)
-            bands, heights, is_rated = ground.bands, ground.heights, model.pipeline.is_rated(ground)
+            is_rated = model.pipeline.is_rated(ground)
             self.voids += int((~is_rated).sum())
-            for name in self.sums:
-                values = bands[name][is_rated & np.isfinite(bands[name])]
+            for name, sums in self.sums.items():
+                values = ground.bands[name][is_rated & np.isfinite(ground.bands[name])]
                 low, high = fitted.moments[name].range or (-np.inf, np.inf)
                 self.known[name] += values.size
                 self.outside[name] += int(((values < low) | (values > high)).sum())
-                self.sums[name] += float(values.sum(dtype=np.float64))
+                sums.add(values)
             for top, left in product(range(0, window.height, side), range(0, window.width, side)):
-                chip = np.s_[top : top + side, left : left + side]
-                if is_rated[chip].any():
-                    self.medians.append(float(np.median(heights[chip][is_rated[chip]])))
+                if is_rated[top : top + side, left : left + side].any():
+                    self.corners.append((window.row_off + top, window.col_off + left))
+
+    def share_outside(self, name: str) -> float:
+        return self.outside[name] / max(self.known[name], 1)
 
 
-def _height_warnings(census: _Census, model: Model) -> list[str]:
-    fitted, medians = model.fitted, np.array(census.medians)
-    reads_altitude = fitted.normalize == "global"
-    found = []
-    if (share := census.outside["dsm"] / census.known["dsm"]) > _MOST_OUT_OF_RANGE:
-        low, high = fitted.moments["dsm"].range or (0, 0)
+def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[str]:
+    found, altitudes = [], model.description.altitudes
+    if (share := census.share_outside(HEIGHTS)) > _MOST_OUT_OF_RANGE:
+        low, high = model.fitted.moments[HEIGHTS].range or (0, 0)
         found.append(
             f"{share:.0%} of its heights lie outside the height range that the model saw, "
             f"{low:.0f} to {high:.0f} m."
         )
-    altitudes = model.description.altitudes if reads_altitude else None
-    if altitudes and (share := 1 - altitudes.is_familiar(medians).mean()) > _MOST_UNFAMILIAR:
+    if altitudes and (change := probes.of_altitude(altitudes)) > _MOST_ALTITUDE_CHANGE:
         bins, step = altitudes.bins, altitudes.step
         found.append(
-            f"{share:.0%} of its ground is at an altitude that the model rarely or never saw. "
-            f"Its median height is {np.median(medians):.0f} m, and most of training's ground "
-            f"lay in the height range {bins[0] * step:.0f} to {(bins[-1] + 1) * step:.0f} m."
+            "Some of its ground is at an altitude that the model rarely or never saw, which "
+            f"changes the map by {change:.0%}. Most of training's ground lay in the height range "
+            f"{bins[0] * step:.0f} to {(bins[-1] + 1) * step:.0f} m."
         )
     consequence = (
         "This model reads absolute heights, so do not trust the result there. Check "
-        f"{spelt('dsm_z_unit')} and the vertical datum, or use a `centred` model."
-        if reads_altitude
-        else "This model ignores altitude, but the terrain may differ too. Check "
-        f"{spelt('dsm_z_unit')}."
+        f"{spelt('dsm_z_unit')} and the vertical datum, or use a `local` model."
     )
     return [" ".join([*found, consequence])] if found else []
 
 
-def _ortho_warnings(census: _Census, side: str, moments: Moments) -> list[str]:
-    found, known = [], census.known[side]
-    if (share := 1 - known / census.known["dsm"]) > _MOST_WITHOUT_ORTHO:
-        found.append(
-            f"{spelt(side)} is void over {share:.0%} of its heights, so the model assumed an "
-            "average brightness there. Give an ortho that covers the DSM."
-        )
-    if known and moments.range:
-        mean, (low, high) = census.sums[side] / known, moments.range
-        is_shifted = abs(mean - moments.mean) > _MOST_ORTHO_DEVIATIONS * moments.deviation
-        if is_shifted or census.outside[side] / known > _MOST_OUT_OF_RANGE:
+def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
+    if not (seen := model.fitted.roughness):
+        return []
+    own = typical_roughness(model.pipeline.normalized(chip)[HEIGHTS] for chip in probes.chips)
+    if own is None or (factor := max(own / seen, seen / own)) <= _MOST_ROUGHNESS_FACTOR:
+        return []
+    return [
+        f"it is {factor:.1f} times {'rougher' if own > seen else 'smoother'} than the DSMs that "
+        "the model saw, so the result may be far off. Check "
+        f"{spelt('dsm_z_unit')}, or train on DSMs of this sensor and matcher."
+    ]
+
+
+def _band_warnings(census: _Census, probes: Probes, fitted: FittedVariant) -> list[str]:
+    found, unfamiliar = [], {}
+    for name in (name for name in fitted.bands if name != HEIGHTS):
+        given, seen = census.sums[name].moments(), fitted.moments[name]
+        if (share := 1 - census.known[name] / census.known[HEIGHTS]) > _MOST_WITHOUT_BAND:
             found.append(
-                f"{spelt(side)} has a mean of {mean:.4g}, and "
-                f"{census.outside[side] / known:.0%} of it "
-                f"lies outside what the model saw: {low:.4g} to {high:.4g}, with a mean of "
-                f"{moments.mean:.4g}. Give it the bit depth and stretch of training's orthos."
+                f"{_spelt_band(name)} is void over {share:.0%} of its heights, so the model "
+                "assumed an average value there. Give one that covers the DSM."
             )
+        is_own_standard = fitted.normalize == "local" and name in ORTHOS
+        is_shifted = abs(given.mean - seen.mean) > _MOST_DEVIATIONS * seen.deviation
+        is_odd = is_shifted or census.share_outside(name) > _MOST_OUT_OF_RANGE
+        if is_odd and given.range and not is_own_standard:
+            unfamiliar[name] = given
+    if unfamiliar and (change := probes.of_stretch(unfamiliar)) > _MOST_STRETCH_CHANGE:
+        means = "; ".join(
+            f"{_spelt_band(name)} has a mean of {given.mean:.4g} and a deviation of "
+            f"{given.deviation:.4g}, where the model saw {fitted.moments[name].mean:.4g} and "
+            f"{fitted.moments[name].deviation:.4g}"
+            for name, given in unfamiliar.items()
+        )
+        found.append(
+            f"{means}. That changes the map by {change:.0%}. Give it training's unit, bit depth "
+            "and stretch."
+        )
     return found
+
+
+def _spelt_band(name: str) -> str:
+    return spelt(name) if name in ORTHOS else f"the band `{name}`"
 
 
 def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[str]:
@@ -105,12 +132,14 @@ def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[st
 def novelty_warnings(surface: Surface, model: Model) -> list[str]:
     fitted = model.fitted
     census = _Census(surface, model)
-    if not census.known["dsm"]:
+    if not census.known[HEIGHTS]:
         remedy = f"Land is 0 in {spelt('water')}."
         return [f"{surface.path}: all of it is water, so nothing is rated. {remedy}"]
-    found = _height_warnings(census, model) + _pixel_warnings(surface.pixel_size, fitted)
-    for side in model.orthos:
-        found += _ortho_warnings(census, side, fitted.moments[side])
+    probes = Probes(surface, model, census.corners)
+    found = _altitude_warnings(census, probes, model) if fitted.reads_altitude else []
+    # Other pixels have another roughness, and one warning of that is enough.
+    found += _pixel_warnings(surface.pixel_size, fitted) or _roughness_warnings(probes, model)
+    found += _band_warnings(census, probes, fitted)
     if census.voids and "valid" not in fitted.channels:
         found.append(
             f"has {census.voids:,} void pixels, and the model saw none, so do not trust the result "

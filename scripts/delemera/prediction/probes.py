@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, Chip
+from delemera.dataset.bands import HEIGHTS, Bands, Chip
 from delemera.dataset.ground import Ground
 from delemera.dataset.moments import Moments
+from delemera.dataset.steps import Standardize
 from delemera.model.altitudes import Altitudes
 from delemera.model.folder import Model
 from delemera.prediction.surface import Surface
@@ -41,10 +42,10 @@ class Probes:
     def _as_it_is(self) -> np.ndarray:
         return self._predicted(self.chips)
 
-    def _change(self, band: str, undo: Callable[[np.ndarray, Window], np.ndarray]) -> float:
-        """The map's mean change, as a share of its mean once the band is familiar."""
+    def _change(self, undo: Callable[[Bands, Window], Bands]) -> float:
+        """The map's mean change, as a share of its mean once the bands are familiar."""
         undone = [
-            replace(chip, bands=chip.bands | {band: undo(chip.bands[band], window)})
+            replace(chip, bands=chip.bands | undo(chip.bands, window))
             for chip, window in zip(self.chips, self._windows, strict=True)
         ]
         familiar = self._predicted(undone)
@@ -56,14 +57,18 @@ class Probes:
         shape, pixel = (surface.grid.height, surface.grid.width), np.mean(surface.pixel_size)
         ground = Ground.under(surface.heights.read, shape, float(pixel))
 
-        def levelled(heights: np.ndarray, window: Window) -> np.ndarray:
+        def levelled(bands: Bands, window: Window) -> Bands:
             level = float(ground.read(window).mean())
-            return heights + np.float32(altitudes.nearest(level) - level)
+            return {HEIGHTS: bands[HEIGHTS] + np.float32(altitudes.nearest(level) - level)}
 
-        return self._change(HEIGHTS, levelled)
+        return self._change(levelled)
 
-    def of_stretch(self, side: str, given: Moments) -> float:
-        """The ortho is given training's mean and deviation."""
-        seen = self._model.fitted.moments[side]
-        gain = seen.deviation / given.deviation
-        return self._change(side, lambda values, _: (values - given.mean) * gain + seen.mean)
+    def of_stretch(self, given: dict[str, Moments]) -> float:
+        """These bands get training's mean and deviation."""
+        seen, standard = self._model.fitted.moments, Standardize(given)
+
+        def stretched(bands: Bands, _: Window) -> Bands:
+            plain = standard(bands)
+            return {name: plain[name] * seen[name].deviation + seen[name].mean for name in given}
+
+        return self._change(stretched)
