@@ -86,3 +86,9 @@ def test_the_real_geoid_at_san_fernando(stages):
     shift = Transformer.from_pipeline(f"+proj=vgridshift +grids={geoid} +multiplier=1")
     lon, lat = Transformer.from_crs(32721, 4326, always_xy=True).transform(354_009.3, 6_188_972)
     assert record["datum_offsets"][0][0] == pytest.approx(shift.transform(lon, lat, 0)[2], abs=1e-3)
+
+
+def test_a_noisy_dsm_trains_and_one_that_is_nearly_all_noise_does_not(stages):
+    stages.grid(SHARED / "san_fernando/lidar_dsm.tif")
+    assert stages.errors(SHARED / "san_fernando/sgm/01_04_dsm.tif")["trains"]
+    assert not stages.errors(SHARED / "san_fernando/sgm/06_08_dsm.tif")["trains"]
