@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test lint record-stages setup bench
 
 demo: setup
-	$(BIN)/snakemake --cores $(CORES) --quiet rules
+	$(BIN)/delemera run --cores $(CORES)
 	$(BIN)/delemera fix --audit-only --cores $(CORES)
 
 test: lint

@@ -22,12 +22,13 @@ from delemera.demo.table import lidar_tiles
 from delemera.diagnosis.fold_table import fold_notes
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import record_of
+from delemera.core.job import is_brief
 from delemera.prediction.notes import prediction_notes
 from delemera.workflow.project import Project, demo_folder
 from delemera.core.records import as_json
-from delemera.reporting.catalogue import SUFFIXES, figures_for
 from delemera.diagnosis.plan import Plan
 from delemera.search.fingerprint import Method
+from delemera.reporting.catalogue import SUFFIXES, TABLE_SUFFIXES, TABLES, figures_for
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.workflow.stamps import StampBook
 
@@ -53,7 +54,11 @@ except DelemeraError as error:
 
 layout, RESULTS = project.layout, project.layout.root
 SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
-FIGURES = figures_for(config["diagnose"]["quick"], has_truth=bool(SCENES))
+HAS_STEPS = any(variant.steps for variant in settings.variants)
+FIGURES = figures_for(settings.diagnose.quick, bool(SCENES), HAS_STEPS)
+
+IS_BRIEF = is_brief() and workflow.is_main_process and not workflow.output_settings.dryrun
+TERMINAL = internals.BriefTerminal() if IS_BRIEF else None
 
 if workflow.is_main_process:
     STAMPS = StampBook(layout)
@@ -138,9 +143,13 @@ def dsm_list_for(wildcards):
 def prepare_run():
     internals.lift_default_rate_limit(workflow.scheduler)
     upgrade.keep_unstamped_answer(layout)
+    if TERMINAL:
+        TERMINAL.start(workflow, layout)
 
 
 def report_outcome():
+    if TERMINAL:
+        TERMINAL.stop()
     # `check` has said all that it found. The results hold only what earlier runs found.
     if set(workflow.dag_settings.targets) == {"check"}:
         return

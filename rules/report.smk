@@ -18,6 +18,8 @@ rule draw_figures:
             for figure in FIGURES
             for suffix in SUFFIXES
         ],
+        layout.captions(),
+        [layout.table(name, suffix) for name in TABLES for suffix in TABLE_SUFFIXES],
     log:
         log_of("figures"),
     benchmark:

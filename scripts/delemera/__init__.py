@@ -6,24 +6,19 @@ from typing import Any
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
+    "draw_figure": "delemera.reporting.figures",
     "evaluate": "delemera.prediction.evaluation.api",
     "fix": "delemera.mending.api",
     "fuse": "delemera.prediction.fusion.api",
     "load_model": "delemera.model.folder",
+    "network_inputs": "delemera.dataset.network_inputs",
     "open_chips": "delemera.dataset.store",
     "predict": "delemera.prediction.api",
     "rate": "delemera.prediction.ratings",
+    "read_verdict": "delemera.workflow.api",
+    "run": "delemera.workflow.api",
 }
-__all__ = [
-    "DelemeraError",
-    "evaluate",
-    "fix",
-    "fuse",
-    "load_model",
-    "open_chips",
-    "predict",
-    "rate",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,10 @@ import argparse
 import shlex
 from pathlib import Path
 
-from delemera.cli.run import CONFIG
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import InputError
 from delemera.core.locations import WORKFLOW
+from delemera.workflow.command import CONFIG
 
 _TEMPLATES, _TABLE = Path(__file__).with_name("templates"), "scenes.csv"
 

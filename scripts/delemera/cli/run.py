@@ -3,40 +3,27 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 
-from delemera.config.loading import read_config_file
-from delemera.core.locations import SNAKEFILE
-
-CONFIG = "config.yaml"
+from delemera.core.job import BRIEF
+from delemera.workflow.command import snakemake_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "snakemake", nargs="*", metavar="ARGUMENT",
+        "snakemake",
+        nargs="*",
+        metavar="ARGUMENT",
         help="any of Snakemake's, such as `--cores 4 -- check`, `-n` or `--profile summit`",
-    )  # fmt: skip
-
-
-def snakemake_arguments(words: list[str]) -> list[str]:
-    """The user's, with the Snakefile, the folder's config beneath theirs, and all cores if none."""
-    end = words.index("--") if "--" in words else len(words)
-    parser = argparse.ArgumentParser("delemera run", add_help=False, allow_abbrev=False)
-    parser.add_argument("-d", "--directory", type=Path, default=Path())
-    parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
-    parser.add_argument("--profile", "--executor", "-e", "--jobs", "-j", nargs="?", const="given")
-    known, _ = parser.parse_known_args(words[:end])
-    has_own_limit = known.profile or os.environ.get("SNAKEMAKE_PROFILE")
-    # Of two values for an option, Snakemake takes the later.
-    before = [*([] if has_own_limit else ["--cores", "all"]), "--snakefile", str(SNAKEFILE)]
-    config = (known.directory / CONFIG).absolute()
-    if config.is_file():
-        read_config_file(config)  # Snakemake would name neither the file nor the line at fault.
-    after = ["--configfile", str(config), *known.configfile] if config.is_file() else []
-    return [*before, *words[:end], *after, *words[end:]]
+    )
+    parser.add_argument("--quick", action="store_true", help="a verdict in minutes, with no search")
+    parser.add_argument("--verbose", action="store_true", help="print every job, as Snakemake does")
 
 
 def main(arguments: argparse.Namespace) -> None:
-    command = [sys.executable, "-m", "snakemake", *snakemake_arguments(arguments.snakemake)]
+    words = arguments.snakemake
+    own = ("--verbose", "--quick")
+    given = snakemake_arguments([word for word in words if word not in own], "--quick" in words)
+    if "--verbose" not in words:
+        os.environ[BRIEF] = "1"
     # Snakemake takes this process's place, so that signals and the exit status are its own.
-    os.execv(sys.executable, command)
+    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *given])

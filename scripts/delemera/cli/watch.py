@@ -4,12 +4,12 @@ import argparse
 import time
 from pathlib import Path
 
-from delemera.cli.run import CONFIG
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.diagnosis.status import describe_diagnosis
 from delemera.search.folder import JOURNAL
 from delemera.search.state import describe_search
+from delemera.workflow.command import CONFIG
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

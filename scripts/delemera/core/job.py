@@ -5,6 +5,7 @@ import errno
 import gc
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,12 @@ from delemera.core.errors import DelemeraError
 
 logger = logging.getLogger("delemera")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # As in malloc.h.
+# Set by `delemera run`, whose one line for each stage stands for all of its jobs.
+BRIEF = "DELEMERA_BRIEF"
+
+
+def is_brief() -> bool:
+    return BRIEF in os.environ
 
 
 def _report_all_but_interrupts(kind: type[BaseException], *details: Any) -> None:
@@ -29,7 +36,7 @@ sys.excepthook = _report_all_but_interrupts
 @contextmanager
 def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Iterator[None]:
     terminal = logging.StreamHandler()
-    terminal.setLevel(terminal_level)
+    terminal.setLevel(max(terminal_level, logging.WARNING) if is_brief() else terminal_level)
     logger.addHandler(terminal)
     logger.setLevel(logging.INFO)
     logger.propagate = False

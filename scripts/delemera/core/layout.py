@@ -88,6 +88,12 @@ class Layout:
     def fold_table(self, suffix: str) -> Path:
         return self.root / f"cross_validation.{suffix}"
 
+    def captions(self) -> Path:
+        return self.root / "figures" / "captions.txt"
+
+    def table(self, name: str, suffix: str) -> Path:
+        return self.root / "tables" / f"{name}.{suffix}"
+
     def figure(self, name: str, suffix: str) -> Path:
         return self.root / "figures" / f"{name}.{suffix}"
 

@@ -5,6 +5,8 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
+from delemera.core.job import is_brief
+
 _QUIET_SECONDS = 5.0
 
 
@@ -13,6 +15,7 @@ def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
     return tqdm(
         desc=name,
         total=total,
+        disable=is_brief(),
         delay=_QUIET_SECONDS,
         mininterval=0.5 if sys.stderr.isatty() else 30,
         bar_format="{l_bar}{bar}| {elapsed}, about {remaining} left",

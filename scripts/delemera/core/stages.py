@@ -19,9 +19,9 @@ VERSIONS = {
     "run_trials": 3,
     "run_folds": 1,
     "write_verdict": 3,
-    "draw_figures": 1,
+    "draw_figures": 2,
     "checksum_inputs": 1,
-    "write_report": 1,
+    "write_report": 2,
     "list_dsms": 1,
     "predict_scene": 2,
 }

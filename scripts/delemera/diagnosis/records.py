@@ -41,6 +41,17 @@ class Breakdown:
 
 
 @dataclass(frozen=True)
+class ReliabilityBin:
+    """The targets' middle, tenth and ninetieth percentile. `covered` is by the model's bound."""
+
+    predicted: float
+    observed: float
+    low: float
+    high: float
+    covered: float | None
+
+
+@dataclass(frozen=True)
 class ExampleChip:
     chip: int
     scene: str
@@ -79,6 +90,7 @@ class TrialOutcome:
     examples: list[ExampleChip] = field(default_factory=list)
     references: dict[str, Tested] = field(default_factory=dict)
     breakdown: Breakdown | None = None
+    reliability: list[ReliabilityBin] = field(default_factory=list)
     suspects: list[ExampleChip] = field(default_factory=list)
     away: dict[str, SiteErrors] = field(default_factory=dict)
     at_home: dict[str, SiteErrors] = field(default_factory=dict)

@@ -16,6 +16,8 @@ from delemera.diagnosis.jobs import FindSharedGround, FitChain, FittedChain, Ins
 from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
 from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_chips
 from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
+from delemera.diagnosis.reliability import reliability
+from delemera.model.calibration import Bound
 from delemera.diagnosis.scoring import score_references, score_test_ground
 from delemera.diagnosis.simple_baselines import SimpleBaselines
 from delemera.diagnosis.site_errors import errors_by_site
@@ -57,7 +59,7 @@ def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     return VariantData(replace(data.source, fitted=replace(data.fitted, split=split)))
 
 
-def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutcome:
+def _measure(predictor: Predictor, data: VariantData, trial: Trial, bound: Bound | None) -> TrialOutcome:
     most = trial.most_chips
     if trial.role == "paired":
         return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
@@ -75,15 +77,18 @@ def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutc
         examples=example_chips(predictor, data),
         references=score_references(predictor, data),
         breakdown=breakdown,
+        reliability=reliability(predictor, data, bound),
         suspects=suspect_chips(predictor, data, most),
     )
 
 
 def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Failure:
     trial, data, report = order.job, _data_for(order, resources), None
+    bound = None
     if trial.model:
         folder = Path(order.data.store).parent / trial.model
-        predictor = load_model(folder, trust_code=True).predictor
+        model = load_model(folder, trust_code=True)
+        predictor, bound = model.predictor, model.description.bound
         predictor.family.place(predictor.network, join_ranks(resources).device)
     else:
         training = Training(order.data, trial.genome, trial.budget, trial.seed)
@@ -95,7 +100,7 @@ def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Failu
         predictor, report = trained.predictor, trained.report
     try:
         is_measured = trial.role not in CONTROLS and resources.rank == 0
-        outcome = _measure(predictor, data, trial) if is_measured else TrialOutcome("ok")
+        outcome = _measure(predictor, data, trial, bound) if is_measured else TrialOutcome("ok")
     except DivergedError as error:
         return TrialOutcome("diverged", str(error))
     if report is None:

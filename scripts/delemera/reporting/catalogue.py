@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIXES = ("png", "pdf", "csv")
+TABLES, TABLE_SUFFIXES = ("skills", "verdicts", "comparisons", "findings"), ("csv", "tex")
 TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`module` has a function called `name` that draws it."""
+    """`module` has a function called `name` that draws it. captions.py fills in `caption`."""
 
     name: str
     module: str
@@ -17,6 +18,7 @@ class Entry:
     caption: str
     needs_search: bool = False
     needs_truth: bool = False
+    needs_steps: bool = False
 
 
 FIGURES = (
@@ -24,44 +26,88 @@ FIGURES = (
         "skills",
         "evidence",
         "Skill on test ground",
-        "Each variant's champion and the baselines, with intervals from resampling blocks of "
-        "ground. A variant is learnable when its whole interval lies right of the margin.",
+        "Each variant's champion and the baselines, with {confidence} intervals from resampling "
+        "{blocks} test blocks of ground. A variant is learnable when its whole interval lies "
+        "right of the margin. {champion}",
     ),
     Entry(
         "comparisons",
         "evidence",
         "Paired differences between variants",
-        "The same genomes and seeds, trained on each variant and scored on common held-out "
-        "pixels. Small marks are single pairs of runs. A filled mark is significant after Holm's "
-        "correction; the intervals are not corrected.",
+        "The same {paired}, trained on each variant and scored on common held-out pixels. Small "
+        "marks are single pairs of runs. A filled mark is significant after Holm's correction; "
+        "the {confidence} intervals are not corrected.",
+    ),
+    Entry(
+        "steps",
+        "steps",
+        "What each of your steps costs",
+        "A training chip after each step, each on its own colour scale, above the held-out skill "
+        "of the chain up to there: the mean of {paired}. A step's cost is what the whole chain "
+        "gains without it, with a {confidence} interval. Red is blamed.",
+        needs_steps=True,
+    ),
+    Entry(
+        "curves",
+        "limits",
+        "Learning curves",
+        "Test skill of each champion's network trained afresh, for longer and on more of the "
+        "training blocks, with {confidence} intervals over {blocks} test blocks. A curve that "
+        "still rises says what limits the skill. {champion}",
+    ),
+    Entry(
+        "breakdown",
+        "limits",
+        "Skill by scene, site and size of error",
+        "Each champion on parts of the test ground, against the training constant. Of many scenes "
+        "or sites, the best and the worst 12 are drawn, and a skill below -1 is drawn at -1. A "
+        "constant is hard to beat where errors are small. {champion}",
     ),
     Entry(
         "predictions",
         "chips",
         "Predicted beside true error",
         "Test chips with a low, a middling and a high true error, chosen without looking at the "
-        "prediction. Grey is void.",
+        "prediction. Grey is void. {champion}",
+    ),
+    Entry(
+        "suspects",
+        "chips",
+        "The most suspect labels",
+        "The held-out chips whose true error most exceeds the prediction, one for each block. A "
+        "shape with sharp edges that the DSM lacks, or has and the truth lacks, is often a change "
+        "on the ground. Grey is void. {champion}",
+    ),
+    Entry(
+        "calibration",
+        "limits",
+        "Calibration",
+        "True against predicted values on test ground, in 12 equally full bins of the prediction. "
+        "After a search, also the share of each bin within the model's bound, which was fitted on "
+        "validation ground. {champion}",
     ),
     Entry(
         "sparsification",
         "evidence",
         "Sparsification curves",
-        "The mean target that is left as the pixels rated worst are removed. Lower is better, and "
-        "the oracle removes the truly worst first. The legend gives AUSE.",
+        "The mean target that is left on test ground as the pixels rated worst are removed. Lower "
+        "is better, and the oracle removes the truly worst first. The legend gives the area "
+        "between a curve and the oracle's (AUSE). {champion}",
     ),
     Entry(
         "dsms",
         "maps",
         "A good and a poor DSM",
-        "Two DSMs of the same ground, less their vertical offsets, and their errors against the "
-        "LiDAR. Grey is void.",
+        "The most and the least complete DSM of the same ground, less their vertical offsets, and "
+        "their errors against the LiDAR. Nothing is trained. Grey is void.",
         needs_truth=True,
     ),
     Entry(
         "normalizations",
         "chips",
         "One chip under each normalisation",
-        "The heights as the network gets them, and their distribution. Grey is void.",
+        "The heights of one training chip of {side} pixels as the network gets them, and their "
+        "distribution. Grey is void.",
     ),
     Entry(
         "alignment",
@@ -84,37 +130,44 @@ FIGURES = (
         "architecture",
         "The champions' architectures",
         "Drawn from each genome. A box is a dense block with its number of layers, and the number "
-        "beside a level counts the maps that leave it. A champion's longer training may use "
-        "another optimiser than its birth did.",
+        "beside a level counts the maps that leave it. {champion} That training may use another "
+        "optimiser than its birth did.",
     ),
     Entry(
         "fitness",
         "search",
         "Fitness and IoU against births",
-        "The paper's evidence, on validation ground. The best so far rises even by chance, so the "
-        "verdict does not rest on it.",
+        "The paper's evidence: {births} births, scored on validation ground. The best so far "
+        "rises even by chance, so the verdict does not rest on it. An IoU counts only above that "
+        "of calling every error large.",
         needs_search=True,
     ),
     Entry(
         "timeline",
         "search",
         "The asynchronous search",
-        "Each bar is one birth on one worker. No worker waits for another. Time during which no "
-        "search ran is cut out, and grey births failed.",
+        "Each bar is one of {births} births on one worker. No worker waits for another. Time "
+        "during which no search ran is cut out, and grey births failed.",
         needs_search=True,
     ),
     Entry(
         "genes",
         "search",
         "Which genes mattered",
-        "The share of the variation in fitness rank that goes with each gene, less what chance "
-        "would give. Relatives share many genes, and may inherit weights, so this is association "
-        "and not cause.",
+        "The share of the variation in fitness rank that goes with each gene over {births} "
+        "births, less what chance would give, with 95% intervals from resampling births. "
+        "Relatives share many genes, and may inherit weights, so this is association and not "
+        "cause.",
         needs_search=True,
     ),
 )
 
 
-def figures_for(is_quick: bool, has_truth: bool = True) -> list[Entry]:
-    possible = [entry for entry in FIGURES if has_truth or not entry.needs_truth]
-    return [entry for entry in possible if not (is_quick and entry.needs_search)]
+def figures_for(is_quick: bool, has_truth: bool, has_steps: bool) -> list[Entry]:
+    return [
+        entry
+        for entry in FIGURES
+        if (has_truth or not entry.needs_truth)
+        and (has_steps or not entry.needs_steps)
+        and not (is_quick and entry.needs_search)
+    ]

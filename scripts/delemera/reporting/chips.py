@@ -1,5 +1,6 @@
 """Single chips: what the network sees, and what it says."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from delemera.dataset.preprocessing import read_bands, run_steps
 from delemera.dataset.steps import normalization_steps
 from delemera.dataset.store import ChipStore
+from delemera.diagnosis.records import ExampleChip, TrialOutcome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
@@ -25,11 +27,19 @@ _CANDIDATES = 64
 
 
 def predictions(results: Results) -> Drawn:
-    if (name := results.showcase) is None:
+    return _beside_predictions(results, lambda champion: champion.examples)
+
+
+def suspects(results: Results) -> Drawn:
+    return _beside_predictions(results, lambda champion: champion.suspects)
+
+
+def _beside_predictions(
+    results: Results, chosen: Callable[[TrialOutcome], list[ExampleChip]]
+) -> Drawn:
+    trials = results.trials.get(name := results.showcase or "")
+    if not trials or not trials.champion or not (examples := chosen(trials.champion)):
         return nothing_to_show("No variant has a scored champion.")
-    trials = results.trials[name]
-    assert trials.champion is not None
-    examples = trials.champion.examples
     figure, axes = new_figure(len(examples), 3, 0.25 + 1.9 * len(examples))
     rows = []
     for (left, middle, right), example in zip(axes, examples, strict=True):
@@ -43,8 +53,8 @@ def predictions(results: Results) -> Drawn:
         image = show_map(right, layers["predicted"], pixel, SIZES, span)
         label = trials.fitted.goal.label
         figure.colorbar(image, ax=[middle, right], label=label, extend="max", shrink=0.9)
-        left.set_title(f"DSM of {shortened(example.scene, 20)}")
-        middle.set_title("true")
+        left.set_title(f"{shortened(example.scene, 16)}, chip {example.chip}")
+        middle.set_title("true error")
         right.set_title(f"predicted by {shortened(name, 18)}")
         labels = {"variant": name, "scene": example.scene, "chip": example.chip}
         rows += pixel_rows(labels, pixel, **layers)
@@ -72,5 +82,5 @@ def normalizations(results: Results) -> Drawn:
         above.set_title({"height_m": "the DSM", "clahe": "CLAHE"}.get(name, name))
         figure.colorbar(image, ax=above, location="bottom", aspect=14, pad=0.02, extend="both")
         below.hist(values[np.isfinite(values)], 40, span, color=BLUE)
-        below.set(xlabel="height (m)" if is_raw else "input value", ylabel="pixels" * is_raw)
+        below.set(xlabel="height (m)" if is_raw else "input value", ylabel="pixels" if is_raw else "")
     return Drawn(figure, pixel_rows({}, pixel, **layers))

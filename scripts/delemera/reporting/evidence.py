@@ -25,7 +25,7 @@ _LINES = ("-", "--", "-.", (0, (1, 1)))
 def skills(results: Results) -> Drawn:
     if not results.scored:
         return nothing_to_show(_UNSCORED)
-    figure, axes = panels(len(results.scored), 3, 2.1, sharex=True)
+    figure, axes = panels(len(results.scored), 3, 2.4, sharex=True)
     rows, margin = [], results.verdict.margin
     variants = [results.verdict.variants[name] for name in results.scored]
     shown = [b for b in BASELINE_NAMES if any(b in found.quotable for found in variants)]
@@ -100,13 +100,14 @@ def sparsification(results: Results) -> Drawn:
                 colour = (GREY, *COLOURS[1:6], "black")[order % 7]
                 look = {"color": colour, "linestyle": _LINES[order % 3], "linewidth": 1}
             ause = tested[predictor].scores.ause if predictor in tested else None
-            axis.plot(removed, values, label=label + f" {ause or 0:.2f}" * bool(ause), **look)
+            axis.plot(removed, values, label=f"{label} {ause:.2f}" if ause else label, **look)
             rows += [
                 {"variant": name, "ranking": label, "removed_percent": round(x, 2), "mean_left": y}
                 for x, y in zip(removed.tolist(), values, strict=True)
             ]
         unit = trials.fitted.goal.label
         axis.set(title=shortened(name), xlabel="pixels removed (%)", ylabel=f"mean {unit}")
-        axis.set(xlim=(0, 100), ylim=(0, None))
+        # A baseline that ranks backwards would climb, and flatten the rest.
+        axis.set(xlim=(0, 100), ylim=(0, max(1.2 * lines["oracle"][0], 1e-6)))
         axis.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22), columnspacing=1)
     return Drawn(figure, rows)

@@ -18,6 +18,7 @@ from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.limits import corrupting
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.geodata.pairs.records import pair_warnings
+from delemera.reporting.captions import caption_of
 from delemera.reporting.catalogue import FIGURES
 from delemera.reporting.fix_page import fix_section
 from delemera.reporting.pages import template
@@ -95,7 +96,7 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         showcase=results.showcase,
         is_corrupt=bool(corrupting(verdict.findings)),
         baseline_names=BASELINE_NAMES,
-        figures=[(f, _embedded(layout.figure(f.name, "png"))) for f in results.figures],
+        figures=[(f, caption_of(f, results), _embedded(layout.figure(f.name, "png"))) for f in results.figures],
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
         pairs=pairs_section(results.pairs),

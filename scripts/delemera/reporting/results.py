@@ -1,5 +1,8 @@
 """A finished run's stored records."""
 
+import csv
+from typing import Self
+from delemera.core.errors import InputError
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,13 +25,29 @@ class Results:
     clahe: ClaheSettings
     has_pairs: bool = False
 
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        """Without the config, from what the results say of themselves."""
+        if not layout.verdict().is_file():
+            remedy = "Name a results folder whose `diagnose` has run."
+            raise InputError(layout.verdict(), "no such file", remedy)
+        with layout.scene_table().open(newline="", encoding="utf-8") as table:
+            # A spreadsheet's guard against formulas is no part of the name.
+            ids = [row["id"].removeprefix("'") for row in csv.DictReader(table)]
+        with_truth = [name for name in ids if record_of(layout.errors(name)).is_file()]
+        found = cls(layout, with_truth, ClaheSettings(), len(with_truth) < len(ids))
+        used = (trials.fitted.clahe for trials in found.trials.values())
+        found.clahe = next(filter(None, used), found.clahe)
+        return found
+
     @cached_property
     def pairs(self) -> list[PairRecord]:
         return read_pairs(self.layout) if self.has_pairs else []
 
     @property
     def figures(self) -> list[Entry]:
-        return figures_for(self.verdict.quick, has_truth=bool(self.scene_ids))
+        has_steps = any(found.fitted.steps for found in self.trials.values())
+        return figures_for(self.verdict.quick, bool(self.scene_ids), has_steps)
 
     @cached_property
     def verdict(self) -> Verdict:

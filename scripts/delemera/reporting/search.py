@@ -25,12 +25,13 @@ from delemera.reporting.style import (
     Drawn,
     limits,
     new_figure,
+    nothing_to_show,
     panels,
     shortened,
 )
-from delemera.training.tasks import TrainingReport
+from delemera.training.tasks import TrainingReport, ValidationScores
 
-_PAUSE_SECONDS, _FEWEST_BIRTHS, _LOWEST_SKILL = 60, 8, -0.2
+_PAUSE_SECONDS, _FEWEST_BIRTHS, _LOWEST_SKILL, _RESAMPLES = 60, 40, -0.2, 200
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
 
 
@@ -46,8 +47,9 @@ def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> l
     return [value if math.isfinite(value) else None for value in best.tolist()]
 
 
-def _iou(one: Individual) -> float | None:
-    return parse(TrainingReport, one.outcome.details).validation.iou if one.is_viable else None
+def _validation(one: Individual) -> ValidationScores:
+    report = parse(TrainingReport, one.outcome.details) if one.is_viable else None
+    return report.validation if report else ValidationScores(math.nan)
 
 
 def fitness(results: Results) -> Drawn:
@@ -55,7 +57,11 @@ def fitness(results: Results) -> Drawn:
     rows = []
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
         skills = [one.outcome.fitness for one in births]
-        ious = list(map(_iou, births))
+        scores = list(map(_validation, births))
+        ious = [one.iou for one in scores]
+        always_yes = next((one.iou_always_yes for one in scores if one.iou_always_yes), None)
+        if always_yes:
+            right.axhline(always_yes, color=RED, linestyle="--", lw=0.8, label="always yes")
         series = (
             skills,
             _plot_progress(left, skills, _LOWEST_SKILL),
@@ -65,21 +71,23 @@ def fitness(results: Results) -> Drawn:
         failed = [order for order, skill in enumerate(skills, start=1) if skill is None]
         edge = left.get_xaxis_transform()
         left.plot(failed, [0.04] * len(failed), "x", color=RED, transform=edge, label="failed")
-        left.set(title=shortened(name), ylabel="fitness (skill)")
-        right.set(title=shortened(name), ylabel="IoU")
+        left.set(title=f"Fitness in {shortened(name)}", ylabel="fitness (skill)")
+        right.set(title=f"Large errors found in {shortened(name)}", ylabel="IoU")
         rows += [
             {
                 "variant": name,
                 "finished": order,
                 "birth": one.birth.number,
                 "status": one.outcome.status,
+                "iou_always_yes": always_yes,
             }
             | dict(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
             for order, (one, *values) in enumerate(zip(births, *series, strict=True), start=1)
         ]
     for axis in axes[-1]:
         axis.set_xlabel("births finished")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    handles = {one.get_label(): one for a in axes[0] for one in a.get_legend_handles_labels()[0]}
+    figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=4)
     return Drawn(figure, rows)
 
 
@@ -158,27 +166,40 @@ def explained_share(values: list[Any], scores: list[float], is_choice: bool) -> 
     return max(0.0, float(statistic - len(groups) + 1) / (len(scores) - len(groups)))
 
 
-def genes(results: Results) -> Drawn:
-    figure, axes = panels(len(results.births), 3, 2.8, sharex=True)
+def share_interval(values: list[Any], scores: list[float], is_choice: bool) -> list[float]:
+    draws = np.random.default_rng(0).integers(len(scores), size=(_RESAMPLES, len(scores)))
+    shares = [
+        explained_share([values[at] for at in drawn], [scores[at] for at in drawn], is_choice)
+        for drawn in draws.tolist()
+    ]
+    return list(np.quantile(shares, [0.025, 0.975]).tolist())
+
+
+def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
+    traits, scores = [_traits(one.birth.genome) for one in births], [one.fitness for one in births]
     rows = []
-    for axis, (name, births) in zip(axes, results.births.items(), strict=True):
-        viable = [birth for birth in births if birth.is_viable]
-        axis.set_title(f"{shortened(name, 16)}: {len(viable)} births")
-        if len(viable) < _FEWEST_BIRTHS:
-            axis.text(0.5, 0.5, "too few to tell", ha="center", transform=axis.transAxes)
-            axis.set_axis_off()
-            continue
-        traits, scores = [_traits(b.birth.genome) for b in viable], [b.fitness for b in viable]
-        shares = {
-            gene: explained_share(
-                values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
-            )
-            for gene in traits[0]
-            if len(set(values := [one[gene] for one in traits])) > 1
-        }
-        ordered = sorted(shares, key=lambda gene: shares[gene])
-        axis.barh(ordered, [shares[gene] for gene in ordered], color=BLUE)
+    for gene in traits[0]:
+        if len(set(values := [one[gene] for one in traits])) > 1:
+            given = values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
+            low, high = share_interval(*given)
+            share = explained_share(*given)
+            rows.append({"variant": name, "gene": gene, "share": share, "low": low, "high": high})
+    return sorted(rows, key=lambda row: -row["share"])
+
+
+def genes(results: Results) -> Drawn:
+    viable = {name: [one for one in born if one.is_viable] for name, born in results.births.items()}
+    if not (enough := {n: births for n, births in viable.items() if len(births) >= _FEWEST_BIRTHS}):
+        return nothing_to_show(f"Ranking the genes takes {_FEWEST_BIRTHS} births or more.")
+    figure, axes = panels(len(enough), 3, 2.8, sharex=True)
+    rows = []
+    for axis, (name, births) in zip(axes, enough.items(), strict=True):
+        rows += (found := _gene_rows(name, births))
+        for row in reversed(found):
+            label = row["gene"].replace("_", " ")
+            axis.plot([row["low"], row["high"]], [label, label], color=BLUE)
+            axis.plot(row["share"], label, "o", color=BLUE, clip_on=False)
+        axis.set(title=f"{shortened(name, 16)}: {len(births)} births")
         axis.set(xlabel="share explained", xlim=(0, 1))
         axis.tick_params(labelbottom=True)
-        rows += [{"variant": name, "gene": gene, "share": shares[gene]} for gene in ordered[::-1]]
     return Drawn(figure, rows)

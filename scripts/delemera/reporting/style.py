@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from string import ascii_lowercase
 from typing import Any
 
 import matplotlib
@@ -54,6 +55,18 @@ def nothing_to_show(why: str) -> Drawn:
     figure = Figure((WIDTH_INCHES, 0.6))
     figure.text(0.5, 0.5, why, ha="center", va="center", color=GREY)
     return Drawn(figure)
+
+
+def variant_look(order: int) -> dict[str, str]:
+    return {"color": COLOURS[order % len(COLOURS)], "marker": "osD^v"[order % 5]}
+
+
+def add_panel_letters(figure: Any) -> None:
+    axes = [axis for axis in figure.axes if axis.get_label() != "<colorbar>"]
+    letters = [first + last for first in ("", *ascii_lowercase) for last in ascii_lowercase]
+    for letter, axis in zip(letters, axes if len(axes) > 1 else [], strict=False):
+        side = "center" if axis.get_title() else "left"
+        axis.set_title(f"({letter}) {axis.get_title(side)}".strip(), loc=side)
 
 
 def shortened(name: str, most: int = 28) -> str:

@@ -26,13 +26,14 @@ class Clock:
         self.pause_at = self.end - min(_MARGIN_SECONDS, 0.05 * max(length, 0))
         # A birth that hangs must time out within the job, or every job would start it again.
         self.longest_silence = max(1, (self.end - self.start) / 2)
-        self.champion_start = math.inf
+        self.champion_start, self.champion_seconds = math.inf, 0.0
 
     def has_passed(self, moment: float) -> bool:
         return self.now() >= moment
 
     def reserve_for(self, birth_seconds: float) -> None:
         """Leave the time that the champion needs, if it is a birth that took this long."""
+        self.champion_seconds = self._factor * birth_seconds
         needed = _SLACK * (self._factor + 1) * birth_seconds
         reserved = min(needed, _MOST_RESERVED_SHARE * (self.pause_at - self.start))
         self.champion_start = self.pause_at - reserved

@@ -66,6 +66,7 @@ class Training:
 class ValidationScores:
     skill: float
     iou: float | None = None
+    iou_always_yes: float | None = None
 
 
 @dataclass(frozen=True)

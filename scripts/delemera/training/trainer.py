@@ -48,7 +48,7 @@ def _validate(
     predictor: Predictor, data: VariantData, most_chips: int | None, ranks: Ranks
 ) -> ValidationScores:
     goal, constant = data.fitted.goal, data.fitted.baselines.constant
-    sums = np.zeros(4)
+    sums = np.zeros(6)
     ranks.agree_on_buffers(predictor.network)
     for batch in prefetched(data.batches("validation", most_chips, ranks.share), ranks.device):
         known = np.isfinite(batch.targets)
@@ -58,12 +58,14 @@ def _validate(
             np.minimum(said, targets) > goal.large,
             np.maximum(said, targets) > goal.large,
         )
-        sums += error, goal.error_sum(constant, targets), both.sum(), either.sum()
-    error, constant_error, both_count, either_count = ranks.total(torch.from_numpy(sums)).tolist()
+        sums[:4] += error, goal.error_sum(constant, targets), both.sum(), either.sum()
+        sums[4:] += (targets > goal.large).sum(), targets.size
+    totals = ranks.total(torch.from_numpy(sums)).tolist()
+    error, constant_error, both_count, either_count, large, pixels = totals
     if not math.isfinite(error):
         raise DivergedError("the predictions on validation ground are not finite")
     iou = both_count / either_count if either_count else None
-    return ValidationScores(skill(error, constant_error), iou)
+    return ValidationScores(skill(error, constant_error), iou, large / pixels if pixels else None)
 
 
 class _Trainer:

@@ -4,6 +4,7 @@ Before raising that cap, run tests/workflow, which holds each patch to the real 
 """
 
 import fcntl
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import Any, TextIO
 
 import snakemake.workflow
 from snakemake.jobs import Job
+from snakemake.logging import logger
 from snakemake.persistence import NO_PARAMS_CHANGE, ParamsChange, PersistenceBase
 
+from delemera.core.layout import Layout
 from delemera.core.stages import VERSIONS
+from delemera.workflow.stage_progress import StageProgress
 from delemera.workflow.stamps import Stamp, StampBook, changed_params, sizes_and_times
 
 _DEFAULT_JOBS, _DEFAULT_SECONDS = 100, 1
@@ -182,3 +186,37 @@ def judge_by_stamps(book: StampBook) -> None:
 
     Job.postprocess = postprocess_and_stamp
     Job.outputs_older_than_script_or_notebook = older_than_a_users_script
+
+
+class BriefTerminal(logging.Handler):
+    """Snakemake's account of each job goes only to its log file, and moves the stages' lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rules: dict[int, str] = {}
+        self._progress: StageProgress | None = None
+        for handler in logger.handlers:
+            if handler.name == "DefaultStreamHandler":
+                handler.addFilter(self._is_shown)
+
+    def _is_shown(self, record: logging.LogRecord) -> bool:
+        """Before any job runs, a plain message may be the whole answer: "Nothing to be done"."""
+        is_plain = self._progress is None and not hasattr(record, "event")
+        return is_plain or record.levelno >= logging.WARNING
+
+    def start(self, workflow: Any, layout: Layout) -> None:
+        self._rules = {job.jobid: job.rule.name for job in workflow.dag.needrun_jobs()}
+        self._progress = StageProgress(self._rules.values(), layout)
+        self._progress.show()
+        logger.addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        assert self._progress is not None
+        if (event := getattr(record, "event", None)) == "job_info":
+            self._progress.start(vars(record)["rule_name"])
+        elif event == "job_finished":
+            self._progress.finish(self._rules.get(vars(record)["job_id"], ""))
+
+    def stop(self) -> None:
+        if self._progress:
+            self._progress.stop()

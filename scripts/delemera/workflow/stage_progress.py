@@ -1,0 +1,125 @@
+"""What `delemera run` shows in place of Snakemake's log: a line for each stage."""
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from delemera.core.errors import DelemeraError
+from delemera.core.layout import Layout
+from delemera.core.progress import describe_duration
+from delemera.core.records import load
+from delemera.diagnosis import status as diagnosis
+from delemera.search.folder import STATUS
+from delemera.search.watcher import Status
+
+# In the order in which they are shown. A rule that is not here only names a target.
+STAGES = {
+    "demo": ("generate_lidar", "generate_stereo"),
+    "grid": ("grid_lidar",),
+    "reproject": ("reproject_truth",),
+    "align": ("align_truth",),
+    "errors": ("map_errors", "gather_pairs", "tabulate_scenes"),
+    "audit": ("audit_scenes",),
+    "chips": ("cut_chips", "derive_context"),
+    "normalize": ("fit_normalization",),
+    "preflight": ("preflight",),
+    "search": ("run_search",),
+    "diagnose": ("run_trials", "write_verdict"),
+    "cross_validate": ("run_folds",),
+    "predict": ("list_dsms", "predict_scene"),
+    "figures": ("draw_figures",),
+    "report": ("checksum_inputs", "write_report"),
+}
+_STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
+# These run early, long before the rest of their stage.
+_EARLY = ("checksum_inputs", "list_dsms")
+_TERMINAL_SECONDS, _FILE_SECONDS = 1, 60
+
+
+@dataclass
+class _Stage:
+    name: str
+    jobs: int
+    done: int = 0
+    began: float | None = None
+
+
+class StageProgress:
+    """`rules` has an entry for each job that will run."""
+
+    def __init__(self, rules: Iterable[str], layout: Layout) -> None:
+        counts = Counter(_STAGE_OF.get(rule) for rule in rules if rule not in _EARLY)
+        self._stages = {name: _Stage(name, counts[name]) for name in STAGES if counts[name]}
+        self._layout, self._stopped = layout, threading.Event()
+        self._line = tqdm(bar_format="{desc}", leave=False, disable=None, dynamic_ncols=True)
+
+    def _stage(self, rule: str) -> _Stage | None:
+        return None if rule in _EARLY else self._stages.get(_STAGE_OF.get(rule, ""))
+
+    def start(self, rule: str) -> None:
+        if (stage := self._stage(rule)) and stage.began is None:
+            stage.began = time.time()
+
+    def finish(self, rule: str) -> None:
+        self.start(rule)
+        if (stage := self._stage(rule)) and stage.began is not None:
+            stage.done += 1
+            if stage.done == stage.jobs:
+                took = describe_duration(time.time() - stage.began)
+                tqdm.write(f"{stage.name}: done in {took}", sys.stderr)
+
+    def _own_estimate(self, stage: _Stage, since: float) -> tuple[str, float] | None:
+        """The long jobs keep a status file: how far they are, and when they will end."""
+
+        def is_fresh(path: Path) -> bool:
+            return path.exists() and path.stat().st_mtime >= since
+
+        if stage.name == "diagnose":
+            if is_fresh(path := self._layout.diagnosis() / diagnosis.STATUS):
+                found = load(diagnosis.Status, path)
+                return f"{found.done} of {found.total} trainings and checks", found.ends
+        elif stage.name == "search":
+            paths = list(filter(is_fresh, self._layout.search("*").parent.glob(f"*/{STATUS}")))
+            ends = [(load(Status, path).ends or 0, path.parent.name) for path in paths]
+            if ends and (last := max(ends))[0] > time.time():
+                each = (last[0] - since) / len(paths)
+                words = f"{last[1]}, {len(paths)} of {stage.jobs}"
+                return words, last[0] + each * (stage.jobs - len(paths))
+        return None
+
+    def describe(self) -> str:
+        """The first stage that is under way."""
+        for stage in self._stages.values():
+            if stage.began is None or stage.done == stage.jobs:
+                continue
+            now, words = time.time(), f"{stage.done} of {stage.jobs} jobs"
+            ends = stage.began + (now - stage.began) * stage.jobs / stage.done if stage.done else 0
+            with suppress(OSError, DelemeraError):  # A job may remove its status at any time.
+                words, ends = self._own_estimate(stage, stage.began) or (words, ends)
+            left = f", about {describe_duration(ends - now)} left" if ends > now else ""
+            return f"{stage.name}: {words}, {describe_duration(now - stage.began)} so far{left}"
+        return "waiting for jobs to start"
+
+    def show(self) -> None:
+        """Until `stop`. A file or a pipe gets a line a minute."""
+
+        def repeat() -> None:
+            while not self._stopped.wait(_FILE_SECONDS if is_file else _TERMINAL_SECONDS):
+                if is_file:
+                    print(self.describe(), file=sys.stderr, flush=True)
+                else:
+                    self._line.set_description_str(self.describe())
+
+        is_file = self._line.disable
+        threading.Thread(target=repeat, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._line.close()
