@@ -17,14 +17,17 @@ from delemera.config.loading import merge, resolve_settings
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
+from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
-from delemera.diagnosis.runner import TrialRunner
+from delemera.diagnosis.jobs import FitChain, Job
+from delemera.diagnosis.runner import R, Ticket, TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.diagnosis.verdict_record import Verdict
+from delemera.execution.tasks import Failure
 
 PLANTED = Path(__file__).with_name("planted.py")
 _QUICK = {"scenes": "unused", "diagnose": {"quick": True, "stock_steps": 0}}
@@ -41,6 +44,15 @@ class _InlineRunner(TrialRunner):
         return InlineWorkers()
 
 
+class _PairedRunner(_InlineRunner):
+    """Naming a step takes only the paired runs."""
+
+    def submit(self, fitted: FittedVariant, job: Job, kind: type[R]) -> Ticket[R]:
+        if job.label in ("paired", FitChain.task):
+            return super().submit(fitted, job, kind)
+        return Ticket(job.label, Path(), Failure("lost", "not run"))
+
+
 def copy_of(results: Path, folder: Path) -> Layout:
     """A results folder with only the other's chips and audit."""
     source, layout = Layout(results), Layout(folder)
@@ -51,7 +63,7 @@ def copy_of(results: Path, folder: Path) -> Layout:
     return layout
 
 
-def diagnose(layout: Layout, config: Record) -> Verdict:
+def diagnose(layout: Layout, config: Record, only_paired: bool = False) -> Verdict:
     logging.disable(logging.WARNING)
     settings = resolve_settings(merge(_QUICK, config))
     store = ChipStore(layout.chips(), Split.of(settings))
@@ -59,7 +71,8 @@ def diagnose(layout: Layout, config: Record) -> Verdict:
         code = VariantCode.of(variant, copy_into=layout.root)
         save(layout.normalization(variant.name), fit(store, variant, settings.clahe, code))
     with ExitStack() as stack:
-        runner = _InlineRunner(layout, settings.search, stack, _no_cluster, None)
+        runner_class = _PairedRunner if only_paired else _InlineRunner
+        runner = runner_class(layout, settings.search, stack, _no_cluster, None)
         save(layout.trials(), trials := gather_trials(layout, settings, runner))
     section = settings.diagnose
     verdict = reach_verdict(trials, Audit.load(layout.audit()), section.margin, section.confidence)

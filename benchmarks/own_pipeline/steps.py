@@ -38,8 +38,8 @@ class Chain:
 
 def run(chain: Chain) -> Verdict:
     variant = {"name": "mine", "steps": [f"{PLANTED}:{step}" for step in chain.steps]}
-    config = {"seed": chain.seed, "variants": [variant], "diagnose": {"curves": False}}
-    return diagnose(copy_of(chain.results, chain.folder), config)
+    config = {"seed": chain.seed, "variants": [variant]}
+    return diagnose(copy_of(chain.results, chain.folder), config, only_paired=True)
 
 
 def _drawn(folder: Path, results: Path, seed: int, harmful: str | None) -> Chain:
@@ -51,9 +51,7 @@ def _drawn(folder: Path, results: Path, seed: int, harmful: str | None) -> Chain
 
 
 def _blamed(verdict: Verdict) -> list[str]:
-    """A finding about the whole chain counts as blame, and names nothing."""
-    findings = (f for f in verdict.findings if f.kind in ("preprocessing", "normalization"))
-    return [(finding.step or "the chain").rpartition(":")[2] for finding in findings]
+    return [finding.step.rpartition(":")[2] for finding in verdict.findings if finding.step]
 
 
 def main() -> None:

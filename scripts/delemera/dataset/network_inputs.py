@@ -32,7 +32,7 @@ class NetworkChip:
 
 
 def network_inputs(
-    results: str | PathLike[str], variant: str, split: str = "train", trust_code: bool = False
+    results: str | PathLike[str], variant: str, split: str = "train", *, trust_code: bool = False
 ) -> Iterator[NetworkChip]:
     """Each chip of a split, after the variant's steps and normalisation."""
     layout = Layout(Path(results))

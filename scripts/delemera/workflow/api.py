@@ -20,11 +20,12 @@ AnyPath = str | os.PathLike[str]
 def run(
     folder: AnyPath = ".",
     *targets: str,
+    quick: bool = False,
     configfiles: Sequence[AnyPath] = (),
     cores: int | None = None,
-    options: Sequence[str] = (),
+    snakemake_options: Sequence[str] = (),
 ) -> Path:
-    """As `delemera run` in that folder, with Snakemake's `options`. Returns the results folder.
+    """As `delemera run` in that folder. Returns the results folder.
 
     `configfiles` go over the folder's config.yaml.
     """
@@ -34,12 +35,13 @@ def run(
     config: Config = {}
     for file in [*filter(Path.is_file, [project / CONFIG]), *files]:
         config = merge(config, read_config_file(file))
-    words = [*options, "--directory", str(project), *(["--cores", str(cores)] if cores else [])]
+    words = [*snakemake_options, "--directory", str(project)]
+    words += ["--cores", str(cores)] if cores else []
     words += ["--configfile", *map(str, files)] if files else []
-    command = [sys.executable, "-m", "snakemake", *snakemake_arguments([*words, "--", *targets])]
+    words = snakemake_arguments([*words, "--", *targets], quick)
     # A notebook shows what Python prints, and not what another process does.
     with subprocess.Popen(
-        command,
+        [sys.executable, "-m", "snakemake", *words],
         cwd=project,
         env=os.environ | {BRIEF: "1"},
         stdout=subprocess.PIPE,
