@@ -7,8 +7,9 @@ from delemera.config.genes import PRESETS
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.reporting.architecture import levels_of
-from delemera.reporting.search import explained_share
+from delemera.reporting.search import explained_share, share_interval
 from delemera.reporting.style import pixel_rows
+from delemera.reporting.tables import as_latex
 
 GENOMES = [TiramisuSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
 
@@ -26,6 +27,12 @@ def test_a_gene_that_decides_fitness_stands_out_from_one_that_does_not():
     fitness = [-abs(rate - 0.5) for rate in rates]
     assert explained_share(rates, fitness, is_choice=False) > 0.6
     assert explained_share(idle, fitness, is_choice=False) < 0.03
+    assert share_interval(rates, fitness, False)[0] > 0.5 > share_interval(idle, fitness, False)[1]
+
+
+def test_latex_keeps_text_as_text_and_has_no_negative_zero():
+    table = as_latex(["name", "low"], [{"name": r"a_b\input{x}", "low": -1e-9}])
+    assert r"a\_b\textbackslash{}input\{x\} & $0.000$ \\" in table
 
 
 def test_a_maps_numbers_count_from_its_bottom_left():

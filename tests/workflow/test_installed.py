@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -93,3 +94,27 @@ def test_init_run_watch_and_predict_work_from_the_wheel(installed, tmp_path):
         table.write("another,high.tif\n")
     plan = run("delemera", "run", "-n", "predict")
     assert plan.count("rule predict_scene:") == 1 and "run_search" not in plan
+
+
+def test_the_tutorial_runs_as_written(installed, tmp_path):
+    """With a tiny budget, and one DSM in feet."""
+    write_tif(tmp_path / "lidar.tif", town(200))
+    write_tif(tmp_path / "dsm/a.tif", stereo_like(town(200)), placed(east=1))
+    write_tif(tmp_path / "dsm/b.tif", stereo_like(town(200), 1) / 0.3048)
+    write_tif(tmp_path / "elsewhere/c.tif", stereo_like(town(80, seed=1)), placed(east=9000))
+    tiny = {key: TINY[key] for key in ("align", "training")}
+    tiny["search"] = TINY["search"] | {"births": 1, "workers": 1}
+    tiny["diagnose"] = TINY["diagnose"] | {"curves": False}
+    (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(tiny))
+    page = (REPO / "docs/tutorial.md").read_text()
+    first, *others = re.findall(r"```sh\n(.*?)```", page, re.S)
+    (tmp_path / "example.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[0])
+    parts = [first, "cat ../tiny.yaml >> config.yaml\n", *others, "python ../example.py"]
+    environment = dict(os.environ, PATH=f"{installed[0]}:{os.environ['PATH']}", PYTHONPATH="")
+    output = call("sh", "-ec", "echo ====\n".join(parts), cwd=tmp_path, env=environment)
+    _, _, quick, fixed, *_ = output.split("====\n")
+    assert "align: done in" in quick and "height_scale" in quick and "Finished jobid" not in quick
+    assert len(quick.splitlines()) < 60 and "1. height_scale" in fixed
+    study = tmp_path / "study"
+    assert "c,1," in (study / "ratings/ratings.csv").read_text()
+    assert (study / "ratings/c.tif").is_file() and (study / "skills.svg").is_file()

@@ -5,9 +5,11 @@ import hashlib
 import json
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+import delemera
 from delemera.core.layout import Layout
 from delemera.reporting.report import write_report
 from delemera.reporting.results import Results
@@ -51,13 +53,37 @@ def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):
     assert finished.planned("figures") == {"draw_figures": 1, "figures": 1}
     assert "trainings (" not in finished.run("--forcerun", "run_trials")
     assert figures() == before
-    assert len(before) == 9 * 3
+    assert len(before) == 13 * 3 + 1
 
 
 def test_a_figures_numbers_are_the_verdicts(finished):
     rows = csv.DictReader((finished.results / "figures/skills.csv").read_text().splitlines())
     drawn = {row["variant"]: float(row["skill"]) for row in rows if row["predictor"] == "champion"}
     assert drawn == {name: found["skill"] for name, found in finished.verdict["variants"].items()}
+
+
+def test_the_tables_and_captions_hold_the_verdicts_numbers(finished):
+    found = finished.verdict["variants"]["global"]
+    row = next(row for row in finished.table("tables/skills.csv") if row["variant"] == "global")
+    assert [float(row[end]) for end in ("low", "high")] == found["interval"]
+    latex = (finished.results / "tables/skills.tex").read_text()
+    assert f"global & champion & ${found['skill']:.3f}$" in latex
+    captions = (finished.results / "figures/captions.txt").read_text()
+    assert f"{found['test_blocks']} test blocks" in captions and "networks of 40 steps" in captions
+
+
+def test_python_gets_the_verdict_the_networks_inputs_and_a_figure(finished):
+    assert delemera.read_verdict(finished.results).answer == finished.verdict["answer"]
+    chips = delemera.open_chips(finished.results).load()
+    heights = chips.dsm.where(chips.counted).values[chips.split.values == "train"]
+    chip = next(delemera.network_inputs(finished.results, "global", "test"))
+    expected = (chips.dsm.values[chip.index] - np.nanmean(heights)) / np.nanstd(heights)
+    seen = chip.inputs[chip.channels.index("dsm")]
+    np.testing.assert_allclose(seen, np.nan_to_num(expected), atol=1e-3)
+    titles = [axis.get_title() for axis in delemera.draw_figure(finished.results, "skills").axes]
+    assert [title.partition(":")[0] for title in titles] == ["(a) clahe", "(b) global"]
+    with pytest.raises(delemera.DelemeraError, match="Choose from skills, comparisons"):
+        delemera.draw_figure(finished.results, "fitness")
 
 
 def test_snakemakes_own_report_holds_ours(finished):
@@ -94,7 +120,7 @@ def test_the_report_opens_alone_and_shows_users_text_as_text(finished, browser, 
     for shown in (HOSTILE, "<script>alert(2)</script>.tif", "<img src=x onerror=alert(3)>.tif: no"):
         assert shown in text
     assert hashlib.sha256((finished.folder / "a.tif").read_bytes()).hexdigest() in text
-    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True] * 9
+    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True] * 13
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert troubles == []
 

@@ -17,11 +17,11 @@ from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
 from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_chips
 from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
 from delemera.diagnosis.reliability import reliability
-from delemera.model.calibration import Bound
 from delemera.diagnosis.scoring import score_references, score_test_ground
 from delemera.diagnosis.simple_baselines import SimpleBaselines
 from delemera.diagnosis.site_errors import errors_by_site
 from delemera.execution.tasks import Failure, Resources
+from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
 from delemera.training.data import VariantData
@@ -59,7 +59,9 @@ def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     return VariantData(replace(data.source, fitted=replace(data.fitted, split=split)))
 
 
-def _measure(predictor: Predictor, data: VariantData, trial: Trial, bound: Bound | None) -> TrialOutcome:
+def _measure(
+    predictor: Predictor, data: VariantData, trial: Trial, bound: Bound | None
+) -> TrialOutcome:
     most = trial.most_chips
     if trial.role == "paired":
         return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))

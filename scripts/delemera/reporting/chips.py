@@ -82,5 +82,7 @@ def normalizations(results: Results) -> Drawn:
         above.set_title({"height_m": "the DSM", "clahe": "CLAHE"}.get(name, name))
         figure.colorbar(image, ax=above, location="bottom", aspect=14, pad=0.02, extend="both")
         below.hist(values[np.isfinite(values)], 40, span, color=BLUE)
-        below.set(xlabel="height (m)" if is_raw else "input value", ylabel="pixels" if is_raw else "")
+        below.set(
+            xlabel="height (m)" if is_raw else "input value", ylabel="pixels" if is_raw else ""
+        )
     return Drawn(figure, pixel_rows({}, pixel, **layers))

@@ -50,7 +50,9 @@ def curves(results: Results) -> Drawn:
     steps.xaxis.set_major_formatter("{x:,.0f}")
     steps.xaxis.set_minor_locator(NullLocator())
     ticks = sorted({row["at"] for row in rows if row["over"] == "steps"})
-    steps.set_xticks([at for at, later in zip(ticks, [*ticks[1:], 1e18], strict=False) if later > 1.5 * at])
+    steps.set_xticks(
+        [at for at, later in zip(ticks, [*ticks[1:], 1e18], strict=False) if later > 1.5 * at]
+    )
     ground.set(title="More ground", xlabel="share of the training blocks", xticks=[0.25, 0.5, 1])
     figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return Drawn(figure, rows)

@@ -96,7 +96,10 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         showcase=results.showcase,
         is_corrupt=bool(corrupting(verdict.findings)),
         baseline_names=BASELINE_NAMES,
-        figures=[(f, caption_of(f, results), _embedded(layout.figure(f.name, "png"))) for f in results.figures],
+        figures=[
+            (f, caption_of(f, results), _embedded(layout.figure(f.name, "png")))
+            for f in results.figures
+        ],
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
         pairs=pairs_section(results.pairs),

@@ -1,12 +1,12 @@
 """A finished run's stored records."""
 
 import csv
-from typing import Self
-from delemera.core.errors import InputError
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from delemera.config.variants import ClaheSettings
+from delemera.core.errors import InputError
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load

@@ -18,7 +18,14 @@ def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
     for name, found in verdict.variants.items():
         if found.skill is None:
             continue
-        yield name, "champion", found.skill, *(found.interval or (None, None)), found.mae, found.ause
+        yield (
+            name,
+            "champion",
+            found.skill,
+            *(found.interval or (None, None)),
+            found.mae,
+            found.ause,
+        )
         for key, rival in found.quotable.items():
             label = BASELINE_NAMES[key] + (f", {rival.steps} steps" if rival.steps else "")
             yield name, label, rival.skill, *(rival.interval or (None, None)), rival.mae, rival.ause
@@ -26,7 +33,14 @@ def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
 
 def _verdicts(verdict: Verdict) -> Iterator[tuple[object, ...]]:
     for name, found in verdict.variants.items():
-        yield name, found.verdict, found.limited_by, found.skill, found.moderate_skill, found.test_blocks
+        yield (
+            name,
+            found.verdict,
+            found.limited_by,
+            found.skill,
+            found.moderate_skill,
+            found.test_blocks,
+        )
 
 
 def _comparisons(verdict: Verdict) -> Iterator[tuple[object, ...]]:

@@ -85,7 +85,9 @@ class SearchWatcher:
         left = min(pace * (self.births - self._count), min(clock.last_birth, clock.end) - now)
         if time.monotonic() - self._last_status >= _SECONDS_BETWEEN_STATUSES:
             self._last_status = time.monotonic()
-            self._publish(replace(self._status, ends=min(now + left + clock.champion_seconds, clock.end)))
+            self._publish(
+                replace(self._status, ends=min(now + left + clock.champion_seconds, clock.end))
+            )
         outcome = individual.outcome
         logger.info(
             "%s: %d/%d births, best skill %s, about %s left (birth %d: %s)",
