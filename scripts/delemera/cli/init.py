@@ -107,5 +107,6 @@ def main(arguments: argparse.Namespace) -> None:
     todo = "Look over" if can_train else "Fill in"
     print(
         f"{todo} {folder / _TABLE}, and see {folder / CONFIG} for the settings. Then:\n"
-        f"  cd {shlex.quote(str(folder))}\n  delemera run check\n  delemera run --quick   # or, for a search and a model: delemera run"
+        f"  cd {shlex.quote(str(folder))}\n  delemera run check\n"
+        "  delemera run --quick   # or, for a search and a model: delemera run"
     )

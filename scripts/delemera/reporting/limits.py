@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from delemera.core.files import Record
 from delemera.diagnosis.curves import Curve
@@ -48,11 +48,8 @@ def curves(results: Results) -> Drawn:
         return nothing_to_show("No learning curve was measured.")
     steps.set(title="Longer training", xlabel="training steps", ylabel="skill", xscale="log")
     steps.xaxis.set_major_formatter("{x:,.0f}")
+    steps.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     steps.xaxis.set_minor_locator(NullLocator())
-    ticks = sorted({row["at"] for row in rows if row["over"] == "steps"})
-    steps.set_xticks(
-        [at for at, later in zip(ticks, [*ticks[1:], 1e18], strict=False) if later > 1.5 * at]
-    )
     ground.set(title="More ground", xlabel="share of the training blocks", xticks=[0.25, 0.5, 1])
     figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return Drawn(figure, rows)

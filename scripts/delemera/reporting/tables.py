@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from delemera.core.files import Record, write_table, write_text
-from delemera.diagnosis.evidence import BASELINE_NAMES
+from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Evidence
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.reporting.results import Results
 
@@ -16,31 +16,18 @@ _IN_LATEX = str.maketrans(
 
 def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
     for name, found in verdict.variants.items():
-        if found.skill is None:
-            continue
-        yield (
-            name,
-            "champion",
-            found.skill,
-            *(found.interval or (None, None)),
-            found.mae,
-            found.ause,
-        )
+        predictors: dict[str, Evidence | BaselineScores] = {"champion": found}
         for key, rival in found.quotable.items():
-            label = BASELINE_NAMES[key] + (f", {rival.steps} steps" if rival.steps else "")
-            yield name, label, rival.skill, *(rival.interval or (None, None)), rival.mae, rival.ause
+            steps = f", {rival.steps} steps" if rival.steps else ""
+            predictors[BASELINE_NAMES[key] + steps] = rival
+        for label, one in predictors.items():
+            yield name, label, one.skill, *(one.interval or (None, None)), one.mae, one.ause
 
 
 def _verdicts(verdict: Verdict) -> Iterator[tuple[object, ...]]:
     for name, found in verdict.variants.items():
-        yield (
-            name,
-            found.verdict,
-            found.limited_by,
-            found.skill,
-            found.moderate_skill,
-            found.test_blocks,
-        )
+        skills = found.skill, found.moderate_skill
+        yield name, found.verdict, found.limited_by, *skills, found.test_blocks
 
 
 def _comparisons(verdict: Verdict) -> Iterator[tuple[object, ...]]:
