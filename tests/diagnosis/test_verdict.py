@@ -84,6 +84,11 @@ def test_a_losing_normalisation_is_named_and_another_target_is_not_ranked():
     assert "the normalize stage damages it in clahe" in reached.answer[0]
 
 
+def test_what_local_gives_up_at_home_is_told_and_is_no_finding():
+    reached = verdict(local=trials(0.2, seed=1, fitted={"normalize": "local"}), plain=trials(0.3))
+    assert reached.findings == [] and "plain beats local" in " ".join(reached.answer)
+
+
 def test_a_masked_variant_is_compared_on_dry_pixels_alone():
     wet = trials(0.3)
     for run in wet.paired:

@@ -29,7 +29,8 @@ def _by_findings(name: str, findings: list[Finding]) -> Limit | None:
             return "labels", f"the finding `{finding.kind}` makes its scores untrue"
     for finding in findings:
         if finding.variant == name and finding.kind in ("preprocessing", "normalization"):
-            what = f"the step `{finding.step}`" if finding.step else "its preprocessing"
+            whole = "the normalisation" if finding.kind == "normalization" else "the whole chain"
+            what = f"the step `{finding.step}`" if finding.step else whole
             return "preprocessing", f"{what} clearly costs skill"
     return None
 
