@@ -42,7 +42,7 @@ FIGURES = (
         "steps",
         "steps",
         "What each of your steps costs",
-        "A training chip after each step, each on its own colour scale, above the held-out skill "
+        "A training chip after each step, with its own range of colours, above the skill "
         "of the chain up to there: the mean of {paired}. A step's cost is what the whole chain "
         "gains without it, with a {confidence} interval. Red is blamed.",
         needs_steps=True,

@@ -120,6 +120,7 @@ def calibration(results: Results) -> Drawn:
         axes[1].set(xlabel=f"predicted {goal.label}", ylabel="pixels within it (%)", xscale="log")
         axes[1].set(title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
     for axis in axes if not goal.is_probability else ():
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter("{x:g}")
         axis.xaxis.set_minor_formatter("")
     values.yaxis.set_major_formatter("{x:g}")

@@ -34,8 +34,10 @@ def _draw_chips(grid: Any, figure: Any, pictures: StepPictures, labels: list[str
             if band in stage:
                 axis, values = figure.add_subplot(grid[row, column]), np.array(stage[band], float)
                 colours = HEIGHTS if band == "dsm" else "gray"
-                show_map(axis, values, pictures.pixel_size, colours, limits(values))
-                axis.set_title(shortened(band, 10) if row else labels[column])
+                low, high = limits(values)
+                show_map(axis, values, pictures.pixel_size, colours, (low, high))
+                title = shortened(band, 10) if row else labels[column]
+                axis.set_title(f"{title}\n{low:.3g} to {high:.3g}")
 
 
 def _draw_skills(axis: Any, name: str, costs: list[StepCost]) -> None:
@@ -84,8 +86,9 @@ def steps(results: Results) -> Drawn:
     ]
     figure = Figure((WIDTH_INCHES, sum(map(sum, heights)) + 0.5), layout="constrained")
     parts, rows = figure.add_gridspec(len(chains), 1, height_ratios=list(map(sum, heights))), []
-    for part, ratios, (name, (pictures, costs)) in zip(parts, heights, chains.items(), strict=True):
-        grid = part.subgridspec(len(ratios), len(pictures.stages), height_ratios=ratios)
+    for place, (name, (pictures, costs)) in enumerate(chains.items()):
+        ratios = heights[place]
+        grid = parts[place].subgridspec(len(ratios), len(pictures.stages), height_ratios=ratios)
         _draw_chips(grid, figure, pictures, _labels(costs))
         _draw_skills(figure.add_subplot(grid[-1, :]), name, costs)
         rows += _rows(name, costs)
