@@ -6,7 +6,7 @@ VERSIONS = {
     "check_inputs": 1,
     "check_code": 1,
     "grid_lidar": 2,
-    "reproject_truth": 2,
+    "reproject_truth": 3,
     "align_truth": 2,
     "map_errors": 1,
     "gather_pairs": 1,

@@ -36,7 +36,7 @@ def _search_seconds(settings: Settings, cores: int) -> float | None:
     births = search.births * birth / min(search.workers or cores, cores)
     if search.time_limit:
         births = min(births, 60 * search.time_limit)
-    return len(settings.variants) * (births + search.champion_factor * birth / min(cores, 2))
+    return len(settings.variants) * (births + search.champion_factor * birth)
 
 
 def describe_duration(work: Workload, settings: Settings, cores: int) -> str:
