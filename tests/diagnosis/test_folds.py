@@ -39,6 +39,17 @@ def two_sites(small_project, tmp_path):
     return layout
 
 
+def test_two_names_for_one_place_are_no_test_of_travel(two_sites):
+    store = ChipStore(two_sites.chips())
+    assert not any(fold.shares_ground(store) for fold in make_folds(store, CrossValidation()))
+    zarr.open_array(two_sites.chips() / "site", mode="r+")[:] = store.scenes
+    with ExitStack() as stack:
+        runner = TrialRunner(two_sites, tiny(two_sites).search, stack, lambda: INLINE, None)
+        assert not any(travel_trials(two_sites, tiny(two_sites), runner).values())
+    with pytest.raises(DelemeraError, match="shares its ground"):
+        cross_validation.cross_validate(tiny(two_sites), None, None, None)
+
+
 def tiny(layout, **sections):
     search = {"births": 2, "initial_population": 2, "champion_factor": 1, "genes": TINY_GENES}
     usual = {"variants": ["global"], "training": TINY_TRAINING, "search": search}

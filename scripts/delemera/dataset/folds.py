@@ -9,7 +9,7 @@ from delemera.core.errors import DelemeraError
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipStore
 
-_BLOCK_FOLDS = 5
+_BLOCK_FOLDS, _MOST_SHARED = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,19 @@ class Fold:
         """The splits in which it has no chip."""
         found = self.split.of_chips(store.blocks, store.scenes, store.sites)
         return [split for split in SPLITS if split not in found]
+
+    def shares_ground(self, store: ChipStore) -> bool:
+        """Two names for one place are no test of a new one."""
+        found = self.split.of_chips(store.blocks, store.scenes, store.sites)
+        seen = store.blocks[np.isin(found, ("train", "validation"))]
+        tested = store.blocks[found == "test"]
+        return bool(np.isin(tested, seen).sum() > _MOST_SHARED * len(tested))
+
+
+def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
+    """A site without georeferencing is one block, which may be the only one that validates."""
+    turned = (replace(fold, split=replace(fold.split, turn=n / 10)) for n in range(10))
+    return next((one for one in turned if not one.lacking(store)), fold)
 
 
 def _names(store: ChipStore, labels: np.ndarray) -> list[str]:
@@ -56,4 +69,5 @@ def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
     count = min(settings.folds or len(names), len(names))
     dealt = [tuple(names[first::count]) for first in range(count)]
     held = [HoldOut(sites=group) if by == "site" else HoldOut(scenes=group) for group in dealt]
-    return [Fold(n + 1, dealt[n], replace(base, hold_out=held[n])) for n in range(count)]
+    folds = [Fold(n + 1, dealt[n], replace(base, hold_out=held[n])) for n in range(count)]
+    return [_with_every_split(fold, store) for fold in folds]

@@ -54,7 +54,7 @@ def _choices(fitted: FittedVariant) -> dict[str, object]:
         "clahe": fitted.clahe,
         "mask_water": fitted.mask_water,
         "derived_inputs": fitted.derived_inputs,
-        "inputs": fitted.bands,
+        "inputs": (fitted.bands, fitted.reads_others),
         "steps": [step.code for step in fitted.steps],
         "network": fitted.network,
     }

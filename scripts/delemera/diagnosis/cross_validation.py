@@ -33,6 +33,11 @@ def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
                 f"Fold {fold.number}{which} has no chip in its {lacking[0]} split: there is too "
                 "little ground. Lower `chips.size`, or change `cross_validation.folds`."
             )
+        if unit_of(store, settings) == "site" and fold.shares_ground(store):
+            raise DelemeraError(
+                f"The site {name_some(list(fold.tested))} shares its ground with one that would "
+                "train. Give them one `site`, or set `cross_validation.by` to `block`."
+            )
     return folds
 
 

@@ -52,7 +52,7 @@ class Plan:
         section, training = settings.diagnose, settings.training
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
         steps = training.epochs * training.steps_per_epoch
-        # The verdict's error rates were measured without frozen statistics.
+        # The verdict's thresholds were set without frozen statistics.
         budget = replace(training, epochs=1, steps_per_epoch=steps, frozen_share=0)
         if section.quick:
             crop = min(budget.crop, _QUICK_CROP)

@@ -18,6 +18,7 @@ from delemera.core.provenance import digest
 from delemera.core.records import as_json, load, save
 from delemera.core.stages import BIRTHS_VERSION, VERSIONS
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.store import ChipStore
 from delemera.diagnosis.jobs import TASKS, Job, Order
 from delemera.diagnosis.status import STATUS, Status
 from delemera.execution.connect import Cluster
@@ -58,6 +59,9 @@ class TrialRunner:
         self._folder = folder or layout.diagnosis()
         self._kept = self._folder / "kept"
         self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
+        # The chips' digest leaves out their scenes and sites, which decide the folds.
+        store = ChipStore(layout.chips())
+        self._code.append(digest([store.scenes.tolist(), store.sites.tolist()]))
         self._started: list[Ticket[Any]] = []
         self._began, self._found, self._done = time.time(), 0, 0
         # How many jobs there will be, if nothing fails.
@@ -102,7 +106,12 @@ class TrialRunner:
         ticket = self._started[finished.key]
         ticket.result = result = finished.result
         # A failure may be the machine's, so the next run tries again.
-        if not isinstance(result, Failure):
+        if isinstance(result, Failure):
+            cause = result.error.strip().rpartition("\n")[2]
+            logger.warning(
+                "Warning: %s failed (%s). %s", ticket.label, result.status, cause
+            )
+        else:
             save(ticket.path, result)
         self._done += 1
         now, done = time.time(), self._found + self._done

@@ -224,7 +224,7 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
 
 def located_rows(path: Path) -> list[dict[str, str]]:
     """A valid table's rows as they were typed, with every path made absolute."""
-    rows = list(read_rows(path, ["id", "dsm"], lambda _: False).values())
+    rows = list(map(_tidied, read_rows(path, ["id", "dsm"], lambda _: False).values()))
     for row in rows:
         paths = [key for key in row if key in _PATH_COLUMNS or key.startswith(_BAND_PREFIX)]
         row.update({key: _locate(row[key], path.absolute().parent) for key in paths})

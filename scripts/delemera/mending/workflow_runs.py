@@ -1,6 +1,7 @@
 """Snakemake, run on the original project or on a draft."""
 
 import logging
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,14 @@ from pathlib import Path
 from delemera.audit.findings import Audit, Finding
 from delemera.core.errors import DelemeraError
 from delemera.core.files import write_text
+from delemera.core.job import BRIEF
 from delemera.core.locations import SNAKEFILE
 from delemera.core.records import load
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.mending.draft import Draft
 
 logger = logging.getLogger(__name__)
-_SHOWN_LINES = 25
+_SHOWN_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,13 @@ class WorkflowRuns:
     def run(self, configs: Sequence[Path], targets: Sequence[str]) -> None:
         command = [*self._command(configs), "--", *targets]
         self.log.parent.mkdir(parents=True, exist_ok=True)
+        # So that the cause of a failure is near the log's end.
+        brief = os.environ | {BRIEF: "1"}
         with self.log.open("a", encoding="utf-8") as log:
-            ended = subprocess.run(command, stdout=log, stderr=log, check=False)
+            ended = subprocess.run(command, stdout=log, stderr=log, env=brief, check=False)
         if ended.returncode:
-            lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
             heading = f"The workflow stopped before `{' '.join(targets)}`. {self.log} ends:"
+            lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
             raise DelemeraError("\n".join([heading, *lines[-_SHOWN_LINES:]]))
 
     def audit(self, draft: Draft) -> Sequence[Finding]:

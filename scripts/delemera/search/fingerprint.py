@@ -87,7 +87,8 @@ def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
     found: list[str] = []
     for key, value in new.items():
         if key not in in_words:
-            found += _changed_settings(key, old.get(key), value)
+            # A setting that the other release lacked is no change of the user's.
+            found += _changed_settings(key, old.get(key, value), value)
         elif old.get(key) != value:
             found.append(in_words[key])
     return found

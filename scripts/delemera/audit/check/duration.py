@@ -1,4 +1,4 @@
-"""About how long a first run takes. docs/performance.md compares this with runs."""
+"""About how long a first run takes."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ from delemera.config.settings import Settings
 # Seconds on one core of the machine in docs/performance.md.
 _A_POINT, _A_TRUTH_PIXEL, _A_DSM_PIXEL = 0.35e-6, 0.2e-6, 1.0e-6
 _A_SCENE, _A_LOOSE_PAIR, _A_RUN = 2.0, 0.005, 40.0
-_A_GFLOP, _A_QUICK_TRIAL, _A_TRIAL = 0.06, 3.0, 6.0
-_TRIALS_BESIDES_RUNS = 8
+_A_GFLOP, _A_QUICK_TRIAL, _A_TRIAL = 0.06, 2.5, 3.5
+# In paired runs: the champion with its rivals, the controls and the learning curves.
+_TRIALS_BESIDES_RUNS = 30
 
 
 @dataclass
@@ -43,7 +44,8 @@ def describe_duration(work: Workload, settings: Settings, cores: int) -> str:
     sites = work.points * _A_POINT + work.truth_pixels * _A_TRUTH_PIXEL
     data = _A_RUN + (sites + work.scenes * _A_SCENE + work.dsm_pixels * _A_DSM_PIXEL) / cores
     data += work.loose_pairs * _A_LOOSE_PAIR
-    trials = len(settings.variants) * (settings.diagnose.runs + _TRIALS_BESIDES_RUNS)
+    chains = sum(max(1, 2 * len(variant.steps)) for variant in settings.variants)
+    trials = chains * settings.diagnose.runs + len(settings.variants) * _TRIALS_BESIDES_RUNS
     quick = _in_words(data + trials * _A_QUICK_TRIAL / min(cores, trials))
     start = f"On {cores} CPU core{'' if cores == 1 else 's'}, a first run takes"
     if settings.diagnose.quick:
