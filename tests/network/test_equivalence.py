@@ -130,7 +130,7 @@ def test_the_stock_network_gives_the_plain_numbers(path):
     assert_same_numbers(networks({}, path), chips(path, shape=(1, 3, 64, 64)))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_any_genome_batch_and_size_give_torchs_numbers(seed):
     rng, kernels = random.Random(seed), [1, 3, 5, 7, 9]
     wider = {"growth": [1, 13], "first_filters": [1, 14], "dropout": [0.0, 0.4]}

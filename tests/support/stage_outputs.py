@@ -45,7 +45,7 @@ def _write_survey(path):
 
 def run_project(folder, repo=REPO):
     """Scenes `a` and `b`, and `unrated` with no truth. One worker makes the search repeatable."""
-    workflow = Workflow(folder, scenes="", repo=repo, search={"workers": 1})
+    workflow = Workflow(folder, scenes="", repo=repo, diagnose={"curves": True})
     workflow.config["scenes"] = "scenes.csv"
     workflow.columns += ["left", "right"]
     _write_survey(folder / "lidar.laz")

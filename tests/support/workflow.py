@@ -28,6 +28,8 @@ TINY = {
     },
     "diagnose": {"runs": 2, "stock_steps": 0},
 }
+# A second worker imports torch again. The tests of workers and of curves ask for more.
+_THRIFT = {"search": {"workers": 1}, "diagnose": {"curves": False}}
 
 
 def _heed_signals():
@@ -41,7 +43,7 @@ class Workflow:
 
     def __init__(self, folder, scenes="ab", repo=REPO, **config):
         self.folder, self.repo, self.results = folder, repo, folder / "results"
-        self.config, self.rows, self.environment = merge(TINY, config), [], None
+        self.config, self.rows, self.environment = merge(merge(TINY, _THRIFT), config), [], None
         self.columns = ["id", "dsm", "truth"]
         folder.mkdir(parents=True, exist_ok=True)
         if scenes:

@@ -28,7 +28,7 @@ def finished(tmp_path_factory):
         variants=["clahe", "global"],
         training={"steps_per_epoch": 20},
         chips={"size": 16},
-        diagnose={"quick": True},
+        diagnose={"quick": True, "curves": True},
     )
     workflow.add_scene(HOSTILE, "<script>alert(2)</script>.tif")
     workflow.add_scene("absent", "<img src=x onerror=alert(3)>.tif", write=False)

@@ -29,7 +29,7 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
                 "kernel": [3], "batch_size": [6],
             },
         },
-        "diagnose": {"runs": 2, "stock_steps": 0},
+        "diagnose": {"runs": 2, "stock_steps": 0, "curves": False},
     }  # fmt: skip
     workflow = Workflow(tmp_path, scenes="")
     workflow.config = merge(PAPER, smaller)
@@ -52,7 +52,7 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
     for variant, found in verdict["variants"].items():
         assert found["skill"] == pytest.approx(workflow.summary(variant)["test"]["skill"], abs=1e-5)
         assert "left_right" in found["baselines"]
-    assert len(list(workflow.results.glob("figures/*.pdf"))) == 12
+    assert len(list(workflow.results.glob("figures/*.pdf"))) == 16
     assert "No problems found" in workflow.run("check")
 
 

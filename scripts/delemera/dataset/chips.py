@@ -157,7 +157,7 @@ def _cut_loose_pairs(
             tally.fullest_dropped = max(dropped, default=0.0)
             for cut, block in zip(kept[pair.id], blocks.get(pair.id, ()), strict=True):
                 chip = _labelled(reader.chip(cut.window), reader.error(cut.window), cut.counted)
-                ring = outline(pair, cut.window) if pair.corners else None
+                ring = outline(pair, cut.window.flatten()) if pair.corners else None
                 yield CutChip(pair.id, pair.chip_site, chip, block, cut.window, _NO_BOX, ring)
 
 

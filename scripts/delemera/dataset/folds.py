@@ -1,15 +1,20 @@
 """Folds: splits of one chip store that test on each site, scene or block once."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from delemera.config.dataset import CrossValidation, HoldOut, SplitShares
 from delemera.core.errors import DelemeraError
 from delemera.dataset.splits import SPLITS, Split
-from delemera.dataset.store import ChipStore
 
-_BLOCK_FOLDS, _MOST_SHARED = 5, 0.1
+if TYPE_CHECKING:  # The driver holds folds, and must not import zarr.
+    from delemera.dataset.store import ChipStore
+
+_BLOCK_FOLDS, _MOST_TRAVEL_FOLDS, _MOST_SHARED = 5, 4, 0.1
 
 
 @dataclass(frozen=True)
@@ -71,3 +76,22 @@ def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
     held = [HoldOut(sites=group) if by == "site" else HoldOut(scenes=group) for group in dealt]
     folds = [Fold(n + 1, dealt[n], replace(base, hold_out=held[n])) for n in range(count)]
     return [_with_every_split(fold, store) for fold in folds]
+
+
+@dataclass(frozen=True)
+class TravelFolds:
+    """Each leaves out whole sites. No fold can test those that are `untested`."""
+
+    folds: list[Fold]
+    untested: list[str]
+
+
+def travel_folds(store: ChipStore) -> TravelFolds:
+    """Sites that the user holds out answer the question themselves."""
+    trained, folds = set(store.sites[store.splits != "test"].tolist()), []
+    if store.split.hold_out and not trained & (tested := set(store.sites[store.indices("test")])):
+        folds = [Fold(1, tuple(sorted(map(str, tested))), store.split)]
+    elif unit_of(store, CrossValidation()) == "site":
+        folds = make_folds(store, CrossValidation("site", _MOST_TRAVEL_FOLDS))
+    usable = [fold for fold in folds if not fold.lacking(store) and not fold.shares_ground(store)]
+    return TravelFolds(usable, [site for one in folds if one not in usable for site in one.tested])

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
-from rasterio.windows import Window
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -18,11 +17,12 @@ from delemera.geodata.pairs.records import PairRecord
 _FEWEST_BLOCKS = 75
 
 
-def outline(pair: PairRecord, window: Window) -> np.ndarray:
+def outline(pair: PairRecord, window: Sequence[float]) -> np.ndarray:
     """A closed ring of longitude and latitude around some of a georeferenced pair's pixels."""
+    left, top, width, height = window
     origin, across, down = np.array(pair.corners)
-    columns = (window.col_off + window.width * np.array([[0], [0], [1], [1], [0]])) / pair.shape[1]
-    rows = (window.row_off + window.height * np.array([[0], [1], [1], [0], [0]])) / pair.shape[0]
+    columns = (left + width * np.array([[0], [0], [1], [1], [0]])) / pair.shape[1]
+    rows = (top + height * np.array([[0], [1], [1], [0], [0]])) / pair.shape[0]
     return np.asarray(origin + columns * (across - origin) + rows * (down - origin))
 
 
@@ -30,7 +30,7 @@ def _overlapping(pairs: Sequence[PairRecord]) -> list[list[PairRecord]]:
     """Those that share ground, however indirectly. Neighbours that only touch stay apart."""
     if not pairs:
         return []
-    insides = [Window(0.25, 0.25, pair.shape[1] - 0.5, pair.shape[0] - 0.5) for pair in pairs]
+    insides = [(0.25, 0.25, pair.shape[1] - 0.5, pair.shape[0] - 0.5) for pair in pairs]
     shapes = shapely.polygons(list(map(outline, pairs, insides)))
     # Many DSMs of one tile would each be compared with all the others.
     _, firsts, tile_of = np.unique(shapely.to_wkb(shapes), return_index=True, return_inverse=True)

@@ -83,3 +83,8 @@ class Inspect(Job):
 @dataclass(frozen=True)
 class FindSharedGround(Job):
     task = "find_shared_ground"
+
+
+@dataclass(frozen=True)
+class FindTravelFolds(Job):
+    task = "find_travel_folds"

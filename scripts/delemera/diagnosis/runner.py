@@ -1,5 +1,6 @@
 """Runs the diagnosis's jobs on dask, and keeps each result under the digest of what decides it."""
 
+import csv
 import logging
 import time
 from collections.abc import Callable
@@ -18,7 +19,6 @@ from delemera.core.provenance import digest
 from delemera.core.records import as_json, load, save
 from delemera.core.stages import BIRTHS_VERSION, VERSIONS
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.store import ChipStore
 from delemera.diagnosis.jobs import TASKS, Job, Order
 from delemera.diagnosis.status import STATUS, Status
 from delemera.execution.connect import Cluster
@@ -37,6 +37,14 @@ class Ticket(Generic[R]):
     label: str
     path: Path
     result: R | Failure | None = None
+
+
+def _scenes_digest(layout: Layout) -> str:
+    """The chips' digest leaves out the names of scenes and sites, which decide the folds."""
+    if not layout.scene_table().exists():
+        return ""
+    with layout.scene_table().open(newline="", encoding="utf-8") as table:
+        return digest(sorted([row["id"], row["site"]] for row in csv.DictReader(table)))
 
 
 class TrialRunner:
@@ -59,9 +67,7 @@ class TrialRunner:
         self._folder = folder or layout.diagnosis()
         self._kept = self._folder / "kept"
         self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
-        # The chips' digest leaves out their scenes and sites, which decide the folds.
-        store = ChipStore(layout.chips())
-        self._code.append(digest([store.scenes.tolist(), store.sites.tolist()]))
+        self._code.append(_scenes_digest(layout))
         self._started: list[Ticket[Any]] = []
         self._began, self._found, self._done = time.time(), 0, 0
         # How many jobs there will be, if nothing fails.
@@ -108,9 +114,7 @@ class TrialRunner:
         # A failure may be the machine's, so the next run tries again.
         if isinstance(result, Failure):
             cause = result.error.strip().rpartition("\n")[2]
-            logger.warning(
-                "Warning: %s failed (%s). %s", ticket.label, result.status, cause
-            )
+            logger.warning("Warning: %s failed (%s). %s", ticket.label, result.status, cause)
         else:
             save(ticket.path, result)
         self._done += 1

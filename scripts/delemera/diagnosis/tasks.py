@@ -6,13 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from delemera.core.user_code import UserCodeError
+from delemera.dataset.folds import TravelFolds, travel_folds
 from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.held_out import errors_for_comparison
-from delemera.diagnosis.jobs import FindSharedGround, FitChain, FittedChain, Inspect, Order, Trial
+from delemera.diagnosis.jobs import (
+    FindSharedGround,
+    FindTravelFolds,
+    FitChain,
+    FittedChain,
+    Inspect,
+    Order,
+    Trial,
+)
 from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
 from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_chips
 from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
@@ -129,3 +138,7 @@ def inspect(order: Order[Inspect], resources: Resources) -> Inspection:
 def find_shared_ground(order: Order[FindSharedGround], resources: Resources) -> SharedGround:
     source = data_source(order.data, resources.node_disk)
     return shared_ground(ChipStore(source.store, source.fitted.split))
+
+
+def find_travel_folds(order: Order[FindTravelFolds], resources: Resources) -> TravelFolds:
+    return travel_folds(ChipStore(Path(order.data.store)))

@@ -151,7 +151,8 @@ class _VariantRun:
 def gather_trials(layout: Layout, settings: Settings, runner: TrialRunner) -> Trials:
     runs = {v.name: _VariantRun(settings, layout, v.name, runner) for v in settings.variants}
     ticket = runner.submit(next(iter(runs.values())).fitted, FindSharedGround(), SharedGround)
-    runner.expected = 1 + sum(run.job_count for run in runs.values())
+    # The search for shared ground, and that for folds of sites.
+    runner.expected = 2 + sum(run.job_count for run in runs.values())
     for run in runs.values():
         run.start_champion()
     for run in runs.values():
