@@ -8,7 +8,7 @@ from delemera.audit.findings import Audit, Finding
 from delemera.core.user_code import Code
 from delemera.dataset.fitted import FittedStep
 from delemera.diagnosis.plan import chains_of
-from delemera.diagnosis.records import ChainRuns, CurveRuns, Trials
+from delemera.diagnosis.records import ChainRuns, CurveRuns, SearchProgress, Trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.diagnosis.verdict_record import DataUsed
 from tests.support.trials import on_test_ground, paired_runs, trials
@@ -79,6 +79,18 @@ def measured(skill=0.3, trees=0.3, short=0.3, half=0.3, **controls):
 )
 def test_what_limits_the_skill(given, limit):
     assert verdict(given).variants["one"].limited_by == limit
+
+
+@pytest.mark.parametrize(("steps", "limit"), [(750, "inputs"), (6000, "model")])
+def test_a_searched_champions_head_start_is_not_credited_to_a_few_more_steps(steps, limit):
+    found = measured()
+    better = found.champion.test | on_test_ground(0.4).test
+    searched = replace(
+        found,
+        search=SearchProgress(24, 0, False, 0.3, True, 0),
+        champion=replace(found.champion, steps=steps, test=better),
+    )
+    assert verdict(searched).variants["one"].limited_by == limit
 
 
 def test_wrong_labels_come_before_any_other_limit():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delemera.diagnosis.records import CurveRuns, VariantTrials
+from delemera.diagnosis.records import CurveRuns, TrialOutcome, VariantTrials
 from delemera.diagnosis.statistics import Interval, gain_interval
 
 
@@ -52,6 +52,13 @@ def _curve(
     return Curve(points, gain, interval, is_large and interval is not None and interval[0] > 0)
 
 
+def _runs_over_steps(trials: VariantTrials, champion: TrialOutcome) -> list[TrialOutcome]:
+    """A searched champion inherits weights, which a short leg would credit to its steps."""
+    runs = [run for point in trials.steps_curve for run in point.runs]
+    is_far_longer = (champion.steps or 0) >= 2 * max(run.steps or 0 for run in runs)
+    return [*runs, champion] if trials.search is None or is_far_longer else runs
+
+
 def learning_curves(
     trials: VariantTrials, margin: float, confidence: float
 ) -> tuple[Curve | None, Curve | None]:
@@ -68,7 +75,7 @@ def learning_curves(
         return [by_block(run.test["network"].blocks) for run in point.runs if run.test]
 
     over_steps: dict[float, list[np.ndarray]] = {}
-    for run in [*(run for point in trials.steps_curve for run in point.runs), trials.champion]:
+    for run in _runs_over_steps(trials, trials.champion):
         if run.test and run.steps:
             over_steps.setdefault(run.steps, []).append(by_block(run.test["network"].blocks))
     over_ground = {p.share: finished(p) for p in [*trials.ground_curve, trials.steps_curve[-1]]}
