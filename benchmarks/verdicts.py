@@ -26,6 +26,7 @@ RUNS = {
     "untouched": {"town": 20},
     "copy": {"town": 20},
     "independent": {"town": 7, "san_fernando": 3},
+    "wrong_labels": {"explorer": 6},
     "clahe": {"explorer": 10},
     "destroyed": {"town": 7, "san_fernando": 3},
     "broken": {"town": 7, "san_fernando": 3},
@@ -58,6 +59,9 @@ def summarize(outcomes: dict[str, list[Record]]) -> Record:
         "clean_findings": [kind for run in outcomes["untouched"] for kind, _ in run["findings"]],
         "significant_copies": losses("copy"),
         "independent_verdicts": verdicts("independent"),
+        "wrong_labels_limited_by": [
+            run["variants"]["global"]["limited_by"] for run in outcomes["wrong_labels"]
+        ],
         "clahe_loses": losses("clahe", "other"),
         "clahe_named": blamed("clahe"),
         "destroyed_loses": losses("destroyed", "other"),

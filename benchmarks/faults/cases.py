@@ -32,6 +32,16 @@ _DRY = {"name": "global", "mask_water": True}
 _DIAGNOSE = {"quick": True, "stock_steps": 0, "curves": False}
 _QUICK = {"scenes": "unused", "variants": [_DRY], "diagnose": _DIAGNOSE}
 
+_REPORTED = ("verdict", "skill", "interval", "limited_by")
+_WRONG_LABELS = [
+    (plants.stretch, 1.3),
+    (plants.tilt, 10),
+    (plants.turn, 1),
+    (plants.bare_earth, 1),
+    (plants.feet, 1),
+    (plants.copy_truth, 0.01),
+]
+
 
 def _prepare(site: Site, settings: Settings) -> None:
     cut_chips(site.layout, list(site.scenes), settings.chips, Split.of(settings))
@@ -62,7 +72,7 @@ class Cases:
         verdict = reach_verdict(trials, audit, section.margin, section.confidence)
         return {
             "variants": {
-                name: {"verdict": found.verdict, "skill": found.skill, "interval": found.interval}
+                name: {key: getattr(found, key) for key in _REPORTED}
                 for name, found in verdict.variants.items()
             },
             "comparisons": [asdict(pair) for pair in verdict.comparisons],
@@ -92,6 +102,15 @@ class Cases:
         site = self.clean.copy(self.scratch)
         plants.make_labels_independent(site, np.random.default_rng(self.seed))
         _prepare(site, settings := self._settings())
+        return self._diagnose(site, settings)
+
+    def wrong_labels(self) -> Record:
+        """One scene of four, drawn at random, has a fault that spoils its error map."""
+        rng = np.random.default_rng(self.seed)
+        scenes = rng.permutation(list(self.clean.scenes))[:4].tolist()
+        plant, strength = _WRONG_LABELS[self.seed % len(_WRONG_LABELS)]
+        plant(site := self.clean.copy(self.scratch, scenes), scenes[:1], strength, rng)
+        _prepare(site.run(), settings := self._settings())
         return self._diagnose(site, settings)
 
     def clahe(self) -> Record:
