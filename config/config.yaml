@@ -3,7 +3,7 @@ chips:
   size: 64
 variants: [clahe, global, centred]
 search:
-  births: 16
+  births: 12
   pool: 3
   initial_population: 4
-  champion_factor: 5
+  champion_factor: 3
