@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/delemera fix --audit-only --cores $(CORES)
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -12,6 +12,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
 
+_SLOW_FOLDERS = ("workflow", "compatibility")
+
+
+def pytest_collection_modifyitems(items):
+    """Whole runs go first, so that one process does not finish with them alone."""
+    items.sort(key=lambda item: item.path.parent.name not in _SLOW_FOLDERS)
+
 
 @pytest.fixture
 def stages(tmp_path):
