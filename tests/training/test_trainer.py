@@ -52,6 +52,21 @@ def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, mo
     assert first.validation.skill > 0.1
 
 
+def test_a_store_larger_than_the_cache_prepares_only_the_chips_that_are_drawn(stages, monkeypatch):
+    monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
+    monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 4 * 32**2)
+    prepared = []
+
+    class Counting(VariantData):
+        def layers(self, index, chip):
+            prepared.append(index)
+            return super().layers(index, chip)
+
+    data = Counting(data_source(data_files(stages.small_project()), None))
+    data.crops(1, 8, np.random.default_rng(0))
+    assert data.store.chunk > 1 and len(prepared) == 1
+
+
 def test_training_stops_when_validation_stalls(small_project):
     outcome = evaluate(
         task(small_project, {"learning_rate": 0.0}, epochs=40, steps_per_epoch=2), RESOURCES

@@ -60,7 +60,13 @@ class VariantData:
         chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
         if fitted.reads_others:
             chip_bytes += self.size**2 * 4 * len(OTHERS_CHANNELS) * (len(_OTHERS_SHARES) - 1)
-        self._capacity = max(2 * self.store.chunk, _CACHE_BYTES // chip_bytes)
+        chunk = self.store.chunk
+        self._capacity = max(2 * chunk, _CACHE_BYTES // chip_bytes)
+        self._is_sampled = len(self._training) > self._capacity
+        self._sample_size = self._capacity // (2 * chunk)
+        self._most_cached = (
+            2 * max(self._sample_size, chunk) if self._is_sampled else self._capacity
+        )
         self._sampler: ChipSampler | None = None
         self._staged: StagedExamples | None = None
 
@@ -80,7 +86,14 @@ class VariantData:
     def _prepared(self, index: int, chip: LabelledChip) -> Example:
         varies = self.fitted.reads_others and self.store.splits[index] == "train"
         fewer = self.preprocessing.with_fewer_others(chip) if varies else np.empty(0)
-        return Example(self.layers(index, chip), chip.heights, chip.counted, fewer)
+        # Copies, or it would hold its whole chunk.
+        return Example(self.layers(index, chip), chip.heights.copy(), chip.counted.copy(), fewer)
+
+    def _is_needed_soon(self, neighbour: int, index: int) -> bool:
+        """Whether to prepare a chip that had to be decoded with the one at `index`."""
+        split = self.store.splits[index]
+        is_read_alone = self._is_sampled and split == "train"
+        return not is_read_alone and self.store.splits[neighbour] == split
 
     def _read(self, index: int) -> dict[int, Example]:
         if self._staged and (example := self._staged.read(index)):
@@ -88,6 +101,7 @@ class VariantData:
         examples = {
             neighbour: self._prepared(neighbour, chip)
             for neighbour, chip in self.store.read_chunk(index).items()
+            if neighbour == index or self._staged or self._is_needed_soon(neighbour, index)
         }
         if self._staged:
             self._staged.write(examples)
@@ -97,18 +111,16 @@ class VariantData:
         if index not in self._cache:
             self._cache.update(self._read(index))
         self._cache.move_to_end(index)
-        while len(self._cache) > self._capacity:
+        while len(self._cache) > self._most_cached:
             self._cache.popitem(last=False)
         return self._cache[index]
 
     def _chips_for(self, chips_used: float, rng: np.random.Generator) -> np.ndarray:
-        if len(self._training) <= self._capacity:
+        if not self._is_sampled:
             return self._training
         # Each training has its own generator, and must not depend on the one before it.
         if self._sampler is None or self._sampler.rng is not rng:
-            self._sampler = ChipSampler(
-                self._training, self._capacity // (2 * self.store.chunk), rng
-            )
+            self._sampler = ChipSampler(self._training, self._sample_size, rng)
         return self._sampler.next_chips(chips_used)
 
     def turned(self, crop: np.ndarray, flips_y: bool, flips_x: bool, swaps: bool) -> np.ndarray:
