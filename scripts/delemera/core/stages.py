@@ -18,7 +18,7 @@ VERSIONS = {
     "audit_scenes": 3,
     "run_trials": 3,
     "run_folds": 1,
-    "write_verdict": 3,
+    "write_verdict": 4,
     "draw_figures": 2,
     "checksum_inputs": 1,
     "write_report": 2,
