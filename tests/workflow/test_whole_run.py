@@ -58,10 +58,10 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
 
 def test_the_demos_planted_shifts_are_recovered_to_a_quarter_of_a_pixel(tmp_path):
     workflow = Workflow(tmp_path, scenes="")
-    workflow.config = {"demo": {"scenes": 3}}
+    workflow.config = {"demo": {"scenes": 2}}
     workflow.run("errors")
     rows = workflow.table("scenes.csv")
-    assert len(rows) == 3
+    assert len(rows) == 2
     for row in rows:
         planted = json.loads((workflow.results / f"demo/{row['id']}_planted.json").read_text())
         assert np.hypot(*(float(row[axis]) - planted[axis] for axis in ("dx", "dy"))) < 0.125

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy  # Loads `special` on first use, which spares every start of Snakemake.
 
 Interval = tuple[float, float]
 _RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
@@ -24,8 +24,10 @@ def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> I
         drawn = rng.integers(count, size=(_RESAMPLES_AT_ONCE, count))
         totals = scales[drawn].sum(axis=1)
         ratios.append(gains[drawn].sum(axis=1) / np.where(totals > 0, totals, np.inf))
-    widened = special.stdtrit(count - 1, (1 - confidence) / 2) * math.sqrt(count / (count - 1))
-    tail = special.ndtr(widened)
+    widened = scipy.special.stdtrit(count - 1, (1 - confidence) / 2) * math.sqrt(
+        count / (count - 1)
+    )
+    tail = scipy.special.ndtr(widened)
     low, high = np.quantile(ratios, [tail, 1 - tail]).tolist()
     return low, high
 
@@ -51,8 +53,8 @@ def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) 
     if not (error := math.sqrt(variances.sum())):
         return Difference(effect, (effect, effect), float(effect == 0))
     freedom = 1 / ((variances / error**2) ** 2 / [runs - 1, blocks - 1]).sum()
-    reach = float(special.stdtrit(freedom, (1 + confidence) / 2)) * error
-    p = float(2 * special.stdtr(freedom, -abs(effect) / error))
+    reach = float(scipy.special.stdtrit(freedom, (1 + confidence) / 2)) * error
+    p = float(2 * scipy.special.stdtr(freedom, -abs(effect) / error))
     return Difference(effect, (effect - reach, effect + reach), p)
 
 

@@ -67,7 +67,7 @@ def draw_figures(results: Results) -> None:
                 with atomic(results.layout.figure(entry.name, suffix)) as partial:
                     drawn.figure.savefig(partial, format=suffix, metadata=metadata)
                 # Laid out once, which halves the time and makes the two files alike.
-                drawn.figure.set_layout_engine("none")
+                drawn.figure.set_layout_engine(None)
             columns = list(drawn.rows[0]) if drawn.rows else ["nothing_to_show"]
             write_table(results.layout.figure(entry.name, "csv"), columns, drawn.rows)
     captions = (f"{e.name}: {e.title}. {caption_of(e, results)}\n" for e in results.figures)

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy  # Loads each of its slow parts on first use.
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
-from scipy import stats
 
 from delemera.config.genes import CHOICES
 from delemera.core.files import Record
@@ -162,7 +162,7 @@ def explained_share(values: list[Any], scores: list[float], is_choice: bool) -> 
     groups = [np.array(scores)[labels == label] for label in np.unique(labels)]
     if not 1 < len(groups) < len(scores) or len(set(scores)) < 2:
         return 0.0
-    statistic = stats.kruskal(*groups).statistic
+    statistic = scipy.stats.kruskal(*groups).statistic
     return max(0.0, float(statistic - len(groups) + 1) / (len(scores) - len(groups)))
 
 
