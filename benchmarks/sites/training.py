@@ -14,11 +14,10 @@ from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
-from delemera.model.altitudes import Altitudes
-from delemera.model.folder import Description, save_model
+from delemera.model.folder import save_model
 from delemera.model.predictor import Predictor
 from delemera.network.genes import Genome
-from delemera.training.champion import calibrate
+from delemera.training.champion import describe
 from delemera.training.data import DataSource, VariantData
 from delemera.training.ranks import Ranks
 from delemera.training.tasks import DataFiles, Training
@@ -102,6 +101,5 @@ def trained(
 
 
 def save(predictor: Predictor, data: VariantData, folder: Path) -> None:
-    altitudes = Altitudes.of(chip.heights for chip in data.store.chips(data.store.indices("train")))
-    description = Description(GENOME, data.fitted, calibrate(predictor, data), altitudes)
+    description = describe(GENOME, predictor, data)
     save_model(folder, description, predictor.network, data.source.code_folder)

@@ -10,11 +10,12 @@ from rasterio.windows import Window
 import delemera
 from delemera.dataset.store import ChipStore
 from delemera.inputs.sources import Source
-from delemera.model.folder import Description, load_model, save_model
+from delemera.model.folder import load_model, save_model
 from delemera.prediction.context import with_context
 from delemera.prediction.dsm_list import listed_candidates, write_dsm_list
 from delemera.prediction.surface import open_surface
-from delemera.training.evaluate import run_training
+from delemera.training.champion import describe
+from delemera.training.evaluate import run_training, variant_data
 from tests.support.files import read_tif, write_tif
 from tests.support.tasks import RESOURCES, task
 
@@ -24,9 +25,10 @@ def project(small_project, tmp_path_factory):
     folder = shutil.copytree(small_project.folder, tmp_path_factory.mktemp("context") / "project")
     project = type(small_project)(folder)
     project.scenes = ["a", "b"]
-    fitted = project.fit({"name": "both", "normalize": "local", "inputs": ["dsm", "others"]})
+    project.fit({"name": "both", "normalize": "local", "inputs": ["dsm", "others"]})
     trained = run_training(training := task(project, variant="both"), RESOURCES)
-    description = Description(training.genome, fitted)
+    data = variant_data(training.data, None)
+    description = describe(training.genome, trained.predictor, data)
     save_model(folder / "model", description, trained.predictor.network, folder / "no code")
     return project
 
@@ -61,6 +63,20 @@ def test_altitude_and_slope_leave_a_local_models_map_as_it_was(project, tmp_path
         project, tmp_path / "out.tif", write_tif(tmp_path / "up.tif", hillside, transform)
     )
     assert np.abs(moved - plain).mean() < 0.02 * plain.std()
+
+
+@pytest.mark.parametrize(("noise", "is_warned"), [(0, True), (10, False)])
+def test_a_tower_taller_than_any_in_training_is_warned_of_and_a_blunder_is_not(
+    project, tmp_path, noise, is_warned
+):
+    heights, transform = read_tif(project.folder / "a.tif")
+    heights[80:120, 80:120] = np.random.default_rng(0).normal(
+        np.nanmax(heights) + 60, noise, (40, 40)
+    )
+    _, warning = rated(
+        project, tmp_path / "out.tif", write_tif(tmp_path / "t.tif", heights, transform)
+    )
+    assert ("far taller" in warning) == is_warned
 
 
 def test_companions_count_and_a_dsm_cannot_vouch_for_itself(project, tmp_path):

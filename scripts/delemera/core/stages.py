@@ -29,4 +29,4 @@ VERSIONS = {
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
 # the diagnosis's trials again. A new version of the champion keeps both.
 BIRTHS_VERSION = 2
-CHAMPION_VERSION = 2
+CHAMPION_VERSION = 3

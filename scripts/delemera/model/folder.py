@@ -38,6 +38,7 @@ class Description:
     preprocessing: FittedVariant
     bound: Bound | None = None
     altitudes: Altitudes | None = None
+    tallest: float | None = None
 
 
 @dataclass(frozen=True)

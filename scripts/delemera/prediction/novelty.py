@@ -12,6 +12,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.moments import Sums
 from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
+from delemera.model.tall_objects import share_far_taller
 from delemera.prediction.probes import Probes
 from delemera.prediction.surface import Surface
 
@@ -20,7 +21,7 @@ _PIXEL_SIZE_SLACK, _MOST_OBLONG = 1.1, 1.5
 # How far the map may move when the altitude, or the bands' stretch, is made familiar. On familiar
 # ground the first is exactly 0, so it can be strict.
 _MOST_ALTITUDE_CHANGE, _MOST_STRETCH_CHANGE = 0.05, 0.5
-_MOST_ROUGHNESS_FACTOR = 3.0
+_MOST_ROUGHNESS_FACTOR, _MOST_FAR_TALLER = 3.0, 0.01
 
 
 class _Census:
@@ -70,6 +71,16 @@ def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[st
         f"{spelt('dsm_z_unit')} and the vertical datum, or use a `local` model."
     )
     return [" ".join([*found, consequence])] if found else []
+
+
+def _tower_warnings(probes: Probes, tallest: float | None) -> list[str]:
+    if tallest is None or (share := share_far_taller(probes.chips, tallest)) <= _MOST_FAR_TALLER:
+        return []
+    return [
+        f"about {share:.0%} of it is smooth and far taller than anything true that the model saw, "
+        f"which stood up to {tallest:.0f} m above the ground. The model may take real towers or "
+        "ridges for blunders. Train on a site that has some too."
+    ]
 
 
 def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
@@ -139,6 +150,7 @@ def novelty_warnings(surface: Surface, model: Model) -> list[str]:
     found = _altitude_warnings(census, probes, model) if fitted.reads_altitude else []
     # Other pixels have another roughness, and one warning of that is enough.
     found += _pixel_warnings(surface.pixel_size, fitted) or _roughness_warnings(probes, model)
+    found += _tower_warnings(probes, model.description.tallest)
     found += _band_warnings(census, probes, fitted)
     if census.voids and "valid" not in fitted.channels:
         found.append(

@@ -12,6 +12,8 @@ from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound, fit_bound
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
+from delemera.model.tall_objects import tallest_right
+from delemera.network.genes import Genome
 from delemera.training.data import VariantData
 from delemera.training.evaluate import join_ranks, load_network, variant_data
 from delemera.training.prefetch import prefetched
@@ -81,15 +83,18 @@ def score_champion(order: ChampionScoring, resources: Resources) -> dict[str, Sc
     return _sum_test_ground(_predictor(order.network, data, device), data, share)
 
 
+def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Description:
+    store, sample = data.store, data.store.sample("train", _ALTITUDE_CHIPS)
+    altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
+    tallest = tallest_right(store.chips(sample)) if data.fitted.normalize == "local" else None
+    return Description(genome, data.fitted, calibrate(predictor, data), altitudes, tallest)
+
+
 def save_champion(order: ChampionSaving, resources: Resources) -> None:
     device = join_ranks(resources).device
     if resources.rank > 0:
         return
     data = variant_data(order.data, resources.node_disk)
     predictor = _predictor(order.network, data, device)
-    chips = data.store.chips(data.store.sample("train", _ALTITUDE_CHIPS))
-    altitudes = Altitudes.of(chip.heights for chip in chips)
-    description = Description(
-        order.network.genome, data.fitted, calibrate(predictor, data), altitudes
-    )
+    description = describe(order.network.genome, predictor, data)
     save_model(Path(order.model), description, predictor.network, data.source.code_folder)
