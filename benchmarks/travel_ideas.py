@@ -14,14 +14,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from benchmarks.searching.fixed import FIXED
 from benchmarks.sites.pixels import Pixels
-from benchmarks.sites.training import GENOME, Setup, parser_for, trained
+from benchmarks.sites.training import Setup, parser_for, trained
 from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, level_of
 from delemera.model.folder import load_model
 from delemera.training.data import DataSource, VariantData
 
 SETUP, BUFFER_METRES = Setup("sgm", "local", away="explorer"), 10.0
-_WIDER = GENOME | {"encoder": [[2]] * 3, "decoder": [[2]] * 3, "batch_size": 4}
+_WIDER = FIXED | {"encoder": [[2]] * 3, "decoder": [[2]] * 3, "batch_size": 4}
 Change = Callable[[LabelledChip, float], LabelledChip]
 
 

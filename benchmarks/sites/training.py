@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.commands import workflow
+from benchmarks.searching.fixed import FIXED
 from delemera.config.dataset import HoldOut, SplitShares
 from delemera.config.search import Budget
 from delemera.config.variants import ClaheSettings, Variant
@@ -23,24 +24,6 @@ from delemera.training.ranks import Ranks
 from delemera.training.tasks import DataFiles, Training
 from delemera.training.trainer import train
 
-# From the middle of the default ranges, and not tuned.
-GENOME: Genome = {
-    "encoder": [[2], [2]],
-    "bottleneck": [2],
-    "decoder": [[2], [2]],
-    "growth": 6,
-    "first_filters": 12,
-    "first_kernel": 3,
-    "kernel": 3,
-    "dropout": 0.0,
-    "optimizer": "adamw",
-    "learning_rate": 0.01,
-    "schedule": "one_cycle",
-    "momentum": 0.9,
-    "weight_decay": 1e-4,
-    "batch_size": 16,
-    "loss": "l1_root",
-}
 VARIANTS = {
     "global": Variant("global"),
     "local": Variant("local", "local"),
@@ -94,12 +77,12 @@ class Setup:
 
 
 def trained(
-    data: VariantData, seed: int, tflop: float, genome: Genome = GENOME, crop: int = 16
+    data: VariantData, seed: int, tflop: float, genome: Genome = FIXED, crop: int = 16
 ) -> Predictor:
     budget = Budget(crop, steps_per_epoch=10**9, max_gflops=1000 * tflop, validation_chips=1)
     return train(Training(DataFiles("", ""), genome, budget, seed), data, Ranks()).predictor
 
 
 def save(predictor: Predictor, data: VariantData, folder: Path) -> None:
-    description = describe(GENOME, predictor, data)
+    description = describe(FIXED, predictor, data)
     save_model(folder, description, predictor.network, data.source.code_folder)
