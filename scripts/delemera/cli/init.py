@@ -92,6 +92,7 @@ def main(arguments: argparse.Namespace) -> None:
         add_pairs(table, arguments.pairs)
     size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
     kept = _write(folder, _contents(table.text(folder), size))
+    can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
     if table.rows and _TABLE in kept:
         print(f"Warning: the DSMs were not added to the {_TABLE} that is there.")
     elif table.rows:
@@ -99,12 +100,14 @@ def main(arguments: argparse.Namespace) -> None:
         if chips:
             setting = "suits this ground" if CONFIG in kept else "was chosen to suit this ground"
             print(f"A `chips.size` of {size} {setting}.")
-            if len(chips.chips) == len(table.rows):
+            if can_train and len(chips.chips) == len(table.rows):
                 print(describe_forecast(chips))
         elif arguments.pairs:
             print(f"A `chips.size` of {size} suits these pairs.")
-    can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
-    todo = "Look over" if can_train else "Fill in"
+    if table.rows and not can_train:
+        rated = shlex.quote(str(folder / _TABLE))
+        print(f"With no truth, a saved model can rate them: delemera rate MODEL {rated} -o ratings")
+    todo = "Look over" if can_train else "To train, fill in"
     print(
         f"{todo} {folder / _TABLE}, and see {folder / CONFIG} for the settings. Then:\n"
         f"  cd {shlex.quote(str(folder))}\n  delemera run check\n"
