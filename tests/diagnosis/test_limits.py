@@ -74,6 +74,8 @@ def measured(skill=0.3, trees=0.3, short=0.3, half=0.3, **controls):
         (measured(short=0.2), "model"),
         (measured(learns_planted_target=0.0), "model"),
         (measured(half=0.2), "ground"),
+        (measured(short=0.25, half=0.1), "ground"),
+        (measured(short=0.1, half=0.25), "model"),
         (trials(0.3), None),
     ],
 )

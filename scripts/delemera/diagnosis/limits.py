@@ -54,7 +54,8 @@ def _by_curves(found: VariantVerdict) -> Limit:
     steps, ground = found.steps_curve, found.ground_curve
     if found.test_blocks < FEWEST_TEST_BLOCKS:
         return None, "there are too few test blocks to tell"
-    if steps and steps.rises:
+    from_ground = ground.gain if ground and ground.rises else 0
+    if steps and steps.rises and steps.gain >= from_ground:
         before, last = steps.points[-2:]
         return "model", f"going from {before.at:g} to {last.at:g} steps still adds {_rise(steps)}"
     if ground and ground.rises:
