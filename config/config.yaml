@@ -7,3 +7,6 @@ search:
   pool: 3
   initial_population: 4
   champion_factor: 3
+diagnose:
+  runs: 4
+  stock_steps: 0
