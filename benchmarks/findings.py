@@ -18,7 +18,7 @@ from benchmarks.faults import mending, sites
 from benchmarks.faults.figure import draw_detection
 from benchmarks.faults.kept import KeptTrials
 from benchmarks.faults.ladders import LADDERS, Ladder, named, try_once
-from benchmarks.faults.sites import Site
+from delemera.batch.machines import Site
 from delemera.core.files import Record
 
 # The first of each has orthos. Thresholds were set on the tuning ground alone.

@@ -11,6 +11,7 @@ import json
 import statistics
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import rasterio
 
 from benchmarks import cheap_site, peers
 from benchmarks.commands import REPO, timed
-from delemera.config.loading import resolve_config
+from delemera.config.geodata import GridSettings
 from delemera.core.files import Record
 
 # Only the fields that gridding needs, on every core.
@@ -57,7 +58,7 @@ def main() -> None:
     order = {
         "results": "results", "site": "lidar", "strict": True,
         "source": {"role": "truth", "path": "lidar.laz"},
-        "settings": resolve_config({"scenes": "unused"})["grid"],
+        "settings": asdict(GridSettings()),
     }  # fmt: skip
     ours = [sys.executable, str(REPO / "scripts/grid_lidar.py"), "log", json.dumps(order)]
     runs: dict[str, list[Record]] = {"delemera": [], "pdal": [], "decoding": []}

@@ -65,7 +65,6 @@ ROWS = {
     "findings": Row("findings results/bench/findings {data}/.."),
     "travel": Row("travel {data}/.. results/bench/travel"),
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
-    "travel_ideas": Row("travel_ideas {data}/.. results/bench/travel"),
     **{
         f"rate_and_fuse_{site}_{variant}": _on_unseen(site, variant)
         for site in ("explorer", "san_fernando")

@@ -8,28 +8,22 @@ the faster counts.
 """
 
 import argparse
-import itertools
 import json
 import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.plain_densenet import PlainDenseNet
 from delemera.network.genes import Genome
 from delemera.network.tiramisu.compiled.lean_tiramisu import fastest
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
+from tests.support.plain_densenet import SMALL, PlainDenseNet, peak_bytes
 
-SMALL = stock_genome() | {
-    "encoder": [[1], [2]], "bottleneck": [2], "decoder": [[1], [1]], "growth": 8,
-    "first_filters": 8, "dropout": 0.0,
-}  # fmt: skip
 # The middle of each range of the `laptop` preset.
 MIDDLE = stock_genome() | {
     "encoder": [[2], [1, 2]], "bottleneck": [2], "decoder": [[1, 1], [2]], "growth": 6,
@@ -49,20 +43,6 @@ CASES = {
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 INPUTS, FEWEST_ROUNDS = 4, 3
 Step = Callable[[], None]
-
-
-def peak_bytes(step: Step, device: str) -> int:
-    """The most that torch's allocator holds during the step, above what it held before."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        step()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
-    results: Any = profile.kineto_results
-    changes = [(e.start_ns(), e.nbytes()) for e in results.events() if e.name() == "[memory]"]
-    return int(max(itertools.accumulate(size for _, size in sorted(changes))))
 
 
 def _seconds(step: Step) -> float:

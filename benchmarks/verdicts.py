@@ -20,6 +20,7 @@ from benchmarks.faults.cases import Cases
 from benchmarks.faults.kept import KeptTrials
 from delemera.core.files import Record
 from delemera.execution.connect import local_cluster
+from tests.support.sites import DEFAULTS
 
 # How many seeds each case has, by place.
 RUNS = {
@@ -87,7 +88,7 @@ def main() -> None:
     real = cache(lambda place: sites.real(folder, arguments.data.resolve(), place))
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-        workers = local_cluster(scratch, sites.DEFAULTS.search, arguments.cores)
+        workers = local_cluster(scratch, DEFAULTS.search, arguments.cores)
         cluster = cache(lambda: stack.enter_context(workers))
 
         def measure(case: str, place: str, seed: int) -> Record:

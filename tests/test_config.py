@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from delemera.config import reference
-from delemera.config.loading import config_warnings, read_config_file, resolve_config
+from delemera.config.loading import config_warnings, read_config_file
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from tests.support.files import REPO
+from tests.support.stages import resolve_config
 
 
 def test_the_demos_settings_do_not_leak_into_a_users_run():

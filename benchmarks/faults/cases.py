@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.faults import plants
-from benchmarks.faults.sites import Site
 from delemera.audit.findings import Audit
+from delemera.batch.machines import Site
 from delemera.config.loading import merge, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.files import Record

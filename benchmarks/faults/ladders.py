@@ -10,8 +10,8 @@ from pyproj import CRS
 
 from benchmarks.faults import plants
 from benchmarks.faults.plants import Plant, Planted
-from benchmarks.faults.sites import Site
 from delemera.audit.findings import Finding
+from delemera.batch.machines import Site
 from delemera.geodata.crs.ground import LONLAT, convert
 
 

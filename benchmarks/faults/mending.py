@@ -1,19 +1,12 @@
 """Three faults at once, mended by the rounds that `delemera fix` runs."""
 
-import csv
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.faults import plants
-from benchmarks.faults.sites import Site
-from delemera.audit.findings import Finding
-from delemera.config.loading import Config, resolve_settings
-from delemera.inputs.scene_table import read_scene_table
-from delemera.mending.draft import Draft
-from delemera.mending.rounds import Mending
+from tests.support.sites import Site, mend
 
 # The faults that change an error map and have a patch, with the range of their strength.
 # In this order, because a hall is placed by the clean alignment, and a fill must stay exact.
@@ -42,37 +35,6 @@ class Run:
 
 def is_restored(ratios: dict[str, float | None]) -> bool:
     return all(ratio is not None and abs(ratio - 1) <= 0.1 for ratio in ratios.values())
-
-
-def _write_table(site: Site) -> Path:
-    rows = [
-        {"id": one.id, "dsm": one.dsm.path, "truth": site.truths[one.site].path, "site": one.site}
-        | {side: one.orthos.get(side) for side in ("left", "right")}
-        | {"water": one.water, "exclude": one.exclude}
-        for one in site.scenes.values()
-    ]
-    with (path := site.layout.root / "given.csv").open("w", newline="") as stream:
-        writer = csv.DictWriter(stream, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
-
-
-def mend(site: Site, config: Config | None = None) -> tuple[Mending, Site]:
-    """The stages run in this process, and the mended config and table are read from their files."""
-    config = {"scenes": str(_write_table(site)), "results": str(site.layout.root), **(config or {})}
-    settings = resolve_settings(config)
-    draft = Draft.of(config, settings, read_scene_table(Path(config["scenes"])))
-    mending = Mending(draft, site.audit(settings))
-    mended = site.copy(site.layout.root.with_name(f"{site.layout.root.name}-mended"))
-
-    def look(draft: Draft) -> Sequence[Finding]:
-        table = read_scene_table(draft.table_path)
-        mended.scenes, mended.truths = table.scenes, table.sites
-        return mended.audit(draft.settings)
-
-    mending.repeat(look)
-    return mending, mended
 
 
 def _ratios(site: Site, clean: Site, scenes: list[str]) -> dict[str, float | None]:

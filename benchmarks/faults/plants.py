@@ -12,8 +12,8 @@ from affine import Affine
 from rasterio.crs import CRS
 from scipy import ndimage
 
-from benchmarks.faults.sites import Site
 from delemera.audit.matching import smoothed
+from delemera.batch.machines import Site
 from delemera.demo.town import make_town, noise
 from delemera.inputs.sources import Source
 

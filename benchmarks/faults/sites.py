@@ -1,99 +1,16 @@
-"""A site taken through the data stages without Snakemake, which would double their time."""
+"""The generated towns and real sites in which faults are planted."""
 
-import os
-import shutil
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
-from delemera.audit.findings import Finding
-from delemera.audit.run import audit_scenes
-from delemera.config.loading import resolve_settings
-from delemera.config.settings import Settings
-from delemera.core.files import Record, read_record
-from delemera.core.layout import Layout, record_of
 from delemera.demo.lidar import write_lidar
 from delemera.demo.stereo import write_scene
 from delemera.demo.table import demo_table, lidar_tiles
 from delemera.demo.town import make_town
-from delemera.geodata.align.scene import align_scene
-from delemera.geodata.error_maps import map_errors
-from delemera.geodata.reproject import reproject_scene
-from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene, SceneTable, read_scene_table
 from delemera.inputs.sources import Source
+from tests.support.sites import Site, of_table
 
 TOWN_METRES, TOWN_SCENES = 192, 4
-DEFAULTS = resolve_settings({"scenes": "unused"})
-
-
-@dataclass
-class Site:
-    """Change `scenes` or `truths`, and `run` makes again whatever that outdates."""
-
-    layout: Layout
-    scenes: dict[str, Scene]
-    truths: dict[str, Source]
-    chip_size: int = 64
-    _made: dict[Path, object] = field(default_factory=dict)
-
-    def record(self, scene: str) -> Record:
-        return read_record(record_of(self.layout.errors(scene)))
-
-    def _is_outdated(self, output: Path, order: object) -> bool:
-        key = output.relative_to(self.layout.root)
-        before, self._made[key] = self._made.get(key), order
-        return before != order
-
-    def run(self, settings: Settings = DEFAULTS) -> Self:
-        layout = self.layout
-        for name, source in self.truths.items():
-            if self._is_outdated(layout.truth(name), source):
-                grid_site(layout, name, source, settings.grid, True)
-        for one in self.scenes.values():
-            truth = self.truths[one.site]
-            if self._is_outdated(layout.surface(one.id), (one.dsm, one.orthos, truth)):
-                reproject_scene(
-                    layout, one.id, one.site, one.dsm, one.orthos, settings.reproject, False
-                )
-            # Alignment reads no ortho.
-            order = replace(one, orthos={}), truth, settings.align
-            if self._is_outdated(layout.errors(one.id), order):
-                align_scene(
-                    layout,
-                    one.id,
-                    one.water,
-                    settings.align,
-                    False,
-                    exclude=one.exclude,
-                    known_shift=one.known_shift,
-                    remove=one.remove,
-                )
-                map_errors(layout, one.id)
-        return self
-
-    def audit(self, settings: Settings = DEFAULTS) -> tuple[Finding, ...]:
-        self.run(settings)
-        always_masks = all(variant.mask_water for variant in settings.variants)
-        max_shift = settings.align.max_shift
-        return audit_scenes(self.layout, list(self.scenes), always_masks, max_shift).findings
-
-    def copy(self, folder: Path, scenes: Iterable[str] | None = None) -> Self:
-        """By hard links, since every stage replaces its files whole."""
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self.layout.root, folder, copy_function=os.link)
-        return replace(
-            self,
-            layout=Layout(folder),
-            scenes={name: self.scenes[name] for name in scenes or self.scenes},
-            truths=dict(self.truths),
-            _made=dict(self._made),
-        )
-
-
-def of_table(folder: Path, table: SceneTable, chip_size: int = 64) -> Site:
-    return Site(Layout(folder / "results"), table.scenes, table.sites, chip_size).run()
 
 
 def town(folder: Path, seed: int) -> Site:

@@ -11,7 +11,6 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from benchmarks.inline_workers import InlineWorkers
 from delemera.audit.findings import Audit
 from delemera.config.loading import merge, resolve_settings
 from delemera.core.files import Record
@@ -28,6 +27,7 @@ from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.execution.tasks import Failure
+from tests.support.inline_workers import InlineWorkers
 
 PLANTED = Path(__file__).with_name("planted.py")
 _QUICK = {"scenes": "unused", "diagnose": {"quick": True, "stock_steps": 0}}

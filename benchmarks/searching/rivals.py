@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.inline_workers import InlineWorkers
 from benchmarks.searching.fixed import FIXED, costing
 from delemera.config.genes import GeneOverrides
 from delemera.config.settings import Settings
@@ -21,6 +20,7 @@ from delemera.search.job import JobResult, SearchJob
 from delemera.training.champion import score_on_test_ground
 from delemera.training.evaluate import run_training, variant_data
 from delemera.training.tasks import DataFiles, Training, TrainingReport
+from tests.support.inline_workers import InlineWorkers
 
 # What somebody who has not tuned this problem would try.
 WIDE = GeneOverrides(

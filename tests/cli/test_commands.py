@@ -9,13 +9,13 @@ import pytest
 import yaml
 from snakemake.cli import parse_args
 
-from delemera.config.loading import resolve_config
 from delemera.core.records import save
 from delemera.inputs.scene_table import read_scene_table
 from delemera.search.folder import STATUS, locked
 from delemera.search.watcher import Status
 from delemera.workflow.command import snakemake_arguments
 from tests.support.files import REPO
+from tests.support.stages import resolve_config
 
 
 def delemera(folder, *words, fails=False):

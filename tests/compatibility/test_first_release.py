@@ -22,6 +22,7 @@ from safetensors.numpy import load_file
 
 import delemera
 from delemera.config.loading import merge, resolve_settings
+from delemera.core.records import as_json
 from delemera.evolution.journal import JournalReader
 from tests.support.files import REPO, placed, stereo_like, town, write_tif
 from tests.support.workflow import TINY
@@ -125,7 +126,7 @@ def test_its_model_opens_whole(old):
     model = delemera.load_model(old / SEARCH / "model")
     stored = read_json(old / SEARCH / "model/model.json")
     for name in stored.keys() - {"format"}:
-        assert holds(getattr(model, name), stored[name]), name
+        assert holds(as_json(model.description)[name], stored[name]), name
     loaded = model.network.state_dict()
     for name, weights in load_file(old / SEARCH / "model/weights.safetensors").items():
         np.testing.assert_array_equal(loaded[name], weights, name)
@@ -235,7 +236,7 @@ def test_an_upgrade_says_why_it_reruns_and_loses_nothing(old, upgraded):
     output = " ".join((upgraded / "output.txt").read_text().split())
     run = (old / SEARCH / "journal.jsonl").resolve().parent.relative_to(old.resolve())
     assert "results holds results with no stamp" in output
-    assert "a new search, because this release of delemera trains differently" in output
+    assert "a new search" in output and "this release of delemera trains differently" in output
     assert f"untouched in {upgraded / run}" in output
     files = [file.relative_to(old) for file in (old / run).rglob("*") if file.is_file()]
     assert len(files) > 5

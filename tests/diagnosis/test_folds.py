@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import zarr
 
-from benchmarks.inline_workers import InlineWorkers
 from delemera.audit.findings import Audit
 from delemera.config.dataset import CrossValidation, HoldOut
 from delemera.core.errors import DelemeraError
@@ -23,6 +22,7 @@ from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.travel_trials import travel_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.model.folder import load_model
+from tests.support.inline_workers import InlineWorkers
 from tests.support.stages import TINY_GENES, TINY_TRAINING, settings
 from tests.support.trials import trials
 

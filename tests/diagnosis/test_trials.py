@@ -7,7 +7,7 @@ import pytest
 
 import delemera
 from delemera.dataset.bands import Chip
-from delemera.dataset.fitted import Moments
+from delemera.dataset.moments import Moments
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.jobs import Order
 from delemera.diagnosis.judge import judge_variant

@@ -9,7 +9,7 @@ from affine import Affine
 from pyproj import Transformer
 
 import delemera
-from delemera.geodata.align.arrays import moved_back, register
+from delemera.geodata.align.arrays import register
 from delemera.geodata.align.cells import interpolate
 from delemera.geodata.raster.grid import apply
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
@@ -209,6 +209,5 @@ def test_one_array_is_registered_to_another():
     offset = register(heights, reference, (0.5, 0.5))
     assert offset.determined
     assert (offset.dx, offset.dy, offset.dz) == pytest.approx((2.5, 1.5, 2), abs=0.03)
-    assert np.nanmedian(np.abs(moved_back(heights, offset, (0.5, 0.5)) - reference)) < 0.12
     flat = register(0 * reference + 3, 0 * reference, (0.5, 0.5))
     assert (flat.dx, flat.dy, flat.dz, flat.determined) == (0, 0, 3, False)

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 import delemera
-from benchmarks.faults import mending, sites
 from delemera.inputs.scene_table import Scene, SceneTable
 from delemera.inputs.sources import Source
 from tests.support.audited import TRUTH
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
+from tests.support.sites import mend, of_table
 from tests.support.workflow import TINY
 
 RAMP = 0.02 * 0.5 * np.arange(240, dtype="f4")
@@ -21,7 +21,7 @@ RAMP = 0.02 * 0.5 * np.arange(240, dtype="f4")
 def site_of(folder, **dsms):
     scenes = {name: Scene(name, "town", Source("dsm", str(dsm))) for name, dsm in dsms.items()}
     truth = Source("truth", str(write_tif(folder / "truth.tif", TRUTH)))
-    return sites.of_table(folder, SceneTable(scenes, {"town": truth}))
+    return of_table(folder, SceneTable(scenes, {"town": truth}))
 
 
 def test_faults_that_hide_each_other_are_mended_in_turn(tmp_path):
@@ -29,7 +29,7 @@ def test_faults_that_hide_each_other_are_mended_in_turn(tmp_path):
     heights[:10] = -100
     faulty = write_tif(tmp_path / "a.tif", heights, placed(east=30))
     site = site_of(tmp_path, a=faulty, b=write_tif(tmp_path / "b.tif", stereo_like(TRUTH, 2)))
-    done, mended = mending.mend(site)
+    done, mended = mend(site)
     kinds = {"misaligned", "height_scale", "untagged_nodata", "tilt"}
     assert {one.kind for one in done.applied} == kinds and not list(done.left())
     clean_mae = np.abs(stereo_like(TRUTH, 1) - TRUTH)[10:].mean()
@@ -45,7 +45,7 @@ def test_changed_ground_is_added_to_what_the_user_left_out(tmp_path):
     }
     site = site_of(tmp_path, **dsms)
     site.scenes["a"] = replace(site.scenes["a"], exclude=str(write_tif(tmp_path / "own.tif", own)))
-    _, mended = mending.mend(site)
+    _, mended = mend(site)
     is_void = np.isnan(read_tif(mended.layout.errors("a"))[0])
     assert is_void[100:140, 40:80].all() and is_void[200:220, 150:200].all()
     assert is_void.mean() < 0.1

@@ -8,14 +8,13 @@ import pytest
 import torch
 from torch import distributed, nn
 
-from benchmarks.plain_densenet import PlainDenseNet
-from benchmarks.training_step import SMALL, peak_bytes
 from delemera.config.genes import gene_ranges
 from delemera.network.tiramisu.compiled import kernels
 from delemera.network.tiramisu.compiled.kernels import kernels_for
 from delemera.network.tiramisu.compiled.lean_tiramisu import LeanTiramisu, fastest
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
+from tests.support.plain_densenet import SMALL, PlainDenseNet, peak_bytes
 
 GENOMES = {
     "small": SMALL,

@@ -27,7 +27,7 @@ def assert_in_range(genome, ranges):
 
 
 def test_the_stock_genome_is_the_57_layer_network_and_lies_in_the_papers_space():
-    assert Tiramisu(stock_genome(), 3).parameter_count() == 1_374_865
+    assert sum(weights.numel() for weights in Tiramisu(stock_genome(), 3).parameters()) == 1_374_865
     assert_in_range(stock_genome(), PRESETS["paper"])
 
 

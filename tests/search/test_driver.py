@@ -13,7 +13,6 @@ import yaml
 from distributed import LocalCluster
 
 import delemera
-from benchmarks.kills import search_under_fire
 from delemera.config.loading import merge
 from delemera.config.search import SearchSettings
 from delemera.evolution.individuals import Birth, Individual, Outcome
@@ -21,6 +20,7 @@ from delemera.search.clock import Clock
 from delemera.search.folder import locked
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
+from tests.support.kills import search_under_fire
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 import delemera
-from benchmarks.inline_workers import InlineWorkers
 from delemera.core.errors import DelemeraError
 from delemera.evolution.journal import Journal
 from delemera.execution.tasks import Failure
@@ -17,6 +16,7 @@ from delemera.search.job import SearchJob
 from delemera.training.champion import score_on_test_ground
 from delemera.training.evaluate import variant_data
 from delemera.training.tasks import EVALUATE, Checkpoints, TrainingReport, ValidationScores
+from tests.support.inline_workers import InlineWorkers
 from tests.support.stages import TINY_GENES, TINY_TRAINING, settings
 from tests.support.tasks import data_files
 

@@ -2,7 +2,7 @@
 
 from delemera.config.align import AlignSettings
 from delemera.config.geodata import GridSettings, ReprojectSettings
-from delemera.config.loading import resolve_settings
+from delemera.config.loading import as_config, resolve_settings
 from delemera.core.layout import Layout
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.context import write_context
@@ -21,6 +21,10 @@ TINY_GENES = {"depth": [1, 2], "blocks_per_level": [1, 1], "batch_size": [8]}
 
 def settings(**sections):
     return resolve_settings({"scenes": "unused.csv", **sections})
+
+
+def resolve_config(given):
+    return as_config(resolve_settings(given))
 
 
 class Stages:

@@ -170,10 +170,6 @@ def as_config(settings: Settings) -> Config:
     return config
 
 
-def resolve_config(user: Mapping[str, Any], source: str = "the config") -> Config:
-    return as_config(resolve_settings(user, source))
-
-
 def config_warnings(user: Mapping[str, Any]) -> list[str]:
     """For a valid config: names that look like a normalisation, and do not choose one."""
     names = [

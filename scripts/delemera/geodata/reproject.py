@@ -21,8 +21,6 @@ from delemera.geodata.raster.warp import warped
 from delemera.geodata.stage import run_stage
 from delemera.inputs.sources import Source
 
-__all__ = ["reproject_scene", "write_surface"]
-
 
 def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None) -> int:
     """Returns how many pixels have both heights. None may, until alignment moves the truth."""

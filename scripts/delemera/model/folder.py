@@ -65,19 +65,6 @@ class Model:
         """The fitted variant, as model.json has it."""
         return as_json(self.fitted)
 
-    @property
-    def bound(self) -> dict[str, Any] | None:
-        return as_json(self.description.bound) if self.description.bound else None
-
-    @property
-    def altitudes(self) -> dict[str, Any] | None:
-        return as_json(self.description.altitudes) if self.description.altitudes else None
-
-    @property
-    def orthos(self) -> list[str]:
-        """Which of `left` and `right` the model needs."""
-        return self.fitted.orthos
-
     def predict_chip(
         self,
         dsm: np.ndarray,

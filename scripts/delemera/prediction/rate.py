@@ -30,14 +30,14 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
     columns = dict.fromkeys(map(column_of, model.fitted.bands))
     names = [name for name in columns if name not in (HEIGHTS, *ORTHOS)]
     lacking = {
-        "an ortho": [side for side in model.orthos if side not in scene.orthos],
+        "an ortho": [side for side in model.fitted.orthos if side not in scene.orthos],
         "a band": [f"band_{name}" for name in names if name not in scene.bands],
     }
     if missing := [spelt(column) for kind in lacking.values() for column in kind]:
         kinds = name_some([kind for kind, absent in lacking.items() if absent])
         remedy = f"Give {name_some(missing, len(missing))}, or use a model that needs less."
         raise InputError(scene.dsm.path, f"lacks {kinds} that the model was trained with", remedy)
-    orthos = {side: scene.orthos[side] for side in model.orthos}
+    orthos = {side: scene.orthos[side] for side in model.fitted.orthos}
     return orthos, {name: scene.bands[name] for name in names}
 
 

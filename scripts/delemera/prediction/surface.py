@@ -17,9 +17,9 @@ from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.warp import Reader, on_grid
 from delemera.geodata.raster.water import open_water
-from delemera.geodata.reproject import write_surface
 from delemera.inputs.sources import Source
 
 

@@ -81,14 +81,10 @@ def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
         "torch": f"torch was {old.get('torch')} and is {new['torch']}",
         "data": "the chips, the variant or its code changed",
     }
-    # Another release may store the same data differently.
-    if old.get("code") != new["code"]:
-        old = old | {"data": new["data"]}
-    found: list[str] = []
-    for key, value in new.items():
-        if key not in in_words:
-            # A setting that the other release lacked is no change of the user's.
-            found += _changed_settings(key, old.get(key, value), value)
-        elif old.get(key) != value:
-            found.append(in_words[key])
-    return found
+    reasons: list[str] = []
+    for key in [key for key in new if key in old and old[key] != new[key]]:
+        if key in in_words:
+            reasons.append(in_words[key])
+        else:
+            reasons += _changed_settings(key, old[key], new[key])
+    return reasons

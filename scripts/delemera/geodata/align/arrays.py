@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delemera.geodata.align.cells import block_means, interpolate
+from delemera.geodata.align.cells import block_means
 from delemera.geodata.align.fit import rough_fit
 from delemera.geodata.align.patches import Patches
 from delemera.geodata.align.pose import Pose
@@ -95,16 +95,3 @@ def register(
         return None
     dx, dy = (fit.pose.dx, fit.pose.dy) if is_match else (0.0, 0.0)
     return Offset(dx, dy, float(np.nanmedian(errors)), is_match)
-
-
-def moved_back(heights: np.ndarray, offset: Offset, pixel: tuple[float, float]) -> np.ndarray:
-    """The heights on their reference, with walls kept sharp. Ground from outside is NaN."""
-    east, south = offset.dx / pixel[0], -offset.dy / pixel[1]
-    rows, columns = heights.shape
-    wide = _cut(heights, round(south) - 3, round(east) - 3, rows + 6, columns + 6)
-    column, row = np.meshgrid(
-        np.arange(columns, dtype=np.float32) + (3 + east - round(east)),
-        np.arange(rows, dtype=np.float32) + (3 + south - round(south)),
-    )
-    moved: np.ndarray = interpolate(wide, pixel, column, row) - np.float32(offset.dz)
-    return moved

@@ -94,9 +94,6 @@ class Tiramisu(nn.Module):
         output: Tensor = self.head(maps)
         return output[..., : chips.shape[-2], : chips.shape[-1]]
 
-    def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
-
     def training_flops(self, side: int) -> float:
         """The convolutions' operations for one square crop: one pass forward, two as large back."""
         depth = len(self.encoder)

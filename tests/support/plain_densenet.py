@@ -3,10 +3,14 @@
 Its modules have the names of ours, so that one `state_dict` loads into both.
 """
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from delemera.network.tiramisu.genome import stock_genome
 
 
 def _layer(inputs: int, outputs: int, kernel: int, dropout: float) -> list[nn.Module]:
@@ -79,3 +83,23 @@ class PlainDenseNet(nn.Module):
             maps = level(torch.cat([up(maps), skips.pop()], dim=1))
         output: Tensor = self.head(maps)
         return output
+
+
+SMALL = stock_genome() | {
+    "encoder": [[1], [2]], "bottleneck": [2], "decoder": [[1], [1]], "growth": 8,
+    "first_filters": 8, "dropout": 0.0,
+}  # fmt: skip
+
+
+def peak_bytes(step: Callable[[], None], device: str) -> int:
+    """The most that torch's allocator holds during the step, above what it held before."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    results: Any = profile.kineto_results
+    changes = [(e.start_ns(), e.nbytes()) for e in results.events() if e.name() == "[memory]"]
+    return int(max(itertools.accumulate(size for _, size in sorted(changes))))
