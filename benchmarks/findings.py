@@ -18,8 +18,8 @@ from benchmarks.faults import mending, sites
 from benchmarks.faults.figure import draw_detection
 from benchmarks.faults.kept import KeptTrials
 from benchmarks.faults.ladders import LADDERS, Ladder, named, try_once
-from delemera.batch.machines import Site
 from delemera.core.files import Record
+from tests.support.sites import Site
 
 # The first of each has orthos. Thresholds were set on the tuning ground alone.
 MEASURED, TUNING = ("explorer", "mp1"), ("san_fernando", "town")

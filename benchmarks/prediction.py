@@ -24,9 +24,9 @@ from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.dataset.blocks import place_chips
 from delemera.dataset.store import ChipStore
-from delemera.geodata.align.pose import aligned_ground
 from delemera.geodata.crs.ground import utm_zone
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.prediction.blending import chip_stride
 
@@ -43,15 +43,15 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     chips = delemera.open_chips(results)
     kept = chips.isel(chip=(chips.scene == scene.id).values)
     corners = set(zip(kept.row.values.tolist(), kept.column.values.tolist(), strict=True))
-    aligned = json.loads((results / f"aligned/{scene.id}.json").read_text())
-    ground, store = aligned_ground(grid, aligned), ChipStore(Layout(results).chips())
+    aligned = SceneRecord.read(Layout(results), scene.id)
+    ground, store = aligned.ground(grid), ChipStore(Layout(results).chips())
     with rasterio.open(results / f"truth/{scene.site}.tif") as truth:
         site = Grid.of(truth)
     zone = utm_zone(site.crs, *site.centre)
     kinds = np.zeros((grid.height, grid.width), int)
     for place in filter(None, place_chips(ground, zone, chips.attrs["block_size"], store.size)):
         split = store.split.of_chip(place.block.name, scene.id, scene.site)
-        if aligned["trains"] and split == "test":
+        if aligned.trains and split == "test":
             top, left = place.window.row_off, place.window.col_off
             bottom, right = max(top + place.counted[0], 0), max(left + place.counted[1], 0)
             kinds[max(top, 0) : bottom, max(left, 0) : right] = 1 + ((top, left) not in corners)

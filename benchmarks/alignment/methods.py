@@ -52,11 +52,11 @@ def ours(truth: Path, dsm: Path, folder: Path) -> Found | None:
     layout = _gridded(truth, folder)
     reproject_scene(layout, "a", "site", Source("dsm", str(dsm)), {}, ReprojectSettings(), True)
     found = align_scene(layout, "a", None, AlignSettings(), True)
-    if found["status"] != "ok":
+    if found.status != "ok":
         return None
-    place = Affine.rotation(found["rotation"], found["centre"])
-    place *= Affine.translation(found["dx"], found["dy"])
-    return Found(place, (found["tilt_east"], found["tilt_north"]), found["height_scale"])
+    place = Affine.rotation(found.rotation or 0, found.centre)
+    place *= Affine.translation(found.dx, found.dy)
+    return Found(place, (found.tilt_east or 0, found.tilt_north or 0), found.height_scale or 1)
 
 
 def _opened(truth: Path, dsm: Path) -> tuple["xdem.DEM", "xdem.DEM"]:

@@ -11,8 +11,8 @@ from pyproj import CRS
 from benchmarks.faults import plants
 from benchmarks.faults.plants import Plant, Planted
 from delemera.audit.findings import Finding
-from delemera.batch.machines import Site
 from delemera.geodata.crs.ground import LONLAT, convert
+from tests.support.sites import Site
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from rasterio.crs import CRS
 from scipy import ndimage
 
 from delemera.audit.matching import smoothed
-from delemera.batch.machines import Site
 from delemera.demo.town import make_town, noise
 from delemera.inputs.sources import Source
+from tests.support.sites import Site
 
 Rng = np.random.Generator
 

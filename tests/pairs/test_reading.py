@@ -6,7 +6,7 @@ import pytest
 import rasterio
 
 from delemera.audit.band_ranges import RangeAudit
-from delemera.audit.pairs import audit_pairs
+from delemera.audit.pairs import audit_pairs, find_repeated_pairs
 from delemera.core.errors import DelemeraError
 from delemera.geodata.pairs.records import pair_warnings
 from delemera.inputs.pair_folder import find_pairs
@@ -126,7 +126,7 @@ def test_unsigned_errors_draw_a_warning_only_from_a_gradient(pairs):
 
 
 @pytest.mark.parametrize(
-    ("error", "lift", "kinds"),
+    ("error", "noise", "kinds"),
     [
         (ERROR, 1, set()),
         (0 * ERROR, 1, {"flat_target"}),
@@ -134,11 +134,14 @@ def test_unsigned_errors_draw_a_warning_only_from_a_gradient(pairs):
         (ERROR, 0, {"duplicate_scene"}),
     ],
 )
-def test_the_audits_that_need_no_truth_still_run(pairs, error, lift, kinds):
+def test_the_audits_that_need_no_truth_still_run(pairs, error, noise, kinds):
     for number in range(3):
-        dsm = save(pairs, f"{number}.npy", DSM + lift * number)
+        own = noise * np.random.default_rng(number).normal(0, 0.2, DSM.shape)
+        dsm = save(pairs, f"{number}.npy", DSM + number + own)
         pairs.add(number, dsm=dsm, error_map=save(pairs, "error.npy", error))
-    sightings = audit_pairs(list(pairs.gather().values()), set(), RangeAudit())
+    gathered = list(pairs.gather().values())
+    sightings = [*audit_pairs(gathered, set(), RangeAudit())]
+    sightings += find_repeated_pairs(pairs.layout, gathered)
     assert {sighting.fault.kind for sighting in sightings} == kinds
 
 

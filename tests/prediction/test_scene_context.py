@@ -50,7 +50,7 @@ def test_a_dsm_alone_gives_the_network_the_inputs_that_its_chips_did(project, tm
     ):
         own = np.flatnonzero(store.scenes == "b")
         for (row, column), stored in zip(store.corners[own], store.chips(own), strict=True):
-            derived = surface.read_with_context(Window(int(column), int(row), 32, 32))
+            derived = surface.reader.chip(Window(int(column), int(row), 32, 32))
             inputs = [model.pipeline.inputs(chip) for chip in (derived, stored)]
             np.testing.assert_allclose(*inputs, atol=1e-4)
 

@@ -3,7 +3,8 @@
 from delemera.config.align import AlignSettings
 from delemera.config.geodata import GridSettings, ReprojectSettings
 from delemera.config.loading import as_config, resolve_settings
-from delemera.core.layout import Layout
+from delemera.core.files import read_record
+from delemera.core.layout import Layout, record_of
 from delemera.dataset.chips import cut_chips
 from delemera.dataset.context import write_context
 from delemera.dataset.normalize import fit_variant
@@ -27,13 +28,18 @@ def resolve_config(given):
     return as_config(resolve_settings(given))
 
 
+def stored_beside(raster):
+    return read_record(record_of(raster))
+
+
 class Stages:
     def __init__(self, folder):
         self.folder, self.layout = folder, Layout(folder / "results")
 
     def grid(self, path, site="site", grid=None, **overrides):
         source = Source("truth", str(path), **overrides)
-        return grid_site(self.layout, site, source, GridSettings(**grid or {}), False)
+        grid_site(self.layout, site, source, GridSettings(**grid or {}), False)
+        return stored_beside(self.layout.truth(site))
 
     def gridded(self, path, **options):
         record = self.grid(path, **options)
@@ -43,14 +49,16 @@ class Stages:
     def reproject(self, dsm, scene="a", site="site", orthos=None, reproject=None, **overrides):
         source, section = Source("dsm", str(dsm), **overrides), ReprojectSettings(**reproject or {})
         orthos = {side: str(path) for side, path in (orthos or {}).items()}
-        return reproject_scene(self.layout, scene, site, source, orthos, section, False)
+        reproject_scene(self.layout, scene, site, source, orthos, section, False)
+        return stored_beside(self.layout.reprojected(scene))
 
     def errors(self, dsm, scene="a", water=None, max_shift=20, align=None, row=None, **options):
         """`align` holds more of that section's settings, and `row` the scene's own."""
         self.reproject(dsm, scene, **options)
         section = AlignSettings(max_shift=max_shift, **align or {})
         align_scene(self.layout, scene, water and str(water), section, False, **row or {})
-        return map_errors(self.layout, scene)
+        map_errors(self.layout, scene)
+        return stored_beside(self.layout.errors(scene))
 
     def chips(self, scenes, seed=0, hold_out=None, **chips):
         self.scenes, chosen = list(scenes), settings(chips=chips, seed=seed, hold_out=hold_out)

@@ -1,12 +1,11 @@
 """One DSM under two names."""
 
-import math
-
 import numpy as np
 
 from delemera.audit.remedies import Patch
 from delemera.audit.scene_layers import SceneLayers
 from delemera.audit.sightings import Fault, Sighting
+from delemera.dataset.copies import is_copy, spread
 
 DUPLICATE = Fault(
     kind="duplicate_scene",
@@ -16,32 +15,24 @@ DUPLICATE = Fault(
     "ground counts twice",
 )
 
-_COPY_METRES, _COPY_SHARE_OF_ERROR, _COPY_CANDIDATES = 0.1, 0.2, 40
-_FEWEST_CELLS = 100
-
-
-def _spread(values: np.ndarray) -> float:
-    known = values[np.isfinite(values)]
-    known = known[:: max(1, known.size // 2000)]
-    if known.size < _FEWEST_CELLS:
-        return math.inf
-    return float(np.quantile(np.abs(known - np.median(known)), 0.9))
+_COPY_CANDIDATES = 40
 
 
 def _twins(scenes: list[SceneLayers], areas: dict[str, int]) -> dict[str, dict[str, float]]:
     """Each copied scene's copies, with how much they differ from it."""
-    spreads = {one.scene: _spread(one.error) for one in scenes}
+    spreads = {one.scene: spread(one.error) for one in scenes}
     # Copies have like errors, so in this order only neighbours need comparing.
     ordered = sorted(scenes, key=lambda one: spreads[one.scene])
     twins: dict[str, dict[str, float]] = {}
     for index, one in enumerate(ordered):
-        limit = min(_COPY_METRES, _COPY_SHARE_OF_ERROR * spreads[one.scene])
         for other in ordered[index + 1 : index + 1 + _COPY_CANDIDATES]:
-            differences = one.dsm - other.dsm_in(one.corner, one.dsm.shape)
+            theirs = other.dsm_in(one.corner, one.dsm.shape)
+            differences = one.dsm - theirs
             # Neighbouring tiles of one DSM share only a strip.
             if 2 * np.isfinite(differences).sum() <= min(areas[one.scene], areas[other.scene]):
                 continue
-            if (difference := _spread(differences)) <= limit:
+            if is_copy(one.dsm, theirs, noise=spreads[one.scene]):
+                difference = spread(differences)
                 twins.setdefault(one.scene, {})[other.scene] = difference
                 twins.setdefault(other.scene, {})[one.scene] = difference
     return twins

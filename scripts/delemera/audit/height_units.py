@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delemera.audit.aligned_scene import AlignedScene
 from delemera.audit.pose import ramp_of
 from delemera.audit.remedies import Patch
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 from delemera.geodata.crs.reference import METRES
+from delemera.geodata.records import SceneRecord, TruthRecord
 
 
 def _scaled(caveat: str) -> Fault:
@@ -64,7 +64,7 @@ def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
     scene = survey.scene
     if "scale" in scene.removed and scene.trains:
         return None
-    if (fitted := scene.height_scale) is not None and scene.trains and fitted.value > 0:
+    if (fitted := scene.measured("height_scale")) is not None and scene.trains and fitted.value > 0:
         if fitted.errors_from(1) < _STANDARD_ERRORS or _is_within(fitted.value, 1, _LEAST_FACTOR):
             return None
         level = survey.dsm - ramp_of(survey)
@@ -72,7 +72,7 @@ def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
             return None
         error = abs(fitted.value - 1) * float(np.nanstd(survey.truth))
         is_small = _is_within(fitted.value, 1, _SAME_FACTOR)
-        return WrongScale(fitted.value, is_small and error < _CORRUPTING_OF_NMAD * scene.nmad)
+        return WrongScale(fitted.value, is_small and error < _CORRUPTING_OF_NMAD * scene.after.nmad)
     if rough is None or _is_within(rough, 1, _LEAST_ROUGH_FACTOR):
         return None
     return WrongScale(rough)
@@ -83,11 +83,13 @@ def _other_unit(metres: float, now: float) -> str | None:
     return next((unit for unit in units if not _is_within(METRES[unit], now, 1.01)), None)
 
 
-def _sighting(scene: AlignedScene, wrong: WrongScale, is_site_wide: bool) -> Sighting:
+def _sighting(
+    scene: SceneRecord, truth: TruthRecord, wrong: WrongScale, is_site_wide: bool
+) -> Sighting:
     scale = wrong.factor
     dsm_metres = scene.dsm.metres_per_unit / scale
     dsm_unit = _other_unit(dsm_metres, scene.dsm.metres_per_unit)
-    truth_unit = _other_unit(scene.truth.metres_per_unit * scale, scene.truth.metres_per_unit)
+    truth_unit = _other_unit(truth.metres_per_unit * scale, truth.metres_per_unit)
     # Where either side would explain it, a conversion that was made in error is the likelier.
     if is_site_wide and truth_unit and (truth_unit == "m" or not dsm_unit):
         fault, cells = TRUTH_UNIT, {"truth_z_unit": truth_unit}
@@ -100,15 +102,17 @@ def _sighting(scene: AlignedScene, wrong: WrongScale, is_site_wide: bool) -> Sig
     return Sighting(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
 
 
-def audit_height_units(scales: dict[AlignedScene, WrongScale | None]) -> list[Sighting]:
+def audit_height_units(
+    scales: list[tuple[SceneRecord, WrongScale | None]], truth: TruthRecord
+) -> list[Sighting]:
     """`scales` has each of a site's scenes that matches its truth, with its `wrong_scale`.
 
     The truth is blamed only if all its DSMs disagree with it alike.
     """
-    wrong = {scene: scale for scene, scale in scales.items() if scale is not None}
+    wrong = [(scene, scale) for scene, scale in scales if scale is not None]
     if not wrong:
         return []
-    factors = [scale.factor for scale in wrong.values()]
+    factors = [scale.factor for _, scale in wrong]
     is_alike = _is_within(max(factors), min(factors), _SAME_FACTOR**2)
     is_site_wide = is_alike and len(wrong) == len(scales)
-    return [_sighting(scene, scale, is_site_wide) for scene, scale in wrong.items()]
+    return [_sighting(scene, truth, scale, is_site_wide) for scene, scale in wrong]

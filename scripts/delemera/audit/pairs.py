@@ -1,13 +1,20 @@
 """The audits that need no truth, on what the pairs stage recorded of each pair."""
 
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+
+import numpy as np
+from rasterio.windows import Window
 
 from delemera.audit.band_ranges import RangeAudit
 from delemera.audit.orthos import ABSENT
 from delemera.audit.remedies import Patch
 from delemera.audit.sightings import Fault, Sighting
+from delemera.core.layout import Layout
 from delemera.dataset.bands import ORTHOS
+from delemera.dataset.copies import is_copy, spread
+from delemera.dataset.scene_reader import TrainingScenes
 from delemera.geodata.pairs.records import PairRecord
 
 FLAT = Fault(
@@ -43,6 +50,8 @@ BLANK = Fault(
 _FLAT_METRES = 0.001
 # One small chip of a lake or a blunder may look like a fault. Most of a site's chips do not.
 _LEAST_SHARE = 0.5
+_COMPARED_SIDE = 256
+_COMPARED_NEIGHBOURS = 3
 
 
 def _site_sightings(pairs: list[PairRecord]) -> Iterator[Sighting]:
@@ -60,11 +69,32 @@ def _site_sightings(pairs: list[PairRecord]) -> Iterator[Sighting]:
             yield from found
 
 
-def _repeats(pairs: Sequence[PairRecord]) -> Iterator[Sighting]:
-    firsts: dict[str, str] = {}
-    for pair in pairs:
-        if pair.checksum and (first := firsts.setdefault(pair.checksum, pair.id)) != pair.id:
-            yield Sighting(REPEATED, pair.id, {"same_as": first}, patch=Patch(drop_rows=(pair.id,)))
+def _middle(scenes: TrainingScenes, name: str) -> np.ndarray:
+    with scenes.open(name) as reader:
+        rows, columns = (min(extent, _COMPARED_SIDE) for extent in reader.shape)
+        top = (reader.shape[0] - rows) // 2
+        left = (reader.shape[1] - columns) // 2
+        return reader.heights(Window(left, top, columns, rows))
+
+
+def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator[Sighting]:
+    """Copies have one shape and about one spread, so in that order only neighbours are compared."""
+    repeated: dict[str, str] = {}
+    with TrainingScenes(layout, [], pairs) as scenes:
+        spreads = {pair.id: spread(_middle(scenes, pair.id)) for pair in pairs}
+        ordered = sorted(pairs, key=lambda pair: (pair.shape, spreads[pair.id], pair.id))
+        originals: deque[tuple[PairRecord, np.ndarray]] = deque(maxlen=_COMPARED_NEIGHBOURS)
+        for pair in ordered:
+            heights = _middle(scenes, pair.id)
+            for original, theirs in originals:
+                is_alike = math.isclose(spreads[pair.id], spreads[original.id], rel_tol=0.01)
+                if is_alike and pair.shape == original.shape and is_copy(heights, theirs):
+                    repeated[pair.id] = original.id
+                    break
+            else:
+                originals.append((pair, heights))
+    for name, original_name in sorted(repeated.items()):
+        yield Sighting(REPEATED, name, {"same_as": original_name}, patch=Patch(drop_rows=(name,)))
 
 
 def audit_pairs(
@@ -83,4 +113,3 @@ def audit_pairs(
             if levels:
                 level, name = levels[len(levels) // 2]
                 ranges.add_level(channel, name, level)
-    yield from _repeats(pairs)

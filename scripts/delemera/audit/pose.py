@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from delemera.audit.aligned_scene import AlignedScene
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
+from delemera.geodata.records import SceneRecord
 
 TILTED = Fault(
     kind="tilt",
@@ -52,10 +52,12 @@ def ramp_left(survey: Survey) -> np.ndarray:
 
 
 def ramp_of(survey: Survey) -> np.ndarray:
-    scene, (east, north) = survey.scene, survey.offsets
-    if scene.tilt_east is None or scene.tilt_north is None:
+    tilt_east = survey.scene.measured("tilt_east")
+    tilt_north = survey.scene.measured("tilt_north")
+    if tilt_east is None or tilt_north is None:
         return np.zeros_like(survey.error)
-    return (scene.tilt_east.value * east + scene.tilt_north.value * north) / 1000
+    east, north = survey.offsets
+    return (tilt_east.value * east + tilt_north.value * north) / 1000
 
 
 def _over_the_scene(values: np.ndarray, survey: Survey) -> float:
@@ -65,20 +67,23 @@ def _over_the_scene(values: np.ndarray, survey: Survey) -> float:
 
 def _tilt(survey: Survey) -> Sighting | None:
     scene, ramp = survey.scene, _over_the_scene(ramp_left(survey), survey)
-    east, north = scene.tilt_east, scene.tilt_north
+    east, north = scene.measured("tilt_east"), scene.measured("tilt_north")
     if east is None or north is None:
         return None
     if math.hypot(east.errors_from(0), north.errors_from(0)) < _TILT_STANDARD_ERRORS:
         return None
-    if ramp < max(_LEAST_RAMP_PIXELS * scene.pixel, _LEAST_RAMP_OF_NMAD * scene.nmad):
+    if ramp < max(_LEAST_RAMP_PIXELS * scene.pixel, _LEAST_RAMP_OF_NMAD * scene.after.nmad):
         return None
     evidence = {"tilt_east": east.value, "tilt_north": north.value, "ramp_m": round(ramp, 3)}
-    extent, is_mild = ramp / max(scene.mae, ramp), ramp < _CORRUPTING_RAMP_OF_NMAD * scene.nmad
+    extent, is_mild = (
+        ramp / max(scene.after.mae, ramp),
+        ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad,
+    )
     return Sighting(TILTED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
 
 
 def _turn(survey: Survey) -> Sighting | None:
-    scene, rotation = survey.scene, survey.scene.rotation
+    scene, rotation = survey.scene, survey.scene.measured("rotation")
     if rotation is None or "rotation" in scene.removed:
         return None
     moved = abs(math.radians(rotation.value)) * _over_the_scene(np.hypot(*survey.offsets), survey)
@@ -100,7 +105,7 @@ def audit_pose(survey: Survey) -> list[Sighting]:
     return [replace(sighting, patch=patch) for sighting in found]
 
 
-def audit_offsets(scenes: list[AlignedScene]) -> list[Sighting]:
+def audit_offsets(scenes: list[SceneRecord]) -> list[Sighting]:
     """`scenes` are all the table's that are in place and to scale."""
     offsets = [scene.dz for scene in scenes]
     differ = bool(offsets) and max(offsets) - min(offsets) > _DATUM_SIZED_METRES

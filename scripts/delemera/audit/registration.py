@@ -81,7 +81,7 @@ def _surfaces_agree(survey: Survey) -> bool:
     """On bare ground, flat or hilly, there is no relief to match."""
     truth = survey.truth[np.isfinite(survey.truth)]
     spread = float(np.median(np.abs(truth - np.median(truth)))) if truth.size else 0.0
-    return survey.scene.within_1m >= 0.5 or survey.scene.nmad < 0.3 * spread
+    return survey.scene.after.within_1m >= 0.5 or survey.scene.after.nmad < 0.3 * spread
 
 
 def _is_clear(match: Match) -> bool:
@@ -124,7 +124,7 @@ def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: floa
     scene, patch = survey.scene, None
     needed = 10 * math.ceil((max(abs(dx), abs(dy)) + 3 * survey.step) / 10)
     settings = {"align.max_shift": needed} if needed > max_shift else {}
-    cells = {scene.id: {"align_dx": "", "align_dy": ""}} if scene.is_shift_given else {}
+    cells = {scene.id: {"align_dx": "", "align_dy": ""}} if scene.shift_source == "table" else {}
     if settings or cells:
         patch = Patch(settings=settings, cells=cells)
     evidence = {
@@ -150,7 +150,8 @@ def audit_registration(survey: Survey, max_shift: float) -> Registration:
         dx, dy = scene.dx + east * survey.step, scene.dy + north * survey.step
         return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
     if scene.far_shift:
-        return Registration(_shifted(survey, *scene.far_shift, match, max_shift), scale)
+        dx, dy = scene.far_shift
+        return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
     if not (is_clear or is_in_place or _surfaces_agree(survey)):
         evidence = {
             "correlation": round(match.correlation, 3),
@@ -162,8 +163,8 @@ def audit_registration(survey: Survey, max_shift: float) -> Registration:
     if not scene.trains:
         doubt: Evidence = {
             "correlation": round(match.correlation, 3),
-            "reason": scene.doubt,
-            "nmad_m": scene.nmad,
+            "reason": scene.reason,
+            "nmad_m": scene.after.nmad,
         }
         return Registration(_sighting(survey, UNDETERMINED, doubt), scale)
     return Registration(None, scale)

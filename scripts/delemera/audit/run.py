@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from delemera.audit.aligned_scene import AlignedScene
 from delemera.audit.band_ranges import RangeAudit
 from delemera.audit.copies import find_copies
 from delemera.audit.findings import Audit
 from delemera.audit.ground_change import beyond_the_truth, find_changes
 from delemera.audit.height_units import WrongScale, audit_height_units, wrong_scale
 from delemera.audit.orthos import OrthoAudit, audit_dead_orthos
-from delemera.audit.pairs import audit_pairs
+from delemera.audit.pairs import audit_pairs, find_repeated_pairs
 from delemera.audit.pose import audit_offsets, audit_pose, ramp_left
 from delemera.audit.registration import UNDETERMINED, audit_registration
 from delemera.audit.scene_layers import SceneLayers
@@ -21,11 +20,11 @@ from delemera.audit.survey import Lattice, Survey, survey_scene
 from delemera.audit.truth_quality import audit_bare_earth, audit_coarseness
 from delemera.audit.values import audit_fills, audit_masked_voids, audit_spread
 from delemera.audit.water import audit_water, find_water
-from delemera.core.files import Record, read_record
-from delemera.core.layout import Layout, record_of
+from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.dataset.bands import ORTHOS
 from delemera.geodata.pairs.records import PairRecord
+from delemera.geodata.records import SceneRecord, TruthRecord
 
 
 class _SiteAudit:
@@ -33,10 +32,10 @@ class _SiteAudit:
 
     def __init__(self, lattice: Lattice, always_masks: bool, max_shift: float) -> None:
         self._lattice, self._always_masks, self._max_shift = lattice, always_masks, max_shift
-        self._scales: dict[AlignedScene, WrongScale | None] = {}
+        self._scales: list[tuple[SceneRecord, WrongScale | None]] = []
         self._layers: list[SceneLayers] = []
         # The scenes whose error maps mean what they say.
-        self.sound: list[AlignedScene] = []
+        self.sound: list[SceneRecord] = []
 
     def audit_heights(self, survey: Survey) -> Iterator[Sighting]:
         """Stops at a fault that spoils the error map, since all else would follow from it."""
@@ -50,7 +49,7 @@ class _SiteAudit:
         registration = audit_registration(survey, self._max_shift)
         scale = wrong_scale(survey, registration.rough_scale)
         if registration.rough_scale is not None or registration.sighting is None:
-            self._scales[scene] = scale
+            self._scales.append((scene, scale))
         if (found := registration.sighting) and not (scale and found.fault is UNDETERMINED):
             yield found
         if registration.spoils_the_map:
@@ -71,8 +70,8 @@ class _SiteAudit:
             SceneLayers(scene.id, scene.trains, survey.corner, heights, error, is_beyond)
         )
 
-    def compare_scenes(self) -> Iterator[Sighting]:
-        yield from audit_height_units(self._scales)
+    def compare_scenes(self, truth: TruthRecord) -> Iterator[Sighting]:
+        yield from audit_height_units(self._scales, truth)
         copies = find_copies(self._layers)
         yield from copies.values()
         yield from find_changes(self._layers, set(copies), self._lattice)
@@ -80,24 +79,23 @@ class _SiteAudit:
 
 def _sightings(
     layout: Layout,
-    records: list[Record],
+    records: list[SceneRecord],
     pairs: list[PairRecord],
     always_masks: bool,
     max_shift: float,
 ) -> Iterator[Sighting]:
-    expected = {side for record in records if record["trains"] for side in record["orthos"]}
+    expected = {side for record in records if record.trains for side in record.orthos}
     expected |= {side for pair in pairs for side in ORTHOS if side in pair.layers}
     sites = defaultdict(list)
     for record in records:
-        sites[record["site"]].append(record)
+        sites[record.site].append(record)
     ranges, sound = RangeAudit(), []
-    for name, members in sites.items():
-        truth = read_record(record_of(layout.truth(name)))
-        scenes = [AlignedScene.read(record, truth) for record in members]
+    for name, scenes in sites.items():
+        truth = TruthRecord.beside(layout.truth(name))
         lattice = Lattice.for_site(layout, scenes)
         site, orthos = _SiteAudit(lattice, always_masks, max_shift), OrthoAudit()
-        for record, scene in zip(members, scenes, strict=True):
-            survey = survey_scene(layout, record, scene, lattice)
+        for scene in scenes:
+            survey = survey_scene(layout, scene, truth, lattice)
             yield from site.audit_heights(survey)
             if dead := audit_dead_orthos(survey, expected):
                 yield from dead
@@ -105,9 +103,10 @@ def _sightings(
                 orthos.add(survey, trusts_truth=scene in site.sound[-1:])
                 ranges.add(survey)
         yield from orthos.sightings()
-        yield from site.compare_scenes()
+        yield from site.compare_scenes(truth)
         sound += site.sound
     yield from audit_pairs(pairs, expected, ranges)
+    yield from find_repeated_pairs(layout, pairs)
     yield from ranges.sightings()
     yield from audit_offsets(sound)
 
@@ -121,8 +120,8 @@ def audit_scenes(
     pairs: Sequence[PairRecord] = (),
 ) -> Audit:
     """`always_masks` is whether every variant masks water, and `table` what remedies call it."""
-    records = [read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)]
-    usable = [record for record in records if record["status"] != "skipped"]
+    records = [SceneRecord.read(layout, scene) for scene in sorted(scene_ids)]
+    usable = [record for record in records if not record.is_skipped]
     usable_pairs = [pair for pair in pairs if pair.is_usable]
     count = len(usable) + len(usable_pairs)
     findings = gather(

@@ -3,22 +3,21 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from affine import Affine
 from pyproj import CRS
 from rasterio import features
+from rasterio.io import DatasetReader
 
-from delemera.audit.aligned_scene import AlignedScene
 from delemera.audit.remedies import Outline
 from delemera.audit.scene_layers import Corner
-from delemera.core.files import Record
 from delemera.core.layout import Layout
-from delemera.geodata.align.pose import aligned_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster
 from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.records import SceneRecord, TruthRecord
 
 _USUAL_METRES, _MOST_PIXELS_A_CELL, _MOST_CELLS_A_SIDE = 1.5, 5, 700
 REACH_CELLS = 100
@@ -32,12 +31,15 @@ class Lattice:
     step: float
 
     @classmethod
-    def for_site(cls, layout: Layout, scenes: list[AlignedScene]) -> Self:
+    def for_site(cls, layout: Layout, scenes: list[SceneRecord]) -> Self:
         with open_raster(layout.truth(scenes[0].site)) as truth:
             site = Grid.of(truth)
         pixel = float(np.median([scene.pixel for scene in scenes]))
         step = min(max(_USUAL_METRES, pixel), _MOST_PIXELS_A_CELL * pixel)
-        step = max(step, max(scene.side for scene in scenes) / _MOST_CELLS_A_SIDE)
+        step = max(
+            step,
+            max(scene.pixel * max(scene.dsm.grid.size) for scene in scenes) / _MOST_CELLS_A_SIDE,
+        )
         return cls(utm_zone(site.crs, *site.centre), step)
 
     def under(self, grid: Grid, margin: int = 0) -> tuple[range, range]:
@@ -48,7 +50,9 @@ class Lattice:
         )
         return rows, columns
 
-    def sample(self, dataset: Any, ground: Grid, cells: tuple[range, range]) -> np.ndarray:
+    def sample(
+        self, dataset: DatasetReader, ground: Grid, cells: tuple[range, range]
+    ) -> np.ndarray:
         """(band, row, column): the pixel at each cell's centre, or NaN outside the raster."""
         south, east = (np.meshgrid(*cells, indexing="ij") + np.array(0.5)) * self.step
         places = apply(~ground.transform, *convert(self.zone, ground.crs, east, -south))
@@ -78,7 +82,8 @@ class Lattice:
 class Survey:
     """`wide_truth` reaches REACH_CELLS beyond the other layers. `water` is None without a mask."""
 
-    scene: AlignedScene
+    scene: SceneRecord
+    site: TruthRecord
     step: float
     cells: tuple[range, range]
     dsm: np.ndarray
@@ -106,9 +111,9 @@ class Survey:
         return columns * self.step, -rows * self.step
 
 
-def survey_scene(layout: Layout, record: Record, scene: AlignedScene, lattice: Lattice) -> Survey:
+def survey_scene(layout: Layout, scene: SceneRecord, site: TruthRecord, lattice: Lattice) -> Survey:
     with open_raster(layout.surface(scene.id)) as surface:
-        ground = aligned_ground(Grid.of(surface), record)
+        ground = scene.ground(Grid.of(surface))
         cells = lattice.under(ground)
         bands = dict(zip(surface.descriptions, lattice.sample(surface, ground, cells), strict=True))
     with open_raster(layout.errors(scene.id)) as errors:
@@ -118,4 +123,4 @@ def survey_scene(layout: Layout, record: Record, scene: AlignedScene, lattice: L
     with open_raster(layout.truth(scene.site)) as truth:
         (wide,) = lattice.sample(truth, Grid.of(truth), lattice.under(ground, REACH_CELLS))
     dsm, orthos = bands.pop("dsm"), {side: bands.pop(side) for side in scene.orthos}
-    return Survey(scene, lattice.step, cells, dsm, orthos, bands, error, water, wide)
+    return Survey(scene, site, lattice.step, cells, dsm, orthos, bands, error, water, wide)

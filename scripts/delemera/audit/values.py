@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.aligned_scene import Heights
 from delemera.audit.remedies import Patch
 from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
@@ -81,45 +80,46 @@ def _fill_value(heights: np.ndarray, error: np.ndarray) -> dict[str, float] | No
     }
 
 
-def _as_stored(metres: float, heights: Heights) -> str:
-    if heights.metres_per_unit == 1:
+def _as_stored(metres: float, metres_per_unit: float) -> str:
+    if metres_per_unit == 1:
         return np.format_float_positional(np.float32(metres), trim="-")
-    return f"{metres / heights.metres_per_unit:.6g}"
-
-
-def _tagging(scene: str, heights: Heights, value: str) -> Patch:
-    return Patch(cells={scene: {f"{heights.role}_nodata": value}})
+    return f"{metres / metres_per_unit:.6g}"
 
 
 def audit_fills(survey: Survey) -> Iterator[Sighting]:
     """Blanks each fill in the survey, or it would be named again as a mismatch or a change."""
     scene = survey.scene
     error = survey.error if survey.water is None else np.where(survey.water, np.nan, survey.error)
-    sides = (survey.dsm, scene.dsm, DSM_FILL), (survey.truth, scene.truth, TRUTH_FILL)
-    for values, heights, fault in sides:
+    sides = (
+        ("dsm_nodata", survey.dsm, scene.dsm.metres_per_unit, DSM_FILL),
+        ("truth_nodata", survey.truth, survey.site.metres_per_unit, TRUTH_FILL),
+    )
+    for column, values, metres_per_unit, fault in sides:
         if evidence := _fill_value(values, error):
             is_fill = values == evidence["value_m"]
             values[is_fill] = survey.error[is_fill] = np.nan
-            patch = _tagging(scene.id, heights, _as_stored(evidence["value_m"], heights))
+            stored = _as_stored(evidence["value_m"], metres_per_unit)
+            patch = Patch(cells={scene.id: {column: stored}})
             extent = min(evidence["share"], 1 / fault.harm)
             yield Sighting(fault, scene.id, evidence, extent, scene.trains, patch)
 
 
 def audit_masked_voids(survey: Survey) -> Iterator[Sighting]:
     scene = survey.scene
-    for heights, fault in ((scene.dsm, DSM_MASKED), (scene.truth, TRUTH_MASKED)):
-        # NaN needs no tag: it can mean nothing else.
-        if heights.untagged_voids and heights.untagged_values != ("nan",):
-            values = [value for value in heights.untagged_values if value != "nan"]
-            # The column takes one value, and the record rounds those that are huge.
-            is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
-            patch = _tagging(scene.id, heights, values[0]) if is_exact else None
-            yield Sighting(fault, scene.id, {"pixels": heights.untagged_voids}, patch=patch)
+    # NaN needs no tag: it can mean nothing else.
+    values = [value for value in scene.dsm.untagged_values if value != "nan"]
+    if values:
+        # The column takes one value, and the record rounds those that are huge.
+        is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
+        patch = Patch(cells={scene.id: {"dsm_nodata": values[0]}}) if is_exact else None
+        yield Sighting(DSM_MASKED, scene.id, {"pixels": scene.dsm.untagged_voids}, patch=patch)
+    if survey.site.untagged_voids:
+        yield Sighting(TRUTH_MASKED, scene.id, {"pixels": survey.site.untagged_voids})
 
 
 def audit_spread(survey: Survey) -> list[Sighting]:
     scene = survey.scene
-    if scene.nmad >= min(_FLAT_METRES, _FLAT_PIXELS * scene.pixel):
+    if scene.after.nmad >= min(_FLAT_METRES, _FLAT_PIXELS * scene.pixel):
         return []
-    evidence = {"nmad_m": scene.nmad, "mae_m": scene.mae}
+    evidence = {"nmad_m": scene.after.nmad, "mae_m": scene.after.mae}
     return [Sighting(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))]

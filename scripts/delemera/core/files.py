@@ -11,7 +11,11 @@ from typing import Any
 
 from delemera.core.errors import DelemeraError
 
+# A JSON object on its way to or from a file.
 Record = dict[str, Any]
+# A line of a table, by column.
+Cell = str | int | float | bool | None
+Row = dict[str, Cell]
 
 
 def _remove(path: Path) -> None:
@@ -98,8 +102,14 @@ def _as_text(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(columns)
         writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """One that `write_table` wrote. Text that looks like a formula keeps its apostrophe."""
+    with path.open(newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))

@@ -10,6 +10,7 @@ from rasterio.windows import Window
 
 from delemera.core.provenance import digest
 from delemera.dataset.bands import Bands
+from delemera.dataset.copies import is_copy
 from delemera.dataset.others import summary
 from delemera.geodata.align.arrays import Offset, register
 from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
@@ -23,7 +24,6 @@ _PROBES = 32
 _LEAST_NEW_SHARE = 0.25
 _REGISTERED_SIDE, _REGISTERED_PLACES = 640, 3
 _REACH_METRES = 30.0
-_COPY_METRES, _COPY_SHARE = 1e-3, 0.9
 _MOST_PIXELS_READ, _STRIP_PIXELS = 2**22, 2**18
 
 
@@ -132,14 +132,6 @@ def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[
         yield Window(left, int(np.clip(row - height / 2, 0, grid.height - height)), width, height)
 
 
-def _is_copy(heights: np.ndarray, reference: np.ndarray) -> bool:
-    """Whether they differ by one constant. DSMs of flat ground may do so without being copies."""
-    differences = (heights - reference)[is_shared := np.isfinite(heights + reference)][::7]
-    if not differences.size or np.ptp(reference[is_shared]) < _COPY_METRES:
-        return False
-    return bool(np.mean(np.abs(differences - np.median(differences)) < _COPY_METRES) > _COPY_SHARE)
-
-
 def registered(
     name: str, layer: Layer, scene: Layer, windows: Iterable[Window]
 ) -> Companion | None:
@@ -203,4 +195,4 @@ def _repeats(companion: Companion, scene: Layer, kept: list[Companion], window: 
     heights = companion.read(window)
     alike = [one for one in kept if one.offset == companion.offset]
     readers = [scene.read, *(one.read for one in alike)]
-    return any(_is_copy(heights, read(window)) for read in readers)
+    return any(is_copy(heights, read(window)) for read in readers)

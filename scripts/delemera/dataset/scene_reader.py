@@ -1,116 +1,202 @@
-"""A scene's rasters, read chip by chip."""
+"""A window of a scene as a chip, the same for training and for prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import product
 from typing import Self
 
 import numpy as np
-from rasterio import DatasetReader
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from delemera.core.layout import Layout, record_of
-from delemera.core.records import load
-from delemera.dataset.bands import HEIGHTS, Chip, in_order
-from delemera.geodata.pairs.records import PairRecord
-from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.config.dataset import ChipSettings
+from delemera.core.layout import Layout
+from delemera.dataset.bands import HEIGHTS, Bands, Chip, LabelledChip, in_order
+from delemera.dataset.blocks import chip_starts
+from delemera.dataset.companions import Companions
+from delemera.dataset.surroundings import Surroundings
+from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES, PairRecord
+from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.warp import Reader
+from delemera.geodata.records import SceneRecord
 
 
 @dataclass(frozen=True)
-class MappedScene:
-    """What the chips stage needs of errors/{id}.json. A skipped scene has only the first three."""
+class ChipWindow:
+    """A chip's window. `counted` is how many of its rows and columns no later chip has."""
 
-    id: str
-    site: str
-    status: str
-    trains: bool = False
-    dx: float | None = None
-    dy: float | None = None
-    rotation: float | None = None
-    removed: tuple[str, ...] = ()
-    centre: tuple[float, ...] = ()
-    pixel_size: tuple[float, ...] = ()
-    orthos: tuple[str, ...] = ()
-    bands: tuple[str, ...] = ()
-    excluded_share: float = 0.0
-    is_pair: bool = False
+    window: Window
+    counted: tuple[int, int]
+    known_share: float
 
-    @classmethod
-    def read(cls, layout: Layout, scene: str) -> Self:
-        return load(cls, record_of(layout.errors(scene)))
-
-    @classmethod
-    def of_pair(cls, pair: PairRecord) -> Self:
-        """For one that is split by ground."""
-        assert pair.pixel_size is not None
-        return cls(
-            pair.id,
-            pair.chip_site,
-            "ok",
-            trains=True,
-            pixel_size=(pair.pixel_size,),
-            bands=pair.layers,
-            is_pair=True,
-        )
-
-    def home(self, layout: Layout) -> Layout:
-        """Where its rasters are."""
-        return layout.pairs() if self.is_pair else layout
+    def is_kept(self, settings: ChipSettings) -> bool:
+        return self.known_share > 0 and self.known_share >= settings.min_valid
 
 
-def usable_scenes(
-    layout: Layout, scene_ids: list[str], pairs: Sequence[PairRecord]
-) -> list[MappedScene]:
-    """In the order of their ids, so that sorting the table does not start a new search."""
-    scenes = [MappedScene.read(layout, scene) for scene in scene_ids]
-    scenes += [MappedScene.of_pair(pair) for pair in pairs if pair.on_ground]
-    return sorted((s for s in scenes if s.status != "skipped"), key=lambda scene: scene.id)
+def _void(window: Window) -> np.ndarray:
+    return np.full((window.height, window.width), np.nan, np.float32)
 
 
-def stored_bands(scenes: list[MappedScene], pairs: Sequence[PairRecord] = ()) -> list[str]:
-    """Every band that any scene which trains has."""
-    found = [name for scene in scenes if scene.trains for name in (*scene.orthos, *scene.bands)]
-    return in_order([HEIGHTS, *found, *(name for pair in pairs for name in pair.layers)])
+def _read_array(values: np.ndarray, window: Window) -> np.ndarray:
+    padded = _void(window)
+    top = max(window.row_off, 0)
+    left = max(window.col_off, 0)
+    bottom = max(window.row_off + window.height, 0)
+    right = max(window.col_off + window.width, 0)
+    part = values[top:bottom, left:right]
+    padded[top - window.row_off :, left - window.col_off :][: len(part), : part.shape[1]] = part
+    return padded
 
 
 @dataclass(frozen=True)
 class SceneReader:
-    """A band that the scene lacks is void."""
+    """Each reader gives NaN beyond the scene's edges. Its chips have the context that it has."""
 
-    surface: DatasetReader
-    errors: DatasetReader
-    water: DatasetReader | None
-    bands: list[str]
+    bands: Mapping[str, Reader]
+    shape: tuple[int, int]
     pixel_size: float
+    water: Reader | None = None
+    error: Reader = field(default=_void)
+    surroundings: Surroundings | None = None
+    companions: Companions | None = None
 
-    @property
-    def grid(self) -> Grid:
-        return Grid.of(self.surface)
+    @classmethod
+    def of_rasters(
+        cls,
+        surface: DatasetReader,
+        pixel_size: float,
+        water: DatasetReader | None = None,
+        errors: DatasetReader | None = None,
+    ) -> Self:
+        """`surface` has the DSM and the other inputs as described bands."""
+        numbers = enumerate(surface.descriptions, start=1)
+        return cls(
+            {name: partial(read_padded, surface, band=number) for number, name in numbers},
+            surface.shape,
+            pixel_size,
+            None if water is None or is_placeholder(water) else partial(read_padded, water),
+            _void if errors is None else partial(read_padded, errors),
+        )
 
-    def error(self, window: Window) -> np.ndarray:
-        return read_padded(self.errors, window)
+    @classmethod
+    def of_arrays(
+        cls,
+        bands: Bands,
+        pixel_size: float,
+        water: np.ndarray,
+        error: np.ndarray | None = None,
+    ) -> Self:
+        return cls(
+            {name: partial(_read_array, values) for name, values in bands.items()},
+            bands[HEIGHTS].shape,
+            pixel_size,
+            partial(_read_array, water),
+            _void if error is None else partial(_read_array, error),
+        )
 
-    def band(self, name: str, window: Window) -> np.ndarray:
-        if name not in self.surface.descriptions:
-            return np.full((window.height, window.width), np.nan, np.float32)
-        return read_padded(self.surface, window, self.surface.descriptions.index(name) + 1)
+    @classmethod
+    def of_loose_pair(cls, pair: PairRecord, stack: np.ndarray) -> Self:
+        """`stack` is (layer, y, x): the record's layers, the error, and water as 1."""
+        *layers, error, water = stack
+        bands = dict(zip(pair.layers, layers, strict=True))
+        return cls.of_arrays(bands, pair.pixel_size or ASSUMED_PIXEL_METRES, water, error)
+
+    def with_bands(self, names: Iterable[str]) -> Self:
+        """A band that the scene lacks is void."""
+        return replace(self, bands={name: self.bands.get(name, _void) for name in names})
+
+    def with_surroundings(self) -> Self:
+        """This takes a pass over the whole scene."""
+        return replace(self, surroundings=Surroundings.of(self.bands, self.shape, self.pixel_size))
+
+    def heights(self, window: Window) -> np.ndarray:
+        return self.bands[HEIGHTS](window)
 
     def chip(self, window: Window) -> Chip:
-        void = np.full((window.height, window.width), np.nan, np.float32)
-        bands = {name: self.band(name, window) for name in self.bands}
-        water = void if self.water is None else read_padded(self.water, window)
-        return Chip(bands, water > 0, self.pixel_size)
+        bands = {name: read(window) for name, read in self.bands.items()}
+        context = self.surroundings.read(window) if self.surroundings else {}
+        if self.companions:
+            context |= self.companions.summary_of(bands[HEIGHTS], window)
+        is_water = (self.water or _void)(window) > 0
+        return Chip(bands, is_water, self.pixel_size, context=context)
+
+    def chip_window(self, window: Window, counted: tuple[int, int]) -> ChipWindow:
+        return ChipWindow(window, counted, float(np.isfinite(self.error(window)).mean()))
+
+    def chip_windows(self, size: int) -> Iterator[ChipWindow]:
+        """Those that cover the whole scene, for one that lies in no blocks of ground."""
+        rows, columns = (chip_starts(0, extent, extent, size) for extent in self.shape)
+        for (row, height), (column, width) in product(rows, columns):
+            yield self.chip_window(Window(column, row, size, size), (height, width))
+
+    def labelled_chip(self, place: ChipWindow) -> LabelledChip:
+        chip = self.chip(place.window)
+        rows, columns = place.counted
+        counted = np.zeros(chip.water.shape, bool)
+        counted[:rows, :columns] = True
+        error = self.error(place.window)
+        return LabelledChip(chip.bands, chip.water, chip.pixel_size, error, counted)
 
 
-@contextmanager
-def open_scene(layout: Layout, scene: MappedScene, bands: list[str]) -> Iterator[SceneReader]:
-    layout = scene.home(layout)
-    with ExitStack() as stack:
-        surface = stack.enter_context(open_raster(layout.surface(scene.id)))
-        errors = stack.enter_context(open_raster(layout.errors(scene.id)))
-        water = stack.enter_context(open_raster(layout.aligned_water(scene.id)))
-        pixel_size = round(float(np.mean(scene.pixel_size)), 6)
-        yield SceneReader(
-            surface, errors, None if is_placeholder(water) else water, bands, pixel_size
-        )
+class TrainingScenes:
+    """The table's rows that have an error map, as the earlier stages left them.
+
+    `on_ground` are in the order of their ids, so that sorting the table starts no new search.
+    """
+
+    def __init__(self, layout: Layout, scene_ids: list[str], pairs: Sequence[PairRecord]) -> None:
+        self._layout = layout
+        self._stack = ExitStack()
+        self.pairs = {pair.id: pair for pair in pairs}
+        self.loose = [pair for pair in pairs if pair.is_loose]
+        scenes = [SceneRecord.read(layout, scene) for scene in scene_ids]
+        scenes += [_as_scene(pair) for pair in pairs if pair.on_ground]
+        scenes.sort(key=lambda scene: scene.id)
+        self.on_ground = {scene.id: scene for scene in scenes if not scene.is_skipped}
+
+    def __enter__(self) -> Self:
+        if self.loose:
+            self._archive = self._stack.enter_context(np.load(self._layout.loose_pairs()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @cached_property
+    def bands(self) -> list[str]:
+        """Every band that any row which trains has."""
+        names = [name for pair in self.pairs.values() for name in pair.layers]
+        for scene in self.on_ground.values():
+            if scene.trains:
+                names += [*scene.orthos, *scene.bands]
+        return in_order([HEIGHTS, *names])
+
+    def home(self, scene: str) -> Layout:
+        """Where the rasters of one that is on the ground lie."""
+        return self._layout.pairs() if scene in self.pairs else self._layout
+
+    def grid(self, scene: str) -> Grid:
+        return grid_of(self.home(scene).surface(scene))
+
+    @contextmanager
+    def open(self, scene: str) -> Iterator[SceneReader]:
+        if scene not in self.on_ground:
+            stack = self._archive[f"{scene}.npy"]
+            yield SceneReader.of_loose_pair(self.pairs[scene], stack).with_bands(self.bands)
+            return
+        home = self.home(scene)
+        pixel_size = round(float(np.mean(self.on_ground[scene].pixel_size)), 6)
+        with (
+            open_raster(home.surface(scene)) as surface,
+            open_raster(home.aligned_water(scene)) as water,
+            open_raster(home.errors(scene)) as errors,
+        ):
+            yield SceneReader.of_rasters(surface, pixel_size, water, errors).with_bands(self.bands)
+
+
+def _as_scene(pair: PairRecord) -> SceneRecord:
+    assert pair.pixel_size is not None
+    return SceneRecord(id=pair.id, site=pair.chip_site, trains=True, pixel_size=[pair.pixel_size])

@@ -1,20 +1,23 @@
 """The errors stage: DSM minus aligned truth."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.core.files import Record, read_record
-from delemera.core.layout import Layout, record_of
+from delemera.core.layout import Layout
 from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 
 
-def map_errors(layout: Layout, scene: str) -> Record:
-    def work() -> Record:
+def map_errors(layout: Layout, scene: str) -> SceneRecord:
+    before = SceneRecord.beside(layout.aligned(scene))
+
+    def work() -> SceneRecord:
         statistics = ErrorStatistics()
         with open_raster(layout.surface(scene)) as dsm, open_raster(layout.aligned(scene)) as truth:
             grid = Grid.of(dsm)
@@ -26,7 +29,6 @@ def map_errors(layout: Layout, scene: str) -> Record:
                     yield window, heights[0] - heights[1]
 
             write_raster(layout.errors(scene), grid, blocks(), ["dsm_minus_truth_m"])
-        return {"statistics": statistics.record()}
+        return replace(before, statistics=statistics.record(), warnings=[])
 
-    before = read_record(record_of(layout.aligned(scene)))
     return run_stage(work, [layout.errors(scene)], before, strict=False)

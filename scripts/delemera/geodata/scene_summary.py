@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from delemera.core.errors import list_problems
-from delemera.core.files import Record, read_record, write_table
-from delemera.core.layout import Layout, record_of
+from delemera.core.files import Row, write_table
+from delemera.core.layout import Layout
 from delemera.core.text import listed
 from delemera.geodata.pairs.records import PairRecord
+from delemera.geodata.records import SceneRecord
 
 _COLUMNS = (
     "id",
@@ -34,22 +35,33 @@ _COLUMNS = (
 )
 
 
-def _row(record: Record) -> Record:
-    is_skipped = record["status"] == "skipped"
+def _row(scene: SceneRecord) -> Row:
+    row: Row = {
+        "id": scene.id,
+        "site": scene.site,
+        "alignment": scene.status,
+        "warnings": " | ".join(scene.warnings),
+    }
+    if scene.is_skipped:
+        return row | {"status": "skipped", "reason": scene.reason}
     return {
-        **({} if is_skipped else record | record["statistics"]),
-        "id": record["id"],
-        "site": record["site"],
-        "status": "skipped" if is_skipped else "ok",
-        "reason": record["reason"] if is_skipped else "",
-        "alignment": record["status"],
-        "shift_uncertainty": record.get("uncertainty", {}).get("shift"),
-        "removed": " ".join(record.get("removed", [])),
-        "warnings": " | ".join(record["warnings"]),
+        **row,
+        **scene.statistics.known(),
+        "status": "ok",
+        "trains": scene.trains,
+        "dx": scene.dx,
+        "dy": scene.dy,
+        "dz": scene.dz,
+        "shift_uncertainty": scene.uncertainty.shift,
+        "tilt_east": scene.tilt_east,
+        "tilt_north": scene.tilt_north,
+        "rotation": scene.rotation,
+        "height_scale": scene.height_scale,
+        "removed": " ".join(scene.removed),
     }
 
 
-def _pair_row(pair: PairRecord) -> Record:
+def _pair_row(pair: PairRecord) -> Row:
     return {
         **pair.statistics,
         "id": pair.id,
@@ -65,7 +77,7 @@ def _pair_row(pair: PairRecord) -> Record:
 def tabulate_scenes(
     layout: Layout, scenes: list[str], strict: bool, pairs: Sequence[PairRecord] = ()
 ) -> None:
-    rows = [_row(read_record(record_of(layout.errors(scene)))) for scene in scenes]
+    rows = [_row(SceneRecord.read(layout, scene)) for scene in scenes]
     rows += map(_pair_row, pairs)
     skipped = [f"{row['id']}: {row['reason']}" for row in rows if row["status"] == "skipped"]
     if len(skipped) == len(rows):

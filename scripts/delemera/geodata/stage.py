@@ -4,53 +4,43 @@ A failed job would delete the outputs of every job grouped with it on a cluster.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import TypeVar
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record, write_record
+from delemera.core.files import write_record
 from delemera.core.layout import record_of
-from delemera.geodata.crs.reference import ReferenceRecord
 from delemera.geodata.raster.geotiff import write_placeholder
+from delemera.geodata.records import StageRecord
 
 logger = logging.getLogger(__name__)
 
 
-class TruthRecord(ReferenceRecord):
-    """What the grid stage finds. Clouds have points, and rasters have untagged voids."""
-
-    tiles: int
-    cell_size: float
-    valid_share: float
-    warnings: list[str]
-    points: NotRequired[int]
-    dropped_points: NotRequired[dict[str, int]]
-    points_per_m2: NotRequired[float]
-    untagged_voids: NotRequired[int]
+R = TypeVar("R", bound=StageRecord)
 
 
-def run_stage(
-    work: Callable[[], Mapping[str, Any]], rasters: list[Path], before: Record, strict: bool
-) -> Record:
+def run_stage(work: Callable[[], R], rasters: list[Path], before: R, strict: bool) -> R:
     """Run `work`, which writes `rasters`, and write its record beside the first of them.
 
-    `before` is what earlier stages recorded. It is passed on, and so is a skip.
+    `before` is what earlier stages recorded. Its warnings are passed on, and so is a skip.
     """
-    record = {"status": "ok", "reason": "", "warnings": [], **before}
-    if record["status"] != "skipped":
+    record = before
+    if not before.is_skipped:
         try:
-            found = work()
-            record |= {**found, "warnings": record["warnings"] + found.get("warnings", [])}
-            for warning in found.get("warnings", []):
-                logger.warning("%s", warning)
+            record = work()
         except InputError as error:
             if strict:
                 raise
-            record |= {"status": "skipped", "reason": str(error)}
-    if record["status"] == "skipped":
+            record = replace(before, status="skipped", reason=str(error))
+        else:
+            for warning in record.warnings:
+                logger.warning("%s", warning)
+            record = replace(record, warnings=before.warnings + record.warnings)
+    if record.is_skipped:
         for raster in rasters:
             write_placeholder(raster)
-    logger.info("%s %s", record["status"], record["reason"])
-    write_record(record_of(rasters[0]), record)
+    logger.info("%s %s", record.status, record.reason)
+    write_record(record_of(rasters[0]), record.stored())
     return record

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from delemera.core.files import Record
+from delemera.geodata.records import Statistics
 
 COMPLETE_WITHIN_METRES = 1.0
 _MOST_KEPT = 4_000_000
@@ -46,16 +46,17 @@ class ErrorStatistics:
     def median(self) -> float | None:
         return _median(self._kept) if self._pixels else None
 
-    def record(self) -> Record:
-        if (median := self.median()) is None:
-            return {"pixels": 0}
-        values = {
+    def record(self) -> Statistics:
+        median = self.median()
+        if median is None:
+            return Statistics()
+        return Statistics(
+            pixels=self._pixels,
             # As in the IARPA challenge, a void in the DSM counts against it.
-            "completeness": self._close / self._truth_pixels,
-            "median": median,
-            "nmad": _NORMAL_MAD * _median(np.abs(self._kept - median)),
-            "rmse": math.sqrt(self._squares / self._pixels),
-            "mae": self._absolute / self._pixels,
-            "within_1m": self._close / self._pixels,
-        }
-        return {"pixels": self._pixels, **{name: round(v, 5) for name, v in values.items()}}
+            completeness=round(self._close / self._truth_pixels, 5),
+            median=round(median, 5),
+            nmad=round(_NORMAL_MAD * _median(np.abs(self._kept - median)), 5),
+            rmse=round(math.sqrt(self._squares / self._pixels), 5),
+            mae=round(self._absolute / self._pixels, 5),
+            within_1m=round(self._close / self._pixels, 5),
+        )

@@ -1,14 +1,15 @@
 """The grid stage: one LiDAR DSM for a site, from clouds or rasters."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.config.geodata import GridSettings
-from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.geodata.bare_earth import warnings_by_name
 from delemera.geodata.lidar.cloud_truth import grid_clouds
 from delemera.geodata.raster.raster_truth import copy_rasters
-from delemera.geodata.stage import TruthRecord, run_stage
+from delemera.geodata.records import TruthRecord
+from delemera.geodata.stage import run_stage
 from delemera.inputs.sources import CLOUD_SUFFIXES, TEXT_SUFFIXES, Source, require_tiles
 
 
@@ -18,7 +19,7 @@ def is_cloud(tile: str) -> bool:
 
 def grid_site(
     layout: Layout, site: str, source: Source, settings: GridSettings, strict: bool
-) -> Record:
+) -> TruthRecord:
     truth, water = layout.truth(site), layout.water(site)
 
     def work() -> TruthRecord:
@@ -27,7 +28,7 @@ def grid_site(
             record = grid_clouds(tiles, source, settings, truth, water)
         else:
             record = copy_rasters(tiles, source, truth, water)
-        record["warnings"] += warnings_by_name(source.path, tiles)
-        return record
+        warnings = record.warnings + warnings_by_name(source.path, tiles)
+        return replace(record, site=site, warnings=warnings)
 
-    return run_stage(work, [truth, water], {"site": site}, strict)
+    return run_stage(work, [truth, water], TruthRecord(site=site), strict)

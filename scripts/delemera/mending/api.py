@@ -15,10 +15,10 @@ from delemera.audit.fix_summary import FixSummary, Gain, SceneChange
 from delemera.config.loading import Config, merge, read_config_file, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import read_record
-from delemera.core.layout import Layout, record_of
+from delemera.core.layout import Layout
 from delemera.core.records import as_json, load, save
 from delemera.diagnosis.verdict_record import Verdict
+from delemera.geodata.records import SceneRecord
 from delemera.mending.draft import Draft
 from delemera.mending.rounds import Mending
 from delemera.mending.workflow_runs import WorkflowRuns
@@ -62,8 +62,8 @@ def _scene_changes(
     scenes: list[str], old: Layout, new: Layout, kept: set[str]
 ) -> list[SceneChange]:
     def state(layout: Layout, scene: str) -> tuple[float | None, bool]:
-        record = read_record(record_of(layout.errors(scene)))
-        return record.get("statistics", {}).get("mae"), record.get("trains", False)
+        record = SceneRecord.read(layout, scene)
+        return record.statistics.known().get("mae"), record.trains
 
     changes = []
     for scene in scenes:

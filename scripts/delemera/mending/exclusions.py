@@ -10,26 +10,27 @@ from rasterio import features
 from rasterio.windows import Window
 
 from delemera.audit.remedies import Outline
-from delemera.core.files import read_record, scratch_folder, write_text
-from delemera.core.layout import Layout, record_of
+from delemera.core.files import scratch_folder, write_text
+from delemera.core.layout import Layout
 from delemera.core.provenance import digest
 from delemera.geodata.align.masks import open_mask
 from delemera.geodata.crs.ground import LONLAT, convert
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 
 Polygon = list[Outline]
 
 
 def _already_excluded(layout: Layout, scene: str, path: str, max_shift: float) -> Iterator[Polygon]:
     """A mask or polygons, traced on the scene's pixels as far as alignment could move them."""
-    record = read_record(record_of(layout.errors(scene)))
+    record = SceneRecord.read(layout, scene)
     with open_raster(layout.surface(scene)) as surface:
         grid = Grid.of(surface)
-    reach = max_shift + math.hypot(record["dx"], record["dy"])
-    margin = math.ceil(reach / min(record["pixel_size"]))
+    reach = max_shift + math.hypot(record.dx, record.dy)
+    margin = math.ceil(reach / min(record.pixel_size))
     wide = grid.part(Window(-margin, -margin, grid.width + 2 * margin, grid.height + 2 * margin))
-    as_given = Grid.from_record(record["dsm"]["grid"])
+    as_given = Grid.from_record(record.dsm.grid)
     with (
         scratch_folder(layout.fix() / "exclude") as scratch,
         open_mask(path, "exclude", grid, as_given, reach, scratch / "mask.tif") as mask,

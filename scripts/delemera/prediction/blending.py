@@ -12,7 +12,7 @@ from rasterio.windows import Window
 
 from delemera.core.errors import InputError
 from delemera.model.folder import Model
-from delemera.prediction.surface import Surface
+from delemera.prediction.surface import OpenDsm
 
 _BATCH_PIXELS = 2**16
 
@@ -37,7 +37,7 @@ def _taper(side: int) -> np.ndarray:
 
 
 def predict_tile(
-    model: Model, surface: Surface, tile: Window, advance: Callable[[float], object]
+    model: Model, surface: OpenDsm, tile: Window, advance: Callable[[float], object]
 ) -> np.ndarray:
     """NaN where the DSM is void or masked. `advance` is told of the pixels done, bit by bit."""
     side = model.fitted.window
@@ -45,7 +45,7 @@ def predict_tile(
     columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
     top, left = rows[0], columns[0]
     reach = Window(left, top, columns[-1] + side - left, rows[-1] + side - top)
-    ground = surface.read_with_context(reach)
+    ground = surface.reader.chip(reach)
     is_known = model.pipeline.is_rated(ground)
     places = [
         np.s_[row - top : row - top + side, column - left : column - left + side]

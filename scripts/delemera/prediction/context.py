@@ -10,7 +10,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.inputs.sources import Source
-from delemera.prediction.surface import Surface
+from delemera.prediction.surface import OpenDsm
 
 
 def candidate_of(name: str, source: Source, grid: Grid | None = None) -> Candidate:
@@ -23,13 +23,14 @@ def candidate_of(name: str, source: Source, grid: Grid | None = None) -> Candida
 
 @contextmanager
 def with_context(
-    surface: Surface, fitted: FittedVariant, others: Sequence[Candidate] = ()
-) -> Iterator[Surface]:
+    surface: OpenDsm, fitted: FittedVariant, others: Sequence[Candidate] = ()
+) -> Iterator[OpenDsm]:
     """`others` may hold the DSM itself, copies of it, and DSMs of other places."""
     with ExitStack() as stack:
+        reader = surface.reader
         if fitted.normalize == "local":
-            surface = replace(surface, surroundings=surface.survey())
+            reader = reader.with_surroundings()
         if fitted.reads_others:
-            companions = stack.enter_context(open_companions(surface.heights, others))
-            surface = replace(surface, companions=companions)
-        yield surface
+            companions = stack.enter_context(open_companions(surface, others))
+            reader = replace(reader, companions=companions)
+        yield replace(surface, reader=reader)

@@ -4,11 +4,10 @@ import logging
 from dataclasses import dataclass
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.dataset.companions import Candidate
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, GridRecord
 from delemera.inputs.sources import Source
 from delemera.prediction.context import candidate_of
 
@@ -19,7 +18,7 @@ logger = logging.getLogger(__name__)
 class _Listed:
     id: str
     source: Source
-    grid: Record
+    grid: GridRecord
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Warnings for input unlike what the model was trained on, where that matters to the model."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,7 @@ from delemera.geodata.raster.grid import BLOCK
 from delemera.model.folder import Model
 from delemera.model.tall_objects import share_far_taller
 from delemera.prediction.probes import Probes
-from delemera.prediction.surface import Surface
+from delemera.prediction.surface import OpenDsm
 
 _MOST_OUT_OF_RANGE, _MOST_WITHOUT_BAND, _MOST_DEVIATIONS = 0.01, 0.1, 1.5
 _PIXEL_SIZE_SLACK, _MOST_OBLONG = 1.1, 1.5
@@ -27,14 +28,15 @@ _MOST_ROUGHNESS_FACTOR, _MOST_FAR_TALLER = 3.0, 0.01
 class _Census:
     """Over the pixels that will be rated: counts and sums by band, and where the chips are."""
 
-    def __init__(self, surface: Surface, model: Model) -> None:
+    def __init__(self, surface: OpenDsm, model: Model) -> None:
         fitted = model.fitted
         self.known, self.outside = Counter[str](), Counter[str]()
         self.sums = {name: Sums() for name in (HEIGHTS, *fitted.bands)}
         self.voids, self.corners = 0, list[tuple[int, int]]()
         side = fitted.window
+        reader = replace(surface.reader, surroundings=None, companions=None)
         for window in surface.grid.blocks(side * max(1, BLOCK // side)):
-            ground = surface.read(window)
+            ground = reader.chip(window)
             is_rated = model.pipeline.is_rated(ground)
             self.voids += int((~is_rated).sum())
             for name, sums in self.sums.items():
@@ -140,7 +142,7 @@ def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[st
     ]
 
 
-def novelty_warnings(surface: Surface, model: Model) -> list[str]:
+def novelty_warnings(surface: OpenDsm, model: Model) -> list[str]:
     fitted = model.fitted
     census = _Census(surface, model)
     if not census.known[HEIGHTS]:
@@ -162,12 +164,12 @@ def novelty_warnings(surface: Surface, model: Model) -> list[str]:
             f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
             "voids. Give a larger part of the DSM if there is one."
         )
-    if fitted.reads_others and not (surface.companions and surface.companions.kept):
+    if fitted.reads_others and not (surface.reader.companions and surface.reader.companions.kept):
         found.append(
             "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
             f"DSMs of the place, as rows of a table or as {spelt('others')}."
         )
-    if fitted.mask_water and surface.water is None:
+    if fitted.mask_water and surface.reader.water is None:
         found.append(
             f"has no {spelt('water')} mask, so all of it was taken for land. This model never saw "
             "water, and its values there mean nothing."

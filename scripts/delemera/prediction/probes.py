@@ -13,7 +13,7 @@ from delemera.dataset.moments import Moments
 from delemera.dataset.steps import Standardize
 from delemera.model.altitudes import Altitudes
 from delemera.model.folder import Model
-from delemera.prediction.surface import Surface
+from delemera.prediction.surface import OpenDsm
 
 _MOST_PIXELS, _FEWEST_CHIPS = 2**17, 8
 
@@ -21,7 +21,7 @@ _MOST_PIXELS, _FEWEST_CHIPS = 2**17, 8
 class Probes:
     """`corners` are the rows and columns of chips that have something to rate."""
 
-    def __init__(self, surface: Surface, model: Model, corners: list[tuple[int, int]]) -> None:
+    def __init__(self, surface: OpenDsm, model: Model, corners: list[tuple[int, int]]) -> None:
         self._surface, self._model, side = surface, model, model.fitted.window
         count = min(len(corners), max(_FEWEST_CHIPS, _MOST_PIXELS // side**2))
         places = np.linspace(0, len(corners) - 1, count).round().astype(int)
@@ -29,7 +29,7 @@ class Probes:
 
     @cached_property
     def chips(self) -> list[Chip]:
-        return list(map(self._surface.read_with_context, self._windows))
+        return list(map(self._surface.reader.chip, self._windows))
 
     def _predicted(self, chips: list[Chip]) -> np.ndarray:
         pipeline, predictor = self._model.pipeline, self._model.predictor
@@ -55,7 +55,7 @@ class Probes:
         """The ground is moved to the nearest altitude at which the model trained."""
         surface = self._surface
         shape, pixel = (surface.grid.height, surface.grid.width), np.mean(surface.pixel_size)
-        ground = Ground.under(surface.heights.read, shape, float(pixel))
+        ground = Ground.under(surface.read, shape, float(pixel))
 
         def levelled(bands: Bands, window: Window) -> Bands:
             level = float(ground.read(window).mean())

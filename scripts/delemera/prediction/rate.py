@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from delemera.prediction.bands import band_units, band_values, band_warnings
 from delemera.prediction.blending import predict_tile
 from delemera.prediction.context import with_context
 from delemera.prediction.novelty import novelty_warnings
-from delemera.prediction.surface import Surface, open_surface
-from delemera.prediction.unplaced import is_unplaced, open_unplaced
+from delemera.prediction.surface import OpenDsm, open_surface
+from delemera.prediction.unplaced import is_unplaced, read_unplaced
 
 FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
 
@@ -41,10 +42,10 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
     return orthos, {name: scene.bands[name] for name in names}
 
 
-def _require_channels(model: Model, surface: Surface, bands: dict[str, str]) -> None:
+def _require_channels(model: Model, surface: OpenDsm, bands: dict[str, str]) -> None:
     for name, file in bands.items():
         wanted = [channel for channel in model.fitted.bands if column_of(channel) == name]
-        found = [channel for channel in surface.layers.descriptions if column_of(channel) == name]
+        found = [channel for channel in surface.reader.bands if column_of(channel) == name]
         if not set(wanted) <= set(found):
             cause = f"gives {name_some(found)}, and the model reads {name_some(wanted)}"
             remedy = f"Give {spelt(f'band_{name}')} a raster with as many bands as training's."
@@ -84,7 +85,7 @@ def rate_dsm(
         scratch_folder(output) as scratch,
         open_surface(dsm, orthos, water, scratch, bands)
         if is_placed
-        else open_unplaced(needed, model.fitted, scratch) as bare,
+        else nullcontext(read_unplaced(needed, model.fitted)) as bare,
         with_context(bare, model.fitted, others) as surface,
     ):
         _require_channels(model, surface, bands)

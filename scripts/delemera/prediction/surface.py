@@ -2,64 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, Chip
-from delemera.dataset.companions import Companions, StoredHeights
-from delemera.dataset.surroundings import Surroundings
+from delemera.dataset.scene_reader import SceneReader
 from delemera.geodata.crs.ground import pixel_metres
-from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
+from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import write_surface
-from delemera.geodata.raster.warp import Reader, on_grid
+from delemera.geodata.raster.warp import on_grid
 from delemera.geodata.raster.water import open_water
 from delemera.inputs.sources import Source
 
 
 @dataclass(frozen=True)
-class Surface:
+class OpenDsm:
+    """A DSM that is ready to be rated. It is also the layer that companions are registered to."""
+
     path: str
     grid: Grid
     pixel_size: tuple[float, float]
     warnings: list[str]
-    layers: Any
-    water: Any | None
-    surroundings: Surroundings | None = None
-    companions: Companions | None = None
+    reader: SceneReader
 
-    @property
-    def heights(self) -> StoredHeights:
-        return StoredHeights(self.layers, self.grid)
-
-    def _readers(self) -> dict[str, Reader]:
-        names = enumerate(self.layers.descriptions, start=1)
-        return {name: partial(read_padded, self.layers, band=band) for band, name in names}
-
-    def survey(self) -> Surroundings:
-        """A pass over the whole DSM."""
-        shape = self.grid.height, self.grid.width
-        return Surroundings.of(self._readers(), shape, float(np.mean(self.pixel_size)))
-
-    def read(self, window: Window) -> Chip:
-        """The bands of a chip in the store. Beyond the raster, all is void."""
-        bands = {name: read(window) for name, read in self._readers().items()}
-        dry = np.zeros(bands[HEIGHTS].shape, bool)
-        water = dry if self.water is None else read_padded(self.water, window) > 0
-        return Chip(bands, water, float(np.mean(self.pixel_size)))
-
-    def read_with_context(self, window: Window) -> Chip:
-        chip = self.read(window)
-        context = self.surroundings.read(window) if self.surroundings else {}
-        if self.companions:
-            context |= self.companions.summary_of(chip.heights, window)
-        return replace(chip, context=context)
+    def read(self, window: Window) -> np.ndarray:
+        return self.reader.heights(window)
 
 
 def _write_water(path: str, grid: Grid, scratch: Path) -> Path:
@@ -76,7 +47,7 @@ def open_surface(
     water: str | None,
     scratch: Path,
     bands: dict[str, str] | None = None,
-) -> Iterator[Surface]:
+) -> Iterator[OpenDsm]:
     """The CRS that a model was trained in does not matter here.
 
     Training's grid kept each DSM's pixel size on the ground, and its crops were flipped and turned.
@@ -86,7 +57,10 @@ def open_surface(
         written = write_surface(dsm, orthos, dsm.grid, scratch / "surface.tif", bands)
     warnings = dsm.warnings + written.warnings
     with ExitStack() as stack:
-        layers, mask = stack.enter_context(open_raster(scratch / "surface.tif")), None
+        layers = stack.enter_context(open_raster(scratch / "surface.tif"))
+        mask = None
         if water is not None:
             mask = stack.enter_context(open_raster(_write_water(water, dsm.grid, scratch)))
-        yield Surface(source.path, dsm.grid, pixel_metres(dsm.grid), warnings, layers, mask)
+        pixel_size = pixel_metres(dsm.grid)
+        reader = SceneReader.of_rasters(layers, float(np.mean(pixel_size)), mask)
+        yield OpenDsm(source.path, dsm.grid, pixel_size, warnings, reader)

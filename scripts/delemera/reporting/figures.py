@@ -38,7 +38,7 @@ def _styled() -> Iterator[None]:
 
 
 def _draw(entry: Entry, results: Results) -> Drawn:
-    if entry.needs_truth and not any(scene["trains"] for scene in results.usable_scenes):
+    if entry.needs_truth and not any(scene.trains for scene in results.usable_scenes):
         return nothing_to_show("No row with a truth could be used.")
     module = import_module(f"delemera.reporting.{entry.module}")
     drawn: Drawn = getattr(module, entry.name)(results)

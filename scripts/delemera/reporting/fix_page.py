@@ -1,10 +1,11 @@
 """What `delemera fix` did: a section of the report, which is also a page of its own."""
 
 from delemera.audit.fix_summary import FixSummary, describe_gain
-from delemera.core.files import read_record, write_text
-from delemera.core.layout import Layout, record_of
+from delemera.core.files import write_text
+from delemera.core.layout import Layout
 from delemera.core.provenance import digest
 from delemera.core.records import load
+from delemera.geodata.records import SceneRecord
 from delemera.reporting.pages import template
 
 # As in report.html. A user's text cannot hold them, because it is escaped.
@@ -12,8 +13,8 @@ _START, _END = "<!-- fix -->", "<!-- end of fix -->"
 
 
 def error_maps_digest(layout: Layout, scene_ids: list[str]) -> str:
-    records = {scene: read_record(record_of(layout.errors(scene))) for scene in sorted(scene_ids)}
-    return digest({scene: record.get("statistics") for scene, record in records.items()})
+    scenes = [SceneRecord.read(layout, scene) for scene in scene_ids]
+    return digest({scene.id: scene.stored().get("statistics") for scene in scenes})
 
 
 def fix_section(layout: Layout, scene_ids: list[str]) -> str:

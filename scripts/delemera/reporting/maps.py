@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from delemera.audit.survey import Lattice
-from delemera.core.files import Record
 from delemera.geodata.crs.ground import true_ground, utm_zone
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
@@ -28,19 +28,19 @@ _SIDE_PIXELS = 320
 Cells = tuple[range, range]
 
 
-def _ground(results: Results, scene: Record) -> Grid:
-    with open_raster(results.layout.errors(scene["id"])) as errors:
-        return true_ground(Grid.of(errors), scene["dx"], scene["dy"])
+def _ground(results: Results, scene: SceneRecord) -> Grid:
+    with open_raster(results.layout.errors(scene.id)) as errors:
+        return true_ground(Grid.of(errors), scene.dx, scene.dy)
 
 
-def _lattice(results: Results, scene: Record) -> Lattice:
+def _lattice(results: Results, scene: SceneRecord) -> Lattice:
     ground = _ground(results, scene)
-    return Lattice(utm_zone(ground.crs, *ground.centre), max(scene["pixel_size"]))
+    return Lattice(utm_zone(ground.crs, *ground.centre), scene.pixel)
 
 
-def _covered(results: Results, scene: Record, lattice: Lattice) -> Cells:
+def _covered(results: Results, scene: SceneRecord, lattice: Lattice) -> Cells:
     """The ground that both the scene and its site's truth reach."""
-    with open_raster(results.layout.truth(scene["site"])) as truth:
+    with open_raster(results.layout.truth(scene.site)) as truth:
         areas = lattice.under(Grid.of(truth)), lattice.under(_ground(results, scene))
     rows, columns = (
         range(max(one.start, other.start), min(one.stop, other.stop))
@@ -64,13 +64,13 @@ def _read(path: Path, lattice: Lattice, ground: Grid, cells: Cells) -> np.ndarra
         return np.asarray(lattice.sample(raster, ground, cells)[0])
 
 
-def _good_and_poor(results: Results) -> tuple[list[Record], Lattice, Cells]:
+def _good_and_poor(results: Results) -> tuple[list[SceneRecord], Lattice, Cells]:
     """By completeness: the share of the ground that is within 1 m."""
-    aligned = [scene for scene in results.usable_scenes if scene["trains"]]
-    good, *others = sorted(aligned, key=lambda scene: -scene["statistics"]["completeness"])
+    aligned = [scene for scene in results.usable_scenes if scene.trains]
+    good, *others = sorted(aligned, key=lambda scene: -scene.statistics.completeness)
     lattice = _lattice(results, good)
     own = _covered(results, good, lattice)
-    for poor in (scene for scene in reversed(others) if scene["site"] == good["site"]):
+    for poor in (scene for scene in reversed(others) if scene.site == good.site):
         cells = _middle(own, lattice.under(_ground(results, poor)))
         if all(2 * len(a) >= len(b) for a, b in zip(cells, _middle(own), strict=True)):
             return [good, poor], lattice, cells
@@ -87,23 +87,22 @@ def dsms(results: Results) -> Drawn:
     heights, errors = [], []
     for scene in scenes:
         where = lattice, _ground(results, scene), cells
-        heights.append(_read(layout.surface(scene["id"]), *where) - scene["dz"])
-        errors.append(_read(layout.errors(scene["id"]), *where))
+        heights.append(_read(layout.surface(scene.id), *where) - scene.dz)
+        errors.append(_read(layout.errors(scene.id), *where))
     figure, axes = new_figure(2, len(scenes), 6.2)
     rows = []
     for index, scene in enumerate(scenes):
-        (above, below), statistics = axes[:, index], scene["statistics"]
+        (above, below), statistics = axes[:, index], scene.statistics
         surface = show_map(
             above, heights[index], lattice.step, HEIGHTS, limits(*heights, tail=0.03)
         )
         error = show_map(below, errors[index], lattice.step, SIGNED, _symmetric(*errors))
-        above.set_title(f"{('good', 'poor')[index]}: {shortened(scene['id'])}")
+        above.set_title(f"{('good', 'poor')[index]}: {shortened(scene.id)}")
         below.set_title(
-            f"whole scene: NMAD {statistics['nmad']:.2f} m, "
-            f"{statistics['completeness']:.0%} within 1 m"
+            f"whole scene: NMAD {statistics.nmad:.2f} m, {statistics.completeness:.0%} within 1 m"
         )
         layers = {"height_m": heights[index], "error_m": errors[index]}
-        rows += pixel_rows({"scene": scene["id"]}, lattice.step, **layers)
+        rows += pixel_rows({"scene": scene.id}, lattice.step, **layers)
     figure.colorbar(surface, ax=axes[0], label="height (m)", extend="both", shrink=0.9)
     figure.colorbar(error, ax=axes[1], label="DSM minus LiDAR (m)", extend="both", shrink=0.9)
     return Drawn(figure, rows)
@@ -111,32 +110,32 @@ def dsms(results: Results) -> Drawn:
 
 def alignment(results: Results) -> Drawn:
     layout = results.layout
-    scenes = [scene for scene in results.usable_scenes if scene["before"]["pixels"]]
-    scene = max(scenes, key=lambda one: (one["trains"], math.hypot(one["dx"], one["dy"])))
+    scenes = [scene for scene in results.usable_scenes if scene.before.pixels]
+    scene = max(scenes, key=lambda one: (one.trains, math.hypot(one.dx, one.dy)))
     lattice, ground = _lattice(results, scene), _ground(results, scene)
-    where, name = (lattice, ground, _middle(_covered(results, scene, lattice))), scene["id"]
+    where, name = (lattice, ground, _middle(_covered(results, scene, lattice))), scene.id
     before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where)
     layers = {
-        "before_m": before - scene["before"]["median"],
+        "before_m": before - scene.before.median,
         "after_m": _read(layout.errors(name), *where),
     }
     figure, ((first, second, spreads),) = new_figure(1, 3, 3.5, width_ratios=[1, 1, 0.85])
     for axis, values in zip((first, second), layers.values(), strict=True):
         image = show_map(axis, values, lattice.step, SIGNED, _symmetric(*layers.values()))
     first.set_title(f"{shortened(name, 22)}, before")
-    second.set_title(f"after dx {scene['dx']:.2f} m, dy {scene['dy']:.2f} m")
+    second.set_title(f"after dx {scene.dx:.2f} m, dy {scene.dy:.2f} m")
     figure.colorbar(
         image, ax=[first, second], location="bottom", label="DSM minus LiDAR (m)", extend="both",
         shrink=0.7,
     )  # fmt: skip
-    nmads = np.array([[one["before"]["nmad"], one["after"]["nmad"]] for one in scenes])
+    nmads = np.array([[one.before.nmad, one.after.nmad] for one in scenes])
     span = 0, 1.1 * max(nmads.max(), 0.01)
     spreads.plot(span, span, color=GREY, linewidth=0.6)
     spreads.plot(*nmads.T, "o", color=BLUE, alpha=0.7, clip_on=False)
     spreads.set(xlabel="NMAD before (m)", ylabel="NMAD after (m)", xlim=span, ylim=span)
     spreads.set(aspect=1, title="every scene")
     rows = [
-        {"panel": "nmad", "scene": one["id"], "x_m": None, "y_m": None}
+        {"panel": "nmad", "scene": one.id, "x_m": None, "y_m": None}
         | dict(zip(layers, pair, strict=True))
         for one, pair in zip(scenes, nmads.tolist(), strict=True)
     ]

@@ -1,10 +1,11 @@
 """The report stage: one page that needs no other file and no network."""
 
 import base64
-import csv
 import io
 import platform
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from PIL import Image
 
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
-from delemera.core.files import Record, read_record, write_text
+from delemera.core.files import read_record, read_table, write_text
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.limits import corrupting
 from delemera.diagnosis.verdict_record import Verdict
@@ -40,11 +41,6 @@ def _embedded(path: Path) -> str:
     return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def _table(path: Path) -> list[Record]:
-    with path.open(newline="", encoding="utf-8") as stream:
-        return list(csv.DictReader(stream))
-
-
 def _versions(results: Results) -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
@@ -55,34 +51,59 @@ def _versions(results: Results) -> dict[str, str]:
     return versions | results.all_trials.versions
 
 
-def _scene_rows(results: Results) -> list[Record]:
+@dataclass(frozen=True)
+class _SceneRow:
+    """`numbers` has the shift and the statistics that the row's kind has."""
+
+    id: str
+    site: str
+    status: str
+    dsm: str
+    chips: str
+    findings: str
+    numbers: Mapping[str, float | None]
+
+
+def _scene_rows(results: Results) -> list[_SceneRow]:
     # A spreadsheet's guard against formulas is no part of the name.
-    chips = {row["id"].lstrip("'"): row["kept"] for row in _table(results.layout.chip_table())}
+    chips = {row["id"].lstrip("'"): row["kept"] for row in read_table(results.layout.chip_table())}
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for finding in results.verdict.findings:
-        for scene in finding.scenes:
-            kinds[scene][finding.kind] = None
-    pairs: list[Record] = [
-        {"id": pair.id, "site": pair.site, "status": "as given", "dsm": {"path": pair.dsm}}
-        | {"statistics": pair.statistics}
-        for pair in results.pairs
-        if pair.is_usable
-    ]
-    return [
-        scene
-        | scene["statistics"]
-        | {"chips": chips[scene["id"].lstrip("'")], "findings": ", ".join(kinds[scene["id"]])}
-        for scene in results.usable_scenes + pairs
-    ]
+        for name in finding.scenes:
+            kinds[name][finding.kind] = None
+
+    def row(
+        name: str, site: str, status: str, dsm: str, numbers: Mapping[str, float | None]
+    ) -> _SceneRow:
+        findings = ", ".join(kinds[name])
+        return _SceneRow(name, site, status, dsm, chips[name.lstrip("'")], findings, numbers)
+
+    rows = []
+    for scene in results.usable_scenes:
+        pose = {"dx": scene.dx, "dy": scene.dy, "dz": scene.dz, "height_scale": scene.height_scale}
+        numbers = {**pose, **scene.statistics.known()}
+        rows.append(row(scene.id, scene.site, scene.status, scene.dsm.path, numbers))
+    for pair in results.pairs:
+        if pair.is_usable:
+            rows.append(row(pair.id, pair.site, "as given", pair.dsm, pair.statistics))
+    return rows
 
 
-def _next_steps(verdict: Verdict) -> list[Record]:
-    steps = [{"why": f.summary, "do": f.remedy, "tag": f.kind} for f in verdict.findings]
-    steps += [
-        {"why": f"Variant {name}: {found.reason}.", "do": found.next, "tag": found.verdict}
-        for name, found in verdict.variants.items()
-        if found.next
+@dataclass(frozen=True)
+class _NextStep:
+    why: str
+    do: str
+    tag: str
+
+
+def _next_steps(verdict: Verdict) -> list[_NextStep]:
+    steps = [
+        _NextStep(finding.summary, finding.remedy, finding.kind) for finding in verdict.findings
     ]
+    for name, variant in verdict.variants.items():
+        if variant.next:
+            why = f"Variant {name}: {variant.reason}."
+            steps.append(_NextStep(why, variant.next, variant.verdict))
     return steps
 
 
@@ -104,10 +125,12 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         most_rows=_MOST_ROWS + len(results.scenes),
         pairs=pairs_section(results.pairs),
         figures_left_out=[f.title for f in FIGURES if f.needs_truth and f not in results.figures],
-        skipped=[scene for scene in results.scenes if scene["status"] == "skipped"]
-        + [{"id": pair.id, "reason": pair.reason} for pair in results.pairs if not pair.is_usable],
+        skipped=[
+            *(scene for scene in results.scenes if scene.is_skipped),
+            *(pair for pair in results.pairs if not pair.is_usable),
+        ],
         without_truth=without_truth,
-        warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene["warnings"]))
+        warnings=list(dict.fromkeys(w for scene in results.scenes for w in scene.warnings))
         + pair_warnings(results.pairs, settings.variants),
         config=yaml.safe_dump(
             as_config(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
@@ -116,6 +139,6 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         fingerprints={n: read_record(layout.search(n) / SUMMARY)["fingerprint"] for n in searches},
         chips_digest=next(iter(results.trials.values())).fitted.chips_digest,
         versions=_versions(results),
-        inputs=_table(layout.checksums()),
+        inputs=read_table(layout.checksums()),
     )
     write_text(layout.report(), page)

@@ -1,13 +1,12 @@
 """A finished run's stored records."""
 
-import csv
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 from delemera.config.variants import ClaheSettings
 from delemera.core.errors import InputError
-from delemera.core.files import Record, read_record
+from delemera.core.files import read_table
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.diagnosis.plateau import evaluated_births
@@ -15,6 +14,7 @@ from delemera.diagnosis.records import Trials, VariantTrials
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.evolution.individuals import Individual
 from delemera.geodata.pairs.records import PairRecord, read_pairs
+from delemera.geodata.records import SceneRecord
 from delemera.reporting.catalogue import Entry, figures_for
 
 
@@ -31,9 +31,8 @@ class Results:
         if not layout.verdict().is_file():
             remedy = "Name a results folder whose `diagnose` has run."
             raise InputError(layout.verdict(), "no such file", remedy)
-        with layout.scene_table().open(newline="", encoding="utf-8") as table:
-            # A spreadsheet's guard against formulas is no part of the name.
-            ids = [row["id"].removeprefix("'") for row in csv.DictReader(table)]
+        # A spreadsheet's guard against formulas is no part of the name.
+        ids = [row["id"].removeprefix("'") for row in read_table(layout.scene_table())]
         with_truth = [name for name in ids if record_of(layout.errors(name)).is_file()]
         found = cls(layout, with_truth, ClaheSettings(), len(with_truth) < len(ids))
         used = (trials.fitted.clahe for trials in found.trials.values())
@@ -62,12 +61,12 @@ class Results:
         return self.all_trials.variants
 
     @cached_property
-    def scenes(self) -> list[Record]:
-        return [read_record(record_of(self.layout.errors(s))) for s in sorted(self.scene_ids)]
+    def scenes(self) -> list[SceneRecord]:
+        return [SceneRecord.read(self.layout, scene) for scene in sorted(self.scene_ids)]
 
     @cached_property
-    def usable_scenes(self) -> list[Record]:
-        return [scene for scene in self.scenes if scene["status"] != "skipped"]
+    def usable_scenes(self) -> list[SceneRecord]:
+        return [scene for scene in self.scenes if not scene.is_skipped]
 
     @cached_property
     def births(self) -> dict[str, list[Individual]]:

@@ -34,7 +34,7 @@ _MOST_SITES, _SIDE_PIXELS = 4, 700
 def _blocks(results: Results) -> list[Record]:
     store, site_of = (
         ChipStore(results.layout.chips()),
-        {s["id"]: s["site"] for s in results.scenes},
+        {scene.id: scene.site for scene in results.scenes},
     )
     sites = (site_of.get(scene) for scene in store.scenes.tolist())
     places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)

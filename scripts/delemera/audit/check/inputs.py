@@ -11,7 +11,7 @@ from delemera.core.errors import InputError
 from delemera.geodata.bare_earth import warnings_by_name
 from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import metres_per_unit, pixel_metres
-from delemera.geodata.crs.reference import ReferenceRecord, describe_unit
+from delemera.geodata.crs.reference import Reference, describe_unit
 from delemera.geodata.lidar.reading import GLANCE_POINTS, as_tile, open_clouds, typical_place
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
@@ -37,18 +37,21 @@ class Seen:
         return [part.grid for part in self.coverage]
 
 
-def _reference_columns(record: ReferenceRecord) -> dict[str, str]:
-    return {"CRS": record["crs"], "heights": describe_unit(record)}
+def _reference_columns(reference: Reference) -> dict[str, str]:
+    return {
+        "CRS": reference.record()["crs"],
+        "heights": describe_unit(reference.z_unit, reference.z_unit_source),
+    }
 
 
 def describe_raster(raster: HeightRaster) -> Seen:
     record = raster.record()
-    voids = f"{1 - record['valid_share']:.0%}"
+    voids = f"{1 - record.valid_share:.0%}"
     if raster.is_sampled:
         voids = f"about {voids}"
     columns = {
-        **_reference_columns(record),
-        "voids": f"{voids} (untagged)" if record["untagged_voids"] else voids,
+        **_reference_columns(raster.reference),
+        "voids": f"{voids} (untagged)" if record.untagged_voids else voids,
         "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
     }
     return Seen(columns, [coverage_of(raster)], list(raster.warnings))
@@ -67,7 +70,7 @@ def require_no_image(dsm: HeightRaster) -> list[str]:
 
 def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
     clouds = open_clouds(tiles, source)
-    seen = Seen(_reference_columns(clouds[0].reference.record()))
+    seen = Seen(_reference_columns(clouds[0].reference))
     seen.warnings = tile_unit_warnings([as_tile(cloud) for cloud in clouds], source)
     area, is_known = 0.0, True
     for cloud in clouds:

@@ -8,13 +8,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.config.dataset import ChipSettings
 from delemera.config.settings import Settings
 from delemera.config.variants import Variant
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import write_text
 from delemera.dataset.bands import HEIGHTS, Bands, choose_bands, in_order
-from delemera.dataset.loose_pairs import LooseReader
+from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.user_steps import UserStep, fit_step
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.loose import read_loose_pair
@@ -51,9 +50,9 @@ def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands |
         with suppress(InputError):
             if (loose := read_loose_pair(pair, size)) is None:
                 return _first_chip([pair.scene], size, scratch)
-            reader = LooseReader(loose.record, loose.stack, in_order(loose.record.layers))
-            fullest = max(reader.cuts(ChipSettings(size)), key=lambda cut: cut.share)
-            return reader.chip(fullest.window).bands
+            reader = SceneReader.of_loose_pair(loose.record, loose.stack)
+            fullest = max(reader.chip_windows(size), key=lambda place: place.known_share)
+            return reader.with_bands(in_order(reader.bands)).chip(fullest.window).bands
     return None
 
 

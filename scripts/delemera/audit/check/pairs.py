@@ -13,8 +13,8 @@ from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.text import name_some
 from delemera.dataset.bands import column_of
-from delemera.dataset.loose_pairs import LooseReader
 from delemera.dataset.pair_groups import group_pairs, name_blocks, why_groups_fail
+from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.splits import SPLITS, Split
 from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.geodata.pairs.on_ground import open_error_map
@@ -109,8 +109,9 @@ def look_at_pairs(table: SceneTable, settings: Settings) -> SeenPairs:
                 seen.on_ground.append(pair)
                 continue
             seen.loose.append(loose.record)
-            reader = LooseReader(loose.record, loose.stack, ())
-            seen.chips[name] = sum(cut.is_kept for cut in reader.cuts(settings.chips))
+            reader = SceneReader.of_loose_pair(loose.record, loose.stack)
+            places = reader.chip_windows(settings.chips.size)
+            seen.chips[name] = sum(place.is_kept(settings.chips) for place in places)
     if seen.on_ground:
         seen.on_ground += [table.pairs[pair.id] for pair in seen.loose if pair.corners]
         seen.loose = [pair for pair in seen.loose if not pair.corners]

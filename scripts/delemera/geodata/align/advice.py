@@ -1,16 +1,14 @@
-"""What alignment warns of, each with a remedy."""
+"""What alignment warns of, each with a remedy. The audit judges tilts, turns and scales."""
 
 import math
 from dataclasses import dataclass
 
 from delemera.geodata.align.estimate import Estimate
 from delemera.geodata.align.height_scale import WRONG_UNIT_SCALE
-from delemera.geodata.align.record import Alignment
+from delemera.geodata.records import SceneRecord
 
 COARSE_TRUTH = 3.0
 _DATUM_SIZED_METRES = 5.0
-# A tilt, rotation or scale is warned of past these, and past this many standard errors.
-_TILT, _ROTATION, _SCALE, _SURE = 3.0, 0.25, 0.1, 4.0
 
 
 @dataclass(frozen=True)
@@ -61,49 +59,24 @@ def _wrong_unit(scale: float | None, dsm: HeightUnit, truth: HeightUnit) -> list
     return [f"its heights vary {scale:.2f} times as much as the truth's. {remedy}"]
 
 
-def _stands_out(value: float | None, error: float | None, least: float) -> bool:
-    return value is not None and error is not None and abs(value) > max(least, _SURE * error)
-
-
-def _left_in(found: Alignment) -> list[str]:
-    errors, scale, faults = found.uncertainty, found.height_scale, {}
-    if _stands_out(found.tilt_east, errors.tilt_east, _TILT) or _stands_out(
-        found.tilt_north, errors.tilt_north, _TILT
-    ):
-        faults["tilt"] = (
-            f"a ramp of {found.tilt_east:.1f} m/km eastwards and {found.tilt_north:.1f} northwards"
-        )
-    if _stands_out(found.rotation, errors.rotation, _ROTATION):
-        faults["rotation"] = f"a turn of {found.rotation:.2f} degrees anticlockwise"
-    is_in_metres = 1 / WRONG_UNIT_SCALE < (scale or 1) < WRONG_UNIT_SCALE
-    if scale and is_in_metres and _stands_out(scale - 1, errors.height_scale, _SCALE):
-        faults["scale"] = f"a height scale of {scale:.2f}"
-    return [
-        f"its error map holds {fault}. To take that out, add `{name}` to `align.remove`, or to "
-        "its row's `align_remove`."
-        for name, fault in faults.items()
-        if name not in found.removed and found.trains
-    ]
-
-
-def warnings_for(
-    path: str, estimate: Estimate, found: Alignment, dsm: HeightUnit, truth: HeightUnit
-) -> list[str]:
-    units = _wrong_unit(found.height_scale, dsm, truth)
-    warnings = _undetermined(estimate) + units + _left_in(found)
-    if not units and abs(found.dz) > _DATUM_SIZED_METRES:
+def warnings_for(scene: SceneRecord, estimate: Estimate) -> list[str]:
+    dsm = HeightUnit(scene.dsm.z_unit, scene.dsm.z_unit_source)
+    truth = HeightUnit(scene.truth_z_unit, scene.truth_z_unit_source)
+    units = _wrong_unit(scene.height_scale, dsm, truth)
+    warnings = _undetermined(estimate) + units
+    if not units and abs(scene.dz) > _DATUM_SIZED_METRES:
         warnings.append(
-            f"lies {abs(found.dz):.1f} m {'above' if found.dz > 0 else 'below'} the truth, which "
+            f"lies {abs(scene.dz):.1f} m {'above' if scene.dz > 0 else 'below'} the truth, which "
             "was removed as dz. A different vertical datum (ellipsoid and geoid) is the likely "
             "cause."
         )
-    if found.truth_coarseness >= COARSE_TRUTH:
+    if scene.truth_coarseness >= COARSE_TRUTH:
         warnings.append(
-            f"its truth is coarse, with cells {found.truth_coarseness:.1f} times as wide as its "
+            f"its truth is coarse, with cells {scene.truth_coarseness:.1f} times as wide as its "
             "pixels, so real detail that is smaller counts as error. Use a finer truth, or "
             "coarsen the DSM with `gdalwarp -r average -tr`."
         )
-    return [f"{path}: {warning}" for warning in warnings]
+    return [f"{scene.dsm.path}: {warning}" for warning in warnings]
 
 
 def inverted_water(path: str) -> str:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from affine import Affine
 
-from delemera.core.files import Record
-from delemera.geodata.crs.ground import metres_per_unit, true_ground
+from delemera.geodata.crs.ground import metres_per_unit
 from delemera.geodata.raster.grid import Grid, apply
 
 
@@ -64,11 +63,3 @@ class Frame:
         back, to_metres = Affine.translation(-pose.dx, -pose.dy), self._to_metres
         transform = _chained(~to_metres, back, unturned, to_metres, part.transform)
         return replace(part, transform=transform)
-
-
-def aligned_ground(grid: Grid, record: Record) -> Grid:
-    """The ground that a scene's labels come from, by its grid and its record of alignment."""
-    if "rotation" not in record.get("removed", ()):
-        return true_ground(grid, record["dx"] or 0.0, record["dy"] or 0.0)
-    pose = Pose(record["dx"], record["dy"], math.radians(record["rotation"]))
-    return Frame(grid, tuple(record["centre"])).ground(grid, pose)

@@ -1,48 +1,11 @@
-"""What `aligned/{id}.json` says of a scene's pose. docs/alignment.md explains each field."""
+"""A fitted pose in the units of a scene's record."""
 
 import math
-from dataclasses import dataclass
 
 from delemera.geodata.align.estimate import Estimate
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.samples import DX, ROTATION, SCALE, TILT_EAST
-
-
-@dataclass(frozen=True)
-class Uncertainty:
-    """One standard error of each measure, in its unit. None for what was not measured."""
-
-    shift: float | None = None
-    dx: float | None = None
-    dy: float | None = None
-    tilt_east: float | None = None
-    tilt_north: float | None = None
-    rotation: float | None = None
-    height_scale: float | None = None
-    labels: float | None = None
-
-
-@dataclass(frozen=True)
-class Alignment:
-    status: str
-    reason: str
-    trains: bool
-    dx: float
-    dy: float
-    dz: float
-    shift_source: str | None
-    far_shift: tuple[float, float] | None
-    tilt_east: float | None
-    tilt_north: float | None
-    rotation: float | None
-    height_scale: float | None
-    uncertainty: Uncertainty
-    removed: list[str]
-    centre: tuple[float, float]
-    cost_ratio: float | None
-    truth_coarseness: float
-    excluded_share: float
-    water_inverted: bool
+from delemera.geodata.records import Uncertainty
 
 
 def measures(pose: Pose | None, free: list[int]) -> dict[str, float | None]:

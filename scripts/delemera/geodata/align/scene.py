@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,14 +12,14 @@ from rasterio.windows import Window
 
 from delemera.config.align import AlignSettings
 from delemera.core.errors import InputError
-from delemera.core.files import Record, read_record, scratch_folder
-from delemera.core.layout import Layout, record_of
-from delemera.geodata.align.advice import HeightUnit, inverted_water, warnings_for
+from delemera.core.files import scratch_folder
+from delemera.core.layout import Layout
+from delemera.geodata.align.advice import inverted_water, warnings_for
 from delemera.geodata.align.estimate import Estimate, estimate_at, estimate_pose
 from delemera.geodata.align.masks import Mask, marks_land, open_mask
 from delemera.geodata.align.patches import PatchReader
 from delemera.geodata.align.pose import Frame, Pose
-from delemera.geodata.align.record import Alignment, measures, uncertainty_of
+from delemera.geodata.align.record import measures, uncertainty_of
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.align.samples import ROTATION, SCALE, TILT_EAST
 from delemera.geodata.crs.datums import offsets_in
@@ -34,6 +34,7 @@ from delemera.geodata.raster.geotiff import (
 )
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import warp
+from delemera.geodata.records import SceneRecord, Statistics
 from delemera.geodata.stage import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 
@@ -65,11 +66,11 @@ class _Masks:
 
 
 def _open_masks(
-    stack: ExitStack, layout: Layout, before: Record, row: _Row, grid: Grid, reach: float
+    stack: ExitStack, layout: Layout, before: SceneRecord, row: _Row, grid: Grid, reach: float
 ) -> _Masks:
     """The scene's own water mask, or else the site's."""
-    scratch = stack.enter_context(scratch_folder(layout.aligned_water(before["id"])))
-    as_given = Grid.from_record(before["dsm"]["grid"])
+    scratch = stack.enter_context(scratch_folder(layout.aligned_water(before.id)))
+    as_given = Grid.from_record(before.dsm.grid)
 
     def opened(path: str | None, column: str) -> Mask | None:
         if path is None:
@@ -79,7 +80,7 @@ def _open_masks(
 
     water = opened(row.water, "water")
     if water is None:
-        classified = stack.enter_context(open_raster(layout.water(before["site"])))
+        classified = stack.enter_context(open_raster(layout.water(before.site)))
         water = None if is_placeholder(classified) else Mask(classified)
     return _Masks(water, opened(row.exclude, "exclude"))
 
@@ -148,7 +149,7 @@ def _nothing_shared(path: str, row: _Row, masks: _Masks, grid: Grid, truth: Grid
     return InputError(path, cause, remedy)
 
 
-def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Record:
+def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Statistics:
     statistics, grid = ErrorStatistics(), Grid.of(surface)
     with open_raster(reprojected) as truth:
         for window in grid.blocks():
@@ -173,7 +174,7 @@ def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | 
 
 def _write_truth(
     path: Path, surface: DatasetReader, moved: _MovedTruth, offset: float
-) -> tuple[Record, float]:
+) -> tuple[Statistics, float]:
     """Returns the statistics on dry ground, and the share of the scene that is excluded."""
     statistics, grid, excluded_pixels = ErrorStatistics(), Grid.of(surface), []
 
@@ -197,12 +198,12 @@ def _write_water(path: Path, water: Mask | None, moved: _MovedTruth, grid: Grid)
     write_raster(path, grid, blocks, ["water"], "uint8")
 
 
-def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -> Record:
-    scene, path, start = before["id"], before["dsm"]["path"], row.known_shift or Pose()
-    knots = np.array(before["datum_offsets"]) if before["datum_offsets"] else None
+def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettings) -> SceneRecord:
+    scene, path, start = before.id, before.dsm.path, row.known_shift or Pose()
+    knots = np.array(before.datum_offsets) if before.datum_offsets else None
     with ExitStack() as stack:
         surface = stack.enter_context(open_raster(layout.surface(scene)))
-        gridded = stack.enter_context(open_raster(layout.truth(before["site"])))
+        gridded = stack.enter_context(open_raster(layout.truth(before.site)))
         grid, truth = Grid.of(surface), Resampler(gridded)
         reach = 0.0 if row.known_shift else settings.max_shift
         if not can_reach(true_ground(grid, start.dx, start.dy), [Grid.of(gridded)], reach):
@@ -239,7 +240,8 @@ def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -
     measured = measures(fit.pose, fit.free) if fit and estimate.trains else measures(None, [])
     if estimate.rough_scale is not None:
         measured["height_scale"] = round(estimate.rough_scale, 4)
-    found = Alignment(
+    aligned = replace(
+        before,
         status="undetermined" if estimate.doubt else "ok",
         reason=estimate.doubt,
         trains=estimate.trains,
@@ -248,7 +250,10 @@ def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -
         dz=round(sum(level), 5),
         shift_source=None if estimate.doubt else "table" if row.known_shift else "fitted",
         far_shift=(round(far.dx, 1), round(far.dy, 1)) if far else None,
-        **measured,
+        tilt_east=measured["tilt_east"],
+        tilt_north=measured["tilt_north"],
+        rotation=measured["rotation"],
+        height_scale=measured["height_scale"],
         uncertainty=uncertainty_of(estimate),
         removed=removed,
         centre=reader.frame.centre,
@@ -256,11 +261,10 @@ def _align(layout: Layout, before: Record, row: _Row, settings: AlignSettings) -
         truth_coarseness=round(reader.truth_cell / max(reader.pixel), 3),
         excluded_share=round(excluded_share, 5),
         water_inverted=bool(masks.water and masks.water.is_inverted),
+        before=unmoved,
+        after=after,
     )
-    dsm_unit = HeightUnit(before["dsm"]["z_unit"], before["dsm"]["z_unit_source"])
-    truth_unit = HeightUnit(before["truth_z_unit"], before["truth_z_unit_source"])
-    warnings += warnings_for(path, estimate, found, dsm_unit, truth_unit)
-    return asdict(found) | {"before": unmoved, "after": after, "warnings": warnings}
+    return replace(aligned, warnings=warnings + warnings_for(aligned, estimate))
 
 
 def align_scene(
@@ -273,11 +277,11 @@ def align_scene(
     exclude: str | None = None,
     known_shift: tuple[float, float] | None = None,
     remove: Collection[str] | None = None,
-) -> Record:
+) -> SceneRecord:
     """`remove` takes the place of the settings' list for this scene."""
     shift = None if known_shift is None else Pose(*known_shift)
     row = _Row(water, exclude, shift, settings.remove if remove is None else remove)
-    before = {"dx": 0.0, "dy": 0.0, "dz": 0.0} | read_record(record_of(layout.reprojected(scene)))
+    before = SceneRecord.beside(layout.reprojected(scene))
     return run_stage(
         lambda: _align(layout, before, row, settings),
         [layout.aligned(scene), layout.aligned_water(scene)],

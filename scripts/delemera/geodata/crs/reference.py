@@ -225,8 +225,8 @@ def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) 
         raise InputError(path, cause, f"Set {spelt_with_place(f'{role}_crs')} to its real CRS.")
 
 
-def describe_unit(record: ReferenceRecord) -> str:
-    return f"{record['z_unit']} ({record['z_unit_source']})"
+def describe_unit(z_unit: str, z_unit_source: str) -> str:
+    return f"{z_unit} ({z_unit_source})"
 
 
 def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]:

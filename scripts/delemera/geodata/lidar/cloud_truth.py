@@ -18,7 +18,7 @@ from delemera.geodata.lidar.reading import as_tile, choose_frame, open_clouds, s
 from delemera.geodata.lidar.spill import open_spill
 from delemera.geodata.raster.geotiff import write_placeholder, write_raster
 from delemera.geodata.raster.grid import require_size_within_limits
-from delemera.geodata.stage import TruthRecord
+from delemera.geodata.records import TruthRecord
 from delemera.geodata.tile_units import require_even_seams, tile_unit_warnings
 from delemera.inputs.sources import Source
 
@@ -92,19 +92,19 @@ def grid_clouds(
     read.dropped.update(noise=left_out, isolated=totals.isolated)
     kept = spill.count - left_out - totals.isolated
     doubtful = totals.tops.common(totals.filled) if is_automatic else totals.tops.artefacts
-    return {
+    return TruthRecord(
         **clouds[0].reference.record(),
-        "tiles": len(clouds),
-        "points": kept,
-        "dropped_points": dict(+read.dropped),
-        "cell_size": max(axis.size for axis in cells),
-        "points_per_m2": kept / max(totals.filled, 1) / (cells[0].size * cells[1].size),
-        "valid_share": totals.filled / (grid.width * grid.height),
-        "warnings": [
+        tiles=len(clouds),
+        points=kept,
+        dropped_points=dict(+read.dropped),
+        cell_size=max(axis.size for axis in cells),
+        points_per_m2=kept / max(totals.filled, 1) / (cells[0].size * cells[1].size),
+        valid_share=totals.filled / (grid.width * grid.height),
+        warnings=[
             *_far_point_warnings(source.path, read.dropped["stray"], totals.isolated),
             *dropped_warnings(source.path, artefacts, read.by_class),
             *kept_warnings(source.path, doubtful, totals.tops, totals.filled),
             *warnings_by_class(source.path, read.by_class),
             *tile_unit_warnings(placed, source),
         ],
-    }
+    )

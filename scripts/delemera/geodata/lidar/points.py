@@ -10,7 +10,7 @@ import numpy as np
 
 from delemera.geodata.crs.ground import transformer
 from delemera.geodata.crs.reference import Reference
-from delemera.geodata.raster.voids import is_impossible, may_hold_voids
+from delemera.geodata.raster.decoding import is_impossible, may_hold_voids
 
 CHUNK = 250_000
 

@@ -1,23 +1,21 @@
 """A loose pair: files that share their pixels, and are read whole with no reprojection."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from pyproj import CRS
 
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
 from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
-from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
-from delemera.geodata.pairs.metres import Unit, declared_unit, errors_in_metres, heights_in_metres
+from delemera.geodata.crs.reference import Reference
+from delemera.geodata.pairs.metres import Unit, errors_in_metres, heights_in_metres, reference_of
 from delemera.geodata.pairs.pixels import Pixels, is_array, read_pixels, read_raster
 from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.pairs.summary import Summary
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.layers import channel_names
-from delemera.geodata.raster.rasters import opened, with_voids
+from delemera.geodata.raster.rasters import channel_values, opened, with_voids
 from delemera.inputs.scene_table import Pair, Scene
 from delemera.inputs.sources import Source
 
@@ -44,13 +42,6 @@ class Inputs:
     warnings: list[str]
 
 
-@lru_cache(maxsize=32)
-def _reference(wkt: str | None, given: str | None) -> Reference:
-    """Thousands of chips share a CRS, and parsing it takes longer than reading one."""
-    source = Source("dsm", "", given)
-    return resolve_reference(Path(), source, Declared(CRS(wkt) if wkt else None))
-
-
 def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
     """None if it is georeferenced, and too large to be taken for a chip."""
     source = pair.scene.dsm
@@ -63,17 +54,13 @@ def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
         return read_raster(dataset) if dataset.count else None
 
 
-def _placed(pair: Pair, dsm: Pixels, record: PairRecord) -> tuple[PairRecord, Unit]:
-    """The record with the pair's place, if it has one, and the unit that its CRS implies."""
+def _placed(pair: Pair, dsm: Pixels, reference: Reference | None, record: PairRecord) -> PairRecord:
+    """The record with the pair's place, if it has one."""
     source = pair.scene.dsm
     if pair.ignores_place or dsm.transform is None:
-        return record, Unit()
-    if not (dsm.crs or source.crs):
-        return replace(record, warnings=(_NO_CRS,)), Unit()
-    try:
-        reference = _reference(dsm.crs, source.crs)
-    except InputError as error:
-        raise InputError(source.path, *error.args[1:]) from error
+        return record
+    if reference is None:
+        return replace(record, warnings=(_NO_CRS,))
     rows, columns = dsm.shape
     places = apply(dsm.transform, np.array([0, columns, 0]), np.array([0, 0, rows]))
     lon, lat = convert(reference.crs, LONLAT, *places)
@@ -82,8 +69,7 @@ def _placed(pair: Pair, dsm: Pixels, record: PairRecord) -> tuple[PairRecord, Un
         raise InputError(source.path, cause, "Set `dsm_crs` to its real CRS, or to `none`.")
     first, second, third = zip(np.unwrap(lon, period=360).tolist(), lat.tolist(), strict=True)
     pixel = float(np.mean(pixel_metres(Grid(reference.crs, dsm.transform, columns, rows))))
-    record = replace(record, corners=(first, second, third), pixel_size=round(pixel, 6))
-    return record, Unit(reference.z_unit, reference.z_scale)
+    return replace(record, corners=(first, second, third), pixel_size=round(pixel, 6))
 
 
 def _read_beside(source: Source, dsm: Pixels) -> Pixels:
@@ -101,10 +87,8 @@ def _read_beside(source: Source, dsm: Pixels) -> Pixels:
     return found
 
 
-def read_inputs(scene: Scene, dsm: Pixels, unit: Unit) -> Inputs:
-    """`unit` is the DSM's, unless it declares another."""
-    band = dsm.only_band(scene.dsm)
-    heights = heights_in_metres(band, scene.dsm, unit := declared_unit(band, scene.dsm) or unit)
+def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Inputs:
+    heights = heights_in_metres(dsm, scene.dsm, reference)
     if not np.isfinite(heights.values).any():
         remedy = f"Check the file, {spelt('dsm_nodata')} and {spelt('dsm_z_unit')}."
         raise InputError(scene.dsm.path, "has no valid height: every pixel is void", remedy)
@@ -122,9 +106,8 @@ def read_inputs(scene: Scene, dsm: Pixels, unit: Unit) -> Inputs:
     for column, path in scene.bands.items():
         bands = _read_beside(Source(f"band_{column}", path), dsm).bands
         for name, band in zip(channel_names(column, len(bands)), bands, strict=True):
-            layers[name] = with_voids(band.raw.astype(np.float64), band.void) * band.scale
-            layers[name] += band.offset
-    return Inputs(layers, unit, warnings)
+            layers[name] = channel_values(band)
+    return Inputs(layers, heights.unit, warnings)
 
 
 def read_mask(role: str, path: str | None, dsm: Pixels) -> np.ndarray:
@@ -146,8 +129,9 @@ def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
         shape=dsm.shape,
         pixel_size=scene.pixel_size,
     )
-    record, unit = _placed(pair, dsm, record)
-    inputs = read_inputs(scene, dsm, unit)
+    reference = None if pair.ignores_place else reference_of(dsm, scene.dsm)
+    record = _placed(pair, dsm, reference, record)
+    inputs = read_inputs(scene, dsm, reference)
     layers, band = inputs.layers, _read_beside(pair.error_map, dsm).only_band(pair.error_map)
     errors = errors_in_metres(band, pair.error_map, inputs.unit)
     is_known = np.isfinite(layers["dsm"]) & ~read_mask("exclude", scene.exclude, dsm)

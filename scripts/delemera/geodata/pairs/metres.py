@@ -1,20 +1,25 @@
-"""A pair's stored heights and errors in metres, with NaN for every void."""
+"""The unit of a pair's heights and errors, and what its user is told of their decoding."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
+from pyproj import CRS
 
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
-from delemera.geodata.crs.reference import METRES, unit_named
-from delemera.geodata.pairs.pixels import Band
-from delemera.geodata.raster.heights import NEAR_ZERO_METRES, Survey
-from delemera.geodata.raster.voids import is_impossible
+from delemera.geodata.crs.reference import (
+    METRES,
+    Declared,
+    Reference,
+    metres_in,
+    resolve_reference,
+    unit_named,
+)
+from delemera.geodata.pairs.pixels import Pixels
+from delemera.geodata.raster.decoding import Decoded, Decoder, StoredBand
 from delemera.inputs.sources import Source
-
-# An error against a fill value of -9999 is far larger than any blunder.
-_LARGEST_ERROR_METRES = 5000
 
 
 @dataclass(frozen=True)
@@ -28,73 +33,73 @@ class InMetres:
     """The warnings name no file, since thousands of files may draw the same one."""
 
     values: np.ndarray
+    unit: Unit
     warnings: list[str]
 
 
-def declared_unit(band: Band, source: Source) -> Unit | None:
-    if (text := source.z_unit or band.unit) is None:
+@lru_cache(maxsize=32)
+def _reference(wkt: str | None, band_unit: str | None, source: Source) -> Reference:
+    """Thousands of chips share a CRS, and parsing it takes longer than reading one."""
+    declared = Declared(CRS(wkt) if wkt else None, z_unit=band_unit, z_unit_source="band unit")
+    return resolve_reference(Path(), source, declared)
+
+
+def reference_of(dsm: Pixels, source: Source) -> Reference | None:
+    """As a scene's. None if nothing gives the DSM a CRS."""
+    if not (dsm.crs or source.crs):
         return None
-    if (name := unit_named(text)) is None:
-        remedy = f"Set {spelt(f'{source.role}_z_unit')} to one of {', '.join(METRES)}."
+    try:
+        return _reference(dsm.crs, dsm.only_band(source).unit, replace(source, path=""))
+    except InputError as error:
+        raise InputError(source.path, *error.args[1:]) from error
+
+
+def _declared_unit(band: StoredBand, source: Source) -> Unit | None:
+    text = source.z_unit or band.unit
+    if text is None:
+        return None
+    metres = metres_in(text)
+    if metres is None:
+        column = spelt(f"{source.role}_z_unit")
+        remedy = f"Set {column} to one of {', '.join(METRES)}, or to the metres in one unit."
         raise InputError(source.path, f"is in {text!r}, which is no known unit", remedy)
-    return Unit(name, METRES[name])
+    return Unit(unit_named(text) or text, metres)
 
 
-def _tagged(band: Band, source: Source) -> np.ndarray:
-    void: np.ndarray = band.void | ~np.isfinite(band.raw)
-    if source.nodata is not None:
-        void |= np.isclose(band.raw, source.nodata, rtol=1e-7, atol=0)
-    return void
-
-
-def _finished(
-    band: Band, source: Source, unit: Unit, metres: np.ndarray, untagged: np.ndarray
-) -> InMetres:
-    tagged, role, warnings = _tagged(band, source), source.role, []
-    if (untagged & ~tagged).any():
+def _with_warnings(band: StoredBand, source: Source, unit: Unit, decoded: Decoded) -> InMetres:
+    role = source.role
+    warnings = []
+    if np.isfinite(band.raw[decoded.untagged]).any():
         warnings.append(
             f"masked fill values in `{role}` that no tag declares. "
             f"Set {spelt(f'{role}_nodata')} to confirm."
         )
-    if band.is_whole and unit.name == "m" and not declared_unit(band, source):
+    if band.is_whole and unit.name == "m" and not _declared_unit(band, source):
         warnings.append(
             f"`{role}` holds whole numbers, which were read as metres. If they are scaled, every "
             f"figure in metres is too. Set {spelt(f'{role}_z_unit')} to confirm or correct it."
         )
-    return InMetres(np.where(tagged | untagged, np.nan, metres).astype(np.float32), warnings)
+    return InMetres(decoded.metres, unit, warnings)
 
 
-def _is_fill(band: Band, metres: np.ndarray) -> np.ndarray:
-    """A PNG's values are often scaled to its range, so no size is impossible there."""
-    return is_impossible(band.raw, np.zeros_like(metres) if band.raw.dtype.kind == "u" else metres)
+def heights_in_metres(dsm: Pixels, source: Source, reference: Reference | None) -> InMetres:
+    band = dsm.only_band(source)
+    if reference:
+        unit = Unit(reference.z_unit, reference.z_scale)
+    else:
+        unit = _declared_unit(band, source) or Unit()
+    decoder = Decoder(unit.metres, source.nodata, bool(dsm.transform or source.crs))
+    return _with_warnings(band, source, unit, decoder.heights(band, decoder.survey([band])))
 
 
-def heights_in_metres(band: Band, source: Source, unit: Unit) -> InMetres:
-    with np.errstate(over="ignore", invalid="ignore"):
-        metres = band.values * unit.metres
-    untagged = _is_fill(band, metres)
-    known = ~(untagged | _tagged(band, source))
-    zeros = known & (band.raw == 0)
-    is_near = np.abs(metres - band.offset * unit.metres) <= NEAR_ZERO_METRES
-    survey = Survey(zeros=int(zeros.sum()), near_zero=int((known & is_near & ~zeros).sum()))
-    keeps_zeros = source.nodata is not None and math.isnan(source.nodata)
-    # A chip that was stretched to 8 bits, or lies all at zero, has no other heights to judge by.
-    can_tell = band.raw.dtype.itemsize > 1 and (known & ~zeros).any()
-    if survey.zeros_stand_apart and can_tell and not keeps_zeros:
-        untagged |= zeros
-    return _finished(band, source, unit, metres, untagged)
-
-
-def errors_in_metres(band: Band, source: Source, dsm_unit: Unit) -> InMetres:
+def errors_in_metres(band: StoredBand, source: Source, dsm_unit: Unit) -> InMetres:
     """An error map that declares no unit has its DSM's."""
-    unit = (declared := declared_unit(band, source)) or dsm_unit
-    with np.errstate(over="ignore", invalid="ignore"):
-        metres = band.values * unit.metres
-    possible = np.where(np.abs(metres) < _LARGEST_ERROR_METRES, 0.0, np.inf)
-    found = _finished(band, source, unit, metres, _is_fill(band, possible))
+    declared = _declared_unit(band, source)
+    unit = declared or dsm_unit
+    errors = _with_warnings(band, source, unit, Decoder(unit.metres, source.nodata).errors(band))
     if declared is None and unit.name != "m":
-        found.warnings.append(
+        errors.warnings.append(
             f"`error_map` declares no unit, so it was read in {unit.name}, as its DSM is. Set "
             "`error_map_z_unit` to confirm or correct it."
         )
-    return found
+    return errors

@@ -7,44 +7,25 @@ from pathlib import Path
 import numpy as np
 from affine import Affine
 from rasterio.enums import ColorInterp
-from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core import limits
 from delemera.core.errors import InputError
+from delemera.geodata.raster.decoding import StoredBand
 from delemera.geodata.raster.height_band import asked_for
-from delemera.geodata.raster.rasters import opened
-from delemera.inputs.failures import first_cause, unreadable
+from delemera.geodata.raster.rasters import opened, read_stored
+from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import ARRAY_SUFFIXES, Source, is_file, not_found
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 
 
 @dataclass(frozen=True)
-class Band:
-    """Stored values, with a value being `raw * scale + offset` in `unit`."""
-
-    raw: np.ndarray
-    void: np.ndarray
-    scale: float = 1.0
-    offset: float = 0.0
-    unit: str | None = None
-
-    @property
-    def values(self) -> np.ndarray:
-        return self.raw.astype(np.float64) * self.scale + self.offset
-
-    @property
-    def is_whole(self) -> bool:
-        return self.raw.dtype.kind in "iub" and self.scale == 1
-
-
-@dataclass(frozen=True)
 class Pixels:
     """Every band but alpha, which is a mask. `crs` is WKT."""
 
-    bands: list[Band]
+    bands: list[StoredBand]
     names: list[str] = field(default_factory=list)
     is_picture: bool = False
     transform: Affine | None = None
@@ -55,7 +36,7 @@ class Pixels:
         rows, columns = self.bands[0].raw.shape
         return rows, columns
 
-    def only_band(self, source: Source) -> Band:
+    def only_band(self, source: Source) -> StoredBand:
         """The one that holds heights or errors."""
         path, first = Path(source.path), self.bands[0]
         if self.names and (number := asked_for(path, source, self.names, "band")):
@@ -83,25 +64,15 @@ def _require_small(path: str | Path, values: int) -> None:
         raise InputError(path, cause, "Georeference its pair, or cut it into tiles.")
 
 
-def read_window(dataset: DatasetReader, window: Window | None = None) -> Pixels:
+def read_window(dataset: DatasetReader, window: Window) -> Pixels:
     kinds = dataset.colorinterp
     numbers = [n for n, kind in enumerate(kinds, start=1) if kind != ColorInterp.alpha] or [1]
-    try:
-        raw, void = dataset.read(window=window), dataset.read_masks(window=window) == 0
-    except RasterioError as error:
-        cause = f"is damaged or truncated ({first_cause(error)})"
-        raise unreadable(dataset.name, error, cause) from error
-    if ColorInterp.alpha in kinds[1:]:
-        void |= raw[kinds.index(ColorInterp.alpha)] == 0
-    scales, offsets, units, transform = dataset.scales, dataset.offsets, dataset.units, None
+    transform = None
     if not (dataset.transform.is_identity or dataset.transform.is_degenerate):
         transform = dataset.transform
     return Pixels(
-        [
-            Band(raw[n - 1], void[n - 1], scales[n - 1], offsets[n - 1], units[n - 1])
-            for n in numbers
-        ],
-        [dataset.descriptions[n - 1] or "" for n in numbers],
+        [read_stored(dataset, number, window) for number in numbers],
+        [dataset.descriptions[number - 1] or "" for number in numbers],
         kinds[:3] == _COLOURS or kinds[0] == ColorInterp.palette,
         transform,
         dataset.crs.to_wkt(version="WKT2_2019") if transform and dataset.crs else None,
@@ -110,7 +81,7 @@ def read_window(dataset: DatasetReader, window: Window | None = None) -> Pixels:
 
 def read_raster(dataset: DatasetReader) -> Pixels:
     _require_small(dataset.name, dataset.count * dataset.width * dataset.height)
-    return read_window(dataset)
+    return read_window(dataset, Window(0, 0, dataset.width, dataset.height))
 
 
 def _member(archive: np.lib.npyio.NpzFile, source: Source) -> str:
@@ -165,7 +136,9 @@ def _read_array(source: Source, like: tuple[int, int] | None) -> Pixels:
         remedy = "Save an array of real numbers with `np.save`."
         raise InputError(source.path, f"holds values of type {array.dtype}", remedy)
     _require_small(source.path, array.size)
-    bands = [Band(raw, np.zeros(raw.shape, bool)) for raw in _bands_first(array, source.path, like)]
+    bands = [
+        StoredBand(raw, np.zeros(raw.shape, bool)) for raw in _bands_first(array, source.path, like)
+    ]
     return Pixels(bands, [] if is_member else [""] * len(bands))
 
 

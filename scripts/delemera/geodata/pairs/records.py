@@ -35,7 +35,6 @@ class PairRecord:
     statistics: dict[str, float] = field(default_factory=dict)
     is_signed: bool = False
     resembles_heights: bool = False
-    checksum: str = ""
     warnings: tuple[str, ...] = ()
 
     @property

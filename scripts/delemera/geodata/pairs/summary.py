@@ -1,6 +1,5 @@
 """What a pair's record says of its values, gathered block by block."""
 
-import hashlib
 from collections import defaultdict
 from dataclasses import replace
 
@@ -15,13 +14,12 @@ _SAMPLES_A_BLOCK, _HIGH_METRES = 1024, 2.0
 
 class Summary:
     def __init__(self) -> None:
-        self._statistics, self._checksum = ErrorStatistics(), hashlib.sha256()
+        self._statistics = ErrorStatistics()
         self._samples: dict[str, list[np.ndarray]] = defaultdict(list)
         self._is_signed = False
 
     def add(self, layers: dict[str, np.ndarray], error: np.ndarray) -> None:
         self._statistics.add(error, np.zeros_like(error))
-        self._checksum.update(np.ascontiguousarray(layers["dsm"]).data)
         self._is_signed |= bool((error < 0).any())
         known = np.flatnonzero(np.isfinite(error))
         known = known[:: 1 + len(known) // _SAMPLES_A_BLOCK]
@@ -29,7 +27,7 @@ class Summary:
             self._samples[name].append(values.ravel()[known])
 
     def added_to(self, record: PairRecord, error_map: str) -> PairRecord:
-        statistics = self._statistics.record()
+        statistics = self._statistics.record().known()
         if not statistics["pixels"]:
             cause = "has no valid pixel where its DSM has a height"
             raise InputError(error_map, cause, "Check `error_map`, its nodata and `exclude`.")
@@ -47,7 +45,6 @@ class Summary:
             is_signed=self._is_signed,
             resembles_heights=is_high
             and bool((np.abs(heights - errors) < errors / 4).mean() > 0.5),
-            checksum=self._checksum.hexdigest()[:16] if np.ptp(heights) else "",
         )
 
 

@@ -35,6 +35,11 @@ def open_raster(path: str | Path) -> Any:
         return rasterio.open(Path(path).absolute())
 
 
+def grid_of(path: Path) -> Grid:
+    with open_raster(path) as raster:
+        return Grid.of(raster)
+
+
 def _cannot_write(path: Path, partial: Path, cause: str) -> Exception:
     """GDAL does not say why a write failed, so the system is asked."""
     try:

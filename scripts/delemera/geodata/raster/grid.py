@@ -1,7 +1,7 @@
 """A raster's grid: its CRS, transform and shape."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,15 @@ BLOCK = 1024
 def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
     t = transform
     return t.a * x + t.b * y + t.c, t.d * x + t.e * y + t.f
+
+
+@dataclass(frozen=True)
+class GridRecord:
+    """A grid as JSON holds it."""
+
+    crs: str = ""
+    transform: Sequence[float] = ()
+    size: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -43,17 +52,13 @@ class Grid:
         return cls(crs, transform, width, height)
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(CRS(record["crs"]), Affine(*record["transform"]), *record["size"])
+    def from_record(cls, record: GridRecord) -> Self:
+        return cls(CRS(record.crs), Affine(*record.transform), *record.size)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> GridRecord:
         t = self.transform
         transform = [t.a, t.b, t.c, t.d, t.e, t.f]
-        return {
-            "crs": self.crs.to_string(),
-            "transform": transform,
-            "size": [self.width, self.height],
-        }
+        return GridRecord(self.crs.to_string(), transform, [self.width, self.height])
 
     @property
     def is_north_up(self) -> bool:

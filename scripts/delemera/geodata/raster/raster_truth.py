@@ -18,7 +18,7 @@ from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import Placed
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import save_layer, warp
-from delemera.geodata.stage import TruthRecord
+from delemera.geodata.records import TruthRecord
 from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
 from delemera.inputs.sources import Source, class_raster
 
@@ -89,7 +89,7 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 save_layer(Placed(raster, grid), copy, "height_m")
                 heights[copy] = grid
                 seen.append(Tile(raster.path, raster.reference, grid))
-                untagged += raster.record()["untagged_voids"]
+                untagged += raster.record().untagged_voids
                 warnings += raster.warnings
             if (cover := class_raster(Path(tile))) and cover.is_file():
                 with open_image(cover, "truth", grid) as image:
@@ -112,11 +112,11 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
             write_raster(water, grid, masks, ["water"], "uint8")
         else:
             write_placeholder(water)
-    return {
+    return TruthRecord(
         **seen[0].reference.record(),
-        "tiles": len(tiles),
-        "cell_size": max(pixel_metres(grid)),
-        "valid_share": min(1.0, valid / (grid.width * grid.height)),
-        "untagged_voids": untagged,
-        "warnings": list(dict.fromkeys(warnings + tile_unit_warnings(seen, source))),
-    }
+        tiles=len(tiles),
+        cell_size=max(pixel_metres(grid)),
+        valid_share=min(1.0, valid / (grid.width * grid.height)),
+        untagged_voids=untagged,
+        warnings=list(dict.fromkeys(warnings + tile_unit_warnings(seen, source))),
+    )

@@ -22,6 +22,7 @@ from delemera.core.spelling import for_a_table, spelt
 from delemera.core.text import decode
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.crs.reference import Declared, is_in_range, parse_crs
+from delemera.geodata.raster.decoding import StoredBand
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.inputs.failures import first_cause, unreadable
@@ -87,6 +88,24 @@ def read_masked(
         raise unreadable(_file_of(dataset), error, cause) from error
 
 
+def read_stored(dataset: DatasetReader, number: int, window: Window) -> StoredBand:
+    (raw,), void = read_masked(dataset, [number], window)
+    return StoredBand(
+        raw,
+        void,
+        scale=dataset.scales[number - 1],
+        offset=dataset.offsets[number - 1],
+        unit=dataset.units[number - 1] or None,
+        has_nodata_tag=dataset.nodatavals[number - 1] is not None,
+    )
+
+
+def channel_values(band: StoredBand) -> np.ndarray:
+    """Of an input that is no height, with its scale and offset applied."""
+    values = with_voids(band.raw.astype(np.float64), band.void) * band.scale + band.offset
+    return np.asarray(values, np.float32)
+
+
 def declared_by(dataset: DatasetReader, band: int = 1) -> Declared:
     declared = Declared(z_unit=dataset.units[band - 1] or None, z_unit_source="band unit")
     if not dataset.crs:
@@ -122,17 +141,16 @@ def with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
 
 
 class Channel:
-    """One band of an image, with its scale and offset applied."""
+    """One band of an image."""
 
     def __init__(self, dataset: DatasetReader, band: int, grid: Grid) -> None:
-        self._dataset, self._band, self.grid = dataset, band, grid
-        self._scale, self._offset = dataset.scales[band - 1], dataset.offsets[band - 1]
-        self.may_be_classes = "int" in dataset.dtypes[band - 1] and self._scale == 1
+        self._dataset = dataset
+        self._band = band
+        self.grid = grid
+        self.may_be_classes = "int" in dataset.dtypes[band - 1] and dataset.scales[band - 1] == 1
 
     def read(self, window: Window) -> np.ndarray:
-        (raw,), void = read_masked(self._dataset, [self._band], window)
-        values: np.ndarray = with_voids(raw.astype(np.float64), void) * self._scale + self._offset
-        return values.astype(np.float32)
+        return channel_values(read_stored(self._dataset, self._band, window))
 
 
 class Image:

@@ -7,12 +7,12 @@ import numpy as np
 
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
-from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.geodata.align.scene import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
@@ -28,7 +28,7 @@ def skipped(scene: Scene, reason: str) -> SceneScore:
     return SceneScore(id=scene.id, site=scene.site, status="skipped", reason=reason)
 
 
-def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> Record:
+def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
     reproject_scene(layout, scene.id, scene.site, scene.dsm, {}, settings.reproject, strict=False)
     align_scene(
         layout,
@@ -71,11 +71,11 @@ class Scorer:
 
     def _map(self, layout: Layout, scene: Scene) -> _Mapped:
         record = _map_true_error(layout, scene, self._settings)
-        if record["status"] == "skipped":
-            return _Mapped(skipped(scene, record["reason"]))
-        if not record["trains"]:
-            cause = f"It could not be aligned, so its true error is unknown: {record['reason']}"
-            return _Mapped(replace(skipped(scene, cause), warnings=record["warnings"]))
+        if record.is_skipped:
+            return _Mapped(skipped(scene, record.reason))
+        if not record.trains:
+            cause = f"It could not be aligned, so its true error is unknown: {record.reason}"
+            return _Mapped(replace(skipped(scene, cause), warnings=record.warnings))
         prediction = layout.prediction("model", scene.id)
         try:
             warnings = self._predictor.write_map(scene, prediction)
@@ -88,8 +88,10 @@ class Scorer:
             site=scene.site,
             expected_error=expected.expected_error,
             share_within_1m=expected.share_within_1m,
-            **{key: record[key] for key in ("dx", "dy", "dz")},
-            warnings=list(dict.fromkeys([*record["warnings"], *warnings])),
+            dx=record.dx,
+            dy=record.dy,
+            dz=record.dz,
+            warnings=list(dict.fromkeys([*record.warnings, *warnings])),
         )
         with open_raster(errors := layout.errors(scene.id)) as raster:
             pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), Grid.of(raster))

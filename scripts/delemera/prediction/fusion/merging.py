@@ -39,6 +39,9 @@ def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, ..
     count = np.zeros(shape[1:], np.float32)
     for number, piece in enumerate(pieces):
         height, error = piece.read(window), piece.read_errors(window)
+        if piece.copy_of:
+            # It has no vote of its own, and only adds the ground that its original lacks.
+            height[np.isfinite(piece.copy_of.read(window))] = np.nan
         error = np.where(np.isnan(height), np.inf, np.nan_to_num(error, nan=_UNRATED_METRES))
         count += np.isfinite(height)
         if number < MOST_AT_A_PIXEL:

@@ -62,6 +62,7 @@ class Piece:
     grid: Grid
     box: np.ndarray
     offset: Offset
+    copy_of: "Piece | None" = None
 
     def _ground(self, window: Window) -> Grid:
         east, north = metres_per_unit(self.grid.crs, *self.grid.centre)

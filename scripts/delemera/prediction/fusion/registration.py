@@ -7,12 +7,15 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.companions import registered, windows_over
+from delemera.dataset.copies import is_copy
 from delemera.dataset.derived import known_median
 from delemera.geodata.align.arrays import Offset
 from delemera.geodata.raster.grid import Grid
 from delemera.prediction.fusion.pieces import Piece, box_of, shared_areas
 
 _REFERENCES, _PROBES = 5, 16
+_COMPARED_SIDE = 128
+_COMPARED_PIECES = 8
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,30 @@ def _centred(group: list[Piece]) -> list[Piece]:
     return [replace(piece, offset=moved(piece.offset)) for piece in group]
 
 
+def _repeats(piece: Piece, other: Piece) -> bool:
+    corner = np.maximum(piece.moved_box, other.moved_box)[:2]
+    far_corner = np.minimum(piece.moved_box, other.moved_box)[2:]
+    width, height = np.minimum(far_corner - corner, _COMPARED_SIDE).astype(int).tolist()
+    if min(width, height) <= 0:
+        return False
+    left, top = ((corner + far_corner - [width, height]) // 2).astype(int).tolist()
+    window = Window(left, top, width, height)
+    return is_copy(piece.read(window), other.read(window))
+
+
+def _with_copies_marked(group: list[Piece]) -> list[Piece]:
+    """A copy is rated as its original is, so only those just before it in rank are compared."""
+    marked: list[Piece] = []
+    for piece in group:
+        originals = [other for other in marked if other.copy_of is None][-_COMPARED_PIECES:]
+        original = next((other for other in originals if _repeats(piece, other)), None)
+        marked.append(replace(piece, copy_of=original))
+    return marked
+
+
 def register_pieces(pieces: list[Piece], advance: Callable[[], object]) -> list[list[Piece]]:
     """Takes them unmoved and the best first. Returns groups that share no ground."""
     waiting, groups = list(pieces), []
     while waiting:
-        groups.append(_centred(_grown(waiting, advance)))
+        groups.append(_with_copies_marked(_centred(_grown(waiting, advance))))
     return groups

@@ -1,0 +1,153 @@
+"""Stored values to metres and voids, for every height and error map in any format."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+_SENTINELS = (-999, -9999, -32767, -32768)
+# The Dead Sea shore and Everest, with room for blunders and ellipsoid heights.
+_LOWEST_METRES = -900
+_HIGHEST_METRES = 9500
+# An error against a fill value of -9999 is far larger than any blunder.
+_LARGEST_ERROR_METRES = 5000
+_NEAR_ZERO_METRES = 5.0
+_MOST_NAMED_VALUES = 5
+
+
+def _is_sentinel(values: np.ndarray) -> np.ndarray:
+    is_sentinel: np.ndarray = np.isin(values, _SENTINELS)
+    if values.dtype.kind in "iu" and values.dtype.itemsize > 1:
+        is_sentinel |= values == np.iinfo(values.dtype).max
+    return is_sentinel
+
+
+def _is_on_earth(metres: np.ndarray) -> np.ndarray:
+    return (metres > _LOWEST_METRES) & (metres < _HIGHEST_METRES)
+
+
+def is_impossible(raw: np.ndarray, metres: np.ndarray) -> np.ndarray:
+    """Sentinels are sought in the stored values, because -999 feet is a possible height."""
+    return np.asarray(~_is_on_earth(metres) | _is_sentinel(raw))
+
+
+def may_hold_voids(raw: np.ndarray, metres: np.ndarray) -> bool:
+    """A quick test on floats that spares most chunks the full one."""
+    if raw.size == 0:
+        return False
+    is_possible = metres.min() > _LOWEST_METRES and metres.max() < _HIGHEST_METRES
+    return not (is_possible and raw.min() > max(_SENTINELS))
+
+
+@dataclass(frozen=True)
+class StoredBand:
+    """A value is `raw * scale + offset`, in `unit`. The file itself calls the `void` ones so."""
+
+    raw: np.ndarray
+    void: np.ndarray
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str | None = None
+    has_nodata_tag: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.raw.dtype.kind in "iub" and self.scale == 1
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """`metres` is float32 with NaN for every void. No tag declares the `untagged` ones."""
+
+    metres: np.ndarray
+    untagged: np.ndarray
+
+
+@dataclass
+class HeightSurvey:
+    """What a pass over a raster's pixels found. Zeros are counted apart from other heights."""
+
+    pixels: int = 0
+    heights: int = 0
+    zeros: int = 0
+    near_zero: int = 0
+    untagged: int = 0
+    untagged_values: set[str] = field(default_factory=set)
+    low: float = math.inf
+    high: float = -math.inf
+    zeros_are_void: bool = False
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """`nodata` is the user's own, and NaN says that zeros are heights.
+
+    A file with no georeferencing may be a picture, whose unsigned values were stretched to fill
+    their range. No size is impossible there, and in 8 bits zero is the lowest height.
+    """
+
+    metres_per_unit: float
+    nodata: float | None = None
+    is_georeferenced: bool = True
+
+    def height_of_zero(self, band: StoredBand) -> float:
+        return float(band.offset * self.metres_per_unit)
+
+    def _in_metres(self, band: StoredBand) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return (band.raw.astype(np.float64) * band.scale + band.offset) * self.metres_per_unit
+
+    def _masked(self, band: StoredBand, metres: np.ndarray, is_possible: np.ndarray) -> Decoded:
+        tagged = band.void
+        if self.nodata is not None:
+            tagged = tagged | np.isclose(band.raw, self.nodata, rtol=1e-7, atol=0, equal_nan=True)
+        # In a scaled raster that tags its voids, a stored -999 is an ordinary value.
+        is_encoded = (band.scale, band.offset) != (1, 0) and band.has_nodata_tag
+        is_fill = _is_sentinel(metres if is_encoded else band.raw) | ~is_possible
+        metres[tagged | is_fill] = np.nan
+        return Decoded(metres.astype(np.float32), is_fill & ~tagged)
+
+    def _heights_with_zeros(self, band: StoredBand) -> Decoded:
+        metres = self._in_metres(band)
+        may_be_picture = band.raw.dtype.kind == "u" and not self.is_georeferenced
+        is_possible = np.isfinite(metres) if may_be_picture else _is_on_earth(metres)
+        return self._masked(band, metres, is_possible)
+
+    def survey(self, blocks: Iterable[StoredBand]) -> HeightSurvey:
+        """Whether zeros are voids is decided for a whole raster, before any of it is read."""
+        survey = HeightSurvey()
+        may_be_fill = self.nodata is None or not math.isnan(self.nodata)
+        for band in blocks:
+            decoded = self._heights_with_zeros(band)
+            is_valid = np.isfinite(decoded.metres)
+            heights = decoded.metres[is_valid & (band.raw != 0)]
+            from_zero = np.abs(heights - self.height_of_zero(band))
+            survey.pixels += is_valid.size
+            survey.heights += heights.size
+            survey.zeros += int(is_valid.sum()) - heights.size
+            survey.near_zero += int((from_zero <= _NEAR_ZERO_METRES).sum())
+            survey.untagged += int(decoded.untagged.sum())
+            if len(survey.untagged_values) < _MOST_NAMED_VALUES:
+                fills = np.unique(band.raw[decoded.untagged])[:_MOST_NAMED_VALUES]
+                survey.untagged_values.update(f"{fill:g}" for fill in fills)
+            survey.low = float(heights.min(initial=survey.low))
+            survey.high = float(heights.max(initial=survey.high))
+            may_be_fill &= self.is_georeferenced or band.raw.dtype.itemsize > 1
+        # Real ground at 0 m has ground at 1 or 2 m beside it. A fill value does not.
+        survey.zeros_are_void = may_be_fill and survey.zeros > 100 * survey.near_zero
+        return survey
+
+    def heights(self, band: StoredBand, survey: HeightSurvey) -> Decoded:
+        decoded = self._heights_with_zeros(band)
+        if survey.zeros_are_void:
+            zeros = (band.raw == 0) & np.isfinite(decoded.metres)
+            decoded.metres[zeros] = np.nan
+            decoded.untagged[zeros] = True
+        return decoded
+
+    def errors(self, band: StoredBand) -> Decoded:
+        """Zero is an error like any other, and an unsigned map has no largest one."""
+        metres = self._in_metres(band)
+        largest = math.inf if band.raw.dtype.kind == "u" else _LARGEST_ERROR_METRES
+        return self._masked(band, metres, np.abs(metres) < largest)
