@@ -10,21 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delemera.config.settings import Settings
-from delemera.dataset.targets import make_target
 from delemera.evolution.individuals import Birth, Individual
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure, Finished, Task
+from delemera.execution.tasks import Failure, Finished, Progress, Task
+from delemera.scoring.chips import GroundScores
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
 from delemera.search.job import SearchJob
-from delemera.training.scores import Scores
-from delemera.training.tasks import (
-    DataFiles,
-    Progress,
-    Training,
-    TrainingReport,
-    ValidationScores,
-)
+from delemera.targets import make_target
+from delemera.training.tasks import DataFiles, Training, TrainingReport, ValidationScores
 
 _POLL_SECONDS = 5
 
@@ -75,7 +69,7 @@ class SimulatedWorkers:
         """A birth that is too slow for its timeout is lost whole, saved parts too."""
         costs, order = self._costs, task.argument
         if not isinstance(order, Training):
-            return costs.scoring, {"network": Scores(make_target("absolute", 1), 1)}
+            return costs.scoring, GroundScores(make_target("absolute", 1))
         assert order.checkpoints and task.seconds is not None
         path, champion = (
             order.checkpoints.path,

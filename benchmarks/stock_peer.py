@@ -8,7 +8,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import as_json
 from delemera.execution.tasks import Resources
 from delemera.network.tiramisu.genome import stock_genome
-from delemera.training.champion import score_on_test_ground
+from delemera.training.champion import score_test_ground
 from delemera.training.evaluate import run_training, variant_data
 from delemera.training.tasks import DataFiles, Training
 from delemera.training.trainer import Trained
@@ -39,5 +39,8 @@ def stock_scores(layout: Layout, variant: str, seed: int, seconds: float) -> Rec
     _, short, long = (timed(1, steps)[0] for steps in (1, 1, 21))
     step = (long - short) / 20
     taken, trained = timed(_EPOCHS, max(1, round((seconds / _EPOCHS - short) / step) + 1))
-    scores = score_on_test_ground(trained.predictor, variant_data(files, None))["network"]
+    data = variant_data(files, None)
+    scores = score_test_ground(
+        trained.predictor, data, data.store.indices("test")
+    ).by_block.record()
     return as_json(scores) | {"seconds": round(taken), "steps": trained.report.steps}

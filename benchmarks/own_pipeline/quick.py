@@ -22,10 +22,11 @@ from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.jobs import FitChain, Job
-from delemera.diagnosis.runner import R, Ticket, TrialRunner
+from delemera.diagnosis.runner import R, TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.diagnosis.verdict_record import Verdict
+from delemera.execution.runner import Ticket
 from delemera.execution.tasks import Failure
 from tests.support.inline_workers import InlineWorkers
 
@@ -50,7 +51,7 @@ class _PairedRunner(_InlineRunner):
     def submit(self, fitted: FittedVariant, job: Job, kind: type[R]) -> Ticket[R]:
         if job.label in ("paired", FitChain.task):
             return super().submit(fitted, job, kind)
-        return Ticket(job.label, Path(), Failure("lost", "not run"))
+        return Ticket(0, result=Failure("lost", "not run"))
 
 
 def copy_of(results: Path, folder: Path) -> Layout:

@@ -12,14 +12,15 @@ from delemera.config.settings import Settings
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.individuals import Birth, Individual, Strategy
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure, Resources, Task
+from delemera.execution.tasks import Resources, Task
 from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
 from delemera.search.job import JobResult, SearchJob
-from delemera.training.champion import score_on_test_ground
+from delemera.training.champion import score_test_ground
 from delemera.training.evaluate import run_training, variant_data
 from delemera.training.tasks import DataFiles, Training, TrainingReport
+from delemera.training.trainer import Trained
 from tests.support.inline_workers import InlineWorkers
 
 # What somebody who has not tuned this problem would try.
@@ -166,7 +167,9 @@ def fixed_network(settings: Settings, data: DataFiles) -> Run:
     began, births = time.process_time(), settings.search.births + settings.search.champion_factor
     budget = costing(settings.training, births * _birth_gflops(settings))
     trained = run_training(Training(data, FIXED, budget, settings.search_seed), Resources())
-    assert not isinstance(trained, Failure), trained
-    skill = score_on_test_ground(trained.predictor, variant_data(data, None))["network"].skill
-    assert skill is not None
+    assert isinstance(trained, Trained), trained
+    chips = variant_data(data, None)
+    skill = score_test_ground(
+        trained.predictor, chips, chips.store.indices("test")
+    ).by_block.skill()
     return Run(skill, trained.skill, trained.report.gflops, time.process_time() - began)

@@ -9,10 +9,10 @@ import pytest
 import yaml
 from snakemake.cli import parse_args
 
+from delemera.core.progress import STATUS, Status
 from delemera.core.records import save
 from delemera.inputs.scene_table import read_scene_table
-from delemera.search.folder import STATUS, locked
-from delemera.search.watcher import Status
+from delemera.search.folder import locked
 from delemera.workflow.command import snakemake_arguments
 from tests.support.files import REPO
 from tests.support.stages import resolve_config

@@ -23,7 +23,7 @@ from delemera.execution.connect import attached_cluster, local_cluster
 from delemera.execution.credentials import fresh_credentials, security_from
 from delemera.execution.dask_workers import DaskWorkers
 from delemera.execution.health import WorkerHealth
-from delemera.execution.isolation import Runner
+from delemera.execution.isolation import TaskProcesses
 from delemera.execution.staging import staged, using_node_folder
 from delemera.execution.tasks import Resources, Task, WorkerPlan
 from tests.support.files import REPO
@@ -33,7 +33,7 @@ ACT = "tests.support.tasks:act"
 
 
 def runner(ranks=1):
-    return closing(Runner(Resources(ranks=ranks), []))
+    return closing(TaskProcesses(Resources(ranks=ranks), []))
 
 
 @pytest.fixture(scope="module")
@@ -250,8 +250,8 @@ def test_a_users_scheduler_without_delemera_is_refused(tmp_path):
 def test_a_long_tmpdir_does_no_harm(tmp_path):
     (folder := tmp_path / ("t" * 90)).mkdir()
     program = (
-        "from delemera.execution.isolation import Resources, Runner, Task;"
-        "print(Runner(Resources(), []).run(Task('tests.support.echo:echo', 'fine')))"
+        "from delemera.execution.isolation import Resources, TaskProcesses, Task;"
+        "print(TaskProcesses(Resources(), []).run(Task('tests.support.echo:echo', 'fine')))"
     )
     environment = os.environ | {"TMPDIR": str(folder)}
     said = subprocess.check_output([sys.executable, "-c", program], cwd=REPO, env=environment)

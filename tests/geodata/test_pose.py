@@ -58,21 +58,21 @@ def in_town(stages, dsm=None, truth=TOWN, east=2.0, north=-1.0, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "planted", "expected", "words"),
+    ("name", "planted", "expected"),
     [
-        ("tilt", {"tilt": (5, -8)}, {"tilt_east": 5, "tilt_north": -8}, "a ramp"),
-        ("rotation", {"degrees": 1.5}, {"rotation": 1.5}, "1.50 degrees anticlockwise"),
-        ("scale", {"scale": 1.15}, {"height_scale": 1.15}, "a height scale of 1.15"),
+        ("tilt", {"tilt": (5, -8)}, {"tilt_east": 5, "tilt_north": -8}),
+        ("rotation", {"degrees": 1.5}, {"rotation": 1.5}),
+        ("scale", {"scale": 1.15}, {"height_scale": 1.15}),
     ],
 )
-def test_each_fault_is_measured_and_removed_on_request(stages, name, planted, expected, words):
+def test_each_fault_is_measured_and_removed_on_request(stages, name, planted, expected):
     dsm = posed_hills(stages, **planted)
     sound = {"tilt_east": 0, "tilt_north": 0, "rotation": 0, "height_scale": 1}
     kept, removed = stages.errors(dsm), stages.errors(dsm, align={"remove": [name]})
     for record in (kept, removed):
         assert shift_of(record) == pytest.approx((4, -2), abs=0.05)
         assert {key: record[key] for key in sound} == pytest.approx(sound | expected, abs=0.03)
-    assert words in kept["warnings"][0] and f"add `{name}`" in kept["warnings"][0]
+    assert kept["warnings"] == [], "the audit judges what is left in"
     assert kept["statistics"]["nmad"] > 2 * NOISE
     assert (removed["removed"], removed["warnings"]) == ([name], [])
     assert removed["statistics"]["nmad"] == pytest.approx(NOISE, abs=0.01)

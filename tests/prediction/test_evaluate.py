@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 import delemera
-from delemera.prediction.evaluation import tally
+from delemera.scoring.pixel_sample import PixelSample
 from tests.support.files import placed, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
 
@@ -93,11 +93,10 @@ def test_a_table_without_truth_is_sent_to_rate(echo, tmp_path):
         delemera.evaluate(echo, table, tmp_path / "scores")
 
 
-def test_a_full_sample_favours_neither_early_pixels_nor_late_ones(monkeypatch):
-    monkeypatch.setattr(tally, "_SAMPLE_PIXELS", 20_000)
-    sample = tally.Sample()
+def test_a_full_sample_favours_neither_early_pixels_nor_late_ones():
+    sample = PixelSample(most=20_000)
     for part in range(40):
-        sample.add(np.full(10_000, part))
-    (kept,) = sample.rows()
+        sample.add(np.ones(10_000, bool), np.full(10_000, part))
+    (kept,) = sample.layers()
     assert 10_000 <= len(kept) <= 20_000
     np.testing.assert_allclose(np.bincount(kept.astype(int) // 10), len(kept) / 4, rtol=0.07)

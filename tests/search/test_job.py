@@ -13,7 +13,7 @@ from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
 from delemera.search.hopeless import Hopes
 from delemera.search.job import SearchJob
-from delemera.training.champion import score_on_test_ground
+from delemera.training.champion import score_test_ground
 from delemera.training.evaluate import variant_data
 from delemera.training.tasks import EVALUATE, Checkpoints, TrainingReport, ValidationScores
 from tests.support.inline_workers import InlineWorkers
@@ -96,9 +96,12 @@ def test_each_free_worker_trains_the_champion_and_scores_a_part(job, small_proje
     assert "calibrating and scoring" in caplog.text
     model = delemera.load_model(crowned.folder / "model")
     assert model.genome == crowned.individual.birth.genome
-    whole = score_on_test_ground(model.predictor, variant_data(data_files(small_project), None))
-    assert vars(crowned.scores.test) == pytest.approx(vars(whole["network"]), rel=1e-5)
-    assert vars(crowned.scores.baselines["constant"]) == pytest.approx(vars(whole["constant"]))
+    data = variant_data(data_files(small_project), None)
+    whole = score_test_ground(model.predictor, data, data.store.indices("test")).by_block
+    assert vars(crowned.scores.test) == pytest.approx(vars(whole.record("network")), rel=1e-5)
+    assert vars(crowned.scores.baselines["constant"]) == pytest.approx(
+        vars(whole.record("constant"))
+    )
 
 
 @pytest.mark.parametrize("inherit", [True, False])

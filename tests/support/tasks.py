@@ -43,7 +43,7 @@ def saved_model(training, model):
     network = SavedNetwork(training.genome, f"{model}.weights")
     evaluate(replace(training, leave=network.weights), RESOURCES)
     save_champion(ChampionSaving(training.data, network, str(model)), RESOURCES)
-    return score_champion(ChampionScoring(training.data, network), RESOURCES)["network"].record()
+    return score_champion(ChampionScoring(training.data, network), RESOURCES).by_block.record()
 
 
 def train_and_keep_weights(order, resources):

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from delemera.execution.tasks import Progress
 from delemera.training.data import VariantData
 from delemera.training.evaluate import data_source, evaluate, variant_data
 from delemera.training.prefetch import prefetched
 from delemera.training.stepper import Stepper
-from delemera.training.tasks import Checkpoints, Progress, SavedNetwork
+from delemera.training.tasks import Checkpoints, SavedNetwork
 from tests.support.tasks import GENOME, RESOURCES, data_files, task
 
 NO_BARS = (-np.inf, -np.inf)

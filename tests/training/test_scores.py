@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from delemera.core.errors import DelemeraError
-from delemera.dataset.targets import AbsoluteError, LargeError
-from delemera.training.scores import Scores
+from delemera.scoring.scores import CONSTANT, NETWORK, Scores
+from delemera.targets import AbsoluteError, LargeError
 
 FITTED = AbsoluteError(1), 0.8
 RNG = np.random.default_rng(0)
@@ -13,9 +13,10 @@ TARGETS = RNG.lognormal(0, 1, 50_000)
 
 
 def score(predictions, targets=TARGETS, fitted=FITTED):
-    scores = Scores(*fitted)
+    target, constant = fitted
+    scores = Scores(target, ranks=True)
     for part in np.array_split(np.arange(len(targets)), 7):
-        scores.add(predictions[part], targets[part])
+        scores.add(str(part[0]), targets[part], {NETWORK: predictions[part], CONSTANT: constant})
     return asdict(scores.record())
 
 

@@ -9,7 +9,7 @@ from delemera.audit.sightings import Evidence, Fault, Sighting
 from delemera.audit.survey import Survey
 from delemera.audit.values import commonest
 
-CONSTANT = Fault(
+UNIFORM = Fault(
     kind="dead_channel",
     stage="reproject",
     harm=0.3,
@@ -75,7 +75,7 @@ def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Sighting]:
     for side, values in orthos.items():
         share = (commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
         if share >= _DEAD_SHARE:
-            return [Sighting(CONSTANT, scene, {"channel": side, "share": round(float(share), 3)})]
+            return [Sighting(UNIFORM, scene, {"channel": side, "share": round(float(share), 3)})]
     if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= _DEAD_SHARE:
         return [Sighting(COPIED, scene, {"share": round(float(same), 3)})]
     return []

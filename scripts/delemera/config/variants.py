@@ -1,16 +1,20 @@
 """A variant: one way to put the question to a network."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from delemera.config.section import FILE_AND_NAME, PLAIN_NAME, Section, setting
+from delemera.targets import TARGETS
 
 Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
 NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
 Gene = bool | int | float | str | None
 OTHERS = "others"
-TargetName = Literal["absolute", "gradient", "class"]
+if TYPE_CHECKING:
+    TargetName = str
+else:
+    TargetName = Literal[tuple(TARGETS)]
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,16 @@ class Layout:
     def fix_summary(self) -> Path:
         return self.fix() / "summary.json"
 
+    def comparison(self) -> Path:
+        """In a mended project: its trainings beside the original's."""
+        return self.root / "comparison"
+
+    def comparison_order(self) -> Path:
+        return self.comparison() / "order.json"
+
+    def gains(self) -> Path:
+        return self.comparison() / "gains.json"
+
     def prediction(self, variant: str, scene: str) -> Path:
         return self.root / "predictions" / variant / f"{scene}.tif"
 

@@ -1,13 +1,26 @@
-"""Progress on the terminal."""
+"""Progress on the terminal, and the status that a long job keeps for those who watch it."""
 
 import sys
+from dataclasses import dataclass
 from typing import NoReturn
 
 from tqdm import tqdm
 
 from delemera.core.job import is_brief
 
+STATUS = ".status.json"
 _QUIET_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Status:
+    """Of `total` births or trainings. `ends` is an estimate, in Unix time."""
+
+    total: int
+    dashboard: str | None = None
+    ends: float | None = None
+    done: int = 0
+    news: str | None = None
 
 
 def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":

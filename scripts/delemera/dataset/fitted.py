@@ -13,7 +13,7 @@ from delemera.core.user_code import Code
 from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, in_order
 from delemera.dataset.moments import Moments
 from delemera.dataset.splits import Split
-from delemera.dataset.targets import Target, make_target
+from delemera.targets import Target, make_target
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,10 @@ from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
 from delemera.dataset.steps import centred, localised
 from delemera.dataset.store import ChipStore
-from delemera.dataset.targets import Target, make_target
 from delemera.dataset.user_steps import UserStep, fit_step
 from delemera.dataset.variant_code import VariantCode, code_folder
+from delemera.scoring.pixel_sample import PixelSample
+from delemera.targets import Target, make_target
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20
@@ -87,7 +88,7 @@ def fit(
     store: ChipStore, variant: Variant, clahe: ClaheSettings, code: VariantCode
 ) -> FittedVariant:
     """The copy of the user's files must be in place, and the store open with its context."""
-    goal, rng = make_target(variant.target, variant.threshold), np.random.default_rng(0)
+    goal = make_target(variant.target, variant.threshold)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
     steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
@@ -96,8 +97,8 @@ def fit(
     raw, stepped = defaultdict[str, Sums](Sums), defaultdict[str, Sums](Sums)
     centred_heights = Sums()
     local_heights, is_local = Sums(), variant.normalize == "local"
-    samples, wet, pixel_sizes, training = [], 0, set(), store.indices("train")
-    share = _MOST_SAMPLES / (len(training) * store.size**2)
+    wet, pixel_sizes, training = 0, set(), store.indices("train")
+    sample = PixelSample(_MOST_SAMPLES / (len(training) * store.size**2))
     for chip in store.chips(training):
         for name, values in read_bands(chip, [HEIGHTS, *names], variant.mask_water).items():
             raw[name].add(values[chip.counted])
@@ -109,11 +110,10 @@ def fit(
         if HEIGHTS in bands and is_local:
             local_heights.add(localised(read, bands, chip.context)[HEIGHTS][chip.counted])
         values = target_values(chip, goal, variant.mask_water)
-        kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
-        samples.append(np.stack([chip.heights[kept], values[kept]]))
+        sample.add(np.isfinite(values) & chip.counted, chip.heights, values)
         wet += int(chip.water.sum())
         pixel_sizes.add(chip.pixel_size)
-    heights, targets = np.concatenate(samples, axis=1)
+    heights, targets = sample.layers()
     if not len(targets) and store.split.buffer:
         raise DelemeraError(
             f"Variant `{variant.name}` has no training pixel with a known target beyond "
@@ -140,7 +140,7 @@ def fit(
         centred_scale=centred_heights.moments().deviation,
         moments={name: sums.moments() for name, sums in raw.items()},
         baselines=fit_baselines(heights, targets, goal),
-        largest_target=float(targets.max()),
+        largest_target=float(np.abs(targets).max()),
         water_pixels=wet,
         chips_digest=store.digest,
         roughness=None,

@@ -27,7 +27,7 @@ class Preprocessing:
     """`code_folder` holds the copy of the user's files, if the variant has any."""
 
     def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
-        self.fitted, self.goal = fitted, fitted.goal
+        self.fitted = fitted
         self.user_steps = [UserStep(step, code_folder) for step in fitted.steps]
         self._normalization = normalization_steps(fitted)
 
@@ -77,4 +77,4 @@ class Preprocessing:
 
     def target(self, chip: LabelledChip) -> np.ndarray:
         """(y, x) float32, with NaN where it is unknown."""
-        return target_values(chip, self.goal, self.fitted.mask_water)
+        return target_values(chip, self.fitted.goal, self.fitted.mask_water)

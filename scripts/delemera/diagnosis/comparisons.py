@@ -7,7 +7,7 @@ import numpy as np
 
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.records import TrialOutcome, VariantTrials
-from delemera.diagnosis.statistics import Interval, holm, paired_difference
+from delemera.scoring.intervals import Interval, holm, paired_difference
 
 _FEWEST_RUNS, _FEWEST_BLOCKS = 2, 5
 

@@ -9,7 +9,9 @@ from scipy import ndimage
 
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.fitted import FittedVariant
-from delemera.training.data import Batch, DataSource, VariantData
+from delemera.scoring.chips import Batch
+from delemera.targets import signed_log
+from delemera.training.data import DataSource, VariantData
 
 _PATTERN_PIXELS, _PATTERN_NOISE = 2.0, 0.5
 _POOL_CHIPS = 64
@@ -33,8 +35,7 @@ class PlantedTarget(VariantData):
 
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
-        self._is_probability = self.fitted.goal.is_probability
-        self.fitted = _with_constant(self.fitted, 0.5 if self._is_probability else 1.0)
+        self.fitted = _with_constant(self.fitted, self.fitted.goal.planted_constant)
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers, rng = super().layers(index, chip), np.random.default_rng(index)
@@ -43,7 +44,7 @@ class PlantedTarget(VariantData):
         )
         pattern /= pattern.std()
         layers[0] = pattern + rng.normal(0, _PATTERN_NOISE, pattern.shape)
-        planted = pattern > 0 if self._is_probability else np.exp(pattern)
+        planted = self.fitted.goal.planted(pattern)
         layers[-1] = np.where(np.isfinite(layers[-1]), planted, np.nan)
         return layers
 
@@ -72,7 +73,7 @@ class OneBatch(VariantData):
         super().__init__(source)
         rng = np.random.default_rng(0)
         inputs, targets = super().crops(_BATCH_DRAWS, _BATCH_SIDE, rng)
-        flat = np.log1p(targets).reshape(len(targets), -1)
+        flat = signed_log(targets).reshape(len(targets), -1)
         spreads = np.ma.masked_invalid(flat).std(axis=1).filled(0) * np.isfinite(flat).mean(axis=1)
         chosen = np.argsort(spreads)[-_BATCH_CROPS:]
         self._inputs, self._targets = inputs[chosen], targets[chosen]
@@ -87,10 +88,8 @@ class OneBatch(VariantData):
     ) -> tuple[np.ndarray, np.ndarray]:
         return self._inputs, self._targets
 
-    def batches(
-        self, split: str, most: int | None = None, share: slice = slice(None)
-    ) -> Iterator[Batch]:
-        yield Batch(self._inputs, self._targets, self._inputs[:, 0])
+    def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
+        yield Batch([0] * len(self._inputs), self._inputs, self._targets, self._inputs[:, 0])
 
 
 CONTROLS: dict[str, Callable[[DataSource], VariantData]] = {

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from delemera.diagnosis.records import CurveRuns, TrialOutcome, VariantTrials
-from delemera.diagnosis.statistics import Interval, gain_interval
+from delemera.scoring.intervals import Interval, gain_interval
+from delemera.scoring.scores import skill
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _curve(
     points = [
         CurvePoint(
             at,
-            float(1 - mean.sum() / constant.sum()),
+            skill(float(mean.sum()), float(constant.sum())),
             gain_interval(constant - mean, constant, confidence),
             len(errors[at]),
         )

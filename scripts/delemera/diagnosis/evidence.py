@@ -2,20 +2,13 @@
 
 from dataclasses import asdict, dataclass, field, replace
 
-import numpy as np
-
 from delemera.diagnosis.curves import Curve, learning_curves
 from delemera.diagnosis.plan import CONTROL_NAMES, SHUFFLED_CONTROL
-from delemera.diagnosis.records import (
-    Breakdown,
-    SearchProgress,
-    Tested,
-    TrialOutcome,
-    VariantTrials,
-)
-from delemera.diagnosis.statistics import Interval, gain_interval
+from delemera.diagnosis.records import SearchProgress, TrialOutcome, VariantTrials
 from delemera.diagnosis.step_costs import StepCost, step_costs
-from delemera.training.tasks import TestScores
+from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.intervals import Interval
+from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores
 
 _CONTROL_SKILL = 0.25
 STOCK = "stock_tiramisu"
@@ -123,20 +116,19 @@ def _control(name: str, outcome: TrialOutcome, margin: float) -> Control:
     )
 
 
-def _by_block(tested: dict[str, Tested]) -> dict[str, np.ndarray]:
-    blocks = sorted(tested["network"].blocks)
-    return {name: np.array([one.blocks[b] for b in blocks]) for name, one in tested.items()}
+def _table(tested: dict[str, Tested]) -> ErrorTable:
+    return ErrorTable.of({name: scores.blocks for name, scores in tested.items()})
 
 
 def _baselines(tested: dict[str, Tested], confidence: float) -> dict[str, BaselineScores]:
     """Each with intervals from the same blocks and pixels as the network beside it."""
-    errors, baselines = _by_block(tested), {}
-    constant, network = errors["constant"], errors.pop("network")
-    for name, own in errors.items():
-        lead = gain_interval(own - network, constant, confidence)
+    table = _table(tested)
+    baselines = {}
+    for name in (name for name in tested if name != NETWORK):
+        lead = table.lead(NETWORK, name, confidence)
         baselines[name] = BaselineScores(
             **asdict(tested[name].scores),
-            interval=gain_interval(constant - own, constant, confidence),
+            interval=table.interval(name, confidence),
             network_lead=lead,
             as_good=lead is not None and lead[0] <= 0,
             moderate_skill=tested[name].moderate_skill,
@@ -146,12 +138,11 @@ def _baselines(tested: dict[str, Tested], confidence: float) -> dict[str, Baseli
 
 
 def _preprocessing_loss(references: dict[str, Tested], confidence: float) -> Loss | None:
-    errors = _by_block(references)
-    lost, constant = errors["trees"] - errors["raw_trees"], errors["constant"]
-    interval = gain_interval(lost, constant, confidence)
-    return (
-        Loss(float(lost.sum() / constant.sum()), interval) if interval and constant.sum() else None
-    )
+    table = _table(references)
+    interval = table.lead("raw_trees", "trees", confidence)
+    if interval is None or not table.total(CONSTANT).error:
+        return None
+    return Loss(table.skill("raw_trees") - table.skill("trees"), interval)
 
 
 def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
@@ -178,15 +169,13 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
             if name in references.keys() - baselines.keys()
         }
         loss = _preprocessing_loss(champion.references, confidence)
-    errors = _by_block(champion.test)
+    table = _table(champion.test)
     steps_curve, ground_curve = learning_curves(trials, margin, confidence)
     return replace(
         evidence,
         **asdict(champion.test["network"].scores),
-        interval=gain_interval(
-            errors["constant"] - errors["network"], errors["constant"], confidence
-        ),
-        test_blocks=len(errors["network"]),
+        interval=table.interval(NETWORK, confidence),
+        test_blocks=len(table.blocks),
         baselines=baselines,
         moderate_skill=champion.test["network"].moderate_skill,
         breakdown=champion.breakdown,

@@ -8,15 +8,17 @@ from delemera.config.variants import ClaheSettings, Variant
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.splits import Split
 from delemera.network.genes import Genome
-from delemera.training.tasks import DataFiles, TestScores
+from delemera.scoring.scores import TestScores
+from delemera.training.tasks import Checkpoints, DataFiles, Training
 
 TASKS = "delemera.diagnosis.tasks"
 
 
 @dataclass(frozen=True)
 class Job:
-    """With the variant and the stage's version, it decides a result. `task` is in `TASKS`."""
+    """With the variant and the stage's version, it decides a result. `task` is in `module`."""
 
+    module: ClassVar[str] = TASKS
     task: ClassVar[str]
 
     @property
@@ -31,6 +33,7 @@ J = TypeVar("J", bound=Job)
 class Order(Generic[J]):
     job: J
     data: DataFiles
+    checkpoints: Checkpoints | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class Trial(Job):
     @property
     def label(self) -> str:
         return self.role
+
+    def training(self, data: DataFiles, checkpoints: Checkpoints | None) -> Training:
+        return Training(data, self.genome, self.budget, self.seed, checkpoints=checkpoints)
 
 
 @dataclass(frozen=True)

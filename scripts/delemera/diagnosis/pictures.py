@@ -5,9 +5,11 @@ import heapq
 import numpy as np
 
 from delemera.dataset.bands import HEIGHTS
-from delemera.diagnosis.held_out import Predicted, predicted
 from delemera.diagnosis.records import ExampleChip, Picture, StepPictures
+from delemera.diagnosis.scoring import held_out_indices
 from delemera.model.predictor import Predictor
+from delemera.scoring.chips import ScoredChip, scored_chips
+from delemera.scoring.scores import NETWORK
 from delemera.training.data import VariantData
 
 _SIDE, _EXAMPLE_RANKS, _CANDIDATES, _SUSPECTS = 128, (0.25, 0.5, 0.9), 200, 4
@@ -18,15 +20,16 @@ def _picture(values: np.ndarray) -> Picture:
     return list(np.where(np.isfinite(cut), cut, np.array(None)).tolist())
 
 
-def _example(found: Predicted, data: VariantData) -> ExampleChip:
-    target = data.preprocessing.target(found.chip)
+def _example(chip: ScoredChip, data: VariantData) -> ExampleChip:
+    stored = data.chip(chip.index)
+    target = data.preprocessing.target(stored)
     return ExampleChip(
-        chip=found.index,
-        scene=str(data.store.scenes[found.index]),
-        pixel_size=found.chip.pixel_size,
-        dsm=_picture(found.chip.heights),
+        chip=chip.index,
+        scene=chip.scene,
+        pixel_size=stored.pixel_size,
+        dsm=_picture(chip.heights),
         target=_picture(target),
-        predicted=_picture(np.where(np.isfinite(target), found.values, np.nan)),
+        predicted=_picture(np.where(np.isfinite(target), chip.predictions[NETWORK], np.nan)),
     )
 
 
@@ -34,26 +37,28 @@ def example_chips(predictor: Predictor, data: VariantData) -> list[ExampleChip]:
     """Test chips chosen by their true error alone, so that no picture flatters the network."""
     indices = data.store.sample("test", _CANDIDATES)
     targets = map(data.preprocessing.target, data.store.chips(indices))
-    shares, means = np.array([[np.isfinite(t).mean(), np.nansum(t) / t.size] for t in targets]).T
+    shares, means = np.array(
+        [[np.isfinite(t).mean(), np.nansum(np.abs(t)) / t.size] for t in targets]
+    ).T
     fuller = np.flatnonzero(shares >= np.median(shares))
     ordered = indices[fuller[np.argsort(means[fuller], kind="stable")]]
     chosen = dict.fromkeys(ordered[int(rank * len(ordered))] for rank in _EXAMPLE_RANKS)
-    return [_example(found, data) for found in predicted(predictor, data, np.array(list(chosen)))]
+    return [_example(chip, data) for chip in scored_chips(data, np.array(list(chosen)), predictor)]
 
 
 def suspect_chips(predictor: Predictor, data: VariantData, most: int | None) -> list[ExampleChip]:
     """Held-out chips whose labels most exceed what the DSM's look suggests, one for each block."""
 
-    def surprise(found: Predicted) -> float:
-        excess = np.log1p(data.preprocessing.target(found.chip)) - np.log1p(found.values)
+    def surprise(chip: ScoredChip) -> float:
+        labels = data.preprocessing.target(data.chip(chip.index))
+        excess = np.log1p(np.abs(labels)) - np.log1p(np.abs(chip.predictions[NETWORK]))
         return float(np.nansum(excess.clip(0)))
 
-    indices = np.union1d(*(data.store.sample(split, most) for split in ("validation", "test")))
     worst: dict[str, tuple[float, int]] = {}
-    for found in predicted(predictor, data, indices):
-        worst[found.block] = max(worst.get(found.block, (-1, 0)), (surprise(found), found.index))
+    for chip in scored_chips(data, held_out_indices(data, most), predictor):
+        worst[chip.block] = max(worst.get(chip.block, (-1, 0)), (surprise(chip), chip.index))
     chosen = np.array([index for _, index in heapq.nlargest(_SUSPECTS, worst.values())])
-    return [_example(found, data) for found in predicted(predictor, data, chosen)]
+    return [_example(chip, data) for chip in scored_chips(data, chosen, predictor)]
 
 
 def step_pictures(data: VariantData) -> StepPictures:

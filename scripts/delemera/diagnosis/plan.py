@@ -11,8 +11,8 @@ from delemera.diagnosis.genomes import fixed_genomes
 from delemera.diagnosis.jobs import Trial
 from delemera.network.genes import Genome
 from delemera.network.tiramisu.genome import stock_genome
+from delemera.scoring.scores import TestScores
 from delemera.search.longer_training import longer_budget
-from delemera.training.tasks import TestScores
 
 POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"

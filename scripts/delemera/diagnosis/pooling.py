@@ -1,14 +1,11 @@
 """Errors of several folds or sites as one skill, with an interval."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
-import numpy as np
-
-from delemera.diagnosis.records import SiteErrors
-from delemera.diagnosis.statistics import Interval, gain_interval
-from delemera.training.scores import skill
+from delemera.diagnosis.records import TRAINING_CONSTANT, SiteErrors
+from delemera.scoring.intervals import Interval
+from delemera.scoring.scores import NETWORK, ErrorTable
 
 
 @dataclass(frozen=True)
@@ -23,22 +20,19 @@ class Pooled:
     pixels: int
 
 
-def pooled(parts: Iterable[SiteErrors], confidence: float) -> Pooled | None:
+def pooled(parts: Collection[SiteErrors], confidence: float) -> Pooled | None:
     """A block that several scenes or folds share is still one piece of evidence."""
-    blocks: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
-    absolute, pixels = 0.0, 0
-    for part in parts:
-        absolute, pixels = absolute + part.absolute, pixels + part.pixels
-        for block, sums in part.blocks.items():
-            blocks[block] += sums
+    pixels = sum(part.pixels for part in parts)
     if not pixels:
         return None
-    network, own, training = np.array([blocks[name] for name in sorted(blocks)]).T
+    table = ErrorTable()
+    for part in parts:
+        table.merge(part.table())
     return Pooled(
-        skill=skill(float(network.sum()), float(own.sum())),
-        interval=gain_interval(own - network, own, confidence),
-        skill_over_training_constant=skill(float(network.sum()), float(training.sum())),
-        mae=absolute / pixels,
-        blocks=len(blocks),
+        skill=table.skill(),
+        interval=table.interval(NETWORK, confidence),
+        skill_over_training_constant=table.skill(against=TRAINING_CONSTANT),
+        mae=sum(part.absolute for part in parts) / pixels,
+        blocks=len(table.blocks),
         pixels=pixels,
     )

@@ -1,43 +1,18 @@
 """trials.json: what the diagnosis trained and measured, before anything is judged."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import Genome
-from delemera.training.tasks import TestScores, ValidationScores
+from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable
+from delemera.training.tasks import ValidationScores
 
 # By block of ground: the network's summed error, and the constant's.
 BlockErrors = dict[str, tuple[float, float]]
+TRAINING_CONSTANT = "training_constant"
 Picture = list[list[float | None]]
-
-
-@dataclass(frozen=True)
-class Tested:
-    """One predictor on test ground. `blocks` has its summed error in each.
-
-    `moderate_skill` leaves out the pixels whose error is over 20 m.
-    """
-
-    scores: TestScores
-    blocks: dict[str, float]
-    curves: dict[str, list[float]] = field(default_factory=dict)
-    moderate_skill: float | None = None
-
-
-@dataclass(frozen=True)
-class GroupScores:
-    skill: float
-    mae: float
-    pixels: int
-
-
-@dataclass(frozen=True)
-class Breakdown:
-    """The champion on parts of the test ground. Sizes are of the true error, in metres."""
-
-    by_scene: dict[str, GroupScores]
-    by_site: dict[str, GroupScores]
-    by_size: dict[str, GroupScores]
 
 
 @dataclass(frozen=True)
@@ -71,6 +46,20 @@ class SiteErrors:
     blocks: dict[str, tuple[float, float, float]]
     absolute: float
     pixels: int
+
+    @classmethod
+    def of(cls, table: ErrorTable) -> Self:
+        network, own, training = map(table.errors, (NETWORK, CONSTANT, TRAINING_CONSTANT))
+        blocks = {block: (error, own[block], training[block]) for block, error in network.items()}
+        return cls(blocks, table.total(NETWORK).absolute, table.total(NETWORK).pixels)
+
+    def table(self) -> ErrorTable:
+        return ErrorTable.of(
+            {
+                predictor: {block: errors[place] for block, errors in self.blocks.items()}
+                for place, predictor in enumerate((NETWORK, CONSTANT, TRAINING_CONSTANT))
+            }
+        )
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,41 @@
-"""Runs the diagnosis's jobs on dask, and keeps each result under the digest of what decides it."""
+"""The diagnosis's jobs as the runner's tasks, each kept under the digest of what decides it."""
 
-import csv
 import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
+from delemera.core.files import read_table
 from delemera.core.layout import Layout
-from delemera.core.progress import describe_duration
+from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.provenance import digest
-from delemera.core.records import as_json, load, save
+from delemera.core.records import as_json, save
 from delemera.core.stages import BIRTHS_VERSION, VERSIONS
+from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.jobs import TASKS, Job, Order
-from delemera.diagnosis.status import STATUS, Status
 from delemera.execution.connect import Cluster
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.execution.tasks import Failure, Finished, Task
-from delemera.training.tasks import DataFiles
+from delemera.execution.runner import UNFINISHED, Kept, Runner, TaskWorkers, Ticket
+from delemera.execution.tasks import Failure, Task
+from delemera.search.clock import Clock
+from delemera.training.tasks import Checkpoints, DataFiles
 
 logger = logging.getLogger(__name__)
 _PRELOAD = (TASKS, "torch._dynamo", "cv2")
-_LAST_SECONDS = 30
 R = TypeVar("R")
-
-
-@dataclass
-class Ticket(Generic[R]):
-    label: str
-    path: Path
-    result: R | Failure | None = None
 
 
 def _scenes_digest(layout: Layout) -> str:
     """The chips' digest leaves out the names of scenes and sites, which decide the folds."""
     if not layout.scene_table().exists():
         return ""
-    with layout.scene_table().open(newline="", encoding="utf-8") as table:
-        return digest(sorted([row["id"], row["site"]] for row in csv.DictReader(table)))
+    return digest(sorted([row["id"], row["site"]] for row in read_table(layout.scene_table())))
 
 
 class TrialRunner:
@@ -62,19 +53,24 @@ class TrialRunner:
         deadline: float | None,
         folder: Path | None = None,
     ) -> None:
-        self._layout, self._search, self._deadline = layout, search, deadline
+        self._layout = layout
+        self._search = search
+        self._clock = clock = Clock(search, deadline)
+        self._runner = Runner(
+            lambda: self._workers, lambda: clock.has_passed(clock.end), self._note
+        )
         self._stack, self._cluster = stack, cluster
         self._folder = folder or layout.diagnosis()
         self._kept = self._folder / "kept"
         self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
         self._code.append(_scenes_digest(layout))
-        self._started: list[Ticket[Any]] = []
+        self._labels: dict[int, str] = {}
         self._began, self._found, self._done = time.time(), 0, 0
         # How many jobs there will be, if nothing fails.
         self.expected = 0
 
     @cached_property
-    def _workers(self) -> DaskWorkers[Any]:
+    def _workers(self) -> TaskWorkers:
         workers = self._cluster().workers(_PRELOAD, self._search.worker_wait)
         return self._stack.enter_context(workers)
 
@@ -86,44 +82,48 @@ class TrialRunner:
         if not normalization.exists():
             save(normalization, fitted)
         path = self._kept / f"{job.label}-{digest([as_json(job), content, self._code])}.json"
-        ticket = Ticket[R](f"{fitted.name}, {job.label}", path)
-        if path.exists():
-            ticket.result = load(kind, path, remedy="Delete it, and run again.")
-            self._found += 1
-            return ticket
-        order = Order(job, DataFiles(str(self._layout.chips()), str(normalization)))
+        data = DataFiles(str(self._layout.chips()), str(normalization))
+        checkpoints = Checkpoints(str(path.with_suffix(".paused")), self._clock.pause_at)
         seconds = 60 * self._search.timeout * self._search.champion_factor
-        self._workers.start(len(self._started), Task(f"{TASKS}:{job.task}", order, seconds))
-        self._started.append(ticket)
+        task = Task(f"{job.module}:{job.task}", Order(job, data, checkpoints), seconds)
+        ticket = self._runner.submit(task, Kept(path, kind))
+        if ticket.result is None:
+            self._labels[ticket.key] = f"{fitted.name}, {job.label}"
+        else:
+            self._found += 1
         return ticket
 
     def result(self, ticket: Ticket[R]) -> R | Failure:
-        while ticket.result is None:
-            if self._deadline and time.time() > self._deadline - _LAST_SECONDS:
-                raise DelemeraError(
-                    "Time ran out during the diagnosis. Finished trainings are kept, and the same "
-                    "command continues. If that repeats, raise `cluster.walltime`."
-                )
-            if finished := self._workers.wait():
-                self._take(finished)
+        self._runner.finish([ticket])
+        if ticket.result is None or ticket.result is UNFINISHED:
+            self._runner.drain()
+            raise DelemeraError(
+                "Time ran out during the trainings. Finished and paused ones are kept, and the "
+                "same command continues."
+            )
         return ticket.result
 
-    def _take(self, finished: Finished[Any]) -> None:
-        ticket = self._started[finished.key]
-        ticket.result = result = finished.result
-        # A failure may be the machine's, so the next run tries again.
+    def _note(self, ticket: Ticket[Any]) -> None:
+        label = self._labels[ticket.key]
+        result = ticket.result
+        if result is UNFINISHED:
+            return
+        assert ticket.kept is not None
+        ticket.kept.path.with_suffix(".paused").unlink(missing_ok=True)
         if isinstance(result, Failure):
             cause = result.error.strip().rpartition("\n")[2]
-            logger.warning("Warning: %s failed (%s). %s", ticket.label, result.status, cause)
-        else:
-            save(ticket.path, result)
+            warn(f"{label} failed ({result.status}). {cause}")
         self._done += 1
-        now, done = time.time(), self._found + self._done
-        total = max(self.expected, self._found + len(self._started))
+        now = time.time()
+        done = self._found + self._done
+        total = max(self.expected, self._found + len(self._labels))
         left = (now - self._began) / self._done * (total - done)
-        save(self._folder / STATUS, Status(done, total, now + left))
+        save(self._folder / STATUS, Status(total, ends=now + left, done=done))
         logger.info(
             "diagnosis: %d/%d jobs, about %s left (%s: %s)",
-            *(done, total, describe_duration(left), ticket.label),
+            done,
+            total,
+            describe_duration(left),
+            label,
             getattr(result, "error", None) or "ok",
         )

@@ -59,10 +59,11 @@ class SimpleBaselines:
                 self._tables[name] = edges, np.array(table)
 
     def predict(self, chip: Chip) -> dict[str, np.ndarray]:
-        predictions = self._fitted.baselines.predict(chip.heights)
+        predictions = {}
+        constant = np.float32(self._fitted.baselines.constant)
         found = features(chip, self._fitted)
         for name, (edges, table) in self._tables.items():
             looked_up = table[np.searchsorted(edges, np.nan_to_num(found[name]))]
             is_known = np.isfinite(found[name])
-            predictions[name] = np.where(is_known, looked_up, predictions["constant"])
+            predictions[name] = np.where(is_known, looked_up, constant)
         return predictions

@@ -1,22 +1,9 @@
 """How far a running diagnosis has come, for those who watch it."""
 
-from dataclasses import dataclass
-
 from delemera.core.layout import Layout
-from delemera.core.progress import describe_duration
+from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
 from delemera.search.state import driver_of
-
-STATUS = ".status.json"
-
-
-@dataclass(frozen=True)
-class Status:
-    """`ends` is an estimate, in Unix time."""
-
-    done: int
-    total: int
-    ends: float
 
 
 def describe_diagnosis(layout: Layout, now: float) -> str:
@@ -25,5 +12,5 @@ def describe_diagnosis(layout: Layout, now: float) -> str:
     if not path.is_file():
         return words
     status = load(Status, path)
-    left = f", about {describe_duration(max(status.ends - now, 0))} left" if driver else ""
+    left = f", about {describe_duration((status.ends or now) - now)} left" if driver else ""
     return f"{words} {status.done} of {status.total} jobs finished{left}."

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from delemera.diagnosis.comparisons import paired_gains
 from delemera.diagnosis.records import TrialOutcome, VariantTrials
-from delemera.diagnosis.statistics import Difference, holm, paired_difference
+from delemera.scoring.intervals import Difference, holm, paired_difference
 
 
 @dataclass(frozen=True)

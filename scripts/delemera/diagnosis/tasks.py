@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from delemera.core.records import load
 from delemera.core.user_code import UserCodeError
 from delemera.dataset.folds import TravelFolds, travel_folds
 from delemera.dataset.normalize import fit
@@ -12,7 +13,6 @@ from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.controls import CONTROLS
-from delemera.diagnosis.held_out import errors_for_comparison
 from delemera.diagnosis.jobs import (
     FindSharedGround,
     FindTravelFolds,
@@ -25,18 +25,26 @@ from delemera.diagnosis.jobs import (
 from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
 from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_chips
 from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
-from delemera.diagnosis.reliability import reliability
-from delemera.diagnosis.scoring import score_references, score_test_ground
+from delemera.diagnosis.scoring import (
+    errors_by_site,
+    errors_for_comparison,
+    reliability,
+    score_references,
+)
 from delemera.diagnosis.simple_baselines import SimpleBaselines
-from delemera.diagnosis.site_errors import errors_by_site
-from delemera.execution.tasks import Failure, Resources
+from delemera.execution.tasks import Failure, Progress, Resources
 from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
+from delemera.scoring.chips import DivergedError
+from delemera.scoring.scores import NETWORK
+from delemera.search.folder import MODEL_SCORES
+from delemera.training.champion import score_test_ground
 from delemera.training.data import VariantData
 from delemera.training.evaluate import data_source, join_ranks, run_training, variant_data
-from delemera.training.tasks import Training
-from delemera.training.trainer import DivergedError
+from delemera.training.ranks import Ranks
+from delemera.training.tasks import ChampionScores
+from delemera.training.trainer import Trained
 
 _HOME_CHIPS = 256
 
@@ -68,9 +76,30 @@ def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     return VariantData(replace(data.source, fitted=replace(data.fitted, split=split)))
 
 
-def _measure(
-    predictor: Predictor, data: VariantData, trial: Trial, bound: Bound | None
+def _measure_champion(
+    predictor: Predictor,
+    data: VariantData,
+    most_chips: int | None,
+    bound: Bound | None = None,
+    searched: ChampionScores | None = None,
 ) -> TrialOutcome:
+    """A search has scored its champion already, and only the rivals are left."""
+    own = {NETWORK: searched.tested} if searched and searched.tested else {}
+    indices = data.store.sample("test", most_chips)
+    rivals = SimpleBaselines(data.store, data.fitted)
+    scores = score_test_ground(None if own else predictor, data, indices, rivals.predict)
+    return TrialOutcome(
+        "ok",
+        test=own | scores.tested(),
+        examples=example_chips(predictor, data),
+        references=score_references(predictor, data),
+        breakdown=searched.breakdown if searched and own else scores.breakdown(),
+        reliability=reliability(predictor, data, bound),
+        suspects=suspect_chips(predictor, data, most_chips),
+    )
+
+
+def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutcome:
     most = trial.most_chips
     if trial.role == "paired":
         return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
@@ -78,45 +107,52 @@ def _measure(
         away = errors_by_site(predictor, data, "test", most)
         at_home = errors_by_site(predictor, data, "validation", most or _HOME_CHIPS)
         return TrialOutcome("ok", away=away, at_home=at_home)
+    if trial.role == "champion":
+        return _measure_champion(predictor, data, most)
+    tested = score_test_ground(predictor, data, data.store.sample("test", most)).tested()
+    return TrialOutcome("ok", test={name: tested[name] for name in tested if name == NETWORK})
+
+
+def _measure_saved(folder: Path, data: VariantData, trial: Trial, ranks: Ranks) -> TrialOutcome:
+    model = load_model(folder, trust_code=True)
+    predictor = model.predictor
+    predictor.family.place(predictor.network, ranks.device)
     if trial.role != "champion":
-        return TrialOutcome("ok", test=score_test_ground(predictor, data, most, None)[0])
-    simple = SimpleBaselines(data.store, data.fitted)
-    test, breakdown = score_test_ground(predictor, data, most, simple)
-    return TrialOutcome(
-        "ok",
-        test=test,
-        examples=example_chips(predictor, data),
-        references=score_references(predictor, data),
-        breakdown=breakdown,
-        reliability=reliability(predictor, data, bound),
-        suspects=suspect_chips(predictor, data, most),
-    )
+        return _measure(predictor, data, trial)
+    path = folder.with_name(MODEL_SCORES)
+    searched = load(ChampionScores, path) if path.exists() else None
+    return _measure_champion(predictor, data, trial.most_chips, model.description.bound, searched)
 
 
-def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Failure:
-    trial, data, report = order.job, _data_for(order, resources), None
-    bound = None
+def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
+    trial = order.job
+    data = _data_for(order, resources)
+    is_measured = trial.role not in CONTROLS and resources.rank == 0
+    outcome = TrialOutcome("ok")
     if trial.model:
-        folder = Path(order.data.store).parent / trial.model
-        model = load_model(folder, trust_code=True)
-        predictor, bound = model.predictor, model.description.bound
-        predictor.family.place(predictor.network, join_ranks(resources).device)
-    else:
-        training = Training(order.data, trial.genome, trial.budget, trial.seed)
-        if isinstance(trained := run_training(training, resources, data), Failure):
-            # Divergence would repeat, so it is a result, which is kept.
-            return (
-                TrialOutcome("diverged", trained.error) if trained.status == "diverged" else trained
+        ranks = join_ranks(resources)
+        if is_measured:
+            outcome = _measure_saved(
+                Path(order.data.store).parent / trial.model, data, trial, ranks
             )
-        predictor, report = trained.predictor, trained.report
+        return replace(outcome, steps=trial.budget.steps_per_epoch)
+    trained = run_training(trial.training(order.data, order.checkpoints), resources, data)
+    if not isinstance(trained, Trained):
+        return trained
+    if is_measured:
+        outcome = _measure(trained.predictor, data, trial)
+    return replace(outcome, validation=trained.report.validation, steps=trained.report.steps)
+
+
+def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
+    """Divergence would repeat, so it is a result, which is kept."""
     try:
-        is_measured = trial.role not in CONTROLS and resources.rank == 0
-        outcome = _measure(predictor, data, trial, bound) if is_measured else TrialOutcome("ok")
+        result = _run_trial(order, resources)
     except DivergedError as error:
         return TrialOutcome("diverged", str(error))
-    if report is None:
-        return replace(outcome, steps=trial.budget.steps_per_epoch)
-    return replace(outcome, validation=report.validation, steps=report.steps)
+    if isinstance(result, Failure) and result.status == "diverged":
+        return TrialOutcome("diverged", result.error)
+    return result
 
 
 def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:

@@ -6,7 +6,7 @@ from delemera.audit.findings import Finding
 from delemera.core.text import name_some, two_places
 from delemera.diagnosis.pooling import pooled
 from delemera.diagnosis.records import FoldOutcome, VariantTrials
-from delemera.diagnosis.statistics import Interval
+from delemera.scoring.intervals import Interval
 
 
 @dataclass(frozen=True)

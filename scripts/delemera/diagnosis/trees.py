@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, LabelledChip
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip
 from delemera.dataset.derived import local_mean, pair_channels, roughness
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.steps import Standardize, centred
 from delemera.dataset.store import ChipStore
+from delemera.scoring.pixel_sample import PixelSample
 
 _WINDOWS = (5, 15, 31)
 _MOST_CHIP_PIXELS, _FITTED_PIXELS, _TREES = 2**22, 100_000, 100
@@ -54,32 +55,23 @@ class Trees:
     ) -> None:
         import lightgbm
 
-        self._view, self._is_probability = view, preprocessing.goal.is_probability
+        self._view = view
+        self._target = preprocessing.fitted.goal
         self._others = preprocessing.others
         indices = store.sample("train", 1 + _MOST_CHIP_PIXELS // store.size**2)
-        share = _FITTED_PIXELS / (len(indices) * store.size**2)
-        features, targets = self._sample(store.chips(indices), preprocessing, share)
-        # A logarithm keeps the median, and spares the trees from chasing blunders.
-        labels = targets if self._is_probability else np.log1p(targets)
-        settings = _SETTINGS | {"objective": "binary" if self._is_probability else "l1"}
+        sample = PixelSample(_FITTED_PIXELS / (len(indices) * store.size**2))
+        for chip in store.chips(indices):
+            values = preprocessing.target(chip)
+            sample.add(np.isfinite(values) & chip.counted, self._features(chip), values)
+        features, targets = sample.layers()
+        labels = self._target.to_trees(targets)
+        settings = _SETTINGS | {"objective": self._target.tree_objective}
         self._booster = lightgbm.train(settings, lightgbm.Dataset(features, labels), _TREES)
 
     def _features(self, chip: Chip) -> np.ndarray:
         return pixel_features(self._view(chip), self._others(chip).values())
 
-    def _sample(
-        self, chips: Iterable[LabelledChip], preprocessing: Preprocessing, share: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        rng, features, targets = np.random.default_rng(0), [], []
-        for chip in chips:
-            values = preprocessing.target(chip)
-            kept = np.isfinite(values) & chip.counted & (rng.random(values.shape) < share)
-            features.append(self._features(chip)[kept])
-            targets.append(values[kept])
-        return np.concatenate(features), np.concatenate(targets)
-
     def predict(self, chip: Chip, pixels: np.ndarray) -> np.ndarray:
         """For the pixels of a mask."""
         features = self._features(chip)[pixels]
-        said = np.asarray(self._booster.predict(features, num_threads=1))
-        return said if self._is_probability else np.expm1(said).clip(0)
+        return self._target.from_trees(np.asarray(self._booster.predict(features, num_threads=1)))

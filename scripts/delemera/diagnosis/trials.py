@@ -7,6 +7,7 @@ from pathlib import Path
 
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
+from delemera.core.progress import STATUS
 from delemera.core.records import load, save
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.jobs import FindSharedGround, FitChain, FittedChain, Inspect, Trial
@@ -21,10 +22,10 @@ from delemera.diagnosis.records import (
     Trials,
     VariantTrials,
 )
-from delemera.diagnosis.runner import Ticket, TrialRunner
-from delemera.diagnosis.status import STATUS
+from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.travel_trials import travel_trials
 from delemera.execution.connect import connect
+from delemera.execution.runner import Ticket
 from delemera.execution.tasks import Failure
 from delemera.search.folder import MODEL, SUMMARY, locked
 from delemera.search.longer_training import longer_genome

@@ -11,7 +11,6 @@ from delemera.diagnosis.judge import VariantVerdict
 from delemera.diagnosis.records import VariantTrials
 from delemera.diagnosis.step_costs import StepCost
 
-_RAREST_CLASS = 0.005
 _SCALING = {"normalize", "clahe"}
 
 
@@ -124,7 +123,7 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
 
 def _one_class(fitted: FittedVariant) -> Finding | None:
     rate = fitted.baselines.constant
-    if not fitted.goal.is_probability or _RAREST_CLASS < rate < 1 - _RAREST_CLASS:
+    if not fitted.goal.is_one_class(rate):
         return None
     return _finding(
         "flat_target",

@@ -91,7 +91,7 @@ def _keep_socket_path_short() -> None:
             tempfile.tempdir = usual
 
 
-class Runner:
+class TaskProcesses:
     def __init__(self, resources: Resources, preload: list[str]) -> None:
         self._resources = resources
         os.environ.update(_ENVIRONMENT)  # Over dask's own, far lower, trim threshold.

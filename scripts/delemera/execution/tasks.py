@@ -70,3 +70,12 @@ class WorkerPlan:
     node_disk: str | None = None
     preload: tuple[str, ...] = ()
     uses_gpus: bool = True
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a saved training is, and the seconds that it took to get there."""
+
+    step: int
+    steps: int
+    seconds: float

@@ -15,7 +15,7 @@ from delemera.execution.hardware import (
     node_name,
     take_turn,
 )
-from delemera.execution.isolation import Runner
+from delemera.execution.isolation import TaskProcesses
 from delemera.execution.tasks import Failure, Finished, Resources, Task, WorkerPlan
 
 # The scheduler keeps its latest events, so a larger outcome is left for the driver to fetch.
@@ -40,7 +40,7 @@ class Tenant(WorkerPlugin):
     def __init__(self, name: str) -> None:
         self.name = name
         self.device: str | None = None
-        self._runner: Runner | None = None
+        self._runner: TaskProcesses | None = None
         self._turn = socket.socket(socket.AF_UNIX)
         self._has_left = False
 
@@ -59,9 +59,9 @@ class Tenant(WorkerPlugin):
             node_disk=plan.node_disk,
         )
 
-    def ready(self, plan: WorkerPlan) -> Runner | Failure:
+    def ready(self, plan: WorkerPlan) -> TaskProcesses | Failure:
         if self._runner is None:
-            self._runner = Runner(self._resources(plan), safe_to_preload(plan.preload))
+            self._runner = TaskProcesses(self._resources(plan), safe_to_preload(plan.preload))
         if self._has_left:
             return Failure("lost", "its driver has left")
         if plan.preload and self.device is None:

@@ -1,7 +1,6 @@
 """`delemera.fix`, which is also the command."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass
@@ -12,13 +11,14 @@ from typing import Any
 
 from delemera.audit.findings import Audit, Finding
 from delemera.audit.fix_summary import FixSummary, Gain, SceneChange
-from delemera.config.loading import Config, merge, read_config_file, resolve_settings
+from delemera.config.loading import Config, as_config, merge, read_config_file, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.layout import Layout
 from delemera.core.records import as_json, load, save
 from delemera.diagnosis.verdict_record import Verdict
 from delemera.geodata.records import SceneRecord
+from delemera.mending.comparison import ComparisonOrder, Gains
 from delemera.mending.draft import Draft
 from delemera.mending.rounds import Mending
 from delemera.mending.workflow_runs import WorkflowRuns
@@ -80,10 +80,8 @@ def _compared_variants(mending: Mending, settings: Settings, chosen: str | None)
 
 
 def _gains(
-    names: list[str], original: _Original, draft: Draft, runs: WorkflowRuns, cores: int
+    names: list[str], original: _Original, draft: Draft, runs: WorkflowRuns
 ) -> dict[str, Gain]:
-    from delemera.mending.comparison import compare  # torch is slow to import.
-
     for side, files in (("mended", [draft.config_path]), ("original", original.files)):
         try:
             runs.run(files, ["normalize"])
@@ -91,8 +89,9 @@ def _gains(
             note = f"the {side} project gives nothing to train on ({runs.log} says why)"
             return {name: Gain(note=note) for name in names}
     logger.info("Training on the old and the mended data, in pairs.")
-    sides = (original.layout, original.settings), (draft.results, draft.settings)
-    return {name: compare(name, *sides, cores) for name in names}
+    save(draft.results.comparison_order(), ComparisonOrder(as_config(original.settings), names))
+    runs.run([draft.config_path], ["run_comparison"])
+    return load(Gains, draft.results.gains()).variants
 
 
 def _first_findings(original: _Original, runs: WorkflowRuns) -> tuple[list[Finding], list[Finding]]:
@@ -120,7 +119,7 @@ def _mend(draft: Draft, original: _Original, runs: WorkflowRuns, audit_only: boo
 
 
 def _fix(
-    original: _Original, runs: WorkflowRuns, cores: int, audit_only: bool, variant: str | None
+    original: _Original, runs: WorkflowRuns, audit_only: bool, variant: str | None
 ) -> FixSummary:
     settings, layout = original.settings, original.layout
     table = load_table(settings)
@@ -129,7 +128,7 @@ def _fix(
     mending = _mend(Draft.of(original.config, settings, table), original, runs, audit_only)
     draft, names = mending.draft, _compared_variants(mending, settings, variant)
     answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer
-    gains = _gains(names, original, draft, runs, cores)
+    gains = _gains(names, original, draft, runs)
     kept = load_table(draft.settings).scenes
     first = gains[names[0]]
     return FixSummary(
@@ -169,8 +168,8 @@ def mend_project(
             raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
         options = ["--cores", str(cores or "all"), *snakemake_options]
         runs = WorkflowRuns(options, layout.fix() / "snakemake.log")
-        threads = cores or len(os.sched_getaffinity(0))
-        save(layout.fix_summary(), summary := _fix(original, runs, threads, audit_only, variant))
+        summary = _fix(original, runs, audit_only, variant)
+        save(layout.fix_summary(), summary)
         write_fix_pages(layout, summary)
         return summary, layout.fix()
 

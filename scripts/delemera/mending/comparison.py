@@ -4,127 +4,144 @@ Mended labels change the question, so each project's own skill says nothing of t
 both networks of a pair read the mended test chips, and are scored on the same pixels.
 """
 
-from collections import defaultdict
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from delemera.audit.fix_summary import Gain
+from delemera.config.loading import Config, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
-from delemera.dataset.bands import LabelledChip
-from delemera.diagnosis.jobs import Trial
+from delemera.core.provenance import digest
+from delemera.core.records import as_json, load, save
+from delemera.dataset.fitted import FittedVariant
+from delemera.diagnosis.jobs import Job, Trial
 from delemera.diagnosis.plan import Plan
-from delemera.diagnosis.statistics import paired_difference
-from delemera.execution.tasks import Failure, Resources
-from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, run_training
-from delemera.training.tasks import DataFiles, Training
+from delemera.diagnosis.runner import TrialRunner
+from delemera.execution.connect import connect
+from delemera.execution.runner import Ticket
+from delemera.execution.tasks import Failure
+from delemera.scoring.intervals import paired_difference
+from delemera.scoring.scores import CONSTANT, ErrorTable
+from delemera.search.folder import locked
+from delemera.training.tasks import DataFiles
 
 
-class _Side:
-    """One project's variant, which trains as the diagnosis's paired runs do in quick mode."""
+@dataclass(frozen=True)
+class ComparisonOrder:
+    """What `fix` asks of the mended project's workflow. `original` is the user's whole config."""
 
-    def __init__(self, layout: Layout, variant: str, threads: int) -> None:
-        root = Layout(layout.root.absolute())
-        self._files = DataFiles(str(root.chips()), str(root.normalization(variant)))
-        self._resources = Resources(threads=threads)
-        self.data = VariantData(data_source(self._files, None))
-
-    def predict(self, trial: Trial, chips: list[LabelledChip]) -> list[np.ndarray] | None:
-        """None if the training fails."""
-        order = Training(self._files, trial.genome, trial.budget, trial.seed)
-        if isinstance(trained := run_training(order, self._resources, self.data), Failure):
-            return None
-        found: list[np.ndarray] = []
-        for start in range(0, len(chips), self.data.chips_per_batch):
-            batch = chips[start : start + self.data.chips_per_batch]
-            found += list(
-                trained.predictor(np.stack([*map(self.data.preprocessing.inputs, batch)]))
-            )
-        return found if all(np.isfinite(values).all() for values in found) else None
+    original: Config
+    variants: list[str]
 
 
-class _TestGround:
-    """The mended test pixels that both sides rate, on blocks that the old side never saw."""
-
-    def __init__(self, old: VariantData, new: VariantData, most_chips: int | None) -> None:
-        self._goal, store, seen = new.fitted.goal, new.store, old.store.splits != "test"
-        # Where whole scenes are held out, the question is about them, and their ground is shared.
-        is_shared = np.isin(store.blocks, store.blocks[store.splits != "test"])
-        is_unseen = is_shared | ~np.isin(store.blocks, old.store.blocks[seen])
-        indices = [index for index in store.sample("test", most_chips) if is_unseen[index]]
-        self.chips: list[LabelledChip] = []
-        self._scored: list[tuple[str, np.ndarray]] = []
-        kept = []
-        for index, chip in zip(indices, store.chips(np.array(indices, int)), strict=True):
-            is_scored = chip.counted & np.isfinite(old.preprocessing.target(chip))
-            targets = np.where(is_scored, new.preprocessing.target(chip), np.nan)
-            if np.isfinite(targets).any():
-                kept.append(index)
-                self.chips.append(chip)
-                self._scored.append((str(store.blocks[index]), targets))
-        # Where only the variant changed, the old store has the context that the old one reads.
-        is_same = old.store.digest == store.digest
-        self.old_chips = list(old.store.chips(np.array(kept, int))) if is_same else self.chips
-        constant = np.array(new.fitted.baselines.constant)
-        self.constant_errors = self.errors([constant for _ in self.chips])
-
-    def errors(self, predictions: list[np.ndarray]) -> np.ndarray:
-        """Summed by block."""
-        sums: dict[str, float] = defaultdict(float)
-        for values, (block, targets) in zip(predictions, self._scored, strict=True):
-            sums[block] += self._goal.error_sum(values, targets)
-        return np.array(list(sums.values()))
+@dataclass(frozen=True)
+class Gains:
+    variants: dict[str, Gain]
 
 
-def _obstacle(old: VariantData, new: VariantData) -> str | None:
-    if old.fitted.goal.question != new.fitted.goal.question:
-        return "its target was changed, so the old networks answer another question"
-    if missing := sorted(set(old.fitted.bands) - set(new.fitted.bands)):
-        return f"the old networks read `{missing[0]}`, which the mending took away"
-    lost = set(old.fitted.context) - set(new.fitted.context)
-    if lost and old.store.digest != new.store.digest:
-        return f"the old networks need `{min(lost)}`, which the mended chips do not have"
-    if old.store.block_size != new.store.block_size:
-        return "the blocks changed size, and so the test ground. Set `chips.block_size`"
-    return None
+@dataclass(frozen=True)
+class SideTraining(Job):
+    """`original_digest` tells the original's fitted variant from any that has had its place."""
+
+    module = "delemera.mending.paired_trainings"
+    task = "train_one_side"
+
+    trial: Trial
+    is_original: bool
+    original: DataFiles
+    original_digest: str
+    most_chips: int | None
+
+
+@dataclass(frozen=True)
+class SideErrors:
+    """By block of the mended test ground. `note` says why the sides cannot be compared."""
+
+    network: dict[str, float] = field(default_factory=dict)
+    constant: dict[str, float] = field(default_factory=dict)
+    note: str = ""
+
+
+TicketPair = tuple[Ticket[SideErrors], Ticket[SideErrors]]
 
 
 def _trials(settings: Settings, variant: str) -> list[Trial]:
-    return Plan.of(replace(settings, diagnose=replace(settings.diagnose, quick=True))).paired(
-        variant
-    )
+    """As the diagnosis's paired runs in quick mode."""
+    quick = replace(settings, diagnose=replace(settings.diagnose, quick=True))
+    return Plan.of(quick).paired(variant)
 
 
-def compare(
-    variant: str, before: tuple[Layout, Settings], after: tuple[Layout, Settings], threads: int
-) -> Gain:
+def _submit_pairs(
+    variant: str, original: Settings, mended: Settings, runner: TrialRunner
+) -> list[TicketPair]:
+    before = Layout(Path(original.results).absolute())
+    files = DataFiles(str(before.chips()), str(before.normalization(variant)))
+    old = load(FittedVariant, before.normalization(variant))
+    new = load(FittedVariant, Layout(Path(mended.results)).normalization(variant))
+
+    def submit(trial: Trial, is_original: bool) -> Ticket[SideErrors]:
+        most_chips = mended.diagnose.most_chips
+        job = SideTraining(trial, is_original, files, digest(as_json(old)), most_chips)
+        return runner.submit(new, job, SideErrors)
+
+    pairs = []
+    trials = zip(_trials(original, variant), _trials(mended, variant), strict=True)
+    for old_trial, new_trial in trials:
+        after = submit(new_trial, is_original=False)
+        is_same = (old, old_trial) == (new, new_trial)
+        pairs.append((after if is_same else submit(old_trial, is_original=True), after))
+    return pairs
+
+
+def _gain(pairs: list[TicketPair], runner: TrialRunner, confidence: float) -> Gain:
     """The interval covers both other test ground and other trainings."""
-    old, new = (_Side(layout, variant, threads) for layout, _ in (before, after))
-    if note := _obstacle(old.data, new.data):
-        return Gain(note=note)
-    section = after[1].diagnose
-    ground = _TestGround(old.data, new.data, section.most_chips)
-    constant = ground.constant_errors
+    tables = []
+    for old, new in ((runner.result(old), runner.result(new)) for old, new in pairs):
+        if isinstance(old, Failure) or isinstance(new, Failure):
+            continue
+        if new.note:
+            return Gain(note=new.note)
+        tables.append(
+            ErrorTable.of({"old": old.network, "new": new.network, CONSTANT: new.constant})
+        )
+    if len(tables) < 2:
+        return Gain(note="fewer than two pairs of trainings finished")
+    constant = tables[0].by_block(CONSTANT)
     if len(constant) < 2 or not constant.sum():
         return Gain(note="fewer than two test blocks have an error to predict")
-    pairs = []
-    for old_trial, new_trial in zip(
-        *(_trials(s, variant) for _, s in (before, after)), strict=True
-    ):
-        olds = news = new.predict(new_trial, ground.chips)
-        if (old.data.fitted, old_trial) != (new.data.fitted, new_trial):
-            olds = old.predict(old_trial, ground.old_chips)
-        if olds and news:
-            pairs.append([ground.errors(olds), ground.errors(news)])
-    if len(pairs) < 2:
-        return Gain(note="fewer than two pairs of trainings finished")
-    old_errors, new_errors = np.array(pairs).swapaxes(0, 1)
-    old_skill, new_skill = (
-        float(1 - errors.mean(axis=0).sum() / constant.sum()) for errors in (old_errors, new_errors)
-    )
-    difference = paired_difference(old_errors - new_errors, constant, section.confidence)
+    gains = np.array([table.by_block("old") - table.by_block("new") for table in tables])
+    difference = paired_difference(gains, constant, confidence)
     return Gain(
-        old_skill, new_skill, difference.effect, difference.interval, len(pairs), len(constant)
+        before=float(np.mean([table.skill("old") for table in tables])),
+        after=float(np.mean([table.skill("new") for table in tables])),
+        gain=difference.effect,
+        interval=difference.interval,
+        runs=len(tables),
+        test_blocks=len(constant),
     )
+
+
+def run_comparison(
+    settings: Settings, site: str | None, cores: int | None, deadline: float | None
+) -> None:
+    """`settings` are the mended project's."""
+    layout = Layout(Path(settings.results).absolute())
+    folder = layout.comparison()
+    order = load(ComparisonOrder, layout.comparison_order(), remedy="Run `delemera fix`.")
+    original = resolve_settings(order.original)
+    with locked(folder), ExitStack() as stack:
+        runner = TrialRunner(
+            layout,
+            settings.search,
+            stack,
+            lambda: stack.enter_context(connect(folder, settings, site, cores)),
+            deadline,
+            folder,
+        )
+        pairs = {name: _submit_pairs(name, original, settings, runner) for name in order.variants}
+        confidence = settings.diagnose.confidence
+        gains = {name: _gain(pairs[name], runner, confidence) for name in order.variants}
+    save(layout.gains(), Gains(gains))

@@ -19,7 +19,6 @@ from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
 from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound
-from delemera.model.links import link_of
 from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
@@ -64,6 +63,12 @@ class Model:
     def preprocessing(self) -> dict[str, Any]:
         """The fitted variant, as model.json has it."""
         return as_json(self.fitted)
+
+    @property
+    def layer_count(self) -> int:
+        """How many layers its target reads out."""
+        target = self.fitted.goal
+        return target.read_out(torch.zeros(1, target.outputs, 1, 1), 1).shape[1]
 
     def predict_chip(
         self,
@@ -139,10 +144,10 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
             family_of(fitted.network, path / _CODE),
             Preprocessing(fitted, path / _CODE),
         )
-        network = family.build(description.genome, len(fitted.channels))
+        network = family.build(description.genome, len(fitted.channels), fitted.goal.outputs)
         load_weights(network, path / _WEIGHTS)
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
         raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error
     family.place(network, torch.device("cpu"))
-    predictor = Predictor(network.eval(), family, link_of(fitted))
+    predictor = Predictor(network.eval(), family, fitted)
     return Model(description, pipeline, predictor, path.absolute() / _CODE)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from delemera.model.links import Link
+from delemera.dataset.fitted import FittedVariant
 from delemera.network.families import Family
 
 
@@ -18,11 +18,18 @@ def on_device(values: np.ndarray, device: torch.device) -> Tensor:
 class Predictor:
     network: nn.Module
     family: Family
-    link: Link
+    fitted: FittedVariant
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
 
     @torch.no_grad()
+    def read_out(self, inputs: np.ndarray) -> np.ndarray:
+        """(chip, channel, y, x) to the target's (chip, layer, y, x), always in float32."""
+        output = self.family.fastest(self.network).eval()(on_device(inputs, self.device))
+        return self.fitted.goal.read_out(output, self.fitted.largest_target).cpu().numpy()
+
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """(chip, channel, y, x) to (chip, y, x), always in float32."""
-        device = next(self.network.parameters()).device
-        output = self.family.fastest(self.network).eval()(on_device(inputs, device))[:, 0]
-        return self.link.prediction(output).cpu().numpy()
+        """The predictions, as (chip, y, x)."""
+        return self.read_out(inputs)[:, 0]

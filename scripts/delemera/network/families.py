@@ -15,12 +15,12 @@ N = TypeVar("N", bound=nn.Module)
 
 
 class Family(Protocol[N]):
-    """Its networks map (chip, channel, y, x) to (chip, 1, y, x), at any size."""
+    """Its networks map (chip, channel, y, x) to (chip, output, y, x), at any size."""
 
-    def build(self, genome: Genome, channels: int) -> N: ...
+    def build(self, genome: Genome, channels: int, outputs: int) -> N: ...
 
-    def start_from(self, network: N, output: float) -> None:
-        """Make a new network's output about this, so that no steps go on finding the constant."""
+    def start_from(self, network: N, outputs: list[float]) -> None:
+        """Make a new network's outputs about these, so that no steps go on finding the constant."""
 
     def inherit(self, child: N, parent: N) -> None: ...
 

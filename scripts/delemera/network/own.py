@@ -24,16 +24,18 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 class OwnNetwork(nn.Module):
     """Adds an offset to the module's output, and pads a crop that is too small or odd for it."""
 
-    def __init__(self, module: nn.Module, channels: int, loaded: Loaded) -> None:
+    def __init__(self, module: nn.Module, channels: int, outputs: int, loaded: Loaded) -> None:
         super().__init__()
-        self.module, self.offset = module, nn.Parameter(torch.zeros(()))
+        self.module = module
+        self.outputs = outputs
+        self.offset = nn.Parameter(torch.zeros(outputs).squeeze())
         self.channels, self._loaded = channels, loaded
         self._padded_sides: dict[int, int] = {}
 
     def _run(self, chips: Tensor) -> Tensor:
         with self._loaded.blamed():
             output = self.module(chips)
-        wanted = (len(chips), 1, *chips.shape[2:])
+        wanted = (len(chips), self.outputs, *chips.shape[2:])
         if not isinstance(output, Tensor) or output.shape != wanted:
             found = (
                 tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
@@ -69,28 +71,30 @@ class OwnNetwork(nn.Module):
         side = self.padded_side(max(height, width))
         # A copy in the usual layout, since a module may call `view` or work in place.
         padded = functional.pad(chips, (0, side - width, 0, side - height)).contiguous()
-        return self._run(padded)[..., :height, :width] + self.offset
+        return self._run(padded)[..., :height, :width] + self.offset.view(-1, 1, 1)
 
 
 class OwnFamily:
     def __init__(self, code: Code, folder: Path) -> None:
         self._loaded = Loaded(code, folder)
 
-    def build(self, genome: Genome, channels: int) -> OwnNetwork:
+    def build(self, genome: Genome, channels: int, outputs: int = 1) -> OwnNetwork:
         genes = {k.removeprefix(OWN_GENE): v for k, v in genome.items() if k.startswith(OWN_GENE)}
+        if outputs != 1:
+            genes["outputs"] = outputs
         with self._loaded.blamed():
             module = self._loaded.object(channels, **self._loaded.code.arguments, **genes)
         if not isinstance(module, nn.Module):
             cause = f"it returned a {type(module).__name__}"
             raise self._loaded.error(cause, "Return a `torch.nn.Module`.")
-        network = OwnNetwork(module, channels, self._loaded)
+        network = OwnNetwork(module, channels, outputs, self._loaded)
         if any(isinstance(one, nn.UninitializedParameter) for one in module.parameters()):
             network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
         return network
 
-    def rehearse(self, genome: Genome, channels: int, side: int) -> None:
+    def rehearse(self, genome: Genome, channels: int, outputs: int, side: int) -> None:
         """One pass forward and back, which raises UserCodeError for what would spoil training."""
-        network = self.build(genome, channels)
+        network = self.build(genome, channels, outputs)
         output = network(torch.randn(2, channels, side, side))
         if not output.isfinite().all():
             remedy = "Its inputs are finite and of either sign. Look for a logarithm or a division."
@@ -102,8 +106,8 @@ class OwnFamily:
             raise self._loaded.error("no weight of its network can be trained", remedy)
 
     @torch.no_grad()
-    def start_from(self, network: OwnNetwork, output: float) -> None:
-        network.offset.fill_(output)
+    def start_from(self, network: OwnNetwork, outputs: list[float]) -> None:
+        network.offset.copy_(torch.tensor(outputs).squeeze())
 
     def inherit(self, child: OwnNetwork, parent: OwnNetwork) -> None:
         """All or nothing: a part of another shape's weights would only be noise to the rest."""

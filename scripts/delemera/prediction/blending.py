@@ -39,7 +39,10 @@ def _taper(side: int) -> np.ndarray:
 def predict_tile(
     model: Model, surface: OpenDsm, tile: Window, advance: Callable[[float], object]
 ) -> np.ndarray:
-    """NaN where the DSM is void or masked. `advance` is told of the pixels done, bit by bit."""
+    """The target's (layer, y, x), with NaN where the DSM is void or masked.
+
+    `advance` is told of the pixels done, bit by bit.
+    """
     side = model.fitted.window
     rows = _chip_starts(surface.grid.height, side, tile.row_off, tile.height)
     columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
@@ -51,19 +54,20 @@ def predict_tile(
         np.s_[row - top : row - top + side, column - left : column - left + side]
         for row, column in product(rows, columns)
     ]
-    total, weights = np.zeros((2, *is_known.shape), np.float32)
+    weights = np.zeros(is_known.shape, np.float32)
+    total = np.zeros((model.layer_count, *is_known.shape), np.float32)
     taper, step = _taper(side), max(1, _BATCH_PIXELS // side**2)
     for start in range(0, len(places), step):
         batch = places[start : start + step]
         if filled := [place for place in batch if is_known[place].any()]:
             inputs = np.stack([model.pipeline.inputs(ground.part(place)) for place in filled])
-            for place, said in zip(filled, model.predictor(inputs), strict=True):
-                total[place] += taper * said
+            for place, layers in zip(filled, model.predictor.read_out(inputs), strict=True):
+                total[:, *place] += taper * layers
                 weights[place] += taper
         advance(tile.width * tile.height * len(batch) / len(places))
-    if not np.isfinite(total[is_known]).all():
+    if not np.isfinite(total[:, is_known]).all():
         remedy = "Check the heights and the orthos' values, or copy the model again."
         raise InputError(surface.path, "the model's predictions for it are not finite", remedy)
     blended = np.divide(total, weights, out=np.full_like(total, np.nan), where=is_known)
     inside = Window(tile.col_off - left, tile.row_off - top, tile.width, tile.height)
-    return np.asarray(blended[inside.toslices()])
+    return np.asarray(blended[:, *inside.toslices()])

@@ -47,13 +47,13 @@ def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.n
 def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     """None if no pixel is rated."""
     goal, bound = model.fitted.goal, model.description.bound
-    bound = bound if goal.unit == "m" else None
+    bound = bound if goal.is_height_error else None
     pixels, totals = 0, np.zeros(3)
     with open_raster(prediction) as raster:
         area = raster.width * raster.height
         for _, window in raster.block_windows(1):
             said = raster.read(1, window=window).astype(np.float64)
-            said = said[np.isfinite(said)]
+            said = np.abs(said[np.isfinite(said)])
             pixels += said.size
             totals[0] += said.sum()
             if bound:
@@ -64,5 +64,4 @@ def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     valid_share = pixels / area
     if bound:
         return Expectation(mean, error, share, pixels, valid_share)
-    asks_of_1m = goal.is_probability and goal.threshold == 1
-    return Expectation(mean, None, 1 - mean if asks_of_1m else None, pixels, valid_share)
+    return Expectation(mean, None, goal.share_within_1m(mean), pixels, valid_share)

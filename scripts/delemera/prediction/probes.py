@@ -49,7 +49,7 @@ class Probes:
             for chip, window in zip(self.chips, self._windows, strict=True)
         ]
         familiar = self._predicted(undone)
-        return float(np.abs(self._as_it_is - familiar).mean() / max(familiar.mean(), 1e-9))
+        return float(np.abs(self._as_it_is - familiar).mean() / max(np.abs(familiar).mean(), 1e-9))
 
     def of_altitude(self, altitudes: Altitudes) -> float:
         """The ground is moved to the nearest altitude at which the model trained."""

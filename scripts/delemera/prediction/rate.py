@@ -16,7 +16,7 @@ from delemera.dataset.companions import Candidate
 from delemera.geodata.raster.cog import write_cog
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model
-from delemera.prediction.bands import band_units, band_values, band_warnings
+from delemera.prediction.bands import band_warnings
 from delemera.prediction.blending import predict_tile
 from delemera.prediction.context import with_context
 from delemera.prediction.novelty import novelty_warnings
@@ -93,10 +93,13 @@ def rate_dsm(
         for warning in warnings:
             warn(warning)
         grid = surface.grid
+        target = model.fitted.goal
+        bound = model.description.bound
+        units = target.band_units(model.genome["loss"], bound)
         with progress_bar(output.name, grid.width * grid.height) as progress:
             blocks = (
-                (tile, band_values(model, predict_tile(model, surface, tile, progress.update)))
+                (tile, target.bands(predict_tile(model, surface, tile, progress.update), bound))
                 for tile in grid.blocks(tile_size)
             )
             tags = _tags(model, dsm.path, warnings)
-            write_cog(output, grid, blocks, band_units(model), tags, scratch, is_placed)
+            write_cog(output, grid, blocks, units, tags, scratch, is_placed)

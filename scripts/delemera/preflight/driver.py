@@ -16,8 +16,8 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.evolution.journal import Journal
 from delemera.execution.connect import Cluster, connect
-from delemera.execution.dask_workers import DaskWorkers
 from delemera.execution.health import WorkerHealth
+from delemera.execution.runner import Runner, Ticket
 from delemera.execution.tasks import Failure, Finished, Task
 from delemera.network.genes import Genome
 from delemera.preflight.record import BirthTimes, Preflight, WorkerTrial, describe_preflight
@@ -48,20 +48,15 @@ def _one_epoch(budget: Budget) -> Budget:
 
 
 def _run_all(
-    workers: DaskWorkers[Any], tasks: list[Task], end: float
+    runner: Runner, tasks: list[Task], end: float
 ) -> tuple[list[Finished[Any]], list[float]]:
     """Those that finish by `end`, and how long each of the others had been running."""
-    waiting, done = list(enumerate(tasks)), []
-    started: dict[int, float] = {}
-    while (waiting or workers.busy) and time.time() < end:
-        while waiting and workers.idle:
-            key, task = waiting.pop(0)
-            started[key] = time.time()
-            workers.start(key, task)
-        if finished := workers.wait():
-            started.pop(finished.key, None)
-            done.append(finished)
-    return done, [time.time() - start for start in started.values()]
+    tickets: list[Ticket[Any]] = [runner.submit(task) for task in tasks]
+    while time.time() < end and not all(ticket.finished for ticket in tickets):
+        runner.wait()
+    cut_short = [ticket.started for ticket in tickets if ticket.started and not ticket.finished]
+    finished = [ticket.finished for ticket in tickets if ticket.finished]
+    return finished, [time.time() - start for start in cut_short]
 
 
 def _trial_of(done: Finished[WorkerTrial]) -> WorkerTrial:
@@ -83,20 +78,18 @@ def _smallest_genome(method: Method, folder: Path) -> Genome:
 
 
 def _try_every_worker(
-    workers: DaskWorkers[Any], health: WorkerHealth, training: Training, end: float
+    runner: Runner, health: WorkerHealth, training: Training, end: float
 ) -> list[WorkerTrial]:
-    tried, _ = _run_all(workers, [Task(_TRY_WORKER, training)] * workers.idle, end)
+    tried, _ = _run_all(runner, [Task(_TRY_WORKER, training)] * runner.idle, end)
     # By name, since a task that a broken worker passes on is a second one for a sound worker.
     trials = {done.worker: _trial_of(done) for done in tried}
     trials |= {name: WorkerTrial(name, error=error) for name, error in health.unusable.values()}
     return [trials[name] for name in sorted(trials)]
 
 
-def _time_births(
-    workers: DaskWorkers[Any], trainings: list[Training], epochs: int, end: float
-) -> BirthTimes:
+def _time_births(runner: Runner, trainings: list[Training], epochs: int, end: float) -> BirthTimes:
     """Each training is the first of a birth's `epochs`."""
-    done, unfinished = _run_all(workers, [Task(EVALUATE, one) for one in trainings], end)
+    done, unfinished = _run_all(runner, [Task(EVALUATE, one) for one in trainings], end)
     seconds = [one.finished - one.started for one in done if isinstance(one.result, TrainingReport)]
     seconds += unfinished
     failures = [one.result for one in done if isinstance(one.result, Failure)]
@@ -119,13 +112,14 @@ def _examine(
         while workers.idle < max(1, cluster.health.expected) and time.time() < began + seconds / 3:
             workers.wait()
         expected, start_seconds = cluster.health.expected or workers.idle, time.time() - began
+        runner = Runner(lambda: workers)
         smallest = Training(data, _smallest_genome(method, folder), brief, seed=0)
-        trials = _try_every_worker(workers, cluster.health, smallest, began + 2 * seconds / 3)
+        trials = _try_every_worker(runner, cluster.health, smallest, began + 2 * seconds / 3)
         times, fit = BirthTimes(), None
         if sound := sum(trial.error is None for trial in trials):
             genomes = _genomes(method, max(sound, _FEWEST_GENOMES), folder)
             trainings = [Training(data, genome, epoch, seed) for seed, genome in enumerate(genomes)]
-            times = _time_births(workers, trainings, settings.training.epochs, began + seconds)
+            times = _time_births(runner, trainings, settings.training.epochs, began + seconds)
     if times.mean_seconds:
         fit = births_that_fit(settings, sound, times.mean_seconds, start_seconds)
     walltime, asked = settings.cluster.walltime, settings.search.births

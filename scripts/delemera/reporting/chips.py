@@ -46,7 +46,9 @@ def _beside_predictions(
         layers = {
             key: np.array(getattr(example, key), float) for key in ("dsm", "target", "predicted")
         }
-        pixel, span = example.pixel_size, (0, limits(layers["target"], tail=0.03)[1])
+        pixel = example.pixel_size
+        low, high = limits(layers["target"], tail=0.03)
+        span = min(low, 0), high
         image = show_map(left, layers["dsm"], pixel, HEIGHTS, limits(layers["dsm"]))
         figure.colorbar(image, ax=left, label="height (m)", extend="both", shrink=0.9)
         show_map(middle, layers["target"], pixel, SIZES, span)

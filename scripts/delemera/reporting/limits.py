@@ -6,7 +6,6 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from delemera.core.files import Record
 from delemera.diagnosis.curves import Curve
-from delemera.diagnosis.records import GroupScores
 from delemera.model.calibration import LEVEL
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
@@ -20,6 +19,7 @@ from delemera.reporting.style import (
     shortened,
     variant_look,
 )
+from delemera.scoring.chips import GroupScores
 
 _MOST_GROUPS, _LOWEST_SKILL = 24, -1.0
 
@@ -104,12 +104,12 @@ def calibration(results: Results) -> Drawn:
     has_bound = bins[0].covered is not None
     figure, (axes,) = new_figure(1, 1 + has_bound, 3.0)
     values, ends = axes[0], [min(said), max(said)]
-    if not goal.is_probability:
+    if goal.has_bound:
         lows, highs = [one.low for one in bins], [one.high for one in bins]
         values.fill_between(said, lows, highs, color=SKY, alpha=0.3, lw=0, label="10 to 90%")
-        values.set(xscale="log", yscale="log")
+    values.set(xscale=goal.axis_scale, yscale=goal.axis_scale)
     values.plot(ends, ends, color=GREY, linestyle="--", label="as predicted")
-    middle = "share" if goal.is_probability else "median"
+    middle = goal.best_constant_name
     values.plot(said, [one.observed for one in bins], "o-", color=BLUE, label=middle)
     values.set(xlabel=f"predicted {goal.label}", ylabel=f"true {goal.label}")
     values.set_title(f"Predictions of {shortened(trials.fitted.name)}")
@@ -117,9 +117,10 @@ def calibration(results: Results) -> Drawn:
     if has_bound:
         axes[1].plot(said, [100 * (one.covered or 0) for one in bins], "o-", color=BLUE)
         axes[1].axhline(100 * LEVEL, color=RED, linestyle="--", linewidth=0.8)
-        axes[1].set(xlabel=f"predicted {goal.label}", ylabel="pixels within it (%)", xscale="log")
+        axes[1].set(xlabel=f"predicted {goal.label}", ylabel="pixels within it (%)")
+        axes[1].set(xscale=goal.axis_scale)
         axes[1].set(title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
-    for axis in axes if not goal.is_probability else ():
+    for axis in axes if goal.axis_scale == "log" else ():
         axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter("{x:g}")
         axis.xaxis.set_minor_formatter("")

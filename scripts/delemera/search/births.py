@@ -8,7 +8,7 @@ from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.baselines import GridSearch, RandomSearch
 from delemera.evolution.individuals import Birth, Individual, Outcome, Space, Strategy
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure, Finished, Task
+from delemera.execution.tasks import Failure, Finished, Progress, Task
 from delemera.network.genes import own_network_space
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_grid
 from delemera.search.clock import Clock
@@ -20,7 +20,6 @@ from delemera.training.tasks import (
     EVALUATE,
     Checkpoints,
     DataFiles,
-    Progress,
     SavedNetwork,
     Training,
     TrainingReport,

@@ -1,9 +1,10 @@
 """The fittest birth is trained longer, and then calibrated, saved and scored on test ground."""
 
 import logging
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -11,13 +12,17 @@ from delemera.core.provenance import digest
 from delemera.core.records import load, save
 from delemera.core.stages import CHAMPION_VERSION
 from delemera.evolution.individuals import Individual
+from delemera.execution.runner import UNFINISHED, Kept, Runner, Ticket
 from delemera.execution.tasks import Failure, Task
+from delemera.scoring.chips import GroundScores
+from delemera.scoring.scores import CONSTANT, NETWORK
 from delemera.search.births import Births, report_of
-from delemera.search.errands import UNFINISHED, Errands
-from delemera.search.folder import MODEL
+from delemera.search.clock import Clock
+from delemera.search.folder import MODEL, SCORES
 from delemera.search.longer_training import longer_budget, longer_genome
 from delemera.search.paused import saved_progress
-from delemera.training.scores import Scores
+from delemera.search.shared_workers import BirthWorkers
+from delemera.search.watcher import SearchWatcher
 from delemera.training.tasks import (
     EVALUATE,
     SAVE_CHAMPION,
@@ -32,8 +37,9 @@ from delemera.training.tasks import (
 )
 
 logger = logging.getLogger(__name__)
-_SCORES = "scores.json"
 _CHAMPIONS_TRIED = 3
+_SECONDS_BETWEEN_LINES = 30
+_ENDED = object()
 # More attempts would choose by the noise of the validation sample.
 _MOST_ATTEMPTS = 8
 _PARTS_A_WORKER, _MOST_PARTS = 4, 64
@@ -62,8 +68,10 @@ class _Candidate:
     """One birth on its way to a model. What it has finished is kept for the next job."""
 
     def __init__(self, champions: "Champions", individual: Individual, name: str) -> None:
-        self._search, self._errands = champions.search, champions.errands
-        self._pause_at, self._individual = champions.pause_at, individual
+        self._champions = champions
+        self._search = champions.search
+        self._pause_at = champions.clock.pause_at
+        self._individual = individual
         self._work = champions.births.paused.champion(name)
         self._born = champions.births.training(individual.birth)
         self._as_born = champions.births.network_of(individual.birth)
@@ -78,27 +86,28 @@ class _Candidate:
         return Task(EVALUATE, order, self._seconds)
 
     def _train(self, trainings: dict[str, Training]) -> list[_Trained | Failure]:
-        due = [name for name in trainings if not (self._work / f"{name}.json").exists()]
+        tickets = {
+            name: self._champions.runner.submit(
+                self._task(name, training), Kept(self._work / f"{name}.json", TrainingReport)
+            )
+            for name, training in trainings.items()
+        }
+        due = [name for name, ticket in tickets.items() if ticket.result is None]
 
-        def describe(ended: int) -> str:
+        def describe() -> str:
             saved = [saved_progress(self._work / f"{name}.paused") for name in due]
             share = min(progress.step / progress.steps if progress else 0 for progress in saved)
             attempts = f", in {len(due)} attempts" if len(due) > 1 else ""
             return f"training {self._title}, longer{attempts}: {share:.0%}"
 
-        results = self._errands.run([self._task(name, trainings[name]) for name in due], describe)
-        failures = []
-        for name, result in zip(due, results, strict=True):
-            if isinstance(result, TrainingReport):
-                save(self._work / f"{name}.json", result)
+        self._champions.finish(list(tickets.values()), describe)
+        ends: list[_Trained | Failure] = []
+        for name, ticket in tickets.items():
+            if isinstance(ticket.result, TrainingReport):
+                ends.append(_Trained(str(self._work / f"{name}.weights"), ticket.result))
             else:
-                failures.append(cast(Failure, result))
-        done = (self._work / f"{name}.json" for name in trainings)
-        return failures + [
-            _Trained(str(path.with_suffix(".weights")), load(TrainingReport, path))
-            for path in done
-            if path.exists()
-        ]
+                ends.append(ticket.result or UNFINISHED)
+        return ends
 
     def _longer(self, attempt: int) -> Training:
         return replace(
@@ -113,7 +122,7 @@ class _Candidate:
         """One for each free worker. A later job goes on with as many as the first began."""
         if begun := [int(path.stem.split("-")[1]) for path in self._work.glob("longer-*")]:
             return max(begun) + 1
-        return min(max(1, self._errands.free_workers), _MOST_ATTEMPTS)
+        return min(max(1, self._champions.workers.idle), _MOST_ATTEMPTS)
 
     def _best_training(self) -> _Trained | Failure:
         """A rate that suits a short training can ruin a long one. Then the birth's stands."""
@@ -139,22 +148,33 @@ class _Candidate:
         if isinstance(trained := self._best_training(), Failure):
             return trained
         data, network = self._born.data, SavedNetwork(self._born.genome, trained.weights)
-        parts = min(_PARTS_A_WORKER * max(1, self._errands.free_workers), _MOST_PARTS)
+        parts = min(_PARTS_A_WORKER * max(1, self._champions.workers.idle), _MOST_PARTS)
         tasks = [Task(SAVE_CHAMPION, ChampionSaving(data, network, str(model)), self._seconds)]
         for part in range(parts):
             order = ChampionScoring(data, network, part, parts)
             tasks.append(Task(SCORE_CHAMPION, order, self._seconds))
-        results = self._errands.run(
-            tasks, lambda ended: f"calibrating and scoring {self._title}: {ended / len(tasks):.0%}"
-        )
+        tickets: list[Ticket[GroundScores]] = [
+            self._champions.runner.submit(task) for task in tasks
+        ]
+
+        def describe() -> str:
+            ended = sum(ticket.finished is not None for ticket in tickets)
+            return f"calibrating and scoring {self._title}: {ended / len(tickets):.0%}"
+
+        self._champions.finish(tickets, describe)
+        results = [ticket.result for ticket in tickets]
         if failures := [result for result in results if isinstance(result, Failure)]:
             return failures[0]
-        sums, *others = cast(list[dict[str, Scores]], results[1:])
+        scores, *others = cast(list[GroundScores], results[1:])
         for other in others:
-            for name, scores in other.items():
-                sums[name].merge(scores)
-        records = {name: scores.record() for name, scores in sums.items()}
-        return ChampionScores(trained.report, records.pop("network"), records)
+            scores.merge(other)
+        return ChampionScores(
+            training=trained.report,
+            test=scores.by_block.record(NETWORK),
+            baselines={name: scores.by_block.record(name) for name in (CONSTANT, "height_lookup")},
+            tested=scores.tested().get(NETWORK),
+            breakdown=scores.breakdown(),
+        )
 
 
 @dataclass(frozen=True)
@@ -162,8 +182,25 @@ class Champions:
     run: Path
     search: SearchSettings
     births: Births
-    errands: Errands
-    pause_at: float
+    clock: Clock
+    runner: Runner
+    workers: BirthWorkers
+    evolution: Iterator[object]
+    watcher: SearchWatcher
+
+    def finish(self, tickets: Sequence[Ticket[Any]], describe: Callable[[], str]) -> None:
+        """Meanwhile evolution gives births to the workers that are not needed."""
+        next_line = self.clock.now()
+
+        def wait() -> None:
+            nonlocal next_line
+            if self.clock.has_passed(next_line):
+                self.watcher.tell_of_champion(describe())
+                next_line = self.clock.now() + _SECONDS_BETWEEN_LINES
+            if next(self.evolution, _ENDED) is _ENDED:
+                self.workers.wait()
+
+        self.runner.finish(tickets, wait)
 
     def crown(self, individuals: list[Individual]) -> Crowned | None:
         """The fittest that survives its longer training. None if no birth is viable."""
@@ -174,11 +211,11 @@ class Champions:
         for individual in ranked[:_CHAMPIONS_TRIED]:
             number = individual.birth.number
             folder = self.run / f"champion-{number}-{recipe}"
-            if (folder / _SCORES).exists() and (folder / MODEL).exists():
-                return Crowned(individual, folder, load(ChampionScores, folder / _SCORES))
+            if (folder / SCORES).exists() and (folder / MODEL).exists():
+                return Crowned(individual, folder, load(ChampionScores, folder / SCORES))
             result = _Candidate(self, individual, folder.name).finish(folder / MODEL)
             if isinstance(result, ChampionScores):
-                save(folder / _SCORES, result)
+                save(folder / SCORES, result)
                 self.births.paused.forget_champions()
                 return Crowned(individual, folder, result)
             if result.status == "lost":

@@ -14,11 +14,11 @@ from delemera.core.records import load
 from delemera.dataset.fitted import FittedVariant
 from delemera.evolution.journal import Journal
 from delemera.execution.connect import Cluster, connect
+from delemera.execution.runner import TaskWorkers
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Conditions, Method
 from delemera.search.folder import RunFolder, locked
 from delemera.search.job import SearchJob
-from delemera.search.shared_workers import TaskWorkers
 from delemera.search.summary import Summary, describe_summary, summarize
 from delemera.search.watcher import NothingWorksError
 from delemera.training.tasks import PRELOAD, DataFiles

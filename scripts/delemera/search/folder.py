@@ -18,13 +18,17 @@ from pathlib import Path
 
 from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic, read_record, write_record
+from delemera.core.progress import STATUS
 from delemera.core.records import save
 from delemera.search.fingerprint import Conditions, differences
 from delemera.search.summary import Summary
 
 logger = logging.getLogger(__name__)
 JOURNAL, SUMMARY, MODEL, FINISHED = "journal.jsonl", "summary.json", "model", ".finished"
-STATUS, _SETTINGS = ".status.json", "settings.json"
+SCORES = "scores.json"
+# The published model's copy of them.
+MODEL_SCORES = ".scores.json"
+_SETTINGS = "settings.json"
 
 
 @contextmanager
@@ -107,7 +111,10 @@ class RunFolder:
 
     def publish(self, summary: Summary, champion: Path | None) -> None:
         self._clear(MODEL)
+        (self._top / MODEL_SCORES).unlink(missing_ok=True)
         if champion is not None:
+            with atomic(self._top / MODEL_SCORES) as partial:
+                shutil.copy(champion / SCORES, partial)
             # A real folder, since `cp -r` of a link would leave it dangling.
             with atomic(self._top / MODEL) as partial:
                 shutil.copytree(champion / MODEL, partial)

@@ -9,12 +9,12 @@ from delemera.config.search import SearchSettings
 from delemera.evolution.algorithm import evolve
 from delemera.evolution.individuals import Individual, Strategy
 from delemera.evolution.journal import Journal
+from delemera.execution.runner import Runner, TaskWorkers
 from delemera.search.births import Births, make_strategy
 from delemera.search.champion import Champions, Crowned
 from delemera.search.clock import Clock
-from delemera.search.errands import Errands
 from delemera.search.fingerprint import Method
-from delemera.search.shared_workers import SharedWorkers, TaskWorkers
+from delemera.search.shared_workers import BirthWorkers
 from delemera.search.watcher import NothingWorksError, SearchWatcher
 from delemera.training.tasks import DataFiles
 
@@ -58,11 +58,13 @@ class SearchJob:
             logger.info("%s: %d of %d births are already done.", self._name, len(earlier), budget)
         if len(earlier) == budget and not any(one.is_viable for one in earlier):
             raise NothingWorksError(earlier)
-        workers = SharedWorkers(task_workers, self._births, clock)
+        runner = Runner(task_workers, self.watcher.is_time_to_abandon)
+        workers = BirthWorkers(runner, self._births, clock)
         evolution = evolve(self.strategy, workers, self._journal, self.watcher, budget, self._seed)
-        errands = Errands(workers, evolution, self.watcher, clock)
         run = self._journal.path.parent
-        champions = Champions(run, self._search, self._births, errands, clock.pause_at)
+        champions = Champions(
+            run, self._search, self._births, clock, runner, workers, evolution, self.watcher
+        )
 
         for _ in evolution:
             if clock.has_passed(clock.champion_start):

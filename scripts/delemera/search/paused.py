@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from delemera.core.records import parse
-from delemera.training.tasks import Progress
+from delemera.execution.tasks import Progress
 
 
 def saved_progress(path: Path) -> Progress | None:

@@ -7,13 +7,12 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from delemera.core.progress import describe_duration
+from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
 from delemera.evolution.individuals import Individual
 from delemera.evolution.journal import JournalReader
-from delemera.search.folder import JOURNAL, STATUS, SUMMARY
+from delemera.search.folder import JOURNAL, SUMMARY
 from delemera.search.summary import Summary, describe_summary
-from delemera.search.watcher import Status
 
 
 def driver_of(folder: Path) -> str | None:
@@ -28,11 +27,11 @@ def driver_of(folder: Path) -> str | None:
 
 
 def _plans(status: Status, now: float) -> list[str]:
-    lines = [f"budget: {status.budget} births"]
+    lines = [f"budget: {status.total} births"]
     if status.ends is not None:
         lines[0] += f", about {describe_duration(status.ends - now)} left"
-    if status.champion:
-        lines.append(status.champion)
+    if status.news:
+        lines.append(status.news)
     if status.dashboard:
         lines.append(f"dashboard: {status.dashboard}")
     return lines

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from delemera.evolution.individuals import Individual
 from delemera.network.genes import Genome
+from delemera.scoring.scores import TestScores
 from delemera.search.fingerprint import Conditions
-from delemera.training.tasks import ChampionScores, TestScores, TrainingReport
+from delemera.training.tasks import ChampionScores, TrainingReport
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.core.errors import DelemeraError
-from delemera.core.progress import describe_duration
+from delemera.core.progress import Status, describe_duration
 from delemera.core.records import save
 from delemera.evolution.individuals import Individual
 from delemera.search.clock import Clock
@@ -25,18 +25,6 @@ class NothingWorksError(DelemeraError):
             f"All {len(failed)} evaluations failed. Birth {first.birth.number} ended with "
             f"`{first.outcome.status}`:\n{(first.outcome.error or '').strip()}"
         )
-
-
-@dataclass(frozen=True)
-class Status:
-    """What a running driver knows and its journal does not. `ends` is in Unix time, and
-    includes the champion's training.
-    """
-
-    budget: int
-    dashboard: str | None = None
-    ends: float | None = None
-    champion: str | None = None
 
 
 class SearchWatcher:
@@ -76,7 +64,7 @@ class SearchWatcher:
 
     def tell_of_champion(self, news: str) -> None:
         logger.info("%s: %s", self._name, news)
-        self._publish(replace(self._status, champion=news))
+        self._publish(replace(self._status, news=news))
 
     def notice(self, individual: Individual) -> None:
         self._take(individual)
@@ -85,9 +73,8 @@ class SearchWatcher:
         left = min(pace * (self.births - self._count), min(clock.last_birth, clock.end) - now)
         if time.monotonic() - self._last_status >= _SECONDS_BETWEEN_STATUSES:
             self._last_status = time.monotonic()
-            self._publish(
-                replace(self._status, ends=min(now + left + clock.champion_seconds, clock.end))
-            )
+            ends = min(now + left + clock.champion_seconds, clock.end)
+            self._publish(replace(self._status, ends=ends, done=self._count))
         outcome = individual.outcome
         logger.info(
             "%s: %d/%d births, best skill %s, about %s left (birth %d: %s)",

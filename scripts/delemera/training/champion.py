@@ -1,5 +1,6 @@
 """What workers do with a trained champion: calibrate and save it, and score it on test ground."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from delemera.core.errors import DelemeraError
+from delemera.dataset.bands import LabelledChip
 from delemera.execution.tasks import Resources
 from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound, fit_bound
@@ -14,32 +16,27 @@ from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
 from delemera.model.tall_objects import tallest_right
 from delemera.network.genes import Genome
+from delemera.scoring.chips import GroundScores, scored_chips
+from delemera.scoring.pixel_sample import PixelSample
+from delemera.scoring.scores import NETWORK, Predictions
 from delemera.training.data import VariantData
 from delemera.training.evaluate import join_ranks, load_network, variant_data
-from delemera.training.prefetch import prefetched
-from delemera.training.scores import Scores
-from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork, TestScores
+from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork
 
 _CALIBRATION_CHIPS, _CALIBRATION_PIXELS, _ALTITUDE_CHIPS = 1024, 2**22, 4096
 
 
-def _device_of(predictor: Predictor) -> torch.device:
-    return next(predictor.network.parameters()).device
-
-
-def _sample(predictor: Predictor, data: VariantData, split: str) -> np.ndarray:
-    """(2, pixel): predictions and their targets."""
-    rng = np.random.default_rng(0)
-    share, pairs = _CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2), []
-    for batch in prefetched(data.batches(split, _CALIBRATION_CHIPS), _device_of(predictor)):
-        kept = np.isfinite(batch.targets) & (rng.random(batch.targets.shape) < share)
-        pairs.append(np.stack([predictor(batch.inputs)[kept], batch.targets[kept]]))
-    return np.concatenate(pairs, axis=1)
+def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndarray]:
+    """Predictions and their targets."""
+    sample = PixelSample(_CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2))
+    for chip in scored_chips(data, data.store.sample(split, _CALIBRATION_CHIPS), predictor):
+        sample.add(chip.known, chip.predictions[NETWORK], chip.targets)
+    return sample.layers()
 
 
 def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
-    """None for a probability, which needs no bound, and where validation ground has no target."""
-    if data.fitted.goal.is_probability:
+    """None for a target that has no bound, and where validation ground has no label."""
+    if not data.fitted.goal.has_bound:
         return None
     said, targets = _sample(predictor, data, "validation")
     if not targets.size:
@@ -50,19 +47,19 @@ def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
     return replace(bound, test_coverage=coverage)
 
 
-def _sum_test_ground(predictor: Predictor, data: VariantData, share: slice) -> dict[str, Scores]:
-    scores = {name: Scores.of(data.fitted) for name in ("network", "constant", "height_lookup")}
-    for batch in prefetched(data.batches("test", share=share), _device_of(predictor)):
-        predictions = data.fitted.baselines.predict(batch.heights)
-        for name, values in (predictions | {"network": predictor(batch.inputs)}).items():
-            scores[name].add(values, batch.targets)
+def score_test_ground(
+    predictor: Predictor | None,
+    data: VariantData,
+    indices: np.ndarray,
+    more_baselines: Callable[[LabelledChip], Predictions] = lambda _: {},
+) -> GroundScores:
+    """The network if there is one, the variant's own baselines, and any more."""
+    scores = GroundScores(data.fitted.goal)
+    for chip in scored_chips(data, indices, predictor):
+        stored = data.chip(chip.index)
+        baselines = {**data.fitted.baselines.predict(chip.heights), **more_baselines(stored)}
+        scores.add(chip, stored.error, {**chip.predictions, **baselines})
     return scores
-
-
-def score_on_test_ground(predictor: Predictor, data: VariantData) -> dict[str, TestScores]:
-    """For "network" and each baseline."""
-    sums = _sum_test_ground(predictor, data, slice(None))
-    return {name: scores.record() for name, scores in sums.items()}
 
 
 def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> Predictor:
@@ -72,15 +69,14 @@ def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> 
     return data.predictor(network)
 
 
-def score_champion(order: ChampionScoring, resources: Resources) -> dict[str, Scores] | None:
-    """Sums for "network" and each baseline, to be merged with the other parts'."""
+def score_champion(order: ChampionScoring, resources: Resources) -> GroundScores | None:
+    """To be merged with the other parts'."""
     device = join_ranks(resources).device
     if resources.rank > 0:
         return None
     data = variant_data(order.data, resources.node_disk)
-    chips = len(data.store.indices("test"))
-    share = slice(chips * order.part // order.parts, chips * (order.part + 1) // order.parts)
-    return _sum_test_ground(_predictor(order.network, data, device), data, share)
+    indices = np.array_split(data.store.indices("test"), order.parts)[order.part]
+    return score_test_ground(_predictor(order.network, data, device), data, indices)
 
 
 def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Description:

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from delemera.core.provenance import digest
 from delemera.core.records import as_json, parse
+from delemera.execution.tasks import Progress
 from delemera.network.weights import load_tensors, save_tensors
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import Checkpoints, Progress, Training, ValidationScores
+from delemera.training.tasks import Checkpoints, Training, ValidationScores
 
 logger = logging.getLogger(__name__)
 # Saving is to take a hundredth of the time, so a slow file system gets fewer saves.

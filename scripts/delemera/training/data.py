@@ -2,10 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from delemera.core.errors import DelemeraError
@@ -14,25 +16,19 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
-from delemera.model.links import link_of
 from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
+from delemera.network.genes import Genome
+from delemera.scoring.chips import Batch
 from delemera.training.chip_sampler import ChipSampler
 from delemera.training.examples import Example, StagedExamples
+from delemera.training.prefetch import prefetched
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
+_KEPT_STORED_PIXELS = 2**22
 # The share of crops with a few companions, with some, with none, and with all.
 _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Shapes are (chip, channel, y, x), and (chip, y, x) for the rest. Unknown targets are NaN."""
-
-    inputs: np.ndarray
-    targets: np.ndarray
-    heights: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -69,14 +65,32 @@ class VariantData:
         )
         self._sampler: ChipSampler | None = None
         self._staged: StagedExamples | None = None
+        self._stored: dict[int, LabelledChip] = {}
+        self._last_chunk: dict[int, LabelledChip] = {}
 
     def stage_in(self, folder: Path) -> None:
         """Keep prepared chips there too, if memory cannot hold them all."""
         if len(self.store.splits) > self._capacity:
             self._staged = StagedExamples(folder)
 
+    def new_network(self, genome: Genome) -> nn.Module:
+        channels = len(self.fitted.channels)
+        network: nn.Module = self.family.build(genome, channels, self.fitted.goal.outputs)
+        return network
+
     def predictor(self, network: nn.Module) -> Predictor:
-        return Predictor(network, self.family, link_of(self.fitted))
+        return Predictor(network, self.family, self.fitted)
+
+    def chip(self, index: int) -> LabelledChip:
+        """As it is stored. Reading the same chips for each run would outlast its training."""
+        if index in self._stored:
+            return self._stored[index]
+        if index not in self._last_chunk:
+            self._last_chunk = self.store.read_chunk(index)
+        if len(self._stored) * self.size**2 < _KEPT_STORED_PIXELS:
+            # A copy, or it would hold its whole chunk.
+            self._stored[index] = deepcopy(self._last_chunk[index])
+        return self._last_chunk[index]
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         """The inputs and then the target. The verdict's controls put their own here."""
@@ -148,15 +162,17 @@ class VariantData:
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
         return stacked[:, :-1], stacked[:, -1]
 
-    def batches(
-        self, split: str, most: int | None = None, share: slice = slice(None)
-    ) -> Iterator[Batch]:
-        """A split's chips, or a fixed sample of `most`. Where chips overlap, one has the target."""
-        indices, step = self.store.sample(split, most)[share], self.chips_per_batch
-        for start in range(0, len(indices), step):
-            examples = [self._example(index) for index in indices[start : start + step].tolist()]
+    def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
+        for start in range(0, len(indices), self.chips_per_batch):
+            chosen = indices[start : start + self.chips_per_batch].tolist()
+            examples = [self._example(index) for index in chosen]
             yield Batch(
+                chosen,
                 np.stack([example.layers[:-1] for example in examples]),
                 np.stack([np.where(e.counted, e.layers[-1], np.nan) for e in examples]),
                 np.stack([example.heights for example in examples]),
             )
+
+    def batches(self, indices: np.ndarray, device: torch.device | None) -> Iterator[Batch]:
+        """Whole chips, for a network on that device."""
+        return prefetched(self._batches(indices), device or torch.device("cpu"))

@@ -12,13 +12,14 @@ from delemera.core.records import as_json, load
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.variant_code import code_folder
 from delemera.execution.staging import staged
-from delemera.execution.tasks import Failure, Resources
+from delemera.execution.tasks import Failure, Progress, Resources
 from delemera.network.own import is_out_of_memory
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
+from delemera.scoring.chips import DivergedError
 from delemera.training.data import DataSource, VariantData
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import DataFiles, Progress, SavedNetwork, Training, TrainingReport
-from delemera.training.trainer import DivergedError, PausedError, Trained, train
+from delemera.training.tasks import DataFiles, SavedNetwork, Training, TrainingReport
+from delemera.training.trainer import PausedError, Trained, train
 
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
@@ -50,7 +51,7 @@ def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | N
     """None if a user has deleted the weights, or they are damaged."""
     if saved is None:
         return None
-    network: nn.Module = data.family.build(saved.genome, len(data.fitted.channels))
+    network: nn.Module = data.new_network(saved.genome)
     try:
         load_weights(network, Path(saved.weights))
     except DamagedWeightsError:
@@ -61,12 +62,14 @@ def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | N
 
 def run_training(
     order: Training, resources: Resources, data: VariantData | None = None
-) -> Trained | Failure:
-    """A failure that is returned, and not raised, is the genome's own."""
+) -> Trained | Progress | Failure:
+    """One that has paused gives its progress. A failure that is not raised is the genome's own."""
     ranks = join_ranks(resources)
     data = data or variant_data(order.data, resources.node_disk)
     try:
         return train(order, data, ranks, load_network(order.parent, data))
+    except PausedError as paused:
+        return paused.progress
     except DivergedError as error:
         return Failure("diverged", str(error))
     except Exception as error:
@@ -76,12 +79,8 @@ def run_training(
 
 
 def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:
-    """A training that has paused returns its progress."""
-    try:
-        trained = run_training(order, resources)
-    except PausedError as paused:
-        return paused.progress
-    if isinstance(trained, Failure):
+    trained = run_training(order, resources)
+    if not isinstance(trained, Trained):
         return trained
     if order.leave and resources.rank == 0:
         save_weights(trained.predictor.network, Path(order.leave))

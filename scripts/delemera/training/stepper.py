@@ -39,10 +39,10 @@ class Stepper:
         self._batch = math.ceil(self._genes.batch_size / ranks.count) * ranks.count
         torch.manual_seed(order.seed)
         family = data.family
-        self.network: nn.Module = family.build(order.genome, len(data.fitted.channels))
+        self.network: nn.Module = data.new_network(order.genome)
         self.predictor = data.predictor(self.network)
-        self._link = self.predictor.link
-        family.start_from(self.network, self._link.output_for(data.fitted.baselines.constant))
+        self._target = data.fitted.goal
+        family.start_from(self.network, self._target.outputs_for(data.fitted.baselines.constant))
         if parent is not None:
             family.inherit(self.network, parent)
         family.place(self.network, ranks.device)
@@ -108,10 +108,10 @@ class Stepper:
             self._freeze_statistics()
         inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)
         with ranks.autocast():
-            output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))[:, 0]
+            output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
         pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
-        losses = self._link.losses(output.float(), targets.nan_to_num(), genes.loss)
+        losses = self._target.losses(output.float(), targets.nan_to_num(), genes.loss)
         loss = (losses * targets.isfinite()).sum() / pixels
         self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(genes.schedule, progress)
         self._optimizer.zero_grad(set_to_none=not self._is_cpu)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from delemera.config.search import Budget
 from delemera.network.genes import Genome
+from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.scores import TestScores
 
 EVALUATE = "delemera.training.evaluate:evaluate"
 SAVE_CHAMPION = "delemera.training.champion:save_champion"
@@ -34,15 +36,6 @@ class Checkpoints:
 
     path: str
     pause_at: float = math.inf
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far a saved training is, and the seconds that it took to get there."""
-
-    step: int
-    steps: int
-    seconds: float
 
 
 @dataclass(frozen=True)
@@ -84,18 +77,6 @@ class TrainingReport:
 
 
 @dataclass(frozen=True)
-class TestScores:
-    """A score that has no meaning on the pixels is None."""
-
-    skill: float | None = None
-    mae: float | None = None
-    iou: float | None = None
-    iou_always_yes: float | None = None
-    ause: float | None = None
-    pixels: int = 0
-
-
-@dataclass(frozen=True)
 class ChampionSaving:
     data: DataFiles
     network: SavedNetwork
@@ -114,6 +95,10 @@ class ChampionScoring:
 
 @dataclass(frozen=True)
 class ChampionScores:
+    """The diagnosis takes `tested` and `breakdown` from here, and scores only the rivals."""
+
     training: TrainingReport
     test: TestScores
     baselines: dict[str, TestScores]
+    tested: Tested | None = None
+    breakdown: Breakdown | None = None

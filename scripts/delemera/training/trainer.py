@@ -3,26 +3,22 @@
 import copy
 import math
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from delemera.execution.tasks import Progress
 from delemera.model.predictor import Predictor
+from delemera.scoring.chips import DivergedError, scored_chips
+from delemera.scoring.scores import CONSTANT, NETWORK, Scores, Sums, skill
 from delemera.training.checkpoints import Checkpointer, History, State
 from delemera.training.data import VariantData
-from delemera.training.prefetch import prefetched
 from delemera.training.ranks import Ranks
-from delemera.training.scores import skill
 from delemera.training.stepper import Stepper, under_prefix, with_prefix
-from delemera.training.tasks import LOOKS, Progress, Training, TrainingReport, ValidationScores
+from delemera.training.tasks import LOOKS, Training, TrainingReport, ValidationScores
 
 _CHIPS_OF_A_LOOK = 16
-
-
-class DivergedError(ArithmeticError):
-    """The loss or the predictions stopped being numbers."""
 
 
 class PausedError(Exception):
@@ -47,25 +43,23 @@ class Trained:
 def _validate(
     predictor: Predictor, data: VariantData, most_chips: int | None, ranks: Ranks
 ) -> ValidationScores:
-    goal, constant = data.fitted.goal, data.fitted.baselines.constant
-    sums = np.zeros(6)
     ranks.agree_on_buffers(predictor.network)
-    for batch in prefetched(data.batches("validation", most_chips, ranks.share), ranks.device):
-        known = np.isfinite(batch.targets)
-        said, targets = predictor(batch.inputs)[known], batch.targets[known]
-        error = goal.error_sum(said, targets) if np.isfinite(said).all() else math.nan
-        both, either = (
-            np.minimum(said, targets) > goal.large,
-            np.maximum(said, targets) > goal.large,
-        )
-        sums[:4] += error, goal.error_sum(constant, targets), both.sum(), either.sum()
-        sums[4:] += (targets > goal.large).sum(), targets.size
-    totals = ranks.total(torch.from_numpy(sums)).tolist()
-    error, constant_error, both_count, either_count, large, pixels = totals
-    if not math.isfinite(error):
+    scores = Scores(data.fitted.goal)
+    constant = {CONSTANT: data.fitted.baselines.constant}
+    indices = data.store.sample("validation", most_chips)[ranks.share]
+    try:
+        for chip in scored_chips(data, indices, predictor):
+            scores.add("validation", chip.targets, {**chip.predictions, **constant})
+    except DivergedError:
+        # The other ranks wait for this one's sums, and must all end alike.
+        scores.add_sums(NETWORK, "validation", Sums(error=math.nan))
+    own = [astuple(scores.total(predictor)) for predictor in (NETWORK, CONSTANT)]
+    totals = ranks.total(torch.tensor(own, dtype=torch.float64)).tolist()
+    network, baseline = (Sums(*sums) for sums in totals)
+    if not math.isfinite(network.error):
         raise DivergedError("the predictions on validation ground are not finite")
-    iou = both_count / either_count if either_count else None
-    return ValidationScores(skill(error, constant_error), iou, large / pixels if pixels else None)
+    validation_skill = skill(network.error, baseline.error)
+    return ValidationScores(validation_skill, network.iou, network.iou_always_yes)
 
 
 class _Trainer:

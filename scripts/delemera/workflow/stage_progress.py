@@ -13,11 +13,8 @@ from tqdm import tqdm
 
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
-from delemera.core.progress import describe_duration
+from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
-from delemera.diagnosis import status as diagnosis
-from delemera.search.folder import STATUS
-from delemera.search.watcher import Status
 
 # In the order in which they are shown. A rule that is not here only names a target.
 STAGES = {
@@ -82,9 +79,9 @@ class StageProgress:
             return path.exists() and path.stat().st_mtime >= since
 
         if stage.name == "diagnose":
-            if is_fresh(path := self._layout.diagnosis() / diagnosis.STATUS):
-                found = load(diagnosis.Status, path)
-                return f"{found.done} of {found.total} trainings and checks", found.ends
+            if is_fresh(path := self._layout.diagnosis() / STATUS):
+                found = load(Status, path)
+                return f"{found.done} of {found.total} trainings and checks", found.ends or 0
         elif stage.name == "search":
             paths = list(filter(is_fresh, self._layout.search("*").parent.glob(f"*/{STATUS}")))
             ends = [(load(Status, path).ends or 0, path.parent.name) for path in paths]

@@ -21,6 +21,7 @@ from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import open_layers
 from delemera.inputs.scene_table import Pair, Scene, SceneTable
 from delemera.network.genes import own_network_space
+from delemera.targets import TARGETS
 
 _PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
 
@@ -67,7 +68,8 @@ def _try_variant(variant: Variant, chip: Bands, crop: int, scratch: Path) -> Non
         from delemera.network.own import OwnFamily
 
         genome = own_network_space(variant.network, {}).middle()
-        OwnFamily(code.network, folder).rehearse(genome, len(bands), crop)
+        outputs = TARGETS[variant.target].outputs
+        OwnFamily(code.network, folder).rehearse(genome, len(bands), outputs, crop)
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:

@@ -10,14 +10,14 @@ from delemera.network.tiramisu.layers import Tiramisu
 
 
 class TiramisuFamily:
-    def build(self, genome: Genome, channels: int) -> Tiramisu:
-        return Tiramisu(genome, channels)
+    def build(self, genome: Genome, channels: int, outputs: int) -> Tiramisu:
+        return Tiramisu(genome, channels, outputs)
 
     @torch.no_grad()
-    def start_from(self, network: Tiramisu, output: float) -> None:
+    def start_from(self, network: Tiramisu, outputs: list[float]) -> None:
         assert network.head.bias is not None
         network.head.weight.mul_(0.1)
-        network.head.bias.fill_(output)
+        network.head.bias.copy_(torch.tensor(outputs))
 
     def inherit(self, child: Tiramisu, parent: Tiramisu) -> None:
         inherit(child, parent)

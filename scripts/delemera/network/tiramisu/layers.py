@@ -52,9 +52,9 @@ class Level(nn.Module):
 
 
 class Tiramisu(nn.Module):
-    """Maps (batch, inputs, height, width) to (batch, 1, height, width), at any height and width."""
+    """Maps (batch, inputs, height, width) to (batch, outputs, height, width), at any size."""
 
-    def __init__(self, genome: Genome, inputs: int) -> None:
+    def __init__(self, genome: Genome, inputs: int, outputs: int = 1) -> None:
         super().__init__()
         width, kernel = genome["first_filters"], genome["first_kernel"]
         self.first = nn.Conv2d(inputs, width, kernel, padding=kernel // 2)
@@ -71,7 +71,7 @@ class Tiramisu(nn.Module):
             self.up.append(nn.ConvTranspose2d(width, width, 3, 2, padding=1, output_padding=1))
             level = Level(width + skips.pop(), blocks, genome, keeps_input=not skips)
             self.decoder.append(level)
-        self.head = nn.Conv2d(level.outputs, 1, 1)
+        self.head = nn.Conv2d(level.outputs, outputs, 1)
 
     def _padded(self, side: int) -> int:
         """Halves evenly, and leaves batch normalisation more than one pixel at the bottom."""

@@ -107,7 +107,7 @@ def evaluate(
         dsms.give_up("scored", (f"{scene.id}: {scene.reason}" for scene in scenes))
     recalibrated = None
     if recalibrate is not None:
-        recalibrated = recalibration.recalibrate(ready, scorer.sample.rows(), Path(recalibrate))
+        recalibrated = recalibration.recalibrate(ready, scorer.sample.layers(), Path(recalibrate))
     evaluation = Evaluation(
         **asdict(scorer.pooled.score()),
         variant=ready.fitted.name,

@@ -15,8 +15,9 @@ from delemera.prediction.outputs import require_writable
 
 def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> None:
     remedy = "Name a new folder for the recalibrated model."
-    if model.fitted.goal.is_probability:
-        raise DelemeraError("This model predicts a probability, so it has no bound to recalibrate.")
+    if not model.fitted.goal.has_bound:
+        label = model.fitted.goal.label
+        raise DelemeraError(f"This model predicts the {label}, so it has no bound to recalibrate.")
     require_writable(folder, remedy)
     if scores.resolve().is_relative_to(folder.resolve()):
         raise InputError(folder, "is where the scores go", remedy)
@@ -36,8 +37,8 @@ def _coverage_elsewhere(said: np.ndarray, targets: np.ndarray, blocks: np.ndarra
     return covered / len(said)
 
 
-def recalibrate(model: Model, sample: np.ndarray, folder: Path) -> Recalibration:
-    """`sample` has a row each of predictions, targets and blocks."""
+def recalibrate(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
+    """`sample` has the predictions, targets and blocks."""
     said, targets, blocks = sample
     coverage = _coverage_elsewhere(said, targets, blocks)
     bound = replace(fit_bound(said, targets), test_coverage=coverage)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from delemera.diagnosis.statistics import Interval
+from delemera.scoring.intervals import Interval
 
 
 @dataclass(frozen=True, kw_only=True)

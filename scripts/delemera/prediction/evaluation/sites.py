@@ -1,7 +1,9 @@
 """One site's scenes, taken through the workflow's own stages and then scored."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -17,11 +19,16 @@ from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
+from delemera.model.folder import Model
 from delemera.prediction.dsm_table import TablePredictor
-from delemera.prediction.evaluation.pixels import BLOCKS, Blocks, MappedPair
-from delemera.prediction.evaluation.records import SceneScore, SiteScore
-from delemera.prediction.evaluation.tally import Sample, Tally
+from delemera.prediction.evaluation.pixels import BLOCKS, Blocks, MappedPair, Pixels
+from delemera.prediction.evaluation.records import SceneScore, Score, SiteScore
 from delemera.prediction.expectation import expectation_of
+from delemera.scoring.pixel_sample import PixelSample
+from delemera.scoring.scores import CONSTANT, NETWORK, Predictions, Scores
+
+_CONFIDENCE = 0.95
+_SAMPLE_PIXELS = 2**21
 
 
 def skipped(scene: Scene, reason: str) -> SceneScore:
@@ -55,6 +62,47 @@ class _Mapped:
     badness: float = 0.0
 
 
+class _PixelScores:
+    """The scores of a scene, a site or a table, and what its DSMs' true errors come to."""
+
+    def __init__(self, model: Model) -> None:
+        self._bound = model.description.bound
+        self._scores = Scores(model.fitted.goal, ranks=True)
+        self._totals: Counter[str] = Counter()
+
+    def add(self, pixels: Pixels, constant: float) -> None:
+        order = np.argsort(pixels.blocks, kind="stable")
+        blocks, starts = np.unique(pixels.blocks[order], return_index=True)
+        for block, inside in zip(blocks.tolist(), np.split(order, starts[1:]), strict=False):
+            predictions: Predictions = {NETWORK: pixels.predictions[inside], CONSTANT: constant}
+            self._scores.add(f"{block:04d}", pixels.targets[inside], predictions)
+        sizes = np.abs(pixels.errors)
+        totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
+        if self._bound:
+            totals["covered"] = (pixels.targets <= self._bound.above(pixels.predictions)).sum()
+        self._totals.update({name: total.item() for name, total in totals.items()})
+
+    def merge(self, other: Self) -> None:
+        self._scores.merge(other._scores)
+        self._totals.update(other._totals)
+
+    def score(self) -> Score:
+        scores = self._scores.record()
+        if not scores.pixels:
+            return Score()
+        return Score(
+            skill=scores.skill,
+            interval=self._scores.interval(NETWORK, _CONFIDENCE),
+            mae=scores.mae,
+            coverage=self._totals["covered"] / scores.pixels if self._bound else None,
+            iou=scores.iou,
+            ause=scores.ause,
+            true_error=self._totals["error"] / scores.pixels,
+            true_share_within_1m=self._totals["within_1m"] / scores.pixels,
+            pixels=scores.pixels,
+        )
+
+
 class Scorer:
     """Scores site after site, and keeps what spans them.
 
@@ -64,7 +112,8 @@ class Scorer:
     def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
         self._predictor, self._model, self._settings = predictor, predictor.model, settings
         self._rng = np.random.default_rng(0)
-        self.pooled, self.sample = Tally(self._model), Sample()
+        self.pooled = _PixelScores(self._model)
+        self.sample = PixelSample(most=_SAMPLE_PIXELS)
         self.sites: dict[str, SiteScore] = {}
         self.scenes: list[SceneScore] = []
         self.orders: list[tuple[float, float]] = []
@@ -98,24 +147,27 @@ class Scorer:
         return _Mapped(row, pair, expected.badness)
 
     def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:
-        sample = Sample()
+        sample = PixelSample(most=_SAMPLE_PIXELS)
         for pair in pairs:
             for pixels in pair.pixels(self._model.fitted, blocks):
-                sample.add(pixels.targets)
-        (targets,) = sample.rows()
+                sample.add(np.isfinite(pixels.targets), pixels.targets)
+        (targets,) = sample.layers()
         return self._model.fitted.goal.best_constant(targets) if targets.size else 0.0
 
     def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
         fitted, pairs = self._model.fitted, [scene.pair for scene in scenes if scene.pair]
         blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
         constant, first_block = self._best_constant(pairs, blocks), int(self._rng.integers(BLOCKS))
-        whole = Tally(self._model)
+        whole = _PixelScores(self._model)
         for scene, pair in zip(scenes, pairs, strict=True):
-            own = Tally(self._model)
+            own = _PixelScores(self._model)
             for pixels in pair.pixels(fitted, blocks):
-                for tally in (own, whole, self.pooled):
-                    tally.add(pixels, constant, first_block)
-                self.sample.add(pixels.predictions, pixels.targets, pixels.blocks + first_block)
+                # Each site starts at its own number, so that pooling joins few of their blocks.
+                numbers = pixels.blocks + first_block
+                own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
+                known = np.isfinite(pixels.targets)
+                self.sample.add(known, pixels.predictions, pixels.targets, numbers)
+            whole.merge(own)
             score = own.score()
             if score.true_error is None:
                 reason = "No pixel has both a prediction and a truth."
@@ -124,6 +176,7 @@ class Scorer:
                 self.scenes.append(replace(scene.row, **asdict(score)))
                 self.orders.append((scene.badness, score.true_error))
             advance()
+        self.pooled.merge(whole)
         self.sites[site] = SiteScore(**asdict(whole.score()), constant=constant)
 
     def add_site(

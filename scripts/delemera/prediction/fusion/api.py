@@ -111,7 +111,8 @@ def fuse(
     dsms, path = DsmTable(Path(table)), Path(output)
     require_free([path], dsms.files, "fused DSM", has_tag(_FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready, scratch_folder(path) as scratch:
-        if (goal := ready.fitted.goal).unit != "m":
+        goal = ready.fitted.goal
+        if not goal.is_height_error:
             raise DelemeraError(
                 f"`fuse` weighs heights by their error in metres, and this model predicts the "
                 f"{goal.label}. Use a variant with `target: absolute`."

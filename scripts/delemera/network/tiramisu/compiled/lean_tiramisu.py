@@ -64,7 +64,8 @@ class LeanTiramisu(nn.Module):
             shared, start, stop = skips.pop()
             lean.layer(up, maps, Span(shared, 0, start))
             maps = _level(lean, level, Span(shared, 0, stop))
-        lean.layer(network.head, maps, Span(output := new_maps(1, 0), 0, 1))
+        output = new_maps(network.head.out_channels, 0)
+        lean.layer(network.head, maps, Span(output, 0, network.head.out_channels))
         return output.values
 
 

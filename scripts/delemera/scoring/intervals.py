@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # Loads `special` on first use, which spares every start of Snakemake.
+import scipy  # Loads its parts on first use, which spares every start of Snakemake.
 
 Interval = tuple[float, float]
 _RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
@@ -16,20 +16,27 @@ def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> I
     Plain percentiles are too narrow for a dozen blocks, so they are widened as Student's t would
     (Hesterberg 2015).
     """
-    count, rng = len(gains), np.random.default_rng(0)
+    count = len(gains)
     if count < 2:
         return None
-    ratios = []
-    for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
-        drawn = rng.integers(count, size=(_RESAMPLES_AT_ONCE, count))
-        totals = scales[drawn].sum(axis=1)
-        ratios.append(gains[drawn].sum(axis=1) / np.where(totals > 0, totals, np.inf))
-    widened = scipy.special.stdtrit(count - 1, (1 - confidence) / 2) * math.sqrt(
-        count / (count - 1)
-    )
-    tail = scipy.special.ndtr(widened)
-    low, high = np.quantile(ratios, [tail, 1 - tail]).tolist()
-    return low, high
+
+    def ratio(drawn_gains: np.ndarray, drawn_scales: np.ndarray, axis: int) -> np.ndarray:
+        totals = drawn_scales.sum(axis)
+        return np.asarray(drawn_gains.sum(axis) / np.where(totals > 0, totals, np.inf))
+
+    quantile = scipy.special.stdtrit(count - 1, (1 - confidence) / 2)
+    tail = scipy.special.ndtr(quantile * math.sqrt(count / (count - 1)))
+    low, high = scipy.stats.bootstrap(
+        (gains, scales),
+        ratio,
+        n_resamples=_RESAMPLES,
+        batch=_RESAMPLES_AT_ONCE,
+        paired=True,
+        confidence_level=1 - 2 * tail,
+        method="percentile",
+        random_state=np.random.default_rng(0),
+    ).confidence_interval
+    return float(low), float(high)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,238 @@
+"""Errors by predictor and block of ground, and the scores that docs/search.md defines."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from delemera.core.errors import DelemeraError
+from delemera.scoring.intervals import Interval, gain_interval
+from delemera.targets import Target
+
+NETWORK = "network"
+CONSTANT = "constant"
+_BINS = 16384
+_BIN_OFFSET = 1e-3
+_HIGHEST = 1e4
+_REMOVED = (np.arange(1000) + 0.5) / 1000
+# By predictor: a value for each pixel, or one for all.
+Predictions = Mapping[str, np.ndarray | float]
+
+
+def skill(error: float, constant_error: float) -> float:
+    """Where the constant is already perfect there is nothing to gain, so skill is 0."""
+    return 1 - error / constant_error if constant_error > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class TestScores:
+    """A score that has no meaning on the pixels is None."""
+
+    skill: float | None = None
+    mae: float | None = None
+    iou: float | None = None
+    iou_always_yes: float | None = None
+    ause: float | None = None
+    pixels: int = 0
+
+
+@dataclass(frozen=True)
+class Sums:
+    """One predictor's, over some pixels. `error` sums the misses that skill compares.
+
+    Of the pixels that are large, `both` counts those in the prediction and the target, and `either`
+    those in one or both.
+    """
+
+    error: float = 0.0
+    absolute: float = 0.0
+    pixels: int = 0
+    large: int = 0
+    both: int = 0
+    either: int = 0
+
+    def __add__(self, other: "Sums") -> "Sums":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Sums(*(ours + theirs for ours, theirs in pairs))
+
+    @property
+    def mae(self) -> float:
+        return self.absolute / self.pixels
+
+    @property
+    def iou(self) -> float | None:
+        return self.both / self.either if self.either else None
+
+    @property
+    def iou_always_yes(self) -> float | None:
+        return self.large / self.pixels if self.pixels else None
+
+
+class ErrorTable:
+    """Sums by predictor and block. A block is any named part of the ground, such as a scene."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, dict[str, Sums]] = defaultdict(dict)
+
+    @staticmethod
+    def of(errors: Mapping[str, Mapping[str, float]]) -> "ErrorTable":
+        """From what `errors` gave for each predictor."""
+        table = ErrorTable()
+        for predictor, blocks in errors.items():
+            for block, error in blocks.items():
+                table.add_sums(predictor, block, Sums(error))
+        return table
+
+    @property
+    def predictors(self) -> list[str]:
+        return list(self._sums)
+
+    @property
+    def blocks(self) -> list[str]:
+        return sorted({block for blocks in self._sums.values() for block in blocks})
+
+    def add_sums(self, predictor: str, block: str, sums: Sums) -> None:
+        blocks = self._sums[predictor]
+        blocks[block] = blocks[block] + sums if block in blocks else sums
+
+    def merge(self, other: "ErrorTable") -> None:
+        for predictor, blocks in other._sums.items():
+            for block, sums in blocks.items():
+                self.add_sums(predictor, block, sums)
+
+    def grouped(self, group_of: Callable[[str], str]) -> dict[str, "ErrorTable"]:
+        """A table for each group of blocks."""
+        groups: dict[str, ErrorTable] = defaultdict(ErrorTable)
+        for predictor, blocks in self._sums.items():
+            for block, sums in blocks.items():
+                groups[group_of(block)].add_sums(predictor, block, sums)
+        return dict(groups)
+
+    def total(self, predictor: str) -> Sums:
+        return sum(self._sums.get(predictor, {}).values(), Sums())
+
+    def errors(self, predictor: str) -> dict[str, float]:
+        return {block: sums.error for block, sums in self._sums.get(predictor, {}).items()}
+
+    def by_block(self, predictor: str) -> np.ndarray:
+        """The errors in the order of `blocks`."""
+        errors = self.errors(predictor)
+        return np.array([errors[block] for block in self.blocks])
+
+    def skill(self, predictor: str = NETWORK, against: str = CONSTANT) -> float:
+        return skill(self.total(predictor).error, self.total(against).error)
+
+    def lead(self, predictor: str, rival: str, confidence: float) -> Interval | None:
+        """The interval of one's skill less the other's."""
+        gains = self.by_block(rival) - self.by_block(predictor)
+        return gain_interval(gains, self.by_block(CONSTANT), confidence)
+
+    def interval(self, predictor: str, confidence: float) -> Interval | None:
+        """Of its skill."""
+        return self.lead(predictor, CONSTANT, confidence)
+
+
+class _Ranking:
+    """Sizes summed in fine bins of a ranking value: a sort that needs no memory."""
+
+    def __init__(self) -> None:
+        self._counts, self._sums = np.zeros(_BINS), np.zeros(_BINS)
+
+    def add(self, ranks: np.ndarray, sizes: np.ndarray) -> None:
+        place = np.log1p(ranks / _BIN_OFFSET) / np.log1p(_HIGHEST / _BIN_OFFSET)
+        bins = (place * _BINS).astype(np.int64).clip(0, _BINS - 1)
+        self._counts += np.bincount(bins, minlength=_BINS)
+        self._sums += np.bincount(bins, sizes, minlength=_BINS)
+
+    def merge(self, other: Self) -> None:
+        self._counts += other._counts
+        self._sums += other._sums
+
+    @property
+    def mean(self) -> float:
+        return float(self._sums.sum() / self._counts.sum())
+
+    def sparsification(self) -> np.ndarray:
+        """The mean size that is left as the highest ranks are removed. Ties go evenly."""
+        counts, sums = (
+            np.cumsum(np.append(0, v[self._counts > 0])) for v in (self._counts, self._sums)
+        )
+        kept = (1 - _REMOVED) * counts[-1]
+        curve: np.ndarray = np.interp(kept, counts, sums) / kept
+        return curve
+
+
+class Scores(ErrorTable):
+    """A table that is filled from pixels. One that `ranks` them can also give AUSE."""
+
+    def __init__(self, target: Target, ranks: bool = False) -> None:
+        super().__init__()
+        self._target = target
+        self._ranks = ranks
+        self._rankings: dict[str, _Ranking] = defaultdict(_Ranking)
+        self._oracle = _Ranking()
+
+    def add(self, block: str, targets: np.ndarray, predictions: Predictions) -> None:
+        """Pixels whose target is NaN do not count."""
+        known = np.isfinite(targets)
+        if not known.any():
+            return
+        wanted = targets[known]
+        sizes = np.abs(wanted)
+        is_large = sizes > self._target.large
+        if self._ranks:
+            self._oracle.add(sizes, sizes)
+        for predictor, values in predictions.items():
+            given = (
+                values[known] if isinstance(values, np.ndarray) else np.full_like(wanted, values)
+            )
+            if not np.isfinite(given).all():
+                raise DelemeraError("Some predictions are not finite, so they cannot be scored.")
+            says_large = np.abs(given) > self._target.large
+            sums = Sums(
+                error=float(self._target.misses(given, wanted).sum(dtype=np.float64)),
+                absolute=float(np.abs(given - wanted).sum(dtype=np.float64)),
+                pixels=wanted.size,
+                large=int(is_large.sum()),
+                both=int((says_large & is_large).sum()),
+                either=int((says_large | is_large).sum()),
+            )
+            self.add_sums(predictor, block, sums)
+            if self._ranks:
+                self._rankings[predictor].add(np.abs(given), sizes)
+
+    def merge(self, other: ErrorTable) -> None:
+        super().merge(other)
+        if isinstance(other, Scores):
+            self._oracle.merge(other._oracle)
+            for predictor, ranking in other._rankings.items():
+                self._rankings[predictor].merge(ranking)
+
+    def curves(self, predictor: str) -> dict[str, np.ndarray]:
+        """The mean size that is left as pixels are removed, by prediction and by the truth."""
+        return {
+            "removed": _REMOVED,
+            "ranked": self._rankings[predictor].sparsification(),
+            "oracle": self._oracle.sparsification(),
+        }
+
+    def _ause(self, predictor: str) -> float | None:
+        if not (self._ranks and self._oracle.mean):
+            return None
+        curves = self.curves(predictor)
+        return float((curves["ranked"] - curves["oracle"]).mean()) / self._oracle.mean
+
+    def record(self, predictor: str = NETWORK) -> TestScores:
+        sums = self.total(predictor)
+        if not sums.pixels:
+            return TestScores()
+        return TestScores(
+            skill=self.skill(predictor),
+            mae=sums.mae,
+            iou=sums.iou,
+            iou_always_yes=sums.iou_always_yes,
+            ause=self._ause(predictor),
+            pixels=sums.pixels,
+        )

@@ -1,0 +1,270 @@
+"""What a network can be asked to predict. A target is one class, which holds all that it means.
+
+Drivers and the Snakefile read this too, so torch is imported only where tensors are handled.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from delemera.model.calibration import Bound
+
+# By name, in the order in which they are defined.
+TARGETS: dict[str, type[Target]] = {}
+_HUBER_WIDTH = 0.2
+_RAREST_CLASS = 0.005
+
+
+def signed_log(values: np.ndarray) -> np.ndarray:
+    """It keeps the order and the median, and shrinks blunders."""
+    return np.asarray(np.sign(values) * np.log1p(np.abs(values)))
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """`threshold` is what counts as a large error.
+
+    A network's output is (chip, `outputs`, y, x). Values may have either sign.
+    """
+
+    threshold: float
+
+    name: ClassVar[str]
+    quantity: ClassVar[str]
+    unit: ClassVar[str]
+    label: ClassVar[str]
+    outputs: ClassVar[int] = 1
+    # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
+    is_height_error: ClassVar[bool] = False
+    has_bound: ClassVar[bool] = True
+    axis_scale: ClassVar[str] = "linear"
+    best_constant_name: ClassVar[str] = "median"
+    tree_objective: ClassVar[str] = "l1"
+    planted_constant: ClassVar[float] = 1.0
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TARGETS[cls.name] = cls
+
+    # Labels
+
+    @abstractmethod
+    def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        """(y, x) from the signed error, with NaN where it is unknown."""
+
+    def planted(self, pattern: np.ndarray) -> np.ndarray:
+        """Labels for a control, which follow a standard normal pattern."""
+        return np.asarray(np.exp(pattern))
+
+    def is_one_class(self, constant: float) -> bool:
+        """Whether labels with this best constant are nearly all alike."""
+        return False
+
+    # Learners
+
+    @abstractmethod
+    def outputs_for(self, constant: float) -> list[float]:
+        """The outputs that predict this constant, from which a new network starts."""
+
+    @abstractmethod
+    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        """(chip, y, x). `loss` is the genome's."""
+
+    @abstractmethod
+    def read_out(self, output: Tensor, largest: float) -> Tensor:
+        """(chip, layer, y, x). The first layer is the prediction, and `bands` gets them all.
+
+        `largest` is the largest size that a training pixel had.
+        """
+
+    def to_trees(self, values: np.ndarray) -> np.ndarray:
+        return signed_log(values)
+
+    def from_trees(self, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sign(predictions) * np.expm1(np.abs(predictions)))
+
+    # Scores
+
+    @property
+    def question(self) -> str:
+        """Skills at different questions say nothing about each other."""
+        return self.name
+
+    @property
+    def large(self) -> float:
+        """IoU compares the predictions and the values whose size is above this."""
+        return self.threshold
+
+    def best_constant(self, values: np.ndarray) -> float:
+        return float(np.median(values))
+
+    def misses(self, predictions: np.ndarray | float, values: np.ndarray) -> np.ndarray:
+        """What skill sums and compares."""
+        return np.asarray(np.abs(predictions - values))
+
+    # A prediction's file
+
+    def predicts_mean(self, loss: str) -> bool:
+        """A squared loss leads a network to the mean, where the others lead it to the median."""
+        return loss == "mse"
+
+    def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
+        """Each band's description, and its unit."""
+        middle = "mean" if self.predicts_mean(loss) else "median"
+        names = [f"{middle} {self.quantity} ({self.unit})"]
+        if bound:
+            names.append(f"{bound.level:.0%} upper bound of {self.quantity} ({self.unit})")
+        return dict.fromkeys(names, self.unit)
+
+    def bands(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
+        """(band, y, x), from the layers of `read_out`."""
+        return np.stack([layers[0], bound.above(layers[0])]) if bound else layers[:1]
+
+    def share_within_1m(self, mean_prediction: float) -> float | None:
+        """Of a DSM, if its mean prediction alone tells that."""
+        return None
+
+
+class _Size(Target):
+    """A target that is never negative. softplus(output) is its square root.
+
+    Errors span centimetres to tens of metres, which a linear output learns slowly. A logarithm
+    turns one odd input into a prediction of kilometres.
+    """
+
+    axis_scale = "log"
+
+    def _size(self, output: Tensor) -> Tensor:
+        from torch.nn import functional
+
+        return functional.softplus(output).square()
+
+    def outputs_for(self, constant: float) -> list[float]:
+        return [math.log(math.expm1(math.sqrt(max(constant, 1e-3))))]
+
+    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        from torch.nn import functional
+
+        predictions = self._size(output[:, 0])
+        if loss in ("l1", "mse"):
+            misses: Tensor = (predictions - targets).abs() ** (2 if loss == "mse" else 1)
+            return misses
+        if loss == "l1_root":
+            return ((1 + predictions).sqrt() - (1 + targets).sqrt()).abs()
+        width = _HUBER_WIDTH if loss == "huber_log" else 0
+        return functional.smooth_l1_loss(
+            predictions.log1p(), targets.log1p(), reduction="none", beta=width
+        )
+
+    def read_out(self, output: Tensor, largest: float) -> Tensor:
+        return self._size(output).clamp(max=largest)
+
+    def from_trees(self, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(super().from_trees(predictions).clip(0))
+
+
+class AbsoluteError(_Size):
+    name = "absolute"
+    quantity = "absolute error"
+    unit = "m"
+    label = "absolute error (m)"
+    is_height_error = True
+
+    def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        return np.asarray(np.abs(error))
+
+
+def _steepness(values: np.ndarray, axis: int) -> np.ndarray:
+    """The mean size of the steps to both neighbours, or to the one that is known."""
+    steps = np.abs(np.diff(values, axis=axis, prepend=np.nan, append=np.nan))
+    before, after = np.delete(steps, -1, axis), np.delete(steps, 0, axis)
+    steepness: np.ndarray = (np.fmin(before, after) + np.fmax(before, after)) / 2
+    return steepness
+
+
+class GradientError(_Size):
+    name = "gradient"
+    quantity = "gradient error"
+    unit = "m/m"
+    label = "error gradient (m/m)"
+
+    def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        # The difference of two surfaces' gradients is the gradient of their difference.
+        slopes = np.hypot(_steepness(error, 0), _steepness(error, 1))
+        return np.asarray(slopes / np.float64(pixel_size))
+
+
+class LargeError(Target):
+    """Whether the error is above the threshold. The output is a logit, and the skill Brier's."""
+
+    name = "class"
+    quantity = "large error"
+    unit = "1"
+    label = "chance of a large error"
+    has_bound = False
+    best_constant_name = "share"
+    tree_objective = "binary"
+    planted_constant = 0.5
+
+    def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        return np.where(np.isfinite(error), np.abs(error) > self.threshold, np.nan)
+
+    def planted(self, pattern: np.ndarray) -> np.ndarray:
+        return pattern > 0
+
+    def is_one_class(self, constant: float) -> bool:
+        return not _RAREST_CLASS < constant < 1 - _RAREST_CLASS
+
+    def outputs_for(self, constant: float) -> list[float]:
+        constant = max(constant, 1e-3)
+        return [math.log(constant / max(1 - constant, 1e-3))]
+
+    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        """Cross-entropy, whatever the genome's loss."""
+        from torch.nn import functional
+
+        return functional.binary_cross_entropy_with_logits(output[:, 0], targets, reduction="none")
+
+    def read_out(self, output: Tensor, largest: float) -> Tensor:
+        return output.sigmoid()
+
+    def to_trees(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def from_trees(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    @property
+    def question(self) -> str:
+        return f"{self.name} {self.threshold:g}"
+
+    @property
+    def large(self) -> float:
+        return 0.5
+
+    def best_constant(self, values: np.ndarray) -> float:
+        return float(np.mean(values))
+
+    def misses(self, predictions: np.ndarray | float, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.square(predictions - values))
+
+    def predicts_mean(self, loss: str) -> bool:
+        return False
+
+    def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
+        return {f"probability of absolute error above {self.threshold:g} m": self.unit}
+
+    def share_within_1m(self, mean_prediction: float) -> float | None:
+        return 1 - mean_prediction if self.threshold == 1 else None
+
+
+def make_target(name: str, threshold: float) -> Target:
+    return TARGETS[name](threshold)
