@@ -75,7 +75,8 @@ def measure(folder: Path, cache_bytes: int, crops: int) -> dict[str, object]:
         return data
 
     began = time.process_time()
-    for _ in fresh(is_staged=True).batches("train"):
+    data = fresh(is_staged=True)
+    for _ in data.batches(data.store.indices("train"), None):
         pass
     result: dict[str, object] = {"chips": chips, "staging_cpu_seconds": time.process_time() - began}
     result["staged_gb"] = sum(path.stat().st_size for path in staged.iterdir()) / 1e9

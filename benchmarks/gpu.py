@@ -75,7 +75,7 @@ def search_with_oversized_batches(layout: Layout) -> Record:
     search = {"strategy": "random", "births": 8, "champion_factor": 1, "genes": genes}
     given = {"scenes": "unused", "results": str(layout.root), "search": search}
     settings = replace(resolve_settings(given), training=budget(3))
-    run_search(settings, "global", None, None, None)
+    run_search("global", settings, None, None, None)
     return dict(load(Summary, layout.search("global") / SUMMARY).statuses)
 
 

@@ -19,8 +19,9 @@ import rasterio
 
 from benchmarks import cheap_site, peers
 from benchmarks.commands import REPO, timed
-from delemera.config.geodata import GridSettings
 from delemera.core.files import Record
+from delemera.core.job import JOB_FLAG
+from delemera.core.stamps import Recipe
 
 # Only the fields that gridding needs, on every core.
 _DECODE = """
@@ -50,22 +51,28 @@ def _agreement(ours: Path, theirs: Path) -> float:
     return float(np.mean(gaps < 1e-3))
 
 
+def _write_order(folder: Path) -> None:
+    """As the rule would, so that Snakemake's own start is not timed."""
+    order = {"source": {"role": "truth", "path": "lidar.laz"}, "settings": {}}
+    recipe = Recipe("grid_lidar", 0, ["truth/lidar.tif"], {"order": json.dumps(order)}, [], [])
+    job = {"wildcards": {"site": "lidar"}, "threads": 1, "log": "log", "recipe": asdict(recipe)}
+    (folder / "config").write_text(json.dumps({"results": "results", "strict": True}))
+    (folder / "order").write_text(json.dumps(job))
+    (folder / "results/stamps/truth").mkdir(parents=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=50_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     arguments, with_pdal = parser.parse_args(), peers.pdal_and_gdal()
-    order = {
-        "results": "results", "site": "lidar", "strict": True,
-        "source": {"role": "truth", "path": "lidar.laz"},
-        "settings": asdict(GridSettings()),
-    }  # fmt: skip
-    ours = [sys.executable, str(REPO / "scripts/grid_lidar.py"), "log", json.dumps(order)]
+    ours = [sys.executable, str(REPO / "scripts/grid_lidar.py"), JOB_FLAG, "config", "order"]
     runs: dict[str, list[Record]] = {"delemera": [], "pdal": [], "decoding": []}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         cloud, truth = folder / "lidar.laz", folder / "results/truth/lidar.tif"
         cheap_site.write_cloud(cloud, arguments.points)
+        _write_order(folder)
         for _ in range(arguments.rounds):
             runs["delemera"].append(timed(ours, folder))
             runs["pdal"].append(timed(pdal_command(cloud, "pdal.tif", truth), folder, with_pdal))

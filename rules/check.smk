@@ -5,8 +5,10 @@ rule check_inputs:
     """Print what each input is understood to be, and list every problem."""
     input:
         project.demo_files(),
+        stamp_flag=flag_for("check_inputs"),
     output:
         RESULTS / "check.txt",
+        stamp_of(RESULTS / "check.txt"),
     log:
         log_of("check"),
     benchmark:
@@ -18,18 +20,23 @@ rule check_inputs:
         mem_mb=1000,
         runtime=30,
     params:
-        asked_at=STARTED,
-        cores=workflow.resource_settings.cores or 1,
-    script:
-        "../scripts/check_inputs.py"
+        command=command_of(
+            "check_inputs",
+            asked_at=STARTED,
+            cores=workflow.resource_settings.cores or 1,
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule check_code:
     """Try the user's steps and networks on one chip."""
     input:
         project.demo_files(),
+        stamp_flag=flag_for("check_code"),
     output:
         RESULTS / "check_code.txt",
+        stamp_of(RESULTS / "check_code.txt"),
     log:
         log_of("check_code"),
     benchmark:
@@ -41,9 +48,9 @@ rule check_code:
         mem_mb=2000,
         runtime=10,
     params:
-        asked_at=STARTED,
-    script:
-        "../scripts/check_code.py"
+        command=command_of("check_code", asked_at=STARTED),
+    shell:
+        "{params.command:q}"
 
 
 rule check:

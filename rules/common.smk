@@ -1,9 +1,10 @@
 # Set-up and helpers. The rules are in the other files.
 
-import json
+import functools
 import os
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 from snakemake.utils import min_version
@@ -12,29 +13,32 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera.config.loading import as_config, config_warnings, resolve_settings
-from delemera.dataset.variant_code import VariantCode
-from delemera.workflow import batch_jobs, internals, orphans, outcome, upgrade
 from delemera.batch.ledger import abandoned_job_warnings
 from delemera.batch.profile import site_of
 from delemera.config.durations import restore_durations
-from delemera.demo.table import lidar_tiles
-from delemera.diagnosis.fold_table import fold_notes
+from delemera.config.loading import as_config, config_warnings, name_of_config, resolve_settings
 from delemera.core.errors import DelemeraError
+from delemera.core.job import JOB_FLAG, is_brief
 from delemera.core.layout import record_of
-from delemera.core.job import is_brief
-from delemera.prediction.notes import prediction_notes
-from delemera.workflow.project import Project, demo_folder
 from delemera.core.records import as_json
-from delemera.diagnosis.plan import Plan
-from delemera.search.fingerprint import Method
+from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
+from delemera.core.warnings import warning_lines
+from delemera.dataset.variant_code import VariantCode
+from delemera.demo.table import lidar_tiles
+from delemera.diagnosis.plan import Plan, trial_count
 from delemera.reporting.catalogue import SUFFIXES, TABLE_SUFFIXES, TABLES, figures_for
+from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
-from delemera.workflow.stamps import StampBook
-
-internals.keep_angle_brackets(workflow)
+from delemera.workflow.batch_jobs import plans_jobs, submit_to
+from delemera.workflow.orphans import clear_stale_locks, take_over
+from delemera.workflow.outcome import describe_outcome, reopen_short_searches
+from delemera.workflow.project import Project, demo_folder
+from delemera.workflow.reruns import Flag, Recipes, kept_for_jobs, lift_default_rate_limit
+from delemera.workflow.stage_progress import BriefTerminal
+from delemera.workflow.upgrade import keep_unstamped_answer, upgrade_warnings
 
 STARTED = time.time()
+IS_DRY_RUN = workflow.output_settings.dryrun
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 USES_CONDA = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)
 # conda sees no GPU on a login node. This variable tells it of the compute nodes' driver.
@@ -43,36 +47,39 @@ SEARCH_ENVIRONMENT = "../envs/search-cuda.yaml" if FOR_CUDA else "../envs/search
 
 try:
     restore_durations(config, workflow.configfiles)
-    settings = resolve_settings(config, " + ".join(map(str, workflow.configfiles)) or "The config")
+    settings = resolve_settings(config, name_of_config(workflow.configfiles))
     warnings = config_warnings(config)
     config.update(as_config(settings))
     project = Project(settings)
     CODE = {variant.name: VariantCode.of(variant).digest for variant in settings.variants}
     warnings += project.table.warnings
+    if workflow.is_main_process and SITE and plans_jobs(sys.argv[1:]):
+        most_jobs = workflow.resource_settings.nodes or 1
+        submit_to(SITE, settings, IS_DRY_RUN, most_jobs, USES_CONDA, logger.warning)
 except DelemeraError as error:
     sys.exit(f"\nError: {error}\n")
 
-layout, RESULTS = project.layout, project.layout.root
-SCENES, VARIANTS = list(project.table.scenes), list(project.variants)
+layout = project.layout
+RESULTS = layout.root
+SCENES = list(project.table.scenes)
+VARIANTS = list(project.variants)
 HAS_STEPS = any(variant.steps for variant in settings.variants)
 FIGURES = figures_for(settings.diagnose.quick, bool(SCENES), HAS_STEPS)
+RECIPES = Recipes(layout, rules)
+FLAG = Flag(layout, logger.info if IS_DRY_RUN else logger.debug)
 
-IS_BRIEF = is_brief() and workflow.is_main_process and not workflow.output_settings.dryrun
-TERMINAL = internals.BriefTerminal() if IS_BRIEF else None
+IS_BRIEF = is_brief() and workflow.is_main_process and not IS_DRY_RUN
+TERMINAL = BriefTerminal(logger, layout) if IS_BRIEF else None
 
 if workflow.is_main_process:
-    STAMPS = StampBook(layout)
-    internals.judge_by_stamps(STAMPS)
-    if SITE:
-        batch_jobs.submit_to(SITE, workflow, settings, STAMPS, USES_CONDA, logger.warning)
-    else:
+    if not SITE:
         warnings += abandoned_job_warnings()
-    ALIVE = internals.clear_stale_locks(Path(".snakemake"))
-    if not workflow.output_settings.dryrun:
-        warnings += orphans.take_over(RESULTS)
-    warnings += upgrade.upgrade_warnings(layout, list(project.table.sites))
-    for warning in warnings:
-        logger.warning(f"Warning: {warning}")
+    ALIVE = clear_stale_locks(Path(".snakemake"))
+    if not IS_DRY_RUN:
+        warnings += take_over(RESULTS)
+    warnings += upgrade_warnings(layout, list(project.table.sites))
+    for line in warning_lines(warnings):
+        logger.warning(line)
 
 
 wildcard_constraints:
@@ -89,29 +96,54 @@ def benchmark_of(name):
     return RESULTS / "benchmarks" / f"{name}.tsv"
 
 
-def job_python():
-    """A conda environment's own Python, or else the one that runs Snakemake."""
-    return "python" if USES_CONDA else sys.executable
+def stamp_of(first_result):
+    """Each stage's last output."""
+    return layout.stamp(layout.name_of(first_result))
 
 
-def of_site(path_of):
-    return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
+def flag_for(rule):
+    """The input that makes a stage's job run if its stamp is out of date."""
+
+    def flag(wildcards):
+        if not workflow.is_main_process:
+            return []
+        # Snakemake has these settings only once it plans.
+        lift_default_rate_limit(workflow.scheduling_settings)
+        is_raised = FLAG.is_raised_for(RECIPES.of(rule, wildcards))
+        return str(FLAG.path) if is_raised else ancient(str(FLAG.path))
+
+    return flag
 
 
-def command_of(script, stage):
-    """The start of a command for `run_command`. It takes `output`, so it reruns nothing."""
+@functools.cache
+def config_for_jobs():
+    return kept_for_jobs(config, IS_DRY_RUN)
 
-    def command(wildcards, output):
-        shared = dict(wildcards.items(), results=str(RESULTS), strict=config["strict"])
-        log = log_of(f"{stage}/{wildcards[0]}")
-        return [job_python(), str(SCRIPTS / f"{script}.py"), str(log), json.dumps(shared)]
+
+def command_of(rule, script=None, **params):
+    """The command that runs a rule's script. A change to these `params` makes it run again.
+
+    Snakemake does not track a function of `threads`, so only the stamp judges them.
+    """
+    RECIPES.declare(rule, params)
+    python = "python" if USES_CONDA else sys.executable
+
+    def command(wildcards, threads):
+        values = dict(wildcards.items())
+        order = {
+            "wildcards": values,
+            "threads": threads,
+            "log": str(getattr(rules, rule).log[0]).format(**values),
+            "recipe": asdict(RECIPES.of(rule, wildcards)) if rule in VERSIONS else None,
+        }
+        files = config_for_jobs(), kept_for_jobs(order, IS_DRY_RUN)
+        return [python, str(SCRIPTS / f"{script or rule}.py"), JOB_FLAG, *files]
 
     return command
 
 
-def search_config(wildcards, output):
-    """Snakemake does not track a parameter that takes `output`, so this alone reruns nothing."""
-    return json.dumps(config)
+def of_site(path_of):
+    return lambda wildcards: path_of(project.table.scenes[wildcards.scene].site)
 
 
 def searches():
@@ -141,30 +173,15 @@ def dsm_list_for(wildcards):
 
 
 def prepare_run():
-    internals.lift_default_rate_limit(workflow.scheduler)
-    upgrade.keep_unstamped_answer(layout)
+    keep_unstamped_answer(layout)
     if TERMINAL:
-        TERMINAL.start(workflow, layout)
+        TERMINAL.start()
 
 
 def report_outcome():
     if TERMINAL:
         TERMINAL.stop()
-    # `check` has said all that it found. The results hold only what earlier runs found.
-    if set(workflow.dag_settings.targets) == {"check"}:
-        return
-    current = internals.current_results(workflow)
-    notes = [
-        *outcome.search_notes(layout, VARIANTS, STARTED),
-        *outcome.variant_notes(layout, VARIANTS),
-        *outcome.scene_notes(layout, SCENES),
-        *(outcome.pair_notes(layout, settings.variants) if project.table.pairs else []),
-        *outcome.chip_notes(layout),
-        *prediction_notes(layout, VARIANTS, list(project.table.without_truth), current),
-        *outcome.preflight_notes(layout, STARTED),
-        *fold_notes(layout, STARTED),
-        *outcome.verdict_notes(layout, STARTED, bool(project.table.pairs)),
-    ]
-    outcome.reopen_short_searches(layout, VARIANTS)
-    if notes:
-        print("", *notes, sep="\n", file=sys.stderr)
+    lines = describe_outcome(project, RECIPES.up_to_date(), STARTED)
+    reopen_short_searches(layout, VARIANTS)
+    if lines:
+        print("", *lines, sep="\n", file=sys.stderr)

@@ -1,16 +1,16 @@
 # Folds by site, scene or block. Their searches and trainings are kept in an undeclared folder.
 
-from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION
-
 
 rule run_folds:
     """Fit, train and score every variant in every fold, and pool the scores."""
     input:
         rules.normalize.input,
         layout.chips(),
+        stamp_flag=flag_for("run_folds"),
     output:
         layout.fold_table("csv"),
         layout.fold_table("json"),
+        stamp_of(layout.fold_table("csv")),
     log:
         log_of("cross_validation"),
     benchmark:
@@ -22,12 +22,13 @@ rule run_folds:
         mem_mb=4000,
         runtime=config["cluster"]["walltime"],
     params:
-        settings=lambda wildcards: fold_recipe(),
-        trainer=[BIRTHS_VERSION, CHAMPION_VERSION],
-        config=search_config,
-        command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_folds.py")],
+        command=command_of(
+            "run_folds",
+            settings=lambda wildcards: fold_recipe(),
+            trainer=[BIRTHS_VERSION, CHAMPION_VERSION],
+        ),
     shell:
-        "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q}"
+        "{params.command:q}"
 
 
 rule cross_validate:

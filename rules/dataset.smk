@@ -9,11 +9,13 @@ rule cut_chips:
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
         [layout.truth(site) for site in project.table.sites],
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("cut_chips"),
     output:
         directory(layout.chips()),
         layout.chip_table(),
         layout.chip_footprints(),
+        stamp_of(layout.chips()),
     log:
         log_of("chips"),
     benchmark:
@@ -24,12 +26,15 @@ rule cut_chips:
         mem_mb=2000,
         runtime=10 + len(SCENES) // 15 + PAIR_MINUTES,
     params:
-        table={"ids": SCENES},
-        settings=config["chips"],
-        seed=config["seed"],
-        hold_out=config["hold_out"],
-    script:
-        "../scripts/cut_chips.py"
+        command=command_of(
+            "cut_chips",
+            table={"ids": SCENES},
+            settings=config["chips"],
+            seed=config["seed"],
+            hold_out=config["hold_out"],
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule derive_context:
@@ -39,9 +44,11 @@ rule derive_context:
         [layout.errors(scene) for scene in SCENES],
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("derive_context"),
     output:
         directory(layout.context("{kind}")),
+        stamp_of(layout.context("{kind}")),
     log:
         log_of("context/{kind}"),
     benchmark:
@@ -57,9 +64,9 @@ rule derive_context:
             10 + PAIR_MINUTES + len(SCENES) // (5 if wildcards.kind == "others" else 15)
         ),
     params:
-        table={"ids": SCENES},
-    script:
-        "../scripts/derive_context.py"
+        command=command_of("derive_context", table={"ids": SCENES}),
+    shell:
+        "{params.command:q}"
 
 
 rule fit_normalization:
@@ -67,8 +74,10 @@ rule fit_normalization:
     input:
         layout.chips(),
         lambda wildcards: context_of(wildcards.variant),
+        stamp_flag=flag_for("fit_normalization"),
     output:
         layout.normalization("{variant}"),
+        stamp_of(layout.normalization("{variant}")),
     log:
         log_of("normalize/{variant}"),
     benchmark:
@@ -79,10 +88,13 @@ rule fit_normalization:
         mem_mb=2000,
         runtime=10 + len(SCENES) // 30,
     params:
-        variant=lambda wildcards: as_json(settings.variant(wildcards.variant))
-        | {"clahe": config["clahe"], "code": CODE[wildcards.variant]},
-    script:
-        "../scripts/fit_normalization.py"
+        command=command_of(
+            "fit_normalization",
+            variant=lambda wildcards: as_json(settings.variant(wildcards.variant))
+            | {"clahe": config["clahe"], "code": CODE[wildcards.variant]},
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule chips:

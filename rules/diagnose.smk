@@ -1,8 +1,5 @@
 # Is it the model or the data? Finished trainings are kept in an undeclared folder.
 
-from delemera.core.stages import BIRTHS_VERSION
-from delemera.diagnosis.plan import Plan, trial_count
-
 
 rule audit_scenes:
     """Look for faults that training cannot reveal."""
@@ -12,9 +9,11 @@ rule audit_scenes:
         [layout.surface(scene) for scene in SCENES],
         [layout.aligned_water(scene) for scene in SCENES],
         [layout.truth(site) for site in project.table.sites],
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("audit_scenes"),
     output:
         layout.audit(),
+        stamp_of(layout.audit()),
     log:
         log_of("audit"),
     benchmark:
@@ -25,10 +24,13 @@ rule audit_scenes:
         mem_mb=1000 + 5 * len(SCENES),
         runtime=10 + len(SCENES) // 15,
     params:
-        table={"ids": SCENES},
-        always_masks=all(variant["mask_water"] for variant in config["variants"]),
-    script:
-        "../scripts/audit_scenes.py"
+        command=command_of(
+            "audit_scenes",
+            table={"ids": SCENES},
+            always_masks=all(variant["mask_water"] for variant in config["variants"]),
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule run_trials:
@@ -37,8 +39,10 @@ rule run_trials:
         rules.normalize.input,
         layout.chips(),
         searches(),
+        stamp_flag=flag_for("run_trials"),
     output:
         layout.trials(),
+        stamp_of(layout.trials()),
     log:
         log_of("trials"),
     benchmark:
@@ -51,13 +55,14 @@ rule run_trials:
         runtime=config["cluster"]["walltime"],
         trainings=trial_count(settings),
     params:
-        settings=as_json(Plan.of(settings)),
-        variants={"names": VARIANTS},
-        trainer=BIRTHS_VERSION,
-        config=search_config,
-        command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_trials.py")],
+        command=command_of(
+            "run_trials",
+            settings=as_json(Plan.of(settings)),
+            variants={"names": VARIANTS},
+            trainer=BIRTHS_VERSION,
+        ),
     shell:
-        "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q}"
+        "{params.command:q}"
 
 
 rule write_verdict:
@@ -66,8 +71,10 @@ rule write_verdict:
         layout.trials(),
         layout.audit(),
         layout.chip_table(),
+        stamp_flag=flag_for("write_verdict"),
     output:
         layout.verdict(),
+        stamp_of(layout.verdict()),
     log:
         log_of("verdict"),
     benchmark:
@@ -79,10 +86,13 @@ rule write_verdict:
         mem_mb=1000,
         runtime=5,
     params:
-        margin=config["diagnose"]["margin"],
-        confidence=config["diagnose"]["confidence"],
-    script:
-        "../scripts/write_verdict.py"
+        command=command_of(
+            "write_verdict",
+            margin=config["diagnose"]["margin"],
+            confidence=config["diagnose"]["confidence"],
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule audit:
@@ -94,3 +104,30 @@ rule diagnose:
     input:
         searches(),
         layout.verdict(),
+
+
+rule run_comparison:
+    """For `delemera fix`: train on a mended project and on its original, in pairs."""
+    input:
+        rules.normalize.input,
+        layout.chips(),
+        layout.comparison_order(),
+        stamp_flag=flag_for("run_comparison"),
+    output:
+        layout.gains(),
+        stamp_of(layout.gains()),
+    log:
+        log_of("comparison"),
+    benchmark:
+        benchmark_of("comparison")
+    conda:
+        SEARCH_ENVIRONMENT
+    threads: workflow.cores
+    resources:
+        mem_mb=4000,
+        runtime=config["cluster"]["walltime"],
+        trainings=2 * settings.diagnose.runs * len(VARIANTS),
+    params:
+        command=command_of("run_comparison", settings=as_json(Plan.of(settings))),
+    shell:
+        "{params.command:q}"

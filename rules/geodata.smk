@@ -5,10 +5,12 @@ rule grid_lidar:
     """Stream a site's point clouds into one LiDAR DSM. Raster truth passes through."""
     input:
         lambda wildcards: project.inputs("grid", wildcards.site),
+        stamp_flag=flag_for("grid_lidar"),
     output:
         layout.truth("{site}"),
         record_of(layout.truth("{site}")),
         layout.water("{site}"),
+        stamp_of(layout.truth("{site}")),
     log:
         log_of("grid/{site}"),
     benchmark:
@@ -19,11 +21,13 @@ rule grid_lidar:
         mem_mb=2000,
         runtime=90,
     params:
-        order=lambda wildcards: project.grid_order(wildcards.site),
-        stamps=lambda wildcards: project.stamps("grid", wildcards.site),
-        command=command_of("grid_lidar", "grid"),
+        command=command_of(
+            "grid_lidar",
+            order=lambda wildcards: project.grid_order(wildcards.site),
+            stamps=lambda wildcards: project.stamps("grid", wildcards.site),
+        ),
     shell:
-        "{params.command:q} {params.order:q}"
+        "{params.command:q}"
 
 
 rule reproject_truth:
@@ -32,10 +36,12 @@ rule reproject_truth:
         of_site(layout.truth),
         of_site(lambda site: record_of(layout.truth(site))),
         lambda wildcards: project.inputs("reproject", wildcards.scene),
+        stamp_flag=flag_for("reproject_truth"),
     output:
         layout.reprojected("{scene}"),
         record_of(layout.reprojected("{scene}")),
         layout.surface("{scene}"),
+        stamp_of(layout.reprojected("{scene}")),
     log:
         log_of("reproject/{scene}"),
     benchmark:
@@ -46,11 +52,13 @@ rule reproject_truth:
         mem_mb=2000,
         runtime=15,
     params:
-        order=lambda wildcards: project.reproject_order(wildcards.scene),
-        stamps=lambda wildcards: project.stamps("reproject", wildcards.scene),
-        command=command_of("reproject_truth", "reproject"),
+        command=command_of(
+            "reproject_truth",
+            order=lambda wildcards: project.reproject_order(wildcards.scene),
+            stamps=lambda wildcards: project.stamps("reproject", wildcards.scene),
+        ),
     shell:
-        "{params.command:q} {params.order:q}"
+        "{params.command:q}"
 
 
 rule align_truth:
@@ -60,10 +68,12 @@ rule align_truth:
         of_site(layout.truth),
         of_site(layout.water),
         lambda wildcards: project.inputs("align", wildcards.scene),
+        stamp_flag=flag_for("align_truth"),
     output:
         layout.aligned("{scene}"),
         record_of(layout.aligned("{scene}")),
         layout.aligned_water("{scene}"),
+        stamp_of(layout.aligned("{scene}")),
     log:
         log_of("align/{scene}"),
     benchmark:
@@ -74,11 +84,13 @@ rule align_truth:
         mem_mb=2000,
         runtime=20,
     params:
-        order=lambda wildcards: project.align_order(wildcards.scene),
-        stamps=lambda wildcards: project.stamps("align", wildcards.scene),
-        command=command_of("align_truth", "align"),
+        command=command_of(
+            "align_truth",
+            order=lambda wildcards: project.align_order(wildcards.scene),
+            stamps=lambda wildcards: project.stamps("align", wildcards.scene),
+        ),
     shell:
-        "{params.command:q} {params.order:q}"
+        "{params.command:q}"
 
 
 rule map_errors:
@@ -86,9 +98,11 @@ rule map_errors:
     input:
         rules.align_truth.output,
         layout.surface("{scene}"),
+        stamp_flag=flag_for("map_errors"),
     output:
         layout.errors("{scene}"),
         record_of(layout.errors("{scene}")),
+        stamp_of(layout.errors("{scene}")),
     log:
         log_of("errors/{scene}"),
     benchmark:
@@ -99,7 +113,7 @@ rule map_errors:
         mem_mb=2000,
         runtime=5,
     params:
-        command=command_of("map_errors", "errors"),
+        command=command_of("map_errors"),
     shell:
         "{params.command:q}"
 
@@ -108,9 +122,11 @@ rule tabulate_scenes:
     """List every scene's status and error statistics."""
     input:
         [record_of(layout.errors(scene)) for scene in SCENES],
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("tabulate_scenes"),
     output:
         layout.scene_table(),
+        stamp_of(layout.scene_table()),
     log:
         log_of("scenes"),
     benchmark:
@@ -122,10 +138,13 @@ rule tabulate_scenes:
         mem_mb=500,
         runtime=5,
     params:
-        table={"ids": SCENES},
-        strict=config["strict"],
-    script:
-        "../scripts/tabulate_scenes.py"
+        command=command_of(
+            "tabulate_scenes",
+            table={"ids": SCENES},
+            strict=config["strict"],
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule grid:

@@ -7,8 +7,11 @@ PAIR_MINUTES = min(len(project.table.pairs) // 15, 90)
 
 rule gather_pairs:
     """Read every ready-made pair, in metres and on one grid."""
+    input:
+        stamp_flag=flag_for("gather_pairs"),
     output:
         directory(layout.pairs().root),
+        stamp_of(layout.pairs().root),
     log:
         log_of("pairs"),
     benchmark:
@@ -19,7 +22,10 @@ rule gather_pairs:
         mem_mb=4000,
         runtime=30 + PAIR_MINUTES,
     params:
-        order=lambda wildcards: project.pairs_order(),
-        stamps=lambda wildcards: project.pairs_stamps(),
-    script:
-        "../scripts/gather_pairs.py"
+        command=command_of(
+            "gather_pairs",
+            order=lambda wildcards: project.pairs_order(),
+            stamps=lambda wildcards: project.pairs_stamps(),
+        ),
+    shell:
+        "{params.command:q}"

@@ -3,8 +3,11 @@
 
 rule list_dsms:
     """Record where each DSM lies, for the predictions that read `others`."""
+    input:
+        stamp_flag=flag_for("list_dsms"),
     output:
         layout.dsm_list(),
+        stamp_of(layout.dsm_list()),
     log:
         log_of("list_dsms"),
     benchmark:
@@ -15,10 +18,13 @@ rule list_dsms:
         mem_mb=1000,
         runtime=10 + (len(SCENES) + len(project.table.without_truth)) // 30,
     params:
-        dsms=lambda wildcards: project.dsm_sources(),
-        stamps=lambda wildcards: project.dsm_stamps(),
-    script:
-        "../scripts/list_dsms.py"
+        command=command_of(
+            "list_dsms",
+            dsms=lambda wildcards: project.dsm_sources(),
+            stamps=lambda wildcards: project.dsm_stamps(),
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule predict_scene:
@@ -27,9 +33,11 @@ rule predict_scene:
         rules.run_search.output,
         lambda wildcards: project.inputs("predict", wildcards.scene),
         dsm_list_for,
+        stamp_flag=flag_for("predict_scene"),
     output:
         layout.prediction("{variant}", "{scene}"),
         record_of(layout.prediction("{variant}", "{scene}")),
+        stamp_of(layout.prediction("{variant}", "{scene}")),
     log:
         log_of("predict/{variant}/{scene}"),
     benchmark:
@@ -40,11 +48,14 @@ rule predict_scene:
         mem_mb=2000,
         runtime=60,
     params:
-        scene=lambda wildcards: project.prediction_params(wildcards.scene),
-        stamps=lambda wildcards: project.stamps("predict", wildcards.scene),
-        strict=config["strict"],
-    script:
-        "../scripts/predict_scene.py"
+        command=command_of(
+            "predict_scene",
+            scene=lambda wildcards: project.prediction_params(wildcards.scene),
+            stamps=lambda wildcards: project.stamps("predict", wildcards.scene),
+            strict=config["strict"],
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule predict:

@@ -15,7 +15,6 @@ rule preflight:
         mem_mb=4000,
         runtime=15,
     params:
-        config=search_config,
-        command=lambda wildcards, output: [job_python(), str(SCRIPTS / "run_preflight.py")],
+        command=command_of("preflight", script="run_preflight"),
     shell:
-        "{params.command:q} --config-json {params.config:q} --cores {threads} --log {log:q}"
+        "{params.command:q}"

@@ -7,7 +7,8 @@ rule draw_figures:
         layout.verdict(),
         layout.trials(),
         layout.chips(),
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("draw_figures"),
     output:
         [
             report(
@@ -20,6 +21,7 @@ rule draw_figures:
         ],
         layout.captions(),
         [layout.table(name, suffix) for name in TABLES for suffix in TABLE_SUFFIXES],
+        stamp_of(layout.figure(FIGURES[0].name, SUFFIXES[0])),
     log:
         log_of("figures"),
     benchmark:
@@ -30,18 +32,23 @@ rule draw_figures:
         mem_mb=2000,
         runtime=20,
     params:
-        table={"ids": SCENES},
-        clahe=config["clahe"],
-    script:
-        "../scripts/draw_figures.py"
+        command=command_of(
+            "draw_figures",
+            table={"ids": SCENES},
+            clahe=config["clahe"],
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule checksum_inputs:
     """List every input file with its SHA-256."""
     input:
         layout.scene_table(),
+        stamp_flag=flag_for("checksum_inputs"),
     output:
         layout.checksums(),
+        stamp_of(layout.checksums()),
     log:
         log_of("checksums"),
     benchmark:
@@ -52,9 +59,11 @@ rule checksum_inputs:
         mem_mb=500,
         runtime=90,
     params:
-        files=lambda wildcards: {"paths": project.training_files()},
-    script:
-        "../scripts/checksum_inputs.py"
+        command=command_of(
+            "checksum_inputs", files=lambda wildcards: {"paths": project.training_files()}
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule write_report:
@@ -64,9 +73,11 @@ rule write_report:
         layout.verdict(),
         layout.chip_table(),
         layout.checksums(),
-        pairs=PAIRS,
+        PAIRS,
+        stamp_flag=flag_for("write_report"),
     output:
         report(str(layout.report()), category="Verdict", labels={"page": "The report"}),
+        stamp_of(layout.report()),
     log:
         log_of("report"),
     benchmark:
@@ -78,9 +89,12 @@ rule write_report:
         mem_mb=1000,
         runtime=10,
     params:
-        table={"ids": SCENES, "without_truth": list(project.table.without_truth)},
-    script:
-        "../scripts/write_report.py"
+        command=command_of(
+            "write_report",
+            table={"ids": SCENES, "without_truth": list(project.table.without_truth)},
+        ),
+    shell:
+        "{params.command:q}"
 
 
 rule figures:

@@ -1,34 +1,24 @@
 """Align the truth with one scene's DSM."""
 
-from pathlib import Path
+import json
 
 from delemera.config.align import AlignSettings
-from delemera.core.files import Record
-from delemera.core.job import run_command
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.geodata.align.scene import align_scene
 
 
-def main(
-    results: str,
-    scene: str,
-    strict: bool,
-    water: str | None,
-    exclude: str | None,
-    known_shift: tuple[float, float] | None,
-    remove: list[str] | None,
-    settings: Record,
-) -> None:
+def main(job: RuleJob) -> None:
+    order = json.loads(job.params["order"])
     align_scene(
-        Layout(Path(results)),
-        scene,
-        water,
-        AlignSettings(**settings),
-        strict,
-        exclude=exclude,
-        known_shift=known_shift,
-        remove=remove,
+        job.layout,
+        job.wildcards["scene"],
+        order["water"],
+        AlignSettings(**order["settings"]),
+        job.config["strict"],
+        exclude=order["exclude"],
+        known_shift=order["known_shift"],
+        remove=order["remove"],
     )
 
 
-run_command(main)
+run_rule(main)

@@ -1,17 +1,14 @@
 """Say what every input is understood to be, and list every problem."""
 
-from pathlib import Path
-from typing import Any
-
 from delemera.audit.check.report import check_project
 from delemera.config.loading import resolve_settings
-from delemera.core.job import run_rule
+from delemera.core.job import RuleJob, run_rule
 from delemera.workflow.project import load_table
 
 
-def main(job: Any) -> None:
+def main(job: RuleJob) -> None:
     settings = resolve_settings(job.config)
-    check_project(settings, load_table(settings), Path(job.output[0]), job.params.cores)
+    check_project(settings, load_table(settings), job.output[0], job.params["cores"])
 
 
-run_rule(main, globals())
+run_rule(main)

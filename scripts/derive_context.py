@@ -1,18 +1,14 @@
 """Add to each chip what `local` or `others` needs from beyond it."""
 
-from pathlib import Path
-from typing import Any
-
-from delemera.core.job import run_rule
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.dataset.context import write_context
-from delemera.geodata.pairs.records import read_pairs
+from delemera.geodata.pairs.records import pairs_read_by
 
 
-def main(job: Any) -> None:
-    layout = Layout(Path(job.config["results"]))
-    pairs = read_pairs(layout) if job.input.pairs else []
-    write_context(layout, job.wildcards.kind, job.params.table["ids"], pairs)
+def main(job: RuleJob) -> None:
+    layout = job.layout
+    pairs = pairs_read_by(job)
+    write_context(layout, job.wildcards["kind"], job.params["table"]["ids"], pairs)
 
 
-run_rule(main, globals())
+run_rule(main)

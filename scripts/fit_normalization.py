@@ -1,18 +1,14 @@
 """Fit one variant on the training split."""
 
-from pathlib import Path
-from typing import Any
-
 from delemera.config.loading import resolve_settings
-from delemera.core.job import run_rule
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.dataset.normalize import fit_variant
 
 
-def main(job: Any) -> None:
+def main(job: RuleJob) -> None:
     settings = resolve_settings(job.config)
-    variant = settings.variant(job.wildcards.variant)
-    fit_variant(Layout(Path(settings.results)), variant, settings.clahe)
+    variant = settings.variant(job.wildcards["variant"])
+    fit_variant(job.layout, variant, settings.clahe)
 
 
-run_rule(main, globals())
+run_rule(main)

@@ -1,17 +1,18 @@
 """Grid one site's LiDAR."""
 
-from pathlib import Path
+import json
 
 from delemera.config.geodata import GridSettings
-from delemera.core.files import Record
-from delemera.core.job import run_command
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.geodata.truth import grid_site
 from delemera.inputs.sources import Source
 
 
-def main(results: str, site: str, strict: bool, source: Record, settings: Record) -> None:
-    grid_site(Layout(Path(results)), site, Source(**source), GridSettings(**settings), strict)
+def main(job: RuleJob) -> None:
+    order = json.loads(job.params["order"])
+    source = Source(**order["source"])
+    settings = GridSettings(**order["settings"])
+    grid_site(job.layout, job.wildcards["site"], source, settings, job.config["strict"])
 
 
-run_command(main)
+run_rule(main)

@@ -1,14 +1,11 @@
 """Map one scene's errors."""
 
-from pathlib import Path
-
-from delemera.core.job import run_command
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.geodata.error_maps import map_errors
 
 
-def main(results: str, scene: str, **_: bool) -> None:
-    map_errors(Layout(Path(results)), scene)
+def main(job: RuleJob) -> None:
+    map_errors(job.layout, job.wildcards["scene"])
 
 
-run_command(main)
+run_rule(main)

@@ -6,4 +6,4 @@ from delemera.batch.driver_command import run_driver
 if __name__ == "__main__":
     from delemera.diagnosis.cross_validation import cross_validate
 
-    run_driver(cross_validate, __doc__)
+    run_driver(cross_validate)

@@ -6,4 +6,4 @@ from delemera.batch.driver_command import run_driver
 if __name__ == "__main__":
     from delemera.preflight.driver import run_preflight
 
-    run_driver(run_preflight, __doc__)
+    run_driver(run_preflight)

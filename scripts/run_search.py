@@ -4,40 +4,45 @@ The workflow's `run_search` rule runs this. Run alone with the same config, it i
 """
 
 import argparse
-import json
 import logging
+from functools import partial
 from pathlib import Path
 
-from delemera.batch.allocation import Allocation
-from delemera.config.loading import Config, merge, read_config_file, resolve_settings
-from delemera.core.job import logged
+from delemera.batch.driver_command import drive
+from delemera.config.loading import merge, name_of_config, read_config_files, resolve_settings
+from delemera.config.settings import Settings
+from delemera.core.job import RuleJob, is_rule_job, logged, run_rule
 
 
-def parse_arguments() -> argparse.Namespace:
+def search(variant: str, settings: Settings, cores: int | None) -> None:
+    # Each local worker imports this file too, and needs none of the driver.
+    from delemera.search.driver import run_search
+
+    drive(partial(run_search, variant), settings, cores)
+
+
+def main(job: RuleJob) -> None:
+    search(job.wildcards["variant"], resolve_settings(job.config), job.threads)
+
+
+def main_alone() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variant", help="the name of a variant, such as global")
     parser.add_argument("--configfile", nargs="+", type=Path, default=[], metavar="FILE")
     parser.add_argument("--cores", type=int, help="cores for a local cluster (default: all)")
     parser.add_argument("--scheduler", help="a running dask scheduler's address or scheduler file")
     parser.add_argument("--log", type=Path, help="also write the progress to this file")
-    parser.add_argument("--config-json", type=json.loads, default={}, help=argparse.SUPPRESS)
-    return parser.parse_args()
-
-
-def main(arguments: argparse.Namespace) -> None:
-    from delemera.search.driver import run_search
-
-    given: Config = arguments.config_json
-    for path in arguments.configfile:
-        given = merge(given, read_config_file(path))
-    if arguments.scheduler:
-        given = merge(given, {"search": {"scheduler": arguments.scheduler}})
-    settings = resolve_settings(given, " + ".join(map(str, arguments.configfile)) or "The config")
-    allocation = Allocation.of_this_job()
-    run_search(settings, arguments.variant, allocation.site, arguments.cores, allocation.deadline)
+    arguments = parser.parse_args()
+    with logged(arguments.log, logging.INFO):
+        config = read_config_files(arguments.configfile)
+        if arguments.scheduler:
+            config = merge(config, {"search": {"scheduler": arguments.scheduler}})
+        settings = resolve_settings(config, name_of_config(arguments.configfile))
+        search(arguments.variant, settings, arguments.cores)
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments()
-    with logged(arguments.log, terminal_level=logging.INFO):
-        main(arguments)
+    if is_rule_job():
+        run_rule(main, logging.INFO)
+    else:
+        main_alone()

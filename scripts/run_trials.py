@@ -6,4 +6,4 @@ from delemera.batch.driver_command import run_driver
 if __name__ == "__main__":
     from delemera.diagnosis.trials import run_trials
 
-    run_driver(run_trials, __doc__)
+    run_driver(run_trials)

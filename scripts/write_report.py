@@ -1,20 +1,18 @@
 """Write report.html."""
 
-from pathlib import Path
-from typing import Any
-
 from delemera.config.loading import resolve_settings
-from delemera.core.job import run_rule
-from delemera.core.layout import Layout
+from delemera.core.job import RuleJob, run_rule
 from delemera.reporting.report import write_report
 from delemera.reporting.results import Results
 
 
-def main(job: Any) -> None:
+def main(job: RuleJob) -> None:
     settings = resolve_settings(job.config)
-    layout = Layout(Path(settings.results))
-    results = Results(layout, job.params.table["ids"], settings.clahe, bool(job.input.pairs))
-    write_report(results, settings, job.params.table["without_truth"])
+    layout = job.layout
+    results = Results(
+        layout, job.params["table"]["ids"], settings.clahe, job.reads(layout.pairs().root)
+    )
+    write_report(results, settings, job.params["table"]["without_truth"])
 
 
-run_rule(main, globals())
+run_rule(main)

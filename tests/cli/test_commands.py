@@ -13,7 +13,7 @@ from delemera.core.progress import STATUS, Status
 from delemera.core.records import save
 from delemera.inputs.scene_table import read_scene_table
 from delemera.search.folder import locked
-from delemera.workflow.command import snakemake_arguments
+from delemera.workflow.api import project_command
 from tests.support.files import REPO
 from tests.support.stages import resolve_config
 
@@ -68,7 +68,7 @@ def test_run_puts_the_folders_config_beneath_the_users(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "config.yaml").touch()
-    _, parsed = parse_args(snakemake_arguments(words.split()))
+    _, parsed = parse_args(project_command(words.split())[3:])
     assert [path.name for path in parsed.configfile] == configs
     assert (list(parsed.targets), parsed.cores) == (targets, 3)
 
@@ -81,7 +81,7 @@ def test_run_names_the_line_of_a_config_that_is_no_yaml(tmp_path):
 
 
 def test_run_leaves_the_cores_to_a_profile():
-    assert parse_args(snakemake_arguments(["--profile", str(REPO / "summit")]))[1].cores == 42
+    assert parse_args(project_command(["--profile", str(REPO / "summit")])[3:])[1].cores == 42
 
 
 def test_watch_reads_a_journal_that_is_being_written_and_changes_nothing(tmp_path):

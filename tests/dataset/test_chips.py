@@ -12,11 +12,16 @@ from scipy.ndimage import map_coordinates
 import delemera
 from delemera.config.dataset import SplitShares
 from delemera.core.errors import DelemeraError
+from delemera.core.files import read_table
+from delemera.dataset.losses import loss_warnings
 from delemera.dataset.splits import Split
-from delemera.workflow.outcome import chip_notes
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town(300)
+
+
+def chip_warnings(layout):
+    return loss_warnings(read_table(layout.chip_table()))
 
 
 def seen_on(transform, shape, crs=UTM):
@@ -117,7 +122,7 @@ def test_a_coarser_dsm_added_later_moves_no_block(stages, tmp_path):
     assert features(stages) == before
     coarse = list(csv.DictReader(stages.layout.chip_table().read_text().splitlines()))[1]
     assert int(coarse["dropped_larger_than_block"]) > int(coarse["kept"]) == 0
-    assert "lost from b (0 kept): a chip does not fit" in chip_notes(stages.layout)[0]
+    assert "lost from b (0 kept): a chip does not fit" in chip_warnings(stages.layout)[0]
     stages.chips("ab", size=32, block_size=36)
     assert {feature["properties"]["scene"] for feature in features(stages)} == {"a", "b"}
 
@@ -201,7 +206,7 @@ def test_a_site_beyond_its_grids_zone_keeps_its_chips_within_their_blocks(stages
     stages.chips(places, size=32)
     kept = [int(row["kept"]) for row in chip_table(stages).values()]
     assert min(kept) > 0.8 * max(kept) > 30
-    assert chip_notes(stages.layout) == []
+    assert chip_warnings(stages.layout) == []
     side = delemera.open_chips(stages.layout.root).attrs["block_size"]
     for feature in features(stages):
         zone, *block = map(int, feature["properties"]["block"].split("_"))
@@ -232,7 +237,7 @@ def test_a_scene_that_loses_most_chips_is_named_with_the_cause(stages, tmp_path)
     stages.chips(["holed", "framed", "beyond", "fenced"], size=32)
     causes = {name: row["lost_to"] for name, row in chip_table(stages).items()}
     assert list(causes.values()) == ["dsm_voids", "", "truth_voids", "exclude"]
-    first, second, third = chip_notes(stages.layout)
+    first, second, third = chip_warnings(stages.layout)
     assert "holed" in first and "the DSM has too many voids" in first
     assert "beyond" in second and "does not reach that far" in second
     assert "fenced" in third and "`exclude` covers" in third

@@ -112,3 +112,13 @@ def test_past_the_limit_each_pixel_keeps_its_best_dsms(echo, tmp_path, monkeypat
     (result, count, _), *_ = fused(echo, tmp_path, rows)
     best = np.take_along_axis(heights, errors.argmin(axis=0)[None], 0)[0]
     assert np.abs(result - best).max() < 0.005 and (count == 3).all()
+
+
+def test_a_raised_copy_has_no_vote(echo, tmp_path):
+    blundered = noisy(0)
+    blundered[50:80, 60:100] += 15
+    rows = [row(tmp_path, "a", blundered, 0.2), row(tmp_path, "copy", blundered + 2, 0.2)]
+    rows.append(row(tmp_path, "other", noisy(1), 0.1))
+    (heights, count, _), *_ = fused(echo, tmp_path, rows)
+    assert np.abs(heights - TRUTH).max() < 0.12
+    assert (count == 2).all()

@@ -14,7 +14,7 @@ from tests.support.workflow import Workflow
 
 RECORD = REPO / "tests/workflow/stage_outputs.json"
 # Rules that `measure` does not run. Nothing guards their versions.
-NOT_RUN = {"check_code", "gather_pairs", "run_folds"}
+NOT_RUN = {"check_code", "gather_pairs", "run_comparison", "run_folds"}
 # What only other variants ask for.
 _MORE_TARGETS = ("results/chips.local.zarr", "results/chips.others.zarr", "results/dsms.json")
 # Training magnifies the last bits, in which CPUs differ.

@@ -1,4 +1,4 @@
-"""Under the real Snakemake, whose internals the lifting relies on."""
+"""Under the real Snakemake."""
 
 import subprocess
 import sys
@@ -6,13 +6,14 @@ import sys
 import pytest
 
 SNAKEFILE = """
-from delemera.workflow.internals import lift_default_rate_limit
+from delemera.workflow.reruns import lift_default_rate_limit
 
-onstart:
-    lift_default_rate_limit(workflow.scheduler)
+def targets(wildcards):
+    lift_default_rate_limit(workflow.scheduling_settings)
+    return ["a", "b"]
 
 rule all:
-    input: "a", "b"
+    input: targets
 
 rule wait:
     output: touch("{name}")

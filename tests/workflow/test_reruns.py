@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -210,3 +211,21 @@ def test_a_new_dsm_keeps_the_other_splits_and_no_rerun_destroys_a_search(copy):
     copy.rows.pop()
     assert "4 of 4 births are already done" in copy.run("search")
     assert (copy.summary(), stored()) == (summary, files)
+
+
+def test_a_dry_run_says_why_and_results_from_a_faster_clock_still_rerun(copy):
+    ahead = time.time() + 3600
+    for path in copy.results.rglob("*"):
+        os.utime(path, (ahead, ahead), follow_symlinks=False)
+    assert "results/chips.zarr is out of date: its `seed` changed" in copy.run("-n", seed=1)
+    assert copy.planned(diagnose={"margin": 0.1})["write_verdict"] == 1
+
+
+def test_every_stage_leaves_its_reruns_to_its_stamp():
+    rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
+    for body in re.split(r"^rule ", rules, flags=re.M)[1:]:
+        if (name := body.partition(":")[0]) in VERSIONS:
+            assert f'stamp_flag=flag_for("{name}")' in body
+            assert re.search(r"stamp_of\(.*\),\n    log:", body), name
+            assert re.search(rf'params:\s+command=command_of\(\s*"{name}"', body)
+            assert '"{params.command:q}"\n' in body

@@ -40,10 +40,13 @@ def queued(folder):
 
 
 def hang_up_after_submitting(workflow, name, **changes):
+    def submitted():
+        return [job for job, _ in queued(workflow.folder)].count(name)
+
+    earlier = submitted()
     process = workflow.start(*PROFILE, "--", "predict", **changes)
-    stamps = workflow.results / "stamps"
-    wait_for(lambda: (stamps / name).exists(), 300)
-    time.sleep(1)  # For the rest of its group to be noted.
+    wait_for(lambda: submitted() > earlier, 300)
+    time.sleep(2)  # For it to be entered in the ledger.
     os.killpg(process.pid, signal.SIGHUP)
     assert process.wait(30) == -signal.SIGHUP
 
@@ -81,7 +84,7 @@ def test_a_users_variant_goes_from_search_to_prediction_through_hang_ups_and_a_c
         assert process.poll() is None, (workflow.folder / "output.txt").read_text()
         return {entry["worker"].split("/")[0] for entry in workflow.evaluated("mine")}
 
-    hang_up_after_submitting(workflow, "errors/b.tif.stamp")
+    hang_up_after_submitting(workflow, "scenes")
     process = workflow.start(*PROFILE, "--", "predict")
     try:
         wait_for(lambda: nodes() == {"n1", "n2", "n3"}, 400)
@@ -93,8 +96,7 @@ def test_a_users_variant_goes_from_search_to_prediction_through_hang_ups_and_a_c
     assert queued(workflow.folder) == sorted([*data_jobs, ("run_search", "batch")])
 
     births = max(entry["birth"] for entry in before) + 8
-    (workflow.results / "stamps/search/mine/summary.json.stamp").unlink()
-    hang_up_after_submitting(workflow, "search/mine/summary.json.stamp", search={"births": births})
+    hang_up_after_submitting(workflow, "run_search", search={"births": births})
     assert "Reattached" in workflow.run(*PROFILE, "--", "predict", search={"births": births})
     later_jobs = [("run_search", "batch"), ("run_search", "batch"), ("predictions", "other")]
     assert queued(workflow.folder) == sorted([*data_jobs, *later_jobs])

@@ -7,7 +7,8 @@ from pathlib import Path
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import InputError
 from delemera.core.locations import WORKFLOW
-from delemera.workflow.command import CONFIG
+from delemera.core.warnings import as_warning
+from delemera.workflow.api import CONFIG
 
 _TEMPLATES, _TABLE = Path(__file__).with_name("templates"), "scenes.csv"
 
@@ -94,7 +95,7 @@ def main(arguments: argparse.Namespace) -> None:
     kept = _write(folder, _contents(table.text(folder), size))
     can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
     if table.rows and _TABLE in kept:
-        print(f"Warning: the DSMs were not added to the {_TABLE} that is there.")
+        print(as_warning(f"the DSMs were not added to the {_TABLE} that is there."))
     elif table.rows:
         print(*table.summary(), sep="\n")
         if chips:

@@ -2,10 +2,9 @@
 
 import argparse
 import os
-import sys
 
 from delemera.core.job import BRIEF
-from delemera.workflow.command import snakemake_arguments
+from delemera.workflow.api import project_command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     words = arguments.snakemake
     own = ("--verbose", "--quick")
-    given = snakemake_arguments([word for word in words if word not in own], "--quick" in words)
+    command = project_command([word for word in words if word not in own], "--quick" in words)
     if "--verbose" not in words:
         os.environ[BRIEF] = "1"
     # Snakemake takes this process's place, so that signals and the exit status are its own.
-    os.execv(sys.executable, [sys.executable, "-m", "snakemake", *given])
+    os.execv(command[0], command)

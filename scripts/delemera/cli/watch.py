@@ -4,12 +4,13 @@ import argparse
 import time
 from pathlib import Path
 
+from delemera.config.loading import read_config_files
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.diagnosis.status import describe_diagnosis
 from delemera.search.folder import JOURNAL
 from delemera.search.state import describe_search
-from delemera.workflow.command import CONFIG
+from delemera.workflow.api import project_configs, results_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _states(folder: Path, now: float) -> list[str]:
-    from delemera.config.loading import read_config_file
-
     if (folder / JOURNAL).is_file():
         return [describe_search(folder, now)]
-    config = read_config_file(folder / CONFIG) if (folder / CONFIG).is_file() else {}
-    for results in (folder, folder / Path(str(config.get("results", "results"))).expanduser()):
+    config = read_config_files(project_configs(folder))
+    for results in (folder, results_folder(folder, config)):
         layout = Layout(results)
         journals = sorted(layout.search("*").parent.glob(f"*/{JOURNAL}"))
         states = [describe_search(one.parent, now) for one in journals if one.is_file()]

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass, replace
+from functools import reduce
 from pathlib import Path
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -48,6 +49,15 @@ def read_config_file(path: Path) -> Config:
         raise DelemeraError(f"{path}: must hold `key: value` lines. See config/README.md.")
     restore_durations(content, [path])
     return content
+
+
+def read_config_files(paths: Iterable[Path]) -> Config:
+    """Each lies over those before it."""
+    return reduce(merge, map(read_config_file, paths), {})
+
+
+def name_of_config(paths: Iterable[str | Path]) -> str:
+    return " + ".join(map(str, paths)) or "The config"
 
 
 def _keys_of(kind: Any) -> dict[str, Any]:
@@ -122,12 +132,19 @@ def _describe(error: ErrorDetails) -> str:
     return f"`{place}`: {error['input']!r} {rule[0].lower()}{rule[1:]}"
 
 
+def has_placeholder(path: str) -> bool:
+    """Snakemake takes `{word}` for a wildcard, and `<word>` for one of its path variables."""
+    return re.search(r"[{}]|<[a-z][a-z0-9_]*>", path) is not None
+
+
 def _conflicts(settings: Settings) -> list[str]:
     problems = gene_problems(settings.search.preset, settings.search.genes)
     names = [variant.name.lower() for variant in settings.variants]
     problems += [f"two variants are named `{n}`" for n in sorted(set(names)) if names.count(n) > 1]
-    if re.search(r"[{}]", settings.results):
-        problems.append("`results`: Snakemake cannot write to a path with braces; choose another")
+    if has_placeholder(settings.results):
+        problems.append(
+            "`results`: Snakemake cannot write to a path with braces or a <word>; choose another"
+        )
     return problems
 
 

@@ -1,4 +1,4 @@
-"""What every entry script shares: a log, and plain messages for failures a user can mend."""
+"""What every entry script shares: its order, a log, a stamp, and plain messages for failures."""
 
 import ctypes
 import errno
@@ -8,16 +8,22 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from delemera.core.errors import DelemeraError
+from delemera.core.files import Record
+from delemera.core.layout import Layout
+from delemera.core.stamps import Recipe, Stamps
 
 logger = logging.getLogger("delemera")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # As in malloc.h.
 # Set by `delemera run`, whose one line for each stage stands for all of its jobs.
 BRIEF = "DELEMERA_BRIEF"
+# A rule calls its script with this, and the files of the config and of the job's order.
+JOB_FLAG = "--job"
 
 
 def is_brief() -> bool:
@@ -57,15 +63,6 @@ def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Itera
         sys.exit(1)
 
 
-def run_rule(main: Callable[[Any], None], script_globals: dict[str, Any]) -> None:
-    """Call `main` with the job that Snakemake puts among a script's globals."""
-    if "snakemake" not in script_globals:
-        sys.exit("This script is one rule's entry. Run its target with snakemake.")
-    job = script_globals["snakemake"]
-    with logged(job.log[0]):
-        main(job)
-
-
 def _keep_freed_memory() -> None:
     """glibc returns each large array to the kernel, and then pays a fault for each page again."""
     if tune := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -73,15 +70,47 @@ def _keep_freed_memory() -> None:
         tune(_TRIM_THRESHOLD, 2**27)
 
 
-def run_command(main: Callable[..., object]) -> None:
-    """For the short rules that run by the thousand, where importing Snakemake would show.
+@dataclass(frozen=True)
+class RuleJob:
+    """What a rule asks of its script. A rule that declares no result has no recipe."""
 
-    The arguments are the log, and JSON objects of `main`'s keywords.
+    config: Record
+    wildcards: dict[str, str]
+    threads: int
+    log: str
+    recipe: Recipe | None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(Path(self.config["results"]))
+
+    @property
+    def params(self) -> Record:
+        return self.recipe.params if self.recipe else {}
+
+    @property
+    def output(self) -> list[Path]:
+        return [self.layout.root / name for name in self.recipe.results] if self.recipe else []
+
+    def reads(self, result: Path) -> bool:
+        return self.recipe is not None and self.layout.name_of(result) in self.recipe.after
+
+
+def is_rule_job() -> bool:
+    return sys.argv[1:2] == [JOB_FLAG]
+
+
+def run_rule(main: Callable[[RuleJob], object], terminal_level: int = logging.ERROR) -> None:
+    """Scripts are started by `shell`, since Snakemake reruns a `script` that is newer than its
+    results, as after each install.
     """
-    if len(sys.argv) < 3:
+    if not is_rule_job():
         sys.exit("This script is one rule's entry. Run its target with snakemake.")
-    _, log, *orders = sys.argv
+    config, order = (json.loads(Path(file).read_bytes()) for file in sys.argv[2:])
+    recipe = order.pop("recipe")
+    job = RuleJob(config, recipe=Recipe(**recipe) if recipe else None, **order)
     _keep_freed_memory()
     gc.freeze()  # The collector would otherwise walk every imported module as Python exits.
-    with logged(log):
-        main(**{key: value for order in orders for key, value in json.loads(order).items()})
+    stamping = Stamps(job.layout).stamping(job.recipe) if job.recipe else nullcontext()
+    with logged(job.log, terminal_level), stamping:
+        main(job)

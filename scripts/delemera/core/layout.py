@@ -1,5 +1,6 @@
 """Where each stage's files lie under the results folder."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -124,6 +125,9 @@ class Layout:
 
     def dsm_list(self) -> Path:
         return self.root / "dsms.json"
+
+    def name_of(self, result: str | Path) -> str:
+        return os.path.relpath(result, self.root)
 
     def stamp(self, result: str | Path) -> Path:
         """What made a result, which is named from the results folder."""

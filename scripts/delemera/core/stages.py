@@ -18,6 +18,7 @@ VERSIONS = {
     "audit_scenes": 3,
     "run_trials": 3,
     "run_folds": 1,
+    "run_comparison": 1,
     "write_verdict": 4,
     "draw_figures": 2,
     "checksum_inputs": 1,

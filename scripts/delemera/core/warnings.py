@@ -10,9 +10,13 @@ logger = logging.getLogger(__name__)
 _collections: list[list[str]] = []
 
 
+def as_warning(text: str) -> str:
+    return f"Warning: {text}"
+
+
 def warning_lines(warnings: Iterable[str], most: int = 20) -> list[str]:
     """Each once. A long list ends in a count."""
-    return listed([f"Warning: {warning}" for warning in dict.fromkeys(warnings)], most)
+    return listed([as_warning(warning) for warning in dict.fromkeys(warnings)], most)
 
 
 def warn(*warnings: str) -> None:
@@ -20,6 +24,19 @@ def warn(*warnings: str) -> None:
         collected += warnings
     for line in warning_lines(warnings):
         logger.warning("%s", line)
+
+
+@contextmanager
+def silenced(*loggers: logging.Logger) -> Iterator[None]:
+    """These loggers, and warnings, say nothing meanwhile."""
+    levels = {quiet: quiet.level for quiet in (logger, *loggers)}
+    for quiet in levels:
+        quiet.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for quiet, level in levels.items():
+            quiet.setLevel(level)
 
 
 @contextmanager

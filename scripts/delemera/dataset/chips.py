@@ -11,8 +11,9 @@ from rasterio.windows import Window
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, atomic, write_record, write_table
+from delemera.core.files import Record, atomic, read_table, write_record, write_table
 from delemera.core.layout import Layout
+from delemera.core.warnings import warn
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.blocks import (
     fitting_block_size,
@@ -27,7 +28,7 @@ from delemera.dataset.footprints import (
     ring_around,
     write_footprints,
 )
-from delemera.dataset.losses import cause_of_loss, main_loss
+from delemera.dataset.losses import cause_of_loss, loss_warnings, main_loss
 from delemera.dataset.pair_groups import name_blocks, outline, why_groups_fail
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
 from delemera.dataset.splits import SPLITS, Split
@@ -233,6 +234,7 @@ def cut_chips(
         for name, own in counts_of.items()
     )
     write_table(layout.chip_table(), ("id", *columns, "lost_to"), rows)
+    warn(*loss_warnings(read_table(layout.chip_table())))
     write_footprints(layout.chip_footprints(), features)
     if chosen:
         write_record(layout.block_sizes(), chosen)

@@ -44,10 +44,10 @@ def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
         scenes = [f"{r['id']} ({r['kept']} kept)" for r in rows if r.get("lost_to") == cause]
         if scenes:
             names = ", ".join(listed(scenes))
-            warnings.append(f"Warning: most chips are lost from {names}: {explanation}.")
+            warnings.append(f"most chips are lost from {names}: {explanation}.")
     if seen := [row["id"] for row in rows if int(row.get("test_on_trained_ground") or 0)]:
         warnings.append(
-            f"Warning: other scenes train on the ground of the held-out {', '.join(listed(seen))}. "
+            f"other scenes train on the ground of the held-out {', '.join(listed(seen))}. "
             "Their skill is that for a new DSM of known ground, and flatters a new place."
         )
     return warnings

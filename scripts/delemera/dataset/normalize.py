@@ -11,6 +11,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.core.user_code import Code
+from delemera.core.warnings import warn
 from delemera.dataset.bands import HEIGHTS, ORTHOS, choose_bands
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
 from delemera.dataset.fitted import (
@@ -27,6 +28,7 @@ from delemera.dataset.steps import centred, localised
 from delemera.dataset.store import ChipStore
 from delemera.dataset.user_steps import UserStep, fit_step
 from delemera.dataset.variant_code import VariantCode, code_folder
+from delemera.geodata.pairs.records import read_pairs, sign_warnings
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.targets import Target, make_target
 
@@ -160,6 +162,15 @@ def fit(
 
 def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> FittedVariant:
     code = VariantCode.of(variant, copy_into=layout.root)
-    fitted = fit(ChipStore(layout.chips(), context=variant.context), variant, clahe, code)
+    store = ChipStore(layout.chips(), context=variant.context)
+    fitted = fit(store, variant, clahe, code)
     save(layout.normalization(variant.name), fitted)
+    if fitted.mask_water and not fitted.water_pixels:
+        warn(
+            f"variant {variant.name} masks water, but no training chip has any. Name masks in "
+            "the `water` column, or use LiDAR with class 9."
+        )
+    if layout.pair_records().exists():
+        scenes = set(store.scenes.tolist())
+        warn(*sign_warnings([pair for pair in read_pairs(layout) if pair.id in scenes], [variant]))
     return fitted

@@ -73,23 +73,20 @@ def write_fold_table(
     )
 
 
-def fold_notes(layout: Layout, since: float) -> list[str]:
-    """What the user is told, if this run made the table."""
-    if not (path := layout.fold_table("json")).exists() or path.stat().st_mtime < since:
-        return []
-    record = load(CrossValidated, path)
-    notes = [f"Cross-validation by {record.by}, in {layout.fold_table('csv')}:"]
+def describe_folds(layout: Layout) -> list[str]:
+    record = load(CrossValidated, layout.fold_table("json"))
+    lines = [f"Cross-validation by {record.by}, in {layout.fold_table('csv')}:"]
     for name, found in record.variants.items():
         if found.pooled:
             skills = [fold.scores.skill for fold in found.folds if fold.scores]
             low, high = two_places(min(skills)), two_places(max(skills))
             interval = " to ".join(map(two_places, found.pooled.interval or ())) or "no interval"
-            notes.append(
+            lines.append(
                 f"  - {name}: skill {two_places(found.pooled.skill)} ({interval}). Its "
                 f"{len(skills)} folds run from {low} to {high}."
             )
     if record.by == "scene":
-        notes.append(
+        lines.append(
             "Scenes that overlap train on each other's ground, which flatters a new place."
         )
-    return notes
+    return lines

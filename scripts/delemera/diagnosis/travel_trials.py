@@ -1,11 +1,10 @@
 """The trainings behind the verdict's word on travel: each site is left out in turn."""
 
-import logging
-
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
 from delemera.core.records import load
 from delemera.core.text import name_some
+from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import TravelFolds
 from delemera.diagnosis.fold_trials import fit_folds, try_folds
@@ -14,8 +13,6 @@ from delemera.diagnosis.plan import Plan
 from delemera.diagnosis.records import FoldOutcome
 from delemera.diagnosis.runner import TrialRunner
 from delemera.execution.tasks import Failure
-
-logger = logging.getLogger(__name__)
 
 
 def travel_trials(
@@ -28,10 +25,9 @@ def travel_trials(
     if isinstance(found, Failure):
         return {}
     if found.untested:
-        logger.warning(
-            "Warning: travel is not measured to %s. The other sites share that ground, or have "
-            "too little of their own.",
-            name_some(found.untested),
+        warn(
+            f"travel is not measured to {name_some(found.untested)}. The other sites share that "
+            "ground, or have too little of their own."
         )
     runner.expected += 2 * len(found.folds) * len(settings.variants)
     fits = fit_folds(layout, settings, found.folds, runner)

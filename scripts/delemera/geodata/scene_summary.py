@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from delemera.core.errors import list_problems
 from delemera.core.files import Row, write_table
 from delemera.core.layout import Layout
-from delemera.core.text import listed
+from delemera.core.text import listed, name_some
+from delemera.core.warnings import warn
 from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.records import SceneRecord
 
@@ -77,7 +78,8 @@ def _pair_row(pair: PairRecord) -> Row:
 def tabulate_scenes(
     layout: Layout, scenes: list[str], strict: bool, pairs: Sequence[PairRecord] = ()
 ) -> None:
-    rows = [_row(SceneRecord.read(layout, scene)) for scene in scenes]
+    records = [SceneRecord.read(layout, scene) for scene in scenes]
+    rows = [_row(record) for record in records]
     rows += map(_pair_row, pairs)
     skipped = [f"{row['id']}: {row['reason']}" for row in rows if row["status"] == "skipped"]
     if len(skipped) == len(rows):
@@ -86,3 +88,8 @@ def tabulate_scenes(
         heading = "`strict` is true, so these scenes stop the run; set it to false to skip them:"
         raise list_problems(heading, listed(skipped))
     write_table(layout.scene_table(), _COLUMNS, rows)
+    if names := [record.id for record in records if record.is_skipped]:
+        warn(
+            f"skipped {len(names)} of {len(scenes)} scenes: {name_some(names)}. "
+            f"{layout.scene_table()} has every scene's reason and warnings."
+        )

@@ -12,6 +12,7 @@ from typing import TypeVar
 from delemera.core.errors import InputError
 from delemera.core.files import write_record
 from delemera.core.layout import record_of
+from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import write_placeholder
 from delemera.geodata.records import StageRecord
 
@@ -34,9 +35,9 @@ def run_stage(work: Callable[[], R], rasters: list[Path], before: R, strict: boo
             if strict:
                 raise
             record = replace(before, status="skipped", reason=str(error))
+            warn(f"{rasters[0].stem} was skipped: {error}")
         else:
-            for warning in record.warnings:
-                logger.warning("%s", warning)
+            warn(*record.warnings)
             record = replace(record, warnings=before.warnings + record.warnings)
     if record.is_skipped:
         for raster in rasters:

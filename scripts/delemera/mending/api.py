@@ -4,14 +4,20 @@ import logging
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from delemera.audit.findings import Audit, Finding
 from delemera.audit.fix_summary import FixSummary, Gain, SceneChange
-from delemera.config.loading import Config, as_config, merge, read_config_file, resolve_settings
+from delemera.config.loading import (
+    Config,
+    as_config,
+    name_of_config,
+    read_config_files,
+    resolve_settings,
+)
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.layout import Layout
@@ -21,8 +27,8 @@ from delemera.geodata.records import SceneRecord
 from delemera.mending.comparison import ComparisonOrder, Gains
 from delemera.mending.draft import Draft
 from delemera.mending.rounds import Mending
-from delemera.mending.workflow_runs import WorkflowRuns
 from delemera.reporting.fix_page import error_maps_digest, write_fix_pages
+from delemera.workflow.api import QUICK_CONFIG, LoggedRuns, project_configs
 from delemera.workflow.project import load_table
 
 logger = logging.getLogger(__name__)
@@ -43,9 +49,9 @@ class _Original:
 
 
 def _read_project(given: list[Path]) -> _Original:
-    files = [*filter(Path.is_file, [Path("config.yaml").absolute()]), *given]
-    config: Config = reduce(merge, map(read_config_file, files), {})
-    settings = resolve_settings(config, " + ".join(map(str, files)) or "The config")
+    files = project_configs(Path(), given)
+    config = read_config_files(files)
+    settings = resolve_settings(config, name_of_config(files))
     original = _Original(files, config, settings)
     if not files and not (original.layout.root / "demo").is_dir():
         remedy = "Name a folder that `delemera init` made, or give your config with `--configfile`."
@@ -80,46 +86,59 @@ def _compared_variants(mending: Mending, settings: Settings, chosen: str | None)
 
 
 def _gains(
-    names: list[str], original: _Original, draft: Draft, runs: WorkflowRuns
+    names: list[str], original: _Original, draft: Draft, runs: LoggedRuns
 ) -> dict[str, Gain]:
     for side, files in (("mended", [draft.config_path]), ("original", original.files)):
         try:
-            runs.run(files, ["normalize"])
+            runs.run(files, "normalize")
         except DelemeraError:
             note = f"the {side} project gives nothing to train on ({runs.log} says why)"
             return {name: Gain(note=note) for name in names}
     logger.info("Training on the old and the mended data, in pairs.")
     save(draft.results.comparison_order(), ComparisonOrder(as_config(original.settings), names))
-    runs.run([draft.config_path], ["run_comparison"])
+    runs.run([draft.config_path], "run_comparison")
     return load(Gains, draft.results.gains()).variants
 
 
-def _first_findings(original: _Original, runs: WorkflowRuns) -> tuple[list[Finding], list[Finding]]:
+def _first_findings(original: _Original, runs: LoggedRuns) -> tuple[list[Finding], list[Finding]]:
     """The audit's findings, and those that the project's verdict adds if it is up to date."""
     layout = original.layout
     if layout.verdict().exists() and runs.is_up_to_date(original.files, "diagnose"):
         audited = list(Audit.load(layout.audit()).findings)
         return audited, [f for f in load(Verdict, layout.verdict()).findings if f not in audited]
     logger.info("Auditing the project. Snakemake's output goes to %s.", runs.log)
-    runs.run(original.files, ["audit"])
+    runs.run(original.files, "audit")
     return list(Audit.load(layout.audit()).findings), []
 
 
-def _mend(draft: Draft, original: _Original, runs: WorkflowRuns, audit_only: bool) -> Mending:
+def _audit(runs: LoggedRuns, draft: Draft) -> Sequence[Finding]:
+    logger.info("Auditing the mended copy.")
+    runs.run([draft.config_path], "audit")
+    return Audit.load(draft.results.audit()).findings
+
+
+def _diagnose(runs: LoggedRuns, draft: Draft) -> Sequence[Finding]:
+    """In quick mode, which the mended config does not keep."""
+    logger.info("Diagnosing the mended copy, in quick mode.")
+    runs.run([draft.config_path, QUICK_CONFIG], "diagnose")
+    return load(Verdict, draft.results.verdict()).findings
+
+
+def _mend(draft: Draft, original: _Original, runs: LoggedRuns, audit_only: bool) -> Mending:
     audited, diagnosed = _first_findings(original, runs)
     # No audit can say that these have gone.
     for_a_person = [found for found in diagnosed if found.patch is None]
     mending = Mending(draft, audited + diagnosed)
-    mending.repeat(lambda patched: [*runs.audit(patched), *for_a_person])
+    mending.repeat(lambda patched: [*_audit(runs, patched), *for_a_person])
     if not audit_only:
-        mending.look(runs.diagnose)
-        mending.repeat(runs.diagnose)
+        mending.look(partial(_diagnose, runs))
+        mending.repeat(partial(_diagnose, runs))
     mending.draft.write()
     return mending
 
 
 def _fix(
-    original: _Original, runs: WorkflowRuns, audit_only: bool, variant: str | None
+    original: _Original, runs: LoggedRuns, audit_only: bool, variant: str | None
 ) -> FixSummary:
     settings, layout = original.settings, original.layout
     table = load_table(settings)
@@ -167,7 +186,7 @@ def mend_project(
         if variant is not None and variant not in names:
             raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
         options = ["--cores", str(cores or "all"), *snakemake_options]
-        runs = WorkflowRuns(options, layout.fix() / "snakemake.log")
+        runs = LoggedRuns(options, layout.fix() / "snakemake.log")
         summary = _fix(original, runs, audit_only, variant)
         save(layout.fix_summary(), summary)
         write_fix_pages(layout, summary)

@@ -1,6 +1,5 @@
 """`delemera.predict`, and what it shares with the command."""
 
-import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from delemera.core.errors import DelemeraError
 from delemera.core.spelling import spelling, spelt
+from delemera.core.warnings import warn
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
@@ -17,7 +17,6 @@ from delemera.prediction.device import FilePath, ready_model
 from delemera.prediction.outputs import has_tag, require_free
 from delemera.prediction.rate import FORMAT_TAG, TILE_SIZE, rate_dsm
 
-logger = logging.getLogger(__name__)
 _SMALLEST_TILE = 16
 
 
@@ -40,16 +39,16 @@ def predict_one(
         )
     warnings: list[str] = []
 
-    def warn(warning: str) -> None:
+    def tell(warning: str) -> None:
         warnings.append(warning)
-        logger.warning("Warning: %s", warning)
+        warn(warning)
 
     inputs = [*scene.rasters, *filter(None, [scene.water]), *others]
     require_free([output], inputs, "prediction", has_tag(FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready:
         wanted = [replace(scene.dsm, path=path) for path in others if ready.fitted.reads_others]
         candidates = [candidate_of(Path(source.path).name, source) for source in wanted]
-        rate_dsm(ready, scene, output, warn, tile_size, candidates)
+        rate_dsm(ready, scene, output, tell, tile_size, candidates)
     return warnings
 
 

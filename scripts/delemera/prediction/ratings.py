@@ -5,6 +5,7 @@ from pathlib import Path
 
 from delemera.core.errors import InputError
 from delemera.core.progress import progress_bar
+from delemera.core.warnings import warn
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model
 from delemera.prediction.device import FilePath, ready_model
@@ -12,7 +13,7 @@ from delemera.prediction.dsm_table import DsmTable, TablePredictor
 from delemera.prediction.expectation import expectation_of
 from delemera.prediction.outputs import has_tag, require_free, starts_with
 from delemera.prediction.rate import FORMAT_TAG
-from delemera.prediction.rows import log_warnings, notes_of, write_rows
+from delemera.prediction.rows import row_warnings, write_rows
 
 RATINGS = "ratings.csv"
 
@@ -85,5 +86,5 @@ def rate(
         if rating.rank is None:
             map_in(folder, rating.id).unlink(missing_ok=True)
     write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
-    log_warnings([*dsms.warnings, *notes_of(ratings)])
+    warn(*dsms.warnings, *row_warnings(ratings))
     return ratings

@@ -1,14 +1,11 @@
 """What is told of each DSM in a table: a row of a CSV file, and its warnings."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from delemera.core.files import write_table
-from delemera.core.text import listed
 
-logger = logging.getLogger(__name__)
 _DECIMALS = 6
 
 
@@ -23,15 +20,10 @@ class Row(Protocol):
     def warnings(self) -> list[str]: ...
 
 
-def notes_of(rows: Sequence[Row]) -> list[str]:
+def row_warnings(rows: Sequence[Row]) -> list[str]:
     """Skips come first. A model's own warnings come with every DSM, and are told once."""
     skips = [f"{row.id} was skipped: {row.reason}" for row in rows if row.reason]
     return list(dict.fromkeys([*skips, *(warning for row in rows for warning in row.warnings)]))
-
-
-def log_warnings(warnings: list[str]) -> None:
-    for line in listed(warnings):
-        logger.warning("Warning: %s", line)
 
 
 def _cell(value: object) -> object:

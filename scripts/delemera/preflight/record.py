@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from delemera.core.progress import describe_duration
 from delemera.core.text import listed, name_some
+from delemera.core.warnings import as_warning
 
 _SLOW_SHARE = 0.5
 
@@ -71,7 +72,7 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
         lines.append(f"{len(rates)} on {kind}: {span} steps a second")
         slowest = _SLOW_SHARE * statistics.median(rates)
         if slow := sorted(name for name, rate in of_worker.items() if rate < slowest):
-            lines.append(f"Warning: under half as fast as their like: {name_some(slow)}.")
+            lines.append(as_warning(f"under half as fast as their like: {name_some(slow)}."))
     return lines
 
 
@@ -89,7 +90,7 @@ def _budget_lines(found: Preflight) -> list[str]:
     if found.births_that_fit < found.births_asked:
         lines.append("The search will need more nodes, more time, or several jobs in a row.")
     if failed := found.births.failures:
-        lines.append(f"Warning: {len(failed)} more failed, the first with {failed[0]}")
+        lines.append(as_warning(f"{len(failed)} more failed, the first with {failed[0]}"))
     return lines
 
 

@@ -65,7 +65,7 @@ def search_variant(
 
 
 def run_search(
-    settings: Settings, variant: str, site: str | None, cores: int | None, deadline: float | None
+    variant: str, settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> Summary:
     layout = Layout(Path(settings.results))
     if not layout.normalization(variant).is_file():

@@ -1,20 +1,98 @@
-"""A project from Python: running it, and reading its verdict."""
+"""Starting Snakemake on a project, and reading its verdict."""
 
+import argparse
+import csv
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from delemera.config.loading import Config, merge, read_config_file
+from delemera.config.loading import Config, read_config_files
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.job import BRIEF
 from delemera.core.layout import Layout
+from delemera.core.locations import SNAKEFILE, WORKFLOW
 from delemera.core.records import load
-from delemera.diagnosis.verdict_record import Verdict
-from delemera.workflow.command import CONFIG, snakemake_arguments
 
+if TYPE_CHECKING:
+    from delemera.diagnosis.verdict_record import Verdict
+
+CONFIG = "config.yaml"
 AnyPath = str | os.PathLike[str]
+_SNAKEMAKE = (sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE))
+_SHOWN_LINES = 50
+QUICK_CONFIG = WORKFLOW / "config" / "quick.yaml"
+
+
+def project_configs(folder: Path, given: Iterable[AnyPath] = ()) -> list[Path]:
+    """The folder's own config if it has one, and then those that lie over it."""
+    own = [folder / CONFIG] if (folder / CONFIG).is_file() else []
+    return [Path(file).absolute() for file in (*own, *given)]
+
+
+def results_folder(folder: Path, config: Config) -> Path:
+    return folder / Path(str(config.get("results", "results"))).expanduser()
+
+
+def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
+    """Snakemake with the user's words, the folder's config beneath theirs, and cores if none."""
+    end = words.index("--") if "--" in words else len(words)
+    parser = argparse.ArgumentParser("delemera run", add_help=False, allow_abbrev=False)
+    parser.add_argument("-d", "--directory", type=Path, default=Path())
+    parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
+    parser.add_argument("--profile", "--executor", "-e", "--jobs", "-j", nargs="?", const="given")
+    known, _ = parser.parse_known_args(words[:end])
+    has_own_limit = known.profile or os.environ.get("SNAKEMAKE_PROFILE")
+    own = project_configs(known.directory)
+    read_config_files(own)  # Snakemake would name neither the file nor the line at fault.
+    files = [*map(str, own), *known.configfile]
+    if quick:
+        files.append(str(QUICK_CONFIG))
+    # Of two values for an option, Snakemake takes the later.
+    before = [] if has_own_limit else ["--cores", "all"]
+    after = ["--configfile", *files] if files != known.configfile else []
+    return [*_SNAKEMAKE, *before, *words[:end], *after, *words[end:]]
+
+
+def _brief_environment() -> dict[str, str]:
+    return os.environ | {BRIEF: "1"}
+
+
+@dataclass(frozen=True)
+class LoggedRuns:
+    """Runs here with just the configs given. Snakemake gets `options`, and fills `log`."""
+
+    options: Sequence[str]
+    log: Path
+
+    def _command(self, configs: Sequence[Path], *words: str) -> list[str]:
+        files = ["--configfile", *(str(path.absolute()) for path in configs)] if configs else []
+        return [*_SNAKEMAKE, *self.options, *files, *words]
+
+    def is_up_to_date(self, configs: Sequence[Path], target: str) -> bool:
+        command = self._command(configs, "--summary", "--", target)
+        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        plans = [row["plan"] for row in csv.DictReader(ended.stdout.splitlines(), delimiter="\t")]
+        return set(plans) == {"no update"}
+
+    def run(self, configs: Sequence[Path], target: str) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", encoding="utf-8") as log:
+            # Brief, so that the cause of a failure is near the log's end.
+            ended = subprocess.run(
+                self._command(configs, "--", target),
+                stdout=log,
+                stderr=log,
+                env=_brief_environment(),
+                check=False,
+            )
+        if ended.returncode:
+            heading = f"The workflow stopped before `{target}`. {self.log} ends:"
+            lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
+            raise DelemeraError("\n".join([heading, *lines[-_SHOWN_LINES:]]))
 
 
 def run(
@@ -32,18 +110,15 @@ def run(
     project, files = Path(folder).absolute(), [Path(file).absolute() for file in configfiles]
     if not project.is_dir():
         raise InputError(project, "no such folder", "Make a project with `delemera init`.")
-    config: Config = {}
-    for file in [*filter(Path.is_file, [project / CONFIG]), *files]:
-        config = merge(config, read_config_file(file))
+    config = read_config_files(project_configs(project, files))
     words = [*snakemake_options, "--directory", str(project)]
     words += ["--cores", str(cores)] if cores else []
     words += ["--configfile", *map(str, files)] if files else []
-    words = snakemake_arguments([*words, "--", *targets], quick)
     # A notebook shows what Python prints, and not what another process does.
     with subprocess.Popen(
-        [sys.executable, "-m", "snakemake", *words],
+        project_command([*words, "--", *targets], quick),
         cwd=project,
-        env=os.environ | {BRIEF: "1"},
+        env=_brief_environment(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -52,11 +127,14 @@ def run(
             print(line, end="", flush=True)
     if process.returncode:
         raise DelemeraError(f"The run in {project} failed. The lines above say why.")
-    return project / Path(str(config.get("results", "results"))).expanduser()
+    return results_folder(project, config)
 
 
-def read_verdict(results: AnyPath = "results") -> Verdict:
+def read_verdict(results: AnyPath = "results") -> "Verdict":
     """verdict.json, with its fields as attributes."""
-    if not (path := Layout(Path(results)).verdict()).is_file():
+    from delemera.diagnosis.verdict_record import Verdict  # No command need wait for this.
+
+    path = Layout(Path(results)).verdict()
+    if not path.is_file():
         raise InputError(path, "no such file", "Name a results folder whose `diagnose` has run.")
     return load(Verdict, path)

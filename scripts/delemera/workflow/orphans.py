@@ -1,10 +1,12 @@
-"""Jobs that outlive a killed Snakemake, and would later overwrite what the next run makes."""
+"""What a killed Snakemake leaves: its locks, and jobs that would overwrite the next run's work."""
 
+import fcntl
 import json
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 import psutil
 
@@ -52,3 +54,22 @@ def take_over(results: Path) -> list[str]:
     os.environ[_OWNER_VARIABLE] = json.dumps([_place(results), _identity(psutil.Process())])
     numbers = ", ".join(map(str, sorted(ended)))
     return [f"ended what a killed run had left running (process {numbers})."] if ended else []
+
+
+def clear_stale_locks(snakemake_folder: Path) -> TextIO | None:
+    """Snakemake's locks outlive a killed run. Without this, the same command could not resume.
+
+    Keep the returned file open: it tells other runs here that this one is alive.
+    """
+    try:
+        snakemake_folder.mkdir(exist_ok=True)
+        alive = (snakemake_folder / "delemera.alive").open("a+")
+    except OSError:
+        return None
+    with suppress(OSError):
+        fcntl.lockf(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for lock in (snakemake_folder / "locks").glob("*.lock"):
+            lock.unlink()
+    with suppress(OSError):
+        fcntl.lockf(alive, fcntl.LOCK_SH)
+    return alive

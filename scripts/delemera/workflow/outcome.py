@@ -1,114 +1,94 @@
 """What the user is told when a run ends."""
 
-import csv
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import product
 from pathlib import Path
 
 from delemera.audit.findings import Finding, describe_findings
-from delemera.config.variants import Variant
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
-from delemera.core.text import listed
-from delemera.dataset.losses import loss_warnings
-from delemera.geodata.pairs.records import pair_warnings, read_pairs
+from delemera.core.stages import VERSIONS
+from delemera.core.stamps import Stamp
+from delemera.core.warnings import as_warning, warning_lines
+from delemera.diagnosis.fold_table import describe_folds
 from delemera.preflight.record import Preflight, describe_preflight
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.search.summary import Summary, describe_summary
+from delemera.workflow.project import Project
 
 _MOST_FINDINGS = 5
 
 
-def _is_fresh(path: Path, since: float) -> bool:
-    return path.exists() and path.stat().st_mtime >= since
+def _warnings(stamps: Iterable[Stamp]) -> Iterator[str]:
+    """Stage by stage, so that many of one stage's hide none of the next's."""
+    by_rule: dict[str, list[str]] = {rule: [] for rule in VERSIONS}
+    for stamp in stamps:
+        by_rule[stamp.rule] += stamp.warnings
+    for warnings in by_rule.values():
+        yield from warning_lines(warnings)
 
 
-def scene_notes(layout: Layout, scenes: list[str]) -> list[str]:
-    """Skips and warnings, from the last stage that each scene has reached."""
-    skipped, warnings = [], dict[str, None]()
-    for scene in scenes:
-        stages = (layout.aligned(scene), layout.reprojected(scene))
-        if paths := [record_of(raster) for raster in stages if record_of(raster).exists()]:
-            record = read_record(max(paths, key=lambda path: path.stat().st_mtime))
-            warnings |= dict.fromkeys(record["warnings"])
-            if record["status"] == "skipped":
-                skipped.append(f"{scene}: {record['reason']}")
-    notes = []
-    if skipped:
-        notes += [f"Warning: skipped {len(skipped)} of {len(scenes)} scenes:"]
-        notes += [f"  - {line}" for line in listed(skipped)]
-    if warnings:
-        notes += ["Warnings:", *(f"  - {line}" for line in listed(list(warnings)))]
-    if notes and layout.scene_table().exists():
-        notes.append(f"{layout.scene_table()} has them all.")
-    return notes
+def _predictions(project: Project, current: Container[str]) -> Iterator[str]:
+    layout = project.layout
+    pairs = product(project.variants, project.table.without_truth)
+    wanted = [layout.prediction(variant, scene) for variant, scene in pairs]
+    made = [path for path in wanted if record_of(path).exists()]
+    if not made:
+        return
+    folder = made[0].parents[1]
+    fresh = [path for path in made if layout.name_of(path) in current]
+    # A run that stops at an early stage says nothing of the later ones.
+    if len(fresh) < len(made) and (fresh or layout.name_of(layout.verdict()) in current):
+        yield as_warning(
+            f"{len(made) - len(fresh)} of the predictions in {folder} are from an earlier run, and "
+            "may be out of date. The target `predict` brings them up to date."
+        )
+    if fresh:
+        rated = sum(read_record(record_of(path))["status"] != "skipped" for path in fresh)
+        yield f"{rated} of {len(wanted)} predictions are in {folder}."
 
 
-def pair_notes(layout: Layout, variants: Iterable[Variant]) -> list[str]:
-    if not layout.pair_records().exists():
-        return []
-    pairs, notes = read_pairs(layout), []
-    if skipped := [f"  - {pair.id}: {pair.reason}" for pair in pairs if not pair.is_usable]:
-        notes += [f"Warning: skipped {len(skipped)} of {len(pairs)} pairs:", *listed(skipped, 5)]
-    return notes + listed([f"Warning: {text}" for text in pair_warnings(pairs, variants)])
-
-
-def chip_notes(layout: Layout) -> list[str]:
-    if not layout.chip_table().exists():
-        return []
-    with layout.chip_table().open(newline="", encoding="utf-8") as table:
-        return loss_warnings(list(csv.DictReader(table)))
-
-
-def variant_notes(layout: Layout, variants: list[str]) -> list[str]:
-    fits = [read_record(p) for p in map(layout.normalization, variants) if p.exists()]
-    return [
-        f"Warning: variant {fit['name']} masks water, but no training chip has any. Name masks in "
-        "the `water` column, or use LiDAR with class 9."
-        for fit in fits
-        if fit["mask_water"] and not fit["water_pixels"]
-    ]
-
-
-def search_notes(layout: Layout, variants: list[str], since: float) -> list[str]:
-    """Only searches that ran since then: an older summary may belong to older data."""
-    paths = [layout.search(variant) / SUMMARY for variant in variants]
-    fresh = [path for path in paths if _is_fresh(path, since)]
-    return [f"{describe_summary(load(Summary, path))}\n  results: {path.parent}" for path in fresh]
-
-
-def preflight_notes(layout: Layout, since: float) -> list[str]:
-    """One with faults has failed its job, and said so then."""
-    if not _is_fresh(path := layout.preflight(), since) or (found := load(Preflight, path)).faults:
-        return []
-    return [f"{describe_preflight(found)}\n  each worker: {path}"]
-
-
-def verdict_notes(layout: Layout, since: float, has_pairs: bool = False) -> list[str]:
-    """The answer if this run reached one, or else the audit if it made one."""
-    fresh = [path for path in (layout.verdict(), layout.audit()) if _is_fresh(path, since)]
-    if not fresh:
-        return []
-    record = read_record(fresh[0])
+def _answer(source: Path, has_pairs: bool) -> list[str]:
+    """From the verdict, or from the audit alone."""
+    record = read_record(source)
     findings = describe_findings(parse(list[Finding], record["findings"]))
-    more = len(findings) - _MOST_FINDINGS
-    lines = [
-        "",
-        "Findings, the gravest first:" if findings else "The audit found no fault.",
-        *findings[:_MOST_FINDINGS],
-        *[f"and {more} more."] * (more > 0),
-        *(
-            ["Audits that need a truth were left out for the ready-made pairs."]
-            if has_pairs
-            else []
-        ),
-        "",
-        *record.get("answer", []),
-    ]
-    wrapped = [textwrap.fill(line, 100, subsequent_indent="   ") for line in lines]
-    reports = [layout.report()] * _is_fresh(layout.report(), since)
-    return [*wrapped, f"Details: {' and '.join(map(str, [*reports, fresh[0]]))}"]
+    lines = ["", "Findings, the gravest first:" if findings else "The audit found no fault."]
+    lines += findings[:_MOST_FINDINGS]
+    if len(findings) > _MOST_FINDINGS:
+        lines.append(f"and {len(findings) - _MOST_FINDINGS} more.")
+    if has_pairs:
+        lines.append("Audits that need a truth were left out for the ready-made pairs.")
+    lines += ["", *record.get("answer", [])]
+    return [textwrap.fill(line, 100, subsequent_indent="   ") for line in lines]
+
+
+def describe_outcome(project: Project, current: Mapping[str, Stamp], started: float) -> list[str]:
+    """`current` has the stamps of this run's results. Only what it made itself is summed up."""
+    layout = project.layout
+
+    def is_new(path: Path) -> bool:
+        return path.exists() and path.stat().st_mtime >= started
+
+    lines = []
+    for summary in filter(is_new, (layout.search(name) / SUMMARY for name in project.variants)):
+        lines.append(f"{describe_summary(load(Summary, summary))}\n  results: {summary.parent}")
+    lines += _warnings(current.values())
+    lines += _predictions(project, current)
+    if is_new(layout.preflight()):
+        preflight = load(Preflight, layout.preflight())
+        # One with faults has failed its job, and said so then.
+        if not preflight.faults:
+            lines.append(f"{describe_preflight(preflight)}\n  each worker: {layout.preflight()}")
+    if is_new(layout.fold_table("json")):
+        lines += describe_folds(layout)
+    source = next(filter(is_new, (layout.verdict(), layout.audit())), None)
+    if source:
+        lines += _answer(source, bool(project.table.pairs))
+        details = [*filter(is_new, [layout.report()]), source]
+        lines.append(f"Details: {' and '.join(map(str, details))}")
+    return lines
 
 
 def reopen_short_searches(layout: Layout, variants: list[str]) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from delemera.config.dataset import HoldOut
+from delemera.config.loading import has_placeholder
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
@@ -48,7 +49,7 @@ def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
 
 
 def _order(**arguments: object) -> str:
-    """The keywords of a per-scene script's `main`."""
+    """What a per-scene script is told of its row and its settings."""
     return json.dumps(arguments, sort_keys=True)
 
 
@@ -86,10 +87,12 @@ class Project:
         """The user's files that a job reads.
 
         An absent file is left out, so that its job can skip the scene and say why. So is a path
-        with braces, which Snakemake takes for a wildcard. `stamps` follows both.
+        that Snakemake would take for a pattern. `stamps` follows both.
         """
         files = self._files(stage, name)
-        return files if self.is_demo else [f for f in files if "{" not in f and is_file(f)]
+        if self.is_demo:
+            return files
+        return [file for file in files if is_file(file) and not has_placeholder(file)]
 
     def stamps(self, stage: str, name: str) -> str | None:
         return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))

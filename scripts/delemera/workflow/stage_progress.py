@@ -1,10 +1,11 @@
 """What `delemera run` shows in place of Snakemake's log: a line for each stage."""
 
+import logging
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ STAGES = {
     "search": ("run_search",),
     "diagnose": ("run_trials", "write_verdict"),
     "cross_validate": ("run_folds",),
+    "compare": ("run_comparison",),
     "predict": ("list_dsms", "predict_scene"),
     "figures": ("draw_figures",),
     "report": ("checksum_inputs", "write_report"),
@@ -120,3 +122,49 @@ class StageProgress:
     def stop(self) -> None:
         self._stopped.set()
         self._line.close()
+
+
+class BriefTerminal(logging.Handler):
+    """Snakemake's account of each job goes only to its log file, and moves the stages' lines.
+
+    It reads the events that Snakemake documents for its logger plugins.
+    """
+
+    def __init__(self, snakemake_logger: logging.Logger, layout: Layout) -> None:
+        super().__init__()
+        self._layout = layout
+        self._planned: Mapping[str, int] = {}
+        self._rules: dict[int, str] = {}
+        self._progress: StageProgress | None = None
+        for handler in snakemake_logger.handlers:
+            is_stream = isinstance(handler, logging.StreamHandler)
+            if is_stream and not isinstance(handler, logging.FileHandler):
+                handler.addFilter(self._is_shown)
+        snakemake_logger.addHandler(self)
+
+    def _is_shown(self, record: logging.LogRecord) -> bool:
+        """Before any job runs, a plain message may be the whole answer: "Nothing to be done"."""
+        if record.levelno >= logging.WARNING:
+            return True
+        # Stamps stand in for the metadata that Snakemake may miss.
+        is_plain = not hasattr(record, "event") and "provenance/metadata" not in record.getMessage()
+        return self._progress is None and is_plain
+
+    def start(self) -> None:
+        self._progress = StageProgress(Counter(self._planned).elements(), self._layout)
+        self._progress.show()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        details = vars(record)
+        event = details.get("event")
+        if event == "run_info":
+            self._planned = details["stats"]
+        elif event == "job_info" and self._progress:
+            self._rules[details["jobid"]] = details["rule_name"]
+            self._progress.start(details["rule_name"])
+        elif event == "job_finished" and self._progress:
+            self._progress.finish(self._rules.get(details["job_id"], ""))
+
+    def stop(self) -> None:
+        if self._progress:
+            self._progress.stop()

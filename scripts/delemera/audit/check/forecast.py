@@ -7,6 +7,7 @@ from delemera.audit.check.coverage import Coverage
 from delemera.config.diagnosis import FEWEST_TEST_BLOCKS
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
+from delemera.core.warnings import as_warning
 from delemera.dataset.blocks import fitting_block_size, kept_block_sizes, pixel_reach, place_chips
 from delemera.dataset.splits import Split
 from delemera.geodata.crs.ground import utm_zone
@@ -80,7 +81,7 @@ def describe_forecast(forecast: Forecast) -> str:
         f"where it needs {FEWEST_TEST_BLOCKS}"
     )
     if not forecast.allows_verdict:
-        return f"Warning: no verdict is possible, with {counts}."
+        return as_warning(f"no verdict is possible, with {counts}.")
     if forecast.test_blocks < FEWEST_TEST_BLOCKS + 2:
         return f"A verdict is only just possible, with {counts}."
     return f"A verdict is possible, with {counts}."

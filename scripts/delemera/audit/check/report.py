@@ -22,6 +22,7 @@ from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
 from delemera.core.files import write_text
 from delemera.core.text import listed
+from delemera.core.warnings import warning_lines
 from delemera.geodata.crs.ground import true_ground
 from delemera.geodata.crs.scene_grid import (
     can_reach,
@@ -231,7 +232,7 @@ def check_project(settings: Settings, table: SceneTable, output: Path, cores: in
     lines = [_format_table(check.rows), ""]
     if table.ignored_columns:
         lines.append(f"Columns that are ignored: {', '.join(table.ignored_columns)}.")
-    lines += [f"Warning: {warning}" for warning in check.warnings]
+    lines += warning_lines(check.warnings, _MOST_PROBLEMS)
     if check.outlook:
         lines += [*check.outlook, describe_duration(check.workload, settings, cores)]
     text = "\n".join(lines)

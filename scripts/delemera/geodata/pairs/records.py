@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from delemera.config.variants import Variant
+from delemera.core.job import RuleJob
 from delemera.core.layout import Layout
 from delemera.core.records import load
 from delemera.core.text import name_some
@@ -59,10 +60,25 @@ def read_pairs(layout: Layout) -> list[PairRecord]:
     return load(PairRecords, layout.pair_records(), remedy="Run the target `errors`.").pairs
 
 
+def pairs_read_by(job: RuleJob) -> list[PairRecord]:
+    """None if the table has none, whatever an earlier run left."""
+    return read_pairs(job.layout) if job.reads(job.layout.pairs().root) else []
+
+
 def unsigned_share(pairs: Sequence[PairRecord]) -> float:
     """A few signed maps may have no negative value by chance."""
     usable = [pair for pair in pairs if pair.is_usable]
     return sum(not pair.is_signed for pair in usable) / max(len(usable), 1)
+
+
+def sign_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> list[str]:
+    gradients = [variant.name for variant in variants if variant.target == "gradient"]
+    if not gradients or unsigned_share(pairs) <= 0.5:
+        return []
+    return [
+        f"The error maps have no sign, so the target of {name_some(gradients)} is the gradient "
+        "of the error's size, which is too small wherever the sign changes. Give signed maps."
+    ]
 
 
 def pair_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> list[str]:
@@ -72,10 +88,4 @@ def pair_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> l
         for warning in pair.warnings:
             drawn_by[warning].append(pair.id)
     warnings = [f"{name_some(names, 3)}: {warning}" for warning, names in drawn_by.items()]
-    gradients = [variant.name for variant in variants if variant.target == "gradient"]
-    if gradients and unsigned_share(pairs) > 0.5:
-        warnings.append(
-            f"The error maps have no sign, so the target of {name_some(gradients)} is the gradient "
-            "of the error's size, which is too small wherever the sign changes. Give signed maps."
-        )
-    return warnings
+    return warnings + sign_warnings(pairs, variants)

@@ -14,10 +14,12 @@ from delemera.core.errors import InputError
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
 from delemera.core.records import save
+from delemera.core.text import listed
+from delemera.core.warnings import warn
 from delemera.geodata.crs.scene_grid import forced_crs
 from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.geodata.pairs.on_ground import write_pair_on_ground
-from delemera.geodata.pairs.records import PairRecord, PairRecords
+from delemera.geodata.pairs.records import PairRecord, PairRecords, pair_warnings
 from delemera.inputs.scene_table import Pair, SceneTable
 
 logger = logging.getLogger(__name__)
@@ -64,5 +66,10 @@ def gather_pairs(layout: Layout, table: SceneTable, settings: Settings) -> list[
             if any(record.on_ground for record in found.values()):
                 small = [pair for pair in pairs if found[pair.scene.id].corners]
                 found |= {r.id: r for r in _gather(small, Layout(folder), 0, archive, settings)}
-        save(unfinished(layout.pair_records()), PairRecords(records := list(found.values())))
+        records = list(found.values())
+        save(unfinished(layout.pair_records()), PairRecords(records))
+    if reasons := [f"{pair.id}: {pair.reason}" for pair in records if not pair.is_usable]:
+        heading = f"skipped {len(reasons)} of {len(records)} pairs:"
+        warn("\n  - ".join([heading, *listed(reasons, 5)]))
+    warn(*pair_warnings(records, variants=[]))
     return records

@@ -1,8 +1,5 @@
 """`delemera.evaluate`."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,6 +13,7 @@ from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
 from delemera.core.progress import progress_bar
 from delemera.core.records import save
+from delemera.core.warnings import silenced, warn
 from delemera.geodata import stage
 from delemera.inputs.sources import is_file
 from delemera.model.folder import Model
@@ -25,7 +23,7 @@ from delemera.prediction.evaluation import recalibration
 from delemera.prediction.evaluation.records import Evaluation, SceneScore
 from delemera.prediction.evaluation.sites import Scorer, skipped
 from delemera.prediction.outputs import require_free, starts_with
-from delemera.prediction.rows import log_warnings, notes_of, write_rows
+from delemera.prediction.rows import row_warnings, write_rows
 
 SCORES, SCORES_TABLE = "scores.json", "scores.csv"
 _FEWEST_TO_RANK = 3
@@ -39,21 +37,11 @@ def _settings(table: Path, config: FilePath | None) -> Settings:
     return settings
 
 
-@contextmanager
-def _stages_silent() -> Iterator[None]:
-    """Each stage logs its status and warnings, which are told once, at the end."""
-    level = stage.logger.level
-    stage.logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        stage.logger.setLevel(level)
-
-
 def _score_sites(model: Model, table: DsmTable, settings: Settings, beside: Path) -> Scorer:
     scorer = Scorer(TablePredictor(model, table), settings)
     count = sum(bool(scene.site) for scene in table.scenes)
-    with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, _stages_silent():
+    # The stages' warnings are told once, at the end.
+    with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, silenced(stage.logger):
         for site, truth in sorted(table.sites.items()):
             scenes = [scene for scene in table.scenes if scene.site == site]
             with scratch_folder(beside) as scratch:
@@ -119,5 +107,5 @@ def evaluate(
     )
     write_rows(folder / SCORES_TABLE, [_row(scene) for scene in scenes])
     save(folder / SCORES, evaluation)
-    log_warnings([*dsms.warnings, *notes_of(scenes)])
+    warn(*dsms.warnings, *row_warnings(scenes))
     return evaluation

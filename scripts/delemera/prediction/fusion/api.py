@@ -12,6 +12,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.files import scratch_folder
 from delemera.core.progress import progress_bar
 from delemera.core.text import name_some
+from delemera.core.warnings import warn
 from delemera.geodata.align.arrays import Offset
 from delemera.geodata.raster.cog import write_cog
 from delemera.geodata.raster.heights import open_heights
@@ -24,7 +25,7 @@ from delemera.prediction.fusion.pieces import Piece, box_of, box_on, fused_grid,
 from delemera.prediction.fusion.registration import register_pieces
 from delemera.prediction.outputs import has_tag, require_free
 from delemera.prediction.ratings import Rating, map_in, rank_table
-from delemera.prediction.rows import log_warnings, notes_of
+from delemera.prediction.rows import row_warnings
 
 _FORMAT_TAG = "DELEMERA_FUSION_FORMAT"
 _BLOCK = 256
@@ -120,7 +121,7 @@ def fuse(
         _require_one_place(dsms)
         ratings, groups = registered_groups(ready, dsms, scratch)
         pieces = [piece for group in groups for piece in group]
-        warnings = [*dsms.warnings, *_registration_warnings(groups), *notes_of(ratings)]
+        warnings = [*dsms.warnings, *_registration_warnings(groups), *row_warnings(ratings)]
         offsets = {piece.id: asdict(piece.offset) for piece in pieces}
         tags = {
             _FORMAT_TAG: "1",
@@ -128,5 +129,5 @@ def fuse(
             "DELEMERA_WARNINGS": json.dumps(warnings),
         }
         _write(path, pieces, tags, scratch)
-    log_warnings(warnings)
+    warn(*warnings)
     return warnings

@@ -1,4 +1,4 @@
-"""The two promises, held against the first release's own code, which is taken from git's history.
+"""The two promises, held against each release's own code, which is taken from git's history.
 
 What its manual names keeps working, and the files that it wrote open whole.
 """
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,18 +24,29 @@ from safetensors.numpy import load_file
 import delemera
 from delemera.config.loading import merge, resolve_settings
 from delemera.core.records import as_json
+from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.evolution.journal import JournalReader
+from delemera.geodata.records import SceneRecord, TruthRecord
 from tests.support.files import REPO, placed, stereo_like, town, write_tif
 from tests.support.workflow import TINY
 
-RELEASE = "f4585a6"
+FIRST = "f4585a6"
+SECOND = "46b455f"
 SEARCH = Path("results/search/global")
 PREDICTION = Path("results/predictions/global/unrated.tif")
+# The second release's variant keeps the first's name, and uses all that a model can carry.
+OWN_VARIANT = {
+    "name": "global",
+    "normalize": "local",
+    "inputs": ["dsm", "left", "right", "others"],
+    "steps": [{"use": "steps.py:ClipHeights", "with": {"low": 1, "high": 99}}],
+}
 
 
 @dataclass
 class Release:
     code: Path
+    commit: str = ""
 
     def python(self, folder, *arguments):
         path = {"PYTHONPATH": str(self.code / "scripts")}
@@ -52,43 +64,70 @@ class Release:
 TODAY = Release(REPO)
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPO, capture_output=True)
+def unpacked(commit, code):
+    archive = subprocess.run(["git", "archive", commit], cwd=REPO, capture_output=True)
     if archive.returncode and ((REPO / ".git/shallow").exists() or not (REPO / ".git").exists()):
-        pytest.skip(f"needs commit {RELEASE}, which a shallow clone or an export lacks")
+        pytest.skip(f"needs commit {commit}, which a shallow clone or an export lacks")
     assert archive.returncode == 0, archive.stderr
-    code = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-    return Release(code)
+    return Release(code, commit)
 
 
-@pytest.fixture(scope="module")
-def old(release, tmp_path_factory):
+def run_project(release, folder):
     """A project that the release has made with `init`, and has run to its end."""
-    folder, heights = tmp_path_factory.mktemp("old"), town(200)
+    heights = town(200)
     release.delemera(folder, "init", ".")
     write_tif(folder / "lidar.tif", heights)
     rows = ["id,dsm,truth,left,right"]
-    for number, (name, truth) in enumerate({"a": "lidar.tif", "unrated": ""}.items()):
+    truths = {"a": "lidar.tif", "unrated": ""}
+    config = merge(TINY, {"search": {"births": 3, "workers": 1}})
+    if release.commit == SECOND:
+        truths["b"] = "lidar.tif"
+        config = merge(config, {"variants": [OWN_VARIANT], "diagnose": {"curves": False}})
+        shutil.copy(release.code / "examples/steps/steps.py", folder)
+    for number, (name, truth) in enumerate(truths.items()):
         dsm, ortho = stereo_like(heights, number), (6 * heights).astype("u1")
         dsm[20:26, 30:50] = np.nan
         write_tif(folder / f"{name}.tif", dsm, placed(east=1), nodata=np.nan)
         write_tif(folder / f"{name}_ortho.tif", ortho, placed(east=1))
         rows.append(f"{name},{name}.tif,{truth},{name}_ortho.tif,{name}_ortho.tif")
     (folder / "scenes.csv").write_text("\n".join(rows))
-    with (folder / "config.yaml").open("a") as config:
-        yaml.safe_dump(merge(TINY, {"search": {"births": 3, "workers": 1}}), config)
+    written = yaml.safe_load((folder / "config.yaml").read_text())
+    (folder / "config.yaml").write_text(yaml.safe_dump(merge(written, config)))
     release.delemera(folder, "run", "--cores", "2")
     return folder
 
 
-@pytest.fixture(scope="module")
-def upgraded(old, tmp_path_factory):
+def upgrade(old, parent):
     """That project after today's code has run in it, through the Snakefile that `init` left."""
-    folder = shutil.copytree(old, tmp_path_factory.mktemp("new") / "project", symlinks=True)
+    folder = shutil.copytree(old, parent / "project", symlinks=True)
     (folder / "output.txt").write_text(TODAY.python(folder, "-m", "snakemake", "--cores", "2"))
     return folder
+
+
+@pytest.fixture(scope="module")
+def releases(tmp_path_factory):
+    return cache(lambda commit: unpacked(commit, tmp_path_factory.mktemp("release")))
+
+
+@pytest.fixture(scope="module")
+def projects(releases, tmp_path_factory):
+    return cache(lambda commit: run_project(releases(commit), tmp_path_factory.mktemp("old")))
+
+
+@pytest.fixture(scope="module")
+def upgrades(projects, tmp_path_factory):
+    return cache(lambda commit: upgrade(projects(commit), tmp_path_factory.mktemp("new")))
+
+
+@pytest.fixture(params=[FIRST, SECOND])
+def release(request, releases):
+    return releases(request.param)
+
+
+@pytest.fixture
+def old(release, projects):
+    return projects(release.commit)
 
 
 def read_json(path):
@@ -123,7 +162,7 @@ def test_its_journal_opens_whole_and_can_be_watched(old):
 
 
 def test_its_model_opens_whole(old):
-    model = delemera.load_model(old / SEARCH / "model")
+    model = delemera.load_model(old / SEARCH / "model", trust_code=True)
     stored = read_json(old / SEARCH / "model/model.json")
     for name in stored.keys() - {"format"}:
         assert holds(as_json(model.description)[name], stored[name]), name
@@ -136,7 +175,8 @@ def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_pa
     output, ortho = shutil.copy(old / PREDICTION, tmp_path), "unrated_ortho.tif"
     os.utime(output, (0, 0))
     monkeypatch.chdir(old)
-    delemera.predict(SEARCH / "model", "unrated.tif", output, left=ortho, right=ortho)
+    inputs = {"left": ortho, "right": ortho, "others": sorted(old.glob("[ab].tif"))}
+    delemera.predict(SEARCH / "model", "unrated.tif", output, **inputs, trust_code=True)
     assert Path(output).stat().st_mtime > 0
     with rasterio.open(PREDICTION) as before, rasterio.open(output) as after:
         assert np.nanstd(before.read(1)) > 0.01, "a constant would prove little"
@@ -146,7 +186,8 @@ def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_pa
             assert holds(json.loads(after.tags()[tag]), json.loads(before.tags()[tag])), tag
 
 
-def test_its_weights_have_no_checksum_and_a_zeroed_tail_is_still_refused(old, tmp_path):
+def test_the_first_weights_have_no_checksum_and_a_zeroed_tail_is_still_refused(projects, tmp_path):
+    old = projects(FIRST)
     weights = shutil.copytree(old / SEARCH / "model", tmp_path / "model") / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1000] + bytes(1000))
     with pytest.raises(delemera.DelemeraError, match="ends in zeros"):
@@ -184,9 +225,10 @@ def test_its_rules_and_options_remain(release, tmp_path):
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
 
     assert not rules(release.code) - rules(REPO)
-    for command in ("init", "predict"):
+    later = ("run", "rate", "fuse", "evaluate", "fix") if release.commit == SECOND else ()
+    for command in ("init", "predict", *later):
         was, now = (options(r.delemera(tmp_path, command, "--help")) for r in (release, TODAY))
-        assert len(was) > 3 and not was - now
+        assert len(was) > 3 and not was - now, command
     was, now = (
         r.python(tmp_path, r.code / "scripts/run_search.py", "-h") for r in (release, TODAY)
     )
@@ -213,7 +255,8 @@ def _fields(path):
     return set()
 
 
-def test_every_path_and_field_that_its_manual_names_is_still_written(release, old, upgraded):
+def test_every_path_and_field_that_its_manual_names_is_still_written(release, old, upgrades):
+    upgraded = upgrades(release.commit)
     manual = " ".join(page.read_text() for page in release.code.glob("docs/*.md"))
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     internal = re.compile(r"/\.|chips.zarr/|/runs/|diagnosis/(?!audit)")
@@ -232,7 +275,9 @@ def test_every_path_and_field_that_its_manual_names_is_still_written(release, ol
     assert not lost
 
 
-def test_an_upgrade_says_why_it_reruns_and_loses_nothing(old, upgraded):
+def test_an_upgrade_from_the_first_says_why_it_reruns_and_loses_nothing(projects, upgrades):
+    old = projects(FIRST)
+    upgraded = upgrades(FIRST)
     output = " ".join((upgraded / "output.txt").read_text().split())
     run = (old / SEARCH / "journal.jsonl").resolve().parent.relative_to(old.resolve())
     assert "results holds results with no stamp" in output
@@ -247,3 +292,52 @@ def test_an_upgrade_says_why_it_reruns_and_loses_nothing(old, upgraded):
         assert kept.read_bytes() == (old / "results" / name).read_bytes()
     again = TODAY.delemera(upgraded, "run", "-n")
     assert "Nothing to be done" in again and "no stamp" not in again
+
+
+def test_the_seconds_records_open_whole(projects):
+    results = projects(SECOND) / "results"
+    stored = read_json(results / "verdict.json")
+    assert holds(as_json(delemera.read_verdict(results)) | {"format": 1}, stored)
+    for stage in ("truth", "reprojected", "aligned", "errors"):
+        kind = TruthRecord if stage == "truth" else SceneRecord
+        for path in (results / stage).glob("*.json"):
+            read = kind.beside(path).stored() | {"format": 1}
+            assert json.loads(json.dumps(read)) == read_json(path), path
+    assert delemera.draw_figure(results, "alignment").axes
+    chips = list(delemera.network_inputs(results, "global", "test", trust_code=True))
+    assert np.ptp([chip.inputs[chip.channels.index("others.above")] for chip in chips]) > 0
+
+
+def test_the_seconds_stamps_rerun_only_what_a_raised_version_outdates(projects, upgrades):
+    def stamps(project):
+        paths = (project / "results/stamps").rglob("*.stamp")
+        return {stamp["results"][0]: stamp for stamp in map(read_json, paths)}
+
+    before = stamps(projects(SECOND))
+    after = stamps(upgrades(SECOND))
+    trainer = {"births": BIRTHS_VERSION, "champion": CHAMPION_VERSION}
+
+    def is_outdated(name):
+        stamp = before[name]
+        is_raised = stamp["version"] != VERSIONS[stamp["rule"]]
+        is_raised |= stamp["params"].get("versions", trainer) != trainer
+        return is_raised or any(map(is_outdated, stamp["after"]))
+
+    assert len(before) > 20
+    rerun = {name for name in before if after[name]["finished"] != before[name]["finished"]}
+    assert rerun == set(filter(is_outdated, before))
+
+
+def test_the_seconds_fused_dsm_may_be_replaced_and_keeps_its_tags(releases, projects, tmp_path):
+    old = projects(SECOND)
+    output = tmp_path / "fused.tif"
+    arguments = "fuse", SEARCH / "model", "scenes.csv", "-o", output, "--trust-code"
+    releases(SECOND).delemera(old, *arguments)
+    before = shutil.copy(output, tmp_path / "before.tif")
+    TODAY.delemera(old, *arguments)
+    assert _fields(before) <= _fields(output)
+    with rasterio.open(before) as was, rasterio.open(output) as now:
+        np.testing.assert_allclose(now.read(), was.read(), atol=1e-3)
+        offsets = [json.loads(raster.tags()["DELEMERA_OFFSETS"]) for raster in (was, now)]
+    for name, offset in offsets[0].items():
+        assert offsets[1][name] == pytest.approx(offset, abs=1e-3)

@@ -1,0 +1,126 @@
+"""What made each result, kept under results/stamps so that it travels with the results."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from delemera.core.errors import DelemeraError
+from delemera.core.files import Record, read_record
+from delemera.core.layout import Layout
+from delemera.core.text import name_some
+from delemera.core.warnings import collecting_warnings
+
+# For each file, its size and its modification time in nanoseconds.
+FileStates = dict[str, list[int] | None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a job makes its results. Results are named from the results folder.
+
+    `files` are the inputs that no stage makes. `after` has the first result of each job whose
+    results this one reads.
+    """
+
+    rule: str
+    version: int
+    results: list[str]
+    params: Record
+    files: list[str]
+    after: list[str]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """A recipe as it was carried out. `after` says when each earlier job had finished."""
+
+    rule: str
+    version: int
+    results: list[str]
+    params: Record
+    files: FileStates
+    after: dict[str, str | None]
+    batch_job: str | None = None
+    finished: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def _size_and_time(file: str) -> list[int] | None:
+    try:
+        status = Path(file).stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def file_states(files: Iterable[str]) -> FileStates:
+    return {file: _size_and_time(file) for file in files}
+
+
+class Stamps:
+    """By the name of their job's first result, such as `aligned/a.tif`. Each is read once."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.get = cache(self._read)
+
+    def _read(self, name: str) -> Stamp | None:
+        """A damaged or unfinished stamp counts as none, so its job runs again."""
+        try:
+            stamp = Stamp(**read_record(self._layout.stamp(name)))
+        except (DelemeraError, TypeError):
+            return None
+        return stamp if stamp.finished else None
+
+    def finish_times(self, names: Iterable[str]) -> dict[str, str | None]:
+        stamps = {name: self.get(name) for name in names}
+        return {name: stamp.finished if stamp else None for name, stamp in stamps.items()}
+
+    def why_out_of_date(self, recipe: Recipe) -> str | None:
+        """None if the results are what this recipe would make of today's inputs."""
+        stamp = self.get(recipe.results[0])
+        if stamp is None:
+            return "it has no stamp"
+        if (stamp.rule, stamp.version) != (recipe.rule, recipe.version):
+            return "this release of delemera makes it differently"
+        names = stamp.params | recipe.params
+        # As text, where NaN equals itself.
+        changed = [
+            name
+            for name in names
+            if json.dumps(stamp.params.get(name)) != json.dumps(recipe.params.get(name))
+        ]
+        if stamp.files != file_states(recipe.files) or "stamps" in changed:
+            return "an input file changed"
+        if changed:
+            return f"its {name_some([f'`{name}`' for name in changed])} changed"
+        if stamp.after != self.finish_times(recipe.after):
+            return "the results that it reads changed"
+        return None
+
+    @contextmanager
+    def stamping(self, recipe: Recipe) -> Iterator[None]:
+        """Around a job's work. An input that changes meanwhile leaves the results out of date."""
+        files = file_states(recipe.files)
+        after = self.finish_times(recipe.after)
+        with collecting_warnings() as warnings:
+            yield
+        stamp = Stamp(
+            rule=recipe.rule,
+            version=recipe.version,
+            results=recipe.results,
+            params=recipe.params,
+            files=files,
+            after=after,
+            batch_job=os.environ.get("SLURM_JOB_ID") or os.environ.get("LSB_JOBID"),
+            finished=datetime.now(UTC).isoformat(),
+            warnings=list(dict.fromkeys(warnings)),
+        )
+        # Half a stamp counts as none, so no job need wait for a synced, atomic write.
+        text = json.dumps({"format": 1, **vars(stamp)})
+        self._layout.stamp(recipe.results[0]).write_text(f"{text}\n", encoding="utf-8")

@@ -1,0 +1,194 @@
+"""Stamps decide what reruns, through nothing but the rules' own inputs, outputs and params.
+
+Each stage has one more input: a flag file, which this run has just written. If the stage's stamp is
+up to date, the flag is `ancient`. Otherwise it is newer than the results, and Snakemake makes them
+again. The stamp is one more output, so Snakemake removes it before the job and after a failure.
+"""
+
+import json
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from delemera.core.layout import Layout
+from delemera.core.provenance import digest
+from delemera.core.stages import VERSIONS
+from delemera.core.stamps import Recipe, Stamp, Stamps
+
+_FOLDER = Path(".snakemake/delemera")
+# Snakemake names it as the reason for a job.
+_FLAG = _FOLDER / "stamp_is_out_of_date"
+_WILDCARD = re.compile(r"\{(\w+)\}")
+FLAG_INPUT = "stamp_flag"
+
+
+class Wildcards(Protocol):
+    """Snakemake's, which also has each as an attribute."""
+
+    def items(self) -> Iterable[tuple[str, str]]: ...
+
+
+def _plain(value: object) -> object:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"A rule's param must be JSON, a path, a set or a dataclass, not {value!r}")
+
+
+def _filled(pattern: str, wildcards: Mapping[str, str]) -> str:
+    return _WILDCARD.sub(lambda match: wildcards[match[1]], pattern)
+
+
+def _as_regex(pattern: str) -> re.Pattern[str]:
+    """Text and the names of wildcards take turns in the split."""
+    parts = _WILDCARD.split(pattern)
+    pieces = [
+        f"(?P<{part}>[^/]+)" if place % 2 else re.escape(part) for place, part in enumerate(parts)
+    ]
+    return re.compile("".join(pieces))
+
+
+class Recipes:
+    """Each job's recipe, read from its rule. `rules` is the Snakefile's."""
+
+    def __init__(self, layout: Layout, rules: object) -> None:
+        self._layout = layout
+        self._rules = rules
+        self._params: dict[str, Mapping[str, object]] = {}
+        self._known: dict[tuple[str, ...], Recipe] = {}
+        self._maker_of = cache(self._find_maker)
+
+    def declare(self, rule: str, params: Mapping[str, object]) -> None:
+        """A param is a value, or a function of the wildcards."""
+        self._params[rule] = params
+
+    def _outputs(self, rule: str) -> list[str]:
+        """The last is the stamp."""
+        return [str(file) for file in getattr(self._rules, rule).output]
+
+    @cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
+        """For every output of a stage, with that stage's first."""
+        stages = [self._outputs(rule) for rule in self._params if rule in VERSIONS]
+        return [(_as_regex(output), outputs[0]) for outputs in stages for output in outputs]
+
+    def _find_maker(self, file: str) -> str | None:
+        """The first result of the job that makes this file, if a stage does."""
+        for regex, first in self._patterns:
+            if match := regex.fullmatch(file):
+                return self._layout.name_of(_filled(first, match.groupdict()))
+        return None
+
+    def _inputs(self, rule: str, wildcards: Wildcards) -> Iterator[str]:
+        declared = getattr(self._rules, rule).input
+        flag = getattr(declared, FLAG_INPUT)
+        values = dict(wildcards.items())
+        for item in declared:
+            if isinstance(item, str | Path):
+                yield _filled(str(item), values)
+            elif item is not flag:
+                files = item(wildcards)
+                yield from map(str, [files] if isinstance(files, str | Path) else files)
+
+    def _make(self, rule: str, wildcards: Wildcards) -> Recipe:
+        values = dict(wildcards.items())
+        results = [_filled(output, values) for output in self._outputs(rule)[:-1]]
+        params = {
+            name: param(wildcards) if callable(param) else param
+            for name, param in self._params[rule].items()
+        }
+        makers = {file: self._maker_of(file) for file in self._inputs(rule, wildcards)}
+        return Recipe(
+            rule=rule,
+            version=VERSIONS[rule],
+            results=[self._layout.name_of(result) for result in results],
+            params=json.loads(json.dumps(params, default=_plain)),
+            files=[file for file, maker in makers.items() if maker is None],
+            after=sorted({maker for maker in makers.values() if maker}),
+        )
+
+    def of(self, rule: str, wildcards: Wildcards) -> Recipe:
+        key = (rule, *(value for _, value in sorted(wildcards.items())))
+        if key not in self._known:
+            self._known[key] = self._make(rule, wildcards)
+        return self._known[key]
+
+    def up_to_date(self) -> dict[str, Stamp]:
+        """Of this run's jobs, those whose results hold now, and all that they were made from."""
+        stamps = Stamps(self._layout)
+        recipes = {recipe.results[0]: recipe for recipe in self._known.values()}
+
+        @cache
+        def holds(name: str) -> bool:
+            recipe = recipes.get(name)
+            if recipe is None or stamps.why_out_of_date(recipe):
+                return False
+            return all(map(holds, recipe.after))
+
+        return {name: stamp for name in recipes if holds(name) and (stamp := stamps.get(name))}
+
+
+class Flag:
+    """`tell` hears why each result that has a stamp is out of date."""
+
+    def __init__(self, layout: Layout, tell: Callable[[str], object]) -> None:
+        self._layout = layout
+        self._stamps = Stamps(layout)
+        self._tell = cache(tell)
+
+    @cached_property
+    def path(self) -> Path:
+        # Snakemake would forgive a newer file with the same content.
+        _FOLDER.mkdir(parents=True, exist_ok=True)
+        _FLAG.write_text(f"{time.time_ns()}\n", encoding="utf-8")
+        return _FLAG
+
+    def is_raised_for(self, recipe: Recipe) -> bool:
+        why = self._stamps.why_out_of_date(recipe)
+        if why is None:
+            return False
+        name = recipe.results[0]
+        if self._stamps.get(name):
+            self._tell(f"{self._layout.root / name} is out of date: {why}.")
+        # Results that another machine's clock dated ahead would not be older than the flag.
+        now = self.path.stat().st_mtime
+        for file in (self._layout.stamp(name), self._layout.root / name):
+            if file.exists():
+                if file.stat().st_mtime >= now:
+                    os.utime(file, (now - 1, now - 1))
+                break
+        return True
+
+
+def kept_for_jobs(content: object, is_dry_run: bool) -> str:
+    """A JSON file, named by its content. A list of every scene would not fit on a command line."""
+    text = json.dumps(content)
+    path = _FOLDER / "orders" / f"{digest(text)}.json"
+    if not (is_dry_run or path.exists()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Batch jobs on other nodes may write the same file at once.
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    return str(path)
+
+
+def lift_default_rate_limit(settings: Any) -> None:
+    """From Snakemake's `SchedulingSettings`. A user's own `--max-jobs-per-timespan` stays.
+
+    The default limit on job starts is never reached, and takes up to a core to enforce: each pass
+    of the scheduler arms a timer for another, so after a few hundred jobs it never rests. No option
+    lifts the limit, and a long timespan would keep Snakemake from ending.
+    """
+    limit = getattr(settings, "max_jobs_per_timespan", None)
+    if limit and (limit.max_jobs, limit.timespan) == (100, 1):
+        settings.max_jobs_per_timespan = None
