@@ -20,7 +20,7 @@ lint: setup
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 
-# After raising a version in scripts/delemera/core/stages.py. See CONTRIBUTING.md.
+# After raising a version in scripts/delemera/core/stamps.py. See CONTRIBUTING.md.
 record-stages: setup
 	$(BIN)/python -m tests.support.stage_outputs
 

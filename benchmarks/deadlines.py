@@ -16,14 +16,14 @@ from pathlib import Path
 from benchmarks.gpu_search import write_store
 from benchmarks.searching.sites import Site
 from benchmarks.sleeping_search import cluster_of
+from delemera.cluster.dask_workers import DaskWorkers
+from delemera.cluster.tasks import Failure, Finished, Task
 from delemera.config.loading import resolve_settings
 from delemera.config.settings import Settings
 from delemera.evolution.journal import Journal
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.execution.tasks import Failure, Finished, Task
 from delemera.search.clock import Clock
+from delemera.search.driver import SearchJob
 from delemera.search.fingerprint import Method
-from delemera.search.job import SearchJob
 from delemera.training.tasks import PRELOAD, DataFiles
 
 

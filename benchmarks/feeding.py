@@ -22,11 +22,11 @@ import torch
 
 from benchmarks.gpu_search import write_store
 from benchmarks.searching.sites import Site
+from delemera.cluster.tasks import Resources
 from delemera.config.loading import CONFIG_FOLDER, read_config_file, resolve_settings
-from delemera.execution.tasks import Resources
 from delemera.network.tiramisu.genome import stock_genome
+from delemera.training.birth import data_source, run_training
 from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, run_training
 from delemera.training.tasks import DataFiles, Training
 
 PAPER = resolve_settings(read_config_file(CONFIG_FOLDER / "paper.yaml") | {"scenes": "unused"})

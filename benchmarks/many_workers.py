@@ -20,8 +20,13 @@ import dask
 import psutil
 from distributed import Worker
 
-from delemera.execution.connect import DASK_SETTINGS, LOOPBACK, start_scheduler
-from delemera.execution.credentials import fresh_credentials, security_from
+from delemera.cluster.connect import (
+    DASK_SETTINGS,
+    LOOPBACK,
+    fresh_credentials,
+    security_from,
+    start_scheduler,
+)
 
 _WORKERS_A_PROCESS = 150
 # So many workers in one process would spend it on watching themselves.

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from delemera.core.files import atomic
-from delemera.core.provenance import digest
+from delemera.core.records import digest
 
 FOLDER = Path(__file__).resolve().parents[1] / ".peers"
 XDEM = "xdem==0.2.3"

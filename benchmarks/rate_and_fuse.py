@@ -23,7 +23,7 @@ from scipy import stats
 import delemera
 from delemera.config.loading import resolve_settings
 from delemera.core.layout import Layout
-from delemera.geodata.align.scene import align_scene
+from delemera.geodata.align.stage import align_scene
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import warp
@@ -31,8 +31,7 @@ from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.sources import Source
 from delemera.prediction.dsm_table import DsmTable
-from delemera.prediction.fusion.api import registered_groups
-from delemera.prediction.fusion.merging import fused_heights, merged
+from delemera.prediction.fuse import fused_heights, merged, registered_groups
 
 Figures = dict[str, float]
 

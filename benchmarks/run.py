@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from delemera.core.files import Record, write_text
-from delemera.core.provenance import digest
+from delemera.core.records import digest
 
 REPO = Path(__file__).resolve().parents[1]
 

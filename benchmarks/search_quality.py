@@ -22,12 +22,11 @@ from benchmarks.run import code_version
 from benchmarks.searching import sites
 from benchmarks.searching.paired import gain
 from benchmarks.searching.rivals import RIVALS, Run, fixed_network, search
+from delemera.cluster.hardware import count_cores
 from delemera.config.loading import resolve_settings
 from delemera.config.search import Budget, SearchSettings
 from delemera.config.settings import Settings
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, load, save
-from delemera.execution.hardware import count_cores
+from delemera.core.records import as_json, digest, load, save
 
 FIXED = "fixed"
 METHODS = [FIXED, "delemera", "no_mutation", "wide_delemera_half", "wide_hyperband", "wide_asha"]

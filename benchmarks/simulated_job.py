@@ -9,14 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from delemera.cluster.tasks import Failure, Finished, Progress, Task
 from delemera.config.settings import Settings
 from delemera.evolution.individuals import Birth, Individual
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure, Finished, Progress, Task
 from delemera.scoring.chips import GroundScores
 from delemera.search.clock import Clock
+from delemera.search.driver import SearchJob
 from delemera.search.fingerprint import Method
-from delemera.search.job import SearchJob
 from delemera.targets import make_target
 from delemera.training.tasks import DataFiles, Training, TrainingReport, ValidationScores
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import dask
 
 from benchmarks.sleeping import Span
+from delemera.cluster.connect import Cluster, local_cluster
+from delemera.cluster.dask_workers import DaskWorkers
+from delemera.cluster.tasks import Failure, Task
 from delemera.config.genes import PRESETS
 from delemera.config.search import SearchSettings
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
-from delemera.execution.connect import Cluster, local_cluster
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.execution.tasks import Failure, Task
 from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search.clock import Clock
 from delemera.search.watcher import SearchWatcher

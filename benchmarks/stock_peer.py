@@ -2,14 +2,14 @@
 
 import time
 
+from delemera.cluster.tasks import Resources
 from delemera.config.search import Budget
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import as_json
-from delemera.execution.tasks import Resources
 from delemera.network.tiramisu.genome import stock_genome
+from delemera.training.birth import run_training, variant_data
 from delemera.training.champion import score_test_ground
-from delemera.training.evaluate import run_training, variant_data
 from delemera.training.tasks import DataFiles, Training
 from delemera.training.trainer import Trained
 

@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from delemera.network.genes import Genome
-from delemera.network.tiramisu.compiled.lean_tiramisu import fastest
+from delemera.network.tiramisu.compiled import fastest
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.plain_densenet import SMALL, PlainDenseNet, peak_bytes

@@ -17,7 +17,7 @@ from benchmarks.sites.training import TABLES, Setup, parser_for, prepare, save, 
 from delemera.core.files import write_text
 from delemera.dataset.bands import Chip
 from delemera.dataset.others import others_median
-from delemera.diagnosis.trees import Trees
+from delemera.diagnosis.rivals import Trees
 from delemera.model.folder import load_model
 from delemera.training.data import VariantData
 

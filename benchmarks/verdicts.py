@@ -18,8 +18,8 @@ from pathlib import Path
 from benchmarks.faults import sites
 from benchmarks.faults.cases import Cases
 from benchmarks.faults.kept import KeptTrials
+from delemera.cluster.connect import local_cluster
 from delemera.core.files import Record
-from delemera.execution.connect import local_cluster
 from tests.support.sites import DEFAULTS
 
 # How many seeds each case has, by place.

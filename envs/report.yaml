@@ -17,5 +17,6 @@ dependencies:
   - scipy>=1.11.3
   - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
+  - tqdm>=4.66
   - typing_extensions>=4.7
   - zarr>=3.1

@@ -13,29 +13,39 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera.batch.ledger import abandoned_job_warnings
-from delemera.batch.profile import site_of
-from delemera.config.durations import restore_durations
-from delemera.config.loading import as_config, config_warnings, name_of_config, resolve_settings
+from delemera.cluster.ledger import abandoned_job_warnings
+from delemera.cluster.profile import site_of
+from delemera.config.loading import (
+    as_config,
+    config_warnings,
+    name_of_config,
+    resolve_settings,
+    restore_durations,
+)
 from delemera.core.errors import DelemeraError
 from delemera.core.job import JOB_FLAG, is_brief
 from delemera.core.layout import record_of
 from delemera.core.records import as_json
-from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
+from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.core.warnings import warning_lines
 from delemera.dataset.variant_code import VariantCode
-from delemera.demo.table import lidar_tiles
 from delemera.diagnosis.plan import Plan, trial_count
 from delemera.reporting.catalogue import SUFFIXES, TABLE_SUFFIXES, TABLES, figures_for
 from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
-from delemera.workflow.batch_jobs import plans_jobs, submit_to
-from delemera.workflow.orphans import clear_stale_locks, take_over
+from delemera.simulation.demo import lidar_tiles
+from delemera.workflow.killed_runs import clear_stale_locks, plans_jobs, submit_to, take_over
 from delemera.workflow.outcome import describe_outcome, reopen_short_searches
 from delemera.workflow.project import Project, demo_folder
-from delemera.workflow.reruns import Flag, Recipes, kept_for_jobs, lift_default_rate_limit
+from delemera.workflow.reruns import (
+    Flag,
+    Recipes,
+    keep_unstamped_answer,
+    kept_for_jobs,
+    lift_default_rate_limit,
+    upgrade_warnings,
+)
 from delemera.workflow.stage_progress import BriefTerminal
-from delemera.workflow.upgrade import keep_unstamped_answer, upgrade_warnings
 
 STARTED = time.time()
 IS_DRY_RUN = workflow.output_settings.dryrun

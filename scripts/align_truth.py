@@ -2,9 +2,9 @@
 
 import json
 
-from delemera.config.align import AlignSettings
+from delemera.config.geodata import AlignSettings
 from delemera.core.job import RuleJob, run_rule
-from delemera.geodata.align.scene import align_scene
+from delemera.geodata.align.stage import align_scene
 
 
 def main(job: RuleJob) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from delemera.audit.run import audit_scenes
+from delemera.audit.stage import audit_scenes
 from delemera.core.job import RuleJob, run_rule
 from delemera.geodata.pairs.records import pairs_read_by
 

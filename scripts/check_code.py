@@ -1,8 +1,8 @@
 """Try the user's steps and networks on one chip."""
 
-from delemera.audit.check.own_code import check_own_code
 from delemera.config.loading import resolve_settings
 from delemera.core.job import RuleJob, run_rule
+from delemera.project.own_code import check_own_code
 from delemera.workflow.project import load_table
 
 

@@ -1,8 +1,8 @@
 """Say what every input is understood to be, and list every problem."""
 
-from delemera.audit.check.report import check_project
 from delemera.config.loading import resolve_settings
 from delemera.core.job import RuleJob, run_rule
+from delemera.project.check import check_project
 from delemera.workflow.project import load_table
 
 

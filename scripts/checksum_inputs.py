@@ -1,7 +1,7 @@
 """List the input files with their checksums."""
 
 from delemera.core.job import RuleJob, run_rule
-from delemera.inputs.checksums import write_checksums
+from delemera.inputs.sources import write_checksums
 
 
 def main(job: RuleJob) -> None:

@@ -1,8 +1,8 @@
 """Survey the demo town."""
 
 from delemera.core.job import RuleJob, run_rule
-from delemera.demo.lidar import write_lidar
-from delemera.demo.town import make_town
+from delemera.simulation.lidar import write_lidar
+from delemera.simulation.town import make_town
 
 
 def main(job: RuleJob) -> None:

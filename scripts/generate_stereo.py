@@ -1,8 +1,8 @@
 """Make one of the demo's stereo DSMs."""
 
 from delemera.core.job import RuleJob, run_rule
-from delemera.demo.stereo import write_scene
-from delemera.demo.town import make_town
+from delemera.simulation.stereo import write_scene
+from delemera.simulation.town import make_town
 
 
 def main(job: RuleJob) -> None:

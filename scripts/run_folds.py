@@ -1,6 +1,6 @@
 """Train and score every fold on dask. The `run_folds` rule starts this."""
 
-from delemera.batch.driver_command import run_driver
+from delemera.cluster.driver_command import run_driver
 
 # Each local worker imports this file too, and needs none of the driver.
 if __name__ == "__main__":

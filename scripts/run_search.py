@@ -8,7 +8,7 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from delemera.batch.driver_command import drive
+from delemera.cluster.driver_command import drive
 from delemera.config.loading import merge, name_of_config, read_config_files, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.job import RuleJob, is_rule_job, logged, run_rule

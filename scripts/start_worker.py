@@ -12,9 +12,8 @@ from distributed import Nanny
 from distributed.comm import get_address_host
 from distributed.utils import get_ip
 
-from delemera.execution.connect import DASK_SETTINGS, LOOPBACK
-from delemera.execution.credentials import security_from
-from delemera.execution.staging import using_node_folder
+from delemera.cluster.connect import DASK_SETTINGS, LOOPBACK, security_from
+from delemera.cluster.staging import using_node_folder
 
 
 async def work(scheduler: str, credentials: Path, scratch: str) -> None:

@@ -10,7 +10,7 @@ import torch
 import delemera
 from delemera.config.variants import ClaheSettings, Variant
 from delemera.dataset.normalize import fit_variant
-from delemera.diagnosis.jobs import Order, Trial
+from delemera.diagnosis.records import Order, Trial
 from delemera.diagnosis.tasks import run_trial
 from delemera.targets import TARGETS, Target
 from tests.support.files import read_tif

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from affine import Affine
 
-from delemera.config.align import AlignSettings
-from delemera.config.geodata import GridSettings, ReprojectSettings
+from delemera.config.geodata import AlignSettings, GridSettings, ReprojectSettings
 from delemera.core.layout import Layout
-from delemera.geodata.align.scene import align_scene
+from delemera.geodata.align.stage import align_scene
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.sources import Source

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.faults import plants
 from delemera.audit.findings import Audit
+from delemera.cluster.connect import Cluster
 from delemera.config.loading import merge, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.files import Record
@@ -23,7 +24,6 @@ from delemera.diagnosis.records import TrialOutcome, VariantTrials
 from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.trials import gather_trials
 from delemera.diagnosis.verdict import reach_verdict
-from delemera.execution.connect import Cluster
 from tests.support.sites import Site
 
 # A town's river is a real fault, so a clean run masks it.

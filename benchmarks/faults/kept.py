@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from delemera.core.files import Record, read_record, write_record
-from delemera.core.locations import LIBRARY
-from delemera.core.provenance import digest
+from delemera.core.records import digest
+from delemera.locations import LIBRARY
 
 
 class KeptTrials:

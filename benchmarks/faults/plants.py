@@ -12,9 +12,9 @@ from affine import Affine
 from rasterio.crs import CRS
 from scipy import ndimage
 
-from delemera.audit.matching import smoothed
-from delemera.demo.town import make_town, noise
+from delemera.audit.registration import smoothed
 from delemera.inputs.sources import Source
+from delemera.simulation.town import make_town, noise
 from tests.support.sites import Site
 
 Rng = np.random.Generator

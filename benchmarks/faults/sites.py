@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from delemera.demo.lidar import write_lidar
-from delemera.demo.stereo import write_scene
-from delemera.demo.table import demo_table, lidar_tiles
-from delemera.demo.town import make_town
 from delemera.inputs.scene_table import Scene, SceneTable, read_scene_table
 from delemera.inputs.sources import Source
+from delemera.simulation.demo import demo_table, lidar_tiles
+from delemera.simulation.lidar import write_lidar
+from delemera.simulation.stereo import write_scene
+from delemera.simulation.town import make_town
 from tests.support.sites import Site, of_table
 
 TOWN_METRES, TOWN_SCENES = 192, 4

@@ -23,7 +23,7 @@ from benchmarks.own_pipeline.quick import (
 )
 from delemera.core.files import Record
 from delemera.core.layout import Layout
-from delemera.diagnosis.verdict_record import Verdict
+from delemera.diagnosis.verdict import Verdict
 
 Rng = np.random.Generator
 _UNCURVED = {"diagnose": {"curves": False}}

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from delemera.audit.findings import Audit
+from delemera.cluster.runner import Ticket
+from delemera.cluster.tasks import Failure
 from delemera.config.loading import merge, resolve_settings
 from delemera.core.files import Record
 from delemera.core.layout import Layout
@@ -21,13 +23,10 @@ from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
-from delemera.diagnosis.jobs import FitChain, Job
+from delemera.diagnosis.records import FitChain, Job
 from delemera.diagnosis.runner import R, TrialRunner
 from delemera.diagnosis.trials import gather_trials
-from delemera.diagnosis.verdict import reach_verdict
-from delemera.diagnosis.verdict_record import Verdict
-from delemera.execution.runner import Ticket
-from delemera.execution.tasks import Failure
+from delemera.diagnosis.verdict import Verdict, reach_verdict
 from tests.support.inline_workers import InlineWorkers
 
 PLANTED = Path(__file__).with_name("planted.py")

@@ -20,7 +20,7 @@ from benchmarks.own_pipeline.quick import (
     rate,
     verdicts_of,
 )
-from delemera.diagnosis.verdict_record import Verdict
+from delemera.diagnosis.verdict import Verdict
 
 HARMFUL = ("clahe", "stretch", "smooth", "Quantize", "shift")
 HARMLESS = ("to_feet", "to_geoid", "half_precision", "gamma", "fill_orthos", "ClipOrthos")

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.searching.fixed import FIXED, costing
+from delemera.cluster.tasks import Resources, Task
 from delemera.config.genes import GeneOverrides
 from delemera.config.settings import Settings
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.individuals import Birth, Individual, Strategy
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Resources, Task
 from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search.clock import Clock
+from delemera.search.driver import JobResult, SearchJob
 from delemera.search.fingerprint import Method
-from delemera.search.job import JobResult, SearchJob
+from delemera.training.birth import run_training, variant_data
 from delemera.training.champion import score_test_ground
-from delemera.training.evaluate import run_training, variant_data
 from delemera.training.tasks import DataFiles, Training, TrainingReport
 from delemera.training.trainer import Trained
 from tests.support.inline_workers import InlineWorkers

@@ -6,8 +6,7 @@ from pathlib import Path
 from benchmarks.commands import workflow
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, save
+from delemera.core.records import as_json, digest, save
 from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore

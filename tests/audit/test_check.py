@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import delemera
-from delemera.audit.check.duration import Workload, describe_duration
-from delemera.audit.check.report import check_project
-from delemera.cli import init
+from delemera.cli.project_commands import init_command
 from delemera.config.loading import read_config_file, resolve_settings
 from delemera.core.errors import DelemeraError
 from delemera.inputs.scene_table import read_scene_table
+from delemera.project.check import check_project
+from delemera.project.forecast import Workload, describe_duration
 from tests.support.files import placed, town, write_tif
 
 TOWN = town(400)
@@ -96,7 +96,7 @@ def test_init_pairs_what_lies_on_the_dsm_and_chooses_a_size_for_a_verdict(tmp_pa
     write_tif(tmp_path / "in/a_right.tif", GREY[:50], False, None)
     write_tif(tmp_path / "in/b_right.tif", GREY, placed(east=900))
     truth, folder = write_tif(tmp_path / "in/lidar.tif", TOWN), tmp_path / "mine"
-    init.main(
+    init_command(
         Namespace(folder=folder, dsms=[str(tmp_path / "in/*.tif")], truth=str(truth), pairs=None)
     )
     printed = capsys.readouterr().out

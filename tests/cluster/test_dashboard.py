@@ -4,8 +4,8 @@ from http.client import HTTPConnection
 
 import psutil
 
+from delemera.cluster.connect import local_cluster
 from delemera.config.search import SearchSettings
-from delemera.execution.connect import local_cluster
 
 
 def test_the_log_names_a_dashboard_that_only_this_machine_can_reach(tmp_path, caplog):

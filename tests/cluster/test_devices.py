@@ -7,11 +7,11 @@ import sys
 import pytest
 import torch
 
+from delemera.cluster import hardware, isolation
+from delemera.cluster.dask_workers import WorkerHealth
+from delemera.cluster.devices import check_device
+from delemera.cluster.tasks import Resources, UnusableGpus
 from delemera.core.errors import DelemeraError
-from delemera.execution import hardware, worker_task
-from delemera.execution.devices import check_device
-from delemera.execution.health import WorkerHealth
-from delemera.execution.tasks import Resources, UnusableGpus
 from delemera.training.tasks import PRELOAD
 
 
@@ -86,8 +86,8 @@ def test_one_bad_gpu_is_left_out_and_half_of_them_end_the_job():
 
 
 def test_beside_a_gpu_nothing_that_is_preloaded_imports_dynamo(monkeypatch):
-    monkeypatch.setattr(worker_task, "has_gpu_driver", lambda: True)
-    modules = ", ".join(worker_task.safe_to_preload(PRELOAD))
+    monkeypatch.setattr(isolation, "has_gpu_driver", lambda: True)
+    modules = ", ".join(isolation.safe_to_preload(PRELOAD))
     program = (
         f"import sys, {modules}; print('torch' in sys.modules, 'torch._dynamo' in sys.modules)"
     )

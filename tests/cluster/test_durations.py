@@ -1,8 +1,7 @@
 import pytest
 import yaml
 
-from delemera.config.durations import restore_durations
-from delemera.config.loading import merge, read_config_file, resolve_settings
+from delemera.config.loading import merge, read_config_file, resolve_settings, restore_durations
 from delemera.core.errors import DelemeraError
 
 

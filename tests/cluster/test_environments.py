@@ -25,12 +25,18 @@ PACKAGES = {
     "yaml": "pyyaml",
 }
 # Imports inside functions that no job calls, or only one that has the package anyway.
-LAZY = [("delemera.dataset.store", "xarray"), ("delemera.inputs.sources", "rasterio")]
+LAZY = [
+    ("delemera.dataset.derived", "cv2"),
+    ("delemera.dataset.ground", "cv2"),
+    ("delemera.dataset.store", "xarray"),
+    ("delemera.inputs.sources", "rasterio"),
+    ("delemera.targets", "torch"),
+]
 # A driver names these as text, and its workers import them.
 ON_WORKERS = [
     "delemera.diagnosis.tasks",
-    "delemera.execution.devices",
-    "delemera.preflight.on_worker",
+    "delemera.cluster.devices",
+    "delemera.search.preflight_tasks",
     "delemera.training.champion",
 ]
 

@@ -1,8 +1,8 @@
 import pytest
 
 from delemera.config.loading import resolve_settings
-from delemera.preflight.driver import births_that_fit
-from delemera.preflight.record import BirthTimes, Preflight, WorkerTrial, describe_preflight
+from delemera.search.preflight import births_that_fit
+from delemera.search.preflight_record import BirthTimes, Preflight, WorkerTrial, describe_preflight
 
 
 @pytest.mark.parametrize(

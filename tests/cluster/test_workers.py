@@ -16,16 +16,19 @@ import psutil
 import pytest
 from distributed import Client, Future, Security
 
+from delemera.cluster import dask_workers
+from delemera.cluster.connect import (
+    attached_cluster,
+    fresh_credentials,
+    local_cluster,
+    security_from,
+)
+from delemera.cluster.dask_workers import DaskWorkers, WorkerHealth
+from delemera.cluster.isolation import TaskProcesses
+from delemera.cluster.staging import staged, using_node_folder
+from delemera.cluster.tasks import Resources, Task, WorkerPlan
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
-from delemera.execution import dask_workers
-from delemera.execution.connect import attached_cluster, local_cluster
-from delemera.execution.credentials import fresh_credentials, security_from
-from delemera.execution.dask_workers import DaskWorkers
-from delemera.execution.health import WorkerHealth
-from delemera.execution.isolation import TaskProcesses
-from delemera.execution.staging import staged, using_node_folder
-from delemera.execution.tasks import Resources, Task, WorkerPlan
 from tests.support.files import REPO
 from tests.support.tasks import task, wait_for
 
@@ -250,7 +253,7 @@ def test_a_users_scheduler_without_delemera_is_refused(tmp_path):
 def test_a_long_tmpdir_does_no_harm(tmp_path):
     (folder := tmp_path / ("t" * 90)).mkdir()
     program = (
-        "from delemera.execution.isolation import Resources, TaskProcesses, Task;"
+        "from delemera.cluster.isolation import Resources, TaskProcesses, Task;"
         "print(TaskProcesses(Resources(), []).run(Task('tests.support.echo:echo', 'fine')))"
     )
     environment = os.environ | {"TMPDIR": str(folder)}

@@ -24,7 +24,7 @@ from safetensors.numpy import load_file
 import delemera
 from delemera.config.loading import merge, resolve_settings
 from delemera.core.records import as_json
-from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
+from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.evolution.journal import JournalReader
 from delemera.geodata.records import SceneRecord, TruthRecord
 from tests.support.files import REPO, placed, stereo_like, town, write_tif

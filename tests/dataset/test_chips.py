@@ -13,7 +13,7 @@ import delemera
 from delemera.config.dataset import SplitShares
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_table
-from delemera.dataset.losses import loss_warnings
+from delemera.dataset.chips import loss_warnings
 from delemera.dataset.splits import Split
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import delemera
-from delemera.audit.check.own_code import check_own_code
 from delemera.core.errors import DelemeraError
 from delemera.core.records import load, save
 from delemera.core.user_code import CodeFiles
@@ -14,6 +13,7 @@ from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.inputs.scene_table import read_scene_table
+from delemera.project.own_code import check_own_code
 from tests.support.files import REPO, town, write_tif
 from tests.support.stages import settings
 

@@ -5,9 +5,8 @@ import pytest
 from rasterio.windows import Window
 
 from delemera.dataset.derived import known_median
-from delemera.dataset.ground import Ground
+from delemera.dataset.ground import Ground, Surroundings
 from delemera.dataset.steps import localised
-from delemera.dataset.surroundings import Surroundings
 from tests.support.files import town
 
 

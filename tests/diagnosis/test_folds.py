@@ -19,7 +19,7 @@ from delemera.dataset.store import ChipStore
 from delemera.diagnosis import cross_validation
 from delemera.diagnosis.records import FoldOutcome, SiteErrors, TrialOutcome, Trials
 from delemera.diagnosis.runner import TrialRunner
-from delemera.diagnosis.travel_trials import travel_trials
+from delemera.diagnosis.trials import travel_trials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.model.folder import load_model
 from tests.support.inline_workers import InlineWorkers

@@ -6,8 +6,8 @@ from delemera.config.dataset import ChipSettings, SplitShares
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipLabels, ChipStore, StoreWriter
-from delemera.diagnosis.leak_findings import leak_findings
-from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
+from delemera.diagnosis.controls import likeness_to_truth, shared_ground
+from delemera.diagnosis.findings import leak_findings
 from delemera.diagnosis.records import Inspection, Trials, VariantTrials
 from tests.support.trials import FITTED
 

@@ -9,8 +9,7 @@ from delemera.core.user_code import Code
 from delemera.dataset.fitted import FittedStep
 from delemera.diagnosis.plan import chains_of
 from delemera.diagnosis.records import ChainRuns, CurveRuns, SearchProgress, Trials
-from delemera.diagnosis.verdict import reach_verdict
-from delemera.diagnosis.verdict_record import DataUsed
+from delemera.diagnosis.verdict import DataUsed, reach_verdict
 from tests.support.trials import on_test_ground, paired_runs, trials
 
 

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import delemera
-from delemera.dataset.bands import Chip
-from delemera.dataset.moments import Moments
+from delemera.dataset.bands import Chip, Moments
 from delemera.diagnosis.controls import CONTROLS
-from delemera.diagnosis.jobs import Order
 from delemera.diagnosis.judge import judge_variant
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan
-from delemera.diagnosis.simple_baselines import features
+from delemera.diagnosis.records import Order
+from delemera.diagnosis.rivals import features
 from delemera.diagnosis.tasks import run_trial
 from tests.support.stages import settings
 from tests.support.tasks import RESOURCES, data_files

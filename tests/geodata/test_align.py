@@ -7,7 +7,7 @@ from affine import Affine
 from pyproj import CRS, Geod
 from scipy import ndimage
 
-from delemera.geodata.align.cells import gaussian
+from delemera.geodata.align.resample import gaussian
 from tests.support.files import UTM, placed, read_tif, stereo_like, town, write_tif
 
 TOWN = town()

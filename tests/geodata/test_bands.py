@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import rasterio
 
-from delemera.audit.check.report import check_project
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.inputs.scene_table import read_scene_table
 from delemera.inputs.sources import Source
+from delemera.project.check import check_project
 from delemera.workflow.project import Project
 from tests.support.files import placed, town, write_tif
 

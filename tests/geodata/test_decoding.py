@@ -15,8 +15,8 @@ from delemera.core.errors import InputError
 from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.inputs.scene_table import Pair, Scene
 from delemera.inputs.sources import Source
-from delemera.prediction.surface import open_surface
-from delemera.prediction.unplaced import is_unplaced, read_unplaced
+from delemera.prediction.maps import is_unplaced, read_unplaced
+from delemera.prediction.open_dsm import open_surface
 from tests.support.files import UTM, read_tif, write_tif
 from tests.support.stages import Stages
 from tests.support.trials import FITTED

@@ -13,8 +13,7 @@ import rasterio.shutil
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.layout import record_of
-from delemera.geodata.raster.cog import write_cog
-from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.geotiff import open_raster, write_cog, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.workflow.project import Project
 from tests.support.files import UTM, lattice, placed, town, write_las, write_tif

@@ -10,7 +10,7 @@ from pyproj import Transformer
 
 import delemera
 from delemera.geodata.align.arrays import register
-from delemera.geodata.align.cells import interpolate
+from delemera.geodata.align.resample import interpolate
 from delemera.geodata.raster.grid import apply
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from delemera.inputs.pairing import pair_by_name
+from delemera.project.pairing import pair_by_name
 
 
 def paired(folder, names, pattern="**/*.tif"):

@@ -9,7 +9,7 @@ from delemera.audit.remedies import Patch, Remedy, VariantChange
 from delemera.config.loading import read_config_file, resolve_settings
 from delemera.inputs.scene_table import read_scene_table
 from delemera.mending.draft import Draft
-from delemera.mending.rounds import Mending
+from delemera.mending.fix import Mending
 from delemera.workflow.project import load_table
 
 TABLE = """ID;DSM;Truth;dsm_nodata;truth_z_unit;Notes

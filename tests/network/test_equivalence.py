@@ -9,9 +9,9 @@ import torch
 from torch import distributed, nn
 
 from delemera.config.genes import gene_ranges
-from delemera.network.tiramisu.compiled import kernels
-from delemera.network.tiramisu.compiled.kernels import kernels_for
-from delemera.network.tiramisu.compiled.lean_tiramisu import LeanTiramisu, fastest
+from delemera.network.tiramisu import compiled as kernels
+from delemera.network.tiramisu import compiled as kernels_for
+from delemera.network.tiramisu.compiled import LeanTiramisu, fastest
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.plain_densenet import SMALL, PlainDenseNet, peak_bytes

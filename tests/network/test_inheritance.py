@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from delemera.config.genes import PRESETS
+from delemera.network.tiramisu.family import inherit
 from delemera.network.tiramisu.genome import TiramisuSpace
-from delemera.network.tiramisu.inheritance import inherit
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.tasks import GENOME
 

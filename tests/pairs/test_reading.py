@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import rasterio
 
-from delemera.audit.band_ranges import RangeAudit
 from delemera.audit.pairs import audit_pairs, find_repeated_pairs
+from delemera.audit.values import RangeAudit
 from delemera.core.errors import DelemeraError
 from delemera.geodata.pairs.records import pair_warnings
-from delemera.inputs.pair_folder import find_pairs
 from delemera.inputs.sources import with_sidecars
+from delemera.project.pairing import find_pairs
 from tests.support.files import placed, town, write_tif
 from tests.support.stages import settings
 

@@ -5,16 +5,16 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from delemera.audit.check.own_code import check_own_code
-from delemera.audit.check.report import check_project
 from delemera.core.errors import DelemeraError
 from delemera.dataset.context import write_context
 from delemera.dataset.pair_groups import name_blocks
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipStore
 from delemera.geodata.pairs.records import PairRecord, read_pairs
+from delemera.project.check import check_project
+from delemera.project.own_code import check_own_code
+from delemera.reporting.maps import splits
 from delemera.reporting.results import Results
-from delemera.reporting.splits import splits
 from tests.support.files import placed, stereo_like, town, write_tif
 from tests.support.stages import Stages, settings
 

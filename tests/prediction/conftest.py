@@ -6,8 +6,8 @@ import pytest
 from delemera.cli.main import main
 from delemera.core.records import load
 from delemera.core.user_code import Code
+from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import FittedStep, FittedVariant
-from delemera.dataset.moments import Moments
 from delemera.model.calibration import Bound
 from delemera.model.folder import Description, save_model
 from delemera.network.own import OwnFamily

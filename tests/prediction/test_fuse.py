@@ -9,7 +9,7 @@ from affine import Affine
 from rasterio.warp import reproject, transform
 
 import delemera
-from delemera.prediction.fusion import merging
+from delemera.prediction import fuse as merging
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
 from tests.support.tables import row, write_rows
 

@@ -16,7 +16,7 @@ from pyproj import Geod
 import delemera
 from delemera.config.variants import ClaheSettings
 from delemera.core import progress
-from delemera.dataset.moments import Moments
+from delemera.dataset.bands import Moments
 from delemera.model.folder import load_model, save_model
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif

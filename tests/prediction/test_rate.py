@@ -8,7 +8,7 @@ from scipy import stats
 
 import delemera
 from delemera.model.calibration import fit_bound
-from delemera.prediction.expectation import expectation_of
+from delemera.prediction.rate import expectation_of
 from tests.support.files import placed, read_tif, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
 

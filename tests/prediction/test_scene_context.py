@@ -11,11 +11,10 @@ import delemera
 from delemera.dataset.store import ChipStore
 from delemera.inputs.sources import Source
 from delemera.model.folder import load_model, save_model
-from delemera.prediction.context import with_context
 from delemera.prediction.dsm_list import listed_candidates, write_dsm_list
-from delemera.prediction.surface import open_surface
+from delemera.prediction.open_dsm import open_surface, with_context
+from delemera.training.birth import run_training, variant_data
 from delemera.training.champion import describe
-from delemera.training.evaluate import run_training, variant_data
 from tests.support.files import read_tif, write_tif
 from tests.support.tasks import RESOURCES, task
 

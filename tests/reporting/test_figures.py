@@ -7,9 +7,9 @@ from delemera.config.genes import PRESETS
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.reporting.architecture import levels_of
+from delemera.reporting.figures import as_latex
 from delemera.reporting.search import explained_share, share_interval
 from delemera.reporting.style import pixel_rows
-from delemera.reporting.tables import as_latex
 
 GENOMES = [TiramisuSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
 

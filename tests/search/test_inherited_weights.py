@@ -4,8 +4,8 @@ from pathlib import Path
 
 from delemera.evolution.individuals import Individual, Outcome
 from delemera.evolution.journal import Journal
-from delemera.search.inheritance import InheritingSteadyState, WeightsFolder
-from delemera.training.evaluate import evaluate
+from delemera.search.births import InheritingSteadyState, WeightsFolder
+from delemera.training.birth import evaluate
 from delemera.training.tasks import SavedNetwork, Training
 from tests.support.tasks import GENOME, RESOURCES, task
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 import delemera
+from delemera.cluster.tasks import Failure
 from delemera.core.errors import DelemeraError
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure
+from delemera.search.births import Hopes
 from delemera.search.clock import Clock
+from delemera.search.driver import SearchJob
 from delemera.search.fingerprint import Method
-from delemera.search.hopeless import Hopes
-from delemera.search.job import SearchJob
+from delemera.training.birth import variant_data
 from delemera.training.champion import score_test_ground
-from delemera.training.evaluate import variant_data
 from delemera.training.tasks import EVALUATE, Checkpoints, TrainingReport, ValidationScores
 from tests.support.inline_workers import InlineWorkers
 from tests.support.stages import TINY_GENES, TINY_TRAINING, settings

@@ -5,10 +5,10 @@ import pytest
 from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.diagnosis.trials import gather_trials
-from delemera.search.longer_training import longer_genome
+from delemera.search.fingerprint import longer_genome
 from delemera.search.summary import Champion, Summary
 from delemera.training import tasks
-from delemera.training.evaluate import evaluate
+from delemera.training.birth import evaluate
 from tests.support.stages import settings
 from tests.support.tasks import GENOME, RESOURCES, task
 from tests.support.trials import FITTED

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from delemera.audit.run import audit_scenes
+from delemera.audit.stage import audit_scenes
 from delemera.core.records import as_json
 from tests.support.files import stereo_like, town, write_tif
 from tests.support.stages import Stages

@@ -5,7 +5,7 @@ from collections import deque
 from importlib import import_module
 from typing import Any
 
-from delemera.execution.tasks import Finished, Resources, Task
+from delemera.cluster.tasks import Finished, Resources, Task
 
 
 class InlineWorkers:

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Self
 
 from delemera.audit.findings import Finding
-from delemera.audit.run import audit_scenes
+from delemera.audit.stage import audit_scenes
 from delemera.config.loading import Config, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.align.scene import align_scene
+from delemera.geodata.align.stage import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene, SceneTable, read_scene_table
 from delemera.inputs.sources import Source
 from delemera.mending.draft import Draft
-from delemera.mending.rounds import Mending
+from delemera.mending.fix import Mending
 
 DEFAULTS = resolve_settings({"scenes": "unused"})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from delemera.core.stages import BIRTHS_VERSION, CHAMPION_VERSION
+from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION
 from tests.support.files import NORTH, REPO, WEST, placed, stereo_like, town, write_las, write_tif
 from tests.support.summaries import are_close, summarize
 from tests.support.workflow import Workflow
@@ -120,7 +120,7 @@ def unannounced_changes(old, new):
     """The first stages whose output changed. Those after them were given other input."""
     changed = {name for name in new if name not in old or _differences(old, new, name)}
     return [
-        f"{name}: its output changed, so raise its version in core/stages.py.\n  "
+        f"{name}: its output changed, so raise its version in core/stamps.py.\n  "
         + "\n  ".join(_differences(old, new, name)[:5])
         for name in sorted(changed)
         if not _has_new_version(old, new, name) and not changed & _before(new, name)

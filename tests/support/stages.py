@@ -1,7 +1,6 @@
 """The library's stages, called in order without Snakemake."""
 
-from delemera.config.align import AlignSettings
-from delemera.config.geodata import GridSettings, ReprojectSettings
+from delemera.config.geodata import AlignSettings, GridSettings, ReprojectSettings
 from delemera.config.loading import as_config, resolve_settings
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
@@ -9,7 +8,7 @@ from delemera.dataset.chips import cut_chips
 from delemera.dataset.context import write_context
 from delemera.dataset.normalize import fit_variant
 from delemera.dataset.splits import Split
-from delemera.geodata.align.scene import align_scene
+from delemera.geodata.align.stage import align_scene
 from delemera.geodata.error_maps import map_errors
 from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site

@@ -7,8 +7,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from delemera.cluster.tasks import Resources
 from delemera.config.search import Budget
-from delemera.execution.tasks import Resources
 from delemera.training.tasks import (
     ChampionSaving,
     ChampionScoring,
@@ -37,8 +37,8 @@ def task(project, genes=None, variant="global", **budget):
 
 def saved_model(training, model):
     """Trains it, saves it as a champion in the folder `model`, and returns its test scores."""
+    from delemera.training.birth import evaluate
     from delemera.training.champion import save_champion, score_champion
-    from delemera.training.evaluate import evaluate
 
     network = SavedNetwork(training.genome, f"{model}.weights")
     evaluate(replace(training, leave=network.weights), RESOURCES)
@@ -48,7 +48,7 @@ def saved_model(training, model):
 
 def train_and_keep_weights(order, resources):
     """Each rank leaves a digest of its own weights and buffers."""
-    from delemera.training.evaluate import run_training
+    from delemera.training.birth import run_training
 
     training, folder = order
     trained = run_training(training, resources)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import Baselines, FittedVariant, HeightLookup
-from delemera.dataset.moments import Moments
 from delemera.diagnosis import records
 from delemera.training import tasks
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from delemera.training.chip_sampler import ChipSampler
+from delemera.training.data import ChipSampler
 
 
 def test_small_crops_cost_one_new_chip_a_step_and_every_chip_gets_its_share():

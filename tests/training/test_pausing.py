@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from delemera.execution.tasks import Progress
-from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, evaluate, variant_data
-from delemera.training.prefetch import prefetched
+from delemera.cluster.tasks import Progress
+from delemera.training.birth import data_source, evaluate, variant_data
+from delemera.training.data import VariantData, prefetched
 from delemera.training.stepper import Stepper
 from delemera.training.tasks import Checkpoints, SavedNetwork
 from tests.support.tasks import GENOME, RESOURCES, data_files, task
@@ -103,7 +102,7 @@ def test_staged_chips_give_the_same_crops_and_are_decoded_once_a_node(
 ):
     monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
     monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 1)
-    monkeypatch.setattr("delemera.training.examples._SPARE_BYTES", 0)
+    monkeypatch.setattr("delemera.training.data._SPARE_BYTES", 0)
     files, disk = data_files(stages.small_project()), str(tmp_path / "disk")
 
     def crops(data):

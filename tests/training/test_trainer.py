@@ -8,9 +8,9 @@ import torch
 import delemera
 from delemera.network.genes import TrainerGenes
 from delemera.network.tiramisu.layers import Tiramisu
+from delemera.training.birth import data_source, evaluate, run_training, variant_data
 from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, evaluate, run_training, variant_data
-from delemera.training.optimizers import as_one_parameter, make_optimizer
+from delemera.training.stepper import as_one_parameter, make_optimizer
 from tests.support.tasks import GENOME, RESOURCES, data_files, saved_model, task
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import rasterio
 
-from delemera.workflow import orphans
+from delemera.workflow import killed_runs
 from tests.support.files import UTM, placed, read_tif, stereo_like, town, write_tif
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
@@ -52,7 +52,7 @@ def test_a_killed_runs_job_cannot_overwrite_the_next_runs_grid(tmp_path):
 
 def test_only_a_dead_runs_jobs_for_the_same_results_are_ended(tmp_path, monkeypatch):
     run = (
-        "import pathlib, subprocess, sys; from delemera.workflow.orphans import take_over;"
+        "import pathlib, subprocess, sys; from delemera.workflow.killed_runs import take_over;"
         "take_over(pathlib.Path(sys.argv[1]));"
         "print(subprocess.Popen(['sleep', '600']).pid, flush=True); input()"
     )
@@ -61,12 +61,12 @@ def test_only_a_dead_runs_jobs_for_the_same_results_are_ended(tmp_path, monkeypa
     with subprocess.Popen(command, stdin=pipe, stdout=pipe) as owner:
         job = psutil.Process(int(owner.stdout.readline()))
         try:
-            assert orphans.take_over(tmp_path / "results") == []
+            assert killed_runs.take_over(tmp_path / "results") == []
             owner.kill()
             owner.wait()
-            assert orphans.take_over(tmp_path / "other results") == []
+            assert killed_runs.take_over(tmp_path / "other results") == []
             assert not has_ended(job)
-            assert str(job.pid) in orphans.take_over(tmp_path / "results")[0]
+            assert str(job.pid) in killed_runs.take_over(tmp_path / "results")[0]
             wait_for(lambda: has_ended(job))
         finally:
             with suppress(psutil.NoSuchProcess):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import rasterio
 
-from delemera.core.stages import VERSIONS
+from delemera.core.stamps import VERSIONS
 from tests.support import stage_outputs
 from tests.support.files import REPO
 from tests.support.workflow import Workflow
@@ -142,7 +142,7 @@ def test_no_edit_to_the_code_reruns_anything_until_a_version_is_raised(finished)
         for source in (finished.repo / "scripts").rglob("*.py"):
             edits.enter_context(changed(source, b'_MESSAGE = "Reworded."\n'))
         assert finished.planned() == {}
-        stages = finished.repo / "scripts/delemera/core/stages.py"
+        stages = finished.repo / "scripts/delemera/core/stamps.py"
         edits.enter_context(changed(stages, b"CHAMPION_VERSION += 1\n"))
         assert finished.planned() == from_rule("run_search")
         edits.enter_context(changed(stages, b'VERSIONS["align_truth"] += 1\n'))

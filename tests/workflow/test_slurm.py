@@ -12,9 +12,9 @@ import rasterio
 from safetensors.numpy import load_file
 
 import delemera
-from delemera.batch import adapter, slurm
-from delemera.batch.admission import require_admissible, with_gpus, with_partitions
-from delemera.batch.machines import SITES, Request
+from delemera.cluster import adapter, slurm
+from delemera.cluster.admission import require_admissible, with_gpus, with_partitions
+from delemera.cluster.machines import SITES, Request
 from delemera.config.cluster import ClusterSettings
 from delemera.core.errors import DelemeraError
 from tests.support.files import REPO, stereo_like, town, write_tif

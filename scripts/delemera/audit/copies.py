@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from delemera.audit.findings import Fault, Sighting
 from delemera.audit.remedies import Patch
-from delemera.audit.scene_layers import SceneLayers
-from delemera.audit.sightings import Fault, Sighting
+from delemera.audit.survey import SceneLayers
 from delemera.dataset.copies import is_copy, spread
 
 DUPLICATE = Fault(

@@ -1,12 +1,14 @@
-"""What is wrong, where it went wrong, how much it matters, and what to do."""
+"""Findings: what is wrong, where, and what to do. Scenes that show one fault share a finding."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from delemera.audit.remedies import Patch
+from delemera.audit.remedies import Patch, Remedy
 from delemera.core import records
+from delemera.core.text import name_some
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,89 @@ def describe_findings(findings: Iterable[Finding]) -> list[str]:
         f"{number}. {found.kind}, at stage {found.stage}. {found.summary} {found.remedy}"
         for number, found in enumerate(findings, start=1)
     ]
+
+
+Evidence = Mapping[str, str | float]
+# A scene that was left out costs data, which is far less harm than wrong labels.
+_MOST_HARM_IF_LEFT_OUT = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """One way to go wrong.
+
+    `harm` is 1 where a scene's labels are wrong throughout, and near 0 where a stage made up for
+    it. `cause` follows the scenes' names, and takes its numbers from the worst scene's evidence.
+    `advice` is the remedy where there is no patch, and `caveat` follows a patch's own sentence.
+    """
+
+    kind: str
+    stage: str
+    harm: float
+    cause: str
+    advice: str = ""
+    caveat: str = ""
+    corrupts_scores: bool = False
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """`extent` is the share of the scene, or of its error, that the fault touches.
+
+    One that `is_mild` is real, but too small beside the DSM's own error to corrupt a score.
+    """
+
+    fault: Fault
+    scene: str
+    evidence: Evidence
+    extent: float = 1.0
+    trains: bool = True
+    patch: Patch | None = None
+    is_mild: bool = False
+
+    @property
+    def weight(self) -> float:
+        harm = self.fault.harm
+        return self.extent * (harm if self.trains else min(harm, _MOST_HARM_IF_LEFT_OUT))
+
+
+def _summary(fault: Fault, sightings: list[Sighting]) -> str:
+    worst = max(sightings, key=lambda sighting: sighting.extent)
+    scenes = sorted(sighting.scene for sighting in sightings)
+    summary = f"{name_some(scenes)}: {fault.cause.format(**worst.evidence)}"
+    if len(scenes) > 1 and "{" in fault.cause:
+        summary += f" (the figures are {worst.scene}'s)"
+    left_out = sum(not sighting.trains for sighting in sightings)
+    if left_out == len(scenes):
+        summary += ". Left out of training"
+    elif left_out:
+        summary += f". Left out of training: {left_out}"
+    return f"{summary}."
+
+
+def _finding(fault: Fault, sightings: list[Sighting], scene_count: int, table: str) -> Finding:
+    remedy = Remedy(fault.advice)
+    if patches := [sighting.patch for sighting in sightings if sighting.patch]:
+        remedy = Remedy.applying(Patch.joining(patches), fault.caveat, table)
+    spoils_labels = any(sighting.trains and not sighting.is_mild for sighting in sightings)
+    return Finding(
+        kind=fault.kind,
+        stage=fault.stage,
+        scenes=tuple(sorted(sighting.scene for sighting in sightings)),
+        summary=_summary(fault, sightings),
+        evidence={sighting.scene: sighting.evidence for sighting in sightings},
+        remedy=remedy.sentence,
+        patch=remedy.patch,
+        impact=round(sum(sighting.weight for sighting in sightings) / scene_count, 4),
+        corrupts_scores=fault.corrupts_scores and spoils_labels,
+    )
+
+
+def gather(sightings: Iterable[Sighting], scene_count: int, table: str) -> list[Finding]:
+    """A finding for each fault. Scenes with no patch are kept apart from those with one."""
+    groups = defaultdict(list)
+    for sighting in sightings:
+        groups[sighting.fault, sighting.patch is None].append(sighting)
+    return ranked(
+        _finding(fault, found, scene_count, table) for (fault, _), found in groups.items()
+    )

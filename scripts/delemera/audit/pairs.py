@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.audit.band_ranges import RangeAudit
+from delemera.audit.findings import Fault, Sighting
 from delemera.audit.orthos import ABSENT
 from delemera.audit.remedies import Patch
-from delemera.audit.sightings import Fault, Sighting
+from delemera.audit.values import RangeAudit
 from delemera.core.layout import Layout
 from delemera.dataset.bands import ORTHOS
 from delemera.dataset.copies import is_copy, spread

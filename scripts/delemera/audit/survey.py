@@ -1,4 +1,4 @@
-"""A scene sampled on a coarse lattice of true ground, which all of a site's scenes share."""
+"""Scenes sampled on a coarse lattice of true ground, so that a site's DSMs can be overlaid."""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +12,51 @@ from rasterio import features
 from rasterio.io import DatasetReader
 
 from delemera.audit.remedies import Outline
-from delemera.audit.scene_layers import Corner
 from delemera.core.layout import Layout
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.records import SceneRecord, TruthRecord
+
+# A row and a column of the site's lattice.
+Corner = tuple[int, int]
+
+
+def cut(values: np.ndarray, corner: Corner, to: Corner, shape: tuple[int, ...]) -> np.ndarray:
+    """A layer whose top left is at `corner`, in another window of the lattice. NaN outside."""
+    found = np.full(shape, np.nan, np.float32)
+    top, left = to[0] - corner[0], to[1] - corner[1]
+    part = values[max(top, 0) : max(top + shape[0], 0), max(left, 0) : max(left + shape[1], 0)]
+    found[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
+    return found
+
+
+@dataclass(frozen=True)
+class SceneLayers:
+    """A scene's heights and dry errors on the site's lattice.
+
+    `is_beyond` marks errors that no neighbouring cell of the truth comes near explaining.
+    """
+
+    scene: str
+    trains: bool
+    corner: Corner
+    dsm: np.ndarray
+    error: np.ndarray
+    is_beyond: np.ndarray
+
+    def dsm_in(self, corner: Corner, shape: tuple[int, ...]) -> np.ndarray:
+        return cut(self.dsm, self.corner, corner, shape)
+
+    def error_in(self, corner: Corner, shape: tuple[int, ...]) -> np.ndarray:
+        return cut(self.error, self.corner, corner, shape)
+
+    def overlaps(self, other: "SceneLayers") -> bool:
+        return all(
+            -other.dsm.shape[axis] < other.corner[axis] - self.corner[axis] < self.dsm.shape[axis]
+            for axis in (0, 1)
+        )
+
 
 _USUAL_METRES, _MOST_PIXELS_A_CELL, _MOST_CELLS_A_SIDE = 1.5, 5, 700
 REACH_CELLS = 100

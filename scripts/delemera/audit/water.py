@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from delemera.audit.findings import Fault, Sighting
 from delemera.audit.remedies import Patch, VariantChange
-from delemera.audit.sightings import Fault, Sighting
 from delemera.audit.survey import Survey
 
 _SHARES = "is {pixel_share:.0%} of the pixels and holds {error_share:.0%} of the error"

@@ -5,7 +5,7 @@ import logging
 import sys
 from importlib.metadata import version
 
-from delemera.cli import evaluate, fix, fuse, init, predict, rate, run, watch
+from delemera.cli import model_commands, project_commands
 from delemera.core.job import logged
 
 
@@ -13,11 +13,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("delemera", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("delemera"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (init, run, watch, predict, rate, fuse, evaluate, fix):
-        name, about = module.__name__.rpartition(".")[2], module.__doc__
+    for name, about, add_arguments, main in (*project_commands.COMMANDS, *model_commands.COMMANDS):
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        command.set_defaults(main=module.main)
-        module.add_arguments(command)
+        command.set_defaults(main=main)
+        add_arguments(command)
     return parser
 
 
@@ -26,7 +25,7 @@ def main() -> None:
     with logged(None, terminal_level=logging.INFO):
         # argparse would drop the `--` that comes before Snakemake's targets.
         if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):
-            arguments = argparse.Namespace(main=run.main, snakemake=words[1:])
+            arguments = argparse.Namespace(main=project_commands.run_command, snakemake=words[1:])
         else:
             arguments = _parser().parse_args(words)
         try:

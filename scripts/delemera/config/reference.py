@@ -11,9 +11,8 @@ from typing import Any, get_args
 import yaml
 from pydantic import TypeAdapter
 
-from delemera.config.durations import DURATIONS
 from delemera.config.genes import CHOICES, LOGARITHMIC, PRESETS
-from delemera.config.loading import CONFIG_FOLDER
+from delemera.config.loading import CONFIG_FOLDER, DURATIONS
 from delemera.config.settings import Settings
 from delemera.config.variants import Normalization, Variant
 

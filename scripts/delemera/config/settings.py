@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from delemera.config.align import AlignSettings
 from delemera.config.cluster import ClusterSettings
 from delemera.config.dataset import ChipSettings, CrossValidation, HoldOut
-from delemera.config.diagnosis import DiagnosisSettings
-from delemera.config.geodata import GridSettings, ReprojectSettings
-from delemera.config.search import Budget, SearchSettings
+from delemera.config.geodata import AlignSettings, GridSettings, ReprojectSettings
+from delemera.config.search import Budget, DiagnosisSettings, SearchSettings
 from delemera.config.section import Section, setting, subsection
 from delemera.config.variants import ClaheSettings, Variant
 

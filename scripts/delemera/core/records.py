@@ -1,6 +1,8 @@
-"""Dataclasses to and from versioned JSON files."""
+"""Dataclasses to and from versioned JSON files, and the digests that name results."""
 
+import hashlib
 import json
+import os
 from collections.abc import Hashable
 from dataclasses import asdict
 from functools import cache
@@ -52,3 +54,13 @@ def load(
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
         raise DelemeraError(f"{path}: is damaged (`{field}`: {first['msg']}). {remedy}") from error
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_stamps(files: list[str]) -> str:
+    """Changes with a file's size or time, even to an older time, which Snakemake would miss."""
+    statuses = [(file, Path(file).stat()) for file in files if os.access(file, os.R_OK)]
+    return digest([(file, status.st_size, status.st_mtime_ns) for file, status in statuses])

@@ -20,7 +20,7 @@ from typing import Any
 
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import atomic
-from delemera.core.provenance import digest
+from delemera.core.records import digest
 from delemera.core.text import nearest
 
 

@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from delemera.core.files import read_record
 from delemera.core.layout import Layout
-from delemera.dataset.buffer import Box
+from delemera.dataset.splits import Box
 from delemera.geodata.crs.ground import convert, pixel_metres
 from delemera.geodata.raster.grid import Grid, apply
 

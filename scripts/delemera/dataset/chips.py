@@ -1,18 +1,22 @@
 """The chips stage: every scene's chips in one store, split by ground."""
 
+import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from pyproj import CRS
 from rasterio.windows import Window
+from scipy.spatial import KDTree
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, atomic, read_table, write_record, write_table
+from delemera.core.files import Record, atomic, read_table, write_record, write_table, write_text
 from delemera.core.layout import Layout
+from delemera.core.text import listed
 from delemera.core.warnings import warn
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.blocks import (
@@ -21,25 +25,113 @@ from delemera.dataset.blocks import (
     pixel_reach,
     place_chips,
 )
-from delemera.dataset.buffer import Box
-from delemera.dataset.footprints import (
-    footprint,
-    require_zones_apart,
-    ring_around,
-    write_footprints,
-)
-from delemera.dataset.losses import cause_of_loss, loss_warnings, main_loss
 from delemera.dataset.pair_groups import name_blocks, outline, why_groups_fail
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
-from delemera.dataset.splits import SPLITS, Split
+from delemera.dataset.splits import SPLITS, Box, Split
 from delemera.dataset.store import ChipLabels, StoreWriter
-from delemera.geodata.crs.ground import utm_zone
+from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.raster.geotiff import grid_of
+from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.records import SceneRecord
 from delemera.inputs.sources import PAIRS_SITE
 
 logger = logging.getLogger(__name__)
+
+_EARTH_METRES = 6_378_137
+
+
+def ring_around(ground: Grid, window: Window) -> np.ndarray:
+    columns = window.col_off + window.width * np.array([0, 0, 1, 1, 0])
+    rows = window.row_off + window.height * np.array([0, 1, 1, 0, 0])
+    ring = np.column_stack(convert(ground.crs, LONLAT, *apply(ground.transform, columns, rows)))
+    # A chip on longitude 180 keeps one sign, or it would reach around the Earth.
+    ring[:, 0] = np.unwrap(ring[:, 0], period=360)
+    return ring
+
+
+def footprint(ring: np.ndarray | None, properties: Record) -> Record:
+    """A chip with no georeferencing has no geometry."""
+    geometry = None
+    if ring is not None:
+        geometry = {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
+    return {"type": "Feature", "properties": properties, "geometry": geometry}
+
+
+def write_footprints(path: Path, features: list[Record]) -> None:
+    lines = ",\n".join(json.dumps(feature) for feature in features)
+    write_text(path, f'{{"type": "FeatureCollection", "format": 1, "features": [\n{lines}\n]}}\n')
+
+
+def require_zones_apart(features: list[Record], block_size: float) -> None:
+    """Sites in different UTM zones have different blocks, so they must not share ground."""
+    zones = np.array([feature["properties"]["block"].split("_")[0] for feature in features])
+    if len(set(zones)) <= 1:
+        return
+    rings = np.array([feature["geometry"]["coordinates"][0][:4] for feature in features])
+    lon, lat = np.radians(rings[:, :, 0]), np.radians(rings[:, :, 1])
+    corners = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=2)
+    centres = _EARTH_METRES * corners.mean(axis=1)
+    for first, second in KDTree(centres).query_pairs(1.5 * block_size):
+        one, other = features[first]["properties"], features[second]["properties"]
+        if zones[first] != zones[second] and one["split"] != other["split"]:
+            raise DelemeraError(
+                f"Scenes {one['scene']} and {other['scene']} touch, but their sites lie in "
+                "different UTM zones, so the same ground could fall in two splits. Make them one "
+                "site: give both a `truth` folder or glob that holds both surveys, or give "
+                "ready-made pairs one `site`."
+            )
+
+
+# By the code in the column `lost_to` of chips.csv.
+_EXPLANATIONS = {
+    "block_size": "a chip does not fit in a block, because the pixels are coarse or turned against "
+    "the site's UTM zone. Raise `chips.block_size`",
+    "dsm_voids": "the DSM has too many voids. Lower `chips.min_valid`",
+    "truth_voids": "the truth has holes there, or does not reach that far. Check `truth`, or for "
+    "small holes lower `chips.min_valid`",
+    "exclude": "`exclude` covers that ground",
+    "scene_size": "too little of the DSM lies in any one block. Lower `chips.size`",
+}
+
+
+def cause_of_loss(inside: float, in_dsm: float, least: float) -> str | None:
+    """For a chip with too few known errors, from its shares within the raster and with a height.
+
+    Ground beyond the DSM's outline was never the scene's to lose.
+    """
+    if in_dsm == 0 or inside < least:
+        return None
+    return "dsm_voids" if in_dsm < least else "truth_voids"
+
+
+def main_loss(kept: int, lost: Counter[str], excluded_share: float) -> str | None:
+    """None unless the scene lost more chips than it kept."""
+    if not lost:
+        return None if kept else "scene_size"
+    if lost.total() <= kept:
+        return None
+    ((cause, count),) = lost.most_common(1)
+    is_excluded = cause == "truth_voids" and excluded_share > count / (kept + lost.total()) / 2
+    return "exclude" if is_excluded else cause
+
+
+def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
+    """From the rows of chips.csv."""
+    warnings = []
+    for cause, explanation in _EXPLANATIONS.items():
+        scenes = [f"{r['id']} ({r['kept']} kept)" for r in rows if r.get("lost_to") == cause]
+        if scenes:
+            names = ", ".join(listed(scenes))
+            warnings.append(f"most chips are lost from {names}: {explanation}.")
+    if seen := [row["id"] for row in rows if int(row.get("test_on_trained_ground") or 0)]:
+        warnings.append(
+            f"other scenes train on the ground of the held-out {', '.join(listed(seen))}. "
+            "Their skill is that for a new DSM of known ground, and flatters a new place."
+        )
+    return warnings
+
+
 _NO_BOX = (np.nan, np.nan, np.nan, np.nan)
 _DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unaligned")
 

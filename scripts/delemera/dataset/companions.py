@@ -8,7 +8,7 @@ import numpy as np
 from rasterio import DatasetReader
 from rasterio.windows import Window
 
-from delemera.core.provenance import digest
+from delemera.core.records import digest
 from delemera.dataset.bands import Bands
 from delemera.dataset.copies import is_copy
 from delemera.dataset.others import summary

@@ -24,10 +24,10 @@ from delemera.dataset.companions import (
     open_companions,
     reopen_companions,
 )
+from delemera.dataset.ground import Surroundings
 from delemera.dataset.others import subset_summaries, summary
 from delemera.dataset.scene_reader import TrainingScenes
 from delemera.dataset.store import ChipStore, LayerWriter
-from delemera.dataset.surroundings import Surroundings
 from delemera.geodata.align.arrays import Offset
 from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.geodata.pairs.records import PairRecord

@@ -10,8 +10,7 @@ import numpy as np
 
 from delemera.config.variants import OTHERS, ClaheSettings
 from delemera.core.user_code import Code
-from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, in_order
-from delemera.dataset.moments import Moments
+from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, Moments, in_order
 from delemera.dataset.splits import Split
 from delemera.targets import Target, make_target
 

@@ -1,16 +1,18 @@
-"""The level of a DSM's surroundings: a smooth surface that buildings and blunders do not move.
+"""What `local` needs of a whole scene: the level of its ground, and its orthos' statistics.
 
-It is a robust plane, fitted afresh around each place. So it follows any altitude and any even
-slope, and heights above it depend on neither.
+The ground is a robust plane, fitted afresh around each place, which buildings and blunders do not
+move. It follows any altitude and any even slope, so heights above it depend on neither.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Moments, Sums, deviation_of, level_of
 from delemera.dataset.derived import known_median
 from delemera.geodata.raster.grid import BLOCK
 from delemera.geodata.raster.warp import Reader
@@ -129,3 +131,31 @@ class Ground:
         lines = near[:, column] * (1 - across) + near[:, column + 1] * across
         row, down = row - row[0], down[:, None]
         return np.asarray(lines[row] * (1 - down) + lines[row + 1] * down, np.float32)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    ground: Ground
+    orthos: dict[str, Moments]
+
+    @classmethod
+    def of(cls, readers: Mapping[str, Reader], shape: tuple[int, int], pixel_size: float) -> Self:
+        """Each band's reader gives NaN outside. Orthos count only where there is a height."""
+        sums = {side: Sums() for side in ORTHOS if side in readers}
+        for top in range(0, shape[0] if sums else 0, BLOCK):
+            for left in range(0, shape[1], BLOCK):
+                window = Window(left, top, min(BLOCK, shape[1] - left), min(BLOCK, shape[0] - top))
+                has_height = np.isfinite(readers[HEIGHTS](window))
+                for side, found in sums.items():
+                    found.add(readers[side](window)[has_height])
+        ground = Ground.under(readers[HEIGHTS], shape, pixel_size)
+        return cls(ground, {side: found.moments() for side, found in sums.items()})
+
+    def read(self, window: Window) -> Bands:
+        layers = {level_of(HEIGHTS): self.ground.read(window)}
+        for side, moments in self.orthos.items():
+            for name, value in (level_of, moments.mean), (deviation_of, moments.deviation):
+                layers[name(side)] = np.broadcast_to(
+                    np.float32(value), (window.height, window.width)
+                )
+        return layers

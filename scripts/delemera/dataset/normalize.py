@@ -12,7 +12,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.core.user_code import Code
 from delemera.core.warnings import warn
-from delemera.dataset.bands import HEIGHTS, ORTHOS, choose_bands
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Sums, choose_bands
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
@@ -21,12 +21,10 @@ from delemera.dataset.fitted import (
     HeightLookup,
     target_values,
 )
-from delemera.dataset.moments import Sums
 from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
-from delemera.dataset.steps import centred, localised
+from delemera.dataset.steps import UserStep, centred, fit_step, localised
 from delemera.dataset.store import ChipStore
-from delemera.dataset.user_steps import UserStep, fit_step
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
 from delemera.scoring.pixel_sample import PixelSample

@@ -9,7 +9,7 @@ import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from delemera.core.provenance import digest
+from delemera.core.records import digest
 from delemera.dataset.splits import CLASSES, SPLITS, Split
 from delemera.geodata.pairs.records import PairRecord
 

@@ -9,8 +9,7 @@ from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, LabelledChip
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
 from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, summary
-from delemera.dataset.steps import Step, localised, normalization_steps
-from delemera.dataset.user_steps import UserStep
+from delemera.dataset.steps import Step, UserStep, localised, normalization_steps
 
 
 def read_bands(chip: Chip, names: Iterable[str], mask_water: bool) -> Bands:

@@ -16,7 +16,7 @@ from delemera.core.layout import Layout
 from delemera.dataset.bands import HEIGHTS, Bands, Chip, LabelledChip, in_order
 from delemera.dataset.blocks import chip_starts
 from delemera.dataset.companions import Companions
-from delemera.dataset.surroundings import Surroundings
+from delemera.dataset.ground import Surroundings
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES, PairRecord
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid

@@ -18,8 +18,7 @@ from delemera.core.files import Record, require_format
 from delemera.core.layout import Layout, context_of
 from delemera.core.records import parse
 from delemera.dataset.bands import HEIGHTS, LabelledChip, in_order
-from delemera.dataset.buffer import Buffer
-from delemera.dataset.splits import Split
+from delemera.dataset.splits import Buffer, Split
 
 FORMAT = 1
 _NOT_BANDS = ("error", "valid", "water", "counted")

@@ -1,28 +1,73 @@
-"""The target `cross_validate`: every fold is trained from one chip store, and pooled in a table."""
+"""The target `cross_validate`: every variant is fitted, trained and scored afresh in each fold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from delemera.cluster.connect import Cluster, connect
+from delemera.cluster.tasks import Failure
 from delemera.config.dataset import CrossValidation
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
-from delemera.core.records import save
+from delemera.core.records import load, save
 from delemera.core.text import name_some
+from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import Fold, make_folds, unit_of
 from delemera.dataset.store import ChipStore
-from delemera.diagnosis.fold_table import write_fold_table
-from delemera.diagnosis.fold_trials import FittedFold, fit_folds, try_folds
-from delemera.diagnosis.jobs import Trial
 from delemera.diagnosis.plan import Plan
+from delemera.diagnosis.pooling import write_fold_table
+from delemera.diagnosis.records import FitChain, FittedChain, FoldOutcome, Trial, TrialOutcome
 from delemera.diagnosis.runner import TrialRunner
-from delemera.execution.connect import Cluster, connect
 from delemera.search.driver import search_variant
+from delemera.search.fingerprint import longer_budget
 from delemera.search.folder import MODEL, locked
-from delemera.search.longer_training import longer_budget
+
+
+@dataclass(frozen=True)
+class FittedFold:
+    """`error` says why there is no `fitted`."""
+
+    variant: str
+    fold: Fold
+    fitted: FittedVariant | None
+    error: str | None = None
+
+
+def fit_folds(
+    layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
+) -> list[FittedFold]:
+    tickets, found = [], []
+    for variant in settings.variants:
+        whole = load(FittedVariant, layout.normalization(variant.name))
+        for fold in folds:
+            job = FitChain(variant, settings.clahe, tuple(range(len(variant.steps))), fold.split)
+            tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
+    for name, fold, ticket in tickets:
+        result = runner.result(ticket)
+        fitted = None if isinstance(result, Failure) else result.fitted
+        found.append(FittedFold(name, fold, fitted, result.error))
+    return found
+
+
+def try_folds(
+    fits: list[FittedFold], trial_of: Callable[[FittedFold], Trial], runner: TrialRunner
+) -> dict[str, list[FoldOutcome]]:
+    """By variant."""
+    tickets = [
+        runner.submit(one.fitted, trial_of(one), TrialOutcome) if one.fitted else None
+        for one in fits
+    ]
+    outcomes: dict[str, list[FoldOutcome]] = {}
+    for one, ticket in zip(fits, tickets, strict=True):
+        result = runner.result(ticket) if ticket else TrialOutcome("error", one.error)
+        outcome = (
+            TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
+        )
+        outcomes.setdefault(one.variant, []).append(FoldOutcome(one.fold.tested, outcome))
+    return outcomes
 
 
 def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:

@@ -1,24 +1,66 @@
-"""Which trainings the diagnosis needs, and their budgets."""
+"""Which trainings the diagnosis needs: their genomes and their budgets."""
 
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from itertools import cycle, islice
+from typing import Any, Self, cast
 
-from delemera.config.genes import Ranges
+from delemera.config.genes import CHOICES, Ranges
 from delemera.config.search import Budget
 from delemera.config.settings import Settings
-from delemera.core.provenance import digest
-from delemera.diagnosis.genomes import fixed_genomes
-from delemera.diagnosis.jobs import Trial
-from delemera.network.genes import Genome
+from delemera.config.variants import NetworkChoice
+from delemera.core.records import digest
+from delemera.diagnosis.records import Trial
+from delemera.network.genes import Genome, own_network_space
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.scoring.scores import TestScores
-from delemera.search.longer_training import longer_budget
+from delemera.search.fingerprint import longer_budget
+
+_TRAINER = {
+    "optimizer": "adamw",
+    "learning_rate": 0.02,
+    "schedule": "one_cycle",
+    "momentum": 0.9,
+    "weight_decay": 1e-4,
+    "batch_size": 16,
+    "loss": "l1_log",
+}
+# A user's network may have no normalisation layers, and diverge at the Tiramisu's rate.
+_OWN_NETWORK_RATE = 0.005
+_SHAPES = (
+    {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]]},
+    {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]]},
+    {"encoder": [[1], [1]], "bottleneck": [1], "decoder": [[1], [1]]},
+)
+
+
+def _nearest_allowed(gene: str, value: Any, allowed: list[Any]) -> Any:
+    if gene in CHOICES:
+        return value if value in allowed else allowed[0]
+    return sorted([*allowed, value])[1]
+
+
+def _obeying(genome: Genome, genes: Ranges) -> Genome:
+    return {
+        gene: _nearest_allowed(gene, value, genes[gene]) if gene in genes else value
+        for gene, value in genome.items()
+    }
+
+
+def fixed_genomes(count: int, genes: Ranges, network: NetworkChoice | None = None) -> list[Genome]:
+    """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
+    if network is not None:
+        trainer = _obeying(_TRAINER | {"learning_rate": _OWN_NETWORK_RATE}, genes)
+        return [trainer | own_network_space(network, {}).middle() for _ in range(count)]
+    trainer = _obeying(_TRAINER | {"dropout": 0.0}, genes)
+    base = stock_genome() | trainer | {"first_filters": 8, "growth": 8}
+    return [base | shape for shape in islice(cycle(_SHAPES), count)]
+
 
 POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"
 CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
 _QUICK_CROP, _QUICK_STEPS, _QUICK_FACTOR = 32, 150, 4
-_SHAPES = 3
+_FOLD_SHAPES = 3
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 # Shares of the training blocks, and how many runs a curve has at each.
@@ -110,7 +152,7 @@ class Plan:
     def fold(self, variant: str) -> Trial:
         """The largest of the fixed networks, for as long as a quick champion."""
         budget = longer_budget(self.budget, self.champion_factor)
-        return self._trial("fold", self.genomes[variant][:_SHAPES][-1], budget)
+        return self._trial("fold", self.genomes[variant][:_FOLD_SHAPES][-1], budget)
 
     def stock(self) -> Trial:
         budget = replace(

@@ -1,9 +1,16 @@
-"""Errors of several folds or sites as one skill, with an interval."""
+"""Scores pooled over folds: the table of cross-validation, and how well a variant travels."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 
-from delemera.diagnosis.records import TRAINING_CONSTANT, SiteErrors
+from delemera.audit.findings import Finding
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.core.files import write_table
+from delemera.core.layout import Layout
+from delemera.core.records import load, save
+from delemera.core.text import name_some, two_places
+from delemera.diagnosis.records import TRAINING_CONSTANT, FoldOutcome, SiteErrors, VariantTrials
 from delemera.scoring.intervals import Interval
 from delemera.scoring.scores import NETWORK, ErrorTable
 
@@ -36,3 +43,168 @@ def pooled(parts: Collection[SiteErrors], confidence: float) -> Pooled | None:
         blocks=len(table.blocks),
         pixels=pixels,
     )
+
+
+_COLUMNS = ("variant", "fold", "tested", "skill", "low", "high")
+_COLUMNS_AFTER = ("skill_over_training_constant", "mae", "blocks", "pixels")
+
+
+@dataclass(frozen=True)
+class FoldScores:
+    """`scores` is None if the fold has no pixel with a target."""
+
+    fold: int
+    tested: tuple[str, ...]
+    scores: Pooled | None
+
+
+@dataclass(frozen=True)
+class VariantScores:
+    pooled: Pooled | None
+    folds: list[FoldScores]
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    by: str
+    searched: bool
+    confidence: float
+    variants: dict[str, VariantScores]
+
+
+def _scores(name: str, folds: list[FoldOutcome], confidence: float) -> VariantScores:
+    each = []
+    for number, fold in enumerate(folds, start=1):
+        # The folds that are left would be pooled as if they were all.
+        if not fold.outcome.is_ok:
+            raise DelemeraError(
+                f"Fold {number} of variant {name} ended with `{fold.outcome.status}`: "
+                f"{fold.outcome.error}\nMend the cause, and run again. Finished folds are kept."
+            )
+        each.append(FoldScores(number, fold.tested, pooled(fold.outcome.away.values(), confidence)))
+    parts = [errors for fold in folds for errors in fold.outcome.away.values()]
+    return VariantScores(pooled(parts, confidence), each)
+
+
+def _row(variant: str, fold: int | str, tested: str, scores: Pooled | None) -> dict[str, object]:
+    values = asdict(scores) if scores else {}
+    values |= zip(("low", "high"), values.get("interval") or (), strict=False)
+    rounded = {key: round(v, 4) if isinstance(v, float) else v for key, v in values.items()}
+    return {"variant": variant, "fold": fold, "tested": tested, **rounded}
+
+
+def write_fold_table(
+    layout: Layout, settings: Settings, by: str, outcomes: dict[str, list[FoldOutcome]]
+) -> None:
+    confidence, rows = settings.diagnose.confidence, []
+    variants = {name: _scores(name, folds, confidence) for name, folds in outcomes.items()}
+    for name, found in variants.items():
+        rows += [_row(name, one.fold, " ".join(one.tested), one.scores) for one in found.folds]
+        rows.append(_row(name, "pooled", "", found.pooled))
+    write_table(layout.fold_table("csv"), (*_COLUMNS, *_COLUMNS_AFTER), rows)
+    save(
+        layout.fold_table("json"), CrossValidated(by, settings.searches_folds, confidence, variants)
+    )
+
+
+def describe_folds(layout: Layout) -> list[str]:
+    record = load(CrossValidated, layout.fold_table("json"))
+    lines = [f"Cross-validation by {record.by}, in {layout.fold_table('csv')}:"]
+    for name, found in record.variants.items():
+        if found.pooled:
+            skills = [fold.scores.skill for fold in found.folds if fold.scores]
+            low, high = two_places(min(skills)), two_places(max(skills))
+            interval = " to ".join(map(two_places, found.pooled.interval or ())) or "no interval"
+            lines.append(
+                f"  - {name}: skill {two_places(found.pooled.skill)} ({interval}). Its "
+                f"{len(skills)} folds run from {low} to {high}."
+            )
+    if record.by == "scene":
+        lines.append(
+            "Scenes that overlap train on each other's ground, which flatters a new place."
+        )
+    return lines
+
+
+@dataclass(frozen=True)
+class Travel:
+    """Skills of small networks, each against the scored site's own best constant.
+
+    `at_home` is the same networks' on the validation ground of the sites that trained them.
+    """
+
+    skill: float
+    interval: Interval | None
+    at_home: float | None
+    by_site: dict[str, float]
+    travels: bool
+    reads_altitude: bool = False
+    failed_sites: list[str] = field(default_factory=list)
+
+
+def travel_of(
+    folds: list[FoldOutcome], trials: VariantTrials, margin: float, confidence: float
+) -> Travel | None:
+    """A variant travels if it clearly beats the margin overall, and a constant at every site."""
+    away = {site: errors for fold in folds for site, errors in fold.outcome.away.items()}
+    if (overall := pooled(away.values(), confidence)) is None:
+        return None
+    home = pooled([one for fold in folds for one in fold.outcome.at_home.values()], confidence)
+    each = {site: pooled([errors], confidence) for site, errors in sorted(away.items())}
+    by_site = {site: found.skill for site, found in each.items() if found}
+    failed = [site for fold in folds if not fold.outcome.is_ok for site in fold.tested]
+    is_clear = overall.interval is not None and overall.interval[0] > margin
+    return Travel(
+        skill=overall.skill,
+        interval=overall.interval,
+        at_home=home.skill if home else None,
+        by_site=by_site,
+        travels=is_clear and min(by_site.values()) > 0 and not failed,
+        reads_altitude=trials.fitted.reads_altitude,
+        failed_sites=failed,
+    )
+
+
+def recommended(
+    travel: dict[str, Travel], trials: dict[str, VariantTrials], corrupting: list[Finding]
+) -> str | None:
+    """Skills at different questions do not compare, so the first variant's question decides.
+
+    The absolute error comes first, since that is what `rate` and `fuse` need.
+    """
+    barred = {finding.variant for finding in corrupting}
+    sound = [name for name, found in travel.items() if found.travels and not barred & {name, None}]
+    questions = {name: trials[name].fitted.goal.question for name in sound}
+    asked = min(questions.values(), key=lambda question: question != "absolute", default=None)
+    rivals = [name for name in sound if questions[name] == asked]
+    return max(rivals, key=lambda name: travel[name].skill, default=None)
+
+
+def _sentence(name: str, found: Travel) -> str:
+    words = f"{name} on a site that it never saw: skill {two_places(found.skill)}"
+    if found.interval:
+        words += f" ({two_places(found.interval[0])} to {two_places(found.interval[1])})"
+    if found.at_home is not None:
+        words += f", against {two_places(found.at_home)} at home"
+    words += (
+        f", with small networks. It {'travels' if found.travels else 'does not clearly travel'}"
+    )
+    if lost := [site for site, skill in found.by_site.items() if skill <= 0]:
+        words += f": on {name_some(lost)} a constant does as well"
+    if found.failed_sites:
+        words += f". Its training without {name_some(found.failed_sites)} failed"
+    return f"{words}."
+
+
+def travel_sentences(travel: dict[str, Travel], best: str | None) -> list[str]:
+    sentences = [_sentence(name, found) for name, found in travel.items()]
+    if best:
+        limit = " It reads altitude, so keep to altitudes like these, or add the variant `local`."
+        sentences.append(
+            f"For a new site, use {best}.{limit if travel[best].reads_altitude else ''}"
+        )
+    elif travel and not any(found.travels for found in travel.values()):
+        reads_altitude = all(found.reads_altitude for found in travel.values())
+        remedy = "Add the variant `local`" if reads_altitude else "Train on more sites"
+        sentences.append(f"No variant can be recommended for a new site. {remedy}.")
+    return sentences

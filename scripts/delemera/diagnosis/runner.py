@@ -9,20 +9,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+from delemera.cluster.connect import Cluster
+from delemera.cluster.runner import UNFINISHED, Kept, Runner, TaskWorkers, Ticket
+from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_table
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, save
-from delemera.core.stages import BIRTHS_VERSION, VERSIONS
+from delemera.core.records import as_json, digest, save
+from delemera.core.stamps import BIRTHS_VERSION, VERSIONS
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.jobs import TASKS, Job, Order
-from delemera.execution.connect import Cluster
-from delemera.execution.runner import UNFINISHED, Kept, Runner, TaskWorkers, Ticket
-from delemera.execution.tasks import Failure, Task
+from delemera.diagnosis.records import TASKS, Job, Order
 from delemera.search.clock import Clock
 from delemera.training.tasks import Checkpoints, DataFiles
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from delemera.cluster.tasks import Failure, Progress, Resources
 from delemera.core.records import load
 from delemera.core.user_code import UserCodeError
 from delemera.dataset.folds import TravelFolds, travel_folds
@@ -12,36 +13,38 @@ from delemera.dataset.normalize import fit
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
-from delemera.diagnosis.controls import CONTROLS
-from delemera.diagnosis.jobs import (
+from delemera.diagnosis.controls import CONTROLS, likeness_to_truth, shared_ground
+from delemera.diagnosis.measurements import (
+    errors_by_site,
+    errors_for_comparison,
+    example_chips,
+    reliability,
+    score_references,
+    step_pictures,
+    suspect_chips,
+)
+from delemera.diagnosis.records import (
     FindSharedGround,
     FindTravelFolds,
     FitChain,
     FittedChain,
     Inspect,
+    Inspection,
     Order,
+    SharedGround,
     Trial,
+    TrialOutcome,
 )
-from delemera.diagnosis.leaks import likeness_to_truth, shared_ground
-from delemera.diagnosis.pictures import example_chips, step_pictures, suspect_chips
-from delemera.diagnosis.records import Inspection, SharedGround, TrialOutcome
-from delemera.diagnosis.scoring import (
-    errors_by_site,
-    errors_for_comparison,
-    reliability,
-    score_references,
-)
-from delemera.diagnosis.simple_baselines import SimpleBaselines
-from delemera.execution.tasks import Failure, Progress, Resources
+from delemera.diagnosis.rivals import SimpleBaselines
 from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
 from delemera.scoring.chips import DivergedError
 from delemera.scoring.scores import NETWORK
 from delemera.search.folder import MODEL_SCORES
+from delemera.training.birth import data_source, join_ranks, run_training, variant_data
 from delemera.training.champion import score_test_ground
 from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, join_ranks, run_training, variant_data
 from delemera.training.ranks import Ranks
 from delemera.training.tasks import ChampionScores
 from delemera.training.trainer import Trained

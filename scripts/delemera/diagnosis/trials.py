@@ -1,35 +1,64 @@
-"""The trainings behind a verdict: paired runs, a champion, controls, curves and chains of steps."""
+"""The trainings behind a verdict: paired runs, a champion, controls, curves, steps and travel."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from delemera.cluster.connect import connect
+from delemera.cluster.runner import Ticket
+from delemera.cluster.tasks import Failure
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS
 from delemera.core.records import load, save
+from delemera.core.text import name_some
+from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.jobs import FindSharedGround, FitChain, FittedChain, Inspect, Trial
+from delemera.dataset.folds import TravelFolds
+from delemera.diagnosis.cross_validation import fit_folds, try_folds
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan, chains_of
 from delemera.diagnosis.plateau import search_progress
 from delemera.diagnosis.records import (
     ChainRuns,
     CurveRuns,
+    FindSharedGround,
+    FindTravelFolds,
+    FitChain,
+    FittedChain,
+    FoldOutcome,
+    Inspect,
     Inspection,
     SharedGround,
+    Trial,
     TrialOutcome,
     Trials,
     VariantTrials,
 )
 from delemera.diagnosis.runner import TrialRunner
-from delemera.diagnosis.travel_trials import travel_trials
-from delemera.execution.connect import connect
-from delemera.execution.runner import Ticket
-from delemera.execution.tasks import Failure
+from delemera.search.fingerprint import longer_genome
 from delemera.search.folder import MODEL, SUMMARY, locked
-from delemera.search.longer_training import longer_genome
 from delemera.search.summary import Summary
+
+
+def travel_trials(
+    layout: Layout, settings: Settings, runner: TrialRunner
+) -> dict[str, list[FoldOutcome]]:
+    """By variant. With one site there are none."""
+    plan = Plan.of(settings)
+    any_variant = load(FittedVariant, layout.normalization(settings.variants[0].name))
+    found = runner.result(runner.submit(any_variant, FindTravelFolds(), TravelFolds))
+    if isinstance(found, Failure):
+        return {}
+    if found.untested:
+        warn(
+            f"travel is not measured to {name_some(found.untested)}. The other sites share that "
+            "ground, or have too little of their own."
+        )
+    runner.expected += 2 * len(found.folds) * len(settings.variants)
+    fits = fit_folds(layout, settings, found.folds, runner)
+    return try_folds(fits, lambda one: plan.fold(one.variant), runner)
+
 
 Tickets = list[Ticket[TrialOutcome]]
 

@@ -1,21 +1,172 @@
-"""The trials and the audit, judged."""
+"""verdict.json: the trials and the audit, judged, and the answer in a few plain sentences."""
 
 import csv
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from delemera.audit.findings import Audit, ranked
+from delemera.audit.findings import Audit, Finding, ranked
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
-from delemera.diagnosis.answer import write_answer
-from delemera.diagnosis.comparisons import compare_variants
-from delemera.diagnosis.judge import judge_variant
-from delemera.diagnosis.leak_findings import leak_findings
-from delemera.diagnosis.limits import corrupting, with_limit
+from delemera.core.text import name_some, two_places
+from delemera.diagnosis.comparisons import Comparison, compare_variants
+from delemera.diagnosis.evidence import BASELINE_NAMES
+from delemera.diagnosis.findings import leak_findings, variant_findings
+from delemera.diagnosis.judge import VariantVerdict, corrupting, judge_variant, with_limit
+from delemera.diagnosis.pooling import Travel, recommended, travel_of, travel_sentences
 from delemera.diagnosis.records import Trials
-from delemera.diagnosis.travel import recommended, travel_of
-from delemera.diagnosis.variant_findings import variant_findings
-from delemera.diagnosis.verdict_record import DataUsed, Verdict
+
+
+@dataclass(frozen=True)
+class DataUsed:
+    """Of the table's `scenes` with a truth, those left out gave no chip."""
+
+    scenes: int
+    scenes_left_out: list[str]
+    chips: int
+    chips_dropped: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: list[str]
+    quick: bool
+    margin: float
+    confidence: float
+    variants: dict[str, VariantVerdict]
+    comparisons: list[Comparison]
+    unranked: list[str]
+    findings: list[Finding]
+    data: DataUsed | None = None
+    travel: dict[str, Travel] = field(default_factory=dict)
+    recommended: str | None = None
+
+
+_LIMITS = {
+    "labels": "its labels",
+    "preprocessing": "its preprocessing",
+    "model": "the model",
+    "ground": "the amount of ground",
+    "inputs": "its inputs",
+}
+
+
+def _damage(findings: list[Finding]) -> str:
+    steps = [f"`{f.step}` in {f.variant}" for f in findings if f.kind == "preprocessing" and f.step]
+    others = [
+        f.variant
+        for f in findings
+        if f.variant and not f.step and f.kind in ("normalization", "preprocessing")
+    ]
+    parts = []
+    if steps:
+        parts.append(
+            f"it is damaged by the {'step' if len(steps) == 1 else 'steps'} {name_some(steps)}"
+        )
+    if others:
+        parts.append(f"the normalize stage damages it in {name_some(others)}")
+    return ", and ".join(parts)
+
+
+def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], margin: float) -> str:
+    def having(verdict: str) -> list[str]:
+        return [name for name, found in variants.items() if found.verdict == verdict]
+
+    if first := next(iter(corrupting(findings)), None):
+        where = first.variant or name_some(list(first.scenes))
+        why = (
+            "the network has seen its answers"
+            if first.kind == "leakage"
+            else "wrong labels can be easy to predict"
+        )
+        return (
+            f"The data is at fault, at stage {first.stage} ({first.kind} in {where}). The scores "
+            f"below are not to be trusted until that is mended: {why}."
+        )
+    damage = _damage(findings)
+    if learnable := having("learnable"):
+        sound = [n for n in learnable if variants[n].limited_by != "preprocessing"] or learnable
+        if not damage and all(variants[name].limited_by == "model" for name in sound):
+            damage = "the model limits the skill"
+        return f"The data can be learned with {name_some(sound)}" + (
+            f", and {damage}." if damage else "."
+        )
+    if damage:
+        return f"The data holds a signal, and {damage}."
+    if having("trainer_fault") and any(found.best_rival(margin) for found in variants.values()):
+        return "The model is at fault: the data holds a signal, which the network misses."
+    if having("trainer_fault"):
+        return "The model's training is at fault, so the data cannot be judged yet."
+    if having("inconclusive"):
+        return "There is not enough evidence to say whether the model or the data is at fault."
+    return "The data is at fault: the trainer works, and finds no signal in it."
+
+
+def _variant_sentence(name: str, found: VariantVerdict, margin: float) -> str:
+    words = [f"{name}: {found.verdict.replace('_', ' ')}."]
+    if found.interval:
+        low, high = found.interval
+        words.append(
+            f"Skill {two_places(found.skill or 0)} ({two_places(low)} to {two_places(high)})."
+        )
+    if found.verdict != "learnable":
+        words += [f"{found.reason[0].upper()}{found.reason[1:]}.", found.next]
+    if found.limited_by and found.limit_reason != found.reason:
+        words.append(f"It is limited by {_LIMITS[found.limited_by]}: {found.limit_reason}.")
+    if rivals := {
+        baseline: scores
+        for baseline, scores in found.baselines.items()
+        if scores.as_good
+        and scores.is_quotable
+        and (found.verdict == "learnable" or scores.is_above(margin))
+    }:
+        best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
+        is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
+        how = "does better than" if is_ahead else "is not clearly behind"
+        steps = f", after {scores.steps} steps" if scores.steps else ""
+        rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
+        if BASELINE_NAMES[best] not in found.limit_reason + found.reason:
+            words.append(f"{rival} {how} the network.")
+    if (skill := found.moderate_skill) is not None and abs(skill - (found.skill or 0)) > margin:
+        words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")
+    if found.search and found.search.plateaued is not None:
+        has_stopped = found.search.plateaued
+        words.append(f"The search {'has plateaued' if has_stopped else 'was still improving'}.")
+    return " ".join(words)
+
+
+def _comparison_sentence(pair: Comparison) -> str:
+    low, high = pair.interval
+    size = f"{two_places(pair.effect)} of skill ({two_places(low)} to {two_places(high)})"
+    runs = f"In {len(pair.run_effects)} other, paired runs of small networks"
+    if pair.significant:
+        return f"{runs}, {pair.better} beats {pair.worse} by {size}."
+    return f"{runs}, {pair.better} and {pair.worse} do not clearly differ: {size}."
+
+
+def _left_out_sentence(data: DataUsed) -> str:
+    return (
+        f"{len(data.scenes_left_out)} of {data.scenes} DSMs gave no chips, so this says nothing of "
+        f"them: {name_some(data.scenes_left_out)}. scenes.csv and chips.csv say why."
+    )
+
+
+def write_answer(verdict: Verdict) -> list[str]:
+    variants, comparisons = verdict.variants, verdict.comparisons
+    sentences = [_headline(variants, verdict.findings, verdict.margin)]
+    if verdict.data and verdict.data.scenes_left_out:
+        sentences.append(_left_out_sentence(verdict.data))
+    sentences += [_variant_sentence(n, found, verdict.margin) for n, found in variants.items()]
+    is_brief = len(comparisons) <= 3
+    sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]
+    sentences += travel_sentences(verdict.travel, verdict.recommended)
+    if verdict.unranked:
+        sentences.append(
+            f"Not ranked: {name_some(verdict.unranked)}. A comparison needs another variant "
+            "with the same target, two finished runs of each, and five held-out blocks."
+        )
+    if verdict.quick:
+        sentences.append("Quick mode trains only small networks. A search may find more skill.")
+    return sentences
 
 
 def _data_used(chip_table: Path) -> DataUsed:

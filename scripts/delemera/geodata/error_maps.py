@@ -10,7 +10,7 @@ from delemera.core.layout import Layout
 from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord
-from delemera.geodata.stage import run_stage
+from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 
 

@@ -18,7 +18,7 @@ from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.warp import warped
 from delemera.geodata.records import SceneRecord, TruthRecord
-from delemera.geodata.stage import run_stage
+from delemera.geodata.skips import run_stage
 from delemera.inputs.sources import Source
 
 

@@ -1,16 +1,131 @@
-"""The scene table: a row per stereo DSM, and the sites that their truths make."""
+"""The scene table, however a spreadsheet saved it: a row per DSM, and the sites of their truths."""
 
+import csv
+import io
 import os
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import islice
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
+import yaml
+from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.exceptions import best_match
+
+from delemera.core import limits
 from delemera.core.errors import InputError, list_problems
-from delemera.core.provenance import digest
-from delemera.core.text import nearest, plain_number
-from delemera.inputs.schema import find_problems, load_schema
+from delemera.core.records import digest
+from delemera.core.text import decode, nearest, plain_number
 from delemera.inputs.sources import PAIRS_SITE, Source
-from delemera.inputs.spreadsheet import read_rows
+from delemera.locations import WORKFLOW
+
+_ROWS_ABOVE_HEADER = 20
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.replace("\u200b", "").strip() for cell in cells]
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.lower())
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > limits.TABLE_BYTES:
+            cause = f"is over the limit of {limits.TABLE_BYTES // 2**20} MB for a table"
+            raise InputError(path, cause, "Check that `scenes` names the scene table.")
+        content = path.read_bytes()
+    except OSError as error:
+        remedy = "`scenes` is taken from the working folder; check it."
+        raise InputError(path, f"cannot be read ({error.strerror})", remedy) from error
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(path, "is a workbook", "Save the sheet as CSV.")
+    return decode(content)
+
+
+def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, list[str]]:
+    for delimiter in ",;\t|":
+        for line, cells in islice(_records(text, delimiter), _ROWS_ABOVE_HEADER):
+            names = [_column_name(cell) for cell in cells]
+            if set(required) <= set(names):
+                return delimiter, line, names
+    cause = f"has no header row with the columns {', '.join(required)}"
+    raise InputError(path, cause, "Add one; docs/inputs.md lists the columns.")
+
+
+def read_rows(
+    path: Path, required: list[str], is_used: Callable[[str], bool]
+) -> dict[int, dict[str, str]]:
+    """Each row's filled cells by column name, keyed by line number. Every cell stays text."""
+    text = _read_text(path)
+    rows: dict[int, dict[str, str]] = {}
+    try:
+        delimiter, header_line, names = _find_header(path, text, required)
+        if doubled := [name for name in names if is_used(name) and names.count(name) > 1]:
+            raise InputError(path, f"has two columns named `{doubled[0]}`", "Remove one.")
+        for line, cells in _records(text, delimiter):
+            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+            if line <= header_line or is_comment or [_column_name(c) for c in cells] == names:
+                continue
+            if any(cells[len(names) :]):
+                cause = f"line {line} has more cells than the header"
+                raise InputError(path, cause, f"Put quotes around a cell that holds {delimiter!r}.")
+            if row := {name: cell for name, cell in zip(names, cells, strict=False) if cell}:
+                rows[line] = row
+            if len(rows) > limits.TABLE_ROWS:
+                cause = f"has more than the limit of {limits.TABLE_ROWS:,} rows"
+                raise InputError(path, cause, "Split it into several runs.")
+    except csv.Error as error:
+        raise InputError(path, f"is not a table ({error})", "Save it as CSV.") from error
+    return rows
+
+
+CONFIG_FOLDER = WORKFLOW / "config"
+
+
+@cache
+def load_schema(name: str) -> dict[str, Any]:
+    text = (CONFIG_FOLDER / f"{name}.schema.yaml").read_text(encoding="utf-8")
+    schema: dict[str, Any] = yaml.safe_load(text)
+    return schema
+
+
+def _describe(error: ValidationError) -> list[str]:
+    error = best_match([error])
+    place = ".".join(str(part) for part in error.absolute_path)
+    schema: Any = error.schema
+    if error.validator == "pattern" and "description" in schema:
+        return [f"`{place}`: {error.instance!r} must be {schema['description']}"]
+    given: Any = error.instance
+    if error.validator == "required":
+        return [f"`{key}` is empty; fill it in" for key in schema["required"] if key not in given]
+    if error.validator == "dependentRequired":
+        return [
+            f"`{key}` needs `{other}`, which is empty"
+            for key, others in schema["dependentRequired"].items()
+            for other in others
+            if key in given and other not in given
+        ]
+    if error.validator != "additionalProperties":
+        return [f"`{place}`: {error.message}" if place else error.message]
+    known, prefix = schema["properties"], f"{place}." if place else ""
+    return [
+        f"unknown key `{prefix}{key}`; did you mean `{prefix}{nearest(str(key), known)}`?"
+        for key in given
+        if key not in known
+    ]
+
+
+def find_problems(instance: object, schema: dict[str, Any]) -> list[str]:
+    errors = Draft202012Validator(schema).iter_errors(instance)
+    return list(dict.fromkeys(problem for error in errors for problem in _describe(error)))
+
 
 _PATH_COLUMNS = ("dsm", "truth", "error_map", "left", "right", "water", "exclude")
 _NUMBER_COLUMNS = (

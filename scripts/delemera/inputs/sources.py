@@ -1,6 +1,7 @@
 """A user's input as the scene table gives it: where it is, and what overrides its header."""
 
 import glob
+import hashlib
 import os
 import re
 import warnings
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delemera.core.errors import InputError
+from delemera.core.files import Record, write_table
 from delemera.core.spelling import for_a_table, spelt, spelt_with_place
 
 CLOUD_SUFFIXES = (".las", ".laz")
@@ -209,3 +211,16 @@ def with_sidecars(files: list[str]) -> list[str]:
                 found.append(str(sidecar))
                 waiting.append(str(sidecar))
     return found
+
+
+def _row(path: str) -> Record:
+    if not is_file(path):
+        return {"path": path}
+    with Path(path).open("rb") as stream:
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+        return {"path": path, "bytes": stream.tell(), "sha256": checksum}
+
+
+def write_checksums(output: Path, files: list[str]) -> None:
+    """A file that is absent is listed without a checksum."""
+    write_table(output, ("path", "bytes", "sha256"), map(_row, sorted(set(with_sidecars(files)))))

@@ -10,19 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from delemera.audit.fix_summary import Gain
+from delemera.cluster.connect import connect
+from delemera.cluster.runner import Ticket
+from delemera.cluster.tasks import Failure
 from delemera.config.loading import Config, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.layout import Layout
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, load, save
+from delemera.core.records import as_json, digest, load, save
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.jobs import Job, Trial
 from delemera.diagnosis.plan import Plan
+from delemera.diagnosis.records import Job, Trial
 from delemera.diagnosis.runner import TrialRunner
-from delemera.execution.connect import connect
-from delemera.execution.runner import Ticket
-from delemera.execution.tasks import Failure
+from delemera.reporting.fix_summary import Gain
 from delemera.scoring.intervals import paired_difference
 from delemera.scoring.scores import CONSTANT, ErrorTable
 from delemera.search.folder import locked

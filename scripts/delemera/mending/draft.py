@@ -1,24 +1,75 @@
-"""A copy of a project's config and scene table, which patches change."""
+"""A copy of a project's config, scene table and excluded ground, which patches change."""
 
 import copy
 import csv
 import io
+import json
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import yaml
+from rasterio import features
+from rasterio.windows import Window
 
 from delemera.audit.remedies import Outline, Patch, VariantChange
 from delemera.config.loading import CONFIG_FOLDER, Config, merge, read_config_file, resolve_settings
 from delemera.config.settings import Settings
-from delemera.core.files import write_text
+from delemera.core.files import scratch_folder, write_text
 from delemera.core.layout import Layout
+from delemera.core.records import digest
 from delemera.dataset.bands import column_of
+from delemera.geodata.crs.ground import LONLAT, convert
+from delemera.geodata.masks import open_mask
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import SceneRecord
 from delemera.inputs.scene_table import SceneTable, located_rows
-from delemera.mending.exclusions import write_exclusions
+
+Polygon = list[Outline]
+
+
+def _already_excluded(layout: Layout, scene: str, path: str, max_shift: float) -> Iterator[Polygon]:
+    """A mask or polygons, traced on the scene's pixels as far as alignment could move them."""
+    record = SceneRecord.read(layout, scene)
+    with open_raster(layout.surface(scene)) as surface:
+        grid = Grid.of(surface)
+    reach = max_shift + math.hypot(record.dx, record.dy)
+    margin = math.ceil(reach / min(record.pixel_size))
+    wide = grid.part(Window(-margin, -margin, grid.width + 2 * margin, grid.height + 2 * margin))
+    as_given = Grid.from_record(record.dsm.grid)
+    with (
+        scratch_folder(layout.fix() / "exclude") as scratch,
+        open_mask(path, "exclude", grid, as_given, reach, scratch / "mask.tif") as mask,
+    ):
+        for part in map(wide.part, wide.blocks()):
+            covered = mask.covers(part)
+            for shape, _ in features.shapes(covered.astype(np.uint8), covered, 4, part.transform):
+                rings = [convert(grid.crs, LONLAT, *np.array(r).T) for r in shape["coordinates"]]
+                yield [tuple(map(tuple, np.transpose(ring).round(8).tolist())) for ring in rings]
+
+
+def write_exclusions(
+    layout: Layout, scene: str, outlines: tuple[Outline, ...], own: str | None, max_shift: float
+) -> Path:
+    """Named by its content and never replaced, since a table that a user kept may name it."""
+    polygons = [[outline] for outline in outlines]
+    if own:
+        polygons += _already_excluded(layout, scene, own, max_shift)
+    shapes = [{"type": "Polygon", "coordinates": rings} for rings in polygons]
+    collection = {
+        "type": "FeatureCollection",
+        "features": [{"type": "Feature", "properties": {}, "geometry": one} for one in shapes],
+    }
+    path = layout.fix() / "exclude" / f"{scene}.{digest(collection)[:8]}.geojson"
+    if not path.exists():
+        write_text(path, json.dumps(collection))
+    return path
+
 
 Row = dict[str, str]
 _HEADER = "# Written by `delemera fix`. summary.json lists what differs from the original.\n"

@@ -6,14 +6,14 @@ from functools import lru_cache
 import numpy as np
 import torch
 
+from delemera.cluster.tasks import Failure, Progress, Resources
 from delemera.dataset.bands import LabelledChip
-from delemera.diagnosis.jobs import Order
-from delemera.execution.tasks import Failure, Progress, Resources
+from delemera.diagnosis.records import Order
 from delemera.mending.comparison import SideErrors, SideTraining
 from delemera.scoring.chips import Batch, DivergedError, scored_chips
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores
+from delemera.training.birth import data_source, run_training, variant_data
 from delemera.training.data import VariantData
-from delemera.training.evaluate import data_source, run_training, variant_data
 from delemera.training.tasks import DataFiles
 from delemera.training.trainer import Trained
 

@@ -1,6 +1,9 @@
 """A saved model: safetensors weights, JSON that describes it, and a copy of any user's code."""
 
+import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -17,12 +20,14 @@ from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
-from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound
 from delemera.model.predictor import Predictor
+from delemera.model.training_ground import Altitudes
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _WEIGHTS, _DESCRIPTION, _CODE = "weights.safetensors", "model.json", "code"
@@ -151,3 +156,39 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
     family.place(network, torch.device("cpu"))
     predictor = Predictor(network.eval(), family, fitted)
     return Model(description, pipeline, predictor, path.absolute() / _CODE)
+
+
+FilePath = str | PathLike[str]
+
+
+def _chosen(name: str | None, home: torch.device) -> torch.device:
+    if name is None:
+        return torch.device("cuda") if home.type == "cpu" and torch.cuda.is_available() else home
+    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if (name := "cuda:0" if str(name) == "cuda" else str(name)) not in usable:
+        raise DelemeraError(f"There is no device {name!r} here. Use {' or '.join(usable)}.")
+    return torch.device(name)
+
+
+@contextmanager
+def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -> Iterator[Model]:
+    """By default on a GPU if there is one. A loaded model goes back to where it was."""
+    if not isinstance(model, Model):
+        model = load_model(model, trust_code=trust_code)
+    network, family = model.network, model.predictor.family
+    home = next(network.parameters()).device
+    chosen = _chosen(device, home)
+    if chosen.type == "cuda":
+        logger.info("Predicting on %s.", torch.cuda.get_device_name(chosen))
+    try:
+        family.place(network, chosen)
+        # TensorFloat-32 keeps three digits, so a GPU's map would differ from the CPU's.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            yield model
+    except torch.cuda.OutOfMemoryError as error:
+        raise DelemeraError(
+            "The GPU has too little free memory. Add `--device cpu` to the command, or "
+            '`device="cpu"` to the call.'
+        ) from error
+    finally:
+        family.place(network, home)

@@ -9,7 +9,7 @@ from delemera.core.records import load, save
 from delemera.dataset.companions import Candidate
 from delemera.geodata.raster.grid import Grid, GridRecord
 from delemera.inputs.sources import Source
-from delemera.prediction.context import candidate_of
+from delemera.prediction.open_dsm import candidate_of
 
 logger = logging.getLogger(__name__)
 

@@ -1,20 +1,21 @@
-"""A scene table whose every row is to be predicted, with or without a `truth`."""
+"""A scene table whose every row is to be predicted, and what is told of each row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from delemera.core.errors import InputError, list_problems
+from delemera.core.files import write_table
 from delemera.core.text import listed
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.inputs.sources import is_file
 from delemera.model.folder import Model
-from delemera.prediction.context import candidate_of
-from delemera.prediction.rate import rate_dsm
+from delemera.prediction.maps import rate_dsm
+from delemera.prediction.open_dsm import candidate_of
 
 
 class DsmTable:
@@ -72,3 +73,34 @@ class TablePredictor:
         others = [one for one in self._candidates if one.name != scene.id]
         rate_dsm(self.model, scene, output, warnings.append, others=others)
         return warnings
+
+
+_DECIMALS = 6
+
+
+class Row(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def reason(self) -> str: ...
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+def row_warnings(rows: Sequence[Row]) -> list[str]:
+    """Skips come first. A model's own warnings come with every DSM, and are told once."""
+    skips = [f"{row.id} was skipped: {row.reason}" for row in rows if row.reason]
+    return list(dict.fromkeys([*skips, *(warning for row in rows for warning in row.warnings)]))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return " | ".join(value)
+    return round(value, _DECIMALS) if isinstance(value, float) else value
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    cells = ({column: _cell(value) for column, value in row.items()} for row in rows)
+    write_table(path, list(rows[0]), cells)

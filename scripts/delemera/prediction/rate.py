@@ -1,105 +1,149 @@
-"""From a model and a DSM to a map of predicted error."""
+"""`delemera rate`: a table's DSMs in order of their expected error."""
 
-import json
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+from scipy import special
+
 from delemera.core.errors import InputError
-from delemera.core.files import scratch_folder
 from delemera.core.progress import progress_bar
-from delemera.core.spelling import spelt
-from delemera.core.text import name_some
-from delemera.dataset.bands import HEIGHTS, ORTHOS, column_of
-from delemera.dataset.companions import Candidate
-from delemera.geodata.raster.cog import write_cog
+from delemera.core.warnings import warn
+from delemera.geodata.raster.geotiff import open_raster
 from delemera.inputs.scene_table import Scene
-from delemera.model.folder import Model
-from delemera.prediction.bands import band_warnings
-from delemera.prediction.blending import predict_tile
-from delemera.prediction.context import with_context
-from delemera.prediction.novelty import novelty_warnings
-from delemera.prediction.surface import OpenDsm, open_surface
-from delemera.prediction.unplaced import is_unplaced, read_unplaced
+from delemera.model.calibration import Bound
+from delemera.model.folder import FilePath, Model, ready_model
+from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
+from delemera.prediction.maps import FORMAT_TAG
+from delemera.prediction.outputs import has_tag, require_free, starts_with
 
-FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
+_TINY = 1e-6
 
 
-def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, str]]:
-    """The scene's orthos and `band_NAME` rasters that the model reads."""
-    columns = dict.fromkeys(map(column_of, model.fitted.bands))
-    names = [name for name in columns if name not in (HEIGHTS, *ORTHOS)]
-    lacking = {
-        "an ortho": [side for side in model.fitted.orthos if side not in scene.orthos],
-        "a band": [f"band_{name}" for name in names if name not in scene.bands],
-    }
-    if missing := [spelt(column) for kind in lacking.values() for column in kind]:
-        kinds = name_some([kind for kind, absent in lacking.items() if absent])
-        remedy = f"Give {name_some(missing, len(missing))}, or use a model that needs less."
-        raise InputError(scene.dsm.path, f"lacks {kinds} that the model was trained with", remedy)
-    orthos = {side: scene.orthos[side] for side in model.fitted.orthos}
-    return orthos, {name: scene.bands[name] for name in names}
+@dataclass(frozen=True)
+class Expectation:
+    """Means over the rated pixels. What the model's target cannot tell is None."""
+
+    mean_prediction: float
+    expected_error: float | None
+    share_within_1m: float | None
+    pixels: int
+    valid_share: float
+
+    @property
+    def badness(self) -> float:
+        return self.mean_prediction if self.expected_error is None else self.expected_error
 
 
-def _require_channels(model: Model, surface: OpenDsm, bands: dict[str, str]) -> None:
-    for name, file in bands.items():
-        wanted = [channel for channel in model.fitted.bands if column_of(channel) == name]
-        found = [channel for channel in surface.reader.bands if column_of(channel) == name]
-        if not set(wanted) <= set(found):
-            cause = f"gives {name_some(found)}, and the model reads {name_some(wanted)}"
-            remedy = f"Give {spelt(f'band_{name}')} a raster with as many bands as training's."
-            raise InputError(file, cause, remedy)
+def _from_two_quantiles(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a calibration without means: a log-normal's quantiles, weighed by Swanson's rule."""
+    medians = np.maximum(medians, _TINY)
+    ratio = np.maximum(bound.above(medians) / medians, 1 + _TINY)
+    deviation = np.log(ratio) / special.ndtri(bound.level)
+    return medians * (0.3 / ratio + 0.4 + 0.3 * ratio), special.ndtr(-np.log(medians) / deviation)
 
 
-def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
-    fitted, bound = model.fitted, model.description.bound
-    about = {
-        "name": fitted.name,
-        "normalize": fitted.normalize,
-        "target": fitted.target,
-        "mask_water": fitted.mask_water,
-        "test_coverage": bound.test_coverage if bound else None,
-    }
-    # JSON escapes what a TIFF tag cannot hold.
-    records = {"DSM": dsm, "MODEL": about, "WARNINGS": warnings}
-    return {FORMAT_TAG: "1"} | {f"DELEMERA_{key}": json.dumps(v) for key, v in records.items()}
+def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's mean error, which blunders put above its median, and its chance of 1 m."""
+    if not bound.excesses:
+        return _from_two_quantiles(bound, medians)
+    means = np.maximum(medians + np.interp(medians, bound.predictions, bound.excesses), 0)
+    return means, np.interp(medians, bound.predictions, bound.shares_within_1m)
 
 
-def rate_dsm(
-    model: Model,
-    scene: Scene,
-    output: Path,
-    warn: Callable[[str], None],
-    tile_size: int = TILE_SIZE,
-    others: Sequence[Candidate] = (),
-) -> None:
-    """Warnings come before the long work. Inputs that the model ignores are not read."""
-    dsm, (orthos, bands) = scene.dsm, needed_files(model, scene)
-    water = scene.water if model.fitted.mask_water else None
-    needed, is_placed = (
-        replace(scene, orthos=orthos, bands=bands, water=water),
-        not is_unplaced(dsm),
-    )
-    with (
-        scratch_folder(output) as scratch,
-        open_surface(dsm, orthos, water, scratch, bands)
-        if is_placed
-        else nullcontext(read_unplaced(needed, model.fitted)) as bare,
-        with_context(bare, model.fitted, others) as surface,
-    ):
-        _require_channels(model, surface, bands)
-        warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)
-        for warning in warnings:
-            warn(warning)
-        grid = surface.grid
-        target = model.fitted.goal
-        bound = model.description.bound
-        units = target.band_units(model.genome["loss"], bound)
-        with progress_bar(output.name, grid.width * grid.height) as progress:
-            blocks = (
-                (tile, target.bands(predict_tile(model, surface, tile, progress.update), bound))
-                for tile in grid.blocks(tile_size)
-            )
-            tags = _tags(model, dsm.path, warnings)
-            write_cog(output, grid, blocks, units, tags, scratch, is_placed)
+def expectation_of(model: Model, prediction: Path) -> Expectation | None:
+    """None if no pixel is rated."""
+    goal, bound = model.fitted.goal, model.description.bound
+    bound = bound if goal.is_height_error else None
+    pixels, totals = 0, np.zeros(3)
+    with open_raster(prediction) as raster:
+        area = raster.width * raster.height
+        for _, window in raster.block_windows(1):
+            said = raster.read(1, window=window).astype(np.float64)
+            said = np.abs(said[np.isfinite(said)])
+            pixels += said.size
+            totals[0] += said.sum()
+            if bound:
+                totals[1:] += [values.sum() for values in _mean_and_share(bound, said)]
+    if not pixels:
+        return None
+    mean, error, share = (totals / pixels).tolist()
+    valid_share = pixels / area
+    if bound:
+        return Expectation(mean, error, share, pixels, valid_share)
+    return Expectation(mean, None, goal.share_within_1m(mean), pixels, valid_share)
+
+
+RATINGS = "ratings.csv"
+
+
+@dataclass(frozen=True)
+class Rating:
+    """A row of ratings.csv. docs/prediction.md explains each column."""
+
+    id: str
+    rank: int | None = None
+    expected_error: float | None = None
+    share_within_1m: float | None = None
+    mean_prediction: float | None = None
+    valid_share: float | None = None
+    pixels: int = 0
+    status: str = "ok"
+    reason: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def _rated(predictor: TablePredictor, scene: Scene, output: Path) -> tuple[float, Rating]:
+    warnings = predictor.write_map(scene, output)
+    if (found := expectation_of(predictor.model, output)) is None:
+        raise InputError(scene.dsm.path, "all of it is water", "Land is 0 in `water`.")
+    return found.badness, Rating(scene.id, **asdict(found), warnings=warnings)
+
+
+def map_in(folder: Path, scene: str) -> Path:
+    return folder / f"{scene}.tif"
+
+
+def rank_table(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
+    """Writes each row's map. The best comes first, and rows that cannot be read come last."""
+    predictor, rated, skipped = TablePredictor(model, table), [], []
+    with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
+        for scene in table.scenes:
+            try:
+                rated.append(_rated(predictor, scene, map_in(folder, scene.id)))
+                # An earlier run's ranks must not stand beside this one's maps, if it is killed.
+                (folder / RATINGS).unlink(missing_ok=True)
+            except InputError as error:
+                skipped.append(Rating(scene.id, status="skipped", reason=str(error)))
+            progress.update()
+    if not rated:
+        table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in skipped))
+    rated.sort(key=lambda pair: pair[0])
+    return [replace(rating, rank=rank) for rank, (_, rating) in enumerate(rated, 1)] + skipped
+
+
+def rate(
+    model: Model | FilePath,
+    table: FilePath,
+    output: FilePath,
+    *,
+    trust_code: bool = False,
+    device: str | None = None,
+) -> list[Rating]:
+    """Rank a scene table's DSMs, which need no `truth`, with a model or its folder.
+
+    The folder `output` gets `{id}.tif` as `predict` writes it, and `ratings.csv`. Returns that
+    file's rows, the best first. A row that cannot be read is skipped, and says why.
+    """
+    dsms, folder = DsmTable(Path(table)), Path(output)
+    maps = [map_in(folder, scene.id) for scene in dsms.scenes]
+    require_free(maps, dsms.files, "prediction", has_tag(FORMAT_TAG))
+    require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))
+    with ready_model(model, trust_code, device) as ready:
+        ratings = rank_table(ready, dsms, folder)
+    for rating in ratings:
+        if rating.rank is None:
+            map_in(folder, rating.id).unlink(missing_ok=True)
+    write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
+    warn(*dsms.warnings, *row_warnings(ratings))
+    return ratings

@@ -10,7 +10,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 @dataclass(frozen=True)
 class Entry:
-    """`module` has a function called `name` that draws it. captions.py fills in `caption`."""
+    """`module` has a function called `name` that draws it. results.py fills in `caption`."""
 
     name: str
     module: str
@@ -40,7 +40,7 @@ FIGURES = (
     ),
     Entry(
         "steps",
-        "steps",
+        "chips",
         "What each of your steps costs",
         "A training chip after each step, with its own range of colours, above the skill "
         "of the chain up to there: the mean of {paired}. A step's cost is what the whole chain "
@@ -49,7 +49,7 @@ FIGURES = (
     ),
     Entry(
         "curves",
-        "limits",
+        "evidence",
         "Learning curves",
         "Test skill of each champion's network trained afresh, for longer and on more of the "
         "training blocks, with {confidence} intervals over {blocks} test blocks. A curve that "
@@ -57,7 +57,7 @@ FIGURES = (
     ),
     Entry(
         "breakdown",
-        "limits",
+        "evidence",
         "Skill by scene, site and size of error",
         "Each champion on parts of the test ground, against the training constant. Of many scenes "
         "or sites, the best and the worst 12 are drawn, and a skill below -1 is drawn at -1. A "
@@ -80,7 +80,7 @@ FIGURES = (
     ),
     Entry(
         "calibration",
-        "limits",
+        "evidence",
         "Calibration",
         "True against predicted values on test ground, in 12 equally full bins of the prediction. "
         "After a search, also the share of each bin within the model's bound, which was fitted on "
@@ -119,7 +119,7 @@ FIGURES = (
     ),
     Entry(
         "splits",
-        "splits",
+        "maps",
         "The splits",
         "Blocks of ground that hold chips, over the LiDAR, for up to four sites. No ground is in "
         "two splits.",

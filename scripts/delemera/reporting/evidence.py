@@ -1,22 +1,28 @@
-"""The figures behind the verdict."""
+"""The figures behind the verdict: a champion's skill, what limits it, and where it fails."""
 
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogLocator, NullLocator
 
-from delemera.diagnosis.evidence import BASELINE_NAMES
+from delemera.core.files import Record
+from delemera.diagnosis.evidence import BASELINE_NAMES, Curve
+from delemera.model.calibration import LEVEL
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
     COLOURS,
     GREY,
     RED,
+    SKY,
     Drawn,
     new_figure,
     nothing_to_show,
     panels,
     shortened,
+    variant_look,
 )
+from delemera.scoring.chips import GroupScores
 
 _UNSCORED = "No variant has a scored champion."
 _LINES = ("-", "--", "-.", (0, (1, 1)))
@@ -111,3 +117,110 @@ def sparsification(results: Results) -> Drawn:
         axis.set(xlim=(0, 100), ylim=(0, max(1.2 * lines["oracle"][0], 1e-6)))
         axis.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22), columnspacing=1)
     return Drawn(figure, rows)
+
+
+_MOST_GROUPS, _LOWEST_SKILL = 24, -1.0
+
+
+def _plot_curve(axis: Any, curve: Curve, name: str, order: int) -> None:
+    at, look = [point.at for point in curve.points], variant_look(order)
+    axis.plot(at, [point.skill for point in curve.points], label=shortened(name), **look)
+    lows, highs = zip(*(p.interval or (p.skill, p.skill) for p in curve.points), strict=True)
+    axis.fill_between(at, lows, highs, color=look["color"], alpha=0.12, linewidth=0)
+
+
+def curves(results: Results) -> Drawn:
+    figure, ((steps, ground),) = new_figure(1, 2, 2.8, sharey=True)
+    rows: list[Record] = []
+    for order, (name, found) in enumerate(results.verdict.variants.items()):
+        both = ((steps, "steps", found.steps_curve), (ground, "ground", found.ground_curve))
+        for axis, over, curve in both:
+            if curve is None:
+                continue
+            _plot_curve(axis, curve, name, order)
+            for point in curve.points:
+                low, high = point.interval or (None, None)
+                labels = {"variant": name, "over": over, "at": point.at, "runs": point.runs}
+                rows.append(labels | {"skill": point.skill, "low": low, "high": high})
+    if not rows:
+        return nothing_to_show("No learning curve was measured.")
+    steps.set(title="Longer training", xlabel="training steps", ylabel="skill", xscale="log")
+    steps.xaxis.set_major_formatter("{x:,.0f}")
+    steps.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    steps.xaxis.set_minor_locator(NullLocator())
+    ground.set(title="More ground", xlabel="share of the training blocks", xticks=[0.25, 0.5, 1])
+    figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return Drawn(figure, rows)
+
+
+def _extremes(groups: dict[str, GroupScores]) -> list[str]:
+    ordered, half = sorted(groups, key=lambda group: -groups[group].skill), _MOST_GROUPS // 2
+    return ordered if len(ordered) <= _MOST_GROUPS else ordered[:half] + ordered[-half:]
+
+
+def _plot_groups(axis: Any, shown: list[str], variants: dict[str, dict[str, GroupScores]]) -> None:
+    for order, (name, groups) in enumerate(variants.items()):
+        places = [place for place, group in enumerate(shown) if group in groups]
+        skills = [max(groups[shown[place]].skill, _LOWEST_SKILL) for place in places]
+        axis.plot(skills, places, label=shortened(name), **variant_look(order) | {"ls": ""})
+    axis.set_yticks(range(len(shown)), [shortened(group, 20) for group in shown])
+    axis.axvline(0, color="black", linewidth=0.6)
+    axis.grid(axis="y", color="#EEEEEE")
+    axis.set(ylim=(len(shown) - 0.5, -0.5), xlabel="skill")
+
+
+def breakdown(results: Results) -> Drawn:
+    found = {n: v.breakdown for n, v in results.verdict.variants.items() if v.breakdown}
+    if not found or results.showcase not in found:
+        return nothing_to_show("No variant has a scored champion.")
+    parts = {
+        "scene": {name: one.by_scene for name, one in found.items()},
+        "site": {name: one.by_site for name, one in found.items()},
+        "true error (m)": {name: one.by_size for name, one in found.items()},
+    }
+    first = found[results.showcase]
+    shown = [_extremes(first.by_scene), _extremes(first.by_site), list(first.by_size)]
+    figure, (axes,) = new_figure(1, 3, 1.3 + 0.16 * max(map(len, shown)))
+    for axis, groups, (by, variants) in zip(axes, shown, parts.items(), strict=True):
+        _plot_groups(axis, groups, variants)
+        axis.set_title(f"By {by}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    rows = [
+        {"variant": name, "by": by, "group": group} | vars(scores)
+        for by, variants in parts.items()
+        for name, groups in variants.items()
+        for group, scores in groups.items()
+    ]
+    return Drawn(figure, rows)
+
+
+def calibration(results: Results) -> Drawn:
+    trials = results.trials.get(results.showcase or "")
+    if not trials or not trials.champion or not (bins := trials.champion.reliability):
+        return nothing_to_show("No variant has a scored champion.")
+    goal, said = trials.fitted.goal, [one.predicted for one in bins]
+    has_bound = bins[0].covered is not None
+    figure, (axes,) = new_figure(1, 1 + has_bound, 3.0)
+    values, ends = axes[0], [min(said), max(said)]
+    if goal.has_bound:
+        lows, highs = [one.low for one in bins], [one.high for one in bins]
+        values.fill_between(said, lows, highs, color=SKY, alpha=0.3, lw=0, label="10 to 90%")
+    values.set(xscale=goal.axis_scale, yscale=goal.axis_scale)
+    values.plot(ends, ends, color=GREY, linestyle="--", label="as predicted")
+    middle = goal.best_constant_name
+    values.plot(said, [one.observed for one in bins], "o-", color=BLUE, label=middle)
+    values.set(xlabel=f"predicted {goal.label}", ylabel=f"true {goal.label}")
+    values.set_title(f"Predictions of {shortened(trials.fitted.name)}")
+    values.legend()
+    if has_bound:
+        axes[1].plot(said, [100 * (one.covered or 0) for one in bins], "o-", color=BLUE)
+        axes[1].axhline(100 * LEVEL, color=RED, linestyle="--", linewidth=0.8)
+        axes[1].set(xlabel=f"predicted {goal.label}", ylabel="pixels within it (%)")
+        axes[1].set(xscale=goal.axis_scale)
+        axes[1].set(title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
+    for axis in axes if goal.axis_scale == "log" else ():
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.xaxis.set_major_formatter("{x:g}")
+        axis.xaxis.set_minor_formatter("")
+    values.yaxis.set_major_formatter("{x:g}")
+    return Drawn(figure, [{"variant": trials.fitted.name} | vars(one) for one in bins])

@@ -3,8 +3,8 @@
 import base64
 import io
 import platform
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -15,17 +15,54 @@ from PIL import Image
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
 from delemera.core.files import read_record, read_table, write_text
+from delemera.dataset.pair_groups import group_pairs
 from delemera.diagnosis.evidence import BASELINE_NAMES
-from delemera.diagnosis.limits import corrupting
-from delemera.diagnosis.verdict_record import Verdict
-from delemera.geodata.pairs.records import pair_warnings
-from delemera.reporting.captions import caption_of
+from delemera.diagnosis.judge import corrupting
+from delemera.diagnosis.verdict import Verdict
+from delemera.geodata.pairs.records import (
+    ASSUMED_PIXEL_METRES,
+    PairRecord,
+    pair_warnings,
+    unsigned_share,
+)
 from delemera.reporting.catalogue import FIGURES
-from delemera.reporting.fix_page import fix_section
-from delemera.reporting.pages import template
-from delemera.reporting.pairs import pairs_section
-from delemera.reporting.results import Results
+from delemera.reporting.pages import fix_section, template
+from delemera.reporting.results import Results, caption_of
 from delemera.search.folder import SUMMARY
+
+_SPLIT_BY = {
+    "scene": "Split by ground, as scenes with LiDAR are: {:,}.",
+    "ground": "Georeferenced chips, in one split wherever they overlap: {:,}.",
+    "site": "With no georeferencing, split by `site`: {:,}.",
+    "row": "With no georeferencing and no `site`, split by row: {:,}. If they overlap or are "
+    "neighbours, the skill is flattered and its interval too narrow.",
+}
+
+
+@dataclass(frozen=True)
+class PairsSection:
+    count: int
+    sign: str
+    splitting: list[str]
+
+
+def pairs_section(pairs: Sequence[PairRecord]) -> PairsSection | None:
+    if not (usable := [pair for pair in pairs if pair.is_usable]):
+        return None
+    loose = [pair for pair in usable if pair.is_loose]
+    counts = Counter(scene=len(usable) - len(loose))
+    for name, members in group_pairs(loose).items():
+        counts[name.partition(" ")[0]] += len(members)
+    sentences = [text.format(counts[kind]) for kind, text in _SPLIT_BY.items() if counts[kind]]
+    if unsized := sum(pair.pixel_size is None for pair in loose):
+        sentences.append(
+            f"With no `dsm_pixel_size`, so that scale bars and gradients take a pixel for "
+            f"{ASSUMED_PIXEL_METRES:g} m: {unsized:,}."
+        )
+    return PairsSection(
+        len(usable), "absolute" if unsigned_share(usable) > 0.5 else "signed", sentences
+    )
+
 
 _PICTURE_PIXELS = 1600
 # Ready-made pairs may be too many for a page. The CSV files have them all.

@@ -1,5 +1,6 @@
-"""A finished run's stored records."""
+"""A finished run's stored records, and the captions that quote them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -11,7 +12,7 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.diagnosis.plateau import evaluated_births
 from delemera.diagnosis.records import Trials, VariantTrials
-from delemera.diagnosis.verdict_record import Verdict
+from delemera.diagnosis.verdict import Verdict
 from delemera.evolution.individuals import Individual
 from delemera.geodata.pairs.records import PairRecord, read_pairs
 from delemera.geodata.records import SceneRecord
@@ -89,3 +90,27 @@ class Results:
             return self.verdict.variants[name].question == "absolute", wins
 
         return max(self.scored, key=merit, default=None)
+
+
+def _span(values: Iterable[int | None]) -> str:
+    if not (known := sorted(set(filter(None, values)))):
+        return "no"
+    return f"{known[0]:,}" if len(known) == 1 else f"{known[0]:,} to {known[-1]:,}"
+
+
+def caption_of(entry: Entry, results: Results) -> str:
+    trials, verdict = results.trials.values(), results.verdict
+    steps = _span(found.champion.steps for found in trials if found.champion)
+    births = _span(found.search.births for found in trials if found.search)
+    chosen = f"the best of {births} births of a search"
+    if verdict.quick:
+        chosen = "the best of a few small fixed networks"
+    paired = _span(run.steps for found in trials for run in found.paired)
+    return entry.caption.format(
+        champion=f"A champion is {chosen}, trained for {steps} steps.",
+        paired=f"{_span(len(found.paired) for found in trials)} small networks of {paired} steps",
+        blocks=_span(found.test_blocks for found in verdict.variants.values()),
+        confidence=f"{100 * verdict.confidence:g}%",
+        births=births,
+        side=_span(found.fitted.window for found in trials),
+    )

@@ -1,29 +1,141 @@
-"""Births as trainings, and the strategy that proposes them."""
+"""Births as trainings: the strategy that proposes them, what they inherit, and which stop early."""
 
+import heapq
+import json
+import math
+import shutil
+from collections import defaultdict, deque
 from dataclasses import replace
+from pathlib import Path
+from typing import cast
 
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, parse
+from safetensors import SafetensorError, safe_open
+
+from delemera.cluster.runner import Runner
+from delemera.cluster.tasks import Failure, Finished, Progress, Task
+from delemera.core.records import as_json, digest, parse
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.baselines import GridSearch, RandomSearch
 from delemera.evolution.individuals import Birth, Individual, Outcome, Space, Strategy
 from delemera.evolution.journal import Journal
-from delemera.execution.tasks import Failure, Finished, Progress, Task
 from delemera.network.genes import own_network_space
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_grid
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
-from delemera.search.hopeless import Hopes
-from delemera.search.inheritance import InheritingSteadyState, WeightsFolder
-from delemera.search.paused import PausedFolder, saved_progress
 from delemera.training.tasks import (
     EVALUATE,
+    LOOKS,
     Checkpoints,
     DataFiles,
     SavedNetwork,
     Training,
     TrainingReport,
 )
+
+_FEWEST_CURVES, _RECENT_CURVES = 4, 12
+
+
+class Hopes:
+    """A birth is hopeless if the largest recent gain from the same point leaves it out of the pool.
+
+    Gains, and not skills, are compared: a bold trainer looks poor halfway and may end best.
+    """
+
+    def __init__(self, pool: int) -> None:
+        self._pool = pool
+        self._fittest: list[float] = []
+        # By whether the birth inherited, and by look.
+        self._gains: dict[tuple[bool, int], deque[float]] = defaultdict(
+            lambda: deque(maxlen=_RECENT_CURVES)
+        )
+
+    def observe(self, report: TrainingReport) -> None:
+        fitness = report.validation.skill
+        heapq.heappush(self._fittest, fitness)
+        if len(self._fittest) > self._pool:
+            heapq.heappop(self._fittest)
+        if report.stopped != "hopeless":
+            for look, skill in enumerate(report.looks):
+                self._gains[report.inherited, look].append(fitness - skill)
+
+    def _bar(self, gains: deque[float]) -> float:
+        if len(self._fittest) < self._pool or len(gains) < _FEWEST_CURVES:
+            return -math.inf
+        return self._fittest[0] - max(gains)
+
+    def bars(self, inherits: bool) -> tuple[float, ...]:
+        return tuple(self._bar(self._gains[inherits, look]) for look in range(len(LOOKS)))
+
+
+def saved_progress(path: Path) -> Progress | None:
+    try:
+        with safe_open(path, "numpy") as saved:
+            return parse(Progress, json.loads((saved.metadata() or {})["progress"]))
+    except (OSError, SafetensorError, ValueError, KeyError):
+        return None
+
+
+class PausedFolder:
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "paused"
+
+    def birth(self, number: int) -> Path:
+        return self._folder / f"{number}.safetensors"
+
+    def champion(self, name: str) -> Path:
+        """A folder, for what one champion's trainings leave."""
+        return self._folder / "champions" / name
+
+    def forget_champions(self) -> None:
+        shutil.rmtree(self._folder / "champions", ignore_errors=True)
+
+
+class WeightsFolder:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._folder = journal, journal.path.parent / "weights"
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{number}.safetensors"
+
+    def network_of(self, number: int) -> SavedNetwork:
+        return SavedNetwork(self._journal.born[number].genome, str(self._path(number)))
+
+    def inheriting(self, training: Training, birth: Birth) -> Training:
+        parent = None if birth.parent is None else self.network_of(birth.parent)
+        return replace(training, parent=parent, leave=str(self._path(birth.number)))
+
+    def forget(self, numbers: set[int]) -> set[int]:
+        """Delete these births' weights, apart from those still awaited, which are returned."""
+        awaited = numbers & {birth.parent for birth in self._journal.under_way()}
+        for number in numbers - awaited:
+            self._path(number).unlink(missing_ok=True)
+        return awaited
+
+
+class InheritingSteadyState(SteadyState):
+    """Algorithm 1, which also keeps the weights on disk to about twice the pool's.
+
+    A birth that was once the best keeps its weights, so lowering `search.births` finds them.
+    """
+
+    def __init__(
+        self, space: Space, pool: int, initial_population: int, weights: WeightsFolder
+    ) -> None:
+        super().__init__(space, pool, initial_population)
+        self._weights, self._best = weights, -float("inf")
+        self._kept: set[int] = set()
+        self._since_tidying = 0
+
+    def observe(self, individual: Individual) -> None:
+        super().observe(individual)
+        if individual.fitness <= self._best:
+            self._kept.add(individual.birth.number)
+        self._best = max(self._best, individual.fitness)
+        self._since_tidying += 1
+        if self._since_tidying >= len(self.pool):
+            living = self._kept & {member.birth.number for member in self.pool}
+            self._kept = living | self._weights.forget(self._kept - living)
+            self._since_tidying = 0
 
 
 def make_strategy(method: Method, births: int, weights: WeightsFolder) -> tuple[Strategy, int]:
@@ -100,3 +212,43 @@ class Births:
             self._hopes.observe(done.result)
         earlier = self._earlier_seconds.pop(birth.number, None)
         return Individual(birth, replace(outcome_of(done), earlier_seconds=earlier))
+
+
+class BirthWorkers:
+    def __init__(self, runner: Runner, births: Births, clock: Clock) -> None:
+        self._runner = runner
+        self._births = births
+        self._clock = clock
+        self._under_way: dict[int, Birth] = {}
+        # Resumed only at the next wait, so that a champion's task can take the worker first.
+        self._to_resume: deque[Birth] = deque()
+
+    @property
+    def idle(self) -> int:
+        return max(0, self._runner.idle - len(self._to_resume))
+
+    @property
+    def busy(self) -> int:
+        return len(self._under_way)
+
+    def start(self, birth: Birth) -> None:
+        self._under_way[birth.number] = birth
+        self._runner.submit(self._births.task(birth), key=birth.number)
+
+    def wait(self) -> Individual | None:
+        while self._to_resume:
+            self.start(self._to_resume.popleft())
+        ticket = self._runner.wait()
+        if ticket is None or ticket.key not in self._under_way:
+            return None
+        birth = self._under_way[ticket.key]
+        finished = cast(Finished[TrainingReport], ticket.finished)
+        if not isinstance(finished.result, Progress):
+            del self._under_way[birth.number]
+            return self._births.individual(birth, finished)
+        self._births.note_pause(birth, finished.result)
+        if self._clock.has_passed(self._clock.pause_at):
+            del self._under_way[birth.number]
+        else:
+            self._to_resume.append(birth)
+        return None

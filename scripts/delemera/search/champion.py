@@ -6,22 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from delemera.cluster.runner import UNFINISHED, Kept, Runner, Ticket
+from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
-from delemera.core.provenance import digest
-from delemera.core.records import load, save
-from delemera.core.stages import CHAMPION_VERSION
+from delemera.core.records import digest, load, save
+from delemera.core.stamps import CHAMPION_VERSION
 from delemera.evolution.individuals import Individual
-from delemera.execution.runner import UNFINISHED, Kept, Runner, Ticket
-from delemera.execution.tasks import Failure, Task
 from delemera.scoring.chips import GroundScores
 from delemera.scoring.scores import CONSTANT, NETWORK
-from delemera.search.births import Births, report_of
+from delemera.search.births import Births, BirthWorkers, report_of, saved_progress
 from delemera.search.clock import Clock
+from delemera.search.fingerprint import longer_budget, longer_genome
 from delemera.search.folder import MODEL, SCORES
-from delemera.search.longer_training import longer_budget, longer_genome
-from delemera.search.paused import saved_progress
-from delemera.search.shared_workers import BirthWorkers
 from delemera.search.watcher import SearchWatcher
 from delemera.training.tasks import (
     EVALUATE,

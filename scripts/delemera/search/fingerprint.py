@@ -1,4 +1,4 @@
-"""What decides a birth's score. Births, workers and time are not part of it."""
+"""What decides a birth's score and a champion's training. Births, workers and time do not."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,13 +6,13 @@ from importlib.metadata import version
 from typing import Self
 
 from delemera.config.genes import GridAxes, Ranges, gene_ranges
-from delemera.config.search import Budget
+from delemera.config.search import Budget, SearchSettings
 from delemera.config.settings import Settings
 from delemera.config.variants import NetworkChoice
-from delemera.core.provenance import digest
-from delemera.core.records import as_json
-from delemera.core.stages import BIRTHS_VERSION
+from delemera.core.records import as_json, digest
+from delemera.core.stamps import BIRTHS_VERSION
 from delemera.dataset.fitted import FittedVariant
+from delemera.network.genes import Genome
 
 
 @dataclass(frozen=True)
@@ -88,3 +88,28 @@ def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
         else:
             reasons += _changed_settings(key, old[key], new[key])
     return reasons
+
+
+_HIGHEST_RATE = 0.005
+_RATE_FACTORS = (1, 2, 0.5, 4)
+
+
+def longer_budget(budget: Budget, factor: int) -> Budget:
+    gflops = None if budget.max_gflops is None else budget.max_gflops * factor
+    return replace(budget, steps_per_epoch=budget.steps_per_epoch * factor, max_gflops=gflops)
+
+
+def longer_genome(genome: Genome, search: SearchSettings, attempt: int = 0) -> Genome:
+    """What the user set in `search.genes` stands. Otherwise each attempt has its own rate.
+
+    Inheritance favours a trainer that barely disturbs its parent's weights, such as SGD at a low
+    rate. That one gains little from a long training, and fails the verdict's controls.
+    """
+    if search.strategy != "evolution" or not search.inherit:
+        return genome
+    changes: Genome = {} if "schedule" in search.genes else {"schedule": "one_cycle"}
+    if not {"optimizer", "learning_rate"} & search.genes.keys():
+        rate = min(genome["learning_rate"], _HIGHEST_RATE)
+        rate *= _RATE_FACTORS[attempt % len(_RATE_FACTORS)]
+        changes |= {"optimizer": "adamw", "learning_rate": rate}
+    return genome | changes

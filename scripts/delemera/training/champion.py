@@ -7,20 +7,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from delemera.cluster.tasks import Resources
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import LabelledChip
-from delemera.execution.tasks import Resources
-from delemera.model.altitudes import Altitudes
 from delemera.model.calibration import Bound, fit_bound
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
-from delemera.model.tall_objects import tallest_right
+from delemera.model.training_ground import Altitudes, tallest_right
 from delemera.network.genes import Genome
 from delemera.scoring.chips import GroundScores, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import NETWORK, Predictions
+from delemera.training.birth import join_ranks, load_network, variant_data
 from delemera.training.data import VariantData
-from delemera.training.evaluate import join_ranks, load_network, variant_data
 from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork
 
 _CALIBRATION_CHIPS, _CALIBRATION_PIXELS, _ALTITUDE_CHIPS = 1024, 2**22, 4096

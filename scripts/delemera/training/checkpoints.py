@@ -9,9 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from delemera.core.provenance import digest
-from delemera.core.records import as_json, parse
-from delemera.execution.tasks import Progress
+from delemera.cluster.tasks import Progress
+from delemera.core.records import as_json, digest, parse
 from delemera.network.weights import load_tensors, save_tensors
 from delemera.training.ranks import Ranks
 from delemera.training.tasks import Checkpoints, Training, ValidationScores

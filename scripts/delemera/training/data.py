@@ -1,14 +1,20 @@
 """A variant's chips as batches: random crops for training, whole chips for scoring."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
+import math
+import os
+import shutil
+from collections import OrderedDict, deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import LabelledChip
@@ -20,9 +26,105 @@ from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Batch
-from delemera.training.chip_sampler import ChipSampler
-from delemera.training.examples import Example, StagedExamples
-from delemera.training.prefetch import prefetched
+
+_SPARE_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Example:
+    """`layers` is the inputs and then the target, so that one crop cuts both.
+
+    `fewer_others` is what may take the place of the `others` channels, in a chip that trains.
+    """
+
+    layers: np.ndarray
+    heights: np.ndarray
+    counted: np.ndarray
+    fewer_others: np.ndarray
+
+    def crop(self, top: int, left: int, side: int, subset: int) -> np.ndarray:
+        """A `subset` past those in `fewer_others` keeps all of the companions."""
+        place = np.s_[:, top : top + side, left : left + side]
+        crop = self.layers[place]
+        if subset < len(self.fewer_others):
+            crop, fewer = crop.copy(), self.fewer_others[subset][place]
+            crop[-1 - len(fewer) : -1] = fewer
+        return crop
+
+
+class StagedExamples:
+    """Plain arrays, a file for each chip, written by whichever of a node's processes is first.
+
+    It is only a cache: a chip that is not here, or does not fit, is decoded again.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, index: int) -> Example | None:
+        with (
+            suppress(OSError, ValueError, EOFError),
+            (self._folder / str(index)).open("rb") as file,
+        ):
+            return Example(*(np.load(file) for _ in fields(Example)))
+        return None
+
+    def write(self, examples: dict[int, Example]) -> None:
+        partial = self._folder / f".{os.getpid()}.partial"
+        with suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            if shutil.disk_usage(self._folder).free < _SPARE_BYTES:
+                return
+            for index, example in examples.items():
+                with partial.open("wb") as file:
+                    for part in fields(Example):
+                        np.save(file, getattr(example, part.name))
+                partial.replace(self._folder / str(index))
+
+
+class ChipSampler:
+    """A slowly changing sample of the chips, so that each one decoded yields many crops.
+
+    A chip leaves once the crops drawn add up to about its area. Every chip is equally likely.
+    """
+
+    def __init__(self, chips: np.ndarray, size: int, rng: np.random.Generator) -> None:
+        self._chips, self.rng, self._oldest = chips, rng, 0
+        self._held = rng.choice(chips, size)
+
+    def next_chips(self, chips_used: float) -> np.ndarray:
+        """The chips for a batch whose crops have the area of `chips_used` chips."""
+        count = min(math.ceil(chips_used), len(self._held))
+        places = (self._oldest + np.arange(count)) % len(self._held)
+        self._held[places] = self.rng.choice(self._chips, count)
+        self._oldest += count
+        return self._held
+
+
+T = TypeVar("T")
+_AHEAD = 3
+
+
+def prefetched(items: Iterator[T], device: torch.device) -> Generator[T, None, None]:
+    """The same items in the same order. On a CPU there is no idle core to read them on."""
+    if device.type == "cpu":
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, items, None) for _ in range(_AHEAD))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, items, None))
+            yield item
+
+
+def ready_to_send(values: np.ndarray, device: torch.device) -> Tensor:
+    """A GPU copies from pinned memory without making the trainer wait."""
+    tensor = torch.from_numpy(values)
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.device(device):
+        return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
+
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16

@@ -8,7 +8,7 @@ from delemera.network.genes import Genome
 from delemera.scoring.chips import Breakdown, Tested
 from delemera.scoring.scores import TestScores
 
-EVALUATE = "delemera.training.evaluate:evaluate"
+EVALUATE = "delemera.training.birth:evaluate"
 SAVE_CHAMPION = "delemera.training.champion:save_champion"
 SCORE_CHAMPION = "delemera.training.champion:score_champion"
 PRELOAD = ("delemera.training.champion", "torch._dynamo", "cv2")

@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass
 import torch
 from torch import Tensor, nn
 
-from delemera.execution.tasks import Progress
+from delemera.cluster.tasks import Progress
 from delemera.model.predictor import Predictor
 from delemera.scoring.chips import DivergedError, scored_chips
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores, Sums, skill

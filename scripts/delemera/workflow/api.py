@@ -14,11 +14,11 @@ from delemera.config.loading import Config, read_config_files
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.job import BRIEF
 from delemera.core.layout import Layout
-from delemera.core.locations import SNAKEFILE, WORKFLOW
 from delemera.core.records import load
+from delemera.locations import SNAKEFILE, WORKFLOW
 
 if TYPE_CHECKING:
-    from delemera.diagnosis.verdict_record import Verdict
+    from delemera.diagnosis.verdict import Verdict
 
 CONFIG = "config.yaml"
 AnyPath = str | os.PathLike[str]
@@ -132,7 +132,7 @@ def run(
 
 def read_verdict(results: AnyPath = "results") -> "Verdict":
     """verdict.json, with its fields as attributes."""
-    from delemera.diagnosis.verdict_record import Verdict  # No command need wait for this.
+    from delemera.diagnosis.verdict import Verdict  # No command need wait for this.
 
     path = Layout(Path(results)).verdict()
     if not path.is_file():

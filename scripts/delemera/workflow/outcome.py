@@ -9,12 +9,11 @@ from delemera.audit.findings import Finding, describe_findings
 from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
-from delemera.core.stages import VERSIONS
-from delemera.core.stamps import Stamp
+from delemera.core.stamps import VERSIONS, Stamp
 from delemera.core.warnings import as_warning, warning_lines
-from delemera.diagnosis.fold_table import describe_folds
-from delemera.preflight.record import Preflight, describe_preflight
+from delemera.diagnosis.pooling import describe_folds
 from delemera.search.folder import FINISHED, SUMMARY
+from delemera.search.preflight_record import Preflight, describe_preflight
 from delemera.search.summary import Summary, describe_summary
 from delemera.workflow.project import Project
 

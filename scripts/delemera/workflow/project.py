@@ -11,11 +11,11 @@ from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
-from delemera.core.provenance import digest, file_stamps
+from delemera.core.records import digest, file_stamps
 from delemera.core.text import listed
-from delemera.demo.table import demo_table, lidar_tiles
 from delemera.inputs.scene_table import SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
+from delemera.simulation.demo import demo_table, lidar_tiles
 
 
 def demo_folder(settings: Settings) -> Path:

@@ -8,6 +8,7 @@ again. The stamp is one more output, so Snakemake removes it before the job and 
 import json
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,10 +17,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from delemera.core.files import atomic
 from delemera.core.layout import Layout
-from delemera.core.provenance import digest
-from delemera.core.stages import VERSIONS
-from delemera.core.stamps import Recipe, Stamp, Stamps
+from delemera.core.records import digest
+from delemera.core.stamps import VERSIONS, Recipe, Stamp, Stamps
 
 _FOLDER = Path(".snakemake/delemera")
 # Snakemake names it as the reason for a job.
@@ -192,3 +193,26 @@ def lift_default_rate_limit(settings: Any) -> None:
     limit = getattr(settings, "max_jobs_per_timespan", None)
     if limit and (limit.max_jobs, limit.timespan) == (100, 1):
         settings.max_jobs_per_timespan = None
+
+
+def _lacks_stamp(layout: Layout, result: Path) -> bool:
+    return result.exists() and not layout.stamp(result.relative_to(layout.root)).exists()
+
+
+def upgrade_warnings(layout: Layout, sites: list[str]) -> list[str]:
+    results = [*map(layout.truth, sites), layout.verdict()]
+    if not any(_lacks_stamp(layout, result) for result in results):
+        return []
+    return [
+        f"{layout.root} holds results with no stamp to say what made them, as after an upgrade. "
+        "They are made again. Searches and their models stay in search/*/runs, and any verdict "
+        f"and report are copied to {layout.before_upgrade()} first."
+    ]
+
+
+def keep_unstamped_answer(layout: Layout) -> None:
+    for result in (layout.verdict(), layout.report()):
+        kept = layout.before_upgrade() / result.name
+        if _lacks_stamp(layout, result) and not kept.exists():
+            with atomic(kept) as partial:
+                shutil.copy2(result, partial)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delemera.geodata.align.cells import block_means
 from delemera.geodata.align.fit import rough_fit
-from delemera.geodata.align.patches import Patches
+from delemera.geodata.align.patches import ROTATION, SCALE, TILT_EAST, TILT_NORTH, Patches, Samples
 from delemera.geodata.align.pose import Pose
-from delemera.geodata.align.samples import ROTATION, SCALE, TILT_EAST, TILT_NORTH, Samples
+from delemera.geodata.align.resample import block_means
 from delemera.geodata.align.search import CLEAR_PROMINENCE, find_peak
 
 _COARSE_METRES, _SIDE, _MOST_PATCHES, _SAMPLES = 1.5, 128, 9, 16_000

@@ -6,12 +6,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delemera.config.align import FARTHEST_SHIFT
-from delemera.geodata.align.fit import Fit, heed_open_slopes, refine, rough_fit
-from delemera.geodata.align.height_scale import WRONG_UNIT_SCALE, estimate_height_scale
-from delemera.geodata.align.patches import PatchReader
+from delemera.config.geodata import FARTHEST_SHIFT
+from delemera.geodata.align.fit import (
+    WRONG_UNIT_SCALE,
+    Fit,
+    estimate_height_scale,
+    heed_open_slopes,
+    refine,
+    rough_fit,
+)
+from delemera.geodata.align.patches import (
+    DX,
+    DY,
+    FEWEST_SAMPLES,
+    ROTATION,
+    SCALE,
+    PatchReader,
+    Samples,
+)
 from delemera.geodata.align.pose import Pose
-from delemera.geodata.align.samples import DX, DY, FEWEST_SAMPLES, ROTATION, SCALE, Samples
 from delemera.geodata.align.search import CLEAR_PROMINENCE, Peak, find_peak
 
 _COARSE_METRES, _FINE_METRES = 1.5, (0.1, 0.6)

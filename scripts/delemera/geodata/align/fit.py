@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delemera.geodata.align.height_scale import estimate_height_scale
-from delemera.geodata.align.pose import Pose
-from delemera.geodata.align.samples import (
+from delemera.geodata.align.patches import (
     DX,
     DY,
     FEWEST_SAMPLES,
@@ -21,6 +19,26 @@ from delemera.geodata.align.samples import (
     TILT_EAST,
     Samples,
 )
+from delemera.geodata.align.pose import Pose
+
+WRONG_UNIT_SCALE = 2.0
+_LEAST_RISE_METRES = 3.0
+
+
+def estimate_height_scale(dsm: np.ndarray, truth: np.ndarray, pairs: int = 200_000) -> float | None:
+    """The median slope between pairs of pixels at clearly different heights (Theil-Sen).
+
+    Takes matching samples. Gives None if the ground is too flat to tell.
+    """
+    if len(truth) < 100:
+        return None
+    first, second = np.random.default_rng(0).integers(len(truth), size=(2, pairs))
+    rise = truth[first] - truth[second]
+    usable = np.abs(rise) > max(_LEAST_RISE_METRES, float(np.quantile(np.abs(rise), 0.75)))
+    if usable.mean() < 0.01:
+        return None
+    return float(np.median((dsm[first] - dsm[second])[usable] / rise[usable]))
+
 
 # The doubt in a good pixel's height and place, and the slope at which its weight halves.
 _NOISE_METRES, _NOISE_CELLS, _STEEP = 0.3, 0.3, 2.0

@@ -1,4 +1,4 @@
-"""Reading a raster on any grid: by averages for fitting, and with sharp walls for labels."""
+"""Reading heights on any grid: by averages for fitting, and with sharp walls for labels."""
 
 import math
 from functools import lru_cache
@@ -8,10 +8,138 @@ import rasterio.warp
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from delemera.geodata.align.cells import bilinear, block_means, interpolate
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
+
+_LOWEST_WALL_METRES, _BREAK_METRES = 0.5, 0.7
+# No shift is known better than this, so a place so near a cell's centre keeps the cell's value.
+_ON_CENTRE_METRES, _ON_CENTRE_CELLS = 0.02, 0.04
+_STRIP_PIXELS = 2**16  # Strips stay in the processor's cache.
+
+
+def block_means(values: np.ndarray, factor: int) -> np.ndarray:
+    """Means of the known values in each whole block of `factor` x `factor`."""
+    if factor == 1:
+        return values
+    rows, columns = (side // factor for side in values.shape)
+    values = values[: rows * factor, : columns * factor]
+
+    def sums(field: np.ndarray) -> np.ndarray:
+        by_row = field.reshape(rows, factor, columns * factor).sum(axis=1, dtype=np.float32)
+        total: np.ndarray = by_row.reshape(rows, columns, factor) @ np.ones(factor, np.float32)
+        return total
+
+    known = np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        means: np.ndarray = sums(np.where(known, values, 0)) / sums(known)
+    return means
+
+
+def gaussian(values: np.ndarray, sigma: float) -> np.ndarray:
+    """scipy's `gaussian_filter` with `truncate=3`, whose import would double a scene's time."""
+    radius = int(3 * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    weights = (weights / weights.sum()).astype(np.float32)
+    for _ in range(2):
+        padded, rows = np.pad(values, ((radius, radius), (0, 0)), "symmetric"), len(values)
+        blurred = weights[0] * padded[:rows]
+        for offset in range(1, len(weights)):
+            blurred += weights[offset] * padded[offset : offset + rows]
+        values = blurred.T
+    return values
+
+
+def smooth(values: np.ndarray, sigma: float) -> np.ndarray:
+    """A blur that keeps voids out of their neighbours, and closes the pinholes among them."""
+    known = np.isfinite(values)
+    if known.all():
+        return gaussian(values, sigma)
+    weight = gaussian(known.astype(np.float32), sigma)
+    weight[weight < 0.15] = np.nan
+    blurred: np.ndarray = gaussian(np.where(known, values, 0), sigma) / weight
+    return blurred
+
+
+def near_a_break(patches: np.ndarray, cells: int) -> np.ndarray:
+    """In a stack of patches, whether a cell is within `cells` of a sudden change of slope."""
+    is_near = np.zeros(patches.shape, bool)
+    is_near[:, 1:-1] |= np.abs(np.diff(patches, 2, axis=1)) > _BREAK_METRES
+    is_near[:, :, 1:-1] |= np.abs(np.diff(patches, 2, axis=2)) > _BREAK_METRES
+    for _ in range(2):
+        for _ in range(cells):
+            is_near[:, 1:] |= is_near[:, :-1]
+            is_near[:, :-1] |= is_near[:, 1:]
+        is_near = is_near.transpose(0, 2, 1)
+    return is_near
+
+
+def bilinear(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """The first cell's centre is at (0, 0). Places must lie between centres."""
+    left, top, width = np.floor(column), np.floor(row), values.shape[1]
+    index = top.astype(np.intp) * width + left.astype(np.intp)
+    east, south, flat = column - left, row - top, values.ravel()
+    north_west, north_east, south_west, south_east = (
+        flat[step:].take(index) for step in (0, 1, width, width + 1)
+    )
+    upper = north_west + east * (north_east - north_west)
+    lower = south_west + east * (south_east - south_west)
+    blend: np.ndarray = upper + south * (lower - upper)
+    return blend
+
+
+def _gentle_steps(values: np.ndarray, cell: float) -> np.ndarray:
+    """The rise from each row to the next, or NaN across a wall or a void.
+
+    A step steeper than 45 degrees is a wall, unless the steps on both sides of it go the same way
+    at least half as steeply, as on a mountainside.
+    """
+    steps = np.diff(values, axis=0, append=np.float32(np.nan))
+    middle = steps[1:-1]
+    squared = middle * middle
+    carries_on = np.fmin(steps[:-2] * middle, steps[2:] * middle) > squared / 2
+    middle[(squared > max(cell, _LOWEST_WALL_METRES) ** 2) & ~carries_on] = np.nan
+    return steps
+
+
+def _rise(steps: np.ndarray, index: np.ndarray, offset: np.ndarray, stride: int) -> np.ndarray:
+    """The rise over `offset` cells. Before a wall or a void, the slope from behind carries on."""
+    is_back = offset < 0
+    ahead, behind = steps.take(index - stride * is_back), steps.take(index - stride * ~is_back)
+    rise: np.ndarray = np.nan_to_num(np.where(np.isnan(ahead), behind, ahead)) * offset
+    return rise
+
+
+def interpolate(
+    values: np.ndarray, cell: tuple[float, float], column: np.ndarray, row: np.ndarray
+) -> np.ndarray:
+    """Bilinear on smooth ground. By a wall or a void, the nearest cell and its own side's slope.
+
+    `cell` is a cell's width and height in metres. Places must lie two cells inside `values`.
+    """
+    width, shape = values.shape[1], column.shape
+    down = _gentle_steps(values, cell[1]).ravel()
+    across = _gentle_steps(values.T, cell[0]).T.ravel()
+    on_centre = min(_ON_CENTRE_METRES / max(cell), _ON_CENTRE_CELLS)
+    columns, rows, heights = column.ravel(), row.ravel(), np.empty(column.size, np.float32)
+    for start in range(0, len(heights), _STRIP_PIXELS):
+        strip = slice(start, start + _STRIP_PIXELS)
+        near_column, near_row = np.floor(columns[strip] + 0.5), np.floor(rows[strip] + 0.5)
+        east, south = columns[strip] - near_column, rows[strip] - near_row
+        east[np.abs(east) < on_centre] = south[np.abs(south) < on_centre] = 0
+        index = near_row.astype(np.intp) * width + near_column.astype(np.intp)
+        sideways, onwards = np.where(east < 0, -1, 1), np.where(south < 0, -width, width)
+        # The four sides of the square of cells around each place. Any NaN among them shows.
+        along, below = index + np.minimum(sideways, 0), index + np.minimum(onwards, 0)
+        near_slope, far_slope = across.take(along), across.take(along + onwards)
+        rise = (near_slope + np.abs(south) * (far_slope - near_slope)) * east
+        rise += down.take(below) * south + 0 * down.take(below + sideways)
+        broken = np.flatnonzero(np.isnan(rise))
+        rise[broken] = _rise(across, index[broken], east[broken], 1)
+        rise[broken] += _rise(down, index[broken], south[broken], width)
+        heights[strip] = values.take(index) + rise
+    return heights.reshape(shape)
+
 
 _KNOT_PIXELS = 32
 _MOST_CELLS = 4_000_000

@@ -14,10 +14,9 @@ from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import convert, metres_per_unit, utm_zone
 from delemera.geodata.crs.reference import require_in_range
 from delemera.geodata.lidar.cell_size import find_lattice
-from delemera.geodata.lidar.classes import class_table
 from delemera.geodata.lidar.las import LasFile, PartError
 from delemera.geodata.lidar.parallel import map_in_processes, usable_processes
-from delemera.geodata.lidar.points import CloudFile, Points
+from delemera.geodata.lidar.points import CloudFile, Points, class_table
 from delemera.geodata.lidar.spill import RUN, spill_points
 from delemera.geodata.lidar.xyz import XyzFile
 from delemera.geodata.raster.grid import Grid

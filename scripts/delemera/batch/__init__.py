@@ -1,1 +1,0 @@
-"""Batch jobs on Slurm and LSF, and the machines that run them."""

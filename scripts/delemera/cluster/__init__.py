@@ -1,0 +1,1 @@
+"""Any task on dask's workers, and the batch jobs on Slurm and LSF that hold them."""

@@ -1,0 +1,161 @@
+"""Whether a site would accept a request, asked before anything is submitted."""
+
+import math
+import re
+from dataclasses import replace
+
+from delemera.cluster import lsf, slurm
+from delemera.cluster.machines import Bins, Request, Site
+from delemera.config.cluster import ClusterSettings
+from delemera.config.search import SearchSettings
+from delemera.core.errors import DelemeraError, list_problems
+
+
+def with_partitions(site: Site) -> Site:
+    """The site, with the queues that its Slurm reports if it has none written down."""
+    if site.queues:
+        return site
+    queues, default = slurm.partitions()
+    return replace(site, queues=queues, usual_queue=default)
+
+
+def with_gpus(site: Site, cluster: ClusterSettings) -> tuple[ClusterSettings, list[str]]:
+    """The settings, with the GPUs of the partition's nodes if none are named, and any warnings.
+
+    A job takes whole nodes with their GPUs, but Slurm gives its steps only those that it asks for.
+    """
+    queue = cluster.queue or site.usual_queue
+    if site.gpus or not site.queues or not queue:
+        return cluster, []
+    counts, warnings = sorted(slurm.gpu_counts(queue)), []
+    if not counts and cluster.gpus_per_node is None:
+        warnings.append(
+            f"`sinfo` does not say what the nodes of `{queue}` have, so the search will ask for no "
+            "GPU. Choose with `cluster.gpus_per_node`."
+        )
+    counts = counts or [0]
+    if cluster.gpus_per_node is None:
+        if slurm.names_gpus((*cluster.options, *cluster.search_options)):
+            raise DelemeraError(
+                "The options under `cluster` ask for GPUs. Say in `cluster.gpus_per_node` how "
+                "many that gives each node."
+            )
+        cluster = replace(cluster, gpus_per_node=counts[0])
+        if len(counts) > 1:
+            warnings.append(
+                f"The nodes of `{queue}` have {counts[0]} to {counts[-1]} GPUs, so the search "
+                f"will use {counts[0] or 'none'}. Choose with `cluster.gpus_per_node`."
+            )
+    if counts[0] and not cluster.data_queue:
+        warnings.append(
+            f"The data jobs use no GPU, and will take whole GPU nodes of `{queue}`. Name a "
+            "partition for them in `cluster.data_queue`."
+        )
+    return cluster, warnings
+
+
+def _limit(bins: Bins, nodes: int) -> int:
+    return next((minutes for most, minutes in bins if nodes <= most), 0)
+
+
+def _bins(site: Site, request: Request) -> Bins:
+    """Of several queues, the one that allows most counts. Nothing if the limits are unknown."""
+    if not site.queues or not (names := request.queue or site.usual_queue):
+        return ()
+    if unknown := [name for name in names.split(",") if name not in site.queues]:
+        key = "queue" if request.is_search else "data_queue"
+        raise DelemeraError(
+            f"`cluster.{key}`: {site.name} has no {site.queue_word} `{unknown[0]}`. "
+            f"Choose from {', '.join(site.queues)}."
+        )
+    queues = [site.queues[name] for name in names.split(",")]
+    sizes = sorted({most for bins in queues for most, _ in bins})
+    return tuple((size, max(_limit(bins, size) for bins in queues)) for size in sizes)
+
+
+def longest_minutes(site: Site, request: Request) -> float:
+    """The wall-time limit for the request's queue and number of nodes."""
+    return _limit(_bins(site, request), request.nodes) or math.inf
+
+
+def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
+    """A worker for each training, within the request, and enough nodes to keep its wall time."""
+    needed = math.ceil(trainings / request.workers_per_node)
+    sizes = [needed, *(most + 1 for most, _ in _bins(site, request) if most >= needed)]
+    smaller = (replace(request, nodes=nodes) for nodes in sizes if nodes < request.nodes)
+    return next((one for one in smaller if one.minutes <= longest_minutes(site, one)), request)
+
+
+def _size_problems(site: Site, request: Request) -> list[str]:
+    bins = _bins(site, request)
+    queue = f"{site.name}'s {request.queue or 'default'} {site.queue_word}"
+    if bins and request.nodes > bins[-1][0]:
+        return [
+            f"`cluster.nodes` is {request.nodes}, and {queue} gives a job at most {bins[-1][0]}."
+        ]
+    if request.minutes <= (limit := longest_minutes(site, request)):
+        return []
+    fewest = [1, *(most + 1 for most, _ in bins)]
+    own = next(index for index, (most, _) in enumerate(bins) if request.nodes <= most)
+    remedy = f"Ask for {limit:.0f}, and run the same command again to continue the search"
+    enough = [index for index, (_, minutes) in enumerate(bins) if minutes >= request.minutes]
+    if enough and enough[0] > own:
+        remedy += f"; or ask for {fewest[enough[0]]} nodes or more"
+    elif enough:
+        remedy += f"; or ask for {bins[enough[0]][0]} nodes or fewer"
+    return [
+        f"`cluster.walltime` is {request.minutes} minutes, and {queue} gives {fewest[own]} to "
+        f"{bins[own][0]} nodes at most {limit:.0f}. {remedy}."
+    ]
+
+
+def _option_problems(site: Site, request: Request) -> list[str]:
+    own = (lsf if site.scheduler == "lsf" else slurm).OWN_OPTIONS
+    problems = []
+    for option in request.options:
+        # Slurm lets a value follow a short option at once, as in -N4.
+        is_short = site.scheduler == "slurm" and not option.startswith("--")
+        name = option[:2] if is_short else re.split("[= ]", option)[0]
+        if name in own:
+            problems.append(f"`{option}` cannot be an option. Set `cluster.{own[name]}` instead.")
+    return problems
+
+
+def require_admissible(
+    site: Site, request: Request, needs_project: bool, searches: int = 1, jobs: int = 1
+) -> None:
+    """`jobs` is the most that Snakemake may have submitted at once."""
+    problems = _size_problems(site, request) + _option_problems(site, request)
+    if site.most_jobs and jobs > site.most_jobs:
+        problems.append(f"`--jobs` is {jobs}, and a user may have {site.most_jobs} jobs queued.")
+    if site.scheduler == "lsf" and request.queue == "debug" and min(searches, jobs) > 1:
+        problems.append(
+            f"The debug queue takes one job a user, not {searches} searches. Add `--jobs 1`."
+        )
+    if needs_project and site.charges_projects and not request.project:
+        problems.append(f"`cluster.project` is missing, and {site.name} charges every job to one.")
+    if site.gpus and request.gpus_per_node > site.gpus:
+        problems.append(
+            f"`cluster.gpus_per_node` is {request.gpus_per_node}, and a node of {site.name} "
+            f"has {site.gpus}."
+        )
+    if problems:
+        job = "The search's job" if request.is_search else "The data jobs"
+        raise list_problems(f"{job} would be rejected by {site.name}:", problems)
+
+
+def budget_warnings(request: Request, search: SearchSettings) -> list[str]:
+    births, workers = search.births, request.workers
+    warnings = []
+    if births < workers:
+        warnings.append(
+            f"`search.births` is {births}, so {workers - births} of the {workers} workers would "
+            "stay idle. Raise it, or lower `cluster.nodes`."
+        )
+    random_births = max(workers, search.random_births)
+    if search.strategy == "evolution" and births <= random_births:
+        warnings.append(
+            f"`search.births` is {births}, and the first {random_births} are drawn at random, so "
+            f"there would be no evolution. Raise it to several times {random_births}."
+        )
+    return warnings

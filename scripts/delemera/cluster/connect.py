@@ -1,0 +1,271 @@
+"""Three ways to get dask workers: here, across a batch allocation, or from the user's cluster."""
+
+import logging
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster, Security
+from distributed.utils import get_ip_interface
+
+from delemera.cluster.dask_workers import SECONDS_TO_ANSWER, DaskWorkers, WorkerHealth
+from delemera.cluster.hardware import allow_connections, count_cores, count_gpus, has_gpu_driver
+from delemera.cluster.machines import SITES, Allocation, Request
+from delemera.cluster.tasks import WorkerPlan
+from delemera.config.cluster import ClusterSettings
+from delemera.config.search import SearchSettings
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.locations import SCRIPTS
+
+logger = logging.getLogger(__name__)
+
+_PREFIX = ".credentials-"
+
+
+def security_from(folder: Path) -> Security:
+    """Both ends of every connection must show this certificate."""
+    certificate, key = str(folder / "certificate.pem"), str(folder / "key.pem")
+    roles = ("client", "scheduler", "worker")
+    return Security(
+        require_encryption=True,
+        tls_ca_file=certificate,
+        **{f"tls_{role}_cert": certificate for role in roles},
+        **{f"tls_{role}_key": key for role in roles},
+    )
+
+
+@contextmanager
+def fresh_credentials(parent: Path) -> Iterator[Path]:
+    """A folder that only the user can read. The caller holds the lock on `parent`."""
+    for stale in parent.glob(f"{_PREFIX}*"):
+        shutil.rmtree(stale, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).absolute()
+    try:
+        made = Security.temporary()
+        for name, text in (("certificate", made.tls_ca_file), ("key", made.tls_client_key)):
+            (folder / f"{name}.pem").touch(mode=0o600)
+            (folder / f"{name}.pem").write_text(text)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+LOOPBACK = "127.0.0.1"
+DASK_SETTINGS = {
+    # A lost task is ours to count and resubmit, and each task belongs to one worker.
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.work-stealing": False,
+    # By default a local worker that takes 15 s to start again is given up for good.
+    "distributed.deploy.lost-worker-timeout": "1 day",
+    # The dashboard has no login, so it serves its plots and their files, and no proxy or API.
+    "distributed.scheduler.http.routes": ["distributed.http.statics"],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+    plan: WorkerPlan
+    dashboard: str | None = None
+    why_no_workers: Callable[[], str | None] = lambda: None
+    health: WorkerHealth = field(default_factory=WorkerHealth)
+
+    def workers(self, preload: tuple[str, ...], wait_minutes: float) -> closing[DaskWorkers[Any]]:
+        """`preload` names the modules that each worker imports once, for all of its tasks."""
+        plan = replace(self.plan, preload=preload)
+        return closing(
+            DaskWorkers(self.client, plan, 60 * wait_minutes, self.why_no_workers, self.health)
+        )
+
+
+@contextmanager
+def _cluster_deaf_to_ctrl_c(**options: Any) -> Iterator[Any]:
+    """The driver ends its workers. They would each print a traceback, and be started again."""
+    resource_tracker.ensure_running()  # Or starting it would lift the mask.
+    with ExitStack() as stack:
+        # dask's thread inherits the mask, and so does every process that it starts.
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            cluster = stack.enter_context(LocalCluster(**options))
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+        yield cluster
+
+
+def _patient_client(cluster: Any, security: Any) -> Any:
+    """dask drops a peer that reads nothing for 30 s, as a scheduler busy with a burst may not."""
+    with dask.config.set({"distributed.comm.timeouts.tcp": "1 hour"}):
+        return Client(cluster, security=security, set_as_default=False)
+
+
+@contextmanager
+def start_scheduler(
+    credentials: Path, host: str, workers: int = 0, remote_workers: int = 0
+) -> Iterator[tuple[Any, str | None]]:
+    """A client and the dashboard's address. `workers` start here, and the others are to come."""
+    allow_connections(workers + remote_workers)
+    # Workers must find the library even where it is not installed, as in a conda environment.
+    paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    security, has_dashboard = security_from(credentials), find_spec("bokeh") is not None
+    with (
+        dask.config.set(DASK_SETTINGS),
+        _cluster_deaf_to_ctrl_c(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host=host,
+            protocol="tls://",
+            security=security,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": has_dashboard},
+        ) as cluster,
+        _patient_client(cluster, security) as client,
+    ):
+        dashboard = None
+        if has_dashboard:
+            address = f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status"
+            logger.info("dask's dashboard: %s", dashboard := f"{address} on {socket.gethostname()}")
+        else:
+            logger.info("dask has no dashboard, because bokeh is not installed.")
+        yield client, dashboard
+
+
+@contextmanager
+def local_cluster(
+    folder: Path, search: SearchSettings, cores: int | None, uses_gpus: bool = True
+) -> Iterator[Cluster]:
+    """A worker for each GPU, or without one for each core."""
+    ranks = search.ranks or 1
+    gpus = count_gpus() if uses_gpus and not search.workers else 0
+    workers = search.workers or max(1, (gpus or cores or count_cores()) // ranks)
+    health = WorkerHealth(workers, has_gpus=uses_gpus and has_gpu_driver())
+    with (
+        fresh_credentials(folder) as credentials,
+        start_scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
+    ):
+        logger.info("Local workers: %d.", workers)
+        yield Cluster(client, WorkerPlan(ranks, uses_gpus=uses_gpus), dashboard, health=health)
+
+
+@contextmanager
+def attached_cluster(search: SearchSettings, uses_gpus: bool = True) -> Iterator[Cluster]:
+    """TLS, if the cluster has it, comes from the user's own dask configuration."""
+    where = search.scheduler or ""
+    remedy = "`search.scheduler` must be a running scheduler's address, or its scheduler file."
+    if "://" not in where and ":" not in Path(where).name and not Path(where).is_file():
+        raise DelemeraError(f"{where}: no such file. {remedy}")
+    try:
+        target = {"scheduler_file": where} if Path(where).is_file() else {"address": where}
+        client = Client(**target, timeout=20, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise DelemeraError(f"Cannot connect to {where} ({error}). {remedy}") from error
+    with client:
+        address = client.scheduler.address
+        if client.run_on_scheduler(find_spec, "delemera") is None:
+            raise DelemeraError(
+                f"The scheduler at {address} cannot import delemera, and dask unpacks every task "
+                "there. Install delemera for the scheduler as for the workers, and restart it."
+            )
+        if not address.startswith(("tls://", "tcp://127.", "tcp://localhost:", "inproc://")):
+            logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
+        if link := client.dashboard_link:
+            logger.info("dask's dashboard: %s", link)
+        yield Cluster(client, WorkerPlan(search.ranks or 1, uses_gpus=uses_gpus), link or None)
+
+
+def _listening_address(chosen: str | None, usual: str | None) -> str:
+    """An address of this node that the others can reach: on the fast network if there is one."""
+    try:
+        return str(get_ip_interface(chosen or usual or ""))
+    except ValueError as error:
+        if chosen:
+            raise DelemeraError(f"`cluster.interface`: {error}") from error
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind((socket.gethostname(), 0))
+        return str(probe.getsockname()[0])
+    logger.warning("This node's name has no address; other nodes need `cluster.interface`.")
+    return LOOPBACK
+
+
+@contextmanager
+def allocation_cluster(
+    folder: Path, search: SearchSettings, cluster: ClusterSettings, site_name: str
+) -> Iterator[Cluster]:
+    """A scheduler here, and workers started across the batch job's nodes. None is waited for."""
+    site = SITES[site_name]
+    request = Request.for_search(site, Allocation.of_this_job().granted(cluster))
+    is_alone = request.nodes == 1 and not site.has_launch_nodes
+    host = LOOPBACK if is_alone else _listening_address(cluster.interface, site.interface)
+    with (
+        fresh_credentials(folder) as credentials,
+        start_scheduler(credentials, host, remote_workers=request.workers) as (client, dashboard),
+    ):
+        disk = cluster.node_disk or site.node_disk
+        node_folder = (
+            f"{disk}/delemera{credentials.name.replace('.credentials', '')}" if disk else None
+        )
+        command = [
+            *site.launcher(site, request),
+            sys.executable,
+            str(SCRIPTS / "start_worker.py"),
+            client.scheduler.address,
+            str(credentials),
+            *filter(None, [node_folder]),
+        ]
+        logger.info("Starting workers: %s", shlex.join(command))
+        # A set TMPDIR breaks jsrun, and Snakemake sets it.
+        environment = {key: value for key, value in os.environ.items() if key != "TMPDIR"}
+        try:
+            launcher = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+        except OSError as error:
+            raise DelemeraError(f"Cannot start workers with {command[0]}: {error}") from error
+
+        def why_no_workers() -> str | None:
+            status = launcher.poll()
+            return None if status is None else f"{command[0]} ended with status {status}"
+
+        ranks = search.ranks or (1 if request.worker_per_gpu else None)
+        plan = WorkerPlan(ranks, None, node_folder, uses_gpus=cluster.gpus_per_node != 0)
+        health = WorkerHealth(request.workers, has_gpus=request.gpus_per_node > 0)
+        try:
+            yield Cluster(client, plan, dashboard, why_no_workers, health)
+        finally:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                client.retire_workers(
+                    list(client.nthreads()), close_workers=True, callback_timeout=SECONDS_TO_ANSWER
+                )
+                launcher.wait(15)
+            launcher.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                launcher.wait(15)
+            launcher.kill()
+
+
+def connect(
+    folder: Path, settings: Settings, site: str | None, cores: int | None
+) -> AbstractContextManager[Cluster]:
+    uses_gpus = settings.cluster.gpus_per_node != 0
+    if settings.search.scheduler:
+        return attached_cluster(settings.search, uses_gpus)
+    if site:
+        return allocation_cluster(folder, settings.search, settings.cluster, site)
+    return local_cluster(folder, settings.search, cores, uses_gpus)

@@ -1,0 +1,52 @@
+"""LSF as Summit runs it: whole nodes, reached from a launch node through jsrun."""
+
+import re
+import shlex
+from pathlib import Path
+
+from delemera.cluster.commands import FAILED, RUNNING, SUCCESS, refusal, run
+from delemera.cluster.machines import Request, Site
+
+CANCEL, JOB_VARIABLE = "bkill", "LSB_JOBID"
+# The options that a setting decides, and that setting.
+OWN_OPTIONS = {"-P": "project", "-q": "queue", "-nnodes": "nodes", "-W": "walltime"}
+
+
+def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
+    # Summit rejects -n, -R and -M. GPUs are asked of jsrun.
+    options = [
+        f"-P {request.project}",
+        f"-q {shlex.quote(' '.join(request.queues))}",
+        f"-nnodes {request.nodes}",
+        f"-W {request.minutes // 60}:{request.minutes % 60:02d}",
+        f"-J {name}",
+        f"-o {log}.%J.log",
+    ]
+    if request.is_search and site.node_disk_option:
+        options.append(site.node_disk_option)
+    return [f"#BSUB {option}" for option in (*options, *request.options)]
+
+
+def data_launcher(site: Site) -> list[str]:
+    """The batch script runs on a shared launch node, so even serial work goes through jsrun."""
+    return ["jsrun", "-n1", "-r1", "-a1", f"-c{site.cores}", "-g0", "-b", "rs"]
+
+
+def submit(script: Path, request: Request) -> str:
+    answer = run("bsub", str(script))
+    if found := re.search(r"Job <(\d+)> is submitted", answer.stdout):
+        return found[1]
+    raise refusal(answer)
+
+
+def status(job: str) -> str | None:
+    """None if LSF no longer knows the job."""
+    answer = run("bjobs", "-noheader", "-o", "stat", job)
+    if state := answer.stdout.split():
+        return {"DONE": SUCCESS, "EXIT": FAILED, "ZOMBI": FAILED}.get(state[-1], RUNNING)
+    if "is not found" not in answer.stderr:
+        return RUNNING  # LSF did not answer. That says nothing about the job.
+    # bhist wraps its lines anywhere, even inside a word.
+    history = re.sub(r"\s", "", run("bhist", "-l", job).stdout)
+    endings = re.findall(r"Donesuccessfully|Exitedwithexitcode|Exitedbysignal", history)
+    return None if not endings else SUCCESS if endings[-1] == "Donesuccessfully" else FAILED

@@ -1,0 +1,100 @@
+"""What the Snakefile does for a cluster profile, before its first job and after its last."""
+
+import atexit
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from pathlib import Path
+
+from delemera.cluster.adapter import Submitter, cancel, follow
+from delemera.cluster.admission import (
+    budget_warnings,
+    require_admissible,
+    with_gpus,
+    with_partitions,
+)
+from delemera.cluster.commands import RUNNING
+from delemera.cluster.ledger import jobs_in, open_ledger
+from delemera.cluster.machines import SITES, Request, Site
+from delemera.config.cluster import ClusterSettings
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.core.text import listed
+from delemera.locations import WORKFLOW
+
+
+def site_of(resource_names: Iterable[str]) -> str | None:
+    """A profile names its site with a resource scope, such as `site_summit`."""
+    names = set(resource_names)
+    return next((site for site in SITES if f"site_{site}" in names), None)
+
+
+def _torch_is_for_cpus() -> bool:
+    """Read from its version file, because importing torch takes seconds."""
+    spec = find_spec("torch")
+    version = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    lines = version.read_text().splitlines() if version else []
+    builds = [line for line in lines if line.startswith(("cuda", "hip"))]
+    return bool(builds) and all(line.endswith("None") for line in builds)
+
+
+def _torch_warnings(request: Request, uses_conda: bool) -> list[str]:
+    if not request.gpus_per_node:
+        return []
+    if uses_conda and not os.environ.get("CONDA_OVERRIDE_CUDA"):
+        raise DelemeraError(
+            "The search asks for GPUs, but conda would give it a torch for CPUs. First run "
+            "`export CONDA_OVERRIDE_CUDA=12.6`, with the CUDA version that `nvidia-smi` shows on "
+            "a compute node. For AMD's GPUs, run without `--sdm conda`: see docs/clusters.md."
+        )
+    if not uses_conda and _torch_is_for_cpus():
+        return [
+            "The search asks for GPUs, and this environment's torch is built for CPUs alone, so it "
+            "would stop. Install a build for the nodes' GPUs: see docs/clusters.md."
+        ]
+    return []
+
+
+def check_request(
+    site_name: str, settings: Settings, is_dry_run: bool, jobs: int, uses_conda: bool
+) -> tuple[ClusterSettings, list[str]]:
+    """Refuse what the site would reject. Returns the settings to submit with, and any warnings."""
+    site = with_partitions(SITES[site_name])
+    cluster, warnings = with_gpus(site, settings.cluster)
+    request = Request.for_search(site, cluster)
+    require_admissible(site, request, not is_dry_run, len(settings.variants), jobs)
+    require_admissible(site, Request.for_data(site, cluster, minutes=1), not is_dry_run)
+    warnings += _torch_warnings(request, uses_conda) + budget_warnings(request, settings.search)
+    return cluster, warnings
+
+
+def _cancel_leftovers(site: Site, ledger: Path) -> None:
+    """Snakemake cancels no job whose status it is checking when it is interrupted."""
+    cancel(site, jobs_in(ledger))
+    shutil.rmtree(ledger, ignore_errors=True)
+
+
+def open_submissions(site_name: str, cluster: ClusterSettings) -> Path:
+    """Make the adapter callable. Returns this run's ledger."""
+    ledger, lock = open_ledger()
+    atexit.register(lock.close)
+    atexit.register(_cancel_leftovers, SITES[site_name], ledger)
+    Submitter(site_name, cluster, str(ledger)).export()
+    os.environ["DELEMERA_PYTHON"] = sys.executable
+    os.environ["PATH"] = os.pathsep.join([str(WORKFLOW / "profiles/bin"), os.environ["PATH"]])
+    return ledger
+
+
+def await_jobs(site: Site, ledger: Path, poll_seconds: float, say: Callable[[str], None]) -> None:
+    announced = 0
+    while jobs := [job for job in jobs_in(ledger) if follow(site, ledger, job) == RUNNING]:
+        if len(jobs) != announced:
+            announced = len(jobs)
+            say(
+                f"Reattached: waiting for an earlier run's batch jobs {', '.join(listed(jobs))}. "
+                "Ctrl-C cancels them."
+            )
+        time.sleep(poll_seconds)

@@ -1,0 +1,206 @@
+"""Findings about a variant or a leak, where the audit's are about scenes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from delemera.audit.findings import Finding
+from delemera.audit.remedies import Remedy
+from delemera.core.text import name_some
+from delemera.dataset.bands import ORTHOS, column_of
+from delemera.dataset.fitted import FittedVariant
+from delemera.diagnosis.comparisons import Comparison, StepCost
+from delemera.diagnosis.judge import VariantVerdict
+from delemera.diagnosis.records import SharedGround, Trials, VariantTrials
+
+_SCALING = {"normalize", "clahe"}
+
+
+def _finding(
+    kind: str,
+    variant: str,
+    impact: float,
+    summary: str,
+    evidence: Mapping[str, object],
+    remedy: Remedy,
+) -> Finding:
+    return Finding(
+        kind=kind,
+        stage="normalize",
+        scenes=(),
+        summary=summary,
+        evidence=evidence,
+        remedy=remedy.sentence,
+        impact=round(min(impact, 1), 4),
+        corrupts_scores=False,
+        patch=remedy.patch,
+        variant=variant,
+    )
+
+
+def _lost_comparison(
+    name: str,
+    trials: dict[str, VariantTrials],
+    verdicts: dict[str, VariantVerdict],
+    comparisons: list[Comparison],
+    margin: float,
+) -> Finding | None:
+    """A loss that only the normalisation can explain, and that is large enough to act on."""
+    skills = {variant: verdict.skill or 0 for variant, verdict in verdicts.items()}
+    losses = [
+        pair
+        for pair in comparisons
+        if pair.worse == name
+        and pair.significant
+        and "normalize" in pair.differ_in
+        and set(pair.differ_in) <= _SCALING
+        and skills[pair.better] > margin
+    ]
+    worst = max(losses, key=lambda pair: pair.effect, default=None)
+    if worst is None or worst.effect < margin / 2:
+        return None
+    better, (low, high) = worst.better, worst.interval
+    return _finding(
+        "normalization",
+        name,
+        worst.effect / skills[better],
+        f"Variant {name} loses {worst.effect:.2f} of skill ({low:.2f} to {high:.2f}) "
+        f"against {better}, with the same chips, genomes and seeds.",
+        {"better": better, "effect": worst.effect, "interval": [low, high], "p_holm": worst.p_holm},
+        Remedy.setting_in_variant(name, "normalize", trials[better].fitted.normalize),
+    )
+
+
+def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) -> Finding | None:
+    """With nothing to compare, the trees can still try the chips before and after."""
+    loss, raw = verdict.preprocessing_loss, verdict.baselines.get("raw_trees")
+    if loss is None or raw is None or not loss.is_clear(margin) or not raw.is_above(margin):
+        return None
+    name, (low, high) = fitted.name, loss.interval
+    remedy = Remedy.setting_in_variant(name, "normalize", "global")
+    if fitted.steps:
+        remedy = Remedy("Add a variant with no `steps` and `normalize: global`, and compare them.")
+    return _finding(
+        "preprocessing" if fitted.steps else "normalization",
+        name,
+        loss.effect / (raw.skill or 1),
+        f"Boosted trees lose {loss.effect:.2f} of skill ({low:.2f} to {high:.2f}) on variant "
+        f"{name}'s inputs, against the same chips before any preprocessing.",
+        {
+            "baseline": "raw_trees",
+            "skill": raw.skill,
+            "effect": loss.effect,
+            "interval": [low, high],
+        },
+        remedy,
+    )
+
+
+def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
+    is_masked = step.cost is None or step.cost.interval[0] <= 0
+    loss = (
+        step.drop
+        if is_masked and step.drop and step.drop.interval[0] > 0
+        else step.cost or step.drop
+    )
+    assert loss is not None
+    (low, high), name = loss.interval, fitted.name
+    how = "against the same chain without it"
+    if loss is step.drop:
+        how = "against the steps before it alone. A later step may do the same damage"
+    remedy = Remedy.dropping_steps(name, [step.step], "Or make it gentler.")
+    if sum(other.code.use == step.step for other in fitted.steps) > 1:
+        remedy = Remedy(f"Take step {place + 1} out of the `steps` of variant {name}.")
+    finding = _finding(
+        "preprocessing",
+        name,
+        loss.effect / max(step.skill_before or 0, loss.effect),
+        f"Step {place + 1} of variant {name}, `{step.step}`, costs {loss.effect:.2f} of skill "
+        f"({low:z.2f} to {high:.2f}), in paired runs {how}.",
+        {"place": place + 1, "effect": loss.effect, "interval": [low, high], "p_holm": loss.p},
+        remedy,
+    )
+    return replace(finding, step=step.step)
+
+
+def _one_class(fitted: FittedVariant) -> Finding | None:
+    rate = fitted.baselines.constant
+    if not fitted.goal.is_one_class(rate):
+        return None
+    return _finding(
+        "flat_target",
+        fitted.name,
+        0.7,
+        f"In variant {fitted.name}, {rate:.1%} of errors are above {fitted.threshold:g} m, "
+        "so nearly every pixel has one class.",
+        {"base_rate": rate, "threshold": fitted.threshold},
+        Remedy("Set the variant's `threshold` near the `nmad` in scenes.csv."),
+    )
+
+
+def variant_findings(
+    trials: dict[str, VariantTrials],
+    verdicts: dict[str, VariantVerdict],
+    comparisons: list[Comparison],
+    margin: float,
+) -> Iterator[Finding]:
+    for name, verdict in verdicts.items():
+        fitted, costs = trials[name].fitted, enumerate(verdict.step_costs)
+        steps = [_harmful_step(fitted, place, step) for place, step in costs if step.blamed]
+        lost = None
+        if all(control.passed is not False for control in verdict.controls.values()):
+            lost = _lost_comparison(name, trials, verdicts, comparisons, margin)
+        if not steps:
+            lost = lost or _lost_signal(fitted, verdict, margin)
+        # It gives up altitude on purpose. What that costs at home is no fault to be mended.
+        if fitted.normalize == "local":
+            lost = None
+        yield from filter(None, [*steps, lost, _one_class(fitted)])
+
+
+_MOST_LIKENESS, _FEWEST_CHIPS = 0.9, 2
+
+
+def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
+    names = name_some([f"`{band}`" for band in likeness])
+    columns = sorted({column_of(band) for band in likeness})
+    remedy = Remedy.dropping_inputs(variant, columns, "Or make it again without the LiDAR.")
+    if set(columns) & set(ORTHOS):  # A variant reads those without listing them.
+        remedy = Remedy("Make it again without the LiDAR, or leave it out of `inputs`.")
+    return Finding(
+        kind="leakage",
+        stage="chips",
+        scenes=(),
+        summary=f"In variant {variant}, the input {names} seems to be made from the truth: it "
+        f"follows the error with a correlation of {max(likeness.values()):.2f}.",
+        evidence=likeness,
+        remedy=remedy.sentence,
+        patch=remedy.patch,
+        impact=1.0,
+        corrupts_scores=True,
+        variant=variant,
+    )
+
+
+def _ground_in_two_splits(ground: SharedGround) -> Finding:
+    scene, twin = next(iter(ground.twins.items()))
+    return Finding(
+        kind="leakage",
+        stage="chips",
+        scenes=tuple(ground.twins),
+        summary=f"{ground.shared} of {ground.checked} held-out chips show ground that also "
+        f"trains, such as a chip of {scene} and one of {twin}.",
+        evidence={scene: {"also_in": twin} for scene, twin in ground.twins.items()},
+        remedy="Correct the georeferencing of a scene that lies in the wrong place. Give pairs "
+        "without georeferencing one `site` if they overlap or are copies.",
+        impact=round(ground.shared / ground.checked, 4),
+        corrupts_scores=True,
+    )
+
+
+def leak_findings(trials: Trials) -> Iterator[Finding]:
+    for name, found in trials.variants.items():
+        likeness = found.inspection.likeness if found.inspection else {}
+        if alike := {band: value for band, value in likeness.items() if value > _MOST_LIKENESS}:
+            yield _leaking_bands(name, alike)
+    if trials.shared_ground and trials.shared_ground.shared >= _FEWEST_CHIPS:
+        yield _ground_in_two_splits(trials.shared_ground)

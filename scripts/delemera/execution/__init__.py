@@ -1,1 +1,0 @@
-"""Any task, on dask's workers."""

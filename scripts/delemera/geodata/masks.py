@@ -1,0 +1,176 @@
+"""Water and the user's `exclude`, from a raster or from polygons. Both lie on true ground."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from pyproj import CRS
+from pyproj.exceptions import ProjError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from delemera.core.errors import InputError
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.crs.ground import convert, pixel_metres
+from delemera.geodata.crs.reference import is_in_range
+from delemera.geodata.crs.scene_grid import require_overlap
+from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.rasters import open_image
+from delemera.geodata.raster.warp import Layer, warp
+from delemera.inputs.sources import is_file
+
+_VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".fgb", ".kml", ".gml")
+_MARGIN_METRES = 200
+
+
+def _read_layer(path: Path, around: Grid, column: str) -> tuple[CRS, np.ndarray]:
+    """The CRS, and the geometries near the grid as WKB."""
+    import pyogrio
+
+    layers = [name for name, kind in pyogrio.list_layers(path) if kind]
+    if len(layers) != 1:
+        cause = f"has {len(layers)} vector layers ({', '.join(layers)}), and a mask needs one"
+        raise InputError(path, cause, f"Export one alone: `ogr2ogr {column}.gpkg FILE LAYER`.")
+    info = pyogrio.read_info(path, layers[0], force_total_bounds=True)
+    remedy = "Give it its real CRS with `ogr2ogr -a_srs`."
+    if not info["crs"]:
+        raise InputError(path, "has no CRS", remedy)
+    crs = CRS(info["crs"]).to_2d()
+    if info["features"] and not is_in_range(crs, *info["total_bounds"][:2]):
+        raise InputError(path, f"its coordinates lie far outside the range of {crs.name}", remedy)
+    x, y = convert(around.crs, crs, *around.outline())
+    box = x.min(), y.min(), x.max(), y.max()
+    return crs, pyogrio.raw.read(path, layers[0], columns=[], bbox=box, force_2d=True)[2]
+
+
+class Polygons:
+    """1 where a pixel's centre is in a polygon, on the DSM's pixels and a margin around them.
+
+    `reach` is how many metres alignment may move the DSM over the ground.
+    """
+
+    def __init__(self, path: Path, dsm: Grid, column: str = "water", reach: float = 0) -> None:
+        import shapely
+        from pyogrio.errors import DataLayerError, DataSourceError
+
+        margin = int((_MARGIN_METRES + reach) / min(pixel_metres(dsm))) + 1
+        wider = Window(-margin, -margin, dsm.width + 2 * margin, dsm.height + 2 * margin)
+        self.grid = dsm.part(wider)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                crs, encoded = _read_layer(path.absolute(), self.grid, column)
+            found = shapely.get_parts(shapely.get_parts(shapely.from_wkb(encoded)))
+        except (DataLayerError, DataSourceError, ProjError, shapely.GEOSException) as error:
+            remedy = f"`{column}` must be a raster or a polygon file that GDAL reads."
+            raise InputError(path, f"cannot be read as polygons ({error})", remedy) from error
+        polygons = found[shapely.get_dimensions(found) == 2]
+        if len(found) and not len(polygons):
+            raise InputError(path, "has only points or lines here", "Buffer them into polygons.")
+
+        def placed(points: np.ndarray) -> np.ndarray:
+            return np.column_stack(convert(crs, self.grid.crs, *points.T))
+
+        # A long straight edge bends in another CRS, so it is clipped and divided first.
+        x, y = convert(self.grid.crs, crs, *self.grid.outline())
+        near = shapely.clip_by_rect(polygons, x.min(), y.min(), x.max(), y.max())
+        near = shapely.segmentize(near[~shapely.is_empty(near)], np.ptp(x) / 100)
+        self._shapes = shapely.STRtree(shapely.transform(near, placed))
+
+    def on(self, grid: Grid) -> np.ndarray:
+        """On any grid in the DSM's CRS."""
+        import shapely
+        from rasterio.features import rasterize
+
+        mask = np.zeros((grid.height, grid.width), np.float32)
+        near = self._shapes.query(shapely.multipoints(np.column_stack(grid.outline(2))))
+        if len(near):
+            rasterize(list(self._shapes.geometries[near]), out=mask, transform=grid.transform)
+        return mask
+
+    def read(self, window: Window) -> np.ndarray:
+        return self.on(self.grid.part(window))
+
+
+def is_vector_file(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in _VECTOR_SUFFIXES and is_file(path)
+
+
+@contextmanager
+def open_water(path: str | Path, dsm: Grid, column: str = "water") -> Iterator[Layer]:
+    """The masked ground is nonzero. `column` is the table's column that names the file."""
+    if is_vector_file(path):
+        yield Polygons(Path(path), dsm, column)
+        return
+    with open_image(path, column, dsm) as image:
+        require_overlap(str(path), column, image.grid, dsm)
+        yield image
+
+
+_FEWEST_CELLS = 30
+# Water rises less than this from one cell of an overview to the next.
+_RIPPLE_METRES, _RIVER_SLOPE = 0.05, 0.005
+
+
+class Mask:
+    """`is_inverted` takes the ground that the file leaves unmarked."""
+
+    def __init__(self, source: DatasetReader | Polygons) -> None:
+        self._source, self.is_inverted = source, False
+        self._means = source if isinstance(source, Polygons) else Resampler(source)
+
+    def covers(self, ground: Grid) -> np.ndarray:
+        """Whether each pixel's centre is masked."""
+        source = self._source
+        marks = source.on(ground) if isinstance(source, Polygons) else warp(source, ground)
+        covered: np.ndarray = marks == 0 if self.is_inverted else marks > 0
+        return covered
+
+    def share(self, ground: Grid, cell: float) -> np.ndarray:
+        """About how much of each cell, `cell` metres wide, is masked."""
+        means = self._means
+        marks = means.on(ground) if isinstance(means, Polygons) else means.averaged(ground, cell)
+        share: np.ndarray = np.nan_to_num(1 - marks if self.is_inverted else marks)
+        return share
+
+
+@contextmanager
+def open_mask(
+    path: str, column: str, scene: Grid, as_given: Grid, reach: float, copy: Path
+) -> Iterator[Mask]:
+    """A raster with no georeferencing lies on the DSM's pixels `as_given`."""
+    if is_vector_file(path):
+        yield Mask(Polygons(Path(path), scene, column, reach))
+        return
+    with open_water(path, as_given, column) as layer:
+        blocks = ((window, layer.read(window) > 0) for window in layer.grid.blocks())
+        write_raster(copy, layer.grid, blocks, [column], "uint8")
+    with open_raster(copy) as dataset:
+        yield Mask(dataset)
+
+
+def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:
+    """Whether a water mask covers high, uneven ground, and spares only what is low and level.
+
+    Takes an overview of the truth, the mask's share of each cell, and a cell's size in metres.
+    """
+    around = np.lib.stride_tricks.sliding_window_view
+    if min(truth.shape) < 3:
+        return False
+    heights, shares = around(truth, (3, 3)), around(share, (3, 3))
+    marked = heights[shares.min(axis=(2, 3)) > 0.99]
+    spared = heights[shares.max(axis=(2, 3)) < 0.01]
+    marked = marked[np.isfinite(marked).all(axis=(1, 2))]
+    if min(len(marked), len(spared)) < _FEWEST_CELLS:
+        return False
+    limit = 2 * (_RIPPLE_METRES + _RIVER_SLOPE * cell)
+    is_uneven = np.ptp(marked, axis=(1, 2)) > limit
+    if is_uneven.mean() < 0.4:
+        return False
+    # LiDAR often has no return from water, so a void counts as level.
+    is_dry = (np.ptp(spared, axis=(1, 2)) > limit) | (
+        spared[:, 1, 1] > np.quantile(marked[:, 1, 1], 0.25)
+    )
+    return bool(is_dry.mean() < 0.2)

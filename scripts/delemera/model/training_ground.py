@@ -1,0 +1,65 @@
+"""What a model has seen of altitudes and tall objects, to tell when new ground is unlike it.
+
+The range of its heights cannot tell altitudes: towers and blunders stretch it, and it spans the gap
+between two sites. A model that saw nothing tall and true takes a tower for a blunder.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from delemera.dataset.bands import HEIGHTS, Chip, LabelledChip, level_of
+from delemera.dataset.derived import roughness
+
+_USUAL_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Altitudes:
+    """The fewest steps of height that hold four fifths of the training chips' medians."""
+
+    step: float
+    bins: list[int]
+
+    @classmethod
+    def of(cls, chips: Iterable[np.ndarray]) -> Self:
+        quartiles = [np.nanquantile(heights, [0.25, 0.5, 0.75]) for heights in chips]
+        low, medians, high = np.transpose(quartiles)
+        # In steep country, neighbouring chips' medians lie far apart.
+        step = max(1.0, float(np.median(high - low)) / 2)
+        bins, counts = np.unique(np.floor(medians / step).astype(int), return_counts=True)
+        by_count = np.sort(counts)[::-1]
+        least = by_count[np.searchsorted(by_count.cumsum(), _USUAL_SHARE * len(medians))]
+        return cls(step, bins[counts >= least].tolist())
+
+    def nearest(self, altitude: float) -> float:
+        """Itself, if it is familiar."""
+        lows = np.array(self.bins) * self.step
+        within = np.clip(altitude, lows, lows + self.step)
+        return float(within[np.abs(within - altitude).argmin()])
+
+
+_RIGHT_METRES, _TALLEST_QUANTILE = 1.0, 0.999
+_FAR_FACTOR, _FAR_METRES = 1.5, 5.0
+
+
+def _above_ground(chip: Chip) -> np.ndarray:
+    return np.asarray(chip.heights - chip.context[level_of(HEIGHTS)])
+
+
+def tallest_right(chips: Iterable[LabelledChip]) -> float | None:
+    """How high these DSMs stand where they are right. The chips have `local`'s context."""
+    right = np.concatenate([_above_ground(c)[np.abs(c.error) < _RIGHT_METRES] for c in chips])
+    return float(np.nanquantile(right, _TALLEST_QUANTILE)) if np.isfinite(right).any() else None
+
+
+def share_far_taller(chips: Iterable[Chip], tallest: float) -> float:
+    """Only smooth surfaces count, since most blunders are rough."""
+    limit, tall, known = max(_FAR_FACTOR * tallest, tallest + _FAR_METRES), 0, 0
+    for chip in chips:
+        is_smooth = roughness(chip.heights) < chip.pixel_size
+        tall += int((is_smooth & (_above_ground(chip) > limit)).sum())
+        known += int(np.isfinite(chip.heights).sum())
+    return tall / max(known, 1)

@@ -1,1 +1,0 @@
-"""Optional C layers, which train a Tiramisu faster on a CPU."""

@@ -1,0 +1,144 @@
+"""`delemera evaluate`: a saved model scored against new LiDAR, and its bound fitted to it."""
+
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from delemera.config.loading import read_config_file, resolve_settings
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import scratch_folder
+from delemera.core.layout import Layout
+from delemera.core.progress import progress_bar
+from delemera.core.records import save
+from delemera.core.warnings import silenced, warn
+from delemera.geodata import skips
+from delemera.inputs.sources import is_file
+from delemera.model.calibration import fit_bound
+from delemera.model.folder import FilePath, Model, ready_model, save_model
+from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
+from delemera.prediction.outputs import require_free, require_writable, starts_with
+from delemera.prediction.site_scores import Evaluation, Recalibration, SceneScore, Scorer, skipped
+
+
+def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> None:
+    remedy = "Name a new folder for the recalibrated model."
+    if not model.fitted.goal.has_bound:
+        label = model.fitted.goal.label
+        raise DelemeraError(f"This model predicts the {label}, so it has no bound to recalibrate.")
+    require_writable(folder, remedy)
+    if scores.resolve().is_relative_to(folder.resolve()):
+        raise InputError(folder, "is where the scores go", remedy)
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(folder, "exists, and would be lost", "Remove it, or name a new folder.")
+
+
+def _coverage_elsewhere(said: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> float | None:
+    """Each half of the blocks tests a bound that was fitted to the other half."""
+    is_even = blocks % 2 == 0
+    if is_even.all() or not is_even.any():
+        return None
+    covered = 0
+    for half in (is_even, ~is_even):
+        bound = fit_bound(said[~half], targets[~half])
+        covered += int((targets[half] <= bound.above(said[half])).sum())
+    return covered / len(said)
+
+
+def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
+    """`sample` has the predictions, targets and blocks."""
+    said, targets, blocks = sample
+    coverage = _coverage_elsewhere(said, targets, blocks)
+    bound = replace(fit_bound(said, targets), test_coverage=coverage)
+    description = replace(model.description, bound=bound)
+    save_model(folder.resolve(), description, model.network, model.code_folder)
+    return Recalibration(str(folder), bound.pixels, coverage)
+
+
+SCORES, SCORES_TABLE = "scores.json", "scores.csv"
+_FEWEST_TO_RANK = 3
+
+
+def _settings(table: Path, config: FilePath | None) -> Settings:
+    given = {} if config is None else read_config_file(Path(config))
+    settings = resolve_settings({**given, "scenes": str(table)}, str(config))
+    if (geoid := settings.reproject.geoid) and not is_file(geoid):
+        raise InputError(geoid, "no such file", "Correct `reproject.geoid`.")
+    return settings
+
+
+def _score_sites(model: Model, table: DsmTable, settings: Settings, beside: Path) -> Scorer:
+    scorer = Scorer(TablePredictor(model, table), settings)
+    count = sum(bool(scene.site) for scene in table.scenes)
+    # The stages' warnings are told once, at the end.
+    with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, silenced(skips.logger):
+        for site, truth in sorted(table.sites.items()):
+            scenes = [scene for scene in table.scenes if scene.site == site]
+            with scratch_folder(beside) as scratch:
+                scorer.add_site(Layout(scratch), truth, scenes, progress.update)
+    return scorer
+
+
+def _rank_correlation(pairs: list[tuple[float, float]]) -> float | None:
+    if len(pairs) < _FEWEST_TO_RANK or not np.ptp(pairs, axis=0).all():
+        return None
+    return float(stats.spearmanr(pairs).statistic)
+
+
+def _row(scene: SceneScore) -> dict[str, object]:
+    rest, (low, high) = asdict(scene), scene.interval or (None, None)
+    first = {column: rest.pop(column) for column in ("id", "site", "skill")}
+    del rest["interval"]
+    return first | {"skill_low": low, "skill_high": high} | rest
+
+
+def evaluate(
+    model: Model | FilePath,
+    table: FilePath,
+    output: FilePath,
+    *,
+    recalibrate: FilePath | None = None,
+    config: FilePath | None = None,
+    trust_code: bool = False,
+    device: str | None = None,
+) -> Evaluation:
+    """Score a model or its folder against a scene table's `truth`, scene by scene.
+
+    The folder `output` gets `scores.json`, whose content is returned, and `scores.csv`.
+    `recalibrate` names a new folder, for a copy of the model whose bound is fitted to these scenes.
+    `config` is a project's config, for its `grid`, `reproject` and `align`.
+    """
+    dsms, folder = DsmTable(Path(table)), Path(output)
+    if not dsms.sites:
+        remedy = "Name each DSM's LiDAR there. Without LiDAR, use `rate`."
+        raise InputError(dsms.path, "no row has a `truth` to score against", remedy)
+    settings = _settings(dsms.path, config)
+    require_free([folder / SCORES], dsms.files, "score", starts_with('{\n  "format"'))
+    require_free([folder / SCORES_TABLE], dsms.files, "score", starts_with("id,site,skill,"))
+    with ready_model(model, trust_code, device) as ready:
+        if recalibrate is not None:
+            require_recalibration_possible(ready, Path(recalibrate), folder)
+        scorer = _score_sites(ready, dsms, settings, folder / SCORES)
+    without_truth = [skipped(row, "It has no `truth`.") for row in dsms.scenes if not row.site]
+    scenes = sorted(scorer.scenes + without_truth, key=lambda scene: scene.id)
+    if not scorer.orders:
+        dsms.give_up("scored", (f"{scene.id}: {scene.reason}" for scene in scenes))
+    recalibrated = None
+    if recalibrate is not None:
+        recalibrated = recalibrate_copy(ready, scorer.sample.layers(), Path(recalibrate))
+    evaluation = Evaluation(
+        **asdict(scorer.pooled.score()),
+        variant=ready.fitted.name,
+        target=ready.fitted.target,
+        rank_correlation=_rank_correlation(scorer.orders),
+        recalibrated=recalibrated,
+        sites=scorer.sites,
+        scenes=scenes,
+    )
+    write_rows(folder / SCORES_TABLE, [_row(scene) for scene in scenes])
+    save(folder / SCORES, evaluation)
+    warn(*dsms.warnings, *row_warnings(scenes))
+    return evaluation

@@ -1,1 +1,0 @@
-"""A saved model scored against new LiDAR."""

@@ -1,1 +1,0 @@
-"""One DSM from overlapping ones, each pixel weighed by its predicted error."""

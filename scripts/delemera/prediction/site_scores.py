@@ -1,0 +1,333 @@
+"""One site's scenes, taken through the workflow's own stages, predicted and scored.
+
+docs/prediction.md explains each field of the records.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pyproj import CRS
+from rasterio.windows import Window
+
+from delemera.config.settings import Settings
+from delemera.core.errors import InputError
+from delemera.core.layout import Layout
+from delemera.dataset.fitted import FittedVariant
+from delemera.geodata.align.stage import align_scene
+from delemera.geodata.crs.ground import convert, pixel_metres, utm_zone
+from delemera.geodata.error_maps import map_errors
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.warp import warped
+from delemera.geodata.records import SceneRecord
+from delemera.geodata.reproject import reproject_scene
+from delemera.geodata.truth import grid_site
+from delemera.inputs.scene_table import Scene
+from delemera.inputs.sources import Source
+from delemera.model.folder import Model
+from delemera.prediction.dsm_table import TablePredictor
+from delemera.prediction.rate import expectation_of
+from delemera.scoring.intervals import Interval
+from delemera.scoring.pixel_sample import PixelSample
+from delemera.scoring.scores import CONSTANT, NETWORK, Predictions, Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """What has no meaning on the pixels, or for the model's target, is None."""
+
+    skill: float | None = None
+    interval: Interval | None = None
+    mae: float | None = None
+    coverage: float | None = None
+    iou: float | None = None
+    ause: float | None = None
+    true_error: float | None = None
+    true_share_within_1m: float | None = None
+    pixels: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SceneScore(Score):
+    id: str
+    site: str
+    expected_error: float | None = None
+    share_within_1m: float | None = None
+    dx: float | None = None
+    dy: float | None = None
+    dz: float | None = None
+    status: str = "ok"
+    reason: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteScore(Score):
+    constant: float
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """`coverage` is on blocks of ground that the bound was not fitted to."""
+
+    model: str
+    pixels: int
+    coverage: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Score):
+    """Its own scores pool every scene."""
+
+    variant: str
+    target: str
+    rank_correlation: float | None
+    recalibrated: Recalibration | None
+    sites: dict[str, SiteScore]
+    scenes: list[SceneScore]
+
+
+# Blocks this far apart share a number. It is odd, so that even numbers make a chequerboard.
+_PERIOD = 45
+BLOCKS = _PERIOD**2
+_MOST_ACROSS_A_SCENE, _CELL = 16, 4
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Squares of a site's ground, the same for all its DSMs. They are the unit of intervals."""
+
+    zone: CRS
+    metres: float
+
+    @classmethod
+    def over(cls, grids: Sequence[Grid], chip_side: int) -> Self:
+        """As large as a chip, and larger on large scenes."""
+        metres = max(
+            max(pixel_metres(grid))
+            * max(chip_side, math.sqrt(grid.width * grid.height) / _MOST_ACROSS_A_SCENE)
+            for grid in grids
+        )
+        return cls(utm_zone(grids[0].crs, *grids[0].centre), metres)
+
+    def numbers(self, grid: Grid) -> np.ndarray:
+        rows, columns = np.mgrid[: grid.height : _CELL, : grid.width : _CELL] + _CELL / 2
+        places = convert(grid.crs, self.zone, *apply(grid.transform, columns, rows))
+        east, north = (np.array(places) // self.metres).astype(int) % _PERIOD
+        numbers: np.ndarray = (east * _PERIOD + north).repeat(_CELL, 0).repeat(_CELL, 1)
+        return numbers[: grid.height, : grid.width]
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Those with both a prediction and a target."""
+
+    predictions: np.ndarray
+    targets: np.ndarray
+    errors: np.ndarray
+    blocks: np.ndarray
+
+
+@dataclass(frozen=True)
+class MappedPair:
+    """A scene's rasters. `prediction` is on the DSM's own grid, and the others on `grid`."""
+
+    prediction: Path
+    errors: Path
+    water: Path
+    grid: Grid
+
+    def pixels(self, fitted: FittedVariant, blocks: Blocks) -> Iterator[Pixels]:
+        pixel_size = float(np.mean(pixel_metres(self.grid)))
+        with (
+            open_raster(self.errors) as errors,
+            open_raster(self.water) as water,
+            open_raster(self.prediction) as prediction,
+            warped(prediction, self.grid) as predicted,
+        ):
+            for window in self.grid.blocks():
+                # A gradient needs each pixel's neighbours.
+                wider = Window(
+                    window.col_off - 1, window.row_off - 1, window.width + 2, window.height + 2
+                )
+                error = read_padded(errors, wider)
+                if fitted.mask_water and not is_placeholder(water):
+                    error[read_padded(water, wider) > 0] = np.nan
+                said, target = predicted(window), fitted.goal.values(error, pixel_size)[1:-1, 1:-1]
+                known = np.isfinite(said + target)
+                numbers = blocks.numbers(self.grid.part(window))
+                yield Pixels(said[known], target[known], error[1:-1, 1:-1][known], numbers[known])
+
+
+_CONFIDENCE = 0.95
+_SAMPLE_PIXELS = 2**21
+
+
+def skipped(scene: Scene, reason: str) -> SceneScore:
+    return SceneScore(id=scene.id, site=scene.site, status="skipped", reason=reason)
+
+
+def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
+    reproject_scene(layout, scene.id, scene.site, scene.dsm, {}, settings.reproject, strict=False)
+    align_scene(
+        layout,
+        scene.id,
+        scene.water,
+        settings.align,
+        strict=False,
+        exclude=scene.exclude,
+        known_shift=scene.known_shift,
+        remove=scene.remove,
+    )
+    record = map_errors(layout, scene.id)
+    for spent in (layout.surface, layout.reprojected, layout.aligned):
+        spent(scene.id).unlink()
+    return record
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    """A scene that is ready to be scored, or is skipped and has no `pair`."""
+
+    row: SceneScore
+    pair: MappedPair | None = None
+    badness: float = 0.0
+
+
+class _PixelScores:
+    """The scores of a scene, a site or a table, and what its DSMs' true errors come to."""
+
+    def __init__(self, model: Model) -> None:
+        self._bound = model.description.bound
+        self._scores = Scores(model.fitted.goal, ranks=True)
+        self._totals: Counter[str] = Counter()
+
+    def add(self, pixels: Pixels, constant: float) -> None:
+        order = np.argsort(pixels.blocks, kind="stable")
+        blocks, starts = np.unique(pixels.blocks[order], return_index=True)
+        for block, inside in zip(blocks.tolist(), np.split(order, starts[1:]), strict=False):
+            predictions: Predictions = {NETWORK: pixels.predictions[inside], CONSTANT: constant}
+            self._scores.add(f"{block:04d}", pixels.targets[inside], predictions)
+        sizes = np.abs(pixels.errors)
+        totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
+        if self._bound:
+            totals["covered"] = (pixels.targets <= self._bound.above(pixels.predictions)).sum()
+        self._totals.update({name: total.item() for name, total in totals.items()})
+
+    def merge(self, other: Self) -> None:
+        self._scores.merge(other._scores)
+        self._totals.update(other._totals)
+
+    def score(self) -> Score:
+        scores = self._scores.record()
+        if not scores.pixels:
+            return Score()
+        return Score(
+            skill=scores.skill,
+            interval=self._scores.interval(NETWORK, _CONFIDENCE),
+            mae=scores.mae,
+            coverage=self._totals["covered"] / scores.pixels if self._bound else None,
+            iou=scores.iou,
+            ause=scores.ause,
+            true_error=self._totals["error"] / scores.pixels,
+            true_share_within_1m=self._totals["within_1m"] / scores.pixels,
+            pixels=scores.pixels,
+        )
+
+
+class Scorer:
+    """Scores site after site, and keeps what spans them.
+
+    `sample` has predictions, targets and blocks. `orders` pairs each scene's rating with its truth.
+    """
+
+    def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
+        self._predictor, self._model, self._settings = predictor, predictor.model, settings
+        self._rng = np.random.default_rng(0)
+        self.pooled = _PixelScores(self._model)
+        self.sample = PixelSample(most=_SAMPLE_PIXELS)
+        self.sites: dict[str, SiteScore] = {}
+        self.scenes: list[SceneScore] = []
+        self.orders: list[tuple[float, float]] = []
+
+    def _map(self, layout: Layout, scene: Scene) -> _Mapped:
+        record = _map_true_error(layout, scene, self._settings)
+        if record.is_skipped:
+            return _Mapped(skipped(scene, record.reason))
+        if not record.trains:
+            cause = f"It could not be aligned, so its true error is unknown: {record.reason}"
+            return _Mapped(replace(skipped(scene, cause), warnings=record.warnings))
+        prediction = layout.prediction("model", scene.id)
+        try:
+            warnings = self._predictor.write_map(scene, prediction)
+        except InputError as error:
+            return _Mapped(skipped(scene, str(error)))
+        if (expected := expectation_of(self._model, prediction)) is None:
+            return _Mapped(skipped(scene, "All of it is water. Land is 0 in `water`."))
+        row = SceneScore(
+            id=scene.id,
+            site=scene.site,
+            expected_error=expected.expected_error,
+            share_within_1m=expected.share_within_1m,
+            dx=record.dx,
+            dy=record.dy,
+            dz=record.dz,
+            warnings=list(dict.fromkeys([*record.warnings, *warnings])),
+        )
+        with open_raster(errors := layout.errors(scene.id)) as raster:
+            pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), Grid.of(raster))
+        return _Mapped(row, pair, expected.badness)
+
+    def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:
+        sample = PixelSample(most=_SAMPLE_PIXELS)
+        for pair in pairs:
+            for pixels in pair.pixels(self._model.fitted, blocks):
+                sample.add(np.isfinite(pixels.targets), pixels.targets)
+        (targets,) = sample.layers()
+        return self._model.fitted.goal.best_constant(targets) if targets.size else 0.0
+
+    def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
+        fitted, pairs = self._model.fitted, [scene.pair for scene in scenes if scene.pair]
+        blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
+        constant, first_block = self._best_constant(pairs, blocks), int(self._rng.integers(BLOCKS))
+        whole = _PixelScores(self._model)
+        for scene, pair in zip(scenes, pairs, strict=True):
+            own = _PixelScores(self._model)
+            for pixels in pair.pixels(fitted, blocks):
+                # Each site starts at its own number, so that pooling joins few of their blocks.
+                numbers = pixels.blocks + first_block
+                own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
+                known = np.isfinite(pixels.targets)
+                self.sample.add(known, pixels.predictions, pixels.targets, numbers)
+            whole.merge(own)
+            score = own.score()
+            if score.true_error is None:
+                reason = "No pixel has both a prediction and a truth."
+                self.scenes.append(replace(scene.row, status="skipped", reason=reason))
+            else:
+                self.scenes.append(replace(scene.row, **asdict(score)))
+                self.orders.append((scene.badness, score.true_error))
+            advance()
+        self.pooled.merge(whole)
+        self.sites[site] = SiteScore(**asdict(whole.score()), constant=constant)
+
+    def add_site(
+        self, layout: Layout, truth: Source, scenes: Sequence[Scene], advance: Callable[[], object]
+    ) -> None:
+        """`advance` is called twice for each scene."""
+        site, ready = scenes[0].site, []
+        grid_site(layout, site, truth, self._settings.grid, strict=False)
+        for scene in scenes:
+            if (mapped := self._map(layout, scene)).pair:
+                ready.append(mapped)
+            else:
+                self.scenes.append(mapped.row)
+                advance()
+            advance()
+        if ready:
+            self._score(site, ready, advance)

@@ -1,1 +1,0 @@
-"""A few minutes' trial of a search's allocation, before hours of it are spent."""

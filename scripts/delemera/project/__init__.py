@@ -1,0 +1,1 @@
+"""A project before it runs: what `init` writes, and what `check` says of its inputs."""

@@ -1,0 +1,220 @@
+"""What a run will have and take: its chips, its test blocks and its time."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.config.search import FEWEST_TEST_BLOCKS
+from delemera.config.settings import Settings
+from delemera.core.layout import Layout
+from delemera.core.warnings import as_warning
+from delemera.dataset.blocks import fitting_block_size, kept_block_sizes, pixel_reach, place_chips
+from delemera.dataset.splits import Split
+from delemera.geodata.crs.ground import convert, near_in_longitude, utm_zone
+from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.heights import HeightRaster
+
+_SAMPLES, _CHIP_SAMPLES = 256, 8
+
+
+def _spread(extent: int, most: int) -> np.ndarray:
+    """Evenly spaced places along a side, in pixels."""
+    count = min(extent, most)
+    return (np.arange(count) + 0.5) * extent / count
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`is_filled` samples the grid evenly. Without samples, all of it counts as filled."""
+
+    grid: Grid
+    is_filled: np.ndarray = field(default_factory=lambda: np.ones((1, 1), bool))
+
+    def at(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+        across, down = column / self.grid.width, row / self.grid.height
+        inside = (across >= 0) & (across < 1) & (down >= 0) & (down < 1)
+        rows, columns = self.is_filled.shape
+        found = np.zeros(inside.shape, bool)
+        found[inside] = self.is_filled[
+            (down[inside] * rows).astype(int), (across[inside] * columns).astype(int)
+        ]
+        return found
+
+    def share_of(self, window: Window) -> float:
+        columns = window.col_off + _spread(window.width, _CHIP_SAMPLES)
+        rows = window.row_off + _spread(window.height, _CHIP_SAMPLES)
+        return float(self.at(*np.meshgrid(columns, rows)).mean())
+
+
+def coverage_of(raster: HeightRaster) -> Coverage:
+    grid = raster.grid
+    if raster.is_sampled:
+        return Coverage(grid)
+    is_filled = np.empty((grid.height, grid.width), bool)
+    for window in grid.blocks():
+        is_filled[window.toslices()] = np.isfinite(raster.read(window))
+    rows, columns = (_spread(side, _SAMPLES).astype(int) for side in is_filled.shape)
+    return Coverage(grid, is_filled[np.ix_(rows, columns)])
+
+
+def _covered(grid: Grid, parts: list[Coverage]) -> np.ndarray:
+    pixels = np.meshgrid(_spread(grid.width, _SAMPLES), _spread(grid.height, _SAMPLES))
+    x, y = apply(grid.transform, *pixels)
+    places = {crs: np.array(convert(grid.crs, crs, x, y)) for crs in {p.grid.crs for p in parts}}
+    covered = np.zeros(x.shape, bool)
+    for part in parts:
+        to_pixels, points = ~near_in_longitude(part.grid, grid).transform, places[part.grid.crs]
+        with np.errstate(invalid="ignore"):
+            # A site may have thousands of tiles, and the scene's corners rule most of them out.
+            column, row = apply(to_pixels, *points[:, [0, 0, -1, -1], [0, -1, 0, -1]])
+            is_apart = column.max() < 0 or column.min() > part.grid.width
+            if not (is_apart or row.max() < 0 or row.min() > part.grid.height):
+                covered |= part.at(*apply(to_pixels, *points))
+    return covered
+
+
+def known_error(grid: Grid, dsm: Coverage, truth: list[Coverage]) -> Coverage:
+    """Where both have heights, on the scene's grid. A truth of unknown extent covers all."""
+    in_dsm = _covered(grid, [dsm])
+    return Coverage(grid, in_dsm & _covered(grid, truth) if truth else in_dsm)
+
+
+# A verdict's interval is too wide to be of much use with fewer.
+_AMPLE_TEST_BLOCKS = 3 * FEWEST_TEST_BLOCKS
+_USUAL_SIZES, _SMALLEST_SIZE = (256, 128, 64), 32
+
+
+@dataclass(frozen=True)
+class SceneGround:
+    id: str
+    site: str
+    known: Coverage
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`chips` is by scene. Alignment moves each scene a little, so the run's counts will differ."""
+
+    size: int
+    chips: dict[str, int]
+    test_blocks: int
+
+    @property
+    def allows_verdict(self) -> bool:
+        return self.test_blocks >= FEWEST_TEST_BLOCKS
+
+
+def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool = False) -> Forecast:
+    """A project that `is_new` has no block size from an earlier run to keep."""
+    size, least, split = settings.chips.size, settings.chips.min_valid, Split.of(settings)
+    grids = {scene.site: scene.known.grid for scene in reversed(scenes)}
+    zones = {site: utm_zone(grid.crs, *grid.centre) for site, grid in grids.items()}
+    pixels = [pixel_reach(scene.known.grid, zones[scene.site]) for scene in scenes]
+    block_size = settings.chips.block_size or (
+        fitting_block_size(size, pixels)
+        if is_new
+        else kept_block_sizes(Layout(Path(settings.results)), size, pixels)[str(size)]
+    )
+    chips, test_blocks = {}, set()
+    for scene in scenes:
+        places = filter(None, place_chips(scene.known.grid, zones[scene.site], block_size, size))
+        blocks = [
+            place.block.name
+            for place in places
+            if (share := scene.known.share_of(place.window)) >= least and share > 0
+        ]
+        chips[scene.id] = len(blocks)
+        test_blocks |= {b for b in blocks if split.of_chip(b, scene.id, scene.site) == "test"}
+    return Forecast(size, chips, len(test_blocks))
+
+
+def propose_chip_size(scenes: list[SceneGround], settings: Settings) -> Forecast:
+    """The largest usual size with ample test ground. A smaller one only if a verdict needs it."""
+
+    def with_size(size: int) -> Forecast:
+        chips = replace(settings.chips, size=size, block_size=None)
+        return forecast_chips(scenes, replace(settings, chips=chips), is_new=True)
+
+    for size in _USUAL_SIZES:
+        if (forecast := with_size(size)).test_blocks >= _AMPLE_TEST_BLOCKS:
+            return forecast
+    return forecast if forecast.test_blocks > FEWEST_TEST_BLOCKS else with_size(_SMALLEST_SIZE)
+
+
+def describe_forecast(forecast: Forecast) -> str:
+    blocks = "1 test block" if forecast.test_blocks == 1 else f"{forecast.test_blocks} test blocks"
+    counts = (
+        f"about {sum(forecast.chips.values()):,} chips of {forecast.size} pixels and {blocks}, "
+        f"where it needs {FEWEST_TEST_BLOCKS}"
+    )
+    if not forecast.allows_verdict:
+        return as_warning(f"no verdict is possible, with {counts}.")
+    if forecast.test_blocks < FEWEST_TEST_BLOCKS + 2:
+        return f"A verdict is only just possible, with {counts}."
+    return f"A verdict is possible, with {counts}."
+
+
+def verdict_outlook(scenes: list[SceneGround], forecast: Forecast, settings: Settings) -> str:
+    outlook = describe_forecast(forecast)
+    if forecast.test_blocks >= FEWEST_TEST_BLOCKS + 2:
+        return outlook
+    better = propose_chip_size(scenes, settings)
+    if not (better.allows_verdict and better.test_blocks > forecast.test_blocks):
+        return f"{outlook} Add ground: more DSMs of the same ground add no blocks."
+    unset = " and remove `chips.block_size`" if settings.chips.block_size else ""
+    return f"{outlook} Set `chips.size` to {better.size}{unset}, for about {better.test_blocks}."
+
+
+# Seconds on one core of the machine in docs/performance.md.
+_A_POINT, _A_TRUTH_PIXEL, _A_DSM_PIXEL = 0.35e-6, 0.2e-6, 1.0e-6
+_A_SCENE, _A_LOOSE_PAIR, _A_RUN = 2.0, 0.005, 40.0
+_A_GFLOP, _A_QUICK_TRIAL, _A_TRIAL = 0.06, 2.5, 3.5
+# In paired runs: the champion with its rivals, the controls and the learning curves.
+_TRIALS_BESIDES_RUNS = 30
+
+
+@dataclass
+class Workload:
+    points: int = 0
+    truth_pixels: int = 0
+    scenes: int = 0
+    dsm_pixels: int = 0
+    loose_pairs: int = 0
+
+
+def _in_words(seconds: float) -> str:
+    unit, length = ("minute", 60) if seconds < 90 * 60 else ("hour", 3600)
+    count = max(1, round(seconds / length))
+    count = count if count < 20 else 5 * round(count / 5)
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
+
+def _search_seconds(settings: Settings, cores: int) -> float | None:
+    """None if nothing bounds a birth's cost."""
+    search, gflops = settings.search, settings.training.max_gflops
+    if gflops is None:
+        return None
+    birth = gflops * _A_GFLOP
+    births = search.births * birth / min(search.workers or cores, cores)
+    if search.time_limit:
+        births = min(births, 60 * search.time_limit)
+    return len(settings.variants) * (births + search.champion_factor * birth)
+
+
+def describe_duration(work: Workload, settings: Settings, cores: int) -> str:
+    sites = work.points * _A_POINT + work.truth_pixels * _A_TRUTH_PIXEL
+    data = _A_RUN + (sites + work.scenes * _A_SCENE + work.dsm_pixels * _A_DSM_PIXEL) / cores
+    data += work.loose_pairs * _A_LOOSE_PAIR
+    chains = sum(max(1, 2 * len(variant.steps)) for variant in settings.variants)
+    trials = chains * settings.diagnose.runs + len(settings.variants) * _TRIALS_BESIDES_RUNS
+    quick = _in_words(data + trials * _A_QUICK_TRIAL / min(cores, trials))
+    start = f"On {cores} CPU core{'' if cores == 1 else 's'}, a first run takes"
+    if settings.diagnose.quick:
+        return f"{start} roughly {quick}."
+    if (search := _search_seconds(settings, cores)) is None:
+        whole = f"{_in_words(data)} to its search, which `training.max_gflops` does not bound"
+    else:
+        whole = _in_words(data + search + trials * _A_TRIAL / min(cores, trials))
+    return f"{start} roughly {whole}. With `diagnose.quick`, it takes {quick}."

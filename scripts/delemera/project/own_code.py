@@ -1,0 +1,92 @@
+"""The user's steps and networks, each tried on one chip before anything is made."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.config.settings import Settings
+from delemera.config.variants import Variant
+from delemera.core.errors import DelemeraError, InputError, list_problems
+from delemera.core.files import write_text
+from delemera.dataset.bands import HEIGHTS, Bands, choose_bands, in_order
+from delemera.dataset.scene_reader import SceneReader
+from delemera.dataset.steps import UserStep, fit_step
+from delemera.dataset.variant_code import VariantCode, code_folder
+from delemera.geodata.pairs.loose import read_loose_pair
+from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.layers import open_layers
+from delemera.inputs.scene_table import Pair, Scene, SceneTable
+from delemera.network.genes import own_network_space
+from delemera.targets import TARGETS
+
+_PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
+
+
+def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
+    """The fullest of a few along the DSM's diagonal."""
+    with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
+        width, height = min(size, dsm.grid.width), min(size, dsm.grid.height)
+        corners = np.outer(_PLACES, [dsm.grid.width - width, dsm.grid.height - height])
+        windows = [Window(*corner, width, height) for corner in corners.astype(int).tolist()]
+        window = max(windows, key=lambda one: int(np.isfinite(dsm.read(one)).sum()))
+        with open_layers(dsm, scene.orthos, scene.bands, dsm.grid.part(window), scratch) as layers:
+            whole = Window(0, 0, width, height)
+            return {name: layers.readers[name](whole) for name in in_order(layers.readers)}
+
+
+def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | None:
+    for scene in sorted(scenes, key=lambda one: -len(one.rasters)):
+        with suppress(InputError):  # The check of the inputs reports it.
+            if np.isfinite((chip := _chip_of(scene, size, scratch))[HEIGHTS]).any():
+                return chip
+    return None
+
+
+def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands | None:
+    for pair in sorted(pairs, key=lambda one: -len(one.scene.rasters)):
+        with suppress(InputError):
+            if (loose := read_loose_pair(pair, size)) is None:
+                return _first_chip([pair.scene], size, scratch)
+            reader = SceneReader.of_loose_pair(loose.record, loose.stack)
+            fullest = max(reader.chip_windows(size), key=lambda place: place.known_share)
+            return reader.with_bands(in_order(reader.bands)).chip(fullest.window).bands
+    return None
+
+
+def _try_variant(variant: Variant, chip: Bands, crop: int, scratch: Path) -> None:
+    code = VariantCode.of(variant, copy_into=scratch)
+    folder = code_folder(scratch, code.digest)
+    bands = {name: chip[name] for name in choose_bands(variant.inputs, list(chip), variant.name)}
+    for step in code.steps:
+        bands = UserStep(fit_step(step, folder, [bands]), folder)(bands)
+    if variant.network and code.network:
+        # Only a network needs torch.
+        from delemera.network.own import OwnFamily
+
+        genome = own_network_space(variant.network, {}).middle()
+        outputs = TARGETS[variant.target].outputs
+        OwnFamily(code.network, folder).rehearse(genome, len(bands), outputs, crop)
+
+
+def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
+    lines, problems = [], []
+    with TemporaryDirectory() as folder:
+        chip = _first_chip(table.scenes.values(), settings.chips.size, Path(folder))
+        chip = chip or _first_pair_chip(table.pairs.values(), settings.chips.size, Path(folder))
+        for variant in filter(Variant.has_code, settings.variants):
+            if chip is None:
+                lines.append(f"Variant {variant.name}: not tried, since no DSM gave a chip.")
+                continue
+            try:
+                _try_variant(variant, chip, settings.training.crop, Path(folder))
+                lines.append(f"Variant {variant.name}: your code runs on one chip.")
+            except DelemeraError as error:
+                problems.append(f"Variant {variant.name}: {error}")
+    print(*lines, sep="\n", flush=True)
+    if problems:
+        raise list_problems("Your code fails on one chip.", problems)
+    write_text(output, "".join(f"{line}\n" for line in lines))

@@ -1,0 +1,243 @@
+"""Which files are DSMs, and which orthos, layers and error maps belong to each, by their names.
+
+s2p writes `dsm.tif` and `confidence.tif`. CARS writes `dsm.tif`, `image.tif` (once `color.tif` or
+`clr.tif`) and `performance_map.tif`. ASP writes `PREFIX-DEM.tif`, `PREFIX-DRG.tif` and more.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from delemera.core.errors import InputError
+from delemera.inputs.sources import ARRAY_SUFFIXES, CLOUD_SUFFIXES, RASTER_SUFFIXES
+
+Words = tuple[str, ...]
+# The folder that a scene's files share, and the words that their names share.
+Key = tuple[Path, Words]
+
+DSM_WORDS = ("dsm", "dem", "mns")
+_UNUSED = ""
+# What a file's name adds to its DSM's, by column. Of two files for one column, the earlier wins.
+_NAMES = {
+    "left": "left, ortho left, left ortho, orthol, ortho, orthoimage, orthophoto, orthomosaic, "
+    "drg, image, color, clr, rgb, pan",
+    "right": "right, ortho right, right ortho, orthor",
+    "truth": "truth, ground truth, gt, lidar",
+    "water": "water, water mask",
+    "band_confidence": "confidence, conf",
+    "band_cost": "cost",
+    "band_correlation": "correlation, ncc",
+    "band_ambiguity": "ambiguity",
+    "band_performance": "performance map, confidence performance map",
+    "band_intersection_error": "intersectionerr",
+    "band_vertical_std": "verticalstddev",
+    "band_horizontal_std": "horizontalstddev",
+    _UNUSED: "dtm, hillshade, cmap, mask, msk, classif, classification, cls, filling, weights, "
+    "contributing pair",
+}
+PHRASES = {
+    tuple(phrase.split()): column
+    for column, names in _NAMES.items()
+    for phrase in names.split(", ")
+}
+_RANKS = {phrase: rank for rank, phrase in enumerate(PHRASES)}
+_ASP_WORKING_FILE = re.compile(
+    r"-([LRDBF]|RD|PC|[lr]Mask|GoodPixelMap|F-corrected|L-R-disp-diff|[LR]-cropped)"
+    r"(_sub(_spread)?)?$"
+)
+# The tiles of s2p, and the intermediate results of CARS.
+_WORKING_FOLDER = re.compile(r"row_\d+_height_\d+|dump_dir|intermediate_data|depth_map")
+
+
+@dataclass
+class Pairing:
+    """`layers` gives each DSM's files by column. `left_out` were asked for, and are neither."""
+
+    layers: dict[Path, dict[str, Path]] = field(default_factory=dict)
+    left_out: list[Path] = field(default_factory=list)
+
+
+def words_of(name: str) -> Words:
+    return tuple(re.findall(r"[^\W_]+", name.lower()))
+
+
+def _folder_phrase(folder: Path) -> Words | None:
+    """What a folder such as `dsm/` or `orthos/` says that its files are."""
+    for words in (words_of(folder.name), words_of(folder.name.lower().removesuffix("s"))):
+        if words in PHRASES or " ".join(words) in DSM_WORDS:
+            return words
+    return None
+
+
+def _home(file: Path) -> Path:
+    return file.parent.parent if _folder_phrase(file.parent) else file.parent
+
+
+def _keys_as_dsm(file: Path) -> list[Key]:
+    words = words_of(file.stem)
+    shorter = [words[:i] + words[i + 1 :] for i, word in enumerate(words) if word in DSM_WORDS]
+    return [(_home(file), name) for name in (words, *shorter)]
+
+
+def _keys_as_layer(file: Path) -> Iterator[tuple[Key, Words]]:
+    """Each way to read a name as a scene's and a layer's."""
+    words = words_of(file.stem)
+    for start in range(len(words)):
+        for stop in range(min(start + 3, len(words)), start, -1):
+            if words[start:stop] in PHRASES:
+                yield (_home(file), words[:start] + words[stop:]), words[start:stop]
+    if (phrase := _folder_phrase(file.parent)) and phrase in PHRASES:
+        yield (_home(file), words), phrase
+
+
+def _says_dsm(file: Path) -> bool:
+    return not set(words_of(file.stem)).isdisjoint(DSM_WORDS)
+
+
+def is_named_as_ortho(file: Path) -> bool:
+    columns = {PHRASES[phrase] for _, phrase in _keys_as_layer(file)}
+    return not _says_dsm(file) and not columns.isdisjoint(("left", "right"))
+
+
+def _listed(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError:
+        return []
+
+
+def _files_near(files: Iterable[Path]) -> Iterator[Path]:
+    """Those in the same folders, and in folders beside them such as `ortho/`."""
+    for home in dict.fromkeys(map(_home, files)):
+        entries = _listed(home)
+        yield from entries
+        for folder in filter(_folder_phrase, entries):
+            yield from _listed(folder)
+
+
+def _can_fill(file: Path, column: str) -> bool:
+    clouds = CLOUD_SUFFIXES if column == "truth" else ()
+    return file.suffix.lower() in (*RASTER_SUFFIXES, ".png", *clouds)
+
+
+def _is_working_file(file: Path, asp_runs: set[Path]) -> bool:
+    if any(map(_WORKING_FOLDER.fullmatch, file.parent.parts)):
+        return True
+    prefix = _ASP_WORKING_FILE.sub("", file.stem)
+    return prefix != file.stem and file.parent / prefix in asp_runs
+
+
+def pair_by_name(given: list[Path]) -> Pairing:
+    """A file is a DSM unless its name makes it another's layer."""
+    asp_runs = {f.parent / f.stem.removesuffix("-DEM") for f in given if f.stem.endswith("-DEM")}
+    finished = [file for file in given if not _is_working_file(file, asp_runs)] or given
+    owners: defaultdict[Key, list[Path]] = defaultdict(list)
+    for file in finished:
+        for key in _keys_as_dsm(file):
+            owners[key].append(file)
+
+    claims = [
+        (phrase, layer, dsm)
+        for layer in dict.fromkeys([*finished, *_files_near(finished)])
+        for key, phrase in _keys_as_layer(layer)
+        for dsm in owners.get(key, [])
+        if dsm != layer and _can_fill(layer, PHRASES[phrase])
+    ]
+    layers, in_use = {layer for _, layer, _ in claims}, {phrase for phrase, _, _ in claims}
+    with_layers = {dsm for _, _, dsm in claims}
+
+    def is_dsm(file: Path) -> bool:
+        """An ortho whose DSM is missing is still named like the others."""
+        is_like_layers = any(phrase in in_use for _, phrase in _keys_as_layer(file))
+        return file not in layers and (_says_dsm(file) or file in with_layers or not is_like_layers)
+
+    pairing = Pairing({file: {} for file in finished if is_dsm(file)})
+    for phrase, layer, dsm in sorted(claims, key=lambda claim: _RANKS[claim[0]]):
+        column, row = PHRASES[phrase], pairing.layers.get(dsm)
+        if row is not None and column != _UNUSED and layer not in row.values():
+            row.setdefault(column, layer)
+    used = {*pairing.layers, *(file for row in pairing.layers.values() for file in row.values())}
+    pairing.left_out = [file for file in given if file not in used]
+    return pairing
+
+
+_SUFFIXES = (*RASTER_SUFFIXES, ".png", *ARRAY_SUFFIXES)
+_OWN_NAMES = {
+    "dsm": (*DSM_WORDS, "height", "input"),
+    "error_map": ("error map", "abs error", "errormap", "error", "err", "label", "target"),
+}
+_COLUMNS = {phrase: column for phrase, column in PHRASES.items() if column != "truth"}
+_COLUMNS |= dict.fromkeys((phrase for phrase in PHRASES if phrase not in _COLUMNS), "")
+_COLUMNS |= {tuple(name.split()): key for key, names in _OWN_NAMES.items() for name in names}
+_COLUMNS |= {(*phrase[:-1], f"{phrase[-1]}s"): column for phrase, column in _COLUMNS.items()}
+
+
+@dataclass
+class PairFolder:
+    """`rows` has each pair's files by column, under its folders and its name."""
+
+    rows: dict[tuple[str, ...], dict[str, Path]] = field(default_factory=dict)
+    left_out: list[Path] = field(default_factory=list)
+
+    def sites(self) -> dict[tuple[str, ...], str]:
+        """The first folder of each row, if those are enough to split by."""
+        folders = {name: name[0] for name in self.rows if len(name) > 1}
+        counts = Counter(folders.values())
+        is_useful = len(folders) == len(self.rows) and 3 <= len(counts) < len(folders)
+        return folders if is_useful else {}
+
+
+def _last_phrase(words: Words, column: str | None) -> tuple[str | None, Words]:
+    """The column that a name ends nearest to, and the name without that. `column` is any known."""
+    for stop in range(len(words), 0, -1):
+        for start in range(max(stop - 3, 0), stop):
+            found = _COLUMNS.get(words[start:stop])
+            if found is not None and column in (None, found):
+                return found, words[:start] + words[stop:]
+    return column, words
+
+
+def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
+    """A file's column, and what it shares with the rest of its pair."""
+    folders, column = [], None
+    for folder in file.relative_to(root).parts[:-1]:
+        if words_of(folder) in _COLUMNS:
+            column = _COLUMNS[words_of(folder)]
+        else:
+            folders.append(folder)
+    column, words = _last_phrase(words_of(file.stem), column)
+    # The error map of `a_dsm.tif` may be `a_dsm_error.tif`.
+    name = "_".join(word for word in words if word not in DSM_WORDS)
+    return "dsm" if column is None else column, (*folders, *filter(None, [name]))
+
+
+def find_pairs(root: Path) -> PairFolder:
+    if not root.is_dir():
+        raise InputError(root, "is no folder", "Give `--pairs` the folder that holds the pairs.")
+    found, rows = PairFolder(), defaultdict[tuple[str, ...], dict[str, Path]](dict)
+    for file in sorted(root.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(root).parts)
+        if is_hidden or file.suffix.lower() not in _SUFFIXES:
+            continue
+        column, name = _read_name(file, root)
+        if not column:
+            found.left_out.append(file)
+        elif (first := rows[name].setdefault(column, file)) != file:
+            # A PNG beside a raster or an array is its preview.
+            kept, spare = sorted((first, file), key=lambda path: path.suffix.lower() == ".png")
+            rows[name][column] = kept
+            found.left_out.append(spare)
+    for name, row in rows.items():
+        if "dsm" in row and "error_map" not in row and row["dsm"].suffix.lower() == ".npz":
+            row["error_map"] = row["dsm"]
+        if {"dsm", "error_map"} <= row.keys():
+            found.rows[name] = row
+        else:
+            found.left_out += row.values()
+    if not found.rows:
+        cause = "holds no DSM with an error map of the same name"
+        remedy = "Name them like dsm/a.tif and error/a.tif, or a_dsm.npy and a_error.npy."
+        raise InputError(root, cause, remedy)
+    return found

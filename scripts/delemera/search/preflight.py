@@ -1,0 +1,141 @@
+"""Start a search's workers, train briefly on each, and work out what the wall time will hold."""
+
+import logging
+import math
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from delemera.cluster.connect import Cluster, connect
+from delemera.cluster.dask_workers import WorkerHealth
+from delemera.cluster.runner import Runner, Ticket
+from delemera.cluster.tasks import Failure, Finished, Task
+from delemera.config.search import Budget
+from delemera.config.settings import Settings
+from delemera.core.errors import DelemeraError
+from delemera.core.layout import Layout
+from delemera.core.records import save
+from delemera.evolution.journal import Journal
+from delemera.network.genes import Genome
+from delemera.search.births import WeightsFolder, make_strategy
+from delemera.search.clock import Clock
+from delemera.search.fingerprint import Method
+from delemera.search.folder import locked
+from delemera.search.preflight_record import BirthTimes, Preflight, WorkerTrial, describe_preflight
+from delemera.training.tasks import EVALUATE, PRELOAD, DataFiles, Training, TrainingReport
+
+logger = logging.getLogger(__name__)
+_TRY_WORKER = "delemera.search.preflight_tasks:try_worker"
+_LONGEST_SECONDS, _SHARE_OF_THE_JOB = 12 * 60, 0.85
+_TRIAL_STEPS, _FEWEST_GENOMES = 30, 8
+
+
+def births_that_fit(settings: Settings, workers: int, birth_seconds: float, start: float) -> int:
+    """Whole births on each worker, in the time that starting and the champion leave."""
+    clock = Clock(settings.search, deadline=60 * settings.cluster.walltime, now=lambda: 0)
+    clock.reserve_for(birth_seconds)
+    end = min(clock.champion_start, clock.last_birth + birth_seconds)
+    return workers * max(0, math.floor((end - start) / birth_seconds))
+
+
+def _one_epoch(budget: Budget) -> Budget:
+    gflops = budget.max_gflops and budget.max_gflops / budget.epochs
+    return replace(budget, epochs=1, max_gflops=gflops)
+
+
+def _run_all(
+    runner: Runner, tasks: list[Task], end: float
+) -> tuple[list[Finished[Any]], list[float]]:
+    """Those that finish by `end`, and how long each of the others had been running."""
+    tickets: list[Ticket[Any]] = [runner.submit(task) for task in tasks]
+    while time.time() < end and not all(ticket.finished for ticket in tickets):
+        runner.wait()
+    cut_short = [ticket.started for ticket in tickets if ticket.started and not ticket.finished]
+    finished = [ticket.finished for ticket in tickets if ticket.finished]
+    return finished, [time.time() - start for start in cut_short]
+
+
+def _trial_of(done: Finished[WorkerTrial]) -> WorkerTrial:
+    result = done.result
+    trial = WorkerTrial(error=result.error) if isinstance(result, Failure) else result
+    return replace(trial, worker=done.worker, device=done.device)
+
+
+def _genomes(method: Method, count: int, folder: Path) -> list[Genome]:
+    """Such as the search begins with."""
+    weights = WeightsFolder(Journal(folder / "unused.jsonl"))
+    strategy, births = make_strategy(replace(method, pool=None), count, weights)
+    return [strategy.propose(number, Random(number)).genome for number in range(births)]
+
+
+def _smallest_genome(method: Method, folder: Path) -> Genome:
+    lowest = method.genes and {gene: [one[0]] * len(one) for gene, one in method.genes.items()}
+    return _genomes(replace(method, genes=lowest), 1, folder)[0]
+
+
+def _try_every_worker(
+    runner: Runner, health: WorkerHealth, training: Training, end: float
+) -> list[WorkerTrial]:
+    tried, _ = _run_all(runner, [Task(_TRY_WORKER, training)] * runner.idle, end)
+    # By name, since a task that a broken worker passes on is a second one for a sound worker.
+    trials = {done.worker: _trial_of(done) for done in tried}
+    trials |= {name: WorkerTrial(name, error=error) for name, error in health.unusable.values()}
+    return [trials[name] for name in sorted(trials)]
+
+
+def _time_births(runner: Runner, trainings: list[Training], epochs: int, end: float) -> BirthTimes:
+    """Each training is the first of a birth's `epochs`."""
+    done, unfinished = _run_all(runner, [Task(EVALUATE, one) for one in trainings], end)
+    seconds = [one.finished - one.started for one in done if isinstance(one.result, TrainingReport)]
+    seconds += unfinished
+    failures = [one.result for one in done if isinstance(one.result, Failure)]
+    return BirthTimes(
+        timed=len(seconds),
+        cut_short=len(unfinished),
+        mean_seconds=epochs * statistics.mean(seconds) if seconds else None,
+        failures=[f"`{one.status}`: {one.error.strip()[-300:]}" for one in failures],
+    )
+
+
+def _examine(
+    settings: Settings, cluster: Cluster, folder: Path, began: float, seconds: float
+) -> Preflight:
+    layout, variant = Layout(Path(settings.results).absolute()), settings.variants[0].name
+    data = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
+    method, epoch = Method.of(settings, variant), _one_epoch(settings.training)
+    brief = replace(epoch, steps_per_epoch=_TRIAL_STEPS, max_gflops=None, validation_chips=4)
+    with cluster.workers(PRELOAD, settings.search.worker_wait) as workers:
+        while workers.idle < max(1, cluster.health.expected) and time.time() < began + seconds / 3:
+            workers.wait()
+        expected, start_seconds = cluster.health.expected or workers.idle, time.time() - began
+        runner = Runner(lambda: workers)
+        smallest = Training(data, _smallest_genome(method, folder), brief, seed=0)
+        trials = _try_every_worker(runner, cluster.health, smallest, began + 2 * seconds / 3)
+        times, fit = BirthTimes(), None
+        if sound := sum(trial.error is None for trial in trials):
+            genomes = _genomes(method, max(sound, _FEWEST_GENOMES), folder)
+            trainings = [Training(data, genome, epoch, seed) for seed, genome in enumerate(genomes)]
+            times = _time_births(runner, trainings, settings.training.epochs, began + seconds)
+    if times.mean_seconds:
+        fit = births_that_fit(settings, sound, times.mean_seconds, start_seconds)
+    walltime, asked = settings.cluster.walltime, settings.search.births
+    return Preflight(variant, expected, trials, start_seconds, times, walltime, fit, asked)
+
+
+def run_preflight(
+    settings: Settings, site: str | None, cores: int | None, deadline: float | None
+) -> Preflight:
+    path, began = Layout(Path(settings.results)).preflight(), time.time()
+    seconds = min(_LONGEST_SECONDS, _SHARE_OF_THE_JOB * ((deadline or math.inf) - began))
+    with locked(folder := path.parent):
+        path.unlink(missing_ok=True)
+        with connect(folder, settings, site, cores) as cluster:
+            found = _examine(settings, cluster, folder, began, seconds)
+        save(path, found)
+    if found.faults:
+        raise DelemeraError(describe_preflight(found))
+    logger.info("%s", describe_preflight(found))
+    return found

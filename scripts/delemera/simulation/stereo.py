@@ -1,0 +1,230 @@
+"""A stereo DSM and its orthos, by semi-global matching of two rendered satellite images.
+
+Both views of a pair lean along the same direction, and image rows follow it, so the pair is
+already rectified: a point at height h above the datum moves `lean` x h along its row.
+"""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+from rasterio.windows import Window
+from scipy import ndimage
+
+from delemera.core.files import Record, write_record
+from delemera.geodata.raster.geotiff import write_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.simulation import town as towns
+from delemera.simulation.town import CELL, MARGIN, TREE, WATER, Town, noise
+
+DATUM_METRES = 60.0
+# Three image pixels to four town cells: 0.33 m, about what WorldView-3 gives.
+_CELLS, _PIXELS = 4, 3
+PIXEL = CELL * _CELLS / _PIXELS
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A square of `side` cells about the town's centre, with rows along `azimuth` (radians)."""
+
+    town_side: int
+    azimuth: float
+
+    @property
+    def side(self) -> int:
+        spread = abs(math.cos(self.azimuth)) + abs(math.sin(self.azimuth))
+        return _CELLS * math.ceil(self.town_side * spread / _CELLS)
+
+    def to_town(self, along: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both are in metres from their top-left corners."""
+        cos, sin = math.cos(self.azimuth), math.sin(self.azimuth)
+        u, v, centre = (
+            along - self.side * CELL / 2,
+            across - self.side * CELL / 2,
+            self.town_side * CELL / 2,
+        )
+        return centre + cos * u - sin * v, centre + sin * u + cos * v
+
+    def from_town(self, east: np.ndarray, south: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cos, sin = math.cos(self.azimuth), math.sin(self.azimuth)
+        x, y, centre = (
+            east - self.town_side * CELL / 2,
+            south - self.town_side * CELL / 2,
+            self.side * CELL / 2,
+        )
+        return centre + cos * x + sin * y, centre - sin * x + cos * y
+
+    def turn(self, raster: np.ndarray, interpolation: int) -> np.ndarray:
+        return sample(raster, *self.to_town(*centres(self.side, CELL)), CELL, interpolation)
+
+
+def centres(side: int, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    along = (np.arange(side, dtype=np.float32) + 0.5) * cell
+    x, y = np.meshgrid(along, along)
+    return x, y
+
+
+def sample(
+    raster: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    cell: float,
+    interpolation: int = cv2.INTER_LINEAR,
+) -> np.ndarray:
+    column, row = ((metres / cell - 0.5).astype(np.float32) for metres in (x, y))
+    values: np.ndarray = cv2.remap(
+        raster, column, row, interpolation, borderMode=cv2.BORDER_REFLECT
+    )
+    return values
+
+
+def _sunlight(town: Town, azimuth: float, elevation: float) -> np.ndarray:
+    """Shading and cast shadows, with the sun shining along `azimuth`."""
+    frame = Frame(len(town.heights), azimuth)
+    fall = np.arange(frame.side, dtype=np.float32) * np.float32(CELL * math.tan(elevation))
+    raised = frame.turn(town.heights, cv2.INTER_LINEAR) + fall
+    is_lit = (raised >= np.maximum.accumulate(raised, axis=1) - 0.3).astype(np.float32)
+    lit = sample(is_lit, *frame.from_town(*centres(len(town.heights), CELL)), CELL)
+    down, across = (slope.clip(-1.5, 1.5) for slope in np.gradient(town.heights, CELL))
+    rise = across * math.cos(azimuth) + down * math.sin(azimuth)
+    facing = (math.sin(elevation) + rise * math.cos(elevation)) / np.sqrt(1 + down**2 + across**2)
+    light: np.ndarray = 0.3 + 0.8 * lit * facing.clip(0)
+    return light
+
+
+def _project(heights: np.ndarray, radiance: np.ndarray, lean: float) -> np.ndarray:
+    """What each image cell sees: the first surface along its row that reaches it, or a wall."""
+    if lean < 0:
+        return _project(heights[:, ::-1], radiance[:, ::-1], -lean)[:, ::-1]
+    columns = np.arange(heights.shape[1])
+    reach = np.maximum.accumulate(columns + lean * (heights - DATUM_METRES) / CELL, axis=1)
+    image = np.empty_like(radiance)
+    for row, reached in enumerate(reach):
+        source = np.interp(columns, reached + 1e-6 * columns, columns)
+        image[row] = np.interp(source, columns, radiance[row])
+        is_wall = np.diff(reached, append=reached[-1])[source.astype(int)] > 3
+        storeys = (columns - source)[is_wall] * CELL / max(lean, 1e-3) / 3
+        image[row, is_wall] *= 0.75 + 0.15 * np.sin(2 * np.pi * storeys)
+    return image
+
+
+def render(
+    town: Town,
+    frame: Frame,
+    lean: float,
+    haze: float,
+    sun: tuple[float, float],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """An 8-bit image. `haze` is the mean optical depth, and `sun` an azimuth and an elevation."""
+    side = len(town.heights)
+    # Leaves move and water glints, so neither looks the same twice.
+    change = np.select([town.cover == TREE, town.cover == WATER], [0.05, 0.02], 0.004)
+    radiance = (town.albedo + change * noise(rng, side, 3)) * _sunlight(town, *sun)
+    radiance = frame.turn(radiance.astype(np.float32), cv2.INTER_LINEAR)
+    sharp = _project(frame.turn(town.heights, cv2.INTER_NEAREST), radiance, lean)
+    pixels = frame.side // _CELLS * _PIXELS
+    image = cv2.resize(
+        cv2.GaussianBlur(sharp, (0, 0), 0.5), (pixels, pixels), interpolation=cv2.INTER_AREA
+    )
+    clear = np.exp(-haze * np.exp(0.6 * noise(rng, pixels, 90 / PIXEL)))
+    seen = image * clear + 0.6 * (1 - clear) + rng.normal(0, 0.008, image.shape)
+    grey: np.ndarray = (255 * seen).round().clip(1, 255).astype(np.uint8)
+    return grey
+
+
+_LOWEST, _HIGHEST = -12.0, 55.0  # the heights searched, above the datum
+_WINDOW = 5
+_DSM_PIXEL = 0.5
+
+
+def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
+    """Heights above the datum at `first`'s pixels, or NaN. `base` is the difference in lean."""
+    step = PIXEL / base  # metres of height to a disparity
+    lowest, count = math.floor(_LOWEST / step), 16 * math.ceil((_HIGHEST - _LOWEST) / step / 16)
+    matcher = cv2.StereoSGBM.create(
+        minDisparity=lowest, numDisparities=count, blockSize=_WINDOW, P1=6 * _WINDOW**2,
+        P2=32 * _WINDOW**2, disp12MaxDiff=1, uniquenessRatio=8, preFilterCap=31,
+        speckleWindowSize=50, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_HH,
+    )  # fmt: skip
+    padded = (np.pad(image, ((0, 0), (count, count)), mode="reflect") for image in (first, second))
+    disparity = matcher.compute(*padded)[:, count:-count] / 16
+    return np.where(disparity >= lowest, disparity * step, np.nan)
+
+
+def _triangulate(images: list[np.ndarray], leans: tuple[float, float], frame: Frame) -> np.ndarray:
+    """(east, south, height) of the matches from each image to the other."""
+    base = leans[0] - leans[1]
+    mirrored = _match(images[1][:, ::-1], images[0][:, ::-1], base)[:, ::-1]
+    along, across = centres(len(mirrored), PIXEL)
+    clouds = []
+    for heights, lean in zip((_match(images[0], images[1], base), mirrored), leans, strict=True):
+        known = np.isfinite(heights)
+        east, south = frame.to_town((along - lean * heights)[known], across[known])
+        clouds.append([east, south, heights[known] + DATUM_METRES])
+    return np.concatenate(clouds, axis=1)
+
+
+def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
+    """The median match in each pixel of the town proper."""
+    column, row = np.floor((points[:2] - MARGIN) / _DSM_PIXEL).astype(int)
+    inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
+    cell, z = (row * side + column)[inside], points[2, inside]
+    order = np.lexsort((z, cell))
+    found, starts, counts = np.unique(cell[order], return_index=True, return_counts=True)
+    dsm = np.full(side * side, np.nan, np.float32)
+    dsm[found] = (z[order][starts + (counts - 1) // 2] + z[order][starts + counts // 2]) / 2
+    return dsm.reshape(side, side)
+
+
+def _filled(dsm: np.ndarray) -> np.ndarray:
+    nearest = ndimage.distance_transform_edt(
+        np.isnan(dsm), return_distances=False, return_indices=True
+    )
+    filled: np.ndarray = dsm[tuple(nearest)]
+    return filled
+
+
+def _conditions(rng: np.random.Generator, index: int) -> Record:
+    """Successive scenes step through clear and hazy air, and wide and narrow pairs."""
+    base = 0.18 + 0.32 * ((0.8 + index * 0.382) % 1)
+    middle = rng.uniform(-0.12, 0.12)
+    distance, bearing = rng.uniform(1, 12), rng.uniform(0, 2 * np.pi)
+    return {
+        "dx": round(distance * math.cos(bearing), 3),
+        "dy": round(distance * math.sin(bearing), 3),
+        "dz": round(rng.uniform(-3, 3), 3),
+        "azimuth": rng.uniform(0, np.pi),
+        "leans": (middle + base / 2, middle - base / 2),
+        "haze": 0.05 + 0.9 * ((index * 0.29) % 1),
+        "sun_change": rng.uniform(0, 0.35),
+    }
+
+
+def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]) -> None:
+    """`paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and conditions."""
+    rng = np.random.default_rng([settings["seed"], 2, index])
+    scene = _conditions(rng, index)
+    frame, leans = Frame(len(town.heights), scene["azimuth"]), scene["leans"]
+    azimuth, elevation = -np.pi / 2 + rng.uniform(-0.6, 0.6), rng.uniform(0.7, 1.1)
+    images = [
+        render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)
+        for lean, turn in zip(leans, (0, scene["sun_change"]), strict=True)
+    ]
+    side = round((len(town.heights) * CELL - 2 * MARGIN) / _DSM_PIXEL)
+    dsm = _rasterize(_triangulate(images, leans, frame), side)
+    filled = _filled(dsm)
+    along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, _DSM_PIXEL)))
+    bands = {"dsm": (filled if settings["fill_holes"] else dsm) + np.float32(scene["dz"])}
+    for name, image, lean in zip(("left", "right"), images, leans, strict=True):
+        bands[name] = sample(image, along + lean * (filled - DATUM_METRES), across, PIXEL)
+
+    west, north = towns.WEST + MARGIN + scene["dx"], towns.NORTH - MARGIN + scene["dy"]
+    grid = Grid(CRS(towns.CRS), Affine(_DSM_PIXEL, 0, west, 0, -_DSM_PIXEL, north), side, side)
+    for name, band in bands.items():
+        write_raster(paths[name], grid, [(Window(0, 0, side, side), band)], [name], band.dtype.name)
+    write_record(paths["planted"], scene)

@@ -1,0 +1,86 @@
+"""What a worker's training processes run: one birth's evaluation."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from delemera.cluster.staging import staged
+from delemera.cluster.tasks import Failure, Progress, Resources
+from delemera.core.layout import context_of
+from delemera.core.records import as_json, digest, load
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.variant_code import code_folder
+from delemera.network.own import is_out_of_memory
+from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
+from delemera.scoring.chips import DivergedError
+from delemera.training.data import DataSource, VariantData
+from delemera.training.ranks import Ranks
+from delemera.training.tasks import DataFiles, SavedNetwork, Training, TrainingReport
+from delemera.training.trainer import PausedError, Trained, train
+
+
+def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
+    fitted = load(FittedVariant, Path(files.fitted))
+    store = files.store
+    if node_disk:
+        parts = [store, *(str(context_of(Path(store), kind)) for kind in fitted.context)]
+        if all(staged(part, node_disk) != part for part in parts):
+            store = staged(store, node_disk)
+    return DataSource(Path(store), fitted, code_folder(Path(files.store).parent, fitted.code))
+
+
+@lru_cache(maxsize=1)
+def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
+    """Kept between births, with its cache of chips."""
+    source = data_source(files, node_disk)
+    data = VariantData(source)
+    if node_disk and source.store != Path(files.store):
+        data.stage_in(source.store.parent / f"prepared-{digest(as_json(source.fitted))}")
+    return data
+
+
+def join_ranks(resources: Resources) -> Ranks:
+    torch.set_num_threads(resources.threads)
+    return Ranks.join(resources.rank, resources.ranks, resources.first_gpu, resources.meeting_file)
+
+
+def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | None:
+    """None if a user has deleted the weights, or they are damaged."""
+    if saved is None:
+        return None
+    network: nn.Module = data.new_network(saved.genome)
+    try:
+        load_weights(network, Path(saved.weights))
+    except DamagedWeightsError:
+        return None
+    data.family.place(network, torch.device("cpu"))
+    return network.eval()
+
+
+def run_training(
+    order: Training, resources: Resources, data: VariantData | None = None
+) -> Trained | Progress | Failure:
+    """One that has paused gives its progress. A failure that is not raised is the genome's own."""
+    ranks = join_ranks(resources)
+    data = data or variant_data(order.data, resources.node_disk)
+    try:
+        return train(order, data, ranks, load_network(order.parent, data))
+    except PausedError as paused:
+        return paused.progress
+    except DivergedError as error:
+        return Failure("diverged", str(error))
+    except Exception as error:
+        if is_out_of_memory(error) or is_out_of_memory(error.__cause__):
+            return Failure("out_of_memory", str(error))
+        raise
+
+
+def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:
+    trained = run_training(order, resources)
+    if not isinstance(trained, Trained):
+        return trained
+    if order.leave and resources.rank == 0:
+        save_weights(trained.predictor.network, Path(order.leave))
+    return trained.report
