@@ -139,7 +139,7 @@ def simulate(count: int, costs: Costs, settings: Settings, hours: float | None) 
     return SimulatedJob(
         births_scored=sum(one.is_viable for one in result.individuals),
         births_paused=len(journal.under_way()),
-        has_model=bool(result.crowned and result.crowned.scores),
+        has_model=bool(result.champion and result.champion.scores),
         hours=seconds / 3600,
         share_kept=workers.kept / (count * seconds),
         share_timed_out=workers.timed_out / (count * seconds),

@@ -153,7 +153,7 @@ def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> tupl
     if rival.strategy:
         job.strategy = rival.strategy(method)
     result = job.run(lambda: workers)
-    scores = result.crowned.scores if result.crowned else None
+    scores = result.champion.scores if result.champion else None
     assert scores and scores.test.skill is not None
     stops = [one.outcome.details.get("stopped") for one in result.individuals]
     skills, seconds = (scores.test.skill, scores.training.validation.skill), time.process_time()

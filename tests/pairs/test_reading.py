@@ -140,9 +140,9 @@ def test_the_audits_that_need_no_truth_still_run(pairs, error, noise, kinds):
         dsm = save(pairs, f"{number}.npy", DSM + number + own)
         pairs.add(number, dsm=dsm, error_map=save(pairs, "error.npy", error))
     gathered = list(pairs.gather().values())
-    sightings = [*audit_pairs(gathered, set(), RangeAudit())]
-    sightings += find_repeated_pairs(pairs.layout, gathered)
-    assert {sighting.fault.kind for sighting in sightings} == kinds
+    symptoms = [*audit_pairs(gathered, set(), RangeAudit())]
+    symptoms += find_repeated_pairs(pairs.layout, gathered)
+    assert {symptom.fault.kind for symptom in symptoms} == kinds
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from affine import Affine
 from rasterio.warp import reproject, transform
 
 import delemera
-from delemera.prediction import fuse as merging
+from delemera.prediction import fuse as fusion
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
 from tests.support.tables import row, write_rows
 
@@ -100,11 +100,11 @@ def test_the_weighted_median_is_the_median_of_repeated_values():
     values, weights = rng.normal(size=(6, 200)), rng.integers(1, 4, (6, 200))
     values[0, :50], weights[0, :50] = np.nan, 0
     expected = [np.median(np.repeat(*pair)) for pair in zip(values.T, weights.T, strict=True)]
-    np.testing.assert_allclose(merging.weighted_median(values, weights), expected)
+    np.testing.assert_allclose(fusion.weighted_median(values, weights), expected)
 
 
 def test_past_the_limit_each_pixel_keeps_its_best_dsms(echo, tmp_path, monkeypatch):
-    monkeypatch.setattr(merging, "MOST_AT_A_PIXEL", 1)
+    monkeypatch.setattr(fusion, "MOST_AT_A_PIXEL", 1)
     rng = np.random.default_rng(0)
     heights = np.array([noisy(seed)[:64, :64] for seed in range(3)], np.float32)
     errors = rng.permuted(np.broadcast_to([[[1]], [[2]], [[3]]], heights.shape), axis=0)

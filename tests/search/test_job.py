@@ -9,7 +9,7 @@ import delemera
 from delemera.cluster.tasks import Failure
 from delemera.core.errors import DelemeraError
 from delemera.evolution.journal import Journal
-from delemera.search.births import Hopes
+from delemera.search.births import EarlyStopping
 from delemera.search.clock import Clock
 from delemera.search.driver import SearchJob
 from delemera.search.fingerprint import Method
@@ -71,7 +71,7 @@ def test_a_search_over_many_deadlines_ends_with_the_unbroken_ones_model(job, tmp
     ]
     assert resumed.individuals[1].outcome.earlier_seconds > 0
     first, second = (
-        one.crowned.folder / "model/weights.safetensors" for one in (unbroken, resumed)
+        one.champion.folder / "model/weights.safetensors" for one in (unbroken, resumed)
     )
     assert first.read_bytes() == second.read_bytes()
     assert list((tmp_path / "run/paused").iterdir()) == []
@@ -83,23 +83,23 @@ def test_births_go_on_beside_a_provisional_champion(job, monkeypatch):
     kinds = ["/longer-" in order.checkpoints.path for order in workers.orders]
     assert kinds.count(True) == 1
     assert kinds.index(True) < 5 < len(kinds)
-    assert result.crowned.scores.test.skill is not None
+    assert result.champion.scores.test.skill is not None
     assert not result.is_final
 
 
 def test_each_free_worker_trains_the_champion_and_scores_a_part(job, small_project, caplog):
     with caplog.at_level(logging.INFO):
-        crowned = job(workers := Workers(2)).crowned
+        champion = job(workers := Workers(2)).champion
     first, second = workers.orders[3:]
     assert second.genome["learning_rate"] == 2 * first.genome["learning_rate"]
     assert "longer, in 2 attempts: 0%" in caplog.text
     assert "calibrating and scoring" in caplog.text
-    model = delemera.load_model(crowned.folder / "model")
-    assert model.genome == crowned.individual.birth.genome
+    model = delemera.load_model(champion.folder / "model")
+    assert model.genome == champion.individual.birth.genome
     data = variant_data(data_files(small_project), None)
     whole = score_test_ground(model.predictor, data, data.store.indices("test")).by_block
-    assert vars(crowned.scores.test) == pytest.approx(vars(whole.record("network")), rel=1e-5)
-    assert vars(crowned.scores.baselines["constant"]) == pytest.approx(
+    assert vars(champion.scores.test) == pytest.approx(vars(whole.record("network")), rel=1e-5)
+    assert vars(champion.scores.baselines["constant"]) == pytest.approx(
         vars(whole.record("constant"))
     )
 
@@ -107,8 +107,8 @@ def test_each_free_worker_trains_the_champion_and_scores_a_part(job, small_proje
 @pytest.mark.parametrize("inherit", [True, False])
 def test_a_champion_that_longer_training_ruins_keeps_its_births_network(job, inherit):
     ruined = Workers(longer=lambda _: Failure("diverged", ""))
-    crowned = job(ruined, births=1, inherit=inherit).crowned
-    assert crowned.scores.training.validation.skill == crowned.individual.fitness
+    champion = job(ruined, births=1, inherit=inherit).champion
+    assert champion.scores.training.validation.skill == champion.individual.fitness
 
 
 def test_if_no_champion_can_be_trained_the_first_cause_is_given(job):
@@ -126,14 +126,14 @@ def test_the_bar_is_the_pools_weakest_less_the_largest_gain_of_its_kind():
     def report(fitness, looks, inherited=False, stopped="epoch_budget"):
         return TrainingReport(ValidationScores(fitness), [], stopped, inherited, 0, 0, 0, looks)
 
-    hopes, nothing = Hopes(pool=2), (-float("inf"),) * 2
+    early_stopping, nothing = EarlyStopping(pool=2), (-float("inf"),) * 2
     for fitness, looks in [(0.5, [0.2, 0.45]), (0.4, [0.3, 0.3]), (0.1, [0.1, 0.1])]:
-        hopes.observe(report(fitness, looks))
-    hopes.observe(report(0.0, [-9], stopped="hopeless"))
-    assert hopes.bars(inherits=False) == nothing
-    hopes.observe(report(0.2, [0.2, 0.2]))
-    assert hopes.bars(inherits=False) == pytest.approx((0.4 - 0.3, 0.4 - 0.1))
-    assert hopes.bars(inherits=True) == nothing
+        early_stopping.observe(report(fitness, looks))
+    early_stopping.observe(report(0.0, [-9], stopped="hopeless"))
+    assert early_stopping.bars(inherits=False) == nothing
+    early_stopping.observe(report(0.2, [0.2, 0.2]))
+    assert early_stopping.bars(inherits=False) == pytest.approx((0.4 - 0.3, 0.4 - 0.1))
+    assert early_stopping.bars(inherits=True) == nothing
 
 
 def test_time_is_kept_for_the_champion_and_for_saving():

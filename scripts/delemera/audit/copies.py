@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import Patch
 from delemera.audit.survey import SceneLayers
 from delemera.dataset.copies import is_copy, spread
@@ -20,42 +20,42 @@ _COPY_CANDIDATES = 40
 
 def _twins(scenes: list[SceneLayers], areas: dict[str, int]) -> dict[str, dict[str, float]]:
     """Each copied scene's copies, with how much they differ from it."""
-    spreads = {one.scene: spread(one.error) for one in scenes}
+    spreads = {layers.scene: spread(layers.error) for layers in scenes}
     # Copies have like errors, so in this order only neighbours need comparing.
-    ordered = sorted(scenes, key=lambda one: spreads[one.scene])
+    ordered = sorted(scenes, key=lambda layers: spreads[layers.scene])
     twins: dict[str, dict[str, float]] = {}
-    for index, one in enumerate(ordered):
+    for index, layers in enumerate(ordered):
         for other in ordered[index + 1 : index + 1 + _COPY_CANDIDATES]:
-            theirs = other.dsm_in(one.corner, one.dsm.shape)
-            differences = one.dsm - theirs
+            theirs = other.dsm_in(layers.corner, layers.dsm.shape)
+            differences = layers.dsm - theirs
             # Neighbouring tiles of one DSM share only a strip.
-            if 2 * np.isfinite(differences).sum() <= min(areas[one.scene], areas[other.scene]):
+            if 2 * np.isfinite(differences).sum() <= min(areas[layers.scene], areas[other.scene]):
                 continue
-            if is_copy(one.dsm, theirs, noise=spreads[one.scene]):
+            if is_copy(layers.dsm, theirs, noise=spreads[layers.scene]):
                 difference = spread(differences)
-                twins.setdefault(one.scene, {})[other.scene] = difference
-                twins.setdefault(other.scene, {})[one.scene] = difference
+                twins.setdefault(layers.scene, {})[other.scene] = difference
+                twins.setdefault(other.scene, {})[layers.scene] = difference
     return twins
 
 
-def find_copies(scenes: list[SceneLayers]) -> dict[str, Sighting]:
+def find_copies(scenes: list[SceneLayers]) -> dict[str, Symptom]:
     """Both scenes of each pair. A copy may be moved, raised, cropped or rounded.
 
     The patch keeps the larger of a pair, and of two that are about as large the earlier.
     """
-    areas = {one.scene: int(np.isfinite(one.dsm).sum()) for one in scenes}
+    areas = {layers.scene: int(np.isfinite(layers.dsm).sum()) for layers in scenes}
     twins = _twins(scenes, areas)
     kept: set[str] = set()
-    found = {}
-    for scene in (one.scene for one in scenes if one.scene in twins):
+    copies = {}
+    for scene in (layers.scene for layers in scenes if layers.scene in twins):
         is_spare = any(twin in kept or areas[twin] > 1.1 * areas[scene] for twin in twins[scene])
         if not is_spare:
             kept.add(scene)
         twin, difference = next(iter(twins[scene].items()))
-        found[scene] = Sighting(
+        copies[scene] = Symptom(
             DUPLICATE,
             scene,
             {"same_as": twin, "difference_m": round(difference, 4)},
             patch=Patch(drop_rows=(scene,)) if is_spare else Patch(),
         )
-    return found
+    return copies

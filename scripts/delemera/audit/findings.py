@@ -45,13 +45,13 @@ class Audit:
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
     """Whatever makes the scores untrue comes first. The rest goes by impact."""
-    return sorted(findings, key=lambda found: (not found.corrupts_scores, -found.impact))
+    return sorted(findings, key=lambda finding: (not finding.corrupts_scores, -finding.impact))
 
 
 def describe_findings(findings: Iterable[Finding]) -> list[str]:
     return [
-        f"{number}. {found.kind}, at stage {found.stage}. {found.summary} {found.remedy}"
-        for number, found in enumerate(findings, start=1)
+        f"{number}. {finding.kind}, at stage {finding.stage}. {finding.summary} {finding.remedy}"
+        for number, finding in enumerate(findings, start=1)
     ]
 
 
@@ -79,7 +79,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Symptom:
     """`extent` is the share of the scene, or of its error, that the fault touches.
 
     One that `is_mild` is real, but too small beside the DSM's own error to corrupt a score.
@@ -99,13 +99,13 @@ class Sighting:
         return self.extent * (harm if self.trains else min(harm, _MOST_HARM_IF_LEFT_OUT))
 
 
-def _summary(fault: Fault, sightings: list[Sighting]) -> str:
-    worst = max(sightings, key=lambda sighting: sighting.extent)
-    scenes = sorted(sighting.scene for sighting in sightings)
+def _summary(fault: Fault, symptoms: list[Symptom]) -> str:
+    worst = max(symptoms, key=lambda symptom: symptom.extent)
+    scenes = sorted(symptom.scene for symptom in symptoms)
     summary = f"{name_some(scenes)}: {fault.cause.format(**worst.evidence)}"
     if len(scenes) > 1 and "{" in fault.cause:
         summary += f" (the figures are {worst.scene}'s)"
-    left_out = sum(not sighting.trains for sighting in sightings)
+    left_out = sum(not symptom.trains for symptom in symptoms)
     if left_out == len(scenes):
         summary += ". Left out of training"
     elif left_out:
@@ -113,29 +113,29 @@ def _summary(fault: Fault, sightings: list[Sighting]) -> str:
     return f"{summary}."
 
 
-def _finding(fault: Fault, sightings: list[Sighting], scene_count: int, table: str) -> Finding:
+def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str) -> Finding:
     remedy = Remedy(fault.advice)
-    if patches := [sighting.patch for sighting in sightings if sighting.patch]:
+    if patches := [symptom.patch for symptom in symptoms if symptom.patch]:
         remedy = Remedy.applying(Patch.joining(patches), fault.caveat, table)
-    spoils_labels = any(sighting.trains and not sighting.is_mild for sighting in sightings)
+    spoils_labels = any(symptom.trains and not symptom.is_mild for symptom in symptoms)
     return Finding(
         kind=fault.kind,
         stage=fault.stage,
-        scenes=tuple(sorted(sighting.scene for sighting in sightings)),
-        summary=_summary(fault, sightings),
-        evidence={sighting.scene: sighting.evidence for sighting in sightings},
+        scenes=tuple(sorted(symptom.scene for symptom in symptoms)),
+        summary=_summary(fault, symptoms),
+        evidence={symptom.scene: symptom.evidence for symptom in symptoms},
         remedy=remedy.sentence,
         patch=remedy.patch,
-        impact=round(sum(sighting.weight for sighting in sightings) / scene_count, 4),
+        impact=round(sum(symptom.weight for symptom in symptoms) / scene_count, 4),
         corrupts_scores=fault.corrupts_scores and spoils_labels,
     )
 
 
-def gather(sightings: Iterable[Sighting], scene_count: int, table: str) -> list[Finding]:
+def gather(symptoms: Iterable[Symptom], scene_count: int, table: str) -> list[Finding]:
     """A finding for each fault. Scenes with no patch are kept apart from those with one."""
     groups = defaultdict(list)
-    for sighting in sightings:
-        groups[sighting.fault, sighting.patch is None].append(sighting)
+    for symptom in symptoms:
+        groups[symptom.fault, symptom.patch is None].append(symptom)
     return ranked(
-        _finding(fault, found, scene_count, table) for (fault, _), found in groups.items()
+        _finding(fault, members, scene_count, table) for (fault, _), members in groups.items()
     )

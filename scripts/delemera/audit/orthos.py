@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, signal
 
-from delemera.audit.findings import Evidence, Fault, Sighting
+from delemera.audit.findings import Evidence, Fault, Symptom
 from delemera.audit.survey import Survey
 from delemera.audit.values import commonest
 
@@ -143,17 +143,17 @@ _CLEAR, _CHANCE, _SURE_WITNESS = 7.0, 5.5, 11.0
 _OFF_RELIEF_CELLS, _OFF_PAIR_CELLS = 2.2, 1.2
 
 
-def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Sighting]:
+def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Symptom]:
     scene, seen = survey.scene.id, np.isfinite(survey.dsm)
     orthos = {side: values[seen] for side, values in survey.orthos.items()}
     if absent := sorted(expected - set(orthos)):
-        return [Sighting(ABSENT, scene, {"channel": " or ".join(absent)})]
+        return [Symptom(ABSENT, scene, {"channel": " or ".join(absent)})]
     for side, values in orthos.items():
         share = (commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
         if share >= _DEAD_SHARE:
-            return [Sighting(UNIFORM, scene, {"channel": side, "share": round(float(share), 3)})]
+            return [Symptom(UNIFORM, scene, {"channel": side, "share": round(float(share), 3)})]
     if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= _DEAD_SHARE:
-        return [Sighting(COPIED, scene, {"share": round(float(same), 3)})]
+        return [Symptom(COPIED, scene, {"share": round(float(same), 3)})]
     return []
 
 
@@ -175,7 +175,7 @@ class OrthoAudit:
     """
 
     def __init__(self) -> None:
-        self._sightings: list[Sighting] = []
+        self._symptoms: list[Symptom] = []
         self._matched: list[tuple[str, tuple[range, range]]] = []
         self._unmatched: list[tuple[str, tuple[range, range], Evidence]] = []
 
@@ -185,14 +185,16 @@ class OrthoAudit:
         relief = height_edges(survey.dsm, survey.step)
         if trusts_truth:
             relief += height_edges(survey.truth, survey.step)
-        if found := self._fault(survey, relief):
+        if symptom := self._fault(survey, relief):
             scene = survey.scene
-            self._sightings.append(Sighting(found[0], scene.id, found[1], trains=scene.trains))
+            self._symptoms.append(Symptom(symptom[0], scene.id, symptom[1], trains=scene.trains))
 
     def _fault(self, survey: Survey, relief: np.ndarray) -> tuple[Fault, Evidence] | None:
         reach, step = min(_REACH_CELLS, min(relief.shape) // 3), survey.step
         edges = {side: image_edges(grey) for side, grey in survey.orthos.items()}
-        offsets = {side: find_offset(found, relief, reach) for side, found in edges.items()}
+        offsets = {
+            side: find_offset(side_edges, relief, reach) for side, side_edges in edges.items()
+        }
         for side, offset in offsets.items():
             if _is_displaced(offset, _OFF_RELIEF_CELLS):
                 return DISPLACED, _displacement(side, offset, step, "the DSM")
@@ -218,13 +220,13 @@ class OrthoAudit:
             self._unmatched.append((survey.scene.id, survey.cells, evidence))
         return None
 
-    def sightings(self) -> list[Sighting]:
-        found = list(self._sightings)
+    def symptoms(self) -> list[Symptom]:
+        symptoms = list(self._symptoms)
         for scene, cells, evidence in self._unmatched:
             witnesses = (name for name, theirs in self._matched if _is_same_ground(cells, theirs))
             if witness := next(witnesses, None):
-                found.append(Sighting(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"}))
-        return found
+                symptoms.append(Symptom(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"}))
+        return symptoms
 
 
 def _is_same_ground(ours: tuple[range, range], theirs: tuple[range, range]) -> bool:

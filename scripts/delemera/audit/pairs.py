@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.orthos import ABSENT
 from delemera.audit.remedies import Patch
 from delemera.audit.values import RangeAudit
@@ -54,19 +54,19 @@ _COMPARED_SIDE = 256
 _COMPARED_NEIGHBOURS = 3
 
 
-def _site_sightings(pairs: list[PairRecord]) -> Iterator[Sighting]:
+def _site_symptoms(pairs: list[PairRecord]) -> Iterator[Symptom]:
     flat = [pair for pair in pairs if pair.statistics["mae"] < _FLAT_METRES]
     heights = [pair for pair in pairs if pair.resembles_heights]
-    faults: list[list[Sighting]] = [
-        [Sighting(FLAT, pair.id, {"mae_m": pair.statistics["mae"]}) for pair in flat],
-        [Sighting(HEIGHTS, pair.id, {"median_m": pair.statistics["median"]}) for pair in heights],
+    faults: list[list[Symptom]] = [
+        [Symptom(FLAT, pair.id, {"mae_m": pair.statistics["mae"]}) for pair in flat],
+        [Symptom(HEIGHTS, pair.id, {"median_m": pair.statistics["median"]}) for pair in heights],
     ]
     for side in ORTHOS:
         blank = [pair for pair in pairs if pair.levels.get(side) == 0]
-        faults.append([Sighting(BLANK, pair.id, {"channel": f"`{side}`"}) for pair in blank])
-    for found in faults:
-        if len(found) > _LEAST_SHARE * len(pairs):
-            yield from found
+        faults.append([Symptom(BLANK, pair.id, {"channel": f"`{side}`"}) for pair in blank])
+    for symptom in faults:
+        if len(symptom) > _LEAST_SHARE * len(pairs):
+            yield from symptom
 
 
 def _middle(scenes: TrainingScenes, name: str) -> np.ndarray:
@@ -77,7 +77,7 @@ def _middle(scenes: TrainingScenes, name: str) -> np.ndarray:
         return reader.heights(Window(left, top, columns, rows))
 
 
-def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator[Sighting]:
+def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator[Symptom]:
     """Copies have one shape and about one spread, so in that order only neighbours are compared."""
     repeated: dict[str, str] = {}
     with TrainingScenes(layout, [], pairs) as scenes:
@@ -94,20 +94,20 @@ def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator
             else:
                 originals.append((pair, heights))
     for name, original_name in sorted(repeated.items()):
-        yield Sighting(REPEATED, name, {"same_as": original_name}, patch=Patch(drop_rows=(name,)))
+        yield Symptom(REPEATED, name, {"same_as": original_name}, patch=Patch(drop_rows=(name,)))
 
 
 def audit_pairs(
     pairs: Sequence[PairRecord], orthos: set[str], ranges: RangeAudit
-) -> Iterator[Sighting]:
+) -> Iterator[Symptom]:
     """`orthos` are those that any row has. Each site's usual levels are added to `ranges`."""
     sites = defaultdict(list)
     for pair in pairs:
         sites[pair.id if pair.on_ground else f"/{pair.site}"].append(pair)
         if missing := sorted(orthos.difference(pair.layers)):
-            yield Sighting(ABSENT, pair.id, {"channel": " or ".join(missing)})
+            yield Symptom(ABSENT, pair.id, {"channel": " or ".join(missing)})
     for members in sites.values():
-        yield from _site_sightings(members)
+        yield from _site_symptoms(members)
         for channel in {name for pair in members for name in pair.levels}:
             levels = sorted((p.levels[channel], p.id) for p in members if p.levels.get(channel))
             if levels:

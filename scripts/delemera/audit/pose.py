@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.survey import Survey
 from delemera.geodata.crs.reference import METRES
@@ -66,7 +66,7 @@ def _over_the_scene(values: np.ndarray, survey: Survey) -> float:
     return math.sqrt(np.square(values[known]).sum() / max(known.sum(), 1))
 
 
-def _tilt(survey: Survey) -> Sighting | None:
+def _tilt(survey: Survey) -> Symptom | None:
     scene, ramp = survey.scene, _over_the_scene(ramp_left(survey), survey)
     east, north = scene.measured("tilt_east"), scene.measured("tilt_north")
     if east is None or north is None:
@@ -80,10 +80,10 @@ def _tilt(survey: Survey) -> Sighting | None:
         ramp / max(scene.after.mae, ramp),
         ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad,
     )
-    return Sighting(TILTED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
+    return Symptom(TILTED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
 
 
-def _turn(survey: Survey) -> Sighting | None:
+def _turn(survey: Survey) -> Symptom | None:
     scene, rotation = survey.scene, survey.scene.measured("rotation")
     if rotation is None or "rotation" in scene.removed:
         return None
@@ -95,24 +95,24 @@ def _turn(survey: Survey) -> Sighting | None:
     evidence = {"degrees": rotation.value, "displacement_m": round(moved, 3)}
     extent = min(1.0, pixels / (2 * _CORRUPTING_TURN_PIXELS))
     is_mild = pixels < _CORRUPTING_TURN_PIXELS
-    return Sighting(TURNED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
+    return Symptom(TURNED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
 
 
-def audit_pose(survey: Survey) -> list[Sighting]:
+def audit_pose(survey: Survey) -> list[Symptom]:
     """Both faults are mended in one cell, so each one's patch names all that the scene needs."""
-    found = [sighting for sighting in (_tilt(survey), _turn(survey)) if sighting]
-    remove = sorted({*survey.scene.removed, *(sighting.fault.kind for sighting in found)})
+    symptoms = [symptom for symptom in (_tilt(survey), _turn(survey)) if symptom]
+    remove = sorted({*survey.scene.removed, *(symptom.fault.kind for symptom in symptoms)})
     patch = Patch(cells={survey.scene.id: {"align_remove": " ".join(remove)}})
-    return [replace(sighting, patch=patch) for sighting in found]
+    return [replace(symptom, patch=patch) for symptom in symptoms]
 
 
-def audit_offsets(scenes: list[SceneRecord]) -> list[Sighting]:
+def audit_offsets(scenes: list[SceneRecord]) -> list[Symptom]:
     """`scenes` are all the table's that are in place and to scale."""
     offsets = [scene.dz for scene in scenes]
     differ = bool(offsets) and max(offsets) - min(offsets) > _DATUM_SIZED_METRES
     patch = NORMALIZE_BY_SCENE if differ else None
     return [
-        Sighting(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch)
+        Symptom(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch)
         for scene in scenes
         if abs(scene.dz) > _DATUM_SIZED_METRES
     ]
@@ -188,9 +188,9 @@ def _other_unit(metres: float, now: float) -> str | None:
     return next((unit for unit in units if not _is_within(METRES[unit], now, 1.01)), None)
 
 
-def _sighting(
+def _symptom(
     scene: SceneRecord, truth: TruthRecord, wrong: WrongScale, is_site_wide: bool
-) -> Sighting:
+) -> Symptom:
     scale = wrong.factor
     dsm_metres = scene.dsm.metres_per_unit / scale
     dsm_unit = _other_unit(dsm_metres, scene.dsm.metres_per_unit)
@@ -204,12 +204,12 @@ def _sighting(
         fault, cells = STRETCHED, {"dsm_z_unit": f"{dsm_metres:.4g}"}
     extent = min(1.0, 2 * abs(math.log(scale)))
     evidence, patch = {"scale": round(scale, 3)}, Patch(cells={scene.id: cells})
-    return Sighting(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
+    return Symptom(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
 
 
 def audit_height_units(
     scales: list[tuple[SceneRecord, WrongScale | None]], truth: TruthRecord
-) -> list[Sighting]:
+) -> list[Symptom]:
     """`scales` has each of a site's scenes that matches its truth, with its `wrong_scale`.
 
     The truth is blamed only if all its DSMs disagree with it alike.
@@ -220,4 +220,4 @@ def audit_height_units(
     factors = [scale.factor for _, scale in wrong]
     is_alike = _is_within(max(factors), min(factors), _SAME_FACTOR**2)
     is_site_wide = is_alike and len(wrong) == len(scales)
-    return [_sighting(scene, truth, scale, is_site_wide) for scene, scale in wrong]
+    return [_symptom(scene, truth, scale, is_site_wide) for scene, scale in wrong]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from delemera.audit.findings import Evidence, Fault, Sighting
+from delemera.audit.findings import Evidence, Fault, Symptom
 from delemera.audit.pose import fits_at_scale
 from delemera.audit.remedies import Patch
 from delemera.audit.survey import REACH_CELLS, Survey
@@ -165,12 +165,12 @@ _SAME_PLACE_CELLS = 2.5
 class Registration:
     """`rough_scale` is the DSM's relief over the truth's where they match, if they do."""
 
-    sighting: Sighting | None
+    symptom: Symptom | None
     rough_scale: float | None = None
 
     @property
     def spoils_the_map(self) -> bool:
-        return self.sighting is not None and self.sighting.fault is not UNDETERMINED
+        return self.symptom is not None and self.symptom.fault is not UNDETERMINED
 
 
 def _surfaces_agree(survey: Survey) -> bool:
@@ -194,28 +194,28 @@ def _scale_at(survey: Survey, match: Match) -> float | None:
     return scale if fits_at_scale(survey.dsm, truth, scale, survey.step) else None
 
 
-def _sighting(
+def _symptom(
     survey: Survey, fault: Fault, evidence: Evidence, patch: Patch | None = None
-) -> Sighting:
-    return Sighting(fault, survey.scene.id, evidence, trains=survey.scene.trains, patch=patch)
+) -> Symptom:
+    return Symptom(fault, survey.scene.id, evidence, trains=survey.scene.trains, patch=patch)
 
 
-def _turned(survey: Survey) -> Sighting | None:
+def _turned(survey: Survey) -> Symptom | None:
     turn, unturned = find_turn(survey.dsm, survey.wide_truth)
     if not _is_clear(turn.match) or turn.match.correlation < _TURN_LEAD * unturned.correlation:
         return None
     correlation = round(turn.match.correlation, 3)
     if turn.mirror:
-        return _sighting(survey, MIRRORED, {"mirror": turn.mirror, "correlation": correlation})
+        return _symptom(survey, MIRRORED, {"mirror": turn.mirror, "correlation": correlation})
     evidence = {
         "degrees": turn.degrees,
         "correlation": correlation,
         "correlation_unturned": round(unturned.correlation, 3),
     }
-    return _sighting(survey, TURNED_FAR, evidence)
+    return _symptom(survey, TURNED_FAR, evidence)
 
 
-def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: float) -> Sighting:
+def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: float) -> Symptom:
     """Alignment is left to find the shift, since it does so far more exactly."""
     scene, patch = survey.scene, None
     needed = 10 * math.ceil((max(abs(dx), abs(dy)) + 3 * survey.step) / 10)
@@ -229,7 +229,7 @@ def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: floa
         "correlation": round(match.correlation, 3),
         "correlation_as_aligned": round(match.unmoved, 3),
     }
-    return _sighting(survey, SHIFTED, evidence, patch)
+    return _symptom(survey, SHIFTED, evidence, patch)
 
 
 def audit_registration(survey: Survey, max_shift: float) -> Registration:
@@ -255,12 +255,12 @@ def audit_registration(survey: Survey, max_shift: float) -> Registration:
         }
         # A scene that is already left out harms nothing, and a person may yet find its truth.
         patch = Patch(drop_rows=(scene.id,)) if scene.trains else None
-        return Registration(_sighting(survey, MISMATCHED, evidence, patch))
+        return Registration(_symptom(survey, MISMATCHED, evidence, patch))
     if not scene.trains:
         doubt: Evidence = {
             "correlation": round(match.correlation, 3),
             "reason": scene.reason,
             "nmad_m": scene.after.nmad,
         }
-        return Registration(_sighting(survey, UNDETERMINED, doubt), scale)
+        return Registration(_symptom(survey, UNDETERMINED, doubt), scale)
     return Registration(None, scale)

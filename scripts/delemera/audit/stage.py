@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from delemera.audit.copies import find_copies
-from delemera.audit.findings import Audit, Sighting, gather
+from delemera.audit.findings import Audit, Symptom, gather
 from delemera.audit.orthos import OrthoAudit, audit_dead_orthos
 from delemera.audit.pairs import audit_pairs, find_repeated_pairs
 from delemera.audit.pose import (
@@ -39,7 +39,7 @@ class _SiteAudit:
         # The scenes whose error maps mean what they say.
         self.sound: list[SceneRecord] = []
 
-    def audit_heights(self, survey: Survey) -> Iterator[Sighting]:
+    def audit_heights(self, survey: Survey) -> Iterator[Symptom]:
         """Stops at a fault that spoils the error map, since all else would follow from it."""
         scene = survey.scene
         masked, likely = find_water(survey)
@@ -50,10 +50,10 @@ class _SiteAudit:
             return
         registration = audit_registration(survey, self._max_shift)
         scale = wrong_scale(survey, registration.rough_scale)
-        if registration.rough_scale is not None or registration.sighting is None:
+        if registration.rough_scale is not None or registration.symptom is None:
             self._scales.append((scene, scale))
-        if (found := registration.sighting) and not (scale and found.fault is UNDETERMINED):
-            yield found
+        if (symptom := registration.symptom) and not (scale and symptom.fault is UNDETERMINED):
+            yield symptom
         if registration.spoils_the_map:
             return
         yield from fills
@@ -72,20 +72,20 @@ class _SiteAudit:
             SceneLayers(scene.id, scene.trains, survey.corner, heights, error, is_beyond)
         )
 
-    def compare_scenes(self, truth: TruthRecord) -> Iterator[Sighting]:
+    def compare_scenes(self, truth: TruthRecord) -> Iterator[Symptom]:
         yield from audit_height_units(self._scales, truth)
         copies = find_copies(self._layers)
         yield from copies.values()
         yield from find_changes(self._layers, set(copies), self._lattice)
 
 
-def _sightings(
+def _symptoms(
     layout: Layout,
     records: list[SceneRecord],
     pairs: list[PairRecord],
     always_masks: bool,
     max_shift: float,
-) -> Iterator[Sighting]:
+) -> Iterator[Symptom]:
     expected = {side for record in records if record.trains for side in record.orthos}
     expected |= {side for pair in pairs for side in ORTHOS if side in pair.layers}
     sites = defaultdict(list)
@@ -104,12 +104,12 @@ def _sightings(
             else:
                 orthos.add(survey, trusts_truth=scene in site.sound[-1:])
                 ranges.add(survey)
-        yield from orthos.sightings()
+        yield from orthos.symptoms()
         yield from site.compare_scenes(truth)
         sound += site.sound
     yield from audit_pairs(pairs, expected, ranges)
     yield from find_repeated_pairs(layout, pairs)
-    yield from ranges.sightings()
+    yield from ranges.symptoms()
     yield from audit_offsets(sound)
 
 
@@ -127,7 +127,7 @@ def audit_scenes(
     usable_pairs = [pair for pair in pairs if pair.is_usable]
     count = len(usable) + len(usable_pairs)
     findings = gather(
-        _sightings(layout, usable, usable_pairs, always_masks, max_shift), count, table
+        _symptoms(layout, usable, usable_pairs, always_masks, max_shift), count, table
     )
     save(layout.audit(), audit := Audit(count, tuple(findings)))
     return audit

@@ -24,11 +24,11 @@ Corner = tuple[int, int]
 
 def cut(values: np.ndarray, corner: Corner, to: Corner, shape: tuple[int, ...]) -> np.ndarray:
     """A layer whose top left is at `corner`, in another window of the lattice. NaN outside."""
-    found = np.full(shape, np.nan, np.float32)
+    layer = np.full(shape, np.nan, np.float32)
     top, left = to[0] - corner[0], to[1] - corner[1]
     part = values[max(top, 0) : max(top + shape[0], 0), max(left, 0) : max(left + shape[1], 0)]
-    found[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
-    return found
+    layer[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
+    return layer
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 from scipy import ndimage
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import Patch
 from delemera.audit.survey import Corner, Lattice, SceneLayers, Survey, cut
 
@@ -47,7 +47,7 @@ def _ground_level(errors: np.ndarray) -> float:
     return float(np.median(ordered[start : start + counts[start]]))
 
 
-def audit_bare_earth(survey: Survey, is_water: np.ndarray) -> list[Sighting]:
+def audit_bare_earth(survey: Survey, is_water: np.ndarray) -> list[Symptom]:
     """Many objects stand on the DSM's ground, and the truth has no walls at all."""
     known = np.isfinite(survey.error) & ~is_water
     if known.sum() < 400:
@@ -73,10 +73,10 @@ def audit_bare_earth(survey: Survey, is_water: np.ndarray) -> list[Sighting]:
         "sunken_share": round(sunken, 3),
         "height_m": round(float(np.median(above[is_raised])), 1),
     }
-    return [Sighting(BARE_EARTH, survey.scene.id, evidence, trains=survey.scene.trains)]
+    return [Symptom(BARE_EARTH, survey.scene.id, evidence, trains=survey.scene.trains)]
 
 
-def audit_coarseness(survey: Survey) -> list[Sighting]:
+def audit_coarseness(survey: Survey) -> list[Symptom]:
     scene = survey.scene
     ratio = scene.truth_coarseness
     if round(ratio, 2) < _COARSE_RATIO:
@@ -84,7 +84,7 @@ def audit_coarseness(survey: Survey) -> list[Sighting]:
     evidence = {"cell_m": round(ratio * scene.pixel, 3), "ratio": round(ratio, 2)}
     extent = min(1.0, ratio / (2 * _CORRUPTING_RATIO))
     is_mild = ratio < _CORRUPTING_RATIO
-    return [Sighting(COARSE, scene.id, evidence, extent, scene.trains, is_mild=is_mild)]
+    return [Symptom(COARSE, scene.id, evidence, extent, scene.trains, is_mild=is_mild)]
 
 
 CHANGED = Fault(
@@ -191,14 +191,14 @@ def _shared_places(one: SceneLayers, others: list[SceneLayers], step: float) -> 
 
 def _witnesses(index: int, scenes: list[SceneLayers], copies: set[str]) -> list[SceneLayers]:
     """Neighbours in the table, whose dates are likely near. Copies do not witness each other."""
-    one = scenes[index]
-    unfit = copies if one.scene in copies else {one.scene}
+    layers = scenes[index]
+    unfit = copies if layers.scene in copies else {layers.scene}
     nearest = (scenes[n] for n in sorted(range(len(scenes)), key=lambda n: abs(n - index)))
-    fit = (other for other in nearest if other.scene not in unfit and other.overlaps(one))
+    fit = (other for other in nearest if other.scene not in unfit and other.overlaps(layers))
     return list(islice(fit, _WITNESSES))
 
 
-def _sighting(layers: SceneLayers, changed: np.ndarray, lattice: Lattice) -> Sighting:
+def _symptom(layers: SceneLayers, changed: np.ndarray, lattice: Lattice) -> Symptom:
     labels, count = ndimage.label(changed)
     sizes = np.abs(np.nan_to_num(layers.error))
     largest = labels == 1 + np.bincount(labels.ravel(), sizes.ravel())[1:].argmax()
@@ -214,23 +214,25 @@ def _sighting(layers: SceneLayers, changed: np.ndarray, lattice: Lattice) -> Sig
     # The cells at a change's rim fail the tests of width, and are changed all the same.
     with_rim = ndimage.maximum_filter(changed, 2 * _MARGIN_CELLS + 1)
     patch = Patch(exclude={layers.scene: lattice.outlines(with_rim, layers.corner)})
-    return Sighting(CHANGED, layers.scene, evidence, share, layers.trains, patch)
+    return Symptom(CHANGED, layers.scene, evidence, share, layers.trains, patch)
 
 
-def find_changes(scenes: list[SceneLayers], copies: set[str], lattice: Lattice) -> list[Sighting]:
+def find_changes(scenes: list[SceneLayers], copies: set[str], lattice: Lattice) -> list[Symptom]:
     """Names every scene that shows a change. One DSM alone cannot tell a change from a blunder."""
-    aligned = [one for one in scenes if one.trains]
-    changed = {one.scene: np.zeros(one.error.shape, bool) for one in aligned}
-    for index, one in enumerate(aligned):
+    aligned = [layers for layers in scenes if layers.trains]
+    changed = {layers.scene: np.zeros(layers.error.shape, bool) for layers in aligned}
+    for index, layers in enumerate(aligned):
         witnesses = _witnesses(index, aligned, copies)
-        for place in _shared_places(one, witnesses, lattice.step):
-            known = cut(changed[one.scene], one.corner, place.corner, place.cells.shape)
+        for place in _shared_places(layers, witnesses, lattice.step):
+            known = cut(changed[layers.scene], layers.corner, place.corner, place.cells.shape)
             if known[place.cells].mean() > 0.9 or not place.is_confirmed(witnesses):
                 continue
             for other in aligned:
-                if other.overlaps(one) and place.agreement(other) >= _MOST:
+                if other.overlaps(layers) and place.agreement(other) >= _MOST:
                     cells = cut(place.cells, place.corner, other.corner, other.error.shape)
                     changed[other.scene] |= cells == 1
     return [
-        _sighting(one, changed[one.scene], lattice) for one in aligned if changed[one.scene].any()
+        _symptom(layers, changed[layers.scene], lattice)
+        for layers in aligned
+        if changed[layers.scene].any()
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.survey import Survey
 
@@ -51,8 +51,8 @@ _FLAT_PIXELS, _FLAT_METRES = 0.1, 0.05
 
 
 def commonest(values: np.ndarray) -> tuple[float, int]:
-    found, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return (float(found[counts.argmax()]), int(counts.max())) if found.size else (np.nan, 0)
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return (float(distinct[counts.argmax()]), int(counts.max())) if distinct.size else (np.nan, 0)
 
 
 def _is_round(value: float) -> bool:
@@ -88,7 +88,7 @@ def _as_stored(metres: float, metres_per_unit: float) -> str:
     return f"{metres / metres_per_unit:.6g}"
 
 
-def audit_fills(survey: Survey) -> Iterator[Sighting]:
+def audit_fills(survey: Survey) -> Iterator[Symptom]:
     """Blanks each fill in the survey, or it would be named again as a mismatch or a change."""
     scene = survey.scene
     error = survey.error if survey.water is None else np.where(survey.water, np.nan, survey.error)
@@ -103,10 +103,10 @@ def audit_fills(survey: Survey) -> Iterator[Sighting]:
             stored = _as_stored(evidence["value_m"], metres_per_unit)
             patch = Patch(cells={scene.id: {column: stored}})
             extent = min(evidence["share"], 1 / fault.harm)
-            yield Sighting(fault, scene.id, evidence, extent, scene.trains, patch)
+            yield Symptom(fault, scene.id, evidence, extent, scene.trains, patch)
 
 
-def audit_masked_voids(survey: Survey) -> Iterator[Sighting]:
+def audit_masked_voids(survey: Survey) -> Iterator[Symptom]:
     scene = survey.scene
     # NaN needs no tag: it can mean nothing else.
     values = [value for value in scene.dsm.untagged_values if value != "nan"]
@@ -114,17 +114,17 @@ def audit_masked_voids(survey: Survey) -> Iterator[Sighting]:
         # The column takes one value, and the record rounds those that are huge.
         is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
         patch = Patch(cells={scene.id: {"dsm_nodata": values[0]}}) if is_exact else None
-        yield Sighting(DSM_MASKED, scene.id, {"pixels": scene.dsm.untagged_voids}, patch=patch)
+        yield Symptom(DSM_MASKED, scene.id, {"pixels": scene.dsm.untagged_voids}, patch=patch)
     if survey.site.untagged_voids:
-        yield Sighting(TRUTH_MASKED, scene.id, {"pixels": survey.site.untagged_voids})
+        yield Symptom(TRUTH_MASKED, scene.id, {"pixels": survey.site.untagged_voids})
 
 
-def audit_spread(survey: Survey) -> list[Sighting]:
+def audit_spread(survey: Survey) -> list[Symptom]:
     scene = survey.scene
     if scene.after.nmad >= min(_FLAT_METRES, _FLAT_PIXELS * scene.pixel):
         return []
     evidence = {"nmad_m": scene.after.nmad, "mae_m": scene.after.mae}
-    return [Sighting(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))]
+    return [Symptom(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))]
 
 
 OUT_OF_RANGE = Fault(
@@ -157,15 +157,15 @@ class RangeAudit:
     def add_level(self, channel: str, scene: str, level: float) -> None:
         self._levels[channel][scene] = level
 
-    def sightings(self) -> list[Sighting]:
-        found: dict[str, Sighting] = {}
+    def symptoms(self) -> list[Symptom]:
+        symptoms: dict[str, Symptom] = {}
         for channel, levels in self._levels.items():
             is_ortho = channel in ("left", "right")
             factor = _ORTHO_FACTOR if is_ortho else _BAND_FACTOR
             usual = statistics.median_low(levels.values())
             usual_scene = next(scene for scene, level in levels.items() if level == usual)
             for scene, level in levels.items():
-                if scene not in found and not usual / factor < level < usual * factor:
+                if scene not in symptoms and not usual / factor < level < usual * factor:
                     evidence: dict[str, str | float] = {
                         "channel": f"the {channel} ortho" if is_ortho else f"band {channel}",
                         "level": level,
@@ -173,5 +173,5 @@ class RangeAudit:
                         "usual_scene": usual_scene,
                     }
                     patch = NORMALIZE_BY_SCENE if is_ortho else None
-                    found[scene] = Sighting(OUT_OF_RANGE, scene, evidence, patch=patch)
-        return list(found.values())
+                    symptoms[scene] = Symptom(OUT_OF_RANGE, scene, evidence, patch=patch)
+        return list(symptoms.values())

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from delemera.audit.findings import Fault, Sighting
+from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import Patch, VariantChange
 from delemera.audit.survey import Survey
 
@@ -47,8 +47,8 @@ def find_water(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
 
 def audit_water(
     survey: Survey, masked: np.ndarray, likely: np.ndarray, always_masks: bool
-) -> list[Sighting]:
-    sizes, sightings = np.abs(survey.error), []
+) -> list[Symptom]:
+    sizes, symptoms = np.abs(survey.error), []
     known, total = np.isfinite(sizes), max(float(np.nansum(sizes)), 1e-9)
     suspects = {UNKNOWN: likely} if always_masks else {UNKNOWN: likely, UNMASKED: masked}
     for fault, water in suspects.items():
@@ -58,5 +58,5 @@ def audit_water(
             shares = {"pixel_share": float(pixels), "error_share": float(error)}
             evidence = {name: round(share, 3) for name, share in shares.items()}
             scene, patch = survey.scene, _MASK_IT if fault is UNMASKED else None
-            sightings.append(Sighting(fault, scene.id, evidence, float(error), scene.trains, patch))
-    return sightings
+            symptoms.append(Symptom(fault, scene.id, evidence, float(error), scene.trains, patch))
+    return symptoms

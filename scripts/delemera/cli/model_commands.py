@@ -62,27 +62,27 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tile-size", metavar="PIXELS", type=int, help="sets the memory used, not the result")
 
 
-def predict_command(given: argparse.Namespace) -> None:
+def predict_command(arguments: argparse.Namespace) -> None:
     from delemera.inputs.scene_table import Scene
     from delemera.inputs.sources import Source
     from delemera.prediction.predict import predict_one
 
-    overrides = given.dsm_crs, given.dsm_z_unit, given.dsm_nodata, given.dsm_band
-    dsm = Source("dsm", given.dsm, *overrides)
-    orthos = {side: file for side in ("left", "right") if (file := getattr(given, side))}
+    overrides = arguments.dsm_crs, arguments.dsm_z_unit, arguments.dsm_nodata, arguments.dsm_band
+    dsm = Source("dsm", arguments.dsm, *overrides)
+    orthos = {side: file for side in ("left", "right") if (file := getattr(arguments, side))}
     scene = Scene(
         Path(dsm.path).stem,
         "",
         dsm,
         orthos,
-        given.water,
-        bands=dict(given.band),
-        pixel_size=given.dsm_pixel_size,
+        arguments.water,
+        bands=dict(arguments.band),
+        pixel_size=arguments.dsm_pixel_size,
     )
-    output = Path(given.output)
+    output = Path(arguments.output)
     with spelling("flag"):
-        options = given.tile_size, given.trust_code, given.device, given.others
-        predict_one(given.model, scene, output, *options)
+        options = arguments.tile_size, arguments.trust_code, arguments.device, arguments.others
+        predict_one(arguments.model, scene, output, *options)
     print(f"Wrote {output}")
 
 
@@ -90,31 +90,37 @@ def _add_rate_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_arguments(parser, "DIR", "gets ratings.csv, and each DSM's map as ID.tif")
 
 
-def rate_command(given: argparse.Namespace) -> None:
+def rate_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.rate import RATINGS, rate
 
-    options = {"trust_code": given.trust_code, "device": given.device}
-    ratings = rate(given.model, given.table, given.output, **options)
+    options = {"trust_code": arguments.trust_code, "device": arguments.device}
+    ratings = rate(arguments.model, arguments.table, arguments.output, **options)
     lines = [
-        f"{one.rank:>4}  {shown(one.expected_error, '.2f'):>18}  "
-        f"{shown(one.share_within_1m, '.0%'):>10}  {shown(one.valid_share, '.0%'):>5}  "
-        f"{len(one.warnings):>8}  {one.id}"
-        for one in ratings
-        if one.rank
+        f"{rating.rank:>4}  {shown(rating.expected_error, '.2f'):>18}  "
+        f"{shown(rating.share_within_1m, '.0%'):>10}  {shown(rating.valid_share, '.0%'):>5}  "
+        f"{len(rating.warnings):>8}  {rating.id}"
+        for rating in ratings
+        if rating.rank
     ]
     print("rank  expected error (m)  within 1 m  valid  warnings  id", *listed(lines), sep="\n")
-    print(f"Rated {len(lines)} of {len(ratings)} DSMs. Wrote {Path(given.output, RATINGS)}")
+    print(f"Rated {len(lines)} of {len(ratings)} DSMs. Wrote {Path(arguments.output, RATINGS)}")
 
 
 def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_arguments(parser, "OUT.tif", "a cloud-optimised GeoTIFF, with the heights in band 1")
 
 
-def fuse_command(given: argparse.Namespace) -> None:
+def fuse_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.fuse import fuse
 
-    fuse(given.model, given.table, given.output, trust_code=given.trust_code, device=given.device)
-    print(f"Wrote {given.output}")
+    fuse(
+        arguments.model,
+        arguments.table,
+        arguments.output,
+        trust_code=arguments.trust_code,
+        device=arguments.device,
+    )
+    print(f"Wrote {arguments.output}")
 
 
 _USUAL_COVERAGE = 0.85, 0.95
@@ -133,34 +139,35 @@ def _line(name: str, score: "Score") -> str:
     return f"{shown(score.skill, '.2f'):>6}  {interval:>14}  {coverage:>11}  {name}"
 
 
-def _advice(found: "Evaluation") -> Iterator[str]:
+def _advice(evaluation: "Evaluation") -> Iterator[str]:
     low, high = _USUAL_COVERAGE
-    if found.skill is not None and found.skill <= 0:
+    if evaluation.skill is not None and evaluation.skill <= 0:
         yield "One constant predicts these errors as well as the model. Train on DSMs like these."
-    if found.rank_correlation is not None:
-        yield f"`rate` orders these DSMs with a rank correlation of {found.rank_correlation:.2f}."
-    if copy := found.recalibrated:
+    if evaluation.rank_correlation is not None:
+        correlation = evaluation.rank_correlation
+        yield f"`rate` orders these DSMs with a rank correlation of {correlation:.2f}."
+    if copy := evaluation.recalibrated:
         check = "" if copy.coverage is None else f", whose bound holds for {copy.coverage:.0%}"
         yield f"Wrote {copy.model}{check}."
-    elif found.coverage is not None and not low <= found.coverage <= high:
+    elif evaluation.coverage is not None and not low <= evaluation.coverage <= high:
         yield "The bound should hold for 90%. `--recalibrate NEW_MODEL` fits it to these DSMs."
 
 
-def evaluate_command(given: argparse.Namespace) -> None:
+def evaluate_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.evaluate import SCORES, evaluate
 
     options = {
-        key: getattr(given, key) for key in ("recalibrate", "config", "trust_code", "device")
+        key: getattr(arguments, key) for key in ("recalibrate", "config", "trust_code", "device")
     }
-    found = evaluate(given.model, given.table, given.output, **options)
-    scored = [_line(scene.id, scene) for scene in found.scenes if scene.pixels]
+    evaluation = evaluate(arguments.model, arguments.table, arguments.output, **options)
+    scored = [_line(scene.id, scene) for scene in evaluation.scenes if scene.pixels]
     print(" skill    95% interval  bound holds  id", *listed(scored), sep="\n")
     print(
-        _line(f"pooled over {len(scored)} of {len(found.scenes)} DSMs", found),
-        *_advice(found),
+        _line(f"pooled over {len(scored)} of {len(evaluation.scenes)} DSMs", evaluation),
+        *_advice(evaluation),
         sep="\n",
     )
-    print(f"Wrote {Path(given.output, SCORES)}")
+    print(f"Wrote {Path(arguments.output, SCORES)}")
 
 
 COMMANDS = (

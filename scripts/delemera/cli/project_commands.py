@@ -176,7 +176,7 @@ def _states(folder: Path, now: float) -> list[str]:
     for results in (folder, results_folder(folder, config)):
         layout = Layout(results)
         journals = sorted(layout.search("*").parent.glob(f"*/{JOURNAL}"))
-        states = [describe_search(one.parent, now) for one in journals if one.is_file()]
+        states = [describe_search(journal.parent, now) for journal in journals if journal.is_file()]
         if layout.diagnosis().is_dir():
             states.append(describe_diagnosis(layout, now))
         if states:

@@ -87,9 +87,9 @@ def batch_script(site_name: str, request: Request, name: str, jobscript: str) ->
 
 
 def submit(site_name: str, cluster: ClusterSettings, jobscript: Path) -> str:
-    found = re.search(r"^# properties = (.*)$", jobscript.read_text(), re.MULTILINE)
-    assert found, "Snakemake writes this line into every job script"
-    properties, site = json.loads(found[1]), SITES[site_name]
+    match = re.search(r"^# properties = (.*)$", jobscript.read_text(), re.MULTILINE)
+    assert match, "Snakemake writes this line into every job script"
+    properties, site = json.loads(match[1]), SITES[site_name]
     name = f"delemera-{properties.get('rule') or properties['groupid']}"
     request = request_for(site, cluster, properties)
     JOBS_FOLDER.mkdir(parents=True, exist_ok=True)

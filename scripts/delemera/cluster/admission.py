@@ -83,7 +83,10 @@ def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
     needed = math.ceil(trainings / request.workers_per_node)
     sizes = [needed, *(most + 1 for most, _ in _bins(site, request) if most >= needed)]
     smaller = (replace(request, nodes=nodes) for nodes in sizes if nodes < request.nodes)
-    return next((one for one in smaller if one.minutes <= longest_minutes(site, one)), request)
+    return next(
+        (request for request in smaller if request.minutes <= longest_minutes(site, request)),
+        request,
+    )
 
 
 def _size_problems(site: Site, request: Request) -> list[str]:

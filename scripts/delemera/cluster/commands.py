@@ -37,5 +37,5 @@ def run(
 
 
 def refusal(answer: subprocess.CompletedProcess[str]) -> DelemeraError:
-    said = (answer.stdout + answer.stderr).strip()
-    return DelemeraError(f"{answer.args[0]} did not take the job: {said}")
+    reply = (answer.stdout + answer.stderr).strip()
+    return DelemeraError(f"{answer.args[0]} did not take the job: {reply}")

@@ -47,7 +47,7 @@ _ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class _Mishap(Failure):
+class _PassingFailure(Failure):
     """A failure that may not be the task's own, so it is tried again."""
 
 
@@ -150,7 +150,7 @@ class TaskProcesses:
             child = self._children[pipe]
             child.join(5)
             # 255 stands for an exit whose status was lost with the fork server.
-            kind = _Mishap if child.exitcode in (*_OUTSIDE_SIGNALS, 255) else Failure
+            kind = _PassingFailure if child.exitcode in (*_OUTSIDE_SIGNALS, 255) else Failure
             return kind("crashed", _describe_exit(child.exitcode))
 
     def _attempt(self, task: Task) -> object:
@@ -162,7 +162,7 @@ class TaskProcesses:
             for pipe in self._children:
                 pipe.send(task)
         except (EOFError, ConnectionError) as error:
-            return _Mishap("lost", f"no training process: {error!r}")
+            return _PassingFailure("lost", f"no training process: {error!r}")
         deadline = None if task.seconds is None else time.monotonic() + task.seconds
         results: dict[Connection, object] = {}
         while pending := [pipe for pipe in self._children if pipe not in results]:
@@ -170,9 +170,9 @@ class TaskProcesses:
             if not ready:
                 return Failure("timeout", f"no result after {task.seconds:.0f} s")
             results |= {pipe: self._receive(pipe) for pipe in pending if pipe in ready}
-            if failed := [found for found in results.values() if isinstance(found, Failure)]:
+            if failed := [result for result in results.values() if isinstance(result, Failure)]:
                 # When one rank dies, the others report only that their peer is gone.
-                return min(failed, key=lambda found: found.status == "error")
+                return min(failed, key=lambda result: result.status == "error")
         return results[next(iter(self._children))]
 
     def run(self, task: Task) -> object:
@@ -181,9 +181,11 @@ class TaskProcesses:
             result = self._attempt(task)
             if isinstance(result, Failure):
                 self._stop()
-            if not isinstance(result, _Mishap) or self._is_closed:
+            if not isinstance(result, _PassingFailure) or self._is_closed:
                 break
-        return Failure(result.status, result.error) if isinstance(result, _Mishap) else result
+        return (
+            Failure(result.status, result.error) if isinstance(result, _PassingFailure) else result
+        )
 
 
 # The scheduler keeps its latest events, so a larger outcome is left for the driver to fetch.
@@ -199,7 +201,7 @@ def safe_to_preload(modules: tuple[str, ...]) -> list[str]:
     return [name for name in modules if name != _TOUCHES_GPUS or not has_gpu_driver()]
 
 
-class Tenant(WorkerPlugin):
+class DriverProcesses(WorkerPlugin):
     """One driver's training processes on one worker. They end when either leaves.
 
     It is put in place by the first task, since dask's own registration waits for every worker.
@@ -213,9 +215,11 @@ class Tenant(WorkerPlugin):
         self._has_left = False
 
     @classmethod
-    def of(cls, worker: Any, name: str) -> "Tenant":
-        tenant: Tenant = worker.plugins.get(name) or worker.plugins.setdefault(name, cls(name))
-        return tenant
+    def of(cls, worker: Any, name: str) -> "DriverProcesses":
+        processes: DriverProcesses = worker.plugins.get(name) or worker.plugins.setdefault(
+            name, cls(name)
+        )
+        return processes
 
     def _resources(self, plan: WorkerPlan) -> Resources:
         ranks = plan.ranks or (count_gpus() if plan.uses_gpus else 0) or 1
@@ -233,10 +237,10 @@ class Tenant(WorkerPlugin):
         if self._has_left:
             return Failure("lost", "its driver has left")
         if plan.preload and self.device is None:
-            found = self._runner.run(_CHECK_DEVICE)
-            if isinstance(found, Failure):
-                return found
-            self.device = str(found)
+            answer = self._runner.run(_CHECK_DEVICE)
+            if isinstance(answer, Failure):
+                return answer
+            self.device = str(answer)
         return self._runner
 
     def teardown(self, worker: Any) -> None:
@@ -248,7 +252,7 @@ class Tenant(WorkerPlugin):
 
 def leave_worker(topic: str, dask_worker: Any) -> None:
     """So that a shared cluster gets its GPUs back."""
-    Tenant.of(dask_worker, topic).teardown(dask_worker)
+    DriverProcesses.of(dask_worker, topic).teardown(dask_worker)
     dask_worker.log_event(topic, (dask_worker.address, LEFT, None))
 
 
@@ -259,11 +263,11 @@ def run_on_worker(topic: str, ticket: str, order: bytes) -> Finished[object]:
     """
     worker = get_worker()
     plan, key, task = pickle.loads(order)
-    tenant = Tenant.of(worker, topic)
-    runner, started = tenant.ready(plan), time.time()
+    processes = DriverProcesses.of(worker, topic)
+    runner, started = processes.ready(plan), time.time()
     result = runner if isinstance(runner, Failure) else runner.run(task)
     name = f"{node_name()}/{worker.name if isinstance(worker.name, int) else os.getpid()}"
-    finished = Finished(key, result, name, started, time.time(), tenant.device)
+    finished = Finished(key, result, name, started, time.time(), processes.device)
     if len(pickled := pickle.dumps(finished)) <= _MOST_ANNOUNCED_BYTES:
         worker.log_event(topic, (worker.address, ticket, pickled))
     return finished

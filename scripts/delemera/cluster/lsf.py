@@ -34,8 +34,8 @@ def data_launcher(site: Site) -> list[str]:
 
 def submit(script: Path, request: Request) -> str:
     answer = run("bsub", str(script))
-    if found := re.search(r"Job <(\d+)> is submitted", answer.stdout):
-        return found[1]
+    if match := re.search(r"Job <(\d+)> is submitted", answer.stdout):
+        return match[1]
     raise refusal(answer)
 
 

@@ -30,7 +30,7 @@ class TaskWorkers(Protocol):
 
 
 @dataclass(frozen=True)
-class Kept(Generic[R]):
+class ResultFile(Generic[R]):
     """Where a task's result is kept for later runs, and its class."""
 
     path: Path
@@ -42,7 +42,7 @@ class Ticket(Generic[R]):
     """`result` is None until the task ends, and `UNFINISHED` if it only paused."""
 
     key: int
-    kept: Kept[R] | None = None
+    kept: ResultFile[R] | None = None
     result: R | Failure | None = None
     started: float | None = None
     finished: Finished[R | Progress] | None = None
@@ -71,7 +71,9 @@ class Runner:
     def idle(self) -> int:
         return max(0, self._workers().idle - len(self._waiting))
 
-    def submit(self, task: Task, kept: Kept[R] | None = None, key: int | None = None) -> Ticket[R]:
+    def submit(
+        self, task: Task, kept: ResultFile[R] | None = None, key: int | None = None
+    ) -> Ticket[R]:
         """A result that is kept already is not made again. `key` is a birth's number."""
         if key is None:
             self._last_key -= 1

@@ -86,9 +86,9 @@ def _misleading_variables(request: Request) -> list[str]:
 def submit(script: Path, request: Request) -> str:
     answer = run("sbatch", "--parsable", str(script), without=_misleading_variables(request))
     if answer.returncode == 0 and (
-        found := re.search(r"^(\d+)(;.*)?$", answer.stdout, re.MULTILINE)
+        match := re.search(r"^(\d+)(;.*)?$", answer.stdout, re.MULTILINE)
     ):
-        return found[1]
+        return match[1]
     raise refusal(answer)
 
 
@@ -109,8 +109,8 @@ def status(job: str) -> str | None:
 
 
 def _minutes(limit: str) -> int:
-    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", limit)
-    return int(found[1] or 0) * 1440 + int(found[2]) * 60 + int(found[3]) if found else sys.maxsize
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", limit)
+    return int(match[1] or 0) * 1440 + int(match[2]) * 60 + int(match[3]) if match else sys.maxsize
 
 
 def partitions() -> tuple[dict[str, Bins], str | None]:

@@ -42,15 +42,15 @@ def in_minutes(value: object) -> object:
     """Whole minutes for text such as `2:00:00`, `1-12` or `1h30m`. Other values are left alone."""
     if not isinstance(value, str):
         return value
-    if found := re.fullmatch(r"(\d+):(\d\d)", value.strip()):
-        first, second = map(int, found.groups())
+    if match := re.fullmatch(r"(\d+):(\d\d)", value.strip()):
+        first, second = map(int, match.groups())
         raise ValueError(
             f"{value} is hours and minutes to LSF, but minutes and seconds to Slurm. "
             f"Write {first}h{second:02d}m or {first}m{second:02d}s"
         )
     for spelling in _SPELLINGS:
-        if found := re.fullmatch(spelling, value.strip().lower()):
-            days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
+        if match := re.fullmatch(spelling, value.strip().lower()):
+            days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
             return math.ceil(round(1440 * days + 60 * hours + minutes + seconds / 60, 6))
     return value
 
@@ -127,7 +127,7 @@ def _keys_of(kind: Any) -> dict[str, Any]:
 
 
 def _without_none(kind: Any) -> Any:
-    others = [one for one in get_args(kind) if one is not NoneType]
+    others = [member for member in get_args(kind) if member is not NoneType]
     return others[0] if len(others) == 1 and NoneType in get_args(kind) else kind
 
 
@@ -231,7 +231,7 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
     except ValidationError as error:
         # A list whose only item is refused is also called too short, which is no help.
         errors = [e for e in error.errors() if e["type"] != "too_short" or len(e["input"]) < 1]
-        problems = [_describe(one) for one in errors or error.errors()]
+        problems = [_describe(problem) for problem in errors or error.errors()]
     if problems:
         raise list_problems(f"{source} is not valid (config/README.md lists the keys):", problems)
     return _with_homes_expanded(settings)

@@ -76,7 +76,7 @@ def _table(subject: str) -> str:
 
 
 def guide_text() -> str:
-    return _TABLE.sub(lambda found: found[1] + _table(found[2]), GUIDE.read_text(encoding="utf-8"))
+    return _TABLE.sub(lambda match: match[1] + _table(match[2]), GUIDE.read_text(encoding="utf-8"))
 
 
 if __name__ == "__main__":

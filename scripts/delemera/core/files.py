@@ -87,12 +87,12 @@ def read_record(
     return record
 
 
-def require_format(path: Path, found: object, newest: int) -> None:
-    if not isinstance(found, int):
+def require_format(path: Path, stored: object, newest: int) -> None:
+    if not isinstance(stored, int):
         raise DelemeraError(f"{path}: has no format version, so delemera did not write it.")
-    if found > newest:
+    if stored > newest:
         raise DelemeraError(
-            f"{path}: has format {found}, and this release reads up to {newest}. Upgrade delemera."
+            f"{path}: has format {stored}, and this release reads up to {newest}. Upgrade delemera."
         )
 
 

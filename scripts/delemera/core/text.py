@@ -14,8 +14,8 @@ def detect_encoding(content: bytes) -> str:
 
     # Paths and numbers are no prose: the threshold lets them look messy, and UTF-8 is not ranked
     # against Windows-1252 by its looks.
-    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
-    names = [name for match in found for name in match.could_be_from_charset]
+    guess = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    names = [name for match in guess for name in match.could_be_from_charset]
     return "utf_8_sig" if not names or "utf_8" in names else names[0]
 
 

@@ -158,7 +158,7 @@ def _import(code: Code, folder: Path) -> ModuleType:
     return module
 
 
-class Loaded:
+class LoadedCode:
     """A function or class from the copy in `folder`."""
 
     def __init__(self, code: Code, folder: Path) -> None:
@@ -167,15 +167,15 @@ class Loaded:
         with self.blamed(), _without_bytecode():
             module = _import(code, self._folder)
         name = code.use.rpartition(":")[2]
-        if not callable(found := getattr(module, name, None)):
+        if not callable(definition := getattr(module, name, None)):
             meant = nearest(name, vars(module), 0.6)
             raise self.error(
                 f"there is no function or class `{name}` there",
                 f"Did you mean `{meant}`?" if meant else "Correct the name in the config.",
             )
-        self.object: Any = found
+        self.object: Any = definition
         with suppress(AttributeError):
-            function = getattr(found, "__code__", None) or found.__call__.__code__
+            function = getattr(definition, "__code__", None) or definition.__call__.__code__
             self._definition = self._place(function.co_filename, function.co_firstlineno)
 
     def _place(self, file: str, line: int | None) -> str:

@@ -93,7 +93,7 @@ class Moments:
     range: tuple[float, float] | None = None
 
 
-class Sums:
+class MomentSums:
     def __init__(self) -> None:
         self._count, self._sum, self._squares = 0, 0.0, 0.0
         self._low, self._high = math.inf, -math.inf

@@ -304,7 +304,7 @@ def cut_chips(
             own.blocks[part].append(cut.block)
             own.counts.update(["kept", part])
         if missing := [s for s in SPLITS if not any(t.counts[s] for t in counts_of.values())]:
-            usable = [counts_of[one] for one in (*zones, *(pair.id for pair in loose))]
+            usable = [counts_of[name] for name in (*zones, *(pair.id for pair in loose))]
             why = _why_no_chips(missing, usable, settings, loose)
             if split.hold_out:
                 why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."

@@ -135,15 +135,15 @@ def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[
 def registered(
     name: str, layer: Layer, scene: Layer, windows: Iterable[Window]
 ) -> Companion | None:
-    pixel, found = pixel_metres(scene.grid), None
+    pixel, companion = pixel_metres(scene.grid), None
     as_it_lies = Companion(name, layer, scene.grid, pixel, Offset(0, 0, 0, False))
     for window in windows:
         offset = register(as_it_lies.read(window), scene.read(window), pixel, _REACH_METRES)
-        if offset and (found is None or offset.determined):
-            found = Companion(name, layer, scene.grid, pixel, offset)
+        if offset and (companion is None or offset.determined):
+            companion = Companion(name, layer, scene.grid, pixel, offset)
         if offset and offset.determined:
             break
-    return found
+    return companion
 
 
 def _shuffled(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -159,26 +159,26 @@ def open_companions(scene: Layer, candidates: Iterable[Candidate]) -> Iterator[C
     """
     grid, along = scene.grid, (np.arange(_PROBES) + 0.5) / _PROBES
     columns, rows = np.meshgrid(along * grid.width, along * grid.height)
-    depth, found, tried = np.zeros(rows.shape, int), Companions(), 0
+    depth, companions, tried = np.zeros(rows.shape, int), Companions(), 0
     with ExitStack() as stack:
         for candidate in _shuffled(candidates):
             if not (covers := _places_on(candidate.grid, grid, columns, rows)[2]).any():
-                found.apart.append(candidate.name)
+                companions.apart.append(candidate.name)
                 continue
             if np.mean(depth[covers] < ENOUGH) < _LEAST_NEW_SHARE:
                 continue
             tried, layer = tried + 1, stack.enter_context(candidate.open())
             windows = list(windows_over(grid, columns[covers], rows[covers]))
             if (companion := registered(candidate.name, layer, scene, windows)) is None:
-                found.apart.append(candidate.name)
-            elif _repeats(companion, scene, found.kept, windows[0]):
-                found.copies.append(candidate.name)
+                companions.apart.append(candidate.name)
+            elif _repeats(companion, scene, companions.kept, windows[0]):
+                companions.copies.append(candidate.name)
             else:
-                found.kept.append(companion)
+                companions.kept.append(companion)
                 depth += covers
-            if depth.min() >= ENOUGH or len(found.kept) == MOST_KEPT or tried == _MOST_TRIED:
+            if depth.min() >= ENOUGH or len(companions.kept) == MOST_KEPT or tried == _MOST_TRIED:
                 break
-        yield found
+        yield companions
 
 
 @contextmanager
@@ -186,7 +186,9 @@ def reopen_companions(grid: Grid, chosen: list[tuple[Candidate, Offset]]) -> Ite
     """Those that `open_companions` chose and registered for the scene on `grid`."""
     pixel = pixel_metres(grid)
     with ExitStack() as stack:
-        layers = [(one.name, stack.enter_context(one.open()), at) for one, at in chosen]
+        layers = [
+            (companion.name, stack.enter_context(companion.open()), at) for companion, at in chosen
+        ]
         yield Companions([Companion(name, layer, grid, pixel, at) for name, layer, at in layers])
 
 
@@ -194,5 +196,5 @@ def _repeats(companion: Companion, scene: Layer, kept: list[Companion], window: 
     """A DSM that vouched for itself would be rated as flawless."""
     heights = companion.read(window)
     alike = [one for one in kept if one.offset == companion.offset]
-    readers = [scene.read, *(one.read for one in alike)]
+    readers = [scene.read, *(companion.read for companion in alike)]
     return any(is_copy(heights, read(window)) for read in readers)

@@ -66,9 +66,9 @@ def _surroundings(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 def _offsets(candidates: dict[str, Candidate], held_out: set[str], name: str) -> dict[str, Offset]:
     """Of a scene's companions. One that is held out accompanies only its like."""
     barred = {name} if name in held_out else {name, *held_out}
-    allowed = [one for one in candidates.values() if one.name not in barred]
+    allowed = [candidate for candidate in candidates.values() if candidate.name not in barred]
     with candidates[name].open() as own, open_companions(own, allowed) as companions:
-        return {one.name: one.offset for one in companions.kept}
+        return {companion.name: companion.offset for companion in companions.kept}
 
 
 def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:

@@ -99,7 +99,7 @@ class FittedVariant:
         return [side for side in ORTHOS if side in self.bands]
 
     @property
-    def goal(self) -> Target:
+    def prediction_target(self) -> Target:
         return make_target(self.target, self.threshold)
 
     @property
@@ -107,6 +107,6 @@ class FittedVariant:
         return [*(step.code for step in self.steps), *filter(None, [self.network])]
 
 
-def target_values(chip: LabelledChip, goal: Target, mask_water: bool) -> np.ndarray:
+def target_values(chip: LabelledChip, target: Target, mask_water: bool) -> np.ndarray:
     error = chip.dry(chip.error) if mask_water else chip.error
-    return np.asarray(goal.values(error, chip.pixel_size), np.float32)
+    return np.asarray(target.values(error, chip.pixel_size), np.float32)

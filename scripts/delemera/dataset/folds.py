@@ -27,21 +27,21 @@ class Fold:
 
     def lacking(self, store: ChipStore) -> list[str]:
         """The splits in which it has no chip."""
-        found = self.split.of_chips(store.blocks, store.scenes, store.sites)
-        return [split for split in SPLITS if split not in found]
+        splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
+        return [split for split in SPLITS if split not in splits]
 
     def shares_ground(self, store: ChipStore) -> bool:
         """Two names for one place are no test of a new one."""
-        found = self.split.of_chips(store.blocks, store.scenes, store.sites)
-        seen = store.blocks[np.isin(found, ("train", "validation"))]
-        tested = store.blocks[found == "test"]
+        splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
+        seen = store.blocks[np.isin(splits, ("train", "validation"))]
+        tested = store.blocks[splits == "test"]
         return bool(np.isin(tested, seen).sum() > _MOST_SHARED * len(tested))
 
 
 def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
     """A site without georeferencing is one block, which may be the only one that validates."""
     turned = (replace(fold, split=replace(fold.split, turn=n / 10)) for n in range(10))
-    return next((one for one in turned if not one.lacking(store)), fold)
+    return next((fold for fold in turned if not fold.lacking(store)), fold)
 
 
 def _names(store: ChipStore, labels: np.ndarray) -> list[str]:
@@ -94,4 +94,6 @@ def travel_folds(store: ChipStore) -> TravelFolds:
     elif unit_of(store, CrossValidation()) == "site":
         folds = make_folds(store, CrossValidation("site", _MOST_TRAVEL_FOLDS))
     usable = [fold for fold in folds if not fold.lacking(store) and not fold.shares_ground(store)]
-    return TravelFolds(usable, [site for one in folds if one not in usable for site in one.tested])
+    return TravelFolds(
+        usable, [site for fold in folds if fold not in usable for site in fold.tested]
+    )

@@ -12,7 +12,15 @@ from typing import Self
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Moments, Sums, deviation_of, level_of
+from delemera.dataset.bands import (
+    HEIGHTS,
+    ORTHOS,
+    Bands,
+    Moments,
+    MomentSums,
+    deviation_of,
+    level_of,
+)
 from delemera.dataset.derived import known_median
 from delemera.geodata.raster.grid import BLOCK
 from delemera.geodata.raster.warp import Reader
@@ -51,8 +59,8 @@ class _Cells:
                 known = np.isfinite(pixels)
                 count = known.sum(axis=0)
                 y, x = (known * within).sum(axis=1) / np.maximum(count, 1)
-                found = np.nan_to_num(known_median(pixels)), x, y, count / side**2
-                layers[:, top + 1 : top + 1 + down, left + 1 : left + 1 + across] = found
+                medians = np.nan_to_num(known_median(pixels)), x, y, count / side**2
+                layers[:, top + 1 : top + 1 + down, left + 1 : left + 1 + across] = medians
         centre_y, centre_x = np.indices(layers.shape[1:])
         return cls(layers[0], layers[1] + centre_x, layers[2] + centre_y, layers[3])
 
@@ -141,15 +149,15 @@ class Surroundings:
     @classmethod
     def of(cls, readers: Mapping[str, Reader], shape: tuple[int, int], pixel_size: float) -> Self:
         """Each band's reader gives NaN outside. Orthos count only where there is a height."""
-        sums = {side: Sums() for side in ORTHOS if side in readers}
+        sums = {side: MomentSums() for side in ORTHOS if side in readers}
         for top in range(0, shape[0] if sums else 0, BLOCK):
             for left in range(0, shape[1], BLOCK):
                 window = Window(left, top, min(BLOCK, shape[1] - left), min(BLOCK, shape[0] - top))
                 has_height = np.isfinite(readers[HEIGHTS](window))
-                for side, found in sums.items():
-                    found.add(readers[side](window)[has_height])
+                for side, side_sums in sums.items():
+                    side_sums.add(readers[side](window)[has_height])
         ground = Ground.under(readers[HEIGHTS], shape, pixel_size)
-        return cls(ground, {side: found.moments() for side, found in sums.items()})
+        return cls(ground, {side: side_sums.moments() for side, side_sums in sums.items()})
 
     def read(self, window: Window) -> Bands:
         layers = {level_of(HEIGHTS): self.ground.read(window)}

@@ -12,7 +12,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.core.user_code import Code
 from delemera.core.warnings import warn
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Sums, choose_bands
+from delemera.dataset.bands import HEIGHTS, ORTHOS, MomentSums, choose_bands
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
@@ -34,18 +34,18 @@ _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20
 
 
-def fit_baselines(heights: np.ndarray, targets: np.ndarray, goal: Target) -> Baselines:
+def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> Baselines:
     steps = np.floor(heights / _LOOKUP_STEP_METRES).astype(np.int64)
     order = np.argsort(steps, kind="stable")
-    found, starts = np.unique(steps[order], return_index=True)
-    groups = zip(found.tolist(), np.split(targets[order], starts[1:]), strict=True)
+    distinct, starts = np.unique(steps[order], return_index=True)
+    groups = zip(distinct.tolist(), np.split(targets[order], starts[1:]), strict=True)
     table = {
-        step: goal.best_constant(group)
+        step: target.best_constant(group)
         for step, group in groups
         if len(group) >= _LOOKUP_FEWEST_PIXELS
     }
     lookup = HeightLookup(_LOOKUP_STEP_METRES, list(table), list(table.values()))
-    return Baselines(goal.best_constant(targets), lookup)
+    return Baselines(target.best_constant(targets), lookup)
 
 
 def _training_sample(store: ChipStore) -> np.ndarray:
@@ -88,15 +88,18 @@ def fit(
     store: ChipStore, variant: Variant, clahe: ClaheSettings, code: VariantCode
 ) -> FittedVariant:
     """The copy of the user's files must be in place, and the store open with its context."""
-    goal = make_target(variant.target, variant.threshold)
+    target = make_target(variant.target, variant.threshold)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
     steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
     user_steps = [UserStep(step, folder) for step in steps]
 
-    raw, stepped = defaultdict[str, Sums](Sums), defaultdict[str, Sums](Sums)
-    centred_heights = Sums()
-    local_heights, is_local = Sums(), variant.normalize == "local"
+    raw, stepped = (
+        defaultdict[str, MomentSums](MomentSums),
+        defaultdict[str, MomentSums](MomentSums),
+    )
+    centred_heights = MomentSums()
+    local_heights, is_local = MomentSums(), variant.normalize == "local"
     wet, pixel_sizes, training = 0, set(), store.indices("train")
     sample = PixelSample(_MOST_SAMPLES / (len(training) * store.size**2))
     for chip in store.chips(training):
@@ -109,7 +112,7 @@ def fit(
             centred_heights.add(centred(bands[HEIGHTS])[chip.counted])
         if HEIGHTS in bands and is_local:
             local_heights.add(localised(read, bands, chip.context)[HEIGHTS][chip.counted])
-        values = target_values(chip, goal, variant.mask_water)
+        values = target_values(chip, target, variant.mask_water)
         sample.add(np.isfinite(values) & chip.counted, chip.heights, values)
         wet += int(chip.water.sum())
         pixel_sizes.add(chip.pixel_size)
@@ -139,7 +142,7 @@ def fit(
         pixel_size_range=(min(pixel_sizes), max(pixel_sizes)),
         centred_scale=centred_heights.moments().deviation,
         moments={name: sums.moments() for name, sums in raw.items()},
-        baselines=fit_baselines(heights, targets, goal),
+        baselines=fit_baselines(heights, targets, target),
         largest_target=float(np.abs(targets).max()),
         water_pixels=wet,
         chips_digest=store.digest,

@@ -76,4 +76,4 @@ class Preprocessing:
 
     def target(self, chip: LabelledChip) -> np.ndarray:
         """(y, x) float32, with NaN where it is unknown."""
-        return target_values(chip, self.fitted.goal, self.fitted.mask_water)
+        return target_values(chip, self.fitted.prediction_target, self.fitted.mask_water)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from delemera.config.variants import ClaheSettings
-from delemera.core.user_code import Code, Loaded
+from delemera.core.user_code import Code, LoadedCode
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Moments, deviation_of, level_of
 from delemera.dataset.fitted import FittedStep, FittedVariant
 
@@ -165,7 +165,7 @@ def _copied(bands: Bands) -> Bands:
 
 def fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
     """`chips` are training ground, as the steps before this one leave it."""
-    loaded = Loaded(code, folder)
+    loaded = LoadedCode(code, folder)
     if not inspect.isclass(loaded.object) or not hasattr(loaded.object, "fit"):
         return FittedStep(code)
     with loaded.blamed():
@@ -189,7 +189,7 @@ def fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
 
 class UserStep:
     def __init__(self, fitted: FittedStep, folder: Path) -> None:
-        self._loaded = loaded = Loaded(fitted.code, folder)
+        self._loaded = loaded = LoadedCode(fitted.code, folder)
         self._function = partial(loaded.object, **fitted.code.arguments)
         if inspect.isclass(loaded.object):
             with loaded.blamed():

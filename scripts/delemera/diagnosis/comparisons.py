@@ -66,9 +66,9 @@ def differing_keys(one: FittedVariant, other: FittedVariant) -> list[str]:
 
 def _compare(one: VariantTrials, other: VariantTrials, confidence: float) -> Comparison | None:
     pixels = "dry" if one.fitted.mask_water or other.fitted.mask_water else "all"
-    if (found := paired_gains(one.paired, other.paired, pixels)) is None:
+    if (paired := paired_gains(one.paired, other.paired, pixels)) is None:
         return None
-    gains, scales = found
+    gains, scales = paired
     if gains.sum() < 0:
         one, other, gains = other, one, -gains
     difference = paired_difference(gains, scales, confidence)
@@ -90,7 +90,7 @@ def compare_variants(variants: list[VariantTrials], confidence: float) -> list[C
     pairs = (
         _compare(one, other, confidence)
         for one, other in combinations(variants, 2)
-        if one.fitted.goal.question == other.fitted.goal.question
+        if one.fitted.prediction_target.question == other.fitted.prediction_target.question
     )
     comparisons = [pair for pair in pairs if pair]
     adjusted = holm([pair.p for pair in comparisons])
@@ -122,8 +122,8 @@ class _Chains:
         self._pixels, self._confidence = "dry" if trials.fitted.mask_water else "all", confidence
 
     def gain(self, better: tuple[int, ...], worse: tuple[int, ...]) -> Difference | None:
-        found = paired_gains(self._runs[better], self._runs[worse], self._pixels)
-        return paired_difference(*found, self._confidence) if found else None
+        paired = paired_gains(self._runs[better], self._runs[worse], self._pixels)
+        return paired_difference(*paired, self._confidence) if paired else None
 
     def skill(self, kept: tuple[int, ...]) -> float | None:
         sums = [pair for run in self._finished(kept) for pair in run.errors[self._pixels].values()]

@@ -32,7 +32,9 @@ def _with_constant(fitted: FittedVariant, constant: float) -> FittedVariant:
 
 
 def _fitted_to(fitted: FittedVariant, targets: np.ndarray) -> FittedVariant:
-    return _with_constant(fitted, fitted.goal.best_constant(targets[np.isfinite(targets)]))
+    return _with_constant(
+        fitted, fitted.prediction_target.best_constant(targets[np.isfinite(targets)])
+    )
 
 
 class PlantedTarget(VariantData):
@@ -43,7 +45,7 @@ class PlantedTarget(VariantData):
 
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
-        self.fitted = _with_constant(self.fitted, self.fitted.goal.planted_constant)
+        self.fitted = _with_constant(self.fitted, self.fitted.prediction_target.planted_constant)
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers, rng = super().layers(index, chip), np.random.default_rng(index)
@@ -52,7 +54,7 @@ class PlantedTarget(VariantData):
         )
         pattern /= pattern.std()
         layers[0] = pattern + rng.normal(0, _PATTERN_NOISE, pattern.shape)
-        planted = self.fitted.goal.planted(pattern)
+        planted = self.fitted.prediction_target.planted(pattern)
         layers[-1] = np.where(np.isfinite(layers[-1]), planted, np.nan)
         return layers
 
@@ -135,14 +137,14 @@ def _likeness(band: np.ndarray, heights: np.ndarray, error: np.ndarray) -> float
 
 def likeness_to_truth(store: ChipStore, bands: list[str]) -> dict[str, float]:
     """For each band but the DSM, the median over some training chips."""
-    found: dict[str, list[float]] = {name: [] for name in bands if name != HEIGHTS}
+    likenesses: dict[str, list[float]] = {name: [] for name in bands if name != HEIGHTS}
     for chip in store.chips(store.sample("train", _BAND_CHIPS)):
-        for name, values in found.items():
+        for name, values in likenesses.items():
             layers = np.stack([chip.bands[name], chip.heights, chip.error]).astype(np.float64)
             known = layers[:, np.isfinite(layers).all(axis=0)][:, :_BAND_PIXELS]
             if known.shape[1] >= _FEWEST_PIXELS:
                 values.append(_likeness(*known))
-    return {name: float(np.median(values)) for name, values in found.items() if values}
+    return {name: float(np.median(values)) for name, values in likenesses.items() if values}
 
 
 def _landmarks(chip: LabelledChip) -> Iterator[int]:
@@ -173,9 +175,11 @@ def shared_ground(store: ChipStore) -> SharedGround:
     training = store.sample("train", 1 + _TRAINING_PIXELS // store.size**2)
     twins: dict[int, int] = {}
     for index, chip in zip(training.tolist(), store.chips(training), strict=True):
-        shared = Counter(one for mark in set(_landmarks(chip)) for one in holders.get(mark, ()))
+        shared = Counter(
+            holder for mark in set(_landmarks(chip)) for holder in holders.get(mark, ())
+        )
         # A scene that the user holds out may lie on trained blocks, and the chips stage says so.
-        apart = (one for one in shared if store.blocks[one] != store.blocks[index])
-        twins |= {one: index for one in apart if shared[one] >= _FEWEST_SHARED}
+        apart = (chip for chip in shared if store.blocks[chip] != store.blocks[index])
+        twins |= {place: index for place in apart if shared[place] >= _FEWEST_SHARED}
     scenes = {str(store.scenes[one]): str(store.scenes[twin]) for one, twin in twins.items()}
     return SharedGround(len(held_out), len(twins), dict(sorted(scenes.items())))

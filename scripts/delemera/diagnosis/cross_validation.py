@@ -39,7 +39,7 @@ class FittedFold:
 def fit_folds(
     layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
 ) -> list[FittedFold]:
-    tickets, found = [], []
+    tickets, fitted_folds = [], []
     for variant in settings.variants:
         whole = load(FittedVariant, layout.normalization(variant.name))
         for fold in folds:
@@ -48,8 +48,8 @@ def fit_folds(
     for name, fold, ticket in tickets:
         result = runner.result(ticket)
         fitted = None if isinstance(result, Failure) else result.fitted
-        found.append(FittedFold(name, fold, fitted, result.error))
-    return found
+        fitted_folds.append(FittedFold(name, fold, fitted, result.error))
+    return fitted_folds
 
 
 def try_folds(
@@ -57,16 +57,16 @@ def try_folds(
 ) -> dict[str, list[FoldOutcome]]:
     """By variant."""
     tickets = [
-        runner.submit(one.fitted, trial_of(one), TrialOutcome) if one.fitted else None
-        for one in fits
+        runner.submit(fit.fitted, trial_of(fit), TrialOutcome) if fit.fitted else None
+        for fit in fits
     ]
     outcomes: dict[str, list[FoldOutcome]] = {}
-    for one, ticket in zip(fits, tickets, strict=True):
-        result = runner.result(ticket) if ticket else TrialOutcome("error", one.error)
+    for fit, ticket in zip(fits, tickets, strict=True):
+        result = runner.result(ticket) if ticket else TrialOutcome("error", fit.error)
         outcome = (
             TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
         )
-        outcomes.setdefault(one.variant, []).append(FoldOutcome(one.fold.tested, outcome))
+        outcomes.setdefault(fit.variant, []).append(FoldOutcome(fit.fold.tested, outcome))
     return outcomes
 
 
@@ -89,23 +89,23 @@ def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
 def _searched(
     layout: Layout,
     settings: Settings,
-    one: FittedFold,
+    fit: FittedFold,
     cluster: Callable[[], Cluster],
     deadline: float | None,
 ) -> Trial:
     """Runs the fold's search, and gives the trial that scores its champion."""
-    assert one.fitted is not None
-    own = layout.fold(one.fold.number)
-    save(own.normalization(one.variant), one.fitted)
-    with locked(own.search(one.variant)):
-        summary = search_variant(own, settings, one.variant, cluster, deadline)
+    assert fit.fitted is not None
+    own = layout.fold(fit.fold.number)
+    save(own.normalization(fit.variant), fit.fitted)
+    with locked(own.search(fit.variant)):
+        summary = search_variant(own, settings, fit.variant, cluster, deadline)
     is_cut_short = summary.short_of_budget and settings.search.time_limit is None
     if is_cut_short or summary.champion is None or summary.test is None:
         raise DelemeraError(
-            f"Time ran out in fold {one.fold.number} of variant {one.variant}. What is finished is "
+            f"Time ran out in fold {fit.fold.number} of variant {fit.variant}. What is finished is "
             "kept, and the same command continues."
         )
-    model = str((own.search(one.variant) / MODEL).relative_to(layout.root))
+    model = str((own.search(fit.variant) / MODEL).relative_to(layout.root))
     genome, budget = summary.champion.genome, settings.training
     return Trial("fold", genome, budget, 0, None, model=model, scores=summary.test)
 
@@ -127,15 +127,15 @@ def cross_validate(
         with ExitStack() as phase:
             runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
             fits = fit_folds(layout, settings, folds, runner)
-        if unfitted := next((one for one in fits if one.fitted is None), None):
+        if unfitted := next((fit for fit in fits if fit.fitted is None), None):
             raise DelemeraError(f"Fold {unfitted.fold.number} cannot be fitted. {unfitted.error}")
         trials = {
-            (one.variant, one.fold): _searched(layout, settings, one, cluster, deadline)
+            (fit.variant, fit.fold): _searched(layout, settings, fit, cluster, deadline)
             if settings.searches_folds
-            else _fixed(settings, one.variant)
-            for one in fits
+            else _fixed(settings, fit.variant)
+            for fit in fits
         }
         with ExitStack() as phase:
             runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
-            outcomes = try_folds(fits, lambda one: trials[one.variant, one.fold], runner)
+            outcomes = try_folds(fits, lambda fit: trials[fit.variant, fit.fold], runner)
     write_fold_table(layout, settings, unit_of(store, settings.cross_validation), outcomes)

@@ -8,7 +8,7 @@ import numpy as np
 from delemera.diagnosis.comparisons import StepCost, step_costs
 from delemera.diagnosis.plan import CONTROL_NAMES, SHUFFLED_CONTROL
 from delemera.diagnosis.records import CurveRuns, SearchProgress, TrialOutcome, VariantTrials
-from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.intervals import Interval, gain_interval
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores, skill
 
@@ -196,11 +196,11 @@ def _control(name: str, outcome: TrialOutcome, margin: float) -> Control:
     )
 
 
-def _table(tested: dict[str, Tested]) -> ErrorTable:
+def _table(tested: dict[str, PredictorScores]) -> ErrorTable:
     return ErrorTable.of({name: scores.blocks for name, scores in tested.items()})
 
 
-def _baselines(tested: dict[str, Tested], confidence: float) -> dict[str, BaselineScores]:
+def _baselines(tested: dict[str, PredictorScores], confidence: float) -> dict[str, BaselineScores]:
     """Each with intervals from the same blocks and pixels as the network beside it."""
     table = _table(tested)
     baselines = {}
@@ -217,7 +217,7 @@ def _baselines(tested: dict[str, Tested], confidence: float) -> dict[str, Baseli
     return baselines
 
 
-def _preprocessing_loss(references: dict[str, Tested], confidence: float) -> Loss | None:
+def _preprocessing_loss(references: dict[str, PredictorScores], confidence: float) -> Loss | None:
     table = _table(references)
     interval = table.lead("raw_trees", "trees", confidence)
     if interval is None or not table.total(CONSTANT).error:
@@ -228,8 +228,10 @@ def _preprocessing_loss(references: dict[str, Tested], confidence: float) -> Los
 def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
     controls = {name: getattr(trials, name) for name in CONTROL_NAMES}
     evidence = Evidence(
-        question=trials.fitted.goal.question,
-        controls={name: _control(name, one, margin) for name, one in controls.items() if one},
+        question=trials.fitted.prediction_target.question,
+        controls={
+            name: _control(name, control, margin) for name, control in controls.items() if control
+        },
         search=trials.search,
         failed_runs=sum(not run.is_ok for run in trials.paired),
         step_costs=step_costs(trials, margin, confidence),
@@ -259,7 +261,7 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
         baselines=baselines,
         moderate_skill=champion.test["network"].moderate_skill,
         breakdown=champion.breakdown,
-        suspect_chips=[Suspect(one.chip, one.scene) for one in champion.suspects],
+        suspect_chips=[Suspect(suspect.chip, suspect.scene) for suspect in champion.suspects],
         steps_curve=steps_curve,
         ground_curve=ground_curve,
         preprocessing_loss=loss,

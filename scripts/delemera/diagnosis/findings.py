@@ -124,7 +124,7 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
 
 def _one_class(fitted: FittedVariant) -> Finding | None:
     rate = fitted.baselines.constant
-    if not fitted.goal.is_one_class(rate):
+    if not fitted.prediction_target.is_one_class(rate):
         return None
     return _finding(
         "flat_target",
@@ -198,8 +198,8 @@ def _ground_in_two_splits(ground: SharedGround) -> Finding:
 
 
 def leak_findings(trials: Trials) -> Iterator[Finding]:
-    for name, found in trials.variants.items():
-        likeness = found.inspection.likeness if found.inspection else {}
+    for name, variant_trials in trials.variants.items():
+        likeness = variant_trials.inspection.likeness if variant_trials.inspection else {}
         if alike := {band: value for band, value in likeness.items() if value > _MOST_LIKENESS}:
             yield _leaking_bands(name, alike)
     if trials.shared_ground and trials.shared_ground.shared >= _FEWEST_CHIPS:

@@ -51,25 +51,25 @@ def _trainer_fault(reason: str, to_do: str = _CHECK_TRAINER) -> Decision:
     return Decision(verdict="trainer_fault", reason=reason, next=to_do)
 
 
-def _more_ground(found: Evidence, margin: float) -> str:
+def _more_ground(evidence: Evidence, margin: float) -> str:
     """The interval narrows with the square root of the number of blocks."""
-    assert found.interval is not None and found.skill is not None
-    (low, high), skill = found.interval, found.skill
+    assert evidence.interval is not None and evidence.skill is not None
+    (low, high), skill = evidence.interval, evidence.skill
     reach = skill - low if skill > margin else high - skill
-    needed = found.test_blocks * (reach / max(abs(skill - margin), 1e-6)) ** 2
-    if needed > 100 * found.test_blocks:
+    needed = evidence.test_blocks * (reach / max(abs(skill - margin), 1e-6)) ** 2
+    if needed > 100 * evidence.test_blocks:
         return "More ground will hardly settle it. Train for longer, or change `diagnose.margin`."
     return (
         f"About {math.ceil(needed) + 1} test blocks would settle it, where there are "
-        f"{found.test_blocks}: add ground. Longer training may also."
+        f"{evidence.test_blocks}: add ground. Longer training may also."
     )
 
 
-def _decide(found: Evidence, skill: float, margin: float) -> Decision:
-    failed = [name for name, control in found.controls.items() if control.passed is False]
-    interval = found.interval if found.test_blocks >= FEWEST_TEST_BLOCKS else None
+def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
+    failed = [name for name, control in evidence.controls.items() if control.passed is False]
+    interval = evidence.interval if evidence.test_blocks >= FEWEST_TEST_BLOCKS else None
     if interval and interval[0] > margin and SHUFFLED_CONTROL not in failed:
-        if found.controls[SHUFFLED_CONTROL].passed is None:
+        if evidence.controls[SHUFFLED_CONTROL].passed is None:
             return _unsure("there is skill, but a control did not finish", _TRY_AGAIN)
         reason = f"its skill is clearly above the margin of {margin:g}"
         return Decision(verdict="learnable", reason=reason)
@@ -77,20 +77,23 @@ def _decide(found: Evidence, skill: float, margin: float) -> Decision:
         why = f"the network {' and '.join(FAILURES[name] for name in failed)}"
         return _trainer_fault(f"{why}, so the data cannot be judged")
     if interval is None:
-        why = f"there are {found.test_blocks} test blocks, and a verdict needs {FEWEST_TEST_BLOCKS}"
+        blocks = evidence.test_blocks
+        why = f"there are {blocks} test blocks, and a verdict needs {FEWEST_TEST_BLOCKS}"
         return _unsure(why, "Add ground, or lower `chips.size` for smaller blocks.")
     if skill < -margin and interval[1] < 0:
         return _trainer_fault("the network does clearly worse than a constant")
-    if interval[1] < margin and (rival := found.best_rival(margin)):
-        return _missed_signal(found, *rival, margin)
+    if interval[1] < margin and (rival := evidence.best_rival(margin)):
+        return _missed_signal(evidence, *rival, margin)
     if interval[1] >= margin:
-        return _unsure(f"the interval holds the margin of {margin:g}", _more_ground(found, margin))
-    return _without_skill(found, margin)
+        return _unsure(
+            f"the interval holds the margin of {margin:g}", _more_ground(evidence, margin)
+        )
+    return _without_skill(evidence, margin)
 
 
-def _missed_signal(found: Evidence, name: str, rival: BaselineScores, margin: float) -> Decision:
+def _missed_signal(evidence: Evidence, name: str, rival: BaselineScores, margin: float) -> Decision:
     why = f"the {BASELINE_NAMES[name]} baseline has a skill of {rival.skill:.2f}"
-    trees, loss = found.baselines.get("trees"), found.preprocessing_loss
+    trees, loss = evidence.baselines.get("trees"), evidence.preprocessing_loss
     if trees and not trees.is_above(margin) and loss and loss.is_clear(margin):
         return _unsure(f"{why}, and the preprocessing removes that signal", "Mend the findings.")
     if trees and not trees.is_above(margin):
@@ -100,16 +103,16 @@ def _missed_signal(found: Evidence, name: str, rival: BaselineScores, margin: fl
     return _trainer_fault(f"{why}, and the network misses that signal")
 
 
-def _without_skill(found: Evidence, margin: float) -> Decision:
+def _without_skill(evidence: Evidence, margin: float) -> Decision:
     """The data is blamed only when nothing else can explain it."""
-    search = found.search
+    search = evidence.search
     more = "Train for longer, add inputs, or lower `diagnose.margin` if so little is of use."
-    if found.interval and found.interval[0] > 0:
+    if evidence.interval and evidence.interval[0] > 0:
         return _unsure(f"its skill is weak: above zero, and below the margin of {margin:g}", more)
     # A table that only repeats the constant can differ from it by a hair, in every block.
-    if rival := found.best_rival(margin / 10):
+    if rival := evidence.best_rival(margin / 10):
         return _unsure(f"the {BASELINE_NAMES[rival[0]]} baseline finds a weak signal", more)
-    if any(control.passed is None for control in found.controls.values()):
+    if any(control.passed is None for control in evidence.controls.values()):
         return _unsure("there is no skill, but a control did not finish", _TRY_AGAIN)
     if search and search.short_of_budget:
         why = "there is no skill yet, but the search stopped short of its budget"
@@ -135,17 +138,21 @@ def _without_champion(trials: VariantTrials) -> Decision:
     why = f"training failed ({', '.join(statuses)}), which is no evidence against the data"
     if statuses == ["diverged"]:
         return _trainer_fault(why)
-    error = next((one.error for one in outcomes if one.status == "error" and one.error), None)
+    error = next(
+        (outcome.error for outcome in outcomes if outcome.status == "error" and outcome.error), None
+    )
     last_line = f"It ended with: {error.strip().splitlines()[-1]} " if error else ""
     return _unsure(f"{why} or the model", last_line + _TRY_AGAIN)
 
 
 def judge_variant(trials: VariantTrials, margin: float, confidence: float) -> VariantVerdict:
-    found = weigh(trials, margin, confidence)
+    evidence = weigh(trials, margin, confidence)
     decision = (
-        _without_champion(trials) if found.skill is None else _decide(found, found.skill, margin)
+        _without_champion(trials)
+        if evidence.skill is None
+        else _decide(evidence, evidence.skill, margin)
     )
-    return VariantVerdict(**vars(decision), **vars(found))
+    return VariantVerdict(**vars(decision), **vars(evidence))
 
 
 # One bad scene among hundreds is a finding, and not yet the answer.
@@ -174,24 +181,26 @@ def _by_findings(name: str, findings: list[Finding]) -> Limit | None:
     return None
 
 
-def _by_model(found: VariantVerdict, margin: float) -> Limit | None:
+def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
     failed = [
-        n for n in POSITIVE_CONTROLS if n in found.controls and found.controls[n].passed is False
+        n
+        for n in POSITIVE_CONTROLS
+        if n in variant.controls and variant.controls[n].passed is False
     ]
     if failed:
         return "model", f"the network {' and '.join(FAILURES[name] for name in failed)}"
     for name in OWN_INPUTS:
-        if (rival := found.quotable.get(name)) and rival.leads_by(margin / 2):
+        if (rival := variant.quotable.get(name)) and rival.leads_by(margin / 2):
             rival_name = f"the {BASELINE_NAMES[name]} baseline"
             return "model", f"{rival_name} reaches {rival.skill:.2f} with the same inputs"
-    if found.verdict == "trainer_fault":
-        return "model", found.reason
+    if variant.verdict == "trainer_fault":
+        return "model", variant.reason
     return None
 
 
-def _by_curves(found: VariantVerdict) -> Limit:
-    steps, ground = found.steps_curve, found.ground_curve
-    if found.test_blocks < FEWEST_TEST_BLOCKS:
+def _by_curves(variant: VariantVerdict) -> Limit:
+    steps, ground = variant.steps_curve, variant.ground_curve
+    if variant.test_blocks < FEWEST_TEST_BLOCKS:
         return None, "there are too few test blocks to tell"
     from_ground = ground.gain if ground and ground.rises else 0
     if steps and steps.rises and steps.gain >= from_ground:
@@ -199,7 +208,7 @@ def _by_curves(found: VariantVerdict) -> Limit:
         return "model", f"going from {before.at:g} to {last.at:g} steps still adds {_rise(steps)}"
     if ground and ground.rises:
         return "ground", f"the second half of the training ground still adds {_rise(ground)}"
-    if not steps or not ground or "trees" not in found.baselines:
+    if not steps or not ground or "trees" not in variant.baselines:
         return None, "the learning curves were not measured"
     return (
         "inputs",
@@ -208,7 +217,7 @@ def _by_curves(found: VariantVerdict) -> Limit:
 
 
 def with_limit(
-    name: str, found: VariantVerdict, findings: list[Finding], margin: float
+    name: str, variant: VariantVerdict, findings: list[Finding], margin: float
 ) -> VariantVerdict:
-    limit, why = _by_findings(name, findings) or _by_model(found, margin) or _by_curves(found)
-    return replace(found, limited_by=limit, limit_reason=why)
+    limit, why = _by_findings(name, findings) or _by_model(variant, margin) or _by_curves(variant)
+    return replace(variant, limited_by=limit, limit_reason=why)

@@ -19,7 +19,7 @@ from delemera.diagnosis.records import (
 from delemera.diagnosis.rivals import Trees, raw_view
 from delemera.model.calibration import Bound
 from delemera.model.predictor import Predictor
-from delemera.scoring.chips import GroundScores, ScoredChip, Tested, scored_chips
+from delemera.scoring.chips import GroundScores, PredictorScores, ScoredChip, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores
 from delemera.training.data import VariantData
@@ -40,7 +40,7 @@ def errors_for_comparison(
     predictor: Predictor, data: VariantData, most_chips: int | None
 ) -> dict[str, BlockErrors]:
     """On "all" and on "dry" pixels, which a variant that masks water shares with any other."""
-    target = data.fitted.goal
+    target = data.fitted.prediction_target
     masks_water = {"dry": True} if data.fitted.mask_water else {"dry": True, "all": False}
     scores = {pixels: Scores(target) for pixels in masks_water}
     constant = {CONSTANT: data.fitted.baselines.constant}
@@ -63,7 +63,7 @@ def _own_constant(data: VariantData, indices: np.ndarray) -> float:
     for chip in scored_chips(data, indices, None):
         sample.add(chip.known, chip.targets)
     (targets,) = sample.layers()
-    return data.fitted.goal.best_constant(targets) if targets.size else 0.0
+    return data.fitted.prediction_target.best_constant(targets) if targets.size else 0.0
 
 
 def errors_by_site(
@@ -78,7 +78,7 @@ def errors_by_site(
             CONSTANT: _own_constant(data, indices),
             TRAINING_CONSTANT: data.fitted.baselines.constant,
         }
-        scores = Scores(data.fitted.goal)
+        scores = Scores(data.fitted.prediction_target)
         for chip in scored_chips(data, indices, predictor):
             scores.add(chip.block, chip.targets, {**chip.predictions, **constants})
         if scores.blocks:
@@ -86,7 +86,7 @@ def errors_by_site(
     return by_site
 
 
-def score_references(predictor: Predictor, data: VariantData) -> dict[str, Tested]:
+def score_references(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
     """The network, the constant and the trees, on as many test pixels as trees can soon predict."""
     fitted = data.fitted
     preprocessing = data.preprocessing
@@ -96,7 +96,7 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Teste
         learners["raw_trees"] = Trees(data.store, preprocessing, raw_view(preprocessing))
     indices = data.store.sample("test", 1 + _REFERENCE_CHIP_PIXELS // data.size**2)
     sample = PixelSample(_REFERENCE_PIXELS / (len(indices) * data.size**2))
-    scores = GroundScores(fitted.goal)
+    scores = GroundScores(fitted.prediction_target)
     for chip in scored_chips(data, indices, predictor):
         if not chip.known.any():
             continue
@@ -127,7 +127,7 @@ def reliability(
     return [
         ReliabilityBin(
             predicted=float(np.median(predictions)),
-            observed=data.fitted.goal.best_constant(targets),
+            observed=data.fitted.prediction_target.best_constant(targets),
             low=float(np.quantile(targets, 0.1)),
             high=float(np.quantile(targets, 0.9)),
             covered=float(np.mean(targets <= bound.above(predictions))) if bound else None,

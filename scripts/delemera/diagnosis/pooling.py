@@ -98,9 +98,11 @@ def write_fold_table(
 ) -> None:
     confidence, rows = settings.diagnose.confidence, []
     variants = {name: _scores(name, folds, confidence) for name, folds in outcomes.items()}
-    for name, found in variants.items():
-        rows += [_row(name, one.fold, " ".join(one.tested), one.scores) for one in found.folds]
-        rows.append(_row(name, "pooled", "", found.pooled))
+    for name, variant in variants.items():
+        rows += [
+            _row(name, fold.fold, " ".join(fold.tested), fold.scores) for fold in variant.folds
+        ]
+        rows.append(_row(name, "pooled", "", variant.pooled))
     write_table(layout.fold_table("csv"), (*_COLUMNS, *_COLUMNS_AFTER), rows)
     save(
         layout.fold_table("json"), CrossValidated(by, settings.searches_folds, confidence, variants)
@@ -110,13 +112,13 @@ def write_fold_table(
 def describe_folds(layout: Layout) -> list[str]:
     record = load(CrossValidated, layout.fold_table("json"))
     lines = [f"Cross-validation by {record.by}, in {layout.fold_table('csv')}:"]
-    for name, found in record.variants.items():
-        if found.pooled:
-            skills = [fold.scores.skill for fold in found.folds if fold.scores]
+    for name, variant in record.variants.items():
+        if variant.pooled:
+            skills = [fold.scores.skill for fold in variant.folds if fold.scores]
             low, high = two_places(min(skills)), two_places(max(skills))
-            interval = " to ".join(map(two_places, found.pooled.interval or ())) or "no interval"
+            interval = " to ".join(map(two_places, variant.pooled.interval or ())) or "no interval"
             lines.append(
-                f"  - {name}: skill {two_places(found.pooled.skill)} ({interval}). Its "
+                f"  - {name}: skill {two_places(variant.pooled.skill)} ({interval}). Its "
                 f"{len(skills)} folds run from {low} to {high}."
             )
     if record.by == "scene":
@@ -149,9 +151,11 @@ def travel_of(
     away = {site: errors for fold in folds for site, errors in fold.outcome.away.items()}
     if (overall := pooled(away.values(), confidence)) is None:
         return None
-    home = pooled([one for fold in folds for one in fold.outcome.at_home.values()], confidence)
+    home = pooled(
+        [errors for fold in folds for errors in fold.outcome.at_home.values()], confidence
+    )
     each = {site: pooled([errors], confidence) for site, errors in sorted(away.items())}
-    by_site = {site: found.skill for site, found in each.items() if found}
+    by_site = {site: errors.skill for site, errors in each.items() if errors}
     failed = [site for fold in folds if not fold.outcome.is_ok for site in fold.tested]
     is_clear = overall.interval is not None and overall.interval[0] > margin
     return Travel(
@@ -173,38 +177,42 @@ def recommended(
     The absolute error comes first, since that is what `rate` and `fuse` need.
     """
     barred = {finding.variant for finding in corrupting}
-    sound = [name for name, found in travel.items() if found.travels and not barred & {name, None}]
-    questions = {name: trials[name].fitted.goal.question for name in sound}
+    sound = [
+        name
+        for name, travelled in travel.items()
+        if travelled.travels and not barred & {name, None}
+    ]
+    questions = {name: trials[name].fitted.prediction_target.question for name in sound}
     asked = min(questions.values(), key=lambda question: question != "absolute", default=None)
     rivals = [name for name in sound if questions[name] == asked]
     return max(rivals, key=lambda name: travel[name].skill, default=None)
 
 
-def _sentence(name: str, found: Travel) -> str:
-    words = f"{name} on a site that it never saw: skill {two_places(found.skill)}"
-    if found.interval:
-        words += f" ({two_places(found.interval[0])} to {two_places(found.interval[1])})"
-    if found.at_home is not None:
-        words += f", against {two_places(found.at_home)} at home"
+def _sentence(name: str, travelled: Travel) -> str:
+    words = f"{name} on a site that it never saw: skill {two_places(travelled.skill)}"
+    if travelled.interval:
+        words += f" ({two_places(travelled.interval[0])} to {two_places(travelled.interval[1])})"
+    if travelled.at_home is not None:
+        words += f", against {two_places(travelled.at_home)} at home"
     words += (
-        f", with small networks. It {'travels' if found.travels else 'does not clearly travel'}"
+        f", with small networks. It {'travels' if travelled.travels else 'does not clearly travel'}"
     )
-    if lost := [site for site, skill in found.by_site.items() if skill <= 0]:
+    if lost := [site for site, skill in travelled.by_site.items() if skill <= 0]:
         words += f": on {name_some(lost)} a constant does as well"
-    if found.failed_sites:
-        words += f". Its training without {name_some(found.failed_sites)} failed"
+    if travelled.failed_sites:
+        words += f". Its training without {name_some(travelled.failed_sites)} failed"
     return f"{words}."
 
 
 def travel_sentences(travel: dict[str, Travel], best: str | None) -> list[str]:
-    sentences = [_sentence(name, found) for name, found in travel.items()]
+    sentences = [_sentence(name, travelled) for name, travelled in travel.items()]
     if best:
         limit = " It reads altitude, so keep to altitudes like these, or add the variant `local`."
         sentences.append(
             f"For a new site, use {best}.{limit if travel[best].reads_altitude else ''}"
         )
-    elif travel and not any(found.travels for found in travel.values()):
-        reads_altitude = all(found.reads_altitude for found in travel.values())
+    elif travel and not any(travelled.travels for travelled in travel.values()):
+        reads_altitude = all(travelled.reads_altitude for travelled in travel.values())
         remedy = "Add the variant `local`" if reads_altitude else "Train on more sites"
         sentences.append(f"No variant can be recommended for a new site. {remedy}.")
     return sentences

@@ -8,7 +8,7 @@ from delemera.config.variants import ClaheSettings, Variant
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.splits import Split
 from delemera.network.genes import Genome
-from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores
 from delemera.training.tasks import Checkpoints, DataFiles, Training, ValidationScores
 
@@ -78,9 +78,9 @@ class TrialOutcome:
     validation: ValidationScores | None = None
     steps: int | None = None
     errors: dict[str, BlockErrors] = field(default_factory=dict)
-    test: dict[str, Tested] = field(default_factory=dict)
+    test: dict[str, PredictorScores] = field(default_factory=dict)
     examples: list[ExampleChip] = field(default_factory=list)
-    references: dict[str, Tested] = field(default_factory=dict)
+    references: dict[str, PredictorScores] = field(default_factory=dict)
     breakdown: Breakdown | None = None
     reliability: list[ReliabilityBin] = field(default_factory=list)
     suspects: list[ExampleChip] = field(default_factory=list)

@@ -21,7 +21,7 @@ def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
     near = local_mean(heights, 3)
     # Differences beside a void would be cliffs down to 0.
     near[local_mean(np.isfinite(heights).astype(float), 3) < 0.01] = np.nan
-    found = {
+    layers = {
         "roughness": np.sqrt(
             (local_mean(heights**2, _WINDOW) - local_mean(heights, _WINDOW) ** 2).clip(0)
         ),
@@ -34,41 +34,41 @@ def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
             / fitted.moments[side].deviation
             for side in ORTHOS
         )
-        found["left_right"] = local_mean(np.abs(left - right), _WINDOW)
+        layers["left_right"] = local_mean(np.abs(left - right), _WINDOW)
     if (median := others_median(chip)) is not None:
-        found["others_median"] = np.abs(heights - median)
-    return found
+        layers["others_median"] = np.abs(heights - median)
+    return layers
 
 
 class SimpleBaselines:
     """For each feature, the best constant in each of 32 equally full bins of training ground."""
 
     def __init__(self, store: ChipStore, fitted: FittedVariant) -> None:
-        self._fitted, goal = fitted, fitted.goal
+        self._fitted, target = fitted, fitted.prediction_target
         self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         chips = list(store.chips(store.sample("train", 1 + _TABLE_PIXELS // store.size**2)))
-        targets = np.stack([target_values(chip, goal, fitted.mask_water) for chip in chips])
+        targets = np.stack([target_values(chip, target, fitted.mask_water) for chip in chips])
         targets[~np.stack([chip.counted for chip in chips])] = np.nan
         each = [features(chip, fitted) for chip in chips]
         for name in each[0]:
-            values = np.stack([found[name] for found in each])
+            values = np.stack([chip_features[name] for chip_features in each])
             known = np.isfinite(values + targets)
             if known.any():
                 edges = np.unique(np.quantile(values[known], np.arange(1, _BINS) / _BINS))
                 bins, wanted = np.searchsorted(edges, values[known]), targets[known]
                 groups = (wanted[bins == number] for number in range(len(edges) + 1))
                 table = [
-                    goal.best_constant(g) if g.size else fitted.baselines.constant for g in groups
+                    target.best_constant(g) if g.size else fitted.baselines.constant for g in groups
                 ]
                 self._tables[name] = edges, np.array(table)
 
     def predict(self, chip: Chip) -> dict[str, np.ndarray]:
         predictions = {}
         constant = np.float32(self._fitted.baselines.constant)
-        found = features(chip, self._fitted)
+        layers = features(chip, self._fitted)
         for name, (edges, table) in self._tables.items():
-            looked_up = table[np.searchsorted(edges, np.nan_to_num(found[name]))]
-            is_known = np.isfinite(found[name])
+            looked_up = table[np.searchsorted(edges, np.nan_to_num(layers[name]))]
+            is_known = np.isfinite(layers[name])
             predictions[name] = np.where(is_known, looked_up, constant)
         return predictions
 
@@ -118,7 +118,7 @@ class Trees:
         import lightgbm
 
         self._view = view
-        self._target = preprocessing.fitted.goal
+        self._target = preprocessing.fitted.prediction_target
         self._others = preprocessing.others
         indices = store.sample("train", 1 + _MOST_CHIP_PIXELS // store.size**2)
         sample = PixelSample(_FITTED_PIXELS / (len(indices) * store.size**2))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from delemera.cluster.connect import Cluster
-from delemera.cluster.runner import UNFINISHED, Kept, Runner, TaskWorkers, Ticket
+from delemera.cluster.runner import UNFINISHED, ResultFile, Runner, TaskWorkers, Ticket
 from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -85,7 +85,7 @@ class TrialRunner:
         checkpoints = Checkpoints(str(path.with_suffix(".paused")), self._clock.pause_at)
         seconds = 60 * self._search.timeout * self._search.champion_factor
         task = Task(f"{job.module}:{job.task}", Order(job, data, checkpoints), seconds)
-        ticket = self._runner.submit(task, Kept(path, kind))
+        ticket = self._runner.submit(task, ResultFile(path, kind))
         if ticket.result is None:
             self._labels[ticket.key] = f"{fitted.name}, {job.label}"
         else:

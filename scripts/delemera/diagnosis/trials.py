@@ -47,17 +47,18 @@ def travel_trials(
     """By variant. With one site there are none."""
     plan = Plan.of(settings)
     any_variant = load(FittedVariant, layout.normalization(settings.variants[0].name))
-    found = runner.result(runner.submit(any_variant, FindTravelFolds(), TravelFolds))
-    if isinstance(found, Failure):
+    travel_folds = runner.result(runner.submit(any_variant, FindTravelFolds(), TravelFolds))
+    if isinstance(travel_folds, Failure):
         return {}
-    if found.untested:
+    if travel_folds.untested:
         warn(
-            f"travel is not measured to {name_some(found.untested)}. The other sites share that "
+            f"travel is not measured to {name_some(travel_folds.untested)}. "
+            "The other sites share that "
             "ground, or have too little of their own."
         )
-    runner.expected += 2 * len(found.folds) * len(settings.variants)
-    fits = fit_folds(layout, settings, found.folds, runner)
-    return try_folds(fits, lambda one: plan.fold(one.variant), runner)
+    runner.expected += 2 * len(travel_folds.folds) * len(settings.variants)
+    fits = fit_folds(layout, settings, travel_folds.folds, runner)
+    return try_folds(fits, lambda fit: plan.fold(fit.variant), runner)
 
 
 Tickets = list[Ticket[TrialOutcome]]
@@ -119,7 +120,7 @@ class _VariantRun:
         return self._runner.submit(self.fitted, job, FittedChain)
 
     def _train(self, trials: list[Trial], fitted: FittedVariant | None = None) -> Tickets:
-        return [self._runner.submit(fitted or self.fitted, one, TrialOutcome) for one in trials]
+        return [self._runner.submit(fitted or self.fitted, trial, TrialOutcome) for trial in trials]
 
     def _outcome(self, ticket: Ticket[TrialOutcome]) -> TrialOutcome:
         result = self._runner.result(ticket)

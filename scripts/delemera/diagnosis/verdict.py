@@ -69,7 +69,7 @@ def _damage(findings: list[Finding]) -> str:
 
 def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], margin: float) -> str:
     def having(verdict: str) -> list[str]:
-        return [name for name, found in variants.items() if found.verdict == verdict]
+        return [name for name, variant in variants.items() if variant.verdict == verdict]
 
     if first := next(iter(corrupting(findings)), None):
         where = first.variant or name_some(list(first.scenes))
@@ -92,7 +92,7 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
         )
     if damage:
         return f"The data holds a signal, and {damage}."
-    if having("trainer_fault") and any(found.best_rival(margin) for found in variants.values()):
+    if having("trainer_fault") and any(variant.best_rival(margin) for variant in variants.values()):
         return "The model is at fault: the data holds a signal, which the network misses."
     if having("trainer_fault"):
         return "The model's training is at fault, so the data cannot be judged yet."
@@ -101,35 +101,35 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
     return "The data is at fault: the trainer works, and finds no signal in it."
 
 
-def _variant_sentence(name: str, found: VariantVerdict, margin: float) -> str:
-    words = [f"{name}: {found.verdict.replace('_', ' ')}."]
-    if found.interval:
-        low, high = found.interval
+def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
+    words = [f"{name}: {variant.verdict.replace('_', ' ')}."]
+    if variant.interval:
+        low, high = variant.interval
         words.append(
-            f"Skill {two_places(found.skill or 0)} ({two_places(low)} to {two_places(high)})."
+            f"Skill {two_places(variant.skill or 0)} ({two_places(low)} to {two_places(high)})."
         )
-    if found.verdict != "learnable":
-        words += [f"{found.reason[0].upper()}{found.reason[1:]}.", found.next]
-    if found.limited_by and found.limit_reason != found.reason:
-        words.append(f"It is limited by {_LIMITS[found.limited_by]}: {found.limit_reason}.")
+    if variant.verdict != "learnable":
+        words += [f"{variant.reason[0].upper()}{variant.reason[1:]}.", variant.next]
+    if variant.limited_by and variant.limit_reason != variant.reason:
+        words.append(f"It is limited by {_LIMITS[variant.limited_by]}: {variant.limit_reason}.")
     if rivals := {
         baseline: scores
-        for baseline, scores in found.baselines.items()
+        for baseline, scores in variant.baselines.items()
         if scores.as_good
         and scores.is_quotable
-        and (found.verdict == "learnable" or scores.is_above(margin))
+        and (variant.verdict == "learnable" or scores.is_above(margin))
     }:
         best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
         is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
         how = "does better than" if is_ahead else "is not clearly behind"
         steps = f", after {scores.steps} steps" if scores.steps else ""
         rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
-        if BASELINE_NAMES[best] not in found.limit_reason + found.reason:
+        if BASELINE_NAMES[best] not in variant.limit_reason + variant.reason:
             words.append(f"{rival} {how} the network.")
-    if (skill := found.moderate_skill) is not None and abs(skill - (found.skill or 0)) > margin:
+    if (skill := variant.moderate_skill) is not None and abs(skill - (variant.skill or 0)) > margin:
         words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")
-    if found.search and found.search.plateaued is not None:
-        has_stopped = found.search.plateaued
+    if variant.search and variant.search.plateaued is not None:
+        has_stopped = variant.search.plateaued
         words.append(f"The search {'has plateaued' if has_stopped else 'was still improving'}.")
     return " ".join(words)
 
@@ -155,7 +155,7 @@ def write_answer(verdict: Verdict) -> list[str]:
     sentences = [_headline(variants, verdict.findings, verdict.margin)]
     if verdict.data and verdict.data.scenes_left_out:
         sentences.append(_left_out_sentence(verdict.data))
-    sentences += [_variant_sentence(n, found, verdict.margin) for n, found in variants.items()]
+    sentences += [_variant_sentence(n, variant, verdict.margin) for n, variant in variants.items()]
     is_brief = len(comparisons) <= 3
     sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]
     sentences += travel_sentences(verdict.travel, verdict.recommended)
@@ -181,22 +181,25 @@ def reach_verdict(
     trials: Trials, audit: Audit, margin: float, confidence: float, data: DataUsed | None = None
 ) -> Verdict:
     tried = trials.variants
-    variants = {name: judge_variant(found, margin, confidence) for name, found in tried.items()}
+    variants = {
+        name: judge_variant(variant_trials, margin, confidence)
+        for name, variant_trials in tried.items()
+    }
     comparisons = compare_variants(list(tried.values()), confidence)
     compared = {name for pair in comparisons for name in (pair.better, pair.worse)}
     own = variant_findings(tried, variants, comparisons, margin)
     findings = ranked([*audit.findings, *own, *leak_findings(trials)])
     travel = {
-        name: found
+        name: travelled
         for name, folds in trials.travel.items()
-        if (found := travel_of(folds, tried[name], margin, confidence))
+        if (travelled := travel_of(folds, tried[name], margin, confidence))
     }
     verdict = Verdict(
         answer=[],
         quick=trials.quick,
         margin=margin,
         confidence=confidence,
-        variants={n: with_limit(n, found, findings, margin) for n, found in variants.items()},
+        variants={n: with_limit(n, variant, findings, margin) for n, variant in variants.items()},
         comparisons=comparisons,
         unranked=[name for name in variants if name not in compared and len(variants) > 1],
         findings=findings,

@@ -55,7 +55,7 @@ class JournalReader:
 
     def evaluated(self, births: float = math.inf) -> list[Individual]:
         """Those among the first `births`, in the order that they finished."""
-        return [found for number, found in self._evaluated.items() if number < births]
+        return [individual for number, individual in self._evaluated.items() if number < births]
 
     def under_way(self) -> list[Birth]:
         return [self.born[number] for number in self.born.keys() - self._evaluated.keys()]

@@ -62,12 +62,12 @@ class Polygons:
         try:
             with warnings.catch_warnings(action="ignore"):
                 crs, encoded = _read_layer(path.absolute(), self.grid, column)
-            found = shapely.get_parts(shapely.get_parts(shapely.from_wkb(encoded)))
+            parts = shapely.get_parts(shapely.get_parts(shapely.from_wkb(encoded)))
         except (DataLayerError, DataSourceError, ProjError, shapely.GEOSException) as error:
             remedy = f"`{column}` must be a raster or a polygon file that GDAL reads."
             raise InputError(path, f"cannot be read as polygons ({error})", remedy) from error
-        polygons = found[shapely.get_dimensions(found) == 2]
-        if len(found) and not len(polygons):
+        polygons = parts[shapely.get_dimensions(parts) == 2]
+        if len(parts) and not len(polygons):
             raise InputError(path, "has only points or lines here", "Buffer them into polygons.")
 
         def placed(points: np.ndarray) -> np.ndarray:

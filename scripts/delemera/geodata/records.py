@@ -11,7 +11,7 @@ from typing import Self, TypeVar, cast
 
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.align.pose import Frame, Pose
+from delemera.geodata.align.pose import MetricGrid, Pose
 from delemera.geodata.crs.ground import true_ground
 from delemera.geodata.crs.reference import metres_in
 from delemera.geodata.raster.grid import Grid, GridRecord
@@ -221,4 +221,4 @@ class SceneRecord(_Alignment, _Reprojection, StageRecord):
             return true_ground(grid, self.dx, self.dy)
         east, north = self.centre
         pose = Pose(self.dx, self.dy, math.radians(self.rotation))
-        return Frame(grid, (east, north)).ground(grid, pose)
+        return MetricGrid(grid, (east, north)).ground(grid, pose)

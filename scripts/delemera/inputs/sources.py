@@ -68,8 +68,8 @@ def _is_folder(path: Path) -> bool:
 
 
 def _files_of(path: Path) -> list[Path]:
-    found = path.iterdir() if _is_folder(path) else _matches(path)
-    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+    paths = path.iterdir() if _is_folder(path) else _matches(path)
+    return sorted(file for file in paths if file.is_file() and not file.name.startswith("."))
 
 
 def find_tiles(truth: str) -> list[str]:
@@ -202,15 +202,15 @@ def _may_have_sidecars(files: list[str]) -> list[str]:
 
 def with_sidecars(files: list[str]) -> list[str]:
     """These files, and all others that GDAL reads for them, such as headers and a VRT's sources."""
-    found, waiting = list(files), list(_may_have_sidecars(files))
+    all_files, waiting = list(files), list(_may_have_sidecars(files))
     seen = {os.path.realpath(file) for file in files}
     for file in waiting:
         for sidecar in filter(is_file, _sidecars(Path(file))):
             if (real := os.path.realpath(sidecar)) not in seen:
                 seen.add(real)
-                found.append(str(sidecar))
+                all_files.append(str(sidecar))
                 waiting.append(str(sidecar))
-    return found
+    return all_files
 
 
 def _row(path: str) -> Record:

@@ -63,7 +63,7 @@ def write_exclusions(
     shapes = [{"type": "Polygon", "coordinates": rings} for rings in polygons]
     collection = {
         "type": "FeatureCollection",
-        "features": [{"type": "Feature", "properties": {}, "geometry": one} for one in shapes],
+        "features": [{"type": "Feature", "properties": {}, "geometry": shape} for shape in shapes],
     }
     path = layout.fix() / "exclude" / f"{scene}.{digest(collection)[:8]}.geojson"
     if not path.exists():
@@ -181,13 +181,15 @@ class Draft:
         if column.startswith("truth_"):  # It holds for the site, whose rows must agree.
             site = [other for other in self.rows if other.get("site") == row.get("site")]
             rows += [other for other in site if column in other]
-        for one in rows:
-            if column.endswith("_nodata") and one.get(column, text) != text:
-                raise RefusedError(f"`{column}` already holds {one[column]} for {one['id']}")
+        for candidate in rows:
+            if column.endswith("_nodata") and candidate.get(column, text) != text:
+                raise RefusedError(
+                    f"`{column}` already holds {candidate[column]} for {candidate['id']}"
+                )
             if text:
-                one[column] = text
+                candidate[column] = text
             else:
-                one.pop(column, None)
+                candidate.pop(column, None)
 
     def _drop_rows(self, scenes: Sequence[str]) -> None:
         held_out = (self.config.get("hold_out") or {}).get("scenes") or ()

@@ -66,25 +66,25 @@ class Mending:
 
     def _apply(self, findings: list[Finding]) -> bool:
         count = len(self.applied)
-        for found in findings:
-            assert found.patch is not None
+        for finding in findings:
+            assert finding.patch is not None
             try:
-                draft = self._patched(found.patch)
+                draft = self._patched(finding.patch)
             except RefusedError:
                 continue  # `left` says why.
             if draft != self.draft:
-                self.draft, change = draft, found.patch.describe(draft.table_path.name)
-                subject = found.variant or name_some(list(found.scenes))
-                logger.info("Mending %s in %s. %s", found.kind, subject, change)
+                self.draft, change = draft, finding.patch.describe(draft.table_path.name)
+                subject = finding.variant or name_some(list(finding.scenes))
+                logger.info("Mending %s in %s. %s", finding.kind, subject, change)
                 self.applied.append(
                     Applied(
-                        kind=found.kind,
-                        scenes=found.scenes,
+                        kind=finding.kind,
+                        scenes=finding.scenes,
                         change=change,
-                        summary=found.summary,
-                        patch=found.patch,
+                        summary=finding.summary,
+                        patch=finding.patch,
                         round=self.rounds + 1,
-                        variant=found.variant,
+                        variant=finding.variant,
                     )
                 )
         return len(self.applied) > count
@@ -104,24 +104,26 @@ class Mending:
             self.rounds += 1
             self.look(look)
 
-    def _why_left(self, found: Finding) -> str:
-        if found.patch is None:
+    def _why_left(self, finding: Finding) -> str:
+        if finding.patch is None:
             return "it needs a person"
         try:
-            if self._patched(found.patch) != self.draft:
+            if self._patched(finding.patch) != self.draft:
                 return f"{_MOST_ROUNDS} rounds were not enough"
         except RefusedError as refusal:
             return str(refusal)
-        if not any(_subjects(found) & _subjects(done) for done in self.applied):
+        if not any(_subjects(finding) & _subjects(done) for done in self.applied):
             return "its patch changes nothing in this project"
-        if found.scenes and found.patch.variants:
+        if finding.scenes and finding.patch.variants:
             return "its patch only works around it, and the files need a person"
         return "it is still found after its patch"
 
     def left(self) -> Iterator[Left]:
-        for found in self.findings:
-            why = self._why_left(found)
-            yield Left(found.kind, found.scenes, found.summary, found.remedy, why, found.variant)
+        for finding in self.findings:
+            why = self._why_left(finding)
+            yield Left(
+                finding.kind, finding.scenes, finding.summary, finding.remedy, why, finding.variant
+            )
 
 
 FilePath = str | PathLike[str]
@@ -219,7 +221,7 @@ def _diagnose(runs: LoggedRuns, draft: Draft) -> Sequence[Finding]:
 def _mend(draft: Draft, original: _Original, runs: LoggedRuns, audit_only: bool) -> Mending:
     audited, diagnosed = _first_findings(original, runs)
     # No audit can say that these have gone.
-    for_a_person = [found for found in diagnosed if found.patch is None]
+    for_a_person = [finding for finding in diagnosed if finding.patch is None]
     mending = Mending(draft, audited + diagnosed)
     mending.repeat(lambda patched: [*_audit(runs, patched), *for_a_person])
     if not audit_only:
@@ -274,7 +276,7 @@ def mend_project(
     given = [Path(path).absolute() for path in configfiles]
     with chdir(folder):
         original = _read_project(given)
-        layout, names = original.layout, [one.name for one in original.settings.variants]
+        layout, names = original.layout, [variant.name for variant in original.settings.variants]
         if variant is not None and variant not in names:
             raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
         options = ["--cores", str(cores or "all"), *snakemake_options]

@@ -54,7 +54,7 @@ class _MendedGround:
 
 
 def _obstacle(old: VariantData, new: VariantData) -> str | None:
-    if old.fitted.goal.question != new.fitted.goal.question:
+    if old.fitted.prediction_target.question != new.fitted.prediction_target.question:
         return "its target was changed, so the old networks answer another question"
     if missing := sorted(set(old.fitted.bands) - set(new.fitted.bands)):
         return f"the old networks read `{missing[0]}`, which the mending took away"
@@ -84,7 +84,7 @@ def train_one_side(
     if not isinstance(trained, Trained):
         return trained
     ground = _MendedGround(old, new, job.most_chips, data)
-    scores = Scores(new.fitted.goal)
+    scores = Scores(new.fitted.prediction_target)
     constant = {CONSTANT: new.fitted.baselines.constant}
     try:
         for chip in scored_chips(ground, ground.indices, trained.predictor):

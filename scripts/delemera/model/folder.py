@@ -72,7 +72,7 @@ class Model:
     @property
     def layer_count(self) -> int:
         """How many layers its target reads out."""
-        target = self.fitted.goal
+        target = self.fitted.prediction_target
         return target.read_out(torch.zeros(1, target.outputs, 1, 1), 1).shape[1]
 
     def predict_chip(
@@ -149,7 +149,9 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
             family_of(fitted.network, path / _CODE),
             Preprocessing(fitted, path / _CODE),
         )
-        network = family.build(description.genome, len(fitted.channels), fitted.goal.outputs)
+        network = family.build(
+            description.genome, len(fitted.channels), fitted.prediction_target.outputs
+        )
         load_weights(network, path / _WEIGHTS)
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
         raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error

@@ -28,7 +28,9 @@ class Predictor:
     def read_out(self, inputs: np.ndarray) -> np.ndarray:
         """(chip, channel, y, x) to the target's (chip, layer, y, x), always in float32."""
         output = self.family.fastest(self.network).eval()(on_device(inputs, self.device))
-        return self.fitted.goal.read_out(output, self.fitted.largest_target).cpu().numpy()
+        return (
+            self.fitted.prediction_target.read_out(output, self.fitted.largest_target).cpu().numpy()
+        )
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """The predictions, as (chip, y, x)."""

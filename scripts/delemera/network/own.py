@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from delemera.core.user_code import Code, Loaded, UserCodeError
+from delemera.core.user_code import Code, LoadedCode, UserCodeError
 from delemera.network.genes import OWN_GENE, Genome
 
 _MULTIPLES = (1, 8, 16, 32, 64, 128, 256)
@@ -24,7 +24,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 class OwnNetwork(nn.Module):
     """Adds an offset to the module's output, and pads a crop that is too small or odd for it."""
 
-    def __init__(self, module: nn.Module, channels: int, outputs: int, loaded: Loaded) -> None:
+    def __init__(self, module: nn.Module, channels: int, outputs: int, loaded: LoadedCode) -> None:
         super().__init__()
         self.module = module
         self.outputs = outputs
@@ -37,10 +37,10 @@ class OwnNetwork(nn.Module):
             output = self.module(chips)
         wanted = (len(chips), self.outputs, *chips.shape[2:])
         if not isinstance(output, Tensor) or output.shape != wanted:
-            found = (
+            returned = (
                 tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             )
-            cause = f"its network makes {found} from {tuple(chips.shape)}"
+            cause = f"its network makes {returned} from {tuple(chips.shape)}"
             raise self._loaded.error(cause, f"It must make a tensor of shape {wanted}.")
         return output
 
@@ -76,7 +76,7 @@ class OwnNetwork(nn.Module):
 
 class OwnFamily:
     def __init__(self, code: Code, folder: Path) -> None:
-        self._loaded = Loaded(code, folder)
+        self._loaded = LoadedCode(code, folder)
 
     def build(self, genome: Genome, channels: int, outputs: int = 1) -> OwnNetwork:
         genes = {k.removeprefix(OWN_GENE): v for k, v in genome.items() if k.startswith(OWN_GENE)}
@@ -88,7 +88,9 @@ class OwnFamily:
             cause = f"it returned a {type(module).__name__}"
             raise self._loaded.error(cause, "Return a `torch.nn.Module`.")
         network = OwnNetwork(module, channels, outputs, self._loaded)
-        if any(isinstance(one, nn.UninitializedParameter) for one in module.parameters()):
+        if any(
+            isinstance(parameter, nn.UninitializedParameter) for parameter in module.parameters()
+        ):
             network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
         return network
 

@@ -124,8 +124,8 @@ def _offset(piece: Piece, group: list[Piece], boxes: np.ndarray) -> Offset | Non
     corners = np.maximum(nearest, piece.box)[:2], np.minimum(nearest, piece.box)[2:]
     columns, rows = np.meshgrid(*np.linspace(*corners, _PROBES).T)
     windows = windows_over(piece.grid, columns.ravel(), rows.ravel())
-    found = registered(piece.id, piece, _Consensus(group, boxes, piece.grid), windows)
-    return found.offset if found else None
+    companion = registered(piece.id, piece, _Consensus(group, boxes, piece.grid), windows)
+    return companion.offset if companion else None
 
 
 def _grown(waiting: list[Piece], advance: Callable[[], object]) -> list[Piece]:
@@ -158,7 +158,10 @@ def _middle(values: Sequence[float]) -> float:
 def _centred(group: list[Piece]) -> list[Piece]:
     """Each DSM's position has an error of its own, so their median is nearer the truth."""
     measured = [piece.offset for piece in group if piece.offset.determined]
-    dx, dy = _middle([one.dx for one in measured]), _middle([one.dy for one in measured])
+    dx, dy = (
+        _middle([offset.dx for offset in measured]),
+        _middle([offset.dy for offset in measured]),
+    )
     dz = _middle([piece.offset.dz for piece in group])
 
     def moved(old: Offset) -> Offset:

@@ -39,4 +39,4 @@ def write_dsm_list(layout: Layout, sources: dict[str, Source]) -> None:
 
 def listed_candidates(layout: Layout) -> list[Candidate]:
     listed = load(_DsmList, layout.dsm_list()).dsms
-    return [candidate_of(one.id, one.source, Grid.from_record(one.grid)) for one in listed]
+    return [candidate_of(dsm.id, dsm.source, Grid.from_record(dsm.grid)) for dsm in listed]

@@ -70,7 +70,7 @@ class TablePredictor:
     def write_map(self, scene: Scene, output: Path) -> list[str]:
         """Returns the warnings. A row that cannot be read raises InputError."""
         warnings: list[str] = []
-        others = [one for one in self._candidates if one.name != scene.id]
+        others = [candidate for candidate in self._candidates if candidate.name != scene.id]
         rate_dsm(self.model, scene, output, warnings.append, others=others)
         return warnings
 

@@ -26,8 +26,8 @@ from delemera.prediction.site_scores import Evaluation, Recalibration, SceneScor
 
 def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> None:
     remedy = "Name a new folder for the recalibrated model."
-    if not model.fitted.goal.has_bound:
-        label = model.fitted.goal.label
+    if not model.fitted.prediction_target.has_bound:
+        label = model.fitted.prediction_target.label
         raise DelemeraError(f"This model predicts the {label}, so it has no bound to recalibrate.")
     require_writable(folder, remedy)
     if scores.resolve().is_relative_to(folder.resolve()):
@@ -36,23 +36,25 @@ def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> 
         raise InputError(folder, "exists, and would be lost", "Remove it, or name a new folder.")
 
 
-def _coverage_elsewhere(said: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> float | None:
+def _coverage_elsewhere(
+    predicted: np.ndarray, targets: np.ndarray, blocks: np.ndarray
+) -> float | None:
     """Each half of the blocks tests a bound that was fitted to the other half."""
     is_even = blocks % 2 == 0
     if is_even.all() or not is_even.any():
         return None
     covered = 0
     for half in (is_even, ~is_even):
-        bound = fit_bound(said[~half], targets[~half])
-        covered += int((targets[half] <= bound.above(said[half])).sum())
-    return covered / len(said)
+        bound = fit_bound(predicted[~half], targets[~half])
+        covered += int((targets[half] <= bound.above(predicted[half])).sum())
+    return covered / len(predicted)
 
 
 def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
     """`sample` has the predictions, targets and blocks."""
-    said, targets, blocks = sample
-    coverage = _coverage_elsewhere(said, targets, blocks)
-    bound = replace(fit_bound(said, targets), test_coverage=coverage)
+    predicted, targets, blocks = sample
+    coverage = _coverage_elsewhere(predicted, targets, blocks)
+    bound = replace(fit_bound(predicted, targets), test_coverage=coverage)
     description = replace(model.description, bound=bound)
     save_model(folder.resolve(), description, model.network, model.code_folder)
     return Recalibration(str(folder), bound.pixels, coverage)

@@ -169,11 +169,11 @@ def fuse(
     dsms, path = DsmTable(Path(table)), Path(output)
     require_free([path], dsms.files, "fused DSM", has_tag(_FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready, scratch_folder(path) as scratch:
-        goal = ready.fitted.goal
-        if not goal.is_height_error:
+        target = ready.fitted.prediction_target
+        if not target.is_height_error:
             raise DelemeraError(
                 f"`fuse` weighs heights by their error in metres, and this model predicts the "
-                f"{goal.label}. Use a variant with `target: absolute`."
+                f"{target.label}. Use a variant with `target: absolute`."
             )
         _require_one_place(dsms)
         ratings, groups = registered_groups(ready, dsms, scratch)

@@ -42,12 +42,12 @@ _LEAST_COVERAGE = 0.85
 
 def band_warnings(model: Model) -> list[str]:
     warnings, bound = [], model.description.bound
-    if model.fitted.goal.predicts_mean(model.genome["loss"]):
+    if model.fitted.prediction_target.predicts_mean(model.genome["loss"]):
         warnings.append(
             "The model was trained with the `mse` loss, so band 1 is a mean and not a median. For "
             "a median, leave `mse` out of `search.genes.loss`."
         )
-    if not bound and model.fitted.goal.has_bound:
+    if not bound and model.fitted.prediction_target.has_bound:
         warnings.append("The model has no calibration from validation ground, so band 2 is absent.")
     coverage = bound.test_coverage if bound else None
     if coverage is not None and coverage < _LEAST_COVERAGE:
@@ -171,9 +171,9 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
 def _require_channels(model: Model, surface: OpenDsm, bands: dict[str, str]) -> None:
     for name, file in bands.items():
         wanted = [channel for channel in model.fitted.bands if column_of(channel) == name]
-        found = [channel for channel in surface.reader.bands if column_of(channel) == name]
-        if not set(wanted) <= set(found):
-            cause = f"gives {name_some(found)}, and the model reads {name_some(wanted)}"
+        channels = [channel for channel in surface.reader.bands if column_of(channel) == name]
+        if not set(wanted) <= set(channels):
+            cause = f"gives {name_some(channels)}, and the model reads {name_some(wanted)}"
             remedy = f"Give {spelt(f'band_{name}')} a raster with as many bands as training's."
             raise InputError(file, cause, remedy)
 
@@ -219,7 +219,7 @@ def rate_dsm(
         for warning in warnings:
             warn(warning)
         grid = surface.grid
-        target = model.fitted.goal
+        target = model.fitted.prediction_target
         bound = model.description.bound
         units = target.band_units(model.genome["loss"], bound)
         with progress_bar(output.name, grid.width * grid.height) as progress:

@@ -10,7 +10,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.spelling import spelt
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, Sums
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, MomentSums
 from delemera.dataset.derived import typical_roughness
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.ground import Ground
@@ -93,7 +93,7 @@ class _Census:
     def __init__(self, surface: OpenDsm, model: Model) -> None:
         fitted = model.fitted
         self.known, self.outside = Counter[str](), Counter[str]()
-        self.sums = {name: Sums() for name in (HEIGHTS, *fitted.bands)}
+        self.sums = {name: MomentSums() for name in (HEIGHTS, *fitted.bands)}
         self.voids, self.corners = 0, list[tuple[int, int]]()
         side = fitted.window
         reader = replace(surface.reader, surroundings=None, companions=None)
@@ -116,16 +116,16 @@ class _Census:
 
 
 def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[str]:
-    found, altitudes = [], model.description.altitudes
+    warnings, altitudes = [], model.description.altitudes
     if (share := census.share_outside(HEIGHTS)) > _MOST_OUT_OF_RANGE:
         low, high = model.fitted.moments[HEIGHTS].range or (0, 0)
-        found.append(
+        warnings.append(
             f"{share:.0%} of its heights lie outside the height range that the model saw, "
             f"{low:.0f} to {high:.0f} m."
         )
     if altitudes and (change := probes.of_altitude(altitudes)) > _MOST_ALTITUDE_CHANGE:
         bins, step = altitudes.bins, altitudes.step
-        found.append(
+        warnings.append(
             "Some of its ground is at an altitude that the model rarely or never saw, which "
             f"changes the map by {change:.0%}. Most of training's ground lay in the height range "
             f"{bins[0] * step:.0f} to {(bins[-1] + 1) * step:.0f} m."
@@ -134,7 +134,7 @@ def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[st
         "This model reads absolute heights, so do not trust the result there. Check "
         f"{spelt('dsm_z_unit')} and the vertical datum, or use a `local` model."
     )
-    return [" ".join([*found, consequence])] if found else []
+    return [" ".join([*warnings, consequence])] if warnings else []
 
 
 def _tower_warnings(probes: Probes, tallest: float | None) -> list[str]:
@@ -161,11 +161,11 @@ def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
 
 
 def _band_warnings(census: _Census, probes: Probes, fitted: FittedVariant) -> list[str]:
-    found, unfamiliar = [], {}
+    warnings, unfamiliar = [], {}
     for name in (name for name in fitted.bands if name != HEIGHTS):
         given, seen = census.sums[name].moments(), fitted.moments[name]
         if (share := 1 - census.known[name] / census.known[HEIGHTS]) > _MOST_WITHOUT_BAND:
-            found.append(
+            warnings.append(
                 f"{_spelt_band(name)} is void over {share:.0%} of its heights, so the model "
                 "assumed an average value there. Give one that covers the DSM."
             )
@@ -181,11 +181,11 @@ def _band_warnings(census: _Census, probes: Probes, fitted: FittedVariant) -> li
             f"{fitted.moments[name].deviation:.4g}"
             for name, given in unfamiliar.items()
         )
-        found.append(
+        warnings.append(
             f"{means}. That changes the map by {change:.0%}. Give it training's unit, bit depth "
             "and stretch."
         )
-    return found
+    return warnings
 
 
 def _spelt_band(name: str) -> str:
@@ -211,29 +211,29 @@ def novelty_warnings(surface: OpenDsm, model: Model) -> list[str]:
         remedy = f"Land is 0 in {spelt('water')}."
         return [f"{surface.path}: all of it is water, so nothing is rated. {remedy}"]
     probes = Probes(surface, model, census.corners)
-    found = _altitude_warnings(census, probes, model) if fitted.reads_altitude else []
+    warnings = _altitude_warnings(census, probes, model) if fitted.reads_altitude else []
     # Other pixels have another roughness, and one warning of that is enough.
-    found += _pixel_warnings(surface.pixel_size, fitted) or _roughness_warnings(probes, model)
-    found += _tower_warnings(probes, model.description.tallest)
-    found += _band_warnings(census, probes, fitted)
+    warnings += _pixel_warnings(surface.pixel_size, fitted) or _roughness_warnings(probes, model)
+    warnings += _tower_warnings(probes, model.description.tallest)
+    warnings += _band_warnings(census, probes, fitted)
     if census.voids and "valid" not in fitted.channels:
-        found.append(
+        warnings.append(
             f"has {census.voids:,} void pixels, and the model saw none, so do not trust the result "
             "near them. Train with `chips.min_valid` below 1."
         )
     if min(surface.grid.width, surface.grid.height) < fitted.window:
-        found.append(
+        warnings.append(
             f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
             "voids. Give a larger part of the DSM if there is one."
         )
     if fitted.reads_others and not (surface.reader.companions and surface.reader.companions.kept):
-        found.append(
+        warnings.append(
             "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
             f"DSMs of the place, as rows of a table or as {spelt('others')}."
         )
     if fitted.mask_water and surface.reader.water is None:
-        found.append(
+        warnings.append(
             f"has no {spelt('water')} mask, so all of it was taken for land. This model never saw "
             "water, and its values there mean nothing."
         )
-    return [f"{surface.path}: {warning}" for warning in found]
+    return [f"{surface.path}: {warning}" for warning in warnings]

@@ -53,25 +53,25 @@ def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.n
 
 def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     """None if no pixel is rated."""
-    goal, bound = model.fitted.goal, model.description.bound
-    bound = bound if goal.is_height_error else None
+    target, bound = model.fitted.prediction_target, model.description.bound
+    bound = bound if target.is_height_error else None
     pixels, totals = 0, np.zeros(3)
     with open_raster(prediction) as raster:
         area = raster.width * raster.height
         for _, window in raster.block_windows(1):
-            said = raster.read(1, window=window).astype(np.float64)
-            said = np.abs(said[np.isfinite(said)])
-            pixels += said.size
-            totals[0] += said.sum()
+            predicted = raster.read(1, window=window).astype(np.float64)
+            predicted = np.abs(predicted[np.isfinite(predicted)])
+            pixels += predicted.size
+            totals[0] += predicted.sum()
             if bound:
-                totals[1:] += [values.sum() for values in _mean_and_share(bound, said)]
+                totals[1:] += [values.sum() for values in _mean_and_share(bound, predicted)]
     if not pixels:
         return None
     mean, error, share = (totals / pixels).tolist()
     valid_share = pixels / area
     if bound:
         return Expectation(mean, error, share, pixels, valid_share)
-    return Expectation(mean, None, goal.share_within_1m(mean), pixels, valid_share)
+    return Expectation(mean, None, target.share_within_1m(mean), pixels, valid_share)
 
 
 RATINGS = "ratings.csv"
@@ -95,9 +95,9 @@ class Rating:
 
 def _rated(predictor: TablePredictor, scene: Scene, output: Path) -> tuple[float, Rating]:
     warnings = predictor.write_map(scene, output)
-    if (found := expectation_of(predictor.model, output)) is None:
+    if (expectation := expectation_of(predictor.model, output)) is None:
         raise InputError(scene.dsm.path, "all of it is water", "Land is 0 in `water`.")
-    return found.badness, Rating(scene.id, **asdict(found), warnings=warnings)
+    return expectation.badness, Rating(scene.id, **asdict(expectation), warnings=warnings)
 
 
 def map_in(folder: Path, scene: str) -> Path:

@@ -158,10 +158,15 @@ class MappedPair:
                 error = read_padded(errors, wider)
                 if fitted.mask_water and not is_placeholder(water):
                     error[read_padded(water, wider) > 0] = np.nan
-                said, target = predicted(window), fitted.goal.values(error, pixel_size)[1:-1, 1:-1]
-                known = np.isfinite(said + target)
+                predictions, target = (
+                    predicted(window),
+                    fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1],
+                )
+                known = np.isfinite(predictions + target)
                 numbers = blocks.numbers(self.grid.part(window))
-                yield Pixels(said[known], target[known], error[1:-1, 1:-1][known], numbers[known])
+                yield Pixels(
+                    predictions[known], target[known], error[1:-1, 1:-1][known], numbers[known]
+                )
 
 
 _CONFIDENCE = 0.95
@@ -204,7 +209,7 @@ class _PixelScores:
 
     def __init__(self, model: Model) -> None:
         self._bound = model.description.bound
-        self._scores = Scores(model.fitted.goal, ranks=True)
+        self._scores = Scores(model.fitted.prediction_target, ranks=True)
         self._totals: Counter[str] = Counter()
 
     def add(self, pixels: Pixels, constant: float) -> None:
@@ -289,7 +294,7 @@ class Scorer:
             for pixels in pair.pixels(self._model.fitted, blocks):
                 sample.add(np.isfinite(pixels.targets), pixels.targets)
         (targets,) = sample.layers()
-        return self._model.fitted.goal.best_constant(targets) if targets.size else 0.0
+        return self._model.fitted.prediction_target.best_constant(targets) if targets.size else 0.0
 
     def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
         fitted, pairs = self._model.fitted, [scene.pair for scene in scenes if scene.pair]

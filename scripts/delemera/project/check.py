@@ -39,8 +39,8 @@ from delemera.project.forecast import (
     verdict_outlook,
 )
 from delemera.project.inputs import (
-    Seen,
-    SeenPairs,
+    InputSummary,
+    PairsSummary,
     describe_raster,
     look_at_error_map,
     look_at_pairs,
@@ -67,7 +67,7 @@ class Check:
         # For each `band_NAME` column, the first file seen and how many channels it has.
         self._channels: dict[str, tuple[Path, int]] = {}
         self._orthos_by_range: dict[str, list[str]] = {}
-        truths: dict[str, Seen] = {}
+        truths: dict[str, InputSummary] = {}
         for site, source in table.sites.items():
             self.rows.append(row := {"input": f"truth {site}", "state": "ok"})
             try:
@@ -91,7 +91,7 @@ class Check:
         self._compare_orthos()
         self._look_ahead(pairs)
 
-    def _note(self, row: Row, seen: Seen) -> Seen:
+    def _note(self, row: Row, seen: InputSummary) -> InputSummary:
         row |= seen.columns
         self.warnings += seen.warnings
         return seen
@@ -100,7 +100,7 @@ class Check:
         row["state"] = "PROBLEM"
         self.problems.append(f"{row['input']}: {error}")
 
-    def _look_at_pairs(self, pairs: SeenPairs) -> None:
+    def _look_at_pairs(self, pairs: PairsSummary) -> None:
         for pair in pairs.on_ground:
             try:
                 errors = look_at_error_map(pair)
@@ -118,7 +118,7 @@ class Check:
         self.warnings += pair_warnings(pairs.loose, self._settings.variants)
         self.workload.loose_pairs = len(pairs.loose)
 
-    def _look_at_scene(self, scene: Scene, truth: Seen | None) -> None:
+    def _look_at_scene(self, scene: Scene, truth: InputSummary | None) -> None:
         state = "ok" if truth else "no truth" if scene.site else "to predict"
         self.rows.append(row := {"input": f"dsm {scene.id}", "state": state})
         grid, tagged = None, None
@@ -179,7 +179,9 @@ class Check:
             cause = f"has {count} bands, and {first} in the same column has {expected}"
             raise InputError(image.path, cause, f"Give every `{column}` the same bands.")
 
-    def _place(self, row: Row, scene: Scene, grid: Grid, dsm: Seen, truth: Seen) -> None:
+    def _place(
+        self, row: Row, scene: Scene, grid: Grid, dsm: InputSummary, truth: InputSummary
+    ) -> None:
         if scene.known_shift:
             grid = true_ground(grid, *scene.known_shift)
         if truth.coverage:
@@ -192,7 +194,7 @@ class Check:
         self.workload.scenes += 1
         self.workload.dsm_pixels += grid.width * grid.height
 
-    def _look_ahead_with(self, pairs: SeenPairs, on_ground: Forecast) -> None:
+    def _look_ahead_with(self, pairs: PairsSummary, on_ground: Forecast) -> None:
         loose, why_not = pairs.forecast(self._settings)
         if why_not and not on_ground.chips:
             self.problems.append(" ".join(why_not))
@@ -201,7 +203,7 @@ class Check:
         )
         self.outlook += [pairs.describe(), describe_forecast(both)]
 
-    def _look_ahead(self, pairs: SeenPairs) -> None:
+    def _look_ahead(self, pairs: PairsSummary) -> None:
         scenes, nothing = [scene for _, scene in self._placed], Forecast(0, {}, 0)
         forecast = forecast_chips(scenes, self._settings) if scenes else nothing
         for row, scene in self._placed:

@@ -36,11 +36,11 @@ class Coverage:
         across, down = column / self.grid.width, row / self.grid.height
         inside = (across >= 0) & (across < 1) & (down >= 0) & (down < 1)
         rows, columns = self.is_filled.shape
-        found = np.zeros(inside.shape, bool)
-        found[inside] = self.is_filled[
+        covered = np.zeros(inside.shape, bool)
+        covered[inside] = self.is_filled[
             (down[inside] * rows).astype(int), (across[inside] * columns).astype(int)
         ]
-        return found
+        return covered
 
     def share_of(self, window: Window) -> float:
         columns = window.col_off + _spread(window.width, _CHIP_SAMPLES)

@@ -195,21 +195,23 @@ _MOST_LOOKED_AT, _SMALLEST_CHIP, _SCENE_CHIP = 20, 8, 64
 
 
 def add_pairs(table: FirstTable, folder: str) -> None:
-    found = find_pairs(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
-    names = plain_names([*table.rows, *("_".join(key) for key in found.rows)])[len(table.rows) :]
-    table.rows |= zip(names, found.rows.values(), strict=True)
-    if sites := found.sites():
+    pair_folder = find_pairs(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
+    names = plain_names([*table.rows, *("_".join(key) for key in pair_folder.rows)])[
+        len(table.rows) :
+    ]
+    table.rows |= zip(names, pair_folder.rows.values(), strict=True)
+    if sites := pair_folder.sites():
         folders = list(dict.fromkeys(sites.values()))
         site_of = dict(zip(folders, plain_names(folders), strict=True))
         table.sites = {
-            name: site_of[sites[key]] for name, key in zip(names, found.rows, strict=True)
+            name: site_of[sites[key]] for name, key in zip(names, pair_folder.rows, strict=True)
         }
         table.notes.append(
             f"Each of the {len(folders)} folders ({', '.join(listed(folders, 3))}) is a `site`, "
             "and stays in one split. `hold_out` can choose the one to test on."
         )
-    if found.left_out:
-        files = ", ".join(listed([short_name(file) for file in found.left_out], 5))
+    if pair_folder.left_out:
+        files = ", ".join(listed([short_name(file) for file in pair_folder.left_out], 5))
         table.notes.append(f"Left out, because they complete no pair: {files}.")
 
 

@@ -34,7 +34,7 @@ _BYTES_A_LINE = 30
 
 
 @dataclass
-class Seen:
+class InputSummary:
     """`coverage` is empty where only reading the whole file would tell."""
 
     columns: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,7 @@ def _reference_columns(reference: Reference) -> dict[str, str]:
     }
 
 
-def describe_raster(raster: HeightRaster) -> Seen:
+def describe_raster(raster: HeightRaster) -> InputSummary:
     record = raster.record()
     voids = f"{1 - record.valid_share:.0%}"
     if raster.is_sampled:
@@ -64,7 +64,7 @@ def describe_raster(raster: HeightRaster) -> Seen:
         "voids": f"{voids} (untagged)" if record.untagged_voids else voids,
         "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
     }
-    return Seen(columns, [coverage_of(raster)], list(raster.warnings))
+    return InputSummary(columns, [coverage_of(raster)], list(raster.warnings))
 
 
 def require_no_image(dsm: HeightRaster) -> list[str]:
@@ -78,9 +78,9 @@ def require_no_image(dsm: HeightRaster) -> list[str]:
     return []
 
 
-def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
+def _look_at_clouds(tiles: list[str], source: Source) -> InputSummary:
     clouds = open_clouds(tiles, source)
-    seen = Seen(_reference_columns(clouds[0].reference))
+    seen = InputSummary(_reference_columns(clouds[0].reference))
     seen.warnings = tile_unit_warnings([as_tile(cloud) for cloud in clouds], source)
     area, is_known = 0.0, True
     for cloud in clouds:
@@ -103,18 +103,18 @@ def _look_at_clouds(tiles: list[str], source: Source) -> Seen:
     return seen
 
 
-def _look_at_rasters(tiles: list[str], source: Source) -> Seen:
-    seen, references, heights = Seen(), {}, 0
+def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
+    seen, references, heights = InputSummary(), {}, 0
     for tile in tiles:
         with open_heights(tile, source, glance=True) as raster:
             heights += raster.survey.heights
             if not heights and tile == tiles[-1]:
                 raster.require_heights()
-            found, references[raster.path] = describe_raster(raster), raster.reference
-        seen = Seen(
-            seen.columns or found.columns,
-            seen.coverage + found.coverage,
-            seen.warnings + found.warnings,
+            description, references[raster.path] = describe_raster(raster), raster.reference
+        seen = InputSummary(
+            seen.columns or description.columns,
+            seen.coverage + description.coverage,
+            seen.warnings + description.warnings,
         )
     require_one_datum(references)
     units = tile_unit_warnings([Tile(*pair, None) for pair in references.items()], source)
@@ -122,14 +122,14 @@ def _look_at_rasters(tiles: list[str], source: Source) -> Seen:
     return seen
 
 
-def look_at_truth(source: Source) -> Seen:
+def look_at_truth(source: Source) -> InputSummary:
     tiles = require_tiles(source)
     seen = (_look_at_clouds if is_cloud(tiles[0]) else _look_at_rasters)(tiles, source)
     seen.warnings += warnings_by_name(source.path, tiles)
     return seen
 
 
-def look_at_error_map(pair: Pair) -> Seen:
+def look_at_error_map(pair: Pair) -> InputSummary:
     """For a pair that is split by ground. Its last pixel shows whether a file is truncated."""
     source = pair.scene.dsm
     with (
@@ -140,11 +140,11 @@ def look_at_error_map(pair: Pair) -> Seen:
         errors.read(next(grid.blocks()))
         errors.read(Window(grid.width - 1, grid.height - 1, 1, 1))
     warnings = [f"{pair.scene.id}: {warning}" for warning in errors.warnings]
-    return Seen(coverage=[Coverage(grid)], warnings=warnings)
+    return InputSummary(coverage=[Coverage(grid)], warnings=warnings)
 
 
 @dataclass
-class SeenPairs:
+class PairsSummary:
     """`chips` counts each loose pair's."""
 
     loose: list[PairRecord] = field(default_factory=list)
@@ -173,9 +173,9 @@ class SeenPairs:
             for column, count in Counter(map(column_of, pair.layers)).items():
                 firsts[column].setdefault(count, f"{count} bands in pair {pair.id}")
         return [
-            f"`band_{column}` has {name_some(list(found.values()))}. Give all the same bands."
-            for column, found in firsts.items()
-            if len(found) > 1
+            f"`band_{column}` has {name_some(list(first.values()))}. Give all the same bands."
+            for column, first in firsts.items()
+            if len(first) > 1
         ]
 
     def describe(self) -> str:
@@ -189,20 +189,20 @@ class SeenPairs:
         """Also why these pairs alone would leave a split empty, if they would."""
         split, size = Split.of(settings), settings.chips.size
         blocks = name_blocks(self.loose, self.chips, split)
-        found = {
+        block_splits = {
             (block, split.of_chip(block, pair.id, pair.chip_site))
             for pair in self.loose
             for block in blocks.get(pair.id, ())
         }
-        counts, why = Counter(part for _, part in found), []
+        counts, why = Counter(part for _, part in block_splits), []
         if missing := [part for part in SPLITS if not counts[part]]:
             why = [f"The pairs give no {' or '.join(missing)} chips."]
             why += why_groups_fail(self.loose, size) or ["Lower `chips.min_valid`."]
         return Forecast(size, self.chips, counts["test"]), why
 
 
-def look_at_pairs(table: SceneTable, settings: Settings) -> SeenPairs:
-    seen, side = SeenPairs(), table.largest_loose_side(settings.chips.size)
+def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
+    seen, side = PairsSummary(), table.largest_loose_side(settings.chips.size)
     with reading_many_files():
         for name, pair in sorted(table.pairs.items()):
             try:

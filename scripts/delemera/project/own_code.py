@@ -32,14 +32,14 @@ def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
         width, height = min(size, dsm.grid.width), min(size, dsm.grid.height)
         corners = np.outer(_PLACES, [dsm.grid.width - width, dsm.grid.height - height])
         windows = [Window(*corner, width, height) for corner in corners.astype(int).tolist()]
-        window = max(windows, key=lambda one: int(np.isfinite(dsm.read(one)).sum()))
+        window = max(windows, key=lambda window: int(np.isfinite(dsm.read(window)).sum()))
         with open_layers(dsm, scene.orthos, scene.bands, dsm.grid.part(window), scratch) as layers:
             whole = Window(0, 0, width, height)
             return {name: layers.readers[name](whole) for name in in_order(layers.readers)}
 
 
 def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | None:
-    for scene in sorted(scenes, key=lambda one: -len(one.rasters)):
+    for scene in sorted(scenes, key=lambda scene: -len(scene.rasters)):
         with suppress(InputError):  # The check of the inputs reports it.
             if np.isfinite((chip := _chip_of(scene, size, scratch))[HEIGHTS]).any():
                 return chip
@@ -47,7 +47,7 @@ def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | No
 
 
 def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands | None:
-    for pair in sorted(pairs, key=lambda one: -len(one.scene.rasters)):
+    for pair in sorted(pairs, key=lambda pair: -len(pair.scene.rasters)):
         with suppress(InputError):
             if (loose := read_loose_pair(pair, size)) is None:
                 return _first_chip([pair.scene], size, scratch)

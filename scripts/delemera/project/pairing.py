@@ -216,28 +216,28 @@ def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
 def find_pairs(root: Path) -> PairFolder:
     if not root.is_dir():
         raise InputError(root, "is no folder", "Give `--pairs` the folder that holds the pairs.")
-    found, rows = PairFolder(), defaultdict[tuple[str, ...], dict[str, Path]](dict)
+    pair_folder, rows = PairFolder(), defaultdict[tuple[str, ...], dict[str, Path]](dict)
     for file in sorted(root.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(root).parts)
         if is_hidden or file.suffix.lower() not in _SUFFIXES:
             continue
         column, name = _read_name(file, root)
         if not column:
-            found.left_out.append(file)
+            pair_folder.left_out.append(file)
         elif (first := rows[name].setdefault(column, file)) != file:
             # A PNG beside a raster or an array is its preview.
             kept, spare = sorted((first, file), key=lambda path: path.suffix.lower() == ".png")
             rows[name][column] = kept
-            found.left_out.append(spare)
+            pair_folder.left_out.append(spare)
     for name, row in rows.items():
         if "dsm" in row and "error_map" not in row and row["dsm"].suffix.lower() == ".npz":
             row["error_map"] = row["dsm"]
         if {"dsm", "error_map"} <= row.keys():
-            found.rows[name] = row
+            pair_folder.rows[name] = row
         else:
-            found.left_out += row.values()
-    if not found.rows:
+            pair_folder.left_out += row.values()
+    if not pair_folder.rows:
         cause = "holds no DSM with an error map of the same name"
         remedy = "Name them like dsm/a.tif and error/a.tif, or a_dsm.npy and a_error.npy."
         raise InputError(root, cause, remedy)
-    return found
+    return pair_folder

@@ -72,9 +72,9 @@ def _draw(axis: Any, genome: Genome, levels: list[Record]) -> None:
 
 def architecture(results: Results) -> Drawn:
     genomes = {
-        name: found.genome
-        for name, found in results.trials.items()
-        if found.genome and not found.fitted.network
+        name: variant_trials.genome
+        for name, variant_trials in results.trials.items()
+        if variant_trials.genome and not variant_trials.fitted.network
     }
     if not genomes:
         return nothing_to_show("No variant has a Tiramisu as its champion.")

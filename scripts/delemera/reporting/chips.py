@@ -59,7 +59,7 @@ def _beside_predictions(
         figure.colorbar(image, ax=left, label="height (m)", extend="both", shrink=0.9)
         show_map(middle, layers["target"], pixel, SIZES, span)
         image = show_map(right, layers["predicted"], pixel, SIZES, span)
-        label = trials.fitted.goal.label
+        label = trials.fitted.prediction_target.label
         figure.colorbar(image, ax=[middle, right], label=label, extend="max", shrink=0.9)
         left.set_title(f"{shortened(example.scene, 16)}, chip {example.chip}")
         middle.set_title("true error")
@@ -75,7 +75,7 @@ def normalizations(results: Results) -> Drawn:
     chips = list(store.chips(store.sample("train", _CANDIDATES)))
     reliefs = [np.ptp(limits(chip.heights, tail=0.2)) for chip in chips]
     varied = [c for c, relief in zip(chips, reliefs, strict=True) if relief >= np.median(reliefs)]
-    chip = max(varied, key=lambda one: int(np.isfinite(one.heights).sum()))
+    chip = max(varied, key=lambda chip: int(np.isfinite(chip.heights).sum()))
     fitted = next(iter(results.trials.values())).fitted
     fitted = replace(fitted, clahe=results.clahe, inputs=["dsm"], stepped=None)
     heights, layers = read_bands(chip, ["dsm"], fitted.mask_water), {"height_m": chip.heights}
@@ -119,7 +119,7 @@ def _draw_skills(axis: Any, name: str, costs: list[StepCost]) -> None:
     skills = np.array([costs[0].skill_before, *(step.skill_after for step in costs)], float)
     colours = [BLUE, *(RED if step.blamed else BLUE for step in costs)]
     bars = axis.bar(range(len(skills)), np.nan_to_num(skills), 0.5, color=colours)
-    axis.bar_label(bars, [f"{one:z.2f}" if np.isfinite(one) else "not run" for one in skills])
+    axis.bar_label(bars, [f"{skill:z.2f}" if np.isfinite(skill) else "not run" for skill in skills])
     ticks = _labels(costs)
     for place, step in enumerate(costs, start=1):
         if cost := step.cost:
@@ -148,9 +148,9 @@ def _rows(name: str, costs: list[StepCost]) -> list[Record]:
 
 def steps(results: Results) -> Drawn:
     chains = {
-        name: (found.inspection.steps, costs)
-        for name, found in results.trials.items()
-        if found.inspection and found.inspection.steps
+        name: (variant_trials.inspection.steps, costs)
+        for name, variant_trials in results.trials.items()
+        if variant_trials.inspection and variant_trials.inspection.steps
         if (costs := results.verdict.variants[name].step_costs)
     }
     if not chains:

@@ -34,11 +34,13 @@ def skills(results: Results) -> Drawn:
     figure, axes = panels(len(results.scored), 3, 2.4, sharex=True)
     rows, margin = [], results.verdict.margin
     variants = [results.verdict.variants[name] for name in results.scored]
-    shown = [b for b in BASELINE_NAMES if any(b in found.quotable for found in variants)]
+    shown = [b for b in BASELINE_NAMES if any(b in variant.quotable for variant in variants)]
     predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
-    for index, (axis, name, found) in enumerate(zip(axes, results.scored, variants, strict=True)):
+    for index, (axis, name, variant) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
-            if not (scores := found if predictor == "champion" else found.baselines.get(predictor)):
+            if not (
+                scores := variant if predictor == "champion" else variant.baselines.get(predictor)
+            ):
                 continue
             low, high = scores.interval or (None, None)
             colour = BLUE if predictor == "champion" else GREY
@@ -46,7 +48,7 @@ def skills(results: Results) -> Drawn:
             axis.plot(scores.skill, place, "o", color=colour)
             rows.append(
                 {"variant": name, "predictor": predictor, "skill": scores.skill, "low": low}
-                | {"high": high, "test_blocks": found.test_blocks}
+                | {"high": high, "test_blocks": variant.test_blocks}
             )
         labels = [BASELINE_NAMES.get(predictor, predictor) for predictor in predictors]
         axis.set_yticks(range(len(labels)), labels)
@@ -54,7 +56,7 @@ def skills(results: Results) -> Drawn:
         axis.axvline(0, color="black", linewidth=0.6)
         axis.axvline(margin, color=RED, linewidth=0.8, linestyle="--")
         axis.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"skill (dashed: margin of {margin:g})")
-        axis.set_title(f"{shortened(name, 20)}: {found.verdict.replace('_', ' ')}")
+        axis.set_title(f"{shortened(name, 20)}: {variant.verdict.replace('_', ' ')}")
     return Drawn(figure, rows)
 
 
@@ -91,7 +93,7 @@ def sparsification(results: Results) -> Drawn:
         tested = dict(trials.champion.test)
         if trials.stock and "stock_tiramisu" in results.verdict.variants[name].quotable:
             tested["stock_tiramisu"] = trials.stock.test["network"]
-        curves = {predictor: found.curves for predictor, found in tested.items()}
+        curves = {predictor: scores.curves for predictor, scores in tested.items()}
         removed = 100 * np.array(curves["network"]["removed"])
         lines = {n: c["ranked"] for n, c in curves.items()} | {
             "oracle": curves["network"]["oracle"]
@@ -111,7 +113,7 @@ def sparsification(results: Results) -> Drawn:
                 {"variant": name, "ranking": label, "removed_percent": round(x, 2), "mean_left": y}
                 for x, y in zip(removed.tolist(), values, strict=True)
             ]
-        unit = trials.fitted.goal.label
+        unit = trials.fitted.prediction_target.label
         axis.set(title=shortened(name), xlabel="pixels removed (%)", ylabel=f"mean {unit}")
         # A baseline that ranks backwards would climb, and flatten the rest.
         axis.set(xlim=(0, 100), ylim=(0, max(1.2 * lines["oracle"][0], 1e-6)))
@@ -132,8 +134,8 @@ def _plot_curve(axis: Any, curve: Curve, name: str, order: int) -> None:
 def curves(results: Results) -> Drawn:
     figure, ((steps, ground),) = new_figure(1, 2, 2.8, sharey=True)
     rows: list[Record] = []
-    for order, (name, found) in enumerate(results.verdict.variants.items()):
-        both = ((steps, "steps", found.steps_curve), (ground, "ground", found.ground_curve))
+    for order, (name, variant) in enumerate(results.verdict.variants.items()):
+        both = ((steps, "steps", variant.steps_curve), (ground, "ground", variant.ground_curve))
         for axis, over, curve in both:
             if curve is None:
                 continue
@@ -170,15 +172,15 @@ def _plot_groups(axis: Any, shown: list[str], variants: dict[str, dict[str, Grou
 
 
 def breakdown(results: Results) -> Drawn:
-    found = {n: v.breakdown for n, v in results.verdict.variants.items() if v.breakdown}
-    if not found or results.showcase not in found:
+    breakdowns = {n: v.breakdown for n, v in results.verdict.variants.items() if v.breakdown}
+    if not breakdowns or results.showcase not in breakdowns:
         return nothing_to_show("No variant has a scored champion.")
     parts = {
-        "scene": {name: one.by_scene for name, one in found.items()},
-        "site": {name: one.by_site for name, one in found.items()},
-        "true error (m)": {name: one.by_size for name, one in found.items()},
+        "scene": {name: breakdown.by_scene for name, breakdown in breakdowns.items()},
+        "site": {name: breakdown.by_site for name, breakdown in breakdowns.items()},
+        "true error (m)": {name: breakdown.by_size for name, breakdown in breakdowns.items()},
     }
-    first = found[results.showcase]
+    first = breakdowns[results.showcase]
     shown = [_extremes(first.by_scene), _extremes(first.by_site), list(first.by_size)]
     figure, (axes,) = new_figure(1, 3, 1.3 + 0.16 * max(map(len, shown)))
     for axis, groups, (by, variants) in zip(axes, shown, parts.items(), strict=True):
@@ -198,29 +200,29 @@ def calibration(results: Results) -> Drawn:
     trials = results.trials.get(results.showcase or "")
     if not trials or not trials.champion or not (bins := trials.champion.reliability):
         return nothing_to_show("No variant has a scored champion.")
-    goal, said = trials.fitted.goal, [one.predicted for one in bins]
+    target, predicted = trials.fitted.prediction_target, [bin_.predicted for bin_ in bins]
     has_bound = bins[0].covered is not None
     figure, (axes,) = new_figure(1, 1 + has_bound, 3.0)
-    values, ends = axes[0], [min(said), max(said)]
-    if goal.has_bound:
-        lows, highs = [one.low for one in bins], [one.high for one in bins]
-        values.fill_between(said, lows, highs, color=SKY, alpha=0.3, lw=0, label="10 to 90%")
-    values.set(xscale=goal.axis_scale, yscale=goal.axis_scale)
+    values, ends = axes[0], [min(predicted), max(predicted)]
+    if target.has_bound:
+        lows, highs = [bin_.low for bin_ in bins], [bin_.high for bin_ in bins]
+        values.fill_between(predicted, lows, highs, color=SKY, alpha=0.3, lw=0, label="10 to 90%")
+    values.set(xscale=target.axis_scale, yscale=target.axis_scale)
     values.plot(ends, ends, color=GREY, linestyle="--", label="as predicted")
-    middle = goal.best_constant_name
-    values.plot(said, [one.observed for one in bins], "o-", color=BLUE, label=middle)
-    values.set(xlabel=f"predicted {goal.label}", ylabel=f"true {goal.label}")
+    middle = target.best_constant_name
+    values.plot(predicted, [bin_.observed for bin_ in bins], "o-", color=BLUE, label=middle)
+    values.set(xlabel=f"predicted {target.label}", ylabel=f"true {target.label}")
     values.set_title(f"Predictions of {shortened(trials.fitted.name)}")
     values.legend()
     if has_bound:
-        axes[1].plot(said, [100 * (one.covered or 0) for one in bins], "o-", color=BLUE)
+        axes[1].plot(predicted, [100 * (bin_.covered or 0) for bin_ in bins], "o-", color=BLUE)
         axes[1].axhline(100 * LEVEL, color=RED, linestyle="--", linewidth=0.8)
-        axes[1].set(xlabel=f"predicted {goal.label}", ylabel="pixels within it (%)")
-        axes[1].set(xscale=goal.axis_scale)
+        axes[1].set(xlabel=f"predicted {target.label}", ylabel="pixels within it (%)")
+        axes[1].set(xscale=target.axis_scale)
         axes[1].set(title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
-    for axis in axes if goal.axis_scale == "log" else ():
+    for axis in axes if target.axis_scale == "log" else ():
         axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter("{x:g}")
         axis.xaxis.set_minor_formatter("")
     values.yaxis.set_major_formatter("{x:g}")
-    return Drawn(figure, [{"variant": trials.fitted.name} | vars(one) for one in bins])
+    return Drawn(figure, [{"variant": trials.fitted.name} | vars(bin_) for bin_ in bins])

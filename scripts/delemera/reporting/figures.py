@@ -27,19 +27,26 @@ _IN_LATEX = str.maketrans(
 
 
 def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
-    for name, found in verdict.variants.items():
-        predictors: dict[str, Evidence | BaselineScores] = {"champion": found}
-        for key, rival in found.quotable.items():
+    for name, variant in verdict.variants.items():
+        predictors: dict[str, Evidence | BaselineScores] = {"champion": variant}
+        for key, rival in variant.quotable.items():
             steps = f", {rival.steps} steps" if rival.steps else ""
             predictors[BASELINE_NAMES[key] + steps] = rival
-        for label, one in predictors.items():
-            yield name, label, one.skill, *(one.interval or (None, None)), one.mae, one.ause
+        for label, tested in predictors.items():
+            yield (
+                name,
+                label,
+                tested.skill,
+                *(tested.interval or (None, None)),
+                tested.mae,
+                tested.ause,
+            )
 
 
 def _verdicts(verdict: Verdict) -> Iterator[tuple[object, ...]]:
-    for name, found in verdict.variants.items():
-        skills = found.skill, found.moderate_skill
-        yield name, found.verdict, found.limited_by, *skills, found.test_blocks
+    for name, variant in verdict.variants.items():
+        skills = variant.skill, variant.moderate_skill
+        yield name, variant.verdict, variant.limited_by, *skills, variant.test_blocks
 
 
 def _comparisons(verdict: Verdict) -> Iterator[tuple[object, ...]]:
@@ -48,8 +55,14 @@ def _comparisons(verdict: Verdict) -> Iterator[tuple[object, ...]]:
 
 
 def _findings(verdict: Verdict) -> Iterator[tuple[object, ...]]:
-    for found in verdict.findings:
-        yield found.kind, found.stage, found.variant, len(found.scenes), float(found.impact)
+    for finding in verdict.findings:
+        yield (
+            finding.kind,
+            finding.stage,
+            finding.variant,
+            len(finding.scenes),
+            float(finding.impact),
+        )
 
 
 _TABLES = {
@@ -112,12 +125,12 @@ def _draw(entry: Entry, results: Results) -> Drawn:
 
 def draw_figure(results: str | PathLike[str], name: str) -> Any:
     """A matplotlib Figure, from a results folder whose `diagnose` has run."""
-    found = Results.of(Layout(Path(results)))
-    entries = {entry.name: entry for entry in found.figures}
+    run = Results.of(Layout(Path(results)))
+    entries = {entry.name: entry for entry in run.figures}
     if name not in entries:
         raise DelemeraError(f"{results} has no figure `{name}`. Choose from {', '.join(entries)}.")
     with _styled():
-        figure = _draw(entries[name], found).figure
+        figure = _draw(entries[name], run).figure
         figure.draw_without_rendering()  # Ticks take their style when they are first drawn.
     return figure
 

@@ -78,13 +78,13 @@ class FixSummary:
     answer: list[str] = field(default_factory=list)
 
 
-def describe_gain(variant: str, found: Gain) -> str:
-    if found.before is None or found.after is None or found.interval is None:
-        return f"Variant {variant} was not compared: {found.note}."
-    low, high = found.interval
+def describe_gain(variant: str, gain: Gain) -> str:
+    if gain.before is None or gain.after is None or gain.interval is None:
+        return f"Variant {variant} was not compared: {gain.note}."
+    low, high = gain.interval
     outcome = "a gain" if low > 0 else "a loss" if high < 0 else "no clear change"
     return (
-        f"Against the mended labels, variant {variant} scores {found.before:.3f} when trained as "
-        f"before and {found.after:.3f} when trained as mended: {found.gain:+.3f} ({low:+.3f} to "
+        f"Against the mended labels, variant {variant} scores {gain.before:.3f} when trained as "
+        f"before and {gain.after:.3f} when trained as mended: {gain.gain:+.3f} ({low:+.3f} to "
         f"{high:+.3f}), which is {outcome}."
     )

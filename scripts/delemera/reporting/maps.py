@@ -124,7 +124,7 @@ def dsms(results: Results) -> Drawn:
 def alignment(results: Results) -> Drawn:
     layout = results.layout
     scenes = [scene for scene in results.usable_scenes if scene.before.pixels]
-    scene = max(scenes, key=lambda one: (one.trains, math.hypot(one.dx, one.dy)))
+    scene = max(scenes, key=lambda scene: (scene.trains, math.hypot(scene.dx, scene.dy)))
     lattice, ground = _lattice(results, scene), _ground(results, scene)
     where, name = (lattice, ground, _middle(_covered(results, scene, lattice))), scene.id
     before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where)
@@ -141,16 +141,16 @@ def alignment(results: Results) -> Drawn:
         image, ax=[first, second], location="bottom", label="DSM minus LiDAR (m)", extend="both",
         shrink=0.7,
     )  # fmt: skip
-    nmads = np.array([[one.before.nmad, one.after.nmad] for one in scenes])
+    nmads = np.array([[scene.before.nmad, scene.after.nmad] for scene in scenes])
     span = 0, 1.1 * max(nmads.max(), 0.01)
     spreads.plot(span, span, color=GREY, linewidth=0.6)
     spreads.plot(*nmads.T, "o", color=BLUE, alpha=0.7, clip_on=False)
     spreads.set(xlabel="NMAD before (m)", ylabel="NMAD after (m)", xlim=span, ylim=span)
     spreads.set(aspect=1, title="every scene")
     rows = [
-        {"panel": "nmad", "scene": one.id, "x_m": None, "y_m": None}
+        {"panel": "nmad", "scene": scene.id, "x_m": None, "y_m": None}
         | dict(zip(layers, pair, strict=True))
-        for one, pair in zip(scenes, nmads.tolist(), strict=True)
+        for scene, pair in zip(scenes, nmads.tolist(), strict=True)
     ]
     return Drawn(figure, rows + pixel_rows({"panel": "map", "scene": name}, lattice.step, **layers))
 

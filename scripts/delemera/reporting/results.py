@@ -35,10 +35,10 @@ class Results:
         # A spreadsheet's guard against formulas is no part of the name.
         ids = [row["id"].removeprefix("'") for row in read_table(layout.scene_table())]
         with_truth = [name for name in ids if record_of(layout.errors(name)).is_file()]
-        found = cls(layout, with_truth, ClaheSettings(), len(with_truth) < len(ids))
-        used = (trials.fitted.clahe for trials in found.trials.values())
-        found.clahe = next(filter(None, used), found.clahe)
-        return found
+        results = cls(layout, with_truth, ClaheSettings(), len(with_truth) < len(ids))
+        used = (trials.fitted.clahe for trials in results.trials.values())
+        results.clahe = next(filter(None, used), results.clahe)
+        return results
 
     @cached_property
     def pairs(self) -> list[PairRecord]:
@@ -46,7 +46,7 @@ class Results:
 
     @property
     def figures(self) -> list[Entry]:
-        has_steps = any(found.fitted.steps for found in self.trials.values())
+        has_steps = any(variant_trials.fitted.steps for variant_trials in self.trials.values())
         return figures_for(self.verdict.quick, bool(self.scene_ids), has_steps)
 
     @cached_property
@@ -76,7 +76,7 @@ class Results:
     @cached_property
     def scored(self) -> list[str]:
         """The variants whose champion was scored."""
-        return [n for n, found in self.verdict.variants.items() if found.skill is not None]
+        return [n for n, variant in self.verdict.variants.items() if variant.skill is not None]
 
     @property
     def showcase(self) -> str | None:
@@ -100,17 +100,21 @@ def _span(values: Iterable[int | None]) -> str:
 
 def caption_of(entry: Entry, results: Results) -> str:
     trials, verdict = results.trials.values(), results.verdict
-    steps = _span(found.champion.steps for found in trials if found.champion)
-    births = _span(found.search.births for found in trials if found.search)
+    steps = _span(
+        variant_trials.champion.steps for variant_trials in trials if variant_trials.champion
+    )
+    births = _span(
+        variant_trials.search.births for variant_trials in trials if variant_trials.search
+    )
     chosen = f"the best of {births} births of a search"
     if verdict.quick:
         chosen = "the best of a few small fixed networks"
-    paired = _span(run.steps for found in trials for run in found.paired)
+    paired = _span(run.steps for variant_trials in trials for run in variant_trials.paired)
     return entry.caption.format(
         champion=f"A champion is {chosen}, trained for {steps} steps.",
-        paired=f"{_span(len(found.paired) for found in trials)} small networks of {paired} steps",
-        blocks=_span(found.test_blocks for found in verdict.variants.values()),
+        paired=f"{_span(len(runs.paired) for runs in trials)} small networks of {paired} steps",
+        blocks=_span(variant.test_blocks for variant in verdict.variants.values()),
         confidence=f"{100 * verdict.confidence:g}%",
         births=births,
-        side=_span(found.fitted.window for found in trials),
+        side=_span(variant_trials.fitted.window for variant_trials in trials),
     )

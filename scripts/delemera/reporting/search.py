@@ -47,8 +47,8 @@ def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> l
     return [value if math.isfinite(value) else None for value in best.tolist()]
 
 
-def _validation(one: Individual) -> ValidationScores:
-    report = parse(TrainingReport, one.outcome.details) if one.is_viable else None
+def _validation(individual: Individual) -> ValidationScores:
+    report = parse(TrainingReport, individual.outcome.details) if individual.is_viable else None
     return report.validation if report else ValidationScores(math.nan)
 
 
@@ -56,10 +56,10 @@ def fitness(results: Results) -> Drawn:
     figure, axes = new_figure(len(results.births), 2, 0.4 + 1.5 * len(results.births), sharey="col")
     rows = []
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
-        skills = [one.outcome.fitness for one in births]
+        skills = [individual.outcome.fitness for individual in births]
         scores = list(map(_validation, births))
-        ious = [one.iou for one in scores]
-        always_yes = next((one.iou_always_yes for one in scores if one.iou_always_yes), None)
+        ious = [score.iou for score in scores]
+        always_yes = next((score.iou_always_yes for score in scores if score.iou_always_yes), None)
         if always_yes:
             right.axhline(always_yes, color=RED, linestyle="--", lw=0.8, label="always yes")
         series = (
@@ -77,16 +77,20 @@ def fitness(results: Results) -> Drawn:
             {
                 "variant": name,
                 "finished": order,
-                "birth": one.birth.number,
-                "status": one.outcome.status,
+                "birth": individual.birth.number,
+                "status": individual.outcome.status,
                 "iou_always_yes": always_yes,
             }
             | dict(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
-            for order, (one, *values) in enumerate(zip(births, *series, strict=True), start=1)
+            for order, (individual, *values) in enumerate(
+                zip(births, *series, strict=True), start=1
+            )
         ]
     for axis in axes[-1]:
         axis.set_xlabel("births finished")
-    handles = {one.get_label(): one for a in axes[0] for one in a.get_legend_handles_labels()[0]}
+    handles = {
+        handle.get_label(): handle for a in axes[0] for handle in a.get_legend_handles_labels()[0]
+    }
     figure.legend(handles=list(handles.values()), loc="outside lower center", ncols=4)
     return Drawn(figure, rows)
 
@@ -94,15 +98,15 @@ def fitness(results: Results) -> Drawn:
 def _bars(name: str, births: list[Individual]) -> list[Record]:
     """Times count from the first birth, without the pauses between runs of a resumed search."""
     rows, lanes, origin, latest = [], dict[str, int](), 0.0, 0.0
-    for one in sorted(births, key=lambda one: one.outcome.started):
-        outcome = one.outcome
+    for individual in sorted(births, key=lambda individual: individual.outcome.started):
+        outcome = individual.outcome
         if outcome.started > latest + _PAUSE_SECONDS:
             origin, lanes = origin + outcome.started - latest, {}
         latest = max(latest, outcome.finished)
         rows.append(
             {
                 "variant": name,
-                "birth": one.birth.number,
+                "birth": individual.birth.number,
                 "status": outcome.status,
                 "fitness": outcome.fitness,
             }
@@ -117,21 +121,21 @@ def _bars(name: str, births: list[Individual]) -> list[Record]:
 
 def timeline(results: Results) -> Drawn:
     bars = {name: _bars(name, births) for name, births in results.births.items()}
-    rows = [row for found in bars.values() for row in found]
+    rows = [row for variant_bars in bars.values() for row in variant_bars]
     lanes = max((row["worker"] for row in rows), default=1)
     height = 0.55 + min(0.25 * lanes, 2.2)
     figure, axes = new_figure(len(bars), 1, 0.5 + height * len(bars), sharex=True)
     scale = Normalize(*limits(np.array([row["fitness"] for row in rows], float), tail=0.05))
-    for (axis,), (name, found) in zip(axes, bars.items(), strict=True):
+    for (axis,), (name, variant_bars) in zip(axes, bars.items(), strict=True):
         shapes = [
             [(row[f"{end}_s"] / 60, row["worker"] + side) for end, side in corners]
-            for row in found
+            for row in variant_bars
             for corners in [
                 zip(("started", "finished", "finished", "started"), _SIDES, strict=True)
             ]
         ]
         palette = colormaps[HEIGHTS].with_extremes(bad=VOID)
-        fills = palette(scale(np.array([row["fitness"] for row in found], float)))
+        fills = palette(scale(np.array([row["fitness"] for row in variant_bars], float)))
         axis.add_collection(PolyCollection(shapes, fc=fills, ec="white", lw=0.5 * (lanes < 40)))
         axis.autoscale_view()
         axis.set(title=shortened(name), ylabel="worker", ylim=(lanes + 0.5, 0.5))
@@ -176,10 +180,13 @@ def share_interval(values: list[Any], scores: list[float], is_choice: bool) -> l
 
 
 def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
-    traits, scores = [_traits(one.birth.genome) for one in births], [one.fitness for one in births]
+    traits, scores = (
+        [_traits(individual.birth.genome) for individual in births],
+        [individual.fitness for individual in births],
+    )
     rows = []
     for gene in traits[0]:
-        if len(set(values := [one[gene] for one in traits])) > 1:
+        if len(set(values := [trait[gene] for trait in traits])) > 1:
             given = values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
             low, high = share_interval(*given)
             share = explained_share(*given)
@@ -188,14 +195,17 @@ def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
 
 
 def genes(results: Results) -> Drawn:
-    viable = {name: [one for one in born if one.is_viable] for name, born in results.births.items()}
+    viable = {
+        name: [individual for individual in born if individual.is_viable]
+        for name, born in results.births.items()
+    }
     if not (enough := {n: births for n, births in viable.items() if len(births) >= _FEWEST_BIRTHS}):
         return nothing_to_show(f"Ranking the genes takes {_FEWEST_BIRTHS} births or more.")
     figure, axes = panels(len(enough), 3, 2.8, sharex=True)
     rows = []
     for axis, (name, births) in zip(axes, enough.items(), strict=True):
-        rows += (found := _gene_rows(name, births))
-        for row in reversed(found):
+        rows += (gene_rows := _gene_rows(name, births))
+        for row in reversed(gene_rows):
             label = row["gene"].replace("_", " ")
             axis.plot([row["low"], row["high"]], [label, label], color=BLUE)
             axis.plot(row["share"], label, "o", color=BLUE, clip_on=False)

@@ -83,7 +83,7 @@ def scored_chips(
 
 
 @dataclass(frozen=True)
-class Tested:
+class PredictorScores:
     """One predictor on test ground. `blocks` has its summed error in each.
 
     `moderate_skill` leaves out the pixels whose error is over 20 m.
@@ -144,13 +144,13 @@ class GroundScores:
         self._by_site.merge(other._by_site)
         self._by_size.merge(other._by_size)
 
-    def tested(self) -> dict[str, Tested]:
+    def tested(self) -> dict[str, PredictorScores]:
         groups = self._by_size.grouped(lambda size: "blunder" if size == _SIZES[-1] else "moderate")
         moderate = groups.get("moderate", ErrorTable())
         tested = {}
         for predictor in self.by_block.predictors:
             curves = self.by_block.curves(predictor).items()
-            tested[predictor] = Tested(
+            tested[predictor] = PredictorScores(
                 self.by_block.record(predictor),
                 self.by_block.errors(predictor),
                 {name: values[::_CURVE_STRIDE].round(5).tolist() for name, values in curves},

@@ -35,7 +35,7 @@ from delemera.training.tasks import (
 _FEWEST_CURVES, _RECENT_CURVES = 4, 12
 
 
-class Hopes:
+class EarlyStopping:
     """A birth is hopeless if the largest recent gain from the same point leaves it out of the pool.
 
     Gains, and not skills, are compared: a bold trainer looks poor halfway and may end best.
@@ -179,10 +179,12 @@ class Births:
             for birth in journal.under_way()
             if (progress := saved_progress(self.paused.birth(birth.number)))
         }
-        self._hopes = Hopes(method.pool) if method.pool and method.stop_hopeless else None
+        self._early_stopping = (
+            EarlyStopping(method.pool) if method.pool and method.stop_hopeless else None
+        )
         for individual in journal.evaluated():
-            if self._hopes and individual.is_viable:
-                self._hopes.observe(report_of(individual))
+            if self._early_stopping and individual.is_viable:
+                self._early_stopping.observe(report_of(individual))
 
     def training(self, birth: Birth) -> Training:
         seed = int(digest([self._method.seed, birth.number])[:8], 16)
@@ -198,7 +200,9 @@ class Births:
         training = replace(
             training,
             checkpoints=Checkpoints(str(self.paused.birth(birth.number)), clock.next_pause()),
-            bars=self._hopes.bars(inherits=training.parent is not None) if self._hopes else (),
+            bars=self._early_stopping.bars(inherits=training.parent is not None)
+            if self._early_stopping
+            else (),
         )
         left = max(0, self.timeout - self._earlier_seconds.get(birth.number, 0))
         return Task(EVALUATE, training, min(left, clock.longest_silence))
@@ -208,8 +212,8 @@ class Births:
 
     def individual(self, birth: Birth, done: Finished[TrainingReport]) -> Individual:
         self.paused.birth(birth.number).unlink(missing_ok=True)
-        if self._hopes and isinstance(done.result, TrainingReport):
-            self._hopes.observe(done.result)
+        if self._early_stopping and isinstance(done.result, TrainingReport):
+            self._early_stopping.observe(done.result)
         earlier = self._earlier_seconds.pop(birth.number, None)
         return Individual(birth, replace(outcome_of(done), earlier_seconds=earlier))
 

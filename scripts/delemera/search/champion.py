@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-from delemera.cluster.runner import UNFINISHED, Kept, Runner, Ticket
+from delemera.cluster.runner import UNFINISHED, ResultFile, Runner, Ticket
 from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -43,7 +43,7 @@ _PARTS_A_WORKER, _MOST_PARTS = 4, 64
 
 
 @dataclass(frozen=True)
-class Crowned:
+class ChampionResult:
     """`folder` holds the model. It and `scores` are None if time ran out."""
 
     individual: Individual
@@ -85,7 +85,7 @@ class _Candidate:
     def _train(self, trainings: dict[str, Training]) -> list[_Trained | Failure]:
         tickets = {
             name: self._champions.runner.submit(
-                self._task(name, training), Kept(self._work / f"{name}.json", TrainingReport)
+                self._task(name, training), ResultFile(self._work / f"{name}.json", TrainingReport)
             )
             for name, training in trainings.items()
         }
@@ -130,7 +130,7 @@ class _Candidate:
             return UNFINISHED
         if failures and not trained:
             return failures[0]
-        if all(one.skill < self._individual.fitness for one in trained):
+        if all(candidate.skill < self._individual.fitness for candidate in trained):
             if self._as_born and Path(self._as_born.weights).exists():
                 return _Trained(self._as_born.weights, report_of(self._individual))
             # Without its ancestors' weights, the birth trained again can be far worse than it was.
@@ -139,7 +139,7 @@ class _Candidate:
                 trained.append(again)
             elif again == UNFINISHED or not trained:
                 return again
-        return max(trained, key=lambda one: one.skill)
+        return max(trained, key=lambda candidate: candidate.skill)
 
     def finish(self, model: Path) -> ChampionScores | Failure:
         if isinstance(trained := self._best_training(), Failure):
@@ -199,24 +199,26 @@ class Champions:
 
         self.runner.finish(tickets, wait)
 
-    def crown(self, individuals: list[Individual]) -> Crowned | None:
+    def train_best(self, individuals: list[Individual]) -> ChampionResult | None:
         """The fittest that survives its longer training. None if no birth is viable."""
         viable = [individual for individual in individuals if individual.is_viable]
-        ranked = sorted(viable, key=lambda one: (-one.fitness, one.birth.number))
+        ranked = sorted(
+            viable, key=lambda individual: (-individual.fitness, individual.birth.number)
+        )
         recipe = digest([self.search.champion_factor, CHAMPION_VERSION])[:8]
         failures = []
         for individual in ranked[:_CHAMPIONS_TRIED]:
             number = individual.birth.number
             folder = self.run / f"champion-{number}-{recipe}"
             if (folder / SCORES).exists() and (folder / MODEL).exists():
-                return Crowned(individual, folder, load(ChampionScores, folder / SCORES))
+                return ChampionResult(individual, folder, load(ChampionScores, folder / SCORES))
             result = _Candidate(self, individual, folder.name).finish(folder / MODEL)
             if isinstance(result, ChampionScores):
                 save(folder / SCORES, result)
                 self.births.paused.forget_champions()
-                return Crowned(individual, folder, result)
+                return ChampionResult(individual, folder, result)
             if result.status == "lost":
-                return Crowned(individual)
+                return ChampionResult(individual)
             logger.warning("Birth %d, the champion, failed: %s", number, result.error)
             failures.append(f"Birth {number} ended with `{result.status}`:\n{result.error.strip()}")
         if failures:

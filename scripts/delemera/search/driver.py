@@ -19,7 +19,7 @@ from delemera.evolution.algorithm import evolve
 from delemera.evolution.individuals import Individual, Strategy
 from delemera.evolution.journal import Journal
 from delemera.search.births import Births, BirthWorkers, make_strategy
-from delemera.search.champion import Champions, Crowned
+from delemera.search.champion import ChampionResult, Champions
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Conditions, Method
 from delemera.search.folder import RunFolder, locked
@@ -36,7 +36,7 @@ class JobResult:
 
     individuals: list[Individual]
     budget: int
-    crowned: Crowned | None
+    champion: ChampionResult | None
     is_final: bool
 
 
@@ -65,7 +65,7 @@ class SearchJob:
         clock, budget, earlier = self._clock, self._budget, self._evaluated()
         if earlier:
             logger.info("%s: %d of %d births are already done.", self._name, len(earlier), budget)
-        if len(earlier) == budget and not any(one.is_viable for one in earlier):
+        if len(earlier) == budget and not any(individual.is_viable for individual in earlier):
             raise NothingWorksError(earlier)
         runner = Runner(task_workers, self.watcher.is_time_to_abandon)
         workers = BirthWorkers(runner, self._births, clock)
@@ -78,18 +78,18 @@ class SearchJob:
         for _ in evolution:
             if clock.has_passed(clock.champion_start):
                 break
-        # Near a deadline, the fittest so far is crowned while the other workers go on with births.
+        # Near a deadline, the fittest so far trains longer while other workers go on with births.
         candidates = self._evaluated()
-        crowned = champions.crown(candidates)
+        champion = champions.train_best(candidates)
         for _ in evolution:
             pass
         individuals = self._evaluated()
         is_final = len(individuals) == budget
-        if is_final and len(candidates) < budget and (last := champions.crown(individuals)):
+        if is_final and len(candidates) < budget and (last := champions.train_best(individuals)):
             is_final = last.scores is not None
-            crowned = last if is_final or crowned is None else crowned
-        is_final = is_final and crowned is not None and crowned.scores is not None
-        return JobResult(individuals, budget, crowned, is_final)
+            champion = last if is_final or champion is None else champion
+        is_final = is_final and champion is not None and champion.scores is not None
+        return JobResult(individuals, budget, champion, is_final)
 
 
 def search_variant(
@@ -115,17 +115,17 @@ def search_variant(
         try:
             result = job.run(workers)
         except NothingWorksError as error:
-            if any(one.is_viable for one in journal.evaluated()):
+            if any(individual.is_viable for individual in journal.evaluated()):
                 raise
             # Once the cause is mended, these births deserve another try.
             raise DelemeraError(f"{error}\nThey are in {run.set_journal_aside()}.") from error
-        crowned = result.crowned
-        best, scores = (crowned.individual, crowned.scores) if crowned else (None, None)
+        champion = result.champion
+        best, scores = (champion.individual, champion.scores) if champion else (None, None)
         summary = summarize(
             conditions, result.individuals, result.budget, best, scores, result.is_final
         )
         summary = replace(summary, why_new=run.why_new)
-        run.publish(summary, crowned.folder if crowned else None)
+        run.publish(summary, champion.folder if champion else None)
     logger.info("%s", describe_summary(summary))
     return summary
 

@@ -33,7 +33,7 @@ class Method:
     @classmethod
     def of(cls, settings: Settings, variant: str) -> Self:
         # A driver that is run alone may be given a config that does not list its variant.
-        networks = {one.name: one.network for one in settings.variants}
+        networks = {variant.name: variant.network for variant in settings.variants}
         search, network = settings.search, networks.get(variant)
         method = cls(search.strategy, settings.search_seed, settings.training, network)
         if search.strategy == "grid":

@@ -151,20 +151,23 @@ def _plans(status: Status, now: float) -> list[str]:
 
 def _progress(finished: list[Individual], now: float) -> list[str]:
     lines = []
-    if viable := [one for one in finished if one.is_viable]:
-        best = max(viable, key=lambda one: (one.fitness, -one.birth.number))
-        since = sum(one.outcome.finished > best.outcome.finished for one in finished)
-        seconds = statistics.median(one.seconds for one in viable)
+    if viable := [individual for individual in finished if individual.is_viable]:
+        best = max(viable, key=lambda individual: (individual.fitness, -individual.birth.number))
+        since = sum(individual.outcome.finished > best.outcome.finished for individual in finished)
+        seconds = statistics.median(individual.seconds for individual in viable)
         lines += [
             f"best validation skill: {best.fitness:.3f} (birth {best.birth.number}; {since} have "
             "finished since)",
-            f"workers so far: {len({one.outcome.worker for one in viable})}; a birth takes about "
+            f"workers so far: {len({individual.outcome.worker for individual in viable})}; "
+            f"a birth takes about "
             f"{describe_duration(seconds)}",
         ]
-    if failed := Counter(one.outcome.status for one in finished if not one.is_viable):
+    if failed := Counter(
+        individual.outcome.status for individual in finished if not individual.is_viable
+    ):
         lines.append(f"failed: {', '.join(f'{n} {status}' for status, n in failed.items())}")
     if finished:
-        last = max(one.outcome.finished for one in finished)
+        last = max(individual.outcome.finished for individual in finished)
         lines.append(f"the last birth finished {describe_duration(now - last)} ago")
     return lines
 

@@ -72,7 +72,7 @@ def _genomes(method: Method, count: int, folder: Path) -> list[Genome]:
 
 
 def _smallest_genome(method: Method, folder: Path) -> Genome:
-    lowest = method.genes and {gene: [one[0]] * len(one) for gene, one in method.genes.items()}
+    lowest = method.genes and {gene: [spec[0]] * len(spec) for gene, spec in method.genes.items()}
     return _genomes(replace(method, genes=lowest), 1, folder)[0]
 
 
@@ -88,15 +88,17 @@ def _try_every_worker(
 
 def _time_births(runner: Runner, trainings: list[Training], epochs: int, end: float) -> BirthTimes:
     """Each training is the first of a birth's `epochs`."""
-    done, unfinished = _run_all(runner, [Task(EVALUATE, one) for one in trainings], end)
-    seconds = [one.finished - one.started for one in done if isinstance(one.result, TrainingReport)]
+    done, unfinished = _run_all(runner, [Task(EVALUATE, training) for training in trainings], end)
+    seconds = [
+        trial.finished - trial.started for trial in done if isinstance(trial.result, TrainingReport)
+    ]
     seconds += unfinished
-    failures = [one.result for one in done if isinstance(one.result, Failure)]
+    failures = [trial.result for trial in done if isinstance(trial.result, Failure)]
     return BirthTimes(
         timed=len(seconds),
         cut_short=len(unfinished),
         mean_seconds=epochs * statistics.mean(seconds) if seconds else None,
-        failures=[f"`{one.status}`: {one.error.strip()[-300:]}" for one in failures],
+        failures=[f"`{failure.status}`: {failure.error.strip()[-300:]}" for failure in failures],
     )
 
 
@@ -133,9 +135,9 @@ def run_preflight(
     with locked(folder := path.parent):
         path.unlink(missing_ok=True)
         with connect(folder, settings, site, cores) as cluster:
-            found = _examine(settings, cluster, folder, began, seconds)
-        save(path, found)
-    if found.faults:
-        raise DelemeraError(describe_preflight(found))
-    logger.info("%s", describe_preflight(found))
-    return found
+            preflight = _examine(settings, cluster, folder, began, seconds)
+        save(path, preflight)
+    if preflight.faults:
+        raise DelemeraError(describe_preflight(preflight))
+    logger.info("%s", describe_preflight(preflight))
+    return preflight

@@ -49,22 +49,22 @@ class Preflight:
 
     @property
     def faults(self) -> list[str]:
-        found = [f"{one.worker}: {one.error}" for one in self.workers if one.error]
+        faults = [f"{worker.worker}: {worker.error}" for worker in self.workers if worker.error]
         if (missing := self.expected_workers - len(self.workers)) > 0:
-            found.append(
+            faults.append(
                 f"{missing} of the {self.expected_workers} workers gave no result in time."
             )
         if self.births.failures and not self.births.timed:
-            found.append(f"Every random genome failed, the first with {self.births.failures[0]}")
-        return found
+            faults.append(f"Every random genome failed, the first with {self.births.failures[0]}")
+        return faults
 
 
 def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
     speeds: dict[str, dict[str, float]] = defaultdict(dict)
-    for one in workers:
-        if one.steps_per_second is not None:
-            place = f"{'staged' if one.is_staged else 'read'} on {one.file_system}"
-            speeds[f"{one.device}, chips {place}"][one.worker] = one.steps_per_second
+    for worker in workers:
+        if worker.steps_per_second is not None:
+            place = f"{'staged' if worker.is_staged else 'read'} on {worker.file_system}"
+            speeds[f"{worker.device}, chips {place}"][worker.worker] = worker.steps_per_second
     lines = []
     for kind, of_worker in speeds.items():
         rates = list(of_worker.values())
@@ -76,28 +76,34 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
     return lines
 
 
-def _budget_lines(found: Preflight) -> list[str]:
-    if found.births.mean_seconds is None or found.births_that_fit is None:
+def _budget_lines(preflight: Preflight) -> list[str]:
+    if preflight.births.mean_seconds is None or preflight.births_that_fit is None:
         return []
-    at_least, at_most = ("at least", "at most") if found.births.cut_short else ("about", "about")
-    mean = describe_duration(found.births.mean_seconds)
+    at_least, at_most = (
+        ("at least", "at most") if preflight.births.cut_short else ("about", "about")
+    )
+    mean = describe_duration(preflight.births.mean_seconds)
     lines = [
-        f"A birth of `{found.variant}` takes {at_least} {mean}, "
-        f"by {found.births.timed} random genomes.",
-        f"{found.walltime} minutes hold {at_most} {found.births_that_fit:,} births and the "
-        f"champion. `search.births` is {found.births_asked:,}.",
+        f"A birth of `{preflight.variant}` takes {at_least} {mean}, "
+        f"by {preflight.births.timed} random genomes.",
+        f"{preflight.walltime} minutes hold {at_most} {preflight.births_that_fit:,} births and the "
+        f"champion. `search.births` is {preflight.births_asked:,}.",
     ]
-    if found.births_that_fit < found.births_asked:
+    if preflight.births_that_fit < preflight.births_asked:
         lines.append("The search will need more nodes, more time, or several jobs in a row.")
-    if failed := found.births.failures:
+    if failed := preflight.births.failures:
         lines.append(as_warning(f"{len(failed)} more failed, the first with {failed[0]}"))
     return lines
 
 
-def describe_preflight(found: Preflight) -> str:
+def describe_preflight(preflight: Preflight) -> str:
     heading = (
-        f"Preflight: {len(found.workers)} of {found.expected_workers} workers, started in "
-        f"{describe_duration(found.start_seconds)}."
+        f"Preflight: {len(preflight.workers)} of {preflight.expected_workers} workers, started in "
+        f"{describe_duration(preflight.start_seconds)}."
     )
-    lines = [*_worker_lines(found.workers), *_budget_lines(found), *listed(found.faults, 5)]
+    lines = [
+        *_worker_lines(preflight.workers),
+        *_budget_lines(preflight),
+        *listed(preflight.faults, 5),
+    ]
     return "\n  ".join([heading, *lines])

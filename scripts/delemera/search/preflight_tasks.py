@@ -17,7 +17,9 @@ from delemera.training.tasks import Training, TrainingReport
 def file_system_of(path: Path) -> str:
     path = path.resolve()
     mounts = [
-        one for one in psutil.disk_partitions(all=True) if path.is_relative_to(one.mountpoint)
+        partition
+        for partition in psutil.disk_partitions(all=True)
+        if path.is_relative_to(partition.mountpoint)
     ]
     # Of two on one folder, the later is the one that shows.
     deepest = sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1]

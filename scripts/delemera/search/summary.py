@@ -54,13 +54,17 @@ def summarize(
         births=len(individuals),
         budget=budget,
         short_of_budget=not is_final,
-        statuses=dict(Counter(one.outcome.status for one in individuals)),
+        statuses=dict(Counter(individual.outcome.status for individual in individuals)),
         champion=Champion(best.birth.number, best.fitness, best.birth.genome, training)
         if best
         else None,
         test=scores.test if scores else None,
         baselines=scores.baselines if scores else {},
-        devices=dict(Counter(one.outcome.device for one in individuals if one.outcome.device)),
+        devices=dict(
+            Counter(
+                individual.outcome.device for individual in individuals if individual.outcome.device
+            )
+        ),
     )
 
 

@@ -20,7 +20,9 @@ _SECONDS_BETWEEN_STATUSES = 5
 
 class NothingWorksError(DelemeraError):
     def __init__(self, failed: list[Individual]) -> None:
-        first = next((one for one in failed if one.outcome.status == "error"), failed[0])
+        first = next(
+            (individual for individual in failed if individual.outcome.status == "error"), failed[0]
+        )
         super().__init__(
             f"All {len(failed)} evaluations failed. Birth {first.birth.number} ended with "
             f"`{first.outcome.status}`:\n{(first.outcome.error or '').strip()}"
@@ -97,7 +99,7 @@ class SearchWatcher:
 
     def _stop_if_the_first_births_failed(self) -> None:
         """By number, not by order of finishing: a failure returns long before a success."""
-        status = {one.birth.number: one.outcome.status for one in self._failed}
+        status = {individual.birth.number: individual.outcome.status for individual in self._failed}
         if all(status.get(number) == "error" for number in range(_MOST_ERRORS)) or all(
             number in status for number in range(min(_MOST_FAILURES, self.births))
         ):

@@ -28,7 +28,7 @@ PIXEL = CELL * _CELLS / _PIXELS
 
 
 @dataclass(frozen=True)
-class Frame:
+class ImageGrid:
     """A square of `side` cells about the town's centre, with rows along `azimuth` (radians)."""
 
     town_side: int
@@ -84,7 +84,7 @@ def sample(
 
 def _sunlight(town: Town, azimuth: float, elevation: float) -> np.ndarray:
     """Shading and cast shadows, with the sun shining along `azimuth`."""
-    frame = Frame(len(town.heights), azimuth)
+    frame = ImageGrid(len(town.heights), azimuth)
     fall = np.arange(frame.side, dtype=np.float32) * np.float32(CELL * math.tan(elevation))
     raised = frame.turn(town.heights, cv2.INTER_LINEAR) + fall
     is_lit = (raised >= np.maximum.accumulate(raised, axis=1) - 0.3).astype(np.float32)
@@ -114,7 +114,7 @@ def _project(heights: np.ndarray, radiance: np.ndarray, lean: float) -> np.ndarr
 
 def render(
     town: Town,
-    frame: Frame,
+    frame: ImageGrid,
     lean: float,
     haze: float,
     sun: tuple[float, float],
@@ -156,7 +156,9 @@ def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
     return np.where(disparity >= lowest, disparity * step, np.nan)
 
 
-def _triangulate(images: list[np.ndarray], leans: tuple[float, float], frame: Frame) -> np.ndarray:
+def _triangulate(
+    images: list[np.ndarray], leans: tuple[float, float], frame: ImageGrid
+) -> np.ndarray:
     """(east, south, height) of the matches from each image to the other."""
     base = leans[0] - leans[1]
     mirrored = _match(images[1][:, ::-1], images[0][:, ::-1], base)[:, ::-1]
@@ -175,9 +177,9 @@ def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
     inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
     cell, z = (row * side + column)[inside], points[2, inside]
     order = np.lexsort((z, cell))
-    found, starts, counts = np.unique(cell[order], return_index=True, return_counts=True)
+    distinct, starts, counts = np.unique(cell[order], return_index=True, return_counts=True)
     dsm = np.full(side * side, np.nan, np.float32)
-    dsm[found] = (z[order][starts + (counts - 1) // 2] + z[order][starts + counts // 2]) / 2
+    dsm[distinct] = (z[order][starts + (counts - 1) // 2] + z[order][starts + counts // 2]) / 2
     return dsm.reshape(side, side)
 
 
@@ -209,7 +211,7 @@ def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]
     """`paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and conditions."""
     rng = np.random.default_rng([settings["seed"], 2, index])
     scene = _conditions(rng, index)
-    frame, leans = Frame(len(town.heights), scene["azimuth"]), scene["leans"]
+    frame, leans = ImageGrid(len(town.heights), scene["azimuth"]), scene["leans"]
     azimuth, elevation = -np.pi / 2 + rng.uniform(-0.6, 0.6), rng.uniform(0.7, 1.1)
     images = [
         render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)

@@ -35,14 +35,14 @@ def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndar
 
 def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
     """None for a target that has no bound, and where validation ground has no label."""
-    if not data.fitted.goal.has_bound:
+    if not data.fitted.prediction_target.has_bound:
         return None
-    said, targets = _sample(predictor, data, "validation")
+    predicted, targets = _sample(predictor, data, "validation")
     if not targets.size:
         return None
-    bound = fit_bound(said, targets)
-    said, targets = _sample(predictor, data, "test")
-    coverage = float((targets <= bound.above(said)).mean()) if targets.size else None
+    bound = fit_bound(predicted, targets)
+    predicted, targets = _sample(predictor, data, "test")
+    coverage = float((targets <= bound.above(predicted)).mean()) if targets.size else None
     return replace(bound, test_coverage=coverage)
 
 
@@ -53,7 +53,7 @@ def score_test_ground(
     more_baselines: Callable[[LabelledChip], Predictions] = lambda _: {},
 ) -> GroundScores:
     """The network if there is one, the variant's own baselines, and any more."""
-    scores = GroundScores(data.fitted.goal)
+    scores = GroundScores(data.fitted.prediction_target)
     for chip in scored_chips(data, indices, predictor):
         stored = data.chip(chip.index)
         baselines = {**data.fitted.baselines.predict(chip.heights), **more_baselines(stored)}

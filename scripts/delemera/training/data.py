@@ -177,7 +177,9 @@ class VariantData:
 
     def new_network(self, genome: Genome) -> nn.Module:
         channels = len(self.fitted.channels)
-        network: nn.Module = self.family.build(genome, channels, self.fitted.goal.outputs)
+        network: nn.Module = self.family.build(
+            genome, channels, self.fitted.prediction_target.outputs
+        )
         return network
 
     def predictor(self, network: nn.Module) -> Predictor:

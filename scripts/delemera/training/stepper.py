@@ -21,13 +21,15 @@ def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
 
     On a CPU, clipping and updating them one by one takes a quarter of a small network's step.
     """
-    whole = nn.Parameter(parameters[0].new_empty(sum(one.numel() for one in parameters)))
+    whole = nn.Parameter(
+        parameters[0].new_empty(sum(parameter.numel() for parameter in parameters))
+    )
     whole.grad, start = torch.zeros_like(whole), 0
-    for one in parameters:
-        layout = one.shape, one.stride(), start
-        one.data = whole.data.as_strided(*layout).copy_(one.data)
-        one.grad = whole.grad.as_strided(*layout)
-        start += one.numel()
+    for parameter in parameters:
+        layout = parameter.shape, parameter.stride(), start
+        parameter.data = whole.data.as_strided(*layout).copy_(parameter.data)
+        parameter.grad = whole.grad.as_strided(*layout)
+        start += parameter.numel()
     return whole
 
 
@@ -83,15 +85,19 @@ class Stepper:
         family = data.family
         self.network: nn.Module = data.new_network(order.genome)
         self.predictor = data.predictor(self.network)
-        self._target = data.fitted.goal
+        self._target = data.fitted.prediction_target
         family.start_from(self.network, self._target.outputs_for(data.fitted.baselines.constant))
         if parent is not None:
             family.inherit(self.network, parent)
         family.place(self.network, ranks.device)
         self.flops = family.training_flops(self.network, self._crop) * self._batch
-        self._norms = [one for one in self.network.modules() if isinstance(one, nn.BatchNorm2d)]
+        self._norms = [
+            module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d)
+        ]
         self._freeze_at = 1 - order.budget.frozen_share
-        self._parameters = [one for one in self.network.parameters() if one.requires_grad]
+        self._parameters = [
+            parameter for parameter in self.network.parameters() if parameter.requires_grad
+        ]
         self._is_cpu = ranks.device.type == "cpu"
         if self._is_cpu:
             self._parameters = [as_one_parameter(self._parameters)]

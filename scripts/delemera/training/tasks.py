@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from delemera.config.search import Budget
 from delemera.network.genes import Genome
-from delemera.scoring.chips import Breakdown, Tested
+from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.scores import TestScores
 
 EVALUATE = "delemera.training.birth:evaluate"
@@ -100,5 +100,5 @@ class ChampionScores:
     training: TrainingReport
     test: TestScores
     baselines: dict[str, TestScores]
-    tested: Tested | None = None
+    tested: PredictorScores | None = None
     breakdown: Breakdown | None = None

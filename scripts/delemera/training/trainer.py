@@ -44,7 +44,7 @@ def _validate(
     predictor: Predictor, data: VariantData, most_chips: int | None, ranks: Ranks
 ) -> ValidationScores:
     ranks.agree_on_buffers(predictor.network)
-    scores = Scores(data.fitted.goal)
+    scores = Scores(data.fitted.prediction_target)
     constant = {CONSTANT: data.fitted.baselines.constant}
     indices = data.store.sample("validation", most_chips)[ranks.share]
     try:

@@ -39,13 +39,13 @@ def _place(results: Path) -> list[str]:
 
 def _orphans(results: Path) -> list[psutil.Process]:
     ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    found, place = [], _place(results)
+    orphans, place = [], _place(results)
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError, KeyError, ValueError):
             made_for, owner = json.loads(process.environ()[_OWNER_VARIABLE])
             if made_for == place and process.pid not in ours and not _is_alive(*owner):
-                found.append(process)
-    return found
+                orphans.append(process)
+    return orphans
 
 
 def take_over(results: Path) -> list[str]:

@@ -82,8 +82,8 @@ class StageProgress:
 
         if stage.name == "diagnose":
             if is_fresh(path := self._layout.diagnosis() / STATUS):
-                found = load(Status, path)
-                return f"{found.done} of {found.total} trainings and checks", found.ends or 0
+                status = load(Status, path)
+                return f"{status.done} of {status.total} trainings and checks", status.ends or 0
         elif stage.name == "search":
             paths = list(filter(is_fresh, self._layout.search("*").parent.glob(f"*/{STATUS}")))
             ends = [(load(Status, path).ends or 0, path.parent.name) for path in paths]

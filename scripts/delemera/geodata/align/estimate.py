@@ -246,9 +246,9 @@ def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
         reader.look_at(rough.pose)
         fit = _polish(reader, rough, held=())
         if fit.pose.reach <= reach + max(reader.pixel) / 2:
-            found = _judged(samples, peak, fit, reach)
-            if not (doubt := _noise_doubt(fit, max(reader.pixel)) or found.doubt):
-                return replace(found, cost_ratio=_cost_ratio(samples, fit.pose, reach))
+            estimate = _judged(samples, peak, fit, reach)
+            if not (doubt := _noise_doubt(fit, max(reader.pixel)) or estimate.doubt):
+                return replace(estimate, cost_ratio=_cost_ratio(samples, fit.pose, reach))
         else:
             far = fit.pose
     unmoved = _unmoved(reader, doubt)

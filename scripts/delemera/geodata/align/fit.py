@@ -118,12 +118,12 @@ def _descend(
 
 def _off_plane(plane: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The plane with the least sum of distances to the heights, and what it leaves of them."""
-    found = np.zeros(len(plane))
-    found[0] = np.median(heights)
+    coefficients = np.zeros(len(plane))
+    coefficients[0] = np.median(heights)
     for _ in range(8):
-        rest = heights - found.astype(np.float32) @ plane
-        found += _solve(plane, 1 / (np.abs(rest) + 0.05), rest)
-    return found, rest
+        rest = heights - coefficients.astype(np.float32) @ plane
+        coefficients += _solve(plane, 1 / (np.abs(rest) + 0.05), rest)
+    return coefficients, rest
 
 
 def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit | None:
@@ -150,8 +150,11 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
         # About planes, so that a tilt along a hillside does not pass for a scale.
         dsm_relief = _off_plane(plane, dsm - truth)[1] + relief
         scale = max(estimate_height_scale(dsm_relief, relief, 20_000) or 1.0, 0.05)
-    found, rest = _off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
-    unknowns[OFFSET : OFFSET + len(found)], unknowns[SCALE] = found, scale * samples.range
+    coefficients, rest = _off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
+    unknowns[OFFSET : OFFSET + len(coefficients)], unknowns[SCALE] = (
+        coefficients,
+        scale * samples.range,
+    )
 
     # A wide view, so that the narrow one of `refine` starts on the main body of the residuals.
     wide = max(_NOISE_METRES * scale, 2 * float(np.median(np.abs(rest))))

@@ -10,7 +10,7 @@ from affine import Affine
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from delemera.geodata.align.pose import Frame, Pose
+from delemera.geodata.align.pose import MetricGrid, Pose
 from delemera.geodata.align.resample import Resampler, near_a_break, read_means, smooth
 from delemera.geodata.crs.datums import offsets_in
 from delemera.geodata.crs.ground import pixel_metres
@@ -50,7 +50,7 @@ class PatchReader:
         self._surface, self._truth, self._masks, self._knots = surface, truth, masks, knots
         self.grid = Grid.of(surface)
         self.pixel, self.truth_cell = pixel_metres(self.grid), max(truth.cell)
-        self.frame = Frame(self.grid, self.grid.centre)
+        self.frame = MetricGrid(self.grid, self.grid.centre)
         width, height = self.grid.width, self.grid.height
         self._step = min(max(_OVERVIEW_PIXELS, max(width, height) // _OVERVIEW_SIDE), width, height)
         self.overview, self.overview_cell = self._coarser(self._step), self._step * min(self.pixel)
@@ -87,7 +87,7 @@ class PatchReader:
             height, width = self._is_shared.shape
             if max(abs(column / width - 0.5), abs(row / height - 0.5)) > 0.15:
                 centre = apply(self.overview.transform, float(column), float(row))
-                self.frame = Frame(self.grid, centre)
+                self.frame = MetricGrid(self.grid, centre)
 
     def _windows(self, grid: Grid, side: int, most: int) -> list[Window]:
         """Equal windows, spread over the ground in proportion to its worth.

@@ -42,7 +42,7 @@ def _chained(*transforms: Affine) -> Affine:
     return Affine(*product[:2].ravel().tolist())
 
 
-class Frame:
+class MetricGrid:
     """A scene's north-up grid, in metres east and north of a centre in its CRS."""
 
     def __init__(self, grid: Grid, centre: tuple[float, float]) -> None:

@@ -18,7 +18,7 @@ from delemera.core.layout import Layout
 from delemera.geodata.align.estimate import Estimate, estimate_at, estimate_pose
 from delemera.geodata.align.fit import WRONG_UNIT_SCALE
 from delemera.geodata.align.patches import DX, ROTATION, SCALE, TILT_EAST, PatchReader
-from delemera.geodata.align.pose import Frame, Pose
+from delemera.geodata.align.pose import MetricGrid, Pose
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.datums import offsets_in
 from delemera.geodata.crs.ground import true_ground
@@ -221,7 +221,7 @@ class _MovedTruth:
         read: Callable[[Grid], np.ndarray],
         masks: _Masks,
         grid: Grid,
-        frame: Frame,
+        frame: MetricGrid,
         pose: Pose,
         knots: np.ndarray | None,
     ) -> None:

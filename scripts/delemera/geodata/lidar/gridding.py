@@ -12,7 +12,7 @@ from delemera.config.geodata import GridSettings
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.lidar.cell_size import Cells
 from delemera.geodata.lidar.points import LAST_STANDARD_CLASS, WATER_CLASS, Tops, class_table
-from delemera.geodata.lidar.reading import Frame
+from delemera.geodata.lidar.reading import SiteCrs
 from delemera.geodata.lidar.spill import Spill
 from delemera.geodata.raster.grid import Grid
 
@@ -30,13 +30,13 @@ def _is_seen_through(body: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
     solid = np.where(is_solid[body], body, 0)
     lowest = np.take_along_axis(solid, (solid > 0).argmax(axis=2)[..., None], axis=2)
     labels, voxels_above = np.unique(solid[(solid > 0) & (solid != lowest)], return_counts=True)
-    found = np.zeros_like(is_solid)
+    is_seen = np.zeros_like(is_solid)
     for label in labels[voxels_above >= _FEWEST_INNER_COLUMNS]:
         # The columns on a roof's rim hold ground too, so only those within it tell.
         inner = ndimage.binary_erosion((body == label).any(axis=2), np.ones((3, 3)))
         if inner.sum() >= _FEWEST_INNER_COLUMNS:
-            found[label] = np.mean(lowest[inner] != label) >= _SEEN_THROUGH
-    return found
+            is_seen[label] = np.mean(lowest[inner] != label) >= _SEEN_THROUGH
+    return is_seen
 
 
 class Voxels:
@@ -136,8 +136,13 @@ def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
     """A spike stands well above all but two of its neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
-    is_spike, found = heights.take(places) > third_highest + _SPIKE_METRES, classes.take(places)
-    return Tops(np.bincount(found, minlength=256), np.bincount(found[is_spike], minlength=256))
+    is_spike, top_classes = (
+        heights.take(places) > third_highest + _SPIKE_METRES,
+        classes.take(places),
+    )
+    return Tops(
+        np.bincount(top_classes, minlength=256), np.bincount(top_classes[is_spike], minlength=256)
+    )
 
 
 class Gridder:
@@ -146,7 +151,7 @@ class Gridder:
     def __init__(
         self,
         spill: Spill,
-        frame: Frame,
+        frame: SiteCrs,
         cells: Cells,
         settings: GridSettings,
         left_out: Sequence[int] = (),

@@ -35,12 +35,12 @@ _VERTICAL_WKT_UNIT = re.compile(r'VERT_?CS\s*\[.*?UNIT\s*\[\s*"([^"]+)"', re.DOT
 def _one_pixel_geotiff(keys: list[tuple[int, ...]], doubles: bytes, text: bytes) -> bytes:
     directory = struct.pack(f"<{4 * len(keys) + 4}H", 1, 1, 0, len(keys), *sum(keys, ()))
     short, long, double, ascii_text = (3, 2), (4, 4), (12, 8), (2, 1)
-    one, pixel_offset = struct.pack("<H", 1), struct.pack("<I", 8)
+    short_one, pixel_offset = struct.pack("<H", 1), struct.pack("<I", 8)
     tags = [
-        (256, short, one),
-        (257, short, one),
+        (256, short, short_one),
+        (257, short, short_one),
         (258, short, struct.pack("<H", 8)),
-        (262, short, one),
+        (262, short, short_one),
         (273, long, pixel_offset),
         (279, long, struct.pack("<I", 1)),
         (_KEYS, short, directory),
@@ -148,13 +148,15 @@ def declared_by_las(header: laspy.LasHeader) -> Declared:
         if record.user_id == "LASF_Projection"
     }
     wkt = records.get(_WKT, b"").decode(errors="replace").strip("\0 \n'\"")
-    found = [_from_wkt(wkt)] if wkt else []
+    declarations = [_from_wkt(wkt)] if wkt else []
     if _KEYS in records:
-        found.insert(len(found) if header.global_encoding.wkt else 0, _from_geokeys(records))
-    found.sort(key=lambda declared: declared.crs is None)
-    if not found:
+        declarations.insert(
+            len(declarations) if header.global_encoding.wkt else 0, _from_geokeys(records)
+        )
+    declarations.sort(key=lambda declared: declared.crs is None)
+    if not declarations:
         return Declared()
-    first, other = found[0], found[-1]
+    first, other = declarations[0], declarations[-1]
     if first.z_unit is None and other.z_unit is not None:
         first = replace(first, z_unit=other.z_unit, z_unit_source=other.z_unit_source)
     other_vertical = other.crs.sub_crs_list[1] if other.crs and other.crs.is_compound else None
@@ -223,10 +225,10 @@ class LasFile:
         with reader:
             yield reader
 
-    def _miscounted(self, found: int, error: Exception | None = None) -> InputError:
+    def _miscounted(self, counted: int, error: Exception | None = None) -> InputError:
         cause = (
             f"is truncated or damaged: its header promises {self.count} points, "
-            f"and {found} could be read"
+            f"and {counted} could be read"
         )
         return unreadable(self.path, error or EOFError(), cause)
 

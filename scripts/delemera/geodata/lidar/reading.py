@@ -78,7 +78,7 @@ def typical_place(cloud: CloudFile, points: Points) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Frame:
+class SiteCrs:
     """The CRS that a site is gridded in, and the metres in its unit along each axis."""
 
     crs: CRS
@@ -86,17 +86,17 @@ class Frame:
     north: float
 
 
-def _frame_of(cloud: CloudFile, points: Points) -> Frame:
+def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
     """The cloud's own CRS, unless its cells would not be square metres and are no lattice."""
     crs, place = cloud.reference.crs, typical_place(cloud, points)
     east, north = metres_per_unit(crs, *place)
     x, y = points.x * east, points.y * north
     if east == north == crs.axis_info[0].unit_conversion_factor or find_lattice(x, y, (x, y)):
-        return Frame(crs, east, north)
-    return Frame(utm_zone(crs, *place), 1.0, 1.0)
+        return SiteCrs(crs, east, north)
+    return SiteCrs(utm_zone(crs, *place), 1.0, 1.0)
 
 
-def choose_frame(clouds: list[CloudFile], source: Source) -> Frame:
+def choose_frame(clouds: list[CloudFile], source: Source) -> SiteCrs:
     for cloud in clouds:
         for points in filter(len, cloud.chunks(Counter(), GLANCE_POINTS)):
             return _frame_of(cloud, points)
@@ -116,12 +116,12 @@ class Read:
 class _Task:
     cloud: CloudFile
     part: range | None
-    frame: Frame
+    frame: SiteCrs
     drop_classes: Sequence[int]
     folder: Path
 
 
-def _in_frame(points: Points, own: CRS, frame: Frame, dropped: Counter[str]) -> Points:
+def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -> Points:
     x, y = points.x, points.y
     if not own.equals(frame.crs, ignore_axis_order=True):
         x, y = convert(own, frame.crs, x, y)
@@ -162,7 +162,11 @@ def _gathered(parts: Iterable[Read], source: Source) -> Read:
 
 
 def spill_clouds(
-    clouds: list[CloudFile], source: Source, frame: Frame, drop_classes: Sequence[int], folder: Path
+    clouds: list[CloudFile],
+    source: Source,
+    frame: SiteCrs,
+    drop_classes: Sequence[int],
+    folder: Path,
 ) -> Read:
     """The LAZ decoder lets no other thread run, so parts of the clouds go to processes."""
     tasks = [_Task(c, part, frame, drop_classes, folder) for c in clouds for part in c.parts()]

@@ -103,12 +103,12 @@ class XyzFile:
         """Which columns hold x, y and z, and the height unit if the header names one."""
         header = re.sub(r"\s+(?=[(\[])", "", header.lstrip("#/ ").lower())
         names = [re.split(r"[(\[_ ]", cell, maxsplit=1) for cell in _cells(header, self._delimiter)]
-        found = [
+        matches = [
             [index for index, name in enumerate(names) if re.fullmatch(pattern, name[0])]
             for pattern in _AXIS_NAMES
         ]
-        if all(found):
-            columns = [indices[0] for indices in found]
+        if all(matches):
+            columns = [indices[0] for indices in matches]
             return columns, unit_named("".join(names[columns[2]][1:]))
         cells = [cell for cell in _cells(first, self._delimiter) if cell]
         if self._delimiter == "," and len(cells) == 6 and "." not in first:

@@ -126,18 +126,18 @@ def _placed(pair: Pair, dsm: Pixels, reference: Reference | None, record: PairRe
 
 
 def _read_beside(source: Source, dsm: Pixels) -> Pixels:
-    found = read_pixels(source, dsm.shape)
+    pixels = read_pixels(source, dsm.shape)
     remedy = "Put it on the DSM's own pixels, or correct the row if it is another chip's."
-    if found.shape != dsm.shape:
-        cause = "has {} x {} pixels, and its DSM has {} x {}".format(*found.shape, *dsm.shape)
+    if pixels.shape != dsm.shape:
+        cause = "has {} x {} pixels, and its DSM has {} x {}".format(*pixels.shape, *dsm.shape)
         raise InputError(source.path, cause, remedy)
-    if found.transform and dsm.transform:
+    if pixels.transform and dsm.transform:
         corners = np.array([0, dsm.shape[1]]), np.array([0, dsm.shape[0]])
         if not np.allclose(
-            apply(~dsm.transform, *apply(found.transform, *corners)), corners, 0, 0.1
+            apply(~dsm.transform, *apply(pixels.transform, *corners)), corners, 0, 0.1
         ):
             raise InputError(source.path, "is georeferenced to other pixels than its DSM", remedy)
-    return found
+    return pixels
 
 
 def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Inputs:

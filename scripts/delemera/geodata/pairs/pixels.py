@@ -99,8 +99,8 @@ def _member(archive: np.lib.npyio.NpzFile, source: Source) -> str:
     """The array that the row asks for, or that is named as the column is."""
     names, role = archive.files, source.role.removeprefix("band_")
     wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
-    if found := next((name for name in wanted if name in names), None):
-        return found
+    if member := next((name for name in wanted if name in names), None):
+        return member
     if len(names) == 1 and not source.band:
         return names[0]
     remedy = f"Name the array `{role}`"

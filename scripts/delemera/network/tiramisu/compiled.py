@@ -214,7 +214,7 @@ class LeanPass:
             return output.contiguous()
         if self._batch_counts:
             torch._foreach_add_(self._batch_counts, 1)
-        parameters = (one for step in self._steps for one in step.parameters)
+        parameters = (parameter for step in self._steps for parameter in step.parameters)
         attached: Tensor = _Attached.apply(self, [output], *parameters)
         return attached
 
@@ -222,8 +222,8 @@ class LeanPass:
         """A level's maps are freed as its last step is dropped."""
         step = self._steps.pop()
         layer, (like, *others) = step.layer, step.parameters
-        gradients = [torch.zeros_like(one) for one in (step.weight, *others)]
-        layer.of_weight, layer.of_bias, *of_norm = (one.data_ptr() for one in gradients)
+        gradients = [torch.zeros_like(parameter) for parameter in (step.weight, *others)]
+        layer.of_weight, layer.of_bias, *of_norm = (gradient.data_ptr() for gradient in gradients)
         if of_norm:
             layer.of_scale, layer.of_shift = of_norm
         layer.output.gradient = step.writes.address(step.writes.shared.gradient)

@@ -23,14 +23,14 @@ def _made_by(place: str, conv: Any) -> list[str]:
 
 
 def _parts(network: Tiramisu) -> list[Part]:
-    found: list[Part] = []
+    parts: list[Part] = []
 
     def add(place: str, conv: Any, reads: list[str], writes: list[str] | None = None) -> list[str]:
         if isinstance(conv, nn.Sequential):
-            found.append((f"{place} norm", conv[0], reads, reads))
+            parts.append((f"{place} norm", conv[0], reads, reads))
             conv = conv[2]
-        found.append((place, conv, reads, writes or _made_by(place, conv)))
-        return found[-1][3]
+        parts.append((place, conv, reads, writes or _made_by(place, conv)))
+        return parts[-1][3]
 
     def add_level(place: str, level: Any, maps: list[str]) -> list[str]:
         for number, block in enumerate(level.blocks):
@@ -51,7 +51,7 @@ def _parts(network: Tiramisu) -> list[Part]:
         raised = add(f"up{depth}", up, maps, [f"up {name}" for name in maps])
         maps = add_level(f"decoder{depth}", level, raised + skip)
     add("head", network.head, maps)
-    return found
+    return parts
 
 
 def _shared(ours: list[str], theirs: list[str]) -> tuple[Tensor, Tensor]:
