@@ -49,7 +49,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep the runs here, in place of earlier ones")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        top, scenes = arguments.keep or Path(scratch), arguments.scenes.absolute()
+        top = arguments.keep or Path(scratch)
+        scenes = arguments.scenes.absolute()
         runs = [run(scenes, arguments.variants, s, top / f"seed_{s}") for s in arguments.seeds]
     result: Record = {"seeds": arguments.seeds}
     for name, scores in runs[0].items():

@@ -11,9 +11,15 @@ from affine import Affine
 from pyproj import CRS
 
 # As in the United States, the LiDAR is on NAD83 and the DSMs on WGS84.
-LIDAR_CRS, DSM_CRS, WEST, NORTH = "EPSG:26917", "EPSG:32617", 435_000, 3_356_000
-DENSITY, PIXEL, LARGEST_SHIFT = 4, 0.5, 8.0
-_POINTS_A_STRIP, _VOID = 1_000_000, -9999.0
+LIDAR_CRS = "EPSG:26917"
+DSM_CRS = "EPSG:32617"
+WEST = 435_000
+NORTH = 3_356_000
+DENSITY = 4
+PIXEL = 0.5
+LARGEST_SHIFT = 8.0
+_POINTS_A_STRIP = 1_000_000
+_VOID = -9999.0
 
 
 def surface(east: np.ndarray, south: np.ndarray) -> np.ndarray:
@@ -31,10 +37,13 @@ def site_side(points: int) -> float:
 def write_cloud(path: Path, points: int, crs: str = LIDAR_CRS) -> None:
     """LAS 1.4 in flight lines, which a mirror sweeps across, with times and intensities."""
     header = laspy.LasHeader(version="1.4", point_format=6)
-    header.scales, header.offsets = np.full(3, 0.01), np.array([WEST, NORTH, 0.0])
+    header.scales = np.full(3, 0.01)
+    header.offsets = np.array([WEST, NORTH, 0.0])
     header.add_crs(CRS(crs))
-    side, strips = site_side(points), math.ceil(points / _POINTS_A_STRIP)
-    rng, count = np.random.default_rng(0), points // strips
+    side = site_side(points)
+    strips = math.ceil(points / _POINTS_A_STRIP)
+    rng = np.random.default_rng(0)
+    count = points // strips
     along = np.arange(count) / count
     across = np.abs(along * side * math.sqrt(DENSITY) % 2 - 1)
     with laspy.open(path, "w", header=header) as cloud:
@@ -44,7 +53,8 @@ def write_cloud(path: Path, points: int, crs: str = LIDAR_CRS) -> None:
                 for metres in (side * along, side * (strip + across) / strips)
             )
             chunk = laspy.ScaleAwarePointRecord.zeros(count, header=header)
-            chunk.x, chunk.y = WEST + east, NORTH - south
+            chunk.x = WEST + east
+            chunk.y = NORTH - south
             chunk.z = surface(east, south) + rng.normal(0, 0.03, count)
             chunk.gps_time = 4e8 + 10 * (strip + along)
             chunk.intensity = rng.integers(200, 900, count)
@@ -76,7 +86,8 @@ def write_dsm(path: Path, side: int, site: float, seed: int) -> dict[str, float]
 
 def write_site(folder: Path, scenes: int, side: int, points: int) -> dict[str, dict[str, float]]:
     """lidar.laz, dsm/*.tif and scenes.csv, unless they are there. Returns the planted shifts."""
-    if not (planted := folder / "planted.json").exists():
+    planted = folder / "planted.json"
+    if not planted.exists():
         (folder / "dsm").mkdir(parents=True, exist_ok=True)
         write_cloud(folder / "lidar.laz", points)
         names = [f"s{number:04}" for number in range(scenes)]

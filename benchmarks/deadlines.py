@@ -40,7 +40,8 @@ class _Recorded:
         self._workers.start(key, task)
 
     def wait(self) -> Finished[object] | None:
-        if (done := self._workers.wait()) and not isinstance(done.result, Failure):
+        done = self._workers.wait()
+        if done and not isinstance(done.result, Failure):
             self.kept.append(done)
         return done
 
@@ -49,12 +50,14 @@ def run_job(
     settings: Settings, data: DataFiles, journal: Journal, count: int, seconds: float | None
 ) -> dict[str, object]:
     """Its time begins once dask is up, and includes the start of the training processes."""
-    search, method = settings.search, Method.of(settings, "global")
+    search = settings.search
+    method = Method.of(settings, "global")
     with cluster_of(count) as cluster, cluster.workers(PRELOAD, wait_minutes=1) as dask_workers:
         workers = _Recorded(dask_workers)
         clock = Clock(search, None if seconds is None else time.time() + seconds)
         job = SearchJob("a", method, search, data, journal, clock, journal.path.with_name("status"))
-        result, end = job.run(lambda: workers), min(clock.pause_at, time.time())
+        result = job.run(lambda: workers)
+        end = min(clock.pause_at, time.time())
     kept = sum(max(0, min(done.finished, end) - done.started) for done in workers.kept)
     return {
         "share_kept_until_the_pause": kept / (count * (end - clock.start)),
@@ -81,7 +84,8 @@ def main() -> None:
         site = Site("generated", Path(folder, "chips.zarr"), Path(folder))
         path = Path(folder, "journal.jsonl")
         write_store(site.store, 30, settings.chips.size)
-        data, count = site.data(settings), arguments.workers
+        data = site.data(settings)
+        count = arguments.workers
         jobs = [run_job(settings, data, Journal(path), count, arguments.seconds) for _ in range(2)]
         journal = Journal(path)
         settings = replace(settings, search=replace(settings.search, births=len(journal.born)))

@@ -33,7 +33,8 @@ def measure(workers: int = 16, births: int = 1000, rounds: int = 5) -> Ceiling:
     # Imported here, because each worker's training process imports this module too.
     from benchmarks.sleeping_search import cluster_of, search, warm_workers
 
-    rates, cpu = [], []
+    rates = []
+    cpu = []
     with cluster_of(workers) as cluster, warm_workers(cluster) as warm:
         for _ in range(rounds):
             used = time.process_time()

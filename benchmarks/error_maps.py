@@ -22,7 +22,9 @@ from benchmarks.commands import snakemake, timed, workflow
 from benchmarks.gridding import pdal_command
 from delemera.core.files import Record
 
-CHAIN, SIDE, POINTS = Path(__file__).parent.absolute() / "chained_tools", 1024, 6_000_000
+CHAIN = Path(__file__).parent.absolute() / "chained_tools"
+SIDE = 1024
+POINTS = 6_000_000
 
 
 def _grid_options(path: Path) -> list[str]:
@@ -50,7 +52,8 @@ def _chained(
 
 
 def _accuracy(results: Path, planted: dict[str, dict[str, float]]) -> Record:
-    misses, errors = [], []
+    misses = []
+    errors = []
     for scene, shift in planted.items():
         found = json.loads((results / f"aligned/{scene}.json").read_text())
         misses.append(math.dist((found["dx"], found["dy"]), (shift["dx"], shift["dy"])))
@@ -77,7 +80,8 @@ def main() -> None:
             spent = workflow(ours, {"scenes": str(site / "scenes.csv")}, "--", "errors")
             runs["delemera"].append(spent | _accuracy(ours / "results", planted))
             for name in ("process_each", "one_process"):
-                theirs, truth = Path(scratch) / f"{name}-{number}", ours / "results/truth/lidar.tif"
+                theirs = Path(scratch) / f"{name}-{number}"
+                truth = ours / "results/truth/lidar.tif"
                 spent = _chained(site, list(planted), theirs, truth, name == "one_process")
                 runs[name].append(spent | _accuracy(theirs, planted))
     median = {name: statistics.median(r["seconds"] for r in each) for name, each in runs.items()}

@@ -30,7 +30,9 @@ from delemera.training.data import VariantData
 from delemera.training.tasks import DataFiles, Training
 
 PAPER = resolve_settings(read_config_file(CONFIG_FOLDER / "paper.yaml") | {"scenes": "unused"})
-_BATCH, _BANDS, _CACHES = stock_genome()["batch_size"], 3, 10
+_BATCH = stock_genome()["batch_size"]
+_BANDS = 3
+_CACHES = 10
 
 
 def _forget(folder: Path) -> None:
@@ -41,8 +43,10 @@ def _forget(folder: Path) -> None:
 
 
 def crop_rates(data: VariantData, crops: int) -> dict[str, float]:
-    rng, batches = np.random.default_rng(0), crops // _BATCH
-    began, used = time.perf_counter(), time.process_time()
+    rng = np.random.default_rng(0)
+    batches = crops // _BATCH
+    began = time.perf_counter()
+    used = time.process_time()
     for _ in range(batches):
         for part in data.crops(_BATCH, PAPER.training.crop, rng):
             np.ascontiguousarray(part)
@@ -54,16 +58,15 @@ def crop_rates(data: VariantData, crops: int) -> dict[str, float]:
 
 def training_rates(files: DataFiles, data: VariantData, crops: int) -> dict[str, float]:
     for steps in (2, crops // _BATCH):  # The first warms the GPU's libraries.
-        budget, began = (
-            replace(PAPER.training, epochs=1, steps_per_epoch=steps, validation_chips=1),
-            time.perf_counter(),
-        )
+        budget = replace(PAPER.training, epochs=1, steps_per_epoch=steps, validation_chips=1)
+        began = time.perf_counter()
         run_training(Training(files, stock_genome(), budget, steps), Resources(), data)
     return {"chips_trained_a_second": steps * _BATCH / (time.perf_counter() - began)}
 
 
 def measure(folder: Path, cache_bytes: int, crops: int) -> dict[str, object]:
-    site, staged = Site("generated", folder / "chips.zarr", folder), folder / "staged"
+    site = Site("generated", folder / "chips.zarr", folder)
+    staged = folder / "staged"
     chips = _CACHES * cache_bytes // (PAPER.chips.size**2 * (4 * _BANDS + 9)) + 1
     write_store(site.store, chips, PAPER.chips.size)
     files = site.data(PAPER)

@@ -22,14 +22,17 @@ from delemera.core.files import Record
 from tests.support.sites import Site
 
 # The first of each has orthos. Thresholds were set on the tuning ground alone.
-MEASURED, TUNING = ("explorer", "mp1"), ("san_fernando", "town")
+MEASURED = ("explorer", "mp1")
+TUNING = ("san_fernando", "town")
 ALL_REAL = ("explorer", "explorer_fused", "mp1", "san_fernando", "san_fernando_s2p")
 PARTS = ["clean", *LADDERS, "mending"]
 
 
 class Bench:
     def __init__(self, folder: Path, data: Path, is_tuning: bool, scratch: Path) -> None:
-        self._folder, self._data, self._scratch = folder, data, scratch / "site"
+        self._folder = folder
+        self._data = data
+        self._scratch = scratch / "site"
         self._places = TUNING if is_tuning else MEASURED
         self._clean_places = (*TUNING, "san_fernando_s2p") if is_tuning else ALL_REAL
         self._kept = KeptTrials(folder, "audit", "geodata", "mending").get
@@ -61,7 +64,8 @@ class Bench:
 
     def ladder(self, name: str, trials: int) -> Record:
         """Every fifth trial is on the second site."""
-        ladder, rungs = LADDERS[name], {}
+        ladder = LADDERS[name]
+        rungs = {}
         for strength in ladder.strengths:
             outcomes = []
             for trial in range(trials):
@@ -114,7 +118,8 @@ def main() -> None:
     parser.add_argument("--figure", type=Path)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)  # The stages warn of the very faults that were planted.
-    (folder := arguments.folder.absolute()).mkdir(parents=True, exist_ok=True)
+    folder = arguments.folder.absolute()
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         bench = Bench(folder, arguments.data.resolve(), arguments.tuning, Path(scratch))
         result: Record = {"clean": bench.clean()} if "clean" in arguments.only else {}

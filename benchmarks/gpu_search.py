@@ -37,7 +37,8 @@ from delemera.search.folder import JOURNAL, SUMMARY
 from delemera.search.summary import Summary
 
 VARIANT = "global"
-PLOT_PIXELS, PATCH_PIXELS = 32, 8
+PLOT_PIXELS = 32
+PATCH_PIXELS = 8
 GPU_LOG_FIELDS = "timestamp,utilization.gpu,memory.used"
 
 
@@ -72,7 +73,8 @@ def generated_chip(size: int, rng: np.random.Generator) -> LabelledChip:
         return rng.standard_normal((size, size), np.float32)
 
     truth = 40 + 15 * np.maximum(squares(PLOT_PIXELS) - 0.5, 0)
-    texture, is_blunder = squares(PLOT_PIXELS), squares(PATCH_PIXELS) < 0.08
+    texture = squares(PLOT_PIXELS)
+    is_blunder = squares(PATCH_PIXELS) < 0.08
     error = (1.1 - texture) * noise() + is_blunder * 30 * (squares(PATCH_PIXELS) - 0.5)
     left = 120 + 30 * texture * noise()
     right = np.where(is_blunder, left[::-1], left) + 3 * noise()
@@ -82,10 +84,13 @@ def generated_chip(size: int, rng: np.random.Generator) -> LabelledChip:
 
 
 def write_store(path: Path, chips: int, size: int) -> None:
-    store, rng = StoreWriter(path, size), np.random.default_rng(0)
-    split, side = Split(SplitShares(), 0), size / 2
+    store = StoreWriter(path, size)
+    rng = np.random.default_rng(0)
+    split = Split(SplitShares(), 0)
+    side = size / 2
     for number in range(chips):
-        block, box = f"town_{number}_0", (number * side, 0, (number + 1) * side, side)
+        block = f"town_{number}_0"
+        box = (number * side, 0, (number + 1) * side, side)
         labels = ChipLabels("town", "town", split.of_block(block), block, 0, 0, 0.5, *box)
         store.add(generated_chip(size, rng), labels)
     store.finish(ChipSettings(size=size, min_valid=1.0, block_size=side), split)
@@ -105,7 +110,8 @@ def gpu_logged(log: Path) -> Iterator[None]:
 
 def gpu_figures(log: Path, start: float, end: float) -> Record:
     """Utilisation is the share of the time from `start` to `end` in which a kernel was running."""
-    busy, megabytes = [], []
+    busy = []
+    megabytes = []
     for line in log.read_text().splitlines():
         stamp, percent, used = line.split(", ")
         megabytes.append(int(used))
@@ -162,13 +168,15 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=256, help=f"a multiple of {PLOT_PIXELS}")
     parser.add_argument("--configfile", type=Path, help="settings that go over every case's")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    unknown = set(arguments.cases) - set(CASES)
+    if unknown:
         parser.error(f"no case {', '.join(sorted(unknown))}. Choose from {', '.join(CASES)}.")
     if not shutil.which("nvidia-smi"):
         raise SystemExit("This benchmark needs an NVIDIA GPU.")
     overrides = read_config_file(arguments.configfile) if arguments.configfile else {}
     folders = {name: arguments.folder.absolute() / name for name in arguments.cases or CASES}
-    if used := [str(folder) for folder in folders.values() if folder.exists()]:
+    used = [str(folder) for folder in folders.values() if folder.exists()]
+    if used:
         parser.error(f"a search would resume from {', '.join(used)}. Name another folder.")
     common = arguments.chips, arguments.size, overrides
     with ProcessPoolExecutor(len(folders)) as pool:

@@ -65,12 +65,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=50_000_000)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments, with_pdal = parser.parse_args(), peers.pdal_and_gdal()
+    arguments = parser.parse_args()
+    with_pdal = peers.pdal_and_gdal()
     ours = [sys.executable, str(REPO / "scripts/grid_lidar.py"), JOB_FLAG, "config", "order"]
     runs: dict[str, list[Record]] = {"delemera": [], "pdal": [], "decoding": []}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        cloud, truth = folder / "lidar.laz", folder / "results/truth/lidar.tif"
+        cloud = folder / "lidar.laz"
+        truth = folder / "results/truth/lidar.tif"
         cheap_site.write_cloud(cloud, arguments.points)
         _write_order(folder)
         for _ in range(arguments.rounds):

@@ -28,7 +28,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     kills = parser.parse_args().kills
-    births, kinds = 8 * kills, random.Random(0).choices(list(GENERATION), k=kills)
+    births = 8 * kills
+    kinds = random.Random(0).choices(list(GENERATION), k=kills)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "run.json").write_text(json.dumps(CONFIG))

@@ -23,13 +23,15 @@ from rasterio.windows import Window
 from benchmarks.cheap_site import DSM_CRS, NORTH, WEST, surface, write_cloud
 
 REPO = Path(__file__).resolve().parents[1]
-PIXEL, SHIFT = 0.25, 3.0
+PIXEL = 0.25
+SHIFT = 3.0
 
 
 def write_dsm(path: Path, side: int) -> None:
     transform = Affine(PIXEL, 0, WEST + SHIFT, 0, -PIXEL, NORTH)
     shape = {"width": side, "height": side, "count": 1, "dtype": "float32"}
-    centres, rng = (np.arange(side) + 0.5) * PIXEL, np.random.default_rng(1)
+    centres = (np.arange(side) + 0.5) * PIXEL
+    rng = np.random.default_rng(1)
     with rasterio.open(
         path, "w", "GTiff", crs=DSM_CRS, transform=transform, tiled=True, **shape
     ) as dsm:
@@ -62,7 +64,8 @@ def measure(folder: Path, points: int, side: int, target: str) -> dict[str, Any]
         }
     # Snakemake only samples each job's memory. The kernel knows the true peak.
     result = {"points": points, "side": side, "stages": stages, "peak_mb": usage.ru_maxrss / 1024}
-    if (aligned := folder / "results/aligned/large.json").exists():
+    aligned = folder / "results/aligned/large.json"
+    if aligned.exists():
         found = json.loads(aligned.read_text())
         result |= {"planted_shift": [SHIFT, 0], "found_shift": [found["dx"], found["dy"]]}
     return result

@@ -16,7 +16,8 @@ from benchmarks import cheap_site
 from benchmarks.commands import workflow
 from delemera.core.files import Record
 
-SIDE, POINTS = 1120, 16_000_000
+SIDE = 1120
+POINTS = 16_000_000
 
 
 def _footprint(*folders: Path) -> Record:
@@ -32,12 +33,14 @@ def measure(folder: Path, scenes: int) -> Record:
     cheap_site.write_site(folder / "site", scenes, SIDE, POINTS)
     search = {"births": 4, "pool": 2, "champion_factor": 1}
     config = {"scenes": "site/scenes.csv", "variants": ["global"], "search": search}
-    results, steps = folder / "results", {"dry_run": workflow(folder, config, "-n")}
+    results = folder / "results"
+    steps = {"dry_run": workflow(folder, config, "-n")}
     for target in ("errors", "chips", "normalize", "search"):
         steps[target] = workflow(folder, config, "--", target)
         print(scenes, target, steps[target], flush=True)
     steps["dry_run_after"] = workflow(folder, config, "-n")
-    before, store = _footprint(results), _footprint(results / "chips.zarr")
+    before = _footprint(results)
+    store = _footprint(results / "chips.zarr")
     config["variants"] = ["global", "centred"]
     steps["second_variant"] = workflow(folder, config, "--", "normalize")
     summary = json.loads((results / "search/global/summary.json").read_text())
@@ -60,7 +63,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, nargs="+", default=[150, 1500])
     parser.add_argument("--folder", type=Path, help="work here, and keep the runs")
-    arguments, result = parser.parse_args(), {}
+    arguments = parser.parse_args()
+    result = {}
     with tempfile.TemporaryDirectory() as scratch:
         for scenes in arguments.scenes:
             folder = (arguments.folder or Path(scratch)) / f"scenes-{scenes}"

@@ -33,7 +33,8 @@ def pdal_and_gdal() -> dict[str, str]:
     """An environment in which conda-forge's `pdal` and `gdalwarp` come first."""
     folder = FOLDER / "pdal"
     if not (folder / "bin/pdal").exists():
-        if not (conda := shutil.which("micromamba") or shutil.which("conda")):
+        conda = shutil.which("micromamba") or shutil.which("conda")
+        if not conda:
             raise PeerError("PDAL and GDAL come from conda-forge: install micromamba or conda")
         create = [conda, "create", "-y", "-q", "-p", str(folder), "-c", "conda-forge"]
         subprocess.run([*create, "pdal", "gdal"], check=True, stdout=sys.stderr)

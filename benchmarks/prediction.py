@@ -44,7 +44,8 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     kept = chips.isel(chip=(chips.scene == scene.id).values)
     corners = set(zip(kept.row.values.tolist(), kept.column.values.tolist(), strict=True))
     aligned = SceneRecord.read(Layout(results), scene.id)
-    ground, store = aligned.ground(grid), ChipStore(Layout(results).chips())
+    ground = aligned.ground(grid)
+    store = ChipStore(Layout(results).chips())
     with rasterio.open(results / f"truth/{scene.site}.tif") as truth:
         site = Grid.of(truth)
     zone = utm_zone(site.crs, *site.centre)
@@ -52,8 +53,10 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     for place in filter(None, place_chips(ground, zone, chips.attrs["block_size"], store.size)):
         split = store.split.of_chip(place.block.name, scene.id, scene.site)
         if aligned.trains and split == "test":
-            top, left = place.window.row_off, place.window.col_off
-            bottom, right = max(top + place.counted[0], 0), max(left + place.counted[1], 0)
+            top = place.window.row_off
+            left = place.window.col_off
+            bottom = max(top + place.counted[0], 0)
+            right = max(left + place.counted[1], 0)
             kinds[max(top, 0) : bottom, max(left, 0) : right] = 1 + ((top, left) not in corners)
     return kinds
 
@@ -69,14 +72,16 @@ def rate(model: Path, scene: Scene, output: Path, **options: int) -> list[str]:
 
 
 def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> Record:
-    samples, warned = [], 0
+    samples = []
+    warned = 0
     for scene in scenes:
         warned += bool(rate(results / "search" / variant / "model", scene, output))
         with (
             rasterio.open(results / f"errors/{scene.id}.tif") as true,
             rasterio.open(output) as made,
         ):
-            error, grid = np.abs(true.read(1)), Grid.of(true)
+            error = np.abs(true.read(1))
+            grid = Grid.of(true)
             # The errors are on another grid than the DSM's if `reproject.crs` is set.
             bands = np.full((2, *error.shape), np.nan, np.float32)
             place = {"dst_crs": true.crs, "dst_transform": true.transform, "tolerance": 1e-9}
@@ -86,7 +91,8 @@ def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> Rec
             np.stack([*bands, error, kinds])[:, (kinds > 0) & np.isfinite(error + bands[0])]
         )
     said, bound, error, kinds = np.concatenate(samples, axis=1)
-    is_covered, is_scored = error <= bound, kinds == 1
+    is_covered = error <= bound
+    is_scored = kinds == 1
     summary = json.loads((results / "search" / variant / "summary.json").read_text())["test"]
     mae = np.abs(said - error)[is_scored].mean()
     fifths = np.array_split(is_covered[is_scored][np.argsort(said[is_scored])], 5)
@@ -105,7 +111,8 @@ def score(results: Path, scenes: list[Scene], variant: str, output: Path) -> Rec
 
 def compare_tiles(model: Path, scene: Scene, output: Path) -> Record:
     rate(model, scene, output)
-    whole, changes = read(output)[0], {}
+    whole = read(output)[0]
+    changes = {}
     for size in TILE_SIZES:
         rate(model, scene, output, tile_size=size)
         change = np.abs(read(output)[0] - whole) / np.nanmean(whole)
@@ -121,7 +128,8 @@ def compare_tiles(model: Path, scene: Scene, output: Path) -> Record:
 def write_large(source: str, path: Path, side: int) -> None:
     """The raster mirrored over and over, voids and all."""
     with rasterio.open(source) as small:
-        values, profile = small.read(1), small.profile
+        values = small.read(1)
+        profile = small.profile
     rows, columns = (np.pad(np.arange(n), (0, side), "symmetric")[:side] for n in values.shape)
     profile |= {"width": side, "height": side, "count": 1, "compress": None}
     profile |= {"tiled": True, "blockxsize": 256, "blockysize": 256}
@@ -148,11 +156,14 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=10_000)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    scenes, results = list(read_scene_table(arguments.scenes).scenes.values()), arguments.results
+    scenes = list(read_scene_table(arguments.scenes).scenes.values())
+    results = arguments.results
     with tempfile.TemporaryDirectory() as name:
-        folder, found = Path(name), {}
+        folder = Path(name)
+        found = {}
         for variant in arguments.variants:
-            model, output = (results / "search" / variant / "model").absolute(), folder / "map.tif"
+            model = (results / "search" / variant / "model").absolute()
+            output = folder / "map.tif"
             found[variant] = score(results, scenes, variant, output)
             found[variant] |= compare_tiles(model, scenes[0], output)
         if arguments.side:

@@ -48,10 +48,12 @@ class Stack:
 
 
 def aligned_truth(table: DsmTable, heights: np.ndarray, grid: Grid, folder: Path) -> np.ndarray:
-    layout, (truth,) = Layout(folder / "results"), table.sites.values()
+    layout = Layout(folder / "results")
+    (truth,) = table.sites.values()
     settings = resolve_settings({"scenes": str(table.path)})
     whole = Window(0, 0, grid.width, grid.height)
-    write_raster(path := folder / "median.tif", grid, [(whole, heights)], ["height_m"])
+    path = folder / "median.tif"
+    write_raster(path, grid, [(whole, heights)], ["height_m"])
     grid_site(layout, "site", truth, settings.grid, True)
     reproject_scene(layout, "a", "site", Source("dsm", str(path)), {}, settings.reproject, True)
     align_scene(layout, "a", None, settings.align, True)
@@ -99,7 +101,8 @@ def score_order(model: Path, table: DsmTable, stack: Stack, folder: Path) -> Fig
     found = delemera.evaluate(model, table.path, folder / "scores")
     scenes = [scene for scene in found.scenes if scene.pixels]
     true = np.array([scene.true_error for scene in scenes])
-    distances, voids = [], []
+    distances = []
+    voids = []
     for scene in scenes:
         own = stack.ids.index(scene.id)
         others = np.nanmedian(np.delete(stack.heights, own, axis=0), axis=0)
@@ -126,7 +129,8 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.filterwarnings("ignore", "All-NaN slice|Mean of empty slice")
-    table, runs = DsmTable(arguments.scenes), []
+    table = DsmTable(arguments.scenes)
+    runs = []
     for model in arguments.models:
         with tempfile.TemporaryDirectory() as name:
             stack = stack_of(model, table, Path(name))

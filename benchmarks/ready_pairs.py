@@ -38,7 +38,9 @@ def measure(folder: Path, count: int, suffix: str, cores: int) -> dict[str, obje
     making = [str(EXAMPLE / "make_pairs.py"), "chips", "--count", str(count), "--format", suffix]
     timed([sys.executable, *making], folder)
     shutil.copy(EXAMPLE / "config.yaml", folder)
-    delemera, samples, is_over = [sys.executable, "-m", "delemera"], [0.0], threading.Event()
+    delemera = [sys.executable, "-m", "delemera"]
+    samples = [0.0]
+    is_over = threading.Event()
     init = timed([*delemera, "init", ".", "--pairs", "chips"], folder)
 
     def watch() -> None:
@@ -67,7 +69,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder to work in, which is kept")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        folder = arguments.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
         found = measure(folder, arguments.count, arguments.format, arguments.cores)
     print(json.dumps(found, indent=2))
 

@@ -128,16 +128,19 @@ def main() -> None:
     parser.add_argument("--san-fernando", type=lambda text: Path(text).absolute())
     parser.add_argument("--out", type=Path, default=Path("results/bench"))
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.rows if name not in ROWS]:
+    unknown = [name for name in arguments.rows if name not in ROWS]
+    if unknown:
         parser.error(f"no row is called {unknown[0]}. Choose from {', '.join(ROWS)}.")
-    notes, has_failed = [], False
+    notes = []
+    has_failed = False
     for name in arguments.rows or ROWS:
         print(f"== {name}", flush=True)
         path = arguments.out / f"{name}.json"
         try:
             note = run_row(ROWS[name], path, arguments.san_fernando, arguments.again)
         except (RowFailedError, peers.PeerError) as error:
-            note, has_failed = f"FAILED: {error}", True
+            note = f"FAILED: {error}"
+            has_failed = True
         notes.append(f"{name}: {note}")
     print(*notes, sep="\n")
     sys.exit(has_failed)

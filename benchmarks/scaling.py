@@ -28,7 +28,9 @@ from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.network.tiramisu.layers import Tiramisu
 
 PAPER = resolve_settings(read_config_file(CONFIG_FOLDER / "paper.yaml") | {"scenes": "unused"})
-GPUS_A_NODE, INPUTS, SAMPLED_GENOMES = 6, 4, 200
+GPUS_A_NODE = 6
+INPUTS = 4
+SAMPLED_GENOMES = 200
 # More than any job of the preset's births can reach.
 ENDLESS_BIRTHS_A_NODE = 500
 PLANS = {
@@ -46,7 +48,8 @@ def _epoch_tflops(genome: Genome) -> float:
 
 def _birth_seconds(epoch_seconds: list[float]) -> Callable[[int], float]:
     def seconds(number: int) -> float:
-        rng, budget = random.Random(number), PAPER.training
+        rng = random.Random(number)
+        budget = PAPER.training
         return rng.choice(epoch_seconds) * rng.randint(budget.patience + 1, budget.epochs)
 
     return seconds
@@ -69,11 +72,13 @@ def main() -> None:
     parser.add_argument("--seconds-per-tflop", type=float, default=0.09, help="an H200's, bfloat16")
     parser.add_argument("--ceiling", type=Path, help="driver_ceiling's output; else measured now")
     arguments = parser.parse_args()
-    if path := arguments.ceiling:
+    path = arguments.ceiling
+    if path:
         ceiling = parse(driver_ceiling.Ceiling, json.loads(path.read_text()))
     else:
         ceiling = driver_ceiling.measure()
-    space, rng = TiramisuSpace(PRESETS[PAPER.search.preset]), random.Random(0)
+    space = TiramisuSpace(PRESETS[PAPER.search.preset])
+    rng = random.Random(0)
     genomes = [space.sample(rng) for _ in range(SAMPLED_GENOMES)]
     sampled = [_epoch_tflops(genome) * arguments.seconds_per_tflop for genome in genomes]
     jobs = []

@@ -74,7 +74,8 @@ def carry_out(plan: Plan) -> None:
 def summarize(runs: Runs) -> dict[str, object]:
     gains = {}
     for ours, theirs in COMPARISONS:
-        if pairs := sorted(runs.get(ours, {}).keys() & runs.get(theirs, {}).keys()):
+        pairs = sorted(runs.get(ours, {}).keys() & runs.get(theirs, {}).keys())
+        if pairs:
             skills = ([runs[method][pair].skill for pair in pairs] for method in (ours, theirs))
             gains[f"{ours} over {theirs}"] = asdict(gain(*skills))
     means = {
@@ -120,7 +121,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, help="then report the runs that have finished")
     parser.add_argument("--folder", type=Path, default=Path("results/bench/sites"))
     add_size_options(parser)
-    arguments, began, code = parser.parse_args(), time.monotonic(), code_version()
+    arguments = parser.parse_args()
+    began = time.monotonic()
+    code = code_version()
     places = [sites.Site.at(path, arguments.folder) for path in arguments.sites]
     plans = [
         Plan(method, site, settings_of(arguments, seed), code)

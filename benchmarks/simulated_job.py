@@ -41,8 +41,12 @@ class Costs:
 
 class SimulatedWorkers:
     def __init__(self, count: int, costs: Costs, champion_factor: int, timeout: float) -> None:
-        self._count, self._costs, self._factor = count, costs, champion_factor
-        self._timeout, self._rng, self.now = timeout, random.Random(0), 0.0
+        self._count = count
+        self._costs = costs
+        self._factor = champion_factor
+        self._timeout = timeout
+        self._rng = random.Random(0)
+        self.now = 0.0
         self._waiting: deque[tuple[int, Task]] = deque()
         self._running: list[tuple[float, int, Finished[object]]] = []
         # By checkpoint, the training's seconds so far.
@@ -67,14 +71,13 @@ class SimulatedWorkers:
 
     def _outcome(self, key: int, task: Task) -> tuple[float, object]:
         """A birth that is too slow for its timeout is lost whole, saved parts too."""
-        costs, order = self._costs, task.argument
+        costs = self._costs
+        order = task.argument
         if not isinstance(order, Training):
             return costs.scoring, GroundScores(make_target("absolute", 1))
         assert order.checkpoints and task.seconds is not None
-        path, champion = (
-            order.checkpoints.path,
-            re.search(r"champion-(\d+)", order.checkpoints.path),
-        )
+        path = order.checkpoints.path
+        champion = re.search(r"champion-(\d+)", order.checkpoints.path)
         birth = costs.birth(int(champion[1]) if champion else key) / (1 - costs.saving_share)
         left = birth * (self._factor if champion else 1) - self._trained[path]
         until_pause = max(0, order.checkpoints.pause_at - self.now - costs.loading)
@@ -127,10 +130,12 @@ class SimulatedJob:
 
 def simulate(count: int, costs: Costs, settings: Settings, hours: float | None) -> SimulatedJob:
     """Without `hours`, the job lasts until its search ends."""
-    search, deadline = settings.search, None if hours is None else 3600 * hours
+    search = settings.search
+    deadline = None if hours is None else 3600 * hours
     workers = SimulatedWorkers(count, costs, search.champion_factor, 60 * search.timeout)
     with tempfile.TemporaryDirectory() as name:
-        folder, method = Path(name), Method.of(settings, "global")
+        folder = Path(name)
+        method = Method.of(settings, "global")
         journal = _UnwrittenJournal(folder / "journal.jsonl")
         clock = Clock(search, deadline, lambda: workers.now)
         job = SearchJob("a", method, search, DataFiles("", ""), journal, clock, folder / "status")

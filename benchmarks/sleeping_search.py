@@ -58,7 +58,8 @@ def warm_workers(cluster: Cluster) -> Iterator[DaskWorkers[Span]]:
 
 class _Sleepers:
     def __init__(self, workers: DaskWorkers[Span], seconds: Callable[[int], float]) -> None:
-        self._workers, self._seconds = workers, seconds
+        self._workers = workers
+        self._seconds = seconds
         self._births: dict[int, Birth] = {}
 
     @property
@@ -74,7 +75,8 @@ class _Sleepers:
         self._workers.start(birth.number, Task(_SLEEP, self._seconds(birth.number)))
 
     def wait(self) -> Individual | None:
-        if (done := self._workers.wait()) is None:
+        done = self._workers.wait()
+        if done is None:
             return None
         assert not isinstance(done.result, Failure), done.result
         outcome = Outcome("ok", random.random(), None, done.worker, None, *done.result)
@@ -87,9 +89,11 @@ def search(
     """When the search began, and its sleeps. The journal is on the working folder's disk."""
     strategy = SteadyState(TiramisuSpace(PRESETS["paper"]), pool, pool)
     with tempfile.TemporaryDirectory(dir=".") as name:
-        folder, clock = Path(name), Clock(SearchSettings(), None)
+        folder = Path(name)
+        clock = Clock(SearchSettings(), None)
         watcher = SearchWatcher("sleep", [], births, clock, folder / "status.json")
-        journal, began = Journal(folder / "journal.jsonl"), time.time()
+        journal = Journal(folder / "journal.jsonl")
+        began = time.time()
         for _ in evolve(strategy, _Sleepers(workers, seconds), journal, watcher, births, seed=0):
             pass
     return began, [(one.outcome.started, one.outcome.finished) for one in journal.evaluated()]

@@ -14,7 +14,9 @@ from delemera.training.tasks import DataFiles, Training
 from delemera.training.trainer import Trained
 
 # Five levels halve a crop of 32 to one pixel, so this is the cheapest step that it can take.
-_CROP, _EPOCHS, _VALIDATION_CHIPS = 32, 5, 32
+_CROP = 32
+_EPOCHS = 5
+_VALIDATION_CHIPS = 32
 
 
 def stock_scores(layout: Layout, variant: str, seed: int, seconds: float) -> Record:

@@ -41,7 +41,8 @@ CASES = {
 }
 # As in the workers' training processes. Without these, page faults would slow the peer most.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-INPUTS, FEWEST_ROUNDS = 4, 3
+INPUTS = 4
+FEWEST_ROUNDS = 3
 Step = Callable[[], None]
 
 

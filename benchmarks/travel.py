@@ -37,8 +37,11 @@ def _distance_from_others(chip: Chip, mask: np.ndarray, constant: float) -> np.n
 
 def run(setup: Setup, work: Path, seed: int, tflop: float) -> dict[str, float]:
     """At home, skill is against the training constant, and away against the site's own."""
-    data, started = VariantData(setup.source(work, seed)), time.process_time()
-    store, preprocessing, constant = data.store, data.preprocessing, data.fitted.baselines.constant
+    data = VariantData(setup.source(work, seed))
+    started = time.process_time()
+    store = data.store
+    preprocessing = data.preprocessing
+    constant = data.fitted.baselines.constant
     predictor = trained(data, seed, tflop)
     found = {"training_cpu_seconds": time.process_time() - started}
     save(predictor, data, setup.model(work, seed, tflop))

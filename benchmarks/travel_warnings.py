@@ -24,7 +24,8 @@ from delemera.core.layout import Layout
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.model.folder import Model, load_model
 
-_USEFUL, _CHANGED_DSMS = 0.05, 2
+_USEFUL = 0.05
+_CHANGED_DSMS = 2
 _TABLES = {"sgm": "sgm.csv", "whu_tlc": "whu_tlc/scenes.csv"}
 # From the heights, and the metres east of the middle. None of them changes the DSM's error.
 CHANGES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -63,7 +64,8 @@ class Site:
 
     def rate(self, model: Model, scene: Scene, change: str) -> tuple[float, list[str]]:
         with tempfile.TemporaryDirectory() as folder, rasterio.open(scene.dsm.path) as given:
-            dsm, output = Path(folder, "dsm.tif"), Path(folder, "rated.tif")
+            dsm = Path(folder, "dsm.tif")
+            output = Path(folder, "rated.tif")
             east = (np.arange(given.width) - given.width / 2) * given.res[0]
             heights = CHANGES[change](given.read(1, masked=True).filled(np.nan), east)
             with rasterio.open(dsm, "w", **given.profile | {"nodata": np.nan}) as changed:
@@ -94,7 +96,8 @@ def _share_warned(rated: list[Rated]) -> str:
 
 
 def main() -> None:
-    given, rated = parser_for(__doc__).parse_args(), list[Rated]()
+    given = parser_for(__doc__).parse_args()
+    rated = list[Rated]()
     logging.disable(logging.WARNING)
     for seed in given.seeds:
         for setup, site, scene, change in _cases(given.data, given.work):

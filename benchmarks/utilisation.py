@@ -30,7 +30,8 @@ def leap(client: Any, sleeps: list[float], workers: int) -> Run:
     from leap_ec.distrib import DistributedIndividual, asynchronous  # type: ignore
     from leap_ec.problem import FunctionProblem  # type: ignore
 
-    remaining, outcomes = iter(sleeps), []
+    remaining = iter(sleeps)
+    outcomes = []
 
     def mutate(clones: Iterator[Any]) -> Iterator[Any]:
         for clone in clones:
@@ -55,7 +56,8 @@ def leap(client: Any, sleeps: list[float], workers: int) -> Run:
 
 
 def generational(client: Any, sleeps: list[float], workers: int) -> Run:
-    began, spans = time.time(), []
+    began = time.time()
+    spans = []
     for first in range(0, len(sleeps), workers):
         generation = sleeps[first : first + workers]
         spans += client.gather(client.map(sleeping.sleep, generation, pure=False))

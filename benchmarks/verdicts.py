@@ -82,7 +82,8 @@ def main() -> None:
     parser.add_argument("--cores", type=int)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)  # The stages warn of the very faults that were planted.
-    folder, outcomes = arguments.folder.absolute(), defaultdict(list)
+    folder = arguments.folder.absolute()
+    outcomes = defaultdict(list)
     folder.mkdir(parents=True, exist_ok=True)
     town = cache(lambda seed: sites.town(folder / f"town-{seed}", seed))
     real = cache(lambda place: sites.real(folder, arguments.data.resolve(), place))

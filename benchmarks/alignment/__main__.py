@@ -43,7 +43,8 @@ class Runs:
     """Runs each method once on each pair of files, and keeps its CPU seconds."""
 
     def __init__(self, methods: list[str], folder: Path) -> None:
-        self.methods, self.folder = methods, folder
+        self.methods = methods
+        self.folder = folder
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self._found: dict[tuple[str, Path], Found | None] = {}
 
@@ -64,7 +65,8 @@ def real_pairs(data: Path, each: int) -> Iterator[tuple[Path, Path]]:
 
 
 def _summary(values: list[float]) -> Record:
-    median, worst = round(float(np.median(values)), 4), round(max(values), 4)
+    median = round(float(np.median(values)), 4)
+    worst = round(max(values), 4)
     return {"cases": len(values), "median": median, "worst": worst}
 
 
@@ -74,7 +76,8 @@ def planted(runs: Runs, pairs: list[tuple[Path, Path]]) -> Record:
         for plant in plants.draw_plants(np.random.default_rng(number)):
             copy = plants.write_planted(dsm, plant, runs.folder / f"{number}_{plant.kind}.tif")
             for method in runs.methods:
-                before, after = runs.found(method, truth, dsm), runs.found(method, truth, copy)
+                before = runs.found(method, truth, dsm)
+                after = runs.found(method, truth, copy)
                 own = plants.misses(plant, plants.centre_of(dsm), before, after)
                 print(truth.parent.name, dsm.name, plant.kind, method, own, flush=True)
                 for kind, miss in own.items():
@@ -92,7 +95,9 @@ def nmad(runs: Runs, pairs: list[tuple[Path, Path]]) -> Record:
     """Only the shift is applied, and only pixels that every method's shift covers count."""
     left: dict[str, list[float]] = defaultdict(list)
     for truth, dsm in pairs:
-        (x, y), centre, errors = plants.pixel_centres(dsm), plants.centre_of(dsm), {}
+        x, y = plants.pixel_centres(dsm)
+        centre = plants.centre_of(dsm)
+        errors = {}
         for method in ("unmoved", *runs.methods):
             found = None if method == "unmoved" else runs.found(method, truth, dsm)
             dx, dy = np.subtract(centre, ~found.place * centre) if found else (0, 0)
@@ -111,7 +116,8 @@ def _generated_scenes(folder: Path) -> Iterator[tuple[str, Path, Path, Record]]:
     for scene in town.scenes.values():
         shift = read_record(Path(f"{scene.dsm.path}.json"))
         yield "matched_town", town.layout.truth(scene.site), Path(scene.dsm.path), shift
-    site, layout = folder / "houses", Layout(folder / "houses/results")
+    site = folder / "houses"
+    layout = Layout(folder / "houses/results")
     shifts = cheap_site.write_site(site, scenes=4, side=512, points=400_000)
     grid_site(layout, "site", Source("truth", str(site / "lidar.laz")), GridSettings(), True)
     for name, shift in shifts.items():

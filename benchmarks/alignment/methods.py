@@ -20,7 +20,9 @@ from delemera.inputs.sources import Source
 if TYPE_CHECKING:
     import xdem
 
-_MARGIN_METRES, _SAMPLE, _RIGID_SAMPLE = 20, 100_000, 30_000
+_MARGIN_METRES = 20
+_SAMPLE = 100_000
+_RIGID_SAMPLE = 30_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def _opened(truth: Path, dsm: Path) -> tuple["xdem.DEM", "xdem.DEM"]:
     """The LiDAR is the reference: with the DSM as reference, xdem can miss by metres."""
     import xdem
 
-    reference, moving = xdem.DEM(str(truth)), xdem.DEM(str(dsm))
+    reference = xdem.DEM(str(truth))
+    moving = xdem.DEM(str(dsm))
     if reference.crs != moving.crs:
         reference = reference.reproject(crs=moving.crs, res=reference.res)
     margins = _MARGIN_METRES * np.array([-1, -1, 1, 1])

@@ -28,7 +28,8 @@ def draw_plants(rng: np.random.Generator) -> list[Plant]:
     """A shift of 8 to 18 m alone, and each other fault on top of one of 1 to 8 m."""
 
     def vector(low: float, high: float) -> tuple[float, float]:
-        size, angle = rng.uniform(low, high), rng.uniform(0, 2 * math.pi)
+        size = rng.uniform(low, high)
+        angle = rng.uniform(0, 2 * math.pi)
         return size * math.cos(angle), size * math.sin(angle)
 
     def signed(low: float, high: float) -> float:
@@ -68,9 +69,11 @@ def pixel_centres(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def write_planted(dsm: Path, plant: Plant, copy: Path) -> Path:
     """A shift edits the transform. A turn is bilinear, since nearest pixels move in steps."""
-    (x, y), centre = pixel_centres(dsm), centre_of(dsm)
+    x, y = pixel_centres(dsm)
+    centre = centre_of(dsm)
     back = Affine.rotation(-plant.degrees, centre)
-    east, north = back.a * x + back.b * y + back.c, back.d * x + back.e * y + back.f
+    east = back.a * x + back.b * y + back.c
+    north = back.d * x + back.e * y + back.f
     nearest, blended = (heights_at(dsm, east, north, order) for order in (0, 1))
     heights = np.where(np.isnan(blended), nearest, blended)
     level = np.nanmedian(heights)
@@ -78,7 +81,8 @@ def write_planted(dsm: Path, plant: Plant, copy: Path) -> Path:
     heights += (plant.tilt[0] * (x - centre[0]) + plant.tilt[1] * (y - centre[1])) / 1000
     with rasterio.open(dsm) as raster:
         transform = Affine.translation(*plant.shift) * raster.transform
-        size, crs = (raster.width, raster.height), raster.crs
+        size = (raster.width, raster.height)
+        crs = raster.crs
     with rasterio.open(copy, "w", "GTiff", *size, 1, crs, transform, "float32", -9999) as raster:
         raster.write(np.nan_to_num(heights, nan=-9999), 1)
     return copy

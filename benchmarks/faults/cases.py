@@ -66,7 +66,8 @@ class Cases:
         return TrialRunner(site.layout, settings.search, stack, self.cluster, None)
 
     def _diagnose(self, site: Site, settings: Settings) -> Record:
-        section, audit = settings.diagnose, Audit(len(site.scenes), site.audit(settings))
+        section = settings.diagnose
+        audit = Audit(len(site.scenes), site.audit(settings))
         with ExitStack() as stack:
             trials = gather_trials(site.layout, settings, self._runner(site, settings, stack))
         verdict = reach_verdict(trials, audit, section.margin, section.confidence)
@@ -86,7 +87,8 @@ class Cases:
     def copy(self) -> Record:
         """The variant against itself, trained again with other seeds."""
         _prepare(self.clean, settings := self._settings())
-        fitted, variants = load(FittedVariant, self.clean.layout.normalization("global")), []
+        fitted = load(FittedVariant, self.clean.layout.normalization("global"))
+        variants = []
         with ExitStack() as stack:
             runner = self._runner(self.clean, settings, stack)
             for name, seed in (("global", self.seed), ("copy", self.seed + 1000)):
@@ -109,7 +111,8 @@ class Cases:
         rng = np.random.default_rng(self.seed)
         scenes = rng.permutation(list(self.clean.scenes))[:4].tolist()
         plant, strength = _WRONG_LABELS[self.seed % len(_WRONG_LABELS)]
-        plant(site := self.clean.copy(self.scratch, scenes), scenes[:1], strength, rng)
+        site = self.clean.copy(self.scratch, scenes)
+        plant(site, scenes[:1], strength, rng)
         _prepare(site.run(), settings := self._settings())
         return self._diagnose(site, settings)
 

@@ -17,7 +17,8 @@ class KeptTrials:
         self._folder = folder / f"trials-{code[:8]}"
 
     def get(self, name: str, measure: Callable[[], Record]) -> Record:
-        if not (path := self._folder / f"{name}.json").exists():
+        path = self._folder / f"{name}.json"
+        if not path.exists():
             write_record(path, found := measure())
             print(name, json.dumps(found)[:400], flush=True)
         return read_record(path)

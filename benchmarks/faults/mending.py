@@ -51,10 +51,12 @@ def mend_three_faults(clean: Site, seed: int, scratch: Path) -> Run:
     rng = np.random.default_rng(seed)
     sound = [scene for scene in clean.scenes if clean.record(scene)["trains"]]
     scenes = rng.permutation(sound).tolist()[:SCENES]
-    site, planted = clean.copy(scratch, scenes), []
+    site = clean.copy(scratch, scenes)
+    planted = []
     for index in sorted(rng.choice(len(FAULTS), 3, replace=False)):
         name, (plant, low, high) = list(FAULTS.items())[index]
-        order, strength = np.roll(scenes, -rng.integers(2)).tolist(), rng.uniform(low, high)
+        order = np.roll(scenes, -rng.integers(2)).tolist()
+        strength = rng.uniform(low, high)
         plant(site, order, strength, rng)
         planted.append((name, order[0], round(strength, 2)))
     return _mended_run(site, clean, planted)

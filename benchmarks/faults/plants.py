@@ -71,7 +71,8 @@ def _dsm(site: Site, scene: str) -> Raster:
 
 
 def _use_dsm(site: Site, scene: str, dsm: Raster, name: str = "") -> Planted:
-    source, name = Source("dsm", dsm.add_to(site)), name or scene
+    source = Source("dsm", dsm.add_to(site))
+    name = name or scene
     site.scenes[name] = replace(site.scenes[scene], id=name, dsm=source)
     return Planted([name])
 
@@ -126,8 +127,10 @@ def turn(site: Site, scenes: list[str], degrees: float, rng: Rng) -> Planted:
 
 
 def tilt(site: Site, scenes: list[str], metres_a_km: float, rng: Rng) -> Planted:
-    dsm, (along_east, along_north) = _dsm(site, scenes[0]), _heading(metres_a_km / 1000, rng)
-    (east, north), (x, y) = dsm.places(), dsm.centre
+    dsm = _dsm(site, scenes[0])
+    along_east, along_north = _heading(metres_a_km / 1000, rng)
+    east, north = dsm.places()
+    x, y = dsm.centre
     ramp = along_east * (east - x) + along_north * (north - y)
     return _use_heights(site, scenes[0], dsm.values + ramp)
 
@@ -160,7 +163,8 @@ def other_truth(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
 def bare_earth(site: Site, scenes: list[str], _: float, rng: Rng) -> Planted:
     """Whatever is narrower than 50 to 80 m is taken off the truth."""
     truth = _truth(site, scenes[0])
-    cell, known = truth.transform.a, np.isfinite(truth.values)
+    cell = truth.transform.a
+    known = np.isfinite(truth.values)
     # Stray low returns would otherwise pull the ground down.
     heights = cv2.medianBlur(np.nan_to_num(truth.values, nan=1e4).astype(np.float32), 5)
     ground = ndimage.grey_opening(heights, round(rng.uniform(50, 80) / cell))
@@ -195,7 +199,8 @@ def build(site: Site, scenes: list[str], side: float, rng: Rng) -> Planted:
 
     It stands anywhere, over whatever was there, and 8 to 16 m above the median of that.
     """
-    truth, dsm = _truth(site, scenes[0]), _dsm(site, scenes[0])
+    truth = _truth(site, scenes[0])
+    dsm = _dsm(site, scenes[0])
     x, y = dsm.transform * tuple(rng.uniform(0.2, 0.8, 2) * dsm.values.shape[::-1])
 
     def hall(raster: Raster, dx: float = 0, dy: float = 0) -> np.ndarray:
@@ -206,7 +211,8 @@ def build(site: Site, scenes: list[str], side: float, rng: Rng) -> Planted:
         truth = Raster.read(site.layout.aligned(scenes[0]))
     roof = np.nanmedian(truth.values[hall(truth)]) + rng.uniform(8, 16)
     for scene in scenes[:3]:
-        record, dsm = site.record(scene), _dsm(site, scene)
+        record = site.record(scene)
+        dsm = _dsm(site, scene)
         built = roof + record["dz"] + rng.normal(0, 0.5, dsm.values.shape)
         _use_heights(
             site, scene, np.where(hall(dsm, record["dx"], record["dy"]), built, dsm.values)

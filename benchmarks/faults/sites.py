@@ -10,12 +10,14 @@ from delemera.simulation.stereo import write_scene
 from delemera.simulation.town import make_town
 from tests.support.sites import Site, of_table
 
-TOWN_METRES, TOWN_SCENES = 192, 4
+TOWN_METRES = 192
+TOWN_SCENES = 4
 
 
 def town(folder: Path, seed: int) -> Site:
     table = demo_table(folder / "inputs", TOWN_SCENES)
-    if not (done := folder / "inputs" / "done").exists():
+    done = folder / "inputs" / "done"
+    if not done.exists():
         made = make_town(TOWN_METRES, seed)
         write_lidar(made, seed, [Path(tile) for tile in lidar_tiles(folder / "inputs")])
         for index, scene in enumerate(table.scenes.values()):

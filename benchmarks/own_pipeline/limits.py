@@ -154,7 +154,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=6, help="for each case, over all sites")
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     arguments = parser.parse_args()
-    folder, sites = arguments.folder.absolute(), arguments.results
+    folder = arguments.folder.absolute()
+    sites = arguments.results
     cases = [
         Case(name, folder / f"{name}-{seed}", sites[seed % len(sites)], seed)
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds)

@@ -55,7 +55,8 @@ class _PairedRunner(_InlineRunner):
 
 def copy_of(results: Path, folder: Path) -> Layout:
     """A results folder with only the other's chips and audit."""
-    source, layout = Layout(results), Layout(folder)
+    source = Layout(results)
+    layout = Layout(folder)
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(source.chips(), layout.chips())
     layout.audit().parent.mkdir(parents=True)

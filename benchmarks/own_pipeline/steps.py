@@ -59,7 +59,9 @@ def main() -> None:
     parser.add_argument("--harmful", type=int, default=30, help="chains with one harmful step")
     parser.add_argument("--harmless", type=int, default=10)
     arguments = parser.parse_args()
-    folder, sites, first = arguments.folder.absolute(), arguments.results, arguments.first_seed
+    folder = arguments.folder.absolute()
+    sites = arguments.results
+    first = arguments.first_seed
     kinds = list(product(HARMFUL, sites))
     chains = [
         Chain(folder / f"alone-{number}", site, first + 1000 + number, (kind,), kind)
@@ -73,7 +75,8 @@ def main() -> None:
     costs: dict[str, float] = {}
     outcomes: dict[str, list[bool]] = {"costly_named": [], "cheap_named": [], "harmless_blamed": []}
     for chain, verdict in verdicts_of(run, {c.folder: c for c in chains}, arguments.jobs):
-        key, blamed = f"{chain.harmful} in {chain.results}", _blamed(verdict)
+        key = f"{chain.harmful} in {chain.results}"
+        blamed = _blamed(verdict)
         print(chain.folder.name, chain.results, *chain.steps, "->", blamed, flush=True)
         if len(chain.steps) == 1:
             cost = verdict.variants["mine"].step_costs[0].cost

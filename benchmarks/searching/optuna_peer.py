@@ -15,7 +15,8 @@ from optuna.samplers import RandomSampler, TPESampler
 from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
 from delemera.evolution.individuals import Birth, Genome, Individual
 
-_MOST_BIRTHS, _REDUCTION = 9, 3
+_MOST_BIRTHS = 9
+_REDUCTION = 3
 _STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block")
 
 

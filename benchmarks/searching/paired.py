@@ -18,7 +18,8 @@ class Gain:
 
 def gain(ours: list[float], theirs: list[float]) -> Gain:
     differences = [one - other for one, other in zip(ours, theirs, strict=True)]
-    count, mean = len(differences), statistics.mean(differences)
+    count = len(differences)
+    mean = statistics.mean(differences)
     if count < 2:
         return Gain(count, mean, None)
     margin = float(student.ppf(0.975, count - 1)) * statistics.stdev(differences) / math.sqrt(count)

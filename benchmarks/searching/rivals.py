@@ -140,15 +140,19 @@ def _birth_gflops(settings: Settings) -> float:
 
 def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> tuple[Run, JobResult]:
     """The product's own job, on a clock whose seconds are GFLOPs."""
-    began, settings, birth = time.process_time(), rival.settings(usual), _birth_gflops(usual)
+    began = time.process_time()
+    settings = rival.settings(usual)
+    birth = _birth_gflops(usual)
     limits = replace(
         settings.search,
         births=_MOST_BIRTHS_FOR_ONE * settings.search.births,
         time_limit=(settings.search.births - 0.5) * birth / 60,
     )
     method = Method.of(settings, settings.variants[0].name)
-    method, workers = replace(method, training=costing(method.training, birth)), _CountingWorkers()
-    clock, journal = Clock(limits, None, lambda: workers.gflops), Journal(folder / "journal.jsonl")
+    method = replace(method, training=costing(method.training, birth))
+    workers = _CountingWorkers()
+    clock = Clock(limits, None, lambda: workers.gflops)
+    journal = Journal(folder / "journal.jsonl")
     job = SearchJob("rival", method, limits, data, journal, clock, folder / "status.json")
     if rival.strategy:
         job.strategy = rival.strategy(method)
@@ -156,7 +160,8 @@ def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> tupl
     scores = result.champion.scores if result.champion else None
     assert scores and scores.test.skill is not None
     stops = [one.outcome.details.get("stopped") for one in result.individuals]
-    skills, seconds = (scores.test.skill, scores.training.validation.skill), time.process_time()
+    skills = (scores.test.skill, scores.training.validation.skill)
+    seconds = time.process_time()
     return Run(
         *skills, workers.gflops, seconds - began, len(stops), stops.count("hopeless")
     ), result
@@ -164,7 +169,8 @@ def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> tupl
 
 def fixed_network(settings: Settings, data: DataFiles) -> Run:
     """One training, for the FLOPs of the births and of the champion together."""
-    began, births = time.process_time(), settings.search.births + settings.search.champion_factor
+    began = time.process_time()
+    births = settings.search.births + settings.search.champion_factor
     budget = costing(settings.training, births * _birth_gflops(settings))
     trained = run_training(Training(data, FIXED, budget, settings.search_seed), Resources())
     assert isinstance(trained, Trained), trained

@@ -15,7 +15,9 @@ from delemera.dataset.context import stored_candidate
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
 
-_MOST_CHIPS, _SHARE_OF_PIXELS, _BATCH = 400, 0.1, 16
+_MOST_CHIPS = 400
+_SHARE_OF_PIXELS = 0.1
+_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class Pixels:
 
     def with_companions(self, store: ChipStore, count: int, seed: int) -> Self:
         """Each scene keeps `count` of its site's other DSMs, drawn at random."""
-        layout, rng, chips = Layout(Path(store.path).parent), np.random.default_rng(seed), {}
+        layout = Layout(Path(store.path).parent)
+        rng = np.random.default_rng(seed)
+        chips = {}
         for scene in np.unique(store.scenes[self.indices]).tolist():
             site = store.sites[store.scenes == scene][0]
             pool = np.unique(store.scenes[(store.sites == site) & (store.scenes != scene)])
@@ -68,7 +72,8 @@ class Pixels:
             own = stored_candidate(layout, scene)
             with own.open() as heights, open_companions(heights, drawn) as companions:
                 for place in np.flatnonzero(store.scenes[self.indices] == scene).tolist():
-                    chip, (row, column) = self.chips[place], store.corners[self.indices[place]]
+                    chip = self.chips[place]
+                    row, column = store.corners[self.indices[place]]
                     window = Window(int(column), int(row), store.size, store.size)
                     context = chip.context | companions.summary_of(chip.heights, window)
                     chips[place] = replace(chip, context=context)

@@ -67,7 +67,8 @@ class Setup:
         return f"{self.table}-{self.variant}-without-{self.away}"
 
     def source(self, work: Path, seed: int, buffer: float = 0) -> DataSource:
-        variant, path = VARIANTS[self.variant], Layout(work / self.table / "results").chips()
+        variant = VARIANTS[self.variant]
+        path = Layout(work / self.table / "results").chips()
         split = Split(SplitShares(), seed, buffer=buffer, left_out=HoldOut(sites=(self.away,)))
         store = ChipStore(path, split, variant.context)
         return DataSource(path, fit(store, variant, ClaheSettings(), VariantCode.of(variant)), work)

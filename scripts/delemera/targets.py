@@ -185,7 +185,8 @@ class AbsoluteError(_Size):
 def _steepness(values: np.ndarray, axis: int) -> np.ndarray:
     """The mean size of the steps to both neighbours, or to the one that is known."""
     steps = np.abs(np.diff(values, axis=axis, prepend=np.nan, append=np.nan))
-    before, after = np.delete(steps, -1, axis), np.delete(steps, 0, axis)
+    before = np.delete(steps, -1, axis)
+    after = np.delete(steps, 0, axis)
     steepness: np.ndarray = (np.fmin(before, after) + np.fmax(before, after)) / 2
     return steepness
 

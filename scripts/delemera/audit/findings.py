@@ -115,7 +115,8 @@ def _summary(fault: Fault, symptoms: list[Symptom]) -> str:
 
 def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str) -> Finding:
     remedy = Remedy(fault.advice)
-    if patches := [symptom.patch for symptom in symptoms if symptom.patch]:
+    patches = [symptom.patch for symptom in symptoms if symptom.patch]
+    if patches:
         remedy = Remedy.applying(Patch.joining(patches), fault.caveat, table)
     spoils_labels = any(symptom.trains and not symptom.is_mild for symptom in symptoms)
     return Finding(

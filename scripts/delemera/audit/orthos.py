@@ -136,17 +136,23 @@ _FLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "turned by half a circle": np.flip,
 }
 _DEAD_SHARE = 0.9
-_REACH_CELLS, _FEWEST_CELLS_A_SIDE = 40, 32
+_REACH_CELLS = 40
+_FEWEST_CELLS_A_SIDE = 32
 # In standard deviations. The best of several thousand chance shifts reaches 4 or 5.
-_CLEAR, _CHANCE, _SURE_WITNESS = 7.0, 5.5, 11.0
+_CLEAR = 7.0
+_CHANCE = 5.5
+_SURE_WITNESS = 11.0
 # Shadows and fattened roofs pull an ortho's edges a little off the relief's, and not its pair's.
-_OFF_RELIEF_CELLS, _OFF_PAIR_CELLS = 2.2, 1.2
+_OFF_RELIEF_CELLS = 2.2
+_OFF_PAIR_CELLS = 1.2
 
 
 def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Symptom]:
-    scene, seen = survey.scene.id, np.isfinite(survey.dsm)
+    scene = survey.scene.id
+    seen = np.isfinite(survey.dsm)
     orthos = {side: values[seen] for side, values in survey.orthos.items()}
-    if absent := sorted(expected - set(orthos)):
+    absent = sorted(expected - set(orthos))
+    if absent:
         return [Symptom(ABSENT, scene, {"channel": " or ".join(absent)})]
     for side, values in orthos.items():
         share = (commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
@@ -163,7 +169,8 @@ def _is_displaced(offset: Offset, least_cells: float) -> bool:
 
 
 def _displacement(side: str, offset: Offset, step: float, against: str) -> Evidence:
-    east, north = round(offset.east * step, 1), round(offset.north * step, 1)
+    east = round(offset.east * step, 1)
+    north = round(offset.north * step, 1)
     return {"channel": side, "east_m": east, "north_m": north, "against": against}
 
 
@@ -185,12 +192,14 @@ class OrthoAudit:
         relief = height_edges(survey.dsm, survey.step)
         if trusts_truth:
             relief += height_edges(survey.truth, survey.step)
-        if symptom := self._fault(survey, relief):
+        symptom = self._fault(survey, relief)
+        if symptom:
             scene = survey.scene
             self._symptoms.append(Symptom(symptom[0], scene.id, symptom[1], trains=scene.trains))
 
     def _fault(self, survey: Survey, relief: np.ndarray) -> tuple[Fault, Evidence] | None:
-        reach, step = min(_REACH_CELLS, min(relief.shape) // 3), survey.step
+        reach = min(_REACH_CELLS, min(relief.shape) // 3)
+        step = survey.step
         edges = {side: image_edges(grey) for side, grey in survey.orthos.items()}
         offsets = {
             side: find_offset(side_edges, relief, reach) for side, side_edges in edges.items()
@@ -224,7 +233,8 @@ class OrthoAudit:
         symptoms = list(self._symptoms)
         for scene, cells, evidence in self._unmatched:
             witnesses = (name for name, theirs in self._matched if _is_same_ground(cells, theirs))
-            if witness := next(witnesses, None):
+            witness = next(witnesses, None)
+            if witness:
                 symptoms.append(Symptom(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"}))
         return symptoms
 

@@ -104,7 +104,8 @@ def audit_pairs(
     sites = defaultdict(list)
     for pair in pairs:
         sites[pair.id if pair.on_ground else f"/{pair.site}"].append(pair)
-        if missing := sorted(orthos.difference(pair.layers)):
+        missing = sorted(orthos.difference(pair.layers))
+        if missing:
             yield Symptom(ABSENT, pair.id, {"channel": " or ".join(missing)})
     for members in sites.values():
         yield from _site_symptoms(members)

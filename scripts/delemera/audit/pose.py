@@ -38,12 +38,17 @@ OFFSET = Fault(
     caveat="Or put all the DSMs on one vertical datum.",
 )
 
-_TILT_STANDARD_ERRORS, _TURN_STANDARD_ERRORS = 3.5, 2.5
+_TILT_STANDARD_ERRORS = 3.5
+_TURN_STANDARD_ERRORS = 2.5
 # Root mean squares over the scene. A ramp must pass both limits.
-_LEAST_RAMP_PIXELS, _LEAST_RAMP_OF_NMAD = 0.3, 0.15
+_LEAST_RAMP_PIXELS = 0.3
+_LEAST_RAMP_OF_NMAD = 0.15
 # Fine pixels are forgiven more, up to these metres: stereo places no wall better.
-_LEAST_TURN_PIXELS, _FORGIVEN_TURN_PIXELS, _FORGIVEN_TURN_METRES = 0.85, 2.0, 0.4
-_CORRUPTING_RAMP_OF_NMAD, _CORRUPTING_TURN_PIXELS = 0.5, 2.0
+_LEAST_TURN_PIXELS = 0.85
+_FORGIVEN_TURN_PIXELS = 2.0
+_FORGIVEN_TURN_METRES = 0.4
+_CORRUPTING_RAMP_OF_NMAD = 0.5
+_CORRUPTING_TURN_PIXELS = 2.0
 _DATUM_SIZED_METRES = 5.0
 
 
@@ -67,8 +72,10 @@ def _over_the_scene(values: np.ndarray, survey: Survey) -> float:
 
 
 def _tilt(survey: Survey) -> Symptom | None:
-    scene, ramp = survey.scene, _over_the_scene(ramp_left(survey), survey)
-    east, north = scene.measured("tilt_east"), scene.measured("tilt_north")
+    scene = survey.scene
+    ramp = _over_the_scene(ramp_left(survey), survey)
+    east = scene.measured("tilt_east")
+    north = scene.measured("tilt_north")
     if east is None or north is None:
         return None
     if math.hypot(east.errors_from(0), north.errors_from(0)) < _TILT_STANDARD_ERRORS:
@@ -76,15 +83,14 @@ def _tilt(survey: Survey) -> Symptom | None:
     if ramp < max(_LEAST_RAMP_PIXELS * scene.pixel, _LEAST_RAMP_OF_NMAD * scene.after.nmad):
         return None
     evidence = {"tilt_east": east.value, "tilt_north": north.value, "ramp_m": round(ramp, 3)}
-    extent, is_mild = (
-        ramp / max(scene.after.mae, ramp),
-        ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad,
-    )
+    extent = ramp / max(scene.after.mae, ramp)
+    is_mild = ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad
     return Symptom(TILTED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
 
 
 def _turn(survey: Survey) -> Symptom | None:
-    scene, rotation = survey.scene, survey.scene.measured("rotation")
+    scene = survey.scene
+    rotation = survey.scene.measured("rotation")
     if rotation is None or "rotation" in scene.removed:
         return None
     moved = abs(math.radians(rotation.value)) * _over_the_scene(np.hypot(*survey.offsets), survey)
@@ -136,7 +142,8 @@ STRETCHED = _scaled(
     "factor, and the cameras' base."
 )
 
-_STANDARD_ERRORS, _LEAST_FACTOR = 3.0, 1.06
+_STANDARD_ERRORS = 3.0
+_LEAST_FACTOR = 1.06
 # The audit's own estimate, for a scene that alignment could not fit, is pulled by blunders.
 _LEAST_ROUGH_FACTOR = 1.6
 _SAME_FACTOR = 1.12
@@ -159,7 +166,8 @@ def _is_within(one: float, other: float, factor: float) -> bool:
 def fits_at_scale(dsm: np.ndarray, truth: np.ndarray, scale: float, pixel: float) -> bool:
     """A DSM that is mostly noise also varies more than its truth, but fits it at no scale."""
     rest = dsm / scale - truth
-    if not (rest := rest[np.isfinite(rest)]).size:
+    rest = rest[np.isfinite(rest)]
+    if not rest.size:
         return False
     return bool(np.mean(np.abs(rest - np.median(rest)) < max(1, 2 * pixel)) >= _LEAST_CLOSE_SHARE)
 
@@ -169,7 +177,8 @@ def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
     scene = survey.scene
     if "scale" in scene.removed and scene.trains:
         return None
-    if (fitted := scene.measured("height_scale")) is not None and scene.trains and fitted.value > 0:
+    fitted = scene.measured("height_scale")
+    if fitted is not None and scene.trains and fitted.value > 0:
         if fitted.errors_from(1) < _STANDARD_ERRORS or _is_within(fitted.value, 1, _LEAST_FACTOR):
             return None
         level = survey.dsm - ramp_of(survey)
@@ -197,13 +206,17 @@ def _symptom(
     truth_unit = _other_unit(truth.metres_per_unit * scale, truth.metres_per_unit)
     # Where either side would explain it, a conversion that was made in error is the likelier.
     if is_site_wide and truth_unit and (truth_unit == "m" or not dsm_unit):
-        fault, cells = TRUTH_UNIT, {"truth_z_unit": truth_unit}
+        fault = TRUTH_UNIT
+        cells = {"truth_z_unit": truth_unit}
     elif dsm_unit:
-        fault, cells = DSM_UNIT, {"dsm_z_unit": dsm_unit}
+        fault = DSM_UNIT
+        cells = {"dsm_z_unit": dsm_unit}
     else:
-        fault, cells = STRETCHED, {"dsm_z_unit": f"{dsm_metres:.4g}"}
+        fault = STRETCHED
+        cells = {"dsm_z_unit": f"{dsm_metres:.4g}"}
     extent = min(1.0, 2 * abs(math.log(scale)))
-    evidence, patch = {"scale": round(scale, 3)}, Patch(cells={scene.id: cells})
+    evidence = {"scale": round(scale, 3)}
+    patch = Patch(cells={scene.id: cells})
     return Symptom(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
 
 

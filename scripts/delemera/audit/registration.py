@@ -12,9 +12,11 @@ from delemera.audit.remedies import Patch
 from delemera.audit.survey import REACH_CELLS, Survey
 from delemera.geodata.align.fit import estimate_height_scale
 
-_DETAIL_CELLS, _TREND_CELLS = 1.0, 8.0
+_DETAIL_CELLS = 1.0
+_TREND_CELLS = 8.0
 # Turns are tried on the middle of the DSM, in steps that move its rim by about two cells.
-_TURNED_CELLS_A_SIDE, _SMALL_TURNS = 140, [float(n) for n in np.arange(2, 21, 2)]
+_TURNED_CELLS_A_SIDE = 140
+_SMALL_TURNS = [float(n) for n in np.arange(2, 21, 2)]
 _TURNS = [*_SMALL_TURNS, *(-turn for turn in _SMALL_TURNS), 90.0, -90.0, 180.0]
 
 
@@ -92,7 +94,8 @@ def find_turn(dsm: np.ndarray, wide_truth: np.ndarray) -> tuple[Turn, Match]:
     def middle(values: np.ndarray) -> np.ndarray:
         return values[top : len(values) - top, left : values.shape[1] - left]
 
-    relief, matcher = _relief(middle(dsm)), _Matcher(_relief(middle(wide_truth)))
+    relief = _relief(middle(dsm))
+    matcher = _Matcher(_relief(middle(wide_truth)))
 
     def turned(degrees: float) -> Turn:
         back = ndimage.rotate(relief, -degrees, reshape=False, order=0, cval=np.nan)
@@ -156,7 +159,8 @@ UNDETERMINED = Fault(
     "it in the columns `align_dx` and `align_dy`.",
 )
 
-_CLEAR_CORRELATION, _CLEAR_LEAD = 0.5, 1.5
+_CLEAR_CORRELATION = 0.5
+_CLEAR_LEAD = 1.5
 _TURN_LEAD = 1.25
 _SAME_PLACE_CELLS = 2.5
 
@@ -217,7 +221,8 @@ def _turned(survey: Survey) -> Symptom | None:
 
 def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: float) -> Symptom:
     """Alignment is left to find the shift, since it does so far more exactly."""
-    scene, patch = survey.scene, None
+    scene = survey.scene
+    patch = None
     needed = 10 * math.ceil((max(abs(dx), abs(dy)) + 3 * survey.step) / 10)
     settings = {"align.max_shift": needed} if needed > max_shift else {}
     cells = {scene.id: {"align_dx": "", "align_dy": ""}} if scene.shift_source == "table" else {}
@@ -234,16 +239,20 @@ def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: floa
 
 def audit_registration(survey: Survey, max_shift: float) -> Registration:
     """At most one fault, because each of these brings the later ones with it."""
-    scene, match = survey.scene, find_match(survey.dsm, survey.wide_truth)
+    scene = survey.scene
+    match = find_match(survey.dsm, survey.wide_truth)
     # The truth that matches lies to the west of a DSM that is too far east.
-    east, north = REACH_CELLS - match.column, match.row - REACH_CELLS
-    is_in_place, is_clear = math.hypot(east, north) <= _SAME_PLACE_CELLS, _is_clear(match)
+    east = REACH_CELLS - match.column
+    north = match.row - REACH_CELLS
+    is_in_place = math.hypot(east, north) <= _SAME_PLACE_CELLS
+    is_clear = _is_clear(match)
     is_sound = scene.trains and ((is_in_place and is_clear) or _surfaces_agree(survey))
     if not is_sound and (turned := _turned(survey)):
         return Registration(turned)
     scale = _scale_at(survey, match) if is_clear or is_in_place else None
     if is_clear and not is_in_place and match.correlation > _CLEAR_LEAD * match.unmoved:
-        dx, dy = scene.dx + east * survey.step, scene.dy + north * survey.step
+        dx = scene.dx + east * survey.step
+        dy = scene.dy + north * survey.step
         return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
     if scene.far_shift:
         dx, dy = scene.far_shift

@@ -33,7 +33,9 @@ class _SiteAudit:
     """Takes a site's scenes in turn, and keeps of each only what comparing them needs."""
 
     def __init__(self, lattice: Lattice, always_masks: bool, max_shift: float) -> None:
-        self._lattice, self._always_masks, self._max_shift = lattice, always_masks, max_shift
+        self._lattice = lattice
+        self._always_masks = always_masks
+        self._max_shift = max_shift
         self._scales: list[tuple[SceneRecord, WrongScale | None]] = []
         self._layers: list[SceneLayers] = []
         # The scenes whose error maps mean what they say.
@@ -45,14 +47,16 @@ class _SiteAudit:
         masked, likely = find_water(survey)
         fills = list(audit_fills(survey))
         yield from audit_masked_voids(survey)
-        if bare := audit_bare_earth(survey, masked):
+        bare = audit_bare_earth(survey, masked)
+        if bare:
             yield from fills + bare
             return
         registration = audit_registration(survey, self._max_shift)
         scale = wrong_scale(survey, registration.rough_scale)
         if registration.rough_scale is not None or registration.symptom is None:
             self._scales.append((scene, scale))
-        if (symptom := registration.symptom) and not (scale and symptom.fault is UNDETERMINED):
+        symptom = registration.symptom
+        if symptom and not (scale and symptom.fault is UNDETERMINED):
             yield symptom
         if registration.spoils_the_map:
             return
@@ -91,15 +95,18 @@ def _symptoms(
     sites = defaultdict(list)
     for record in records:
         sites[record.site].append(record)
-    ranges, sound = RangeAudit(), []
+    ranges = RangeAudit()
+    sound = []
     for name, scenes in sites.items():
         truth = TruthRecord.beside(layout.truth(name))
         lattice = Lattice.for_site(layout, scenes)
-        site, orthos = _SiteAudit(lattice, always_masks, max_shift), OrthoAudit()
+        site = _SiteAudit(lattice, always_masks, max_shift)
+        orthos = OrthoAudit()
         for scene in scenes:
             survey = survey_scene(layout, scene, truth, lattice)
             yield from site.audit_heights(survey)
-            if dead := audit_dead_orthos(survey, expected):
+            dead = audit_dead_orthos(survey, expected)
+            if dead:
                 yield from dead
             else:
                 orthos.add(survey, trusts_truth=scene in site.sound[-1:])

@@ -25,7 +25,8 @@ Corner = tuple[int, int]
 def cut(values: np.ndarray, corner: Corner, to: Corner, shape: tuple[int, ...]) -> np.ndarray:
     """A layer whose top left is at `corner`, in another window of the lattice. NaN outside."""
     layer = np.full(shape, np.nan, np.float32)
-    top, left = to[0] - corner[0], to[1] - corner[1]
+    top = to[0] - corner[0]
+    left = to[1] - corner[1]
     part = values[max(top, 0) : max(top + shape[0], 0), max(left, 0) : max(left + shape[1], 0)]
     layer[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
     return layer
@@ -58,7 +59,9 @@ class SceneLayers:
         )
 
 
-_USUAL_METRES, _MOST_PIXELS_A_CELL, _MOST_CELLS_A_SIDE = 1.5, 5, 700
+_USUAL_METRES = 1.5
+_MOST_PIXELS_A_CELL = 5
+_MOST_CELLS_A_SIDE = 700
 REACH_CELLS = 100
 
 
@@ -98,7 +101,8 @@ class Lattice:
         column, row = (np.floor(place).astype(np.int64) for place in places)
         values = np.full((dataset.count, *row.shape), np.nan, np.float32)
         for window in ground.blocks():
-            down, across = row - window.row_off, column - window.col_off
+            down = row - window.row_off
+            across = column - window.col_off
             inside = (down >= 0) & (down < window.height) & (across >= 0) & (across < window.width)
             if inside.any():
                 values[:, inside] = dataset.read(window=window)[:, down[inside], across[inside]]
@@ -146,7 +150,8 @@ class Survey:
         rows, columns = map(np.asarray, np.indices(self.error.shape, np.float32))
         known = np.isfinite(self.error)
         if known.any():
-            rows, columns = rows - rows[known].mean(), columns - columns[known].mean()
+            rows = rows - rows[known].mean()
+            columns = columns - columns[known].mean()
         return columns * self.step, -rows * self.step
 
 
@@ -161,5 +166,6 @@ def survey_scene(layout: Layout, scene: SceneRecord, site: TruthRecord, lattice:
         water = None if is_placeholder(mask) else lattice.sample(mask, ground, cells)[0] > 0
     with open_raster(layout.truth(scene.site)) as truth:
         (wide,) = lattice.sample(truth, Grid.of(truth), lattice.under(ground, REACH_CELLS))
-    dsm, orthos = bands.pop("dsm"), {side: bands.pop(side) for side in scene.orthos}
+    dsm = bands.pop("dsm")
+    orthos = {side: bands.pop(side) for side in scene.orthos}
     return Survey(scene, site, lattice.step, cells, dsm, orthos, bands, error, water, wide)

@@ -32,10 +32,16 @@ COARSE = Fault(
     corrupts_scores=True,
 )
 
-_OBJECT_METRES, _TALLEST_METRES, _WALL_METRES = 2.5, 60.0, 2.0
-_LEAST_RAISED_SHARE, _LEAST_LEAD, _FEWEST_OBJECTS = 0.04, 3.0, 4
-_LEAST_GROUND_SHARE, _MOST_WALLS = 0.12, 0.1
-_COARSE_RATIO, _CORRUPTING_RATIO = 3.0, 6.0
+_OBJECT_METRES = 2.5
+_TALLEST_METRES = 60.0
+_WALL_METRES = 2.0
+_LEAST_RAISED_SHARE = 0.04
+_LEAST_LEAD = 3.0
+_FEWEST_OBJECTS = 4
+_LEAST_GROUND_SHARE = 0.12
+_MOST_WALLS = 0.1
+_COARSE_RATIO = 3.0
+_CORRUPTING_RATIO = 6.0
 
 
 def _ground_level(errors: np.ndarray) -> float:
@@ -97,12 +103,20 @@ CHANGED = Fault(
     caveat="LiDAR from nearer the images' date would keep that ground.",
 )
 
-_CHANGE_METRES, _AGREE_METRES = 2.5, 1.5
-_MOST, _NEARLY_ALL, _ROUGH_METRES = 0.7, 0.85, 0.7
-_WIDTH_METRES, _NORMAL_MAD, _LEAST_OWN_ERROR = 7.0, 1.4826, 0.4
+_CHANGE_METRES = 2.5
+_AGREE_METRES = 1.5
+_MOST = 0.7
+_NEARLY_ALL = 0.85
+_ROUGH_METRES = 0.7
+_WIDTH_METRES = 7.0
+_NORMAL_MAD = 1.4826
+_LEAST_OWN_ERROR = 0.4
 # The least area that is off, and the least of it that is beyond the truth's neighbouring cells.
-_LEAST_IF_THREE_AGREE, _LEAST_IF_TWO_AGREE = (80.0, 50.0), (150.0, 100.0)
-_LEAST_CELLS, _WITNESSES, _MARGIN_CELLS = 9, 16, 2
+_LEAST_IF_THREE_AGREE = (80.0, 50.0)
+_LEAST_IF_TWO_AGREE = (150.0, 100.0)
+_LEAST_CELLS = 9
+_WITNESSES = 16
+_MARGIN_CELLS = 2
 
 
 def beyond_the_truth(error: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -130,14 +144,16 @@ class Place:
     def agreement(self, layers: SceneLayers) -> float:
         """The share of the place where that scene agrees, or NaN if it sees too little of it."""
         gaps = np.abs(layers.error_in(self.corner, self.cells.shape)[self.cells] - self.errors)
-        if (gaps := gaps[np.isfinite(gaps)]).size < self.errors.size / 4:
+        gaps = gaps[np.isfinite(gaps)]
+        if gaps.size < self.errors.size / 4:
             return math.nan
         return float(np.mean(gaps < _AGREE_METRES))
 
     def is_confirmed(self, witnesses: list[SceneLayers]) -> bool:
         """Two DSMs may share a small blunder, and many miss a bare tree that is still there."""
         shares = np.array([self.agreement(witness) for witness in witnesses])
-        agreed, seen = int((shares >= _MOST).sum()), int(np.isfinite(shares).sum())
+        agreed = int((shares >= _MOST).sum())
+        seen = int(np.isfinite(shares).sum())
         if self.is_missing_canopy:
             return agreed >= max(2, _NEARLY_ALL * seen)
         return agreed >= 2 or not self.is_small

@@ -32,8 +32,10 @@ def _masked(role: str, stage: str) -> Fault:
     )
 
 
-DSM_FILL, TRUTH_FILL = _fill("DSM", "reproject"), _fill("truth", "grid")
-DSM_MASKED, TRUTH_MASKED = _masked("DSM", "reproject"), _masked("truth", "grid")
+DSM_FILL = _fill("DSM", "reproject")
+TRUTH_FILL = _fill("truth", "grid")
+DSM_MASKED = _masked("DSM", "reproject")
+TRUTH_MASKED = _masked("truth", "grid")
 FLAT = Fault(
     kind="flat_target",
     stage="errors",
@@ -43,11 +45,14 @@ FLAT = Fault(
     corrupts_scores=True,
 )
 
-_LEAST_FILL_SHARE, _FILL_ERROR_METRES, _FILL_LEAD = 0.005, 3.0, 10
+_LEAST_FILL_SHARE = 0.005
+_FILL_ERROR_METRES = 3.0
+_FILL_LEAD = 10
 _ANY_FILL_SHARE = 0.05
 _METRES_PER_UNIT = np.array([1, 0.3048, 1200 / 3937])
 # No matcher is good to a tenth of a pixel. Coarse pixels are capped at the LiDAR's own noise.
-_FLAT_PIXELS, _FLAT_METRES = 0.1, 0.05
+_FLAT_PIXELS = 0.1
+_FLAT_METRES = 0.05
 
 
 def commonest(values: np.ndarray) -> tuple[float, int]:
@@ -63,7 +68,8 @@ def _is_round(value: float) -> bool:
 def _fill_value(heights: np.ndarray, error: np.ndarray) -> dict[str, float] | None:
     """A wrong height that is far commoner than those near it, unlike a step of a quantised DSM."""
     value, count = commonest(np.where(np.abs(error) > _FILL_ERROR_METRES, heights, np.nan))
-    is_fill, known = heights == value, np.isfinite(error)
+    is_fill = heights == value
+    known = np.isfinite(error)
     _, nearby = commonest(heights[(np.abs(heights - value) <= 2) & ~is_fill])
     if count < max(20, _LEAST_FILL_SHARE * known.sum(), _FILL_LEAD * nearby):
         return None
@@ -72,7 +78,8 @@ def _fill_value(heights: np.ndarray, error: np.ndarray) -> dict[str, float] | No
     if one_sided < 0.8 * (is_fill & known).sum():
         return None
     # People choose round fill values. Blunders also pile up, at the end of a matcher's range.
-    stored, share = value / _METRES_PER_UNIT, float(is_fill[known].mean())
+    stored = value / _METRES_PER_UNIT
+    share = float(is_fill[known].mean())
     if share < _ANY_FILL_SHARE and not any(map(_is_round, stored)):
         return None
     return {
@@ -97,7 +104,8 @@ def audit_fills(survey: Survey) -> Iterator[Symptom]:
         ("truth_nodata", survey.truth, survey.site.metres_per_unit, TRUTH_FILL),
     )
     for column, values, metres_per_unit, fault in sides:
-        if evidence := _fill_value(values, error):
+        evidence = _fill_value(values, error)
+        if evidence:
             is_fill = values == evidence["value_m"]
             values[is_fill] = survey.error[is_fill] = np.nan
             stored = _as_stored(evidence["value_m"], metres_per_unit)
@@ -138,7 +146,8 @@ OUT_OF_RANGE = Fault(
 )
 
 # Exposure alone moves an ortho's level by a factor of two. A matcher's cost may vary far more.
-_ORTHO_FACTOR, _BAND_FACTOR = 3.0, 20.0
+_ORTHO_FACTOR = 3.0
+_BAND_FACTOR = 20.0
 
 
 class RangeAudit:

@@ -18,8 +18,10 @@ UNKNOWN = Fault(
 )
 _MASK_IT = Patch(variants=(VariantChange(None, {"mask_water": True}),))
 
-_LEAST_ERROR_SHARE, _LEAST_EXCESS = 0.2, 2.0
-_LEVEL_METRES, _LEAST_SQUARE_METRES = 0.15, 400
+_LEAST_ERROR_SHARE = 0.2
+_LEAST_EXCESS = 2.0
+_LEVEL_METRES = 0.15
+_LEAST_SQUARE_METRES = 400
 
 
 def looks_like_water(truth: np.ndarray, step: float) -> np.ndarray:
@@ -48,15 +50,19 @@ def find_water(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
 def audit_water(
     survey: Survey, masked: np.ndarray, likely: np.ndarray, always_masks: bool
 ) -> list[Symptom]:
-    sizes, symptoms = np.abs(survey.error), []
-    known, total = np.isfinite(sizes), max(float(np.nansum(sizes)), 1e-9)
+    sizes = np.abs(survey.error)
+    symptoms = []
+    known = np.isfinite(sizes)
+    total = max(float(np.nansum(sizes)), 1e-9)
     suspects = {UNKNOWN: likely} if always_masks else {UNKNOWN: likely, UNMASKED: masked}
     for fault, water in suspects.items():
-        pixels, error = (water & known).sum() / max(known.sum(), 1), np.nansum(sizes[water]) / total
+        pixels = (water & known).sum() / max(known.sum(), 1)
+        error = np.nansum(sizes[water]) / total
         is_worse = error * (1 - pixels) > _LEAST_EXCESS * pixels * (1 - error)
         if error >= _LEAST_ERROR_SHARE and is_worse:
             shares = {"pixel_share": float(pixels), "error_share": float(error)}
             evidence = {name: round(share, 3) for name, share in shares.items()}
-            scene, patch = survey.scene, _MASK_IT if fault is UNMASKED else None
+            scene = survey.scene
+            patch = _MASK_IT if fault is UNMASKED else None
             symptoms.append(Symptom(fault, scene.id, evidence, float(error), scene.trains, patch))
     return symptoms

@@ -146,7 +146,8 @@ def _advice(evaluation: "Evaluation") -> Iterator[str]:
     if evaluation.rank_correlation is not None:
         correlation = evaluation.rank_correlation
         yield f"`rate` orders these DSMs with a rank correlation of {correlation:.2f}."
-    if copy := evaluation.recalibrated:
+    copy = evaluation.recalibrated
+    if copy:
         check = "" if copy.coverage is None else f", whose bound holds for {copy.coverage:.0%}"
         yield f"Wrote {copy.model}{check}."
     elif evaluation.coverage is not None and not low <= evaluation.coverage <= high:

@@ -21,7 +21,8 @@ from delemera.reporting.fix_summary import FixSummary, describe_gain
 from delemera.search.folder import JOURNAL, describe_search, driver_of
 from delemera.workflow.api import CONFIG, project_command, project_configs, results_folder
 
-_TEMPLATES, _TABLE = Path(__file__).with_name("templates"), "scenes.csv"
+_TEMPLATES = Path(__file__).with_name("templates")
+_TABLE = "scenes.csv"
 
 
 def _add_init_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +58,8 @@ def _create(path: Path, content: str | Path) -> bool:
 
 
 def _config(chip_size: int) -> str:
-    template, default = (_TEMPLATES / CONFIG).read_text(encoding="utf-8"), ChipSettings().size
+    template = (_TEMPLATES / CONFIG).read_text(encoding="utf-8")
+    default = ChipSettings().size
     if chip_size == default:
         return template
     return template.replace(f"#chips:\n#  size: {default}\n", f"chips:\n  size: {chip_size}\n")
@@ -101,7 +103,8 @@ def init_command(arguments: argparse.Namespace) -> None:
         unpair_misfits,
     )
 
-    folder, table = arguments.folder, make_first_table(arguments.dsms, arguments.truth)
+    folder = arguments.folder
+    table = make_first_table(arguments.dsms, arguments.truth)
     unpair_misfits(table)
     chips = propose_chips(table)
     if arguments.pairs:
@@ -153,7 +156,8 @@ def run_command(arguments: argparse.Namespace) -> None:
 
 
 def describe_diagnosis(layout: Layout, now: float) -> str:
-    driver, path = driver_of(layout.diagnosis()), layout.diagnosis() / STATUS
+    driver = driver_of(layout.diagnosis())
+    path = layout.diagnosis() / STATUS
     words = f"diagnosis: running ({driver})." if driver else "diagnosis: not running."
     if not path.is_file():
         return words

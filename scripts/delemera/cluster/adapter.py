@@ -51,12 +51,14 @@ def scheduler_of(site: Site) -> ModuleType:
 
 
 def request_for(site: Site, cluster: ClusterSettings, properties: Record) -> Request:
-    search, rule = Request.for_search(site, cluster), properties.get("rule")
+    search = Request.for_search(site, cluster)
+    rule = properties.get("rule")
     if rule in ("run_search", "run_folds"):
         return search
     if rule == "preflight":
         return replace(search, minutes=min(search.minutes, _PREFLIGHT_MINUTES))
-    site, resources = with_partitions(site), properties["resources"]
+    site = with_partitions(site)
+    resources = properties["resources"]
     if "trainings" in resources:
         return fewest_nodes(site, search, int(resources["trainings"]))
     data = Request.for_data(site, cluster, int(resources["runtime"]))
@@ -89,7 +91,8 @@ def batch_script(site_name: str, request: Request, name: str, jobscript: str) ->
 def submit(site_name: str, cluster: ClusterSettings, jobscript: Path) -> str:
     match = re.search(r"^# properties = (.*)$", jobscript.read_text(), re.MULTILINE)
     assert match, "Snakemake writes this line into every job script"
-    properties, site = json.loads(match[1]), SITES[site_name]
+    properties = json.loads(match[1])
+    site = SITES[site_name]
     name = f"delemera-{properties.get('rule') or properties['groupid']}"
     request = request_for(site, cluster, properties)
     JOBS_FOLDER.mkdir(parents=True, exist_ok=True)
@@ -139,7 +142,8 @@ def follow(site: Site, ledger: Path, job: str) -> str:
 
 def main(action: str, *arguments: str) -> None:
     submitter = Submitter.exported()
-    site, ledger = SITES[submitter.site], Path(submitter.ledger)
+    site = SITES[submitter.site]
+    ledger = Path(submitter.ledger)
     if action == "submit":
         job = submit(submitter.site, submitter.cluster, Path(arguments[-1]))
         enter_job(ledger, job)

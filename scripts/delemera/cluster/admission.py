@@ -27,7 +27,8 @@ def with_gpus(site: Site, cluster: ClusterSettings) -> tuple[ClusterSettings, li
     queue = cluster.queue or site.usual_queue
     if site.gpus or not site.queues or not queue:
         return cluster, []
-    counts, warnings = sorted(slurm.gpu_counts(queue)), []
+    counts = sorted(slurm.gpu_counts(queue))
+    warnings = []
     if not counts and cluster.gpus_per_node is None:
         warnings.append(
             f"`sinfo` does not say what the nodes of `{queue}` have, so the search will ask for no "
@@ -62,7 +63,8 @@ def _bins(site: Site, request: Request) -> Bins:
     """Of several queues, the one that allows most counts. Nothing if the limits are unknown."""
     if not site.queues or not (names := request.queue or site.usual_queue):
         return ()
-    if unknown := [name for name in names.split(",") if name not in site.queues]:
+    unknown = [name for name in names.split(",") if name not in site.queues]
+    if unknown:
         key = "queue" if request.is_search else "data_queue"
         raise DelemeraError(
             f"`cluster.{key}`: {site.name} has no {site.queue_word} `{unknown[0]}`. "
@@ -148,7 +150,8 @@ def require_admissible(
 
 
 def budget_warnings(request: Request, search: SearchSettings) -> list[str]:
-    births, workers = search.births, request.workers
+    births = search.births
+    workers = request.workers
     warnings = []
     if births < workers:
         warnings.append(

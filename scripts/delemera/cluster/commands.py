@@ -6,7 +6,9 @@ from collections.abc import Collection
 
 from delemera.core.errors import DelemeraError
 
-RUNNING, SUCCESS, FAILED = "running", "success", "failed"
+RUNNING = "running"
+SUCCESS = "success"
+FAILED = "failed"
 
 
 def run(

@@ -38,7 +38,8 @@ _PREFIX = ".credentials-"
 
 def security_from(folder: Path) -> Security:
     """Both ends of every connection must show this certificate."""
-    certificate, key = str(folder / "certificate.pem"), str(folder / "key.pem")
+    certificate = str(folder / "certificate.pem")
+    key = str(folder / "key.pem")
     roles = ("client", "scheduler", "worker")
     return Security(
         require_encryption=True,
@@ -123,7 +124,8 @@ def start_scheduler(
     # Workers must find the library even where it is not installed, as in a conda environment.
     paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-    security, has_dashboard = security_from(credentials), find_spec("bokeh") is not None
+    security = security_from(credentials)
+    has_dashboard = find_spec("bokeh") is not None
     with (
         dask.config.set(DASK_SETTINGS),
         _cluster_deaf_to_ctrl_c(
@@ -187,7 +189,8 @@ def attached_cluster(search: SearchSettings, uses_gpus: bool = True) -> Iterator
             )
         if not address.startswith(("tls://", "tcp://127.", "tcp://localhost:", "inproc://")):
             logger.warning("%s has no TLS: anyone who can reach it can run code as you.", address)
-        if link := client.dashboard_link:
+        link = client.dashboard_link
+        if link:
             logger.info("dask's dashboard: %s", link)
         yield Cluster(client, WorkerPlan(search.ranks or 1, uses_gpus=uses_gpus), link or None)
 

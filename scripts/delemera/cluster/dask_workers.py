@@ -38,7 +38,8 @@ class WorkerHealth:
     """
 
     def __init__(self, expected: int = 0, has_gpus: bool = False) -> None:
-        self.expected, self._has_gpus = expected, has_gpus
+        self.expected = expected
+        self._has_gpus = has_gpus
         self.unusable: dict[str, tuple[str, str]] = {}
         self._failures_in_a_row = Counter[str]()
         self._silent: set[str] = set()
@@ -69,7 +70,8 @@ class WorkerHealth:
     def note_failure(self, address: str, error: str) -> bool:
         """Whether this benches it. A sick node fails at once, and would use up every birth."""
         self._failures_in_a_row[address] += 1
-        if is_benched := self._failures_in_a_row[address] == _FAILURES_TO_BENCH:
+        is_benched = self._failures_in_a_row[address] == _FAILURES_TO_BENCH
+        if is_benched:
             logger.warning("Worker %s keeps failing: %s", address, error[-300:])
         return is_benched
 
@@ -88,7 +90,8 @@ class WorkerHealth:
         logger.warning("Worker %s gets no tasks: %s", worker, fault.error)
 
 
-_POLL_SECONDS, _FETCH_SECONDS = 0.5, 20
+_POLL_SECONDS = 0.5
+_FETCH_SECONDS = 20
 # Listing the workers takes the scheduler longer the more there are, so it is asked less often.
 _SECONDS_A_LISTED_WORKER = 5e-4
 RETRIES = 5
@@ -119,8 +122,10 @@ class DaskWorkers(Generic[Result]):
         why_no_workers: Callable[[], str | None] = lambda: None,
         health: WorkerHealth | None = None,
     ) -> None:
-        self._client, self._plan = client, plan
-        self._patience, self._why_no_workers = patience_seconds, why_no_workers
+        self._client = client
+        self._plan = plan
+        self._patience = patience_seconds
+        self._why_no_workers = why_no_workers
         self._topic = f"delemera-{uuid.uuid4().hex}"
         self._idle: deque[str] = deque()
         self._usable: set[str] = set()
@@ -155,7 +160,8 @@ class DaskWorkers(Generic[Result]):
         while self._orphans and self._idle:
             assignment = self._orphans.popleft()
             avoided = assignment.failed_on if len(self._usable) > 1 else None
-            if (address := next((at for at in self._idle if at != avoided), None)) is None:
+            address = next((at for at in self._idle if at != avoided), None)
+            if address is None:
                 passed_over.append(assignment)
             else:
                 self._submit(assignment, address)
@@ -193,7 +199,8 @@ class DaskWorkers(Generic[Result]):
         for address in self._running.keys() - present.keys():
             self._lose(address)
         fit = self._health.fit(present)
-        self._present, self._usable = set(present), set(fit)
+        self._present = set(present)
+        self._usable = set(fit)
         self._idle = deque(at for at in fit if at not in self._running)
         self._last_look = time.monotonic()
         if fit:

@@ -15,7 +15,8 @@ from delemera.core.records import digest
 
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_OWN_FILES, _FILES_A_WORKER = 64, 3
+_OWN_FILES = 64
+_FILES_A_WORKER = 3
 
 
 def node_name() -> str:

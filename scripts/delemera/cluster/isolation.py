@@ -52,7 +52,8 @@ class _PassingFailure(Failure):
 
 
 def _exit_with_worker(folder: str) -> None:
-    if worker := multiprocessing.parent_process():
+    worker = multiprocessing.parent_process()
+    if worker:
         worker.join()
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
@@ -112,7 +113,8 @@ class TaskProcesses:
         # dask makes its workers daemons, which may have no children. Ours end with their worker.
         multiprocessing.current_process().daemon = False
         self._children: dict[Connection, Any] = {}
-        self._folder, self._is_closed = "", False
+        self._folder = ""
+        self._is_closed = False
 
     def _start(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="delemera-ranks-")
@@ -127,7 +129,8 @@ class TaskProcesses:
             self._children[ours] = child
 
     def _stop(self) -> None:
-        children, self._children = self._children, {}
+        children = self._children
+        self._children = {}
         for pipe, child in children.items():
             child.kill()
             child.join()
@@ -170,7 +173,8 @@ class TaskProcesses:
             if not ready:
                 return Failure("timeout", f"no result after {task.seconds:.0f} s")
             results |= {pipe: self._receive(pipe) for pipe in pending if pipe in ready}
-            if failed := [result for result in results.values() if isinstance(result, Failure)]:
+            failed = [result for result in results.values() if isinstance(result, Failure)]
+            if failed:
                 # When one rank dies, the others report only that their peer is gone.
                 return min(failed, key=lambda result: result.status == "error")
         return results[next(iter(self._children))]
@@ -264,10 +268,12 @@ def run_on_worker(topic: str, ticket: str, order: bytes) -> Finished[object]:
     worker = get_worker()
     plan, key, task = pickle.loads(order)
     processes = DriverProcesses.of(worker, topic)
-    runner, started = processes.ready(plan), time.time()
+    runner = processes.ready(plan)
+    started = time.time()
     result = runner if isinstance(runner, Failure) else runner.run(task)
     name = f"{node_name()}/{worker.name if isinstance(worker.name, int) else os.getpid()}"
     finished = Finished(key, result, name, started, time.time(), processes.device)
-    if len(pickled := pickle.dumps(finished)) <= _MOST_ANNOUNCED_BYTES:
+    pickled = pickle.dumps(finished)
+    if len(pickled) <= _MOST_ANNOUNCED_BYTES:
         worker.log_event(topic, (worker.address, ticket, pickled))
     return finished

@@ -7,7 +7,8 @@ from pathlib import Path
 from delemera.cluster.commands import FAILED, RUNNING, SUCCESS, refusal, run
 from delemera.cluster.machines import Request, Site
 
-CANCEL, JOB_VARIABLE = "bkill", "LSB_JOBID"
+CANCEL = "bkill"
+JOB_VARIABLE = "LSB_JOBID"
 # The options that a setting decides, and that setting.
 OWN_OPTIONS = {"-P": "project", "-q": "queue", "-nnodes": "nodes", "-W": "walltime"}
 
@@ -34,7 +35,8 @@ def data_launcher(site: Site) -> list[str]:
 
 def submit(script: Path, request: Request) -> str:
     answer = run("bsub", str(script))
-    if match := re.search(r"Job <(\d+)> is submitted", answer.stdout):
+    match = re.search(r"Job <(\d+)> is submitted", answer.stdout)
+    if match:
         return match[1]
     raise refusal(answer)
 
@@ -42,7 +44,8 @@ def submit(script: Path, request: Request) -> str:
 def status(job: str) -> str | None:
     """None if LSF no longer knows the job."""
     answer = run("bjobs", "-noheader", "-o", "stat", job)
-    if state := answer.stdout.split():
+    state = answer.stdout.split()
+    if state:
         return {"DONE": SUCCESS, "EXIT": FAILED, "ZOMBI": FAILED}.get(state[-1], RUNNING)
     if "is not found" not in answer.stderr:
         return RUNNING  # LSF did not answer. That says nothing about the job.

@@ -9,7 +9,8 @@ from pathlib import Path
 from delemera.cluster.commands import FAILED, RUNNING, SUCCESS, refusal, run
 from delemera.cluster.machines import Bins, Request, Site
 
-CANCEL, JOB_VARIABLE = "scancel", "SLURM_JOB_ID"
+CANCEL = "scancel"
+JOB_VARIABLE = "SLURM_JOB_ID"
 # The options that a setting decides, and that setting.
 OWN_OPTIONS = {
     "--account": "project",
@@ -122,7 +123,8 @@ def partitions() -> tuple[dict[str, Bins], str | None]:
     default = None
     for line in answer.stdout.splitlines():
         fields = dict(re.findall(r"(\w+)=(\S*)", line))
-        if name := fields.get("PartitionName"):
+        name = fields.get("PartitionName")
+        if name:
             counts = [fields.get(key, "") for key in ("MaxNodes", "TotalNodes")]
             nodes = min((int(count) for count in counts if count.isdigit()), default=sys.maxsize)
             bins[name] = ((nodes, _minutes(fields.get("MaxTime", ""))),)

@@ -14,7 +14,8 @@ class SplitShares(Section):
     test: float = setting(0.2, "The share that only a frozen champion sees", gt=0)
 
     def __post_init__(self) -> None:
-        if not math.isclose(total := self.train + self.validation + self.test, 1, abs_tol=1e-6):
+        total = self.train + self.validation + self.test
+        if not math.isclose(total, 1, abs_tol=1e-6):
             raise ValueError(f"the shares add up to {total:g}; make them add up to 1")
 
 

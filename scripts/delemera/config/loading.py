@@ -42,14 +42,16 @@ def in_minutes(value: object) -> object:
     """Whole minutes for text such as `2:00:00`, `1-12` or `1h30m`. Other values are left alone."""
     if not isinstance(value, str):
         return value
-    if match := re.fullmatch(r"(\d+):(\d\d)", value.strip()):
+    match = re.fullmatch(r"(\d+):(\d\d)", value.strip())
+    if match:
         first, second = map(int, match.groups())
         raise ValueError(
             f"{value} is hours and minutes to LSF, but minutes and seconds to Slurm. "
             f"Write {first}h{second:02d}m or {first}m{second:02d}s"
         )
     for spelling in _SPELLINGS:
-        if match := re.fullmatch(spelling, value.strip().lower()):
+        match = re.fullmatch(spelling, value.strip().lower())
+        if match:
             days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
             return math.ceil(round(1440 * days + 60 * hours + minutes + seconds / 60, 6))
     return value
@@ -142,7 +144,8 @@ def _numbers_read(value: Any) -> Any:
 
 def _spelt_out(value: Any, kind: Any) -> Any:
     """Undo YAML's and `--config`'s short forms. Numbers given as text are left to pydantic."""
-    if (plain := _without_none(kind)) is not kind:
+    plain = _without_none(kind)
+    if plain is not kind:
         if value is None or (plain is not str and str(value).lower() in ("null", "~", "")):
             return None
         kind = plain
@@ -152,7 +155,8 @@ def _spelt_out(value: Any, kind: Any) -> Any:
             value = {"normalize": value["name"], **value}
     if kind in (StepChoice, NetworkChoice):
         value = {"use": value} if isinstance(value, str) else _numbers_read(value)
-    if keys := _keys_of(kind):
+    keys = _keys_of(kind)
+    if keys:
         if isinstance(value, Mapping):
             return {key: _spelt_out(item, keys.get(key)) for key, item in value.items()}
         return {} if value is None else value
@@ -223,7 +227,8 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
     given = _spelt_out(user, Settings)
     if given.get("scenes") is None:
         given = merge(_spelt_out(read_config_file(CONFIG_FOLDER / "config.yaml"), Settings), given)
-    if problems := convert_durations(given):
+    problems = convert_durations(given)
+    if problems:
         raise list_problems(f"{source} is not valid:", problems)
     try:
         settings = parse(Settings, given)

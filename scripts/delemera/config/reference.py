@@ -16,7 +16,8 @@ from delemera.config.loading import CONFIG_FOLDER, DURATIONS
 from delemera.config.settings import Settings
 from delemera.config.variants import Normalization, Variant
 
-SCHEMA, GUIDE = CONFIG_FOLDER / "config.schema.yaml", CONFIG_FOLDER / "README.md"
+SCHEMA = CONFIG_FOLDER / "config.schema.yaml"
+GUIDE = CONFIG_FOLDER / "README.md"
 _TABLE = re.compile(r"(<!-- generated: (.*?) -->\n)(?:\|.*\n)*")
 
 
@@ -46,7 +47,8 @@ def _default(entry: Field[Any]) -> object:
 
 def _rows(section: Any, prefix: str = "") -> Iterator[tuple[str, str, str]]:
     for entry in fields(section):
-        if is_dataclass(default := _default(entry)):
+        default = _default(entry)
+        if is_dataclass(default):
             yield from _rows(default, f"{prefix}{entry.name}.")
         else:
             shown = "required" if default is MISSING else entry.metadata["shown"] or _spelt(default)
@@ -66,7 +68,8 @@ def _table(subject: str) -> str:
     header: tuple[str, ...] = ("key", "default", "meaning")
     rows: list[tuple[str, ...]]
     if subject == "genes":
-        header, rows = ("gene", "kind", *(f"`{preset}`" for preset in PRESETS)), _gene_rows()
+        header = ("gene", "kind", *(f"`{preset}`" for preset in PRESETS))
+        rows = _gene_rows()
     elif subject == "variant":
         rows = list(_rows(Variant))
     else:

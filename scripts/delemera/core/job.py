@@ -19,7 +19,9 @@ from delemera.core.layout import Layout
 from delemera.core.stamps import Recipe, Stamps
 
 logger = logging.getLogger("delemera")
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # As in malloc.h.
+# As in malloc.h.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 # Set by `delemera run`, whose one line for each stage stands for all of its jobs.
 BRIEF = "DELEMERA_BRIEF"
 # A rule calls its script with this, and the files of the config and of the job's order.
@@ -65,7 +67,8 @@ def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Itera
 
 def _keep_freed_memory() -> None:
     """glibc returns each large array to the kernel, and then pays a fault for each page again."""
-    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+    tune = getattr(ctypes.CDLL(None), "mallopt", None)
+    if tune:
         tune(_MMAP_THRESHOLD, 2**25)
         tune(_TRIM_THRESHOLD, 2**27)
 

@@ -57,7 +57,8 @@ def _imported_files(file: Path, root: Path) -> Iterator[Path]:
 
 
 def _place_in_copy(file: Path, root: Path) -> str:
-    file, root = file.resolve(), root.resolve()
+    file = file.resolve()
+    root = root.resolve()
     if file.is_relative_to(Path.cwd()):
         return file.relative_to(Path.cwd()).as_posix()
     inside = file.relative_to(root) if file.is_relative_to(root) else file.name
@@ -66,9 +67,11 @@ def _place_in_copy(file: Path, root: Path) -> str:
 
 def _installed_file(module: str) -> Path | None:
     """Found without importing anything."""
-    spec, folders = None, None
+    spec = None
+    folders = None
     for part in module.split("."):
-        if (spec := PathFinder.find_spec(part, folders)) is None:
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
             return None
         folders = list(spec.submodule_search_locations or [])
     return Path(spec.origin) if spec and spec.has_location and spec.origin else None
@@ -97,7 +100,8 @@ class CodeFiles:
         return Code(use, None, arguments)
 
     def _follow(self, file: Path, root: Path) -> None:
-        if (place := _place_in_copy(file, root)) not in self.contents:
+        place = _place_in_copy(file, root)
+        if place not in self.contents:
             self.contents[place] = file.read_bytes()
             for imported in _imported_files(file, root):
                 self._follow(imported, root)
@@ -137,7 +141,8 @@ def _make_importable(folder: Path) -> None:
 @contextmanager
 def _without_bytecode() -> Iterator[None]:
     """The copy must hold only what a person can read."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         yield
     finally:
@@ -162,12 +167,14 @@ class LoadedCode:
     """A function or class from the copy in `folder`."""
 
     def __init__(self, code: Code, folder: Path) -> None:
-        self.code, self._folder = code, folder.absolute()
+        self.code = code
+        self._folder = folder.absolute()
         self._definition = code.use.rpartition(":")[0]
         with self.blamed(), _without_bytecode():
             module = _import(code, self._folder)
         name = code.use.rpartition(":")[2]
-        if not callable(definition := getattr(module, name, None)):
+        definition = getattr(module, name, None)
+        if not callable(definition):
             meant = nearest(name, vars(module), 0.6)
             raise self.error(
                 f"there is no function or class `{name}` there",

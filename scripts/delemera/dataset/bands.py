@@ -77,7 +77,8 @@ def choose_bands(inputs: Sequence[str] | None, available: Sequence[str], variant
     if inputs is None:
         return [name for name in available if name in (HEIGHTS, *ORTHOS)]
     columns = list(dict.fromkeys(map(column_of, available)))
-    if missing := [name for name in inputs if name not in (*available, *columns, OTHERS)]:
+    missing = [name for name in inputs if name not in (*available, *columns, OTHERS)]
+    if missing:
         column = missing[0] if missing[0] in ORTHOS else f"band_{missing[0]}"
         raise DelemeraError(
             f"Variant `{variant}` lists the input `{missing[0]}`, and the scenes that train have "
@@ -95,15 +96,19 @@ class Moments:
 
 class MomentSums:
     def __init__(self) -> None:
-        self._count, self._sum, self._squares = 0, 0.0, 0.0
-        self._low, self._high = math.inf, -math.inf
+        self._count = 0
+        self._sum = 0.0
+        self._squares = 0.0
+        self._low = math.inf
+        self._high = -math.inf
 
     def add(self, values: np.ndarray) -> None:
         known = values[np.isfinite(values)].astype(np.float64)
         self._count += known.size
         self._sum += float(known.sum())
         self._squares += float(np.square(known).sum())
-        self._low, self._high = known.min(initial=self._low), known.max(initial=self._high)
+        self._low = known.min(initial=self._low)
+        self._high = known.max(initial=self._high)
 
     def moments(self) -> Moments:
         if not self._count:

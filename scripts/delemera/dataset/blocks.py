@@ -21,14 +21,16 @@ _ROOM_TO_TURN = 1.06
 
 def _turned_width(grid: Grid, zone: CRS) -> float:
     """The metres that one pixel spans along the zone's axes."""
-    columns, rows = grid.width / 2 + np.array([0, 1, 0]), grid.height / 2 + np.array([0, 0, 1])
+    columns = grid.width / 2 + np.array([0, 1, 0])
+    rows = grid.height / 2 + np.array([0, 0, 1])
     x, y = convert(grid.crs, zone, *apply(grid.transform, columns, rows))
     return float(max(np.abs(axis[1:] - axis[0]).sum() for axis in (x, y)))
 
 
 def pixel_reach(grid: Grid, zone: CRS) -> float:
     """The pixel size that blocks must allow for. It is larger on another zone's grid."""
-    size, needed = max(pixel_metres(grid)), _turned_width(grid, zone) / _ROOM_TO_TURN
+    size = max(pixel_metres(grid))
+    needed = _turned_width(grid, zone) / _ROOM_TO_TURN
     return size if needed <= size else math.ceil(100 * needed) / 100
 
 
@@ -68,7 +70,8 @@ class Placement:
 
 def chip_starts(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
     """Along one axis of a block: each chip's start, and how many pixels it counts."""
-    low, high = max(start, 0), min(stop, extent)
+    low = max(start, 0)
+    high = min(stop, extent)
     if high - low < size:
         starts = [min(low, stop - size)]
     else:
@@ -88,11 +91,14 @@ def _pixels_within(
 
     `widest` is the side of the largest square that fits.
     """
-    (_, left, right, _), (_, top, bottom, _) = np.sort(columns, None), np.sort(rows, None)
+    _, left, right, _ = np.sort(columns, None)
+    _, top, bottom, _ = np.sort(rows, None)
     if min(math.floor(right) - math.ceil(left), math.floor(bottom) - math.ceil(top)) < size:
         # The middle corners give too little in a block that is turned far.
-        left, right = columns.mean() - widest / 2, columns.mean() + widest / 2
-        top, bottom = rows.mean() - widest / 2, rows.mean() + widest / 2
+        left = columns.mean() - widest / 2
+        right = columns.mean() + widest / 2
+        top = rows.mean() - widest / 2
+        bottom = rows.mean() + widest / 2
     return math.ceil(left), math.floor(right), math.ceil(top), math.floor(bottom)
 
 
@@ -110,7 +116,8 @@ def place_chips(
     norths = np.arange(y.max() // block_size + 1, y.min() // block_size - 1, -1).astype(int)
     corners = np.meshgrid(easts * block_size, norths * block_size)
     columns, rows = apply(~ground.transform, *convert(zone, ground.crs, *corners))
-    epsg, widest = zone.to_epsg() or 0, block_size / _turned_width(ground, zone)
+    epsg = zone.to_epsg() or 0
+    widest = block_size / _turned_width(ground, zone)
     for i, j in np.ndindex(len(norths) - 1, len(easts) - 1):
         around = columns[i : i + 2, j : j + 2], rows[i : i + 2, j : j + 2]
         left, right, top, bottom = _pixels_within(*around, size, widest)
@@ -131,7 +138,8 @@ def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -
 
     A choice stands as long as any DSM still calls for it, so a later DSM moves no block.
     """
-    path, key = layout.block_sizes(), str(chip_size)
+    path = layout.block_sizes()
+    key = str(chip_size)
     remedy = "Delete it, and the size of the blocks is chosen again."
     kept: dict[str, float] = read_record(path, remedy=remedy) if path.exists() else {}
     if kept.get(key) in [fitting_block_size(chip_size, [pixel]) for pixel in set(pixel_sizes)]:

@@ -69,11 +69,13 @@ def require_zones_apart(features: list[Record], block_size: float) -> None:
     if len(set(zones)) <= 1:
         return
     rings = np.array([feature["geometry"]["coordinates"][0][:4] for feature in features])
-    lon, lat = np.radians(rings[:, :, 0]), np.radians(rings[:, :, 1])
+    lon = np.radians(rings[:, :, 0])
+    lat = np.radians(rings[:, :, 1])
     corners = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=2)
     centres = _EARTH_METRES * corners.mean(axis=1)
     for first, second in KDTree(centres).query_pairs(1.5 * block_size):
-        one, other = features[first]["properties"], features[second]["properties"]
+        one = features[first]["properties"]
+        other = features[second]["properties"]
         if zones[first] != zones[second] and one["split"] != other["split"]:
             raise DelemeraError(
                 f"Scenes {one['scene']} and {other['scene']} touch, but their sites lie in "
@@ -124,7 +126,8 @@ def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
         if scenes:
             names = ", ".join(listed(scenes))
             warnings.append(f"most chips are lost from {names}: {explanation}.")
-    if seen := [row["id"] for row in rows if int(row.get("test_on_trained_ground") or 0)]:
+    seen = [row["id"] for row in rows if int(row.get("test_on_trained_ground") or 0)]
+    if seen:
         warnings.append(
             f"other scenes train on the ground of the held-out {', '.join(listed(seen))}. "
             "Their skill is that for a new DSM of known ground, and flatters a new place."
@@ -200,7 +203,8 @@ def _cut_scene(
             place = reader.chip_window(placement.window, placement.counted)
             if not place.is_kept(settings):
                 own.drop(place)
-                if cause := _cause(reader, place.window, settings.min_valid):
+                cause = _cause(reader, place.window, settings.min_valid)
+                if cause:
                     own.lost[cause] += 1
                 continue
             chip = reader.labelled_chip(place)
@@ -237,14 +241,16 @@ def _why_no_chips(
     missing: list[str], counts_of: list[ChipCounts], settings: ChipSettings, loose: list[PairRecord]
 ) -> str:
     total = sum((own.counts for own in counts_of), Counter[str]())
-    size, least = settings.size, settings.min_valid
+    size = settings.size
+    least = settings.min_valid
     lines = ["No chips are left."]
     if total["kept"]:
         kept = ", ".join(f"{total[split]} {split}" for split in SPLITS)
         lines = [f"No chips for the {' or '.join(missing)} split (kept: {kept})."]
     if loose:
         lines += why_groups_fail(loose, size)
-    if count := total["dropped_too_few_valid"]:
+    count = total["dropped_too_few_valid"]
+    if count:
         rule = "the paper's no-holes rule" if least == 1 else f"{least:.0%} valid pixels"
         fullest = int(1000 * max(own.fullest_dropped for own in counts_of)) / 10
         lines.append(
@@ -256,7 +262,8 @@ def _why_no_chips(
             f"A chip of {size} pixels does not fit in a block of {settings.block_size:g} m. "
             "Raise `chips.block_size`."
         )
-    if count := total["dropped_unaligned"]:
+    count = total["dropped_unaligned"]
+    if count:
         lines.append(
             f"{count} chips belong to scenes that could not be aligned. scenes.csv gives each "
             "one's reason."
@@ -296,14 +303,16 @@ def cut_chips(
     with scenes, atomic(layout.chips()) as partial:
         store = StoreWriter(partial, settings.size)
         for cut in all_chips():
-            part, own = split.of_chip(cut.block, cut.scene, cut.site), counts_of[cut.scene]
+            part = split.of_chip(cut.block, cut.scene, cut.site)
+            own = counts_of[cut.scene]
             where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
             store.add(cut.chip, ChipLabels(cut.scene, cut.site, part, *where))
             about = {"chip": len(features), "scene": cut.scene, "split": part, "block": cut.block}
             features.append(footprint(cut.ring, about))
             own.blocks[part].append(cut.block)
             own.counts.update(["kept", part])
-        if missing := [s for s in SPLITS if not any(t.counts[s] for t in counts_of.values())]:
+        missing = [s for s in SPLITS if not any(t.counts[s] for t in counts_of.values())]
+        if missing:
             usable = [counts_of[name] for name in (*zones, *(pair.id for pair in loose))]
             why = _why_no_chips(missing, usable, settings, loose)
             if split.hold_out:

@@ -19,12 +19,16 @@ from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import Layer
 
 # Enough for one place; the most that are kept where they cover different parts; the most tried.
-ENOUGH, MOST_KEPT, _MOST_TRIED = 16, 32, 48
+ENOUGH = 16
+MOST_KEPT = 32
+_MOST_TRIED = 48
 _PROBES = 32
 _LEAST_NEW_SHARE = 0.25
-_REGISTERED_SIDE, _REGISTERED_PLACES = 640, 3
+_REGISTERED_SIDE = 640
+_REGISTERED_PLACES = 3
 _REACH_METRES = 30.0
-_MOST_PIXELS_READ, _STRIP_PIXELS = 2**22, 2**18
+_MOST_PIXELS_READ = 2**22
+_STRIP_PIXELS = 2**18
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,10 @@ def _nearest_heights(layer: Layer, grid: Grid, columns: np.ndarray, rows: np.nda
     at_columns, at_rows, inside = _places_on(layer.grid, grid, columns, rows)
     if not inside.any():
         return heights
-    at_columns, at_rows = at_columns[inside].astype(int), at_rows[inside].astype(int)
-    left, top = int(at_columns.min()), int(at_rows.min())
+    at_columns = at_columns[inside].astype(int)
+    at_rows = at_rows[inside].astype(int)
+    left = int(at_columns.min())
+    top = int(at_rows.min())
     window = Window(left, top, int(at_columns.max()) + 1 - left, int(at_rows.max()) + 1 - top)
     if window.width * window.height > _MOST_PIXELS_READ:
         axis = int(np.argmax(columns.shape))
@@ -113,7 +119,8 @@ class Companions:
 
     def summary_of(self, heights: np.ndarray, window: Window) -> Bands:
         """Strip by strip, since the companions of a large window would not all fit in memory."""
-        step, parts = max(1, _STRIP_PIXELS // window.width), []
+        step = max(1, _STRIP_PIXELS // window.width)
+        parts = []
         for top in range(0, window.height, step):
             strip = heights[top : top + step]
             place = Window(window.col_off, window.row_off + top, window.width, len(strip))
@@ -123,7 +130,8 @@ class Companions:
 
 def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[Window]:
     """One in the middle of these places, and on a large scene a few elsewhere among them."""
-    width, height = min(grid.width, _REGISTERED_SIDE), min(grid.height, _REGISTERED_SIDE)
+    width = min(grid.width, _REGISTERED_SIDE)
+    height = min(grid.height, _REGISTERED_SIDE)
     drawn = np.random.default_rng(0).integers(len(rows), size=_REGISTERED_PLACES - 1)
     centres = [(columns.mean(), rows.mean()), *zip(columns[drawn], rows[drawn], strict=True)]
     is_large = max(grid.width, grid.height) > 2 * _REGISTERED_SIDE
@@ -135,7 +143,8 @@ def windows_over(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> Iterator[
 def registered(
     name: str, layer: Layer, scene: Layer, windows: Iterable[Window]
 ) -> Companion | None:
-    pixel, companion = pixel_metres(scene.grid), None
+    pixel = pixel_metres(scene.grid)
+    companion = None
     as_it_lies = Companion(name, layer, scene.grid, pixel, Offset(0, 0, 0, False))
     for window in windows:
         offset = register(as_it_lies.read(window), scene.read(window), pixel, _REACH_METRES)
@@ -157,19 +166,25 @@ def open_companions(scene: Layer, candidates: Iterable[Candidate]) -> Iterator[C
 
     So a scene's time and memory do not grow with the number of DSMs of its place.
     """
-    grid, along = scene.grid, (np.arange(_PROBES) + 0.5) / _PROBES
+    grid = scene.grid
+    along = (np.arange(_PROBES) + 0.5) / _PROBES
     columns, rows = np.meshgrid(along * grid.width, along * grid.height)
-    depth, companions, tried = np.zeros(rows.shape, int), Companions(), 0
+    depth = np.zeros(rows.shape, int)
+    companions = Companions()
+    tried = 0
     with ExitStack() as stack:
         for candidate in _shuffled(candidates):
-            if not (covers := _places_on(candidate.grid, grid, columns, rows)[2]).any():
+            covers = _places_on(candidate.grid, grid, columns, rows)[2]
+            if not covers.any():
                 companions.apart.append(candidate.name)
                 continue
             if np.mean(depth[covers] < ENOUGH) < _LEAST_NEW_SHARE:
                 continue
-            tried, layer = tried + 1, stack.enter_context(candidate.open())
+            tried = tried + 1
+            layer = stack.enter_context(candidate.open())
             windows = list(windows_over(grid, columns[covers], rows[covers]))
-            if (companion := registered(candidate.name, layer, scene, windows)) is None:
+            companion = registered(candidate.name, layer, scene, windows)
+            if companion is None:
                 companions.apart.append(candidate.name)
             elif _repeats(companion, scene, companions.kept, windows[0]):
                 companions.copies.append(candidate.name)

@@ -10,7 +10,9 @@ import numpy as np
 
 HEIGHT_CHANNELS = ("relief", "roughness", "prominence", "valid_nearby")
 PAIR_CHANNELS = ("correlation", "contrast")
-_NEAR, _AROUND, _WIDE = 5, 15, 31
+_NEAR = 5
+_AROUND = 15
+_WIDE = 31
 
 
 def _box(values: np.ndarray, size: int) -> np.ndarray:
@@ -30,7 +32,8 @@ def local_mean(values: np.ndarray, size: int) -> np.ndarray:
 
 def known_median(values: np.ndarray) -> np.ndarray:
     """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
-    ranked, count = np.sort(values, axis=0), np.isfinite(values).sum(axis=0, keepdims=True)
+    ranked = np.sort(values, axis=0)
+    count = np.isfinite(values).sum(axis=0, keepdims=True)
     low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
     return np.asarray((low + high) / 2)
 
@@ -58,7 +61,8 @@ def height_channels(heights: np.ndarray, unit: float) -> dict[str, np.ndarray]:
 
 def pair_channels(left: np.ndarray, right: np.ndarray) -> dict[str, np.ndarray]:
     """Where the DSM is right the orthos agree, and matching needs contrast."""
-    left, right = left - local_mean(left, _NEAR), right - local_mean(right, _NEAR)
+    left = left - local_mean(left, _NEAR)
+    right = right - local_mean(right, _NEAR)
     first, second, both = (local_mean(v, _NEAR) for v in (left**2, right**2, left * right))
     channels = (
         2 * both / np.sqrt(np.abs(first * second) + 1e-5) - 1,

@@ -30,7 +30,8 @@ class Baselines:
     height_lookup: HeightLookup
 
     def predict(self, heights: np.ndarray) -> dict[str, np.ndarray]:
-        constant, lookup = np.full(heights.shape, self.constant, np.float32), self.height_lookup
+        constant = np.full(heights.shape, self.constant, np.float32)
+        lookup = self.height_lookup
         if not lookup.bins:
             return {"constant": constant, "height_lookup": constant}
         # A height between or beyond the fitted bins takes after the nearest ones.

@@ -14,7 +14,9 @@ from delemera.dataset.splits import SPLITS, Split
 if TYPE_CHECKING:  # The driver holds folds, and must not import zarr.
     from delemera.dataset.store import ChipStore
 
-_BLOCK_FOLDS, _MOST_TRAVEL_FOLDS, _MOST_SHARED = 5, 4, 0.1
+_BLOCK_FOLDS = 5
+_MOST_TRAVEL_FOLDS = 4
+_MOST_SHARED = 0.1
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class TravelFolds:
 
 def travel_folds(store: ChipStore) -> TravelFolds:
     """Sites that the user holds out answer the question themselves."""
-    trained, folds = set(store.sites[store.splits != "test"].tolist()), []
+    trained = set(store.sites[store.splits != "test"].tolist())
+    folds = []
     if store.split.hold_out and not trained & (tested := set(store.sites[store.indices("test")])):
         folds = [Fold(1, tuple(sorted(map(str, tested))), store.split)]
     elif unit_of(store, CrossValidation()) == "site":

@@ -25,7 +25,8 @@ from delemera.dataset.derived import known_median
 from delemera.geodata.raster.grid import BLOCK
 from delemera.geodata.raster.warp import Reader
 
-_CELL_METRES, _MOST_CELLS = 8.0, 2**20
+_CELL_METRES = 8.0
+_MOST_CELLS = 2**20
 # The deviation of the Gaussian that weighs the ground around a place.
 _REACH_METRES = 60.0
 # A cell this far from the surface counts half.
@@ -48,11 +49,13 @@ class _Cells:
     def of(cls, read: Reader, shape: tuple[int, int], side: int) -> Self:
         """With a border of empty cells, so that every pixel lies between cells' centres."""
         rows, columns = (math.ceil(extent / side) for extent in shape)
-        layers, step = np.zeros((4, rows + 2, columns + 2)), max(1, BLOCK // side)
+        layers = np.zeros((4, rows + 2, columns + 2))
+        step = max(1, BLOCK // side)
         within = (np.indices((side, side)).reshape(2, -1, 1, 1) + 0.5) / side - 0.5
         for top in range(0, rows, step):
             for left in range(0, columns, step):
-                down, across = min(step, rows - top), min(step, columns - left)
+                down = min(step, rows - top)
+                across = min(step, columns - left)
                 pixels = read(Window(left * side, top * side, across * side, down * side))
                 pixels = pixels.reshape(down, side, across, side).transpose(1, 3, 0, 2)
                 pixels = pixels.reshape(side**2, down, across)
@@ -92,18 +95,26 @@ def _moving_plane(cells: _Cells, heights: np.ndarray, reach: float) -> np.ndarra
     def around(values: np.ndarray) -> np.ndarray:
         return np.asarray(cv2.GaussianBlur(values, (0, 0), reach, borderType=cv2.BORDER_CONSTANT))
 
-    x, y, (centre_y, centre_x) = cells.x, cells.y, np.indices(heights.shape)
+    x = cells.x
+    y = cells.y
+    centre_y, centre_x = np.indices(heights.shape)
     # The first round is not robust, since a hill would be taken for a blunder.
-    weights, ridge = cells.shares, _STIFFNESS * reach**2
+    weights = cells.shares
+    ridge = _STIFFNESS * reach**2
     for _ in range(_ROUNDS):
         total = around(weights) + 1e-12
         mean_x, mean_y, mean, xx, xy, yy, xz, yz = (
             around(weights * values) / total
             for values in (x, y, heights, x * x, x * y, y * y, x * heights, y * heights)
         )
-        xx, yy, xy = xx - mean_x**2 + ridge, yy - mean_y**2 + ridge, xy - mean_x * mean_y
-        xz, yz, determinant = xz - mean_x * mean, yz - mean_y * mean, xx * yy - xy**2
-        slope_x, slope_y = (xz * yy - yz * xy) / determinant, (yz * xx - xz * xy) / determinant
+        xx = xx - mean_x**2 + ridge
+        yy = yy - mean_y**2 + ridge
+        xy = xy - mean_x * mean_y
+        xz = xz - mean_x * mean
+        yz = yz - mean_y * mean
+        determinant = xx * yy - xy**2
+        slope_x = (xz * yy - yz * xy) / determinant
+        slope_y = (yz * xx - xz * xy) / determinant
         surface = mean + slope_x * (centre_x - mean_x) + slope_y * (centre_y - mean_y)
         weights = cells.weights(heights - surface)
     return np.asarray(surface)
@@ -137,7 +148,8 @@ class Ground:
         column, across = self._between(window.col_off, window.width, 1)
         near = self.levels[row[0] : row[-1] + 2]
         lines = near[:, column] * (1 - across) + near[:, column + 1] * across
-        row, down = row - row[0], down[:, None]
+        row = row - row[0]
+        down = down[:, None]
         return np.asarray(lines[row] * (1 - down) + lines[row + 1] * down, np.float32)
 
 

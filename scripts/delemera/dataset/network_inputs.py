@@ -38,7 +38,8 @@ def network_inputs(
     layout = Layout(Path(results))
     if split not in SPLITS:
         raise DelemeraError(f"There is no split `{split}`. Choose from {', '.join(SPLITS)}.")
-    if not (path := layout.normalization(variant)).is_file():
+    path = layout.normalization(variant)
+    if not path.is_file():
         names = ", ".join(sorted(file.stem for file in path.parent.glob("*.json"))) or "none"
         remedy = f"The fitted variants are: {names}. Choose one, or run the `normalize` target."
         raise InputError(path, "no such file", remedy)
@@ -51,7 +52,8 @@ def network_inputs(
     store = ChipStore(layout.chips(), fitted.split, fitted.context)
     if store.digest != fitted.chips_digest:
         raise InputError(path, "was fitted on other chips", "Run the `normalize` target again.")
-    preprocessing, indices = Preprocessing(fitted, folder), store.indices(split)
+    preprocessing = Preprocessing(fitted, folder)
+    indices = store.indices(split)
     return (
         NetworkChip(
             index,

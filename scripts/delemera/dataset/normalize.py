@@ -31,7 +31,8 @@ from delemera.scoring.pixel_sample import PixelSample
 from delemera.targets import Target, make_target
 
 _MOST_SAMPLES = 4_000_000
-_LOOKUP_STEP_METRES, _LOOKUP_FEWEST_PIXELS = 2.0, 20
+_LOOKUP_STEP_METRES = 2.0
+_LOOKUP_FEWEST_PIXELS = 20
 
 
 def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> Baselines:
@@ -94,13 +95,14 @@ def fit(
     steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
     user_steps = [UserStep(step, folder) for step in steps]
 
-    raw, stepped = (
-        defaultdict[str, MomentSums](MomentSums),
-        defaultdict[str, MomentSums](MomentSums),
-    )
+    raw = defaultdict[str, MomentSums](MomentSums)
+    stepped = defaultdict[str, MomentSums](MomentSums)
     centred_heights = MomentSums()
-    local_heights, is_local = MomentSums(), variant.normalize == "local"
-    wet, pixel_sizes, training = 0, set(), store.indices("train")
+    local_heights = MomentSums()
+    is_local = variant.normalize == "local"
+    wet = 0
+    pixel_sizes = set()
+    training = store.indices("train")
     sample = PixelSample(_MOST_SAMPLES / (len(training) * store.size**2))
     for chip in store.chips(training):
         for name, values in read_bands(chip, [HEIGHTS, *names], variant.mask_water).items():

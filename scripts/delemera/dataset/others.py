@@ -6,11 +6,15 @@ from delemera.dataset.bands import Bands, Chip
 from delemera.dataset.derived import known_median, local_mean
 
 # The context's layers. Those of a subset of the companions begin with its name and a dot.
-MEDIAN, _SPREAD, _COUNT, _AGREEING = "median", "spread", "count", "agreeing"
+MEDIAN = "median"
+_SPREAD = "spread"
+_COUNT = "count"
+_AGREEING = "agreeing"
 _LAYERS = (MEDIAN, _SPREAD, _COUNT, _AGREEING)
 SUBSETS = ("few", "some")
 _FEW = 3
-_AGREEMENT_METRES, _UNIT_METRES = 1.0, 0.5
+_AGREEMENT_METRES = 1.0
+_UNIT_METRES = 0.5
 
 OTHERS_CHANNELS = tuple(
     f"others.{name}" for name in ("above", "distance", "nearby", "spread", "agreeing", "count")

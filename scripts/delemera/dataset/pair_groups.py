@@ -74,7 +74,8 @@ def name_blocks(
             number = ((number + split.seed) % dealt - split.seed) % CLASSES
         elif dealt < CLASSES:
             number += CLASSES
-        members, done = groups[name], 0
+        members = groups[name]
+        done = 0
         parts = 1 if name.startswith("ground") else math.ceil(_FEWEST_BLOCKS / len(groups))
         total = sum(chips[pair.id] for pair in members)
         for pair in members:
@@ -85,7 +86,8 @@ def name_blocks(
 
 def why_groups_fail(pairs: Sequence[PairRecord], size: int) -> list[str]:
     """What may have left a split without chips."""
-    lines, groups = [], group_pairs(pairs)
+    lines = []
+    groups = group_pairs(pairs)
     side = int(np.median([min(pair.shape) for pair in pairs]))
     if side < size:
         lines.append(

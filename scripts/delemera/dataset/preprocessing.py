@@ -55,7 +55,8 @@ class Preprocessing:
 
     def inputs(self, chip: Chip) -> np.ndarray:
         """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
-        bands, derives = self.normalized(chip), self.fitted.derived_inputs
+        bands = self.normalized(chip)
+        derives = self.fitted.derived_inputs
         made = {"valid": np.isfinite(bands[HEIGHTS]) if HEIGHTS in bands else self.is_rated(chip)}
         if derives and self.fitted.roughness is not None:
             made |= height_channels(bands[HEIGHTS], self.fitted.roughness)
@@ -63,7 +64,8 @@ class Preprocessing:
             made |= pair_channels(*(bands[side] for side in ORTHOS))
         made |= self.others(chip)
         # A user's band may have the name of a derived channel, so each list keeps its own.
-        names, own = self.fitted.channels, len(bands)
+        names = self.fitted.channels
+        own = len(bands)
         layers = [bands[name] for name in names[:own]] + [made[name] for name in names[own:]]
         return np.nan_to_num(np.stack(layers, dtype=np.float32), copy=False)
 

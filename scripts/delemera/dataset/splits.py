@@ -89,9 +89,12 @@ class Buffer:
 
     def covers(self, block: str, box: Box, size: int) -> np.ndarray:
         """(y, x): which of a chip's pixels lie within the buffer."""
-        (west, south, east, north), along = box, (np.arange(size) + 0.5) / size
-        x, y = west + along * (east - west), north - along * (north - south)
-        covered, half = np.zeros((size, size), bool), self.block_size / 2
+        west, south, east, north = box
+        along = (np.arange(size) + 0.5) / size
+        x = west + along * (east - west)
+        y = north - along * (north - south)
+        covered = np.zeros((size, size), bool)
+        half = self.block_size / 2
         for column, row in self._near(block):
             across = (np.abs(x - (2 * column + 1) * half) - half).clip(0)
             down = (np.abs(y - (2 * row + 1) * half) - half).clip(0)

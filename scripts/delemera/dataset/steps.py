@@ -77,7 +77,8 @@ def _mapping(read: np.ndarray, stepped: np.ndarray) -> tuple[float, float]:
     known = np.isfinite(read + stepped)
     if stepped is read or not known.any():
         return 1.0, 0.0
-    before, after = read[known], stepped[known]
+    before = read[known]
+    after = stepped[known]
     if np.mean(before == after) > 0.5:
         return 1.0, 0.0
     (low, middle, high), moved = np.quantile([before, after], [0.25, 0.5, 0.75], axis=1).T
@@ -130,7 +131,8 @@ _RETURN_BANDS = "Return a dict with every band that it was given, each of the sa
 def _encoded(value: object) -> object:
     """JSON that gives back the same type. Raises TypeError for what is not plain data."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        np.save(saved := io.BytesIO(), value, allow_pickle=False)
+        saved = io.BytesIO()
+        np.save(saved, value, allow_pickle=False)
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {kind: base64.b64encode(saved.getvalue()).decode()}
     if isinstance(value, float) and not math.isfinite(value):
@@ -206,11 +208,13 @@ class UserStep:
         if not isinstance(result, Mapping):
             what = "None" if result is None else f"a {type(result).__name__}"
             raise self._loaded.error(f"it returned {what}", _RETURN_BANDS)
-        if lost := [name for name in bands if name not in result]:
+        lost = [name for name in bands if name not in result]
+        if lost:
             remedy = f"{_RETURN_BANDS} To train without a band, leave it out of `inputs`."
             raise self._loaded.error(f"it lost the band `{lost[0]}`", remedy)
         self._names = self._names or set(result)
-        if odd := self._names ^ set(result):
+        odd = self._names ^ set(result)
+        if odd:
             cause = f"it adds the band `{odd.pop()}` to only some chips"
             raise self._loaded.error(cause, "Return the same bands for every chip.")
         shape = next(iter(bands.values())).shape

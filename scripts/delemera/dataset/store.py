@@ -23,7 +23,8 @@ from delemera.dataset.splits import Buffer, Split
 FORMAT = 1
 _NOT_BANDS = ("error", "valid", "water", "counted")
 # Chunks are what is decoded at once. Shards are files, and parallel file systems want few.
-_CHUNK_PIXELS, _CHUNKS_PER_SHARD = 256 * 256, 64
+_CHUNK_PIXELS = 256 * 256
+_CHUNKS_PER_SHARD = 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class LayerWriter:
     coordinates: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, path: Path, size: int) -> None:
-        self._path, self._size = path, size
+        self._path = path
+        self._size = size
         self._group = zarr.open_group(path, mode="w", zarr_format=3)
         self._chunk = max(1, _CHUNK_PIXELS // size**2)
         self._waiting: list[dict[str, np.ndarray]] = []
@@ -128,7 +130,8 @@ class ChipStore:
     def __init__(self, path: Path, split: Split | None = None, context: Iterable[str] = ()) -> None:
         if not (path / "zarr.json").is_file():
             raise DelemeraError(f"{path}: no chip store is there. Run the `chips` target first.")
-        self.path, self._group = path, zarr.open_group(path, mode="r")
+        self.path = path
+        self._group = zarr.open_group(path, mode="r")
         attributes = dict(self._group.attrs)
         require_format(path, attributes.get("format"), FORMAT)
         self.digest: str = attributes["digest"]
@@ -140,7 +143,8 @@ class ChipStore:
         self.bands = in_order(self._arrays.keys() - _NOT_BANDS)
         self.chunk: int = self._arrays[HEIGHTS].chunks[0]
         self.size: int = self._arrays[HEIGHTS].shape[1]
-        self.blocks, self.scenes = self._labels("block"), self._labels("scene")
+        self.blocks = self._labels("block")
+        self.scenes = self._labels("scene")
         # The first stores name no site.
         self.sites = (
             self._labels("site") if "site" in self._group else np.full_like(self.scenes, "")

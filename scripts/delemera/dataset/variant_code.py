@@ -23,7 +23,8 @@ class VariantCode:
     @classmethod
     def of(cls, variant: Variant, copy_into: Path | None = None) -> Self:
         """`copy_into` is a results folder."""
-        files, chosen = CodeFiles(), variant.network
+        files = CodeFiles()
+        chosen = variant.network
         steps = [files.add(step.use, step.arguments) for step in variant.steps]
         network = files.add(chosen.use, chosen.arguments) if chosen else None
         if copy_into is not None:

@@ -9,7 +9,8 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.records import TrialOutcome, VariantTrials
 from delemera.scoring.intervals import Difference, Interval, holm, paired_difference
 
-_FEWEST_RUNS, _FEWEST_BLOCKS = 2, 5
+_FEWEST_RUNS = 2
+_FEWEST_BLOCKS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ def paired_gains(
     if len(pairs) < _FEWEST_RUNS or len(blocks := sorted(pairs[0][0])) < _FEWEST_BLOCKS:
         return None
     errors = np.array([[[run[block] for block in blocks] for run in pair] for pair in pairs])
-    gains, scales = errors[:, 1, :, 0] - errors[:, 0, :, 0], errors[0, :, :, 1].mean(axis=0)
+    gains = errors[:, 1, :, 0] - errors[:, 0, :, 0]
+    scales = errors[0, :, :, 1].mean(axis=0)
     return (gains, scales) if scales.sum() else None
 
 
@@ -66,7 +68,8 @@ def differing_keys(one: FittedVariant, other: FittedVariant) -> list[str]:
 
 def _compare(one: VariantTrials, other: VariantTrials, confidence: float) -> Comparison | None:
     pixels = "dry" if one.fitted.mask_water or other.fitted.mask_water else "all"
-    if (paired := paired_gains(one.paired, other.paired, pixels)) is None:
+    paired = paired_gains(one.paired, other.paired, pixels)
+    if paired is None:
         return None
     gains, scales = paired
     if gains.sum() < 0:
@@ -119,7 +122,8 @@ class StepCost:
 class _Chains:
     def __init__(self, trials: VariantTrials, confidence: float) -> None:
         self._runs = {chain.kept: chain.runs for chain in trials.chains}
-        self._pixels, self._confidence = "dry" if trials.fitted.mask_water else "all", confidence
+        self._pixels = "dry" if trials.fitted.mask_water else "all"
+        self._confidence = confidence
 
     def gain(self, better: tuple[int, ...], worse: tuple[int, ...]) -> Difference | None:
         paired = paired_gains(self._runs[better], self._runs[worse], self._pixels)
@@ -142,7 +146,8 @@ def _corrected(gains: list[Difference | None]) -> list[Difference | None]:
 def step_costs(trials: VariantTrials, margin: float, confidence: float) -> list[StepCost]:
     if not trials.chains:
         return []
-    chains, whole = _Chains(trials, confidence), tuple(range(len(trials.fitted.steps)))
+    chains = _Chains(trials, confidence)
+    whole = tuple(range(len(trials.fitted.steps)))
 
     def is_clear(gain: Difference | None) -> bool:
         # Only harm is blamed, so the test has one side.

@@ -21,9 +21,12 @@ from delemera.scoring.chips import Batch
 from delemera.targets import signed_log
 from delemera.training.data import DataSource, VariantData
 
-_PATTERN_PIXELS, _PATTERN_NOISE = 2.0, 0.5
+_PATTERN_PIXELS = 2.0
+_PATTERN_NOISE = 0.5
 _POOL_CHIPS = 64
-_BATCH_CROPS, _BATCH_SIDE, _BATCH_DRAWS = 2, 8, 64
+_BATCH_CROPS = 2
+_BATCH_SIDE = 8
+_BATCH_DRAWS = 64
 
 
 def _with_constant(fitted: FittedVariant, constant: float) -> FittedVariant:
@@ -48,7 +51,8 @@ class PlantedTarget(VariantData):
         self.fitted = _with_constant(self.fitted, self.fitted.prediction_target.planted_constant)
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
-        layers, rng = super().layers(index, chip), np.random.default_rng(index)
+        layers = super().layers(index, chip)
+        rng = np.random.default_rng(index)
         pattern = ndimage.gaussian_filter(
             rng.standard_normal(layers[0].shape), _PATTERN_PIXELS, mode="wrap"
         )
@@ -86,7 +90,8 @@ class OneBatch(VariantData):
         flat = signed_log(targets).reshape(len(targets), -1)
         spreads = np.ma.masked_invalid(flat).std(axis=1).filled(0) * np.isfinite(flat).mean(axis=1)
         chosen = np.argsort(spreads)[-_BATCH_CROPS:]
-        self._inputs, self._targets = inputs[chosen], targets[chosen]
+        self._inputs = inputs[chosen]
+        self._targets = targets[chosen]
         # Noise tells the pixels apart even where preprocessing has left nothing else to.
         self._inputs += rng.standard_normal(self._inputs.shape, np.float32)
         if not spreads.any():
@@ -109,14 +114,21 @@ CONTROLS: dict[str, Callable[[DataSource], VariantData]] = {
 }
 
 
-_BAND_CHIPS, _BAND_PIXELS, _FEWEST_PIXELS = 48, 4096, 64
-_HELD_OUT_PIXELS, _TRAINING_PIXELS = 2**22, 2**26
-_PEAK, _PATCH, _FEWEST_HEIGHTS, _FEWEST_SHARED = np.ones((9, 9), np.uint8), 5, 14, 3
+_BAND_CHIPS = 48
+_BAND_PIXELS = 4096
+_FEWEST_PIXELS = 64
+_HELD_OUT_PIXELS = 2**22
+_TRAINING_PIXELS = 2**26
+_PEAK = np.ones((9, 9), np.uint8)
+_PATCH = 5
+_FEWEST_HEIGHTS = 14
+_FEWEST_SHARED = 3
 _MIXERS = np.random.default_rng(0).integers(2**62, size=_PATCH**2)
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
-    one, other = one - one.mean(), other - other.mean()
+    one = one - one.mean()
+    other = other - other.mean()
     scale = np.sqrt((one @ one) * (other @ other))
     return float(abs(one @ other) / scale) if scale > 0 else 0.0
 

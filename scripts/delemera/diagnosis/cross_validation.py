@@ -39,7 +39,8 @@ class FittedFold:
 def fit_folds(
     layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
 ) -> list[FittedFold]:
-    tickets, fitted_folds = [], []
+    tickets = []
+    fitted_folds = []
     for variant in settings.variants:
         whole = load(FittedVariant, layout.normalization(variant.name))
         for fold in folds:
@@ -72,7 +73,8 @@ def try_folds(
 
 def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
     for fold in (folds := make_folds(store, settings)):
-        if lacking := fold.lacking(store):
+        lacking = fold.lacking(store)
+        if lacking:
             which = f", which tests on {name_some(list(fold.tested))}," if fold.tested else ""
             raise DelemeraError(
                 f"Fold {fold.number}{which} has no chip in its {lacking[0]} split: there is too "
@@ -106,7 +108,8 @@ def _searched(
             "kept, and the same command continues."
         )
     model = str((own.search(fit.variant) / MODEL).relative_to(layout.root))
-    genome, budget = summary.champion.genome, settings.training
+    genome = summary.champion.genome
+    budget = settings.training
     return Trial("fold", genome, budget, 0, None, model=model, scores=summary.test)
 
 
@@ -119,7 +122,8 @@ def cross_validate(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> None:
     layout = Layout(Path(settings.results).absolute())
-    store, folder = ChipStore(layout.chips()), layout.cross_validation()
+    store = ChipStore(layout.chips())
+    folder = layout.cross_validation()
     folds = _usable_folds(store, settings.cross_validation)
     with locked(folder), ExitStack() as whole_run:
         cluster = cache(lambda: whole_run.enter_context(connect(folder, settings, site, cores)))
@@ -127,7 +131,8 @@ def cross_validate(
         with ExitStack() as phase:
             runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
             fits = fit_folds(layout, settings, folds, runner)
-        if unfitted := next((fit for fit in fits if fit.fitted is None), None):
+        unfitted = next((fit for fit in fits if fit.fitted is None), None)
+        if unfitted:
             raise DelemeraError(f"Fold {unfitted.fold.number} cannot be fitted. {unfitted.error}")
         trials = {
             (fit.variant, fit.fold): _searched(layout, settings, fit, cluster, deadline)

@@ -236,9 +236,11 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
         failed_runs=sum(not run.is_ok for run in trials.paired),
         step_costs=step_costs(trials, margin, confidence),
     )
-    if (champion := trials.champion) is None or not champion.test:
+    champion = trials.champion
+    if champion is None or not champion.test:
         return evidence
-    baselines, loss = _baselines(champion.test, confidence), None
+    baselines = _baselines(champion.test, confidence)
+    loss = None
     if trials.stock and trials.stock.test:
         tested = {name: champion.test[name] for name in ("network", "constant")}
         stock = _baselines(tested | {STOCK: trials.stock.test["network"]}, confidence)[STOCK]

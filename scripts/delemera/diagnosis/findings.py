@@ -58,7 +58,8 @@ def _lost_comparison(
     worst = max(losses, key=lambda pair: pair.effect, default=None)
     if worst is None or worst.effect < margin / 2:
         return None
-    better, (low, high) = worst.better, worst.interval
+    better = worst.better
+    low, high = worst.interval
     return _finding(
         "normalization",
         name,
@@ -72,10 +73,12 @@ def _lost_comparison(
 
 def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) -> Finding | None:
     """With nothing to compare, the trees can still try the chips before and after."""
-    loss, raw = verdict.preprocessing_loss, verdict.baselines.get("raw_trees")
+    loss = verdict.preprocessing_loss
+    raw = verdict.baselines.get("raw_trees")
     if loss is None or raw is None or not loss.is_clear(margin) or not raw.is_above(margin):
         return None
-    name, (low, high) = fitted.name, loss.interval
+    name = fitted.name
+    low, high = loss.interval
     remedy = Remedy.setting_in_variant(name, "normalize", "global")
     if fitted.steps:
         remedy = Remedy("Add a variant with no `steps` and `normalize: global`, and compare them.")
@@ -103,7 +106,8 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
         else step.cost or step.drop
     )
     assert loss is not None
-    (low, high), name = loss.interval, fitted.name
+    low, high = loss.interval
+    name = fitted.name
     how = "against the same chain without it"
     if loss is step.drop:
         how = "against the steps before it alone. A later step may do the same damage"
@@ -144,7 +148,8 @@ def variant_findings(
     margin: float,
 ) -> Iterator[Finding]:
     for name, verdict in verdicts.items():
-        fitted, costs = trials[name].fitted, enumerate(verdict.step_costs)
+        fitted = trials[name].fitted
+        costs = enumerate(verdict.step_costs)
         steps = [_harmful_step(fitted, place, step) for place, step in costs if step.blamed]
         lost = None
         if all(control.passed is not False for control in verdict.controls.values()):
@@ -157,7 +162,8 @@ def variant_findings(
         yield from filter(None, [*steps, lost, _one_class(fitted)])
 
 
-_MOST_LIKENESS, _FEWEST_CHIPS = 0.9, 2
+_MOST_LIKENESS = 0.9
+_FEWEST_CHIPS = 2
 
 
 def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
@@ -200,7 +206,8 @@ def _ground_in_two_splits(ground: SharedGround) -> Finding:
 def leak_findings(trials: Trials) -> Iterator[Finding]:
     for name, variant_trials in trials.variants.items():
         likeness = variant_trials.inspection.likeness if variant_trials.inspection else {}
-        if alike := {band: value for band, value in likeness.items() if value > _MOST_LIKENESS}:
+        alike = {band: value for band, value in likeness.items() if value > _MOST_LIKENESS}
+        if alike:
             yield _leaking_bands(name, alike)
     if trials.shared_ground and trials.shared_ground.shared >= _FEWEST_CHIPS:
         yield _ground_in_two_splits(trials.shared_ground)

@@ -54,7 +54,8 @@ def _trainer_fault(reason: str, to_do: str = _CHECK_TRAINER) -> Decision:
 def _more_ground(evidence: Evidence, margin: float) -> str:
     """The interval narrows with the square root of the number of blocks."""
     assert evidence.interval is not None and evidence.skill is not None
-    (low, high), skill = evidence.interval, evidence.skill
+    low, high = evidence.interval
+    skill = evidence.skill
     reach = skill - low if skill > margin else high - skill
     needed = evidence.test_blocks * (reach / max(abs(skill - margin), 1e-6)) ** 2
     if needed > 100 * evidence.test_blocks:
@@ -93,7 +94,8 @@ def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
 
 def _missed_signal(evidence: Evidence, name: str, rival: BaselineScores, margin: float) -> Decision:
     why = f"the {BASELINE_NAMES[name]} baseline has a skill of {rival.skill:.2f}"
-    trees, loss = evidence.baselines.get("trees"), evidence.preprocessing_loss
+    trees = evidence.baselines.get("trees")
+    loss = evidence.preprocessing_loss
     if trees and not trees.is_above(margin) and loss and loss.is_clear(margin):
         return _unsure(f"{why}, and the preprocessing removes that signal", "Mend the findings.")
     if trees and not trees.is_above(margin):
@@ -110,7 +112,8 @@ def _without_skill(evidence: Evidence, margin: float) -> Decision:
     if evidence.interval and evidence.interval[0] > 0:
         return _unsure(f"its skill is weak: above zero, and below the margin of {margin:g}", more)
     # A table that only repeats the constant can differ from it by a hair, in every block.
-    if rival := evidence.best_rival(margin / 10):
+    rival = evidence.best_rival(margin / 10)
+    if rival:
         return _unsure(f"the {BASELINE_NAMES[rival[0]]} baseline finds a weak signal", more)
     if any(control.passed is None for control in evidence.controls.values()):
         return _unsure("there is no skill, but a control did not finish", _TRY_AGAIN)
@@ -190,7 +193,8 @@ def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
     if failed:
         return "model", f"the network {' and '.join(FAILURES[name] for name in failed)}"
     for name in OWN_INPUTS:
-        if (rival := variant.quotable.get(name)) and rival.leads_by(margin / 2):
+        rival = variant.quotable.get(name)
+        if rival and rival.leads_by(margin / 2):
             rival_name = f"the {BASELINE_NAMES[name]} baseline"
             return "model", f"{rival_name} reaches {rival.skill:.2f} with the same inputs"
     if variant.verdict == "trainer_fault":
@@ -199,7 +203,8 @@ def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
 
 
 def _by_curves(variant: VariantVerdict) -> Limit:
-    steps, ground = variant.steps_curve, variant.ground_curve
+    steps = variant.steps_curve
+    ground = variant.ground_curve
     if variant.test_blocks < FEWEST_TEST_BLOCKS:
         return None, "there are too few test blocks to tell"
     from_ground = ground.gain if ground and ground.rises else 0

@@ -137,7 +137,10 @@ def reliability(
     ]
 
 
-_SIDE, _EXAMPLE_RANKS, _CANDIDATES, _SUSPECTS = 128, (0.25, 0.5, 0.9), 200, 4
+_SIDE = 128
+_EXAMPLE_RANKS = (0.25, 0.5, 0.9)
+_CANDIDATES = 200
+_SUSPECTS = 4
 
 
 def _picture(values: np.ndarray) -> Picture:
@@ -196,7 +199,8 @@ def step_pictures(data: VariantData) -> StepPictures:
     stages = [data.preprocessing.read(chips[best])]
     for step in data.preprocessing.user_steps:
         stages.append(step(stages[-1]))
-    first, last = stages[0], stages[-1]
+    first = stages[0]
+    last = stages[-1]
     changed = [
         n for n in last if n not in first or not np.array_equal(first[n], last[n], equal_nan=True)
     ]

@@ -59,12 +59,15 @@ def fixed_genomes(count: int, genes: Ranges, network: NetworkChoice | None = Non
 POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"
 CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
-_QUICK_CROP, _QUICK_STEPS, _QUICK_FACTOR = 32, 150, 4
+_QUICK_CROP = 32
+_QUICK_STEPS = 150
+_QUICK_FACTOR = 4
 _FOLD_SHAPES = 3
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 # Shares of the training blocks, and how many runs a curve has at each.
-_GROUND_RUNS, _CURVE_RUNS = {0.25: 1, 0.5: 2}, 2
+_GROUND_RUNS = {0.25: 1, 0.5: 2}
+_CURVE_RUNS = 2
 
 
 def chains_of(count: int) -> list[tuple[int, ...]]:
@@ -91,7 +94,8 @@ class Plan:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        section, training = settings.diagnose, settings.training
+        section = settings.diagnose
+        training = settings.training
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
         steps = training.epochs * training.steps_per_epoch
         # The verdict's thresholds were set without frozen statistics.
@@ -167,5 +171,6 @@ class Plan:
 
 def trial_count(settings: Settings) -> int:
     """The most that can run at once."""
-    runs, later = settings.diagnose.runs, len(CONTROL_NAMES) + 2
+    runs = settings.diagnose.runs
+    later = len(CONTROL_NAMES) + 2
     return sum(max(runs * len(chains_of(len(v.steps))), runs, later) for v in settings.variants)

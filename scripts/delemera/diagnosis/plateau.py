@@ -9,7 +9,8 @@ from delemera.evolution.journal import JournalReader
 from delemera.search.folder import JOURNAL, SUMMARY
 from delemera.search.summary import Summary
 
-_FEWEST_BIRTHS, _LEAST_GAIN = 8, 0.01
+_FEWEST_BIRTHS = 8
+_LEAST_GAIN = 0.01
 
 
 def evaluated_births(folder: Path) -> list[Individual]:

@@ -96,7 +96,8 @@ def _row(variant: str, fold: int | str, tested: str, scores: Pooled | None) -> d
 def write_fold_table(
     layout: Layout, settings: Settings, by: str, outcomes: dict[str, list[FoldOutcome]]
 ) -> None:
-    confidence, rows = settings.diagnose.confidence, []
+    confidence = settings.diagnose.confidence
+    rows = []
     variants = {name: _scores(name, folds, confidence) for name, folds in outcomes.items()}
     for name, variant in variants.items():
         rows += [
@@ -115,7 +116,8 @@ def describe_folds(layout: Layout) -> list[str]:
     for name, variant in record.variants.items():
         if variant.pooled:
             skills = [fold.scores.skill for fold in variant.folds if fold.scores]
-            low, high = two_places(min(skills)), two_places(max(skills))
+            low = two_places(min(skills))
+            high = two_places(max(skills))
             interval = " to ".join(map(two_places, variant.pooled.interval or ())) or "no interval"
             lines.append(
                 f"  - {name}: skill {two_places(variant.pooled.skill)} ({interval}). Its "
@@ -149,7 +151,8 @@ def travel_of(
 ) -> Travel | None:
     """A variant travels if it clearly beats the margin overall, and a constant at every site."""
     away = {site: errors for fold in folds for site, errors in fold.outcome.away.items()}
-    if (overall := pooled(away.values(), confidence)) is None:
+    overall = pooled(away.values(), confidence)
+    if overall is None:
         return None
     home = pooled(
         [errors for fold in folds for errors in fold.outcome.at_home.values()], confidence
@@ -197,7 +200,8 @@ def _sentence(name: str, travelled: Travel) -> str:
     words += (
         f", with small networks. It {'travels' if travelled.travels else 'does not clearly travel'}"
     )
-    if lost := [site for site, skill in travelled.by_site.items() if skill <= 0]:
+    lost = [site for site, skill in travelled.by_site.items() if skill <= 0]
+    if lost:
         words += f": on {name_some(lost)} a constant does as well"
     if travelled.failed_sites:
         words += f". Its training without {name_some(travelled.failed_sites)} failed"

@@ -13,7 +13,9 @@ from delemera.dataset.steps import Standardize, centred
 from delemera.dataset.store import ChipStore
 from delemera.scoring.pixel_sample import PixelSample
 
-_WINDOW, _BINS, _TABLE_PIXELS = 5, 32, 2_000_000
+_WINDOW = 5
+_BINS = 32
+_TABLE_PIXELS = 2_000_000
 
 
 def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
@@ -35,7 +37,8 @@ def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
             for side in ORTHOS
         )
         layers["left_right"] = local_mean(np.abs(left - right), _WINDOW)
-    if (median := others_median(chip)) is not None:
+    median = others_median(chip)
+    if median is not None:
         layers["others_median"] = np.abs(heights - median)
     return layers
 
@@ -44,7 +47,8 @@ class SimpleBaselines:
     """For each feature, the best constant in each of 32 equally full bins of training ground."""
 
     def __init__(self, store: ChipStore, fitted: FittedVariant) -> None:
-        self._fitted, target = fitted, fitted.prediction_target
+        self._fitted = fitted
+        target = fitted.prediction_target
         self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         chips = list(store.chips(store.sample("train", 1 + _TABLE_PIXELS // store.size**2)))
         targets = np.stack([target_values(chip, target, fitted.mask_water) for chip in chips])
@@ -55,7 +59,8 @@ class SimpleBaselines:
             known = np.isfinite(values + targets)
             if known.any():
                 edges = np.unique(np.quantile(values[known], np.arange(1, _BINS) / _BINS))
-                bins, wanted = np.searchsorted(edges, values[known]), targets[known]
+                bins = np.searchsorted(edges, values[known])
+                wanted = targets[known]
                 groups = (wanted[bins == number] for number in range(len(edges) + 1))
                 table = [
                     target.best_constant(g) if g.size else fitted.baselines.constant for g in groups
@@ -74,7 +79,9 @@ class SimpleBaselines:
 
 
 _WINDOWS = (5, 15, 31)
-_MOST_CHIP_PIXELS, _FITTED_PIXELS, _TREES = 2**22, 100_000, 100
+_MOST_CHIP_PIXELS = 2**22
+_FITTED_PIXELS = 100_000
+_TREES = 100
 _SETTINGS = {
     "learning_rate": 0.1,
     "num_leaves": 31,

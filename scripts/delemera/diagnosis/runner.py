@@ -58,13 +58,16 @@ class TrialRunner:
         self._runner = Runner(
             lambda: self._workers, lambda: clock.has_passed(clock.end), self._note
         )
-        self._stack, self._cluster = stack, cluster
+        self._stack = stack
+        self._cluster = cluster
         self._folder = folder or layout.diagnosis()
         self._kept = self._folder / "kept"
         self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
         self._code.append(_scenes_digest(layout))
         self._labels: dict[int, str] = {}
-        self._began, self._found, self._done = time.time(), 0, 0
+        self._began = time.time()
+        self._found = 0
+        self._done = 0
         # How many jobs there will be, if nothing fails.
         self.expected = 0
 

@@ -70,7 +70,8 @@ class _LessGround(Split):
 
 def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     trial = order.job
-    if control := CONTROLS.get(trial.role):
+    control = CONTROLS.get(trial.role)
+    if control:
         return control(data_source(order.data, resources.node_disk))
     data = variant_data(order.data, resources.node_disk)
     if trial.share == 1:
@@ -159,7 +160,8 @@ def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progr
 
 
 def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
-    job, whole = order.job, data_source(order.data, None).fitted
+    job = order.job
+    whole = data_source(order.data, None).fitted
     code = VariantCode([whole.steps[place].code for place in job.kept], whole.network, whole.code)
     try:
         store = ChipStore(Path(order.data.store), job.split or whole.split, whole.context)

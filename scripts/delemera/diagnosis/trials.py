@@ -67,7 +67,8 @@ Tickets = list[Ticket[TrialOutcome]]
 def _searched_champion(plan: Plan, layout: Layout, variant: str) -> Trial | None:
     folder = layout.search(variant)
     summary = load(Summary, folder / SUMMARY)
-    if (champion := summary.champion) is None or champion.training is None or summary.test is None:
+    champion = summary.champion
+    if champion is None or champion.training is None or summary.test is None:
         return None
     model = str((folder / MODEL).relative_to(layout.root))
     return plan.searched_champion(champion.genome, model, summary.test, champion.training.steps)
@@ -89,8 +90,12 @@ class _VariantRun:
     """One variant's jobs, in rounds, so that those of all variants can run at once."""
 
     def __init__(self, settings: Settings, layout: Layout, name: str, runner: TrialRunner) -> None:
-        self._settings, self._layout, self._name, self._runner = settings, layout, name, runner
-        self._plan, self.fitted = Plan.of(settings), load(FittedVariant, layout.normalization(name))
+        self._settings = settings
+        self._layout = layout
+        self._name = name
+        self._runner = runner
+        self._plan = Plan.of(settings)
+        self.fitted = load(FittedVariant, layout.normalization(name))
         self._champion: Trial | None = None
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
         self._curves: dict[str, list[tuple[float, Tickets]]] = {"steps": [], "ground": []}
@@ -104,7 +109,8 @@ class _VariantRun:
 
     @property
     def job_count(self) -> int:
-        plan, refitted = self._plan, sum(ticket is not None for ticket in self._fits.values())
+        plan = self._plan
+        refitted = sum(ticket is not None for ticket in self._fits.values())
         curves = sum(map(len, [*plan.steps_curve({}), *plan.ground_curve({})]))
         first = len(self._paired) + len(self._by_role) + 1
         return first + refitted * (1 + len(self._paired)) + 1 + len(CONTROL_NAMES) + curves
@@ -135,7 +141,8 @@ class _VariantRun:
             self._champion = _quick_champion(plan, self._name, self._outcomes(self._paired))
         else:
             self._champion = _searched_champion(plan, self._layout, self._name)
-        if (champion := self._champion) is None:
+        champion = self._champion
+        if champion is None:
             return
         genome = (
             champion.genome if plan.quick else longer_genome(champion.genome, self._settings.search)
@@ -188,7 +195,8 @@ def gather_trials(layout: Layout, settings: Settings, runner: TrialRunner) -> Tr
         run.start_champion()
     for run in runs.values():
         run.start_chains()
-    variants, shared = {name: run.finish() for name, run in runs.items()}, runner.result(ticket)
+    variants = {name: run.finish() for name, run in runs.items()}
+    shared = runner.result(ticket)
     versions = {package: version(package) for package in ("torch", "distributed", "lightgbm")}
     return Trials(
         settings.diagnose.quick, versions, variants, None if isinstance(shared, Failure) else shared

@@ -71,7 +71,8 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
     def having(verdict: str) -> list[str]:
         return [name for name, variant in variants.items() if variant.verdict == verdict]
 
-    if first := next(iter(corrupting(findings)), None):
+    first = next(iter(corrupting(findings)), None)
+    if first:
         where = first.variant or name_some(list(first.scenes))
         why = (
             "the network has seen its answers"
@@ -83,7 +84,8 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
             f"below are not to be trusted until that is mended: {why}."
         )
     damage = _damage(findings)
-    if learnable := having("learnable"):
+    learnable = having("learnable")
+    if learnable:
         sound = [n for n in learnable if variants[n].limited_by != "preprocessing"] or learnable
         if not damage and all(variants[name].limited_by == "model" for name in sound):
             damage = "the model limits the skill"
@@ -112,13 +114,14 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
         words += [f"{variant.reason[0].upper()}{variant.reason[1:]}.", variant.next]
     if variant.limited_by and variant.limit_reason != variant.reason:
         words.append(f"It is limited by {_LIMITS[variant.limited_by]}: {variant.limit_reason}.")
-    if rivals := {
+    rivals = {
         baseline: scores
         for baseline, scores in variant.baselines.items()
         if scores.as_good
         and scores.is_quotable
         and (variant.verdict == "learnable" or scores.is_above(margin))
-    }:
+    }
+    if rivals:
         best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
         is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
         how = "does better than" if is_ahead else "is not clearly behind"
@@ -126,7 +129,8 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
         rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
         if BASELINE_NAMES[best] not in variant.limit_reason + variant.reason:
             words.append(f"{rival} {how} the network.")
-    if (skill := variant.moderate_skill) is not None and abs(skill - (variant.skill or 0)) > margin:
+    skill = variant.moderate_skill
+    if skill is not None and abs(skill - (variant.skill or 0)) > margin:
         words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")
     if variant.search and variant.search.plateaued is not None:
         has_stopped = variant.search.plateaued
@@ -151,7 +155,8 @@ def _left_out_sentence(data: DataUsed) -> str:
 
 
 def write_answer(verdict: Verdict) -> list[str]:
-    variants, comparisons = verdict.variants, verdict.comparisons
+    variants = verdict.variants
+    comparisons = verdict.comparisons
     sentences = [_headline(variants, verdict.findings, verdict.margin)]
     if verdict.data and verdict.data.scenes_left_out:
         sentences.append(_left_out_sentence(verdict.data))
@@ -211,7 +216,8 @@ def reach_verdict(
 
 
 def write_verdict(layout: Layout, margin: float, confidence: float) -> Verdict:
-    trials, audit = load(Trials, layout.trials()), Audit.load(layout.audit())
+    trials = load(Trials, layout.trials())
+    audit = Audit.load(layout.audit())
     verdict = reach_verdict(trials, audit, margin, confidence, _data_used(layout.chip_table()))
     save(layout.verdict(), verdict)
     return verdict

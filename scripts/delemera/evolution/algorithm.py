@@ -10,7 +10,9 @@ from delemera.evolution.journal import Journal
 
 class SteadyState:
     def __init__(self, space: Space, pool_size: int, initial_population: int) -> None:
-        self._space, self._pool_size, self._initial = space, pool_size, initial_population
+        self._space = space
+        self._pool_size = pool_size
+        self._initial = initial_population
         self.pool: list[Individual] = []
         # A heap of fitness and place in the pool.
         self._weakest_first: list[tuple[float, int]] = []
@@ -53,7 +55,8 @@ def evolve(
             workers.start(journal.born[number])
         if not workers.busy and (not waiting or watcher.is_time_to_drain()):
             return
-        if finished := workers.wait():
+        finished = workers.wait()
+        if finished:
             journal.add_individual(finished)
             if finished.is_viable:
                 strategy.observe(finished)

@@ -111,14 +111,16 @@ def open_water(path: str | Path, dsm: Grid, column: str = "water") -> Iterator[L
 
 _FEWEST_CELLS = 30
 # Water rises less than this from one cell of an overview to the next.
-_RIPPLE_METRES, _RIVER_SLOPE = 0.05, 0.005
+_RIPPLE_METRES = 0.05
+_RIVER_SLOPE = 0.005
 
 
 class Mask:
     """`is_inverted` takes the ground that the file leaves unmarked."""
 
     def __init__(self, source: DatasetReader | Polygons) -> None:
-        self._source, self.is_inverted = source, False
+        self._source = source
+        self.is_inverted = False
         self._means = source if isinstance(source, Polygons) else Resampler(source)
 
     def covers(self, ground: Grid) -> np.ndarray:
@@ -159,7 +161,8 @@ def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:
     around = np.lib.stride_tricks.sliding_window_view
     if min(truth.shape) < 3:
         return False
-    heights, shares = around(truth, (3, 3)), around(share, (3, 3))
+    heights = around(truth, (3, 3))
+    shares = around(share, (3, 3))
     marked = heights[shares.min(axis=(2, 3)) > 0.99]
     spared = heights[shares.max(axis=(2, 3)) < 0.01]
     marked = marked[np.isfinite(marked).all(axis=(1, 2))]

@@ -88,7 +88,8 @@ def tabulate_scenes(
         heading = "`strict` is true, so these scenes stop the run; set it to false to skip them:"
         raise list_problems(heading, listed(skipped))
     write_table(layout.scene_table(), _COLUMNS, rows)
-    if names := [record.id for record in records if record.is_skipped]:
+    names = [record.id for record in records if record.is_skipped]
+    if names:
         warn(
             f"skipped {len(names)} of {len(scenes)} scenes: {name_some(names)}. "
             f"{layout.scene_table()} has every scene's reason and warnings."

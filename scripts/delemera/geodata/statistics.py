@@ -25,7 +25,8 @@ class ErrorStatistics:
     def __init__(self) -> None:
         self._pixels = self._truth_pixels = self._close = 0
         self._absolute = self._squares = 0.0
-        self._kept, self._keep_share = np.empty(0, np.float32), 1.0
+        self._kept = np.empty(0, np.float32)
+        self._keep_share = 1.0
         self._rng = np.random.default_rng(0)
 
     def add(self, dsm: np.ndarray, truth: np.ndarray) -> None:

@@ -16,7 +16,9 @@ from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.inputs.sources import Source
 
-_SEAM_CELLS, _SEAM_SAMPLES, _FEWEST_SAMPLES = 2, 50, 10
+_SEAM_CELLS = 2
+_SEAM_SAMPLES = 50
+_FEWEST_SAMPLES = 10
 _LEAST_STEP_METRES = 2.0
 _REMEDY = "If all tiles are in one unit, set `truth_z_unit` to it."
 

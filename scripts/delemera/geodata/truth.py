@@ -92,7 +92,8 @@ class Totals:
 
 
 def _write_surface(gridder: Gridder, truth: Path, water: Path, scratch: Path) -> Totals:
-    grid, totals = gridder.grid, Totals()
+    grid = gridder.grid
+    totals = Totals()
     with (scratch / "water").open("w+b") as water_file:
 
         def heights() -> Iterator[tuple[Window, np.ndarray]]:
@@ -129,7 +130,8 @@ def grid_clouds(
     tiles: list[str], source: Source, settings: GridSettings, truth: Path, water: Path
 ) -> TruthRecord:
     clouds = open_clouds(tiles, source)
-    frame, is_automatic = choose_frame(clouds, source), settings.drop_classes is None
+    frame = choose_frame(clouds, source)
+    is_automatic = settings.drop_classes is None
     drop_classes = NOISE_CLASSES if settings.drop_classes is None else settings.drop_classes
     with scratch_folder(truth) as scratch:
         read = spill_clouds(clouds, source, frame, drop_classes, scratch)
@@ -142,7 +144,8 @@ def grid_clouds(
             require_size_within_limits(source.path, grid.width, grid.height, remedy)
             totals = _write_surface(gridder, truth, water, scratch)
             # What a producer's own class holds shows only in the surface that it makes.
-            if artefacts := totals.tops.artefacts if is_automatic else []:
+            artefacts = totals.tops.artefacts if is_automatic else []
+            if artefacts:
                 gridder = Gridder(spill, frame, cells, settings, artefacts)
                 totals = _write_surface(gridder, truth, water, scratch)
     placed = [as_tile(cloud) for cloud in clouds]
@@ -173,15 +176,18 @@ def grid_clouds(
 def window_around(grid: Grid, other: Grid) -> Window:
     """The pixels of `grid`, inside it or not, that `other` touches."""
     columns, rows = apply(~grid.transform, *convert(other.crs, grid.crs, *other.outline()))
-    left, top = math.floor(columns.min() + 1e-4), math.floor(rows.min() + 1e-4)
-    right, bottom = math.ceil(columns.max() - 1e-4), math.ceil(rows.max() - 1e-4)
+    left = math.floor(columns.min() + 1e-4)
+    top = math.floor(rows.min() + 1e-4)
+    right = math.ceil(columns.max() - 1e-4)
+    bottom = math.ceil(rows.max() - 1e-4)
     return Window(left, top, right - left, bottom - top)
 
 
 def _mosaic_grid(grids: list[Grid]) -> Grid:
     finest = min(grids, key=lambda grid: round(math.prod(pixel_metres(grid)), 4))
     windows = [window_around(finest, grid) for grid in grids]
-    left, top = min(w.col_off for w in windows), min(w.row_off for w in windows)
+    left = min(w.col_off for w in windows)
+    top = min(w.row_off for w in windows)
     right = max(w.col_off + w.width for w in windows)
     bottom = max(w.row_off + w.height for w in windows)
     return finest.part(Window(left, top, right - left, bottom - top))
@@ -224,7 +230,8 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
     classes: dict[Path, Grid] = {}
     seen: list[Tile] = []
     warnings: list[str] = []
-    valid, untagged = 0, 0
+    valid = 0
+    untagged = 0
     with scratch_folder(truth) as scratch:
         for index, tile in enumerate(tiles):
             with open_heights(tile, source) as raster:
@@ -238,7 +245,8 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 seen.append(Tile(raster.path, raster.reference, grid))
                 untagged += raster.record().untagged_voids
                 warnings += raster.warnings
-            if (cover := class_raster(Path(tile))) and cover.is_file():
+            cover = class_raster(Path(tile))
+            if cover and cover.is_file():
                 with open_image(cover, "truth", grid) as image:
                     save_layer(image, scratch / f"{index}_classes.tif")
                     classes[scratch / f"{index}_classes.tif"] = image.grid
@@ -276,7 +284,8 @@ def is_cloud(tile: str) -> bool:
 def grid_site(
     layout: Layout, site: str, source: Source, settings: GridSettings, strict: bool
 ) -> TruthRecord:
-    truth, water = layout.truth(site), layout.water(site)
+    truth = layout.truth(site)
+    water = layout.water(site)
 
     def work() -> TruthRecord:
         tiles = require_tiles(source)

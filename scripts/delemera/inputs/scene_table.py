@@ -67,7 +67,8 @@ def read_rows(
     rows: dict[int, dict[str, str]] = {}
     try:
         delimiter, header_line, names = _find_header(path, text, required)
-        if doubled := [name for name in names if is_used(name) and names.count(name) > 1]:
+        doubled = [name for name in names if is_used(name) and names.count(name) > 1]
+        if doubled:
             raise InputError(path, f"has two columns named `{doubled[0]}`", "Remove one.")
         for line, cells in _records(text, delimiter):
             is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
@@ -76,7 +77,8 @@ def read_rows(
             if any(cells[len(names) :]):
                 cause = f"line {line} has more cells than the header"
                 raise InputError(path, cause, f"Put quotes around a cell that holds {delimiter!r}.")
-            if row := {name: cell for name, cell in zip(names, cells, strict=False) if cell}:
+            row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            if row:
                 rows[line] = row
             if len(rows) > limits.TABLE_ROWS:
                 cause = f"has more than the limit of {limits.TABLE_ROWS:,} rows"
@@ -114,7 +116,8 @@ def _describe(error: ValidationError) -> list[str]:
         ]
     if error.validator != "additionalProperties":
         return [f"`{place}`: {error.message}" if place else error.message]
-    known, prefix = schema["properties"], f"{place}." if place else ""
+    known = schema["properties"]
+    prefix = f"{place}." if place else ""
     return [
         f"unknown key `{prefix}{key}`; did you mean `{prefix}{nearest(str(key), known)}`?"
         for key in given
@@ -305,7 +308,8 @@ def _default_site_name(truth: str, taken: set[str]) -> str:
 def _join_site(known: Source, truth: Source) -> Source:
     """An override on any row of a site holds for the site. Raises ValueError on a conflict."""
     for key in ("crs", "z_unit", "nodata", "band"):
-        old, new = getattr(known, key), getattr(truth, key)
+        old = getattr(known, key)
+        new = getattr(truth, key)
         if old is not None and new is not None and str(old).lower() != str(new).lower():
             raise ValueError(f"truth_{key} is {new}, but {old} on another row with the same truth")
         known = replace(known, **{key: new if old is None else old})
@@ -353,7 +357,8 @@ def read_scene_table(path: Path) -> SceneTable:
     band_columns = [column for column in others if column.startswith(_BAND_PREFIX)]
     table = SceneTable(ignored_columns=[c for c in others if c and c not in band_columns])
     for column in table.ignored_columns:
-        if meant := nearest(column, known, cutoff=0.8):
+        meant = nearest(column, known, cutoff=0.8)
+        if meant:
             table.warnings.append(f"{path}: column `{column}` is ignored. Did you mean `{meant}`?")
     rows = {line: tidy for line, row in rows.items() if (tidy := _tidied(row)).keys() & known}
     if not rows:
@@ -361,7 +366,8 @@ def read_scene_table(path: Path) -> SceneTable:
         raise InputError(path, "lists no scene", remedy)
 
     path_columns = (*_PATH_COLUMNS, *band_columns)
-    problems, first_line = _band_problems(band_columns), dict[str, int]()
+    problems = _band_problems(band_columns)
+    first_line = dict[str, int]()
     for line, row in rows.items():
         problems += [f"line {line}: {problem}" for problem in _row_problems(row)]
         # Ids name files, and some file systems ignore case.
@@ -369,12 +375,14 @@ def read_scene_table(path: Path) -> SceneTable:
             problems.append(f"line {line}: id `{row['id']}` is already on line {first}; rename one")
         row.update({key: _locate(row[key], path.parent) for key in path_columns if key in row})
     with_truth = {line: row for line, row in rows.items() if "truth" in row}
-    if problems := problems or _assign_sites(with_truth, table):
+    problems = problems or _assign_sites(with_truth, table)
+    if problems:
         raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
 
     for row in rows.values():
         orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
-        dsm, site = _source("dsm", row), row["site"] if "truth" in row else ""
+        dsm = _source("dsm", row)
+        site = row["site"] if "truth" in row else ""
         scene = Scene(
             row["id"],
             site,

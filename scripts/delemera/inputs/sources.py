@@ -202,11 +202,13 @@ def _may_have_sidecars(files: list[str]) -> list[str]:
 
 def with_sidecars(files: list[str]) -> list[str]:
     """These files, and all others that GDAL reads for them, such as headers and a VRT's sources."""
-    all_files, waiting = list(files), list(_may_have_sidecars(files))
+    all_files = list(files)
+    waiting = list(_may_have_sidecars(files))
     seen = {os.path.realpath(file) for file in files}
     for file in waiting:
         for sidecar in filter(is_file, _sidecars(Path(file))):
-            if (real := os.path.realpath(sidecar)) not in seen:
+            real = os.path.realpath(sidecar)
+            if real not in seen:
                 seen.add(real)
                 all_files.append(str(sidecar))
                 waiting.append(str(sidecar))

@@ -167,10 +167,12 @@ class Draft:
             given: Config = {"name": entry} if isinstance(entry, str) else entry
             edits: Config = {k: v for k, v in change.settings.items() if getattr(variant, k) != v}
             steps = given.get("steps") or []
-            if (kept := [s for s in steps if _step_name(s) not in change.drop_steps]) != steps:
+            kept = [s for s in steps if _step_name(s) not in change.drop_steps]
+            if kept != steps:
                 edits["steps"] = kept
             inputs = list(variant.inputs or ())
-            if (read := [n for n in inputs if column_of(n) not in change.drop_inputs]) != inputs:
+            read = [n for n in inputs if column_of(n) not in change.drop_inputs]
+            if read != inputs:
                 edits["inputs"] = read
             if edits:
                 typed[index] = given | edits
@@ -193,24 +195,26 @@ class Draft:
 
     def _drop_rows(self, scenes: Sequence[str]) -> None:
         held_out = (self.config.get("hold_out") or {}).get("scenes") or ()
-        if named := [scene for scene in scenes if scene in map(str, held_out)]:
+        named = [scene for scene in scenes if scene in map(str, held_out)]
+        if named:
             raise RefusedError(f"`hold_out.scenes` names {named[0]}")
         self.rows = [row for row in self.rows if row["id"] not in scenes]
         if not any(row.keys() & {"truth", "error_map"} for row in self.rows):
             raise RefusedError("no row would be left to train on")
 
     def write(self) -> None:
-        rows, max_shift = copy.deepcopy(self.rows), self.settings.align.max_shift
+        rows = copy.deepcopy(self.rows)
+        max_shift = self.settings.align.max_shift
         for row in rows:
-            if outlines := self.outlines.get(row["id"]):
+            outlines = self.outlines.get(row["id"])
+            if outlines:
                 own = row.get("exclude")
                 written = write_exclusions(self.layout, row["id"], outlines, own, max_shift)
                 row["exclude"] = os.fspath(written.absolute())
         # Not `write_table`: its guard for spreadsheets would change an id, or a cell of -9999.
         columns = [column for column in dict.fromkeys(c for row in rows for c in row) if column]
-        writer = csv.DictWriter(
-            text := io.StringIO(), columns, extrasaction="ignore", lineterminator="\n"
-        )
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
         write_text(self.table_path, text.getvalue())

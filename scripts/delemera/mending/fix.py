@@ -73,7 +73,8 @@ class Mending:
             except RefusedError:
                 continue  # `left` says why.
             if draft != self.draft:
-                self.draft, change = draft, finding.patch.describe(draft.table_path.name)
+                self.draft = draft
+                change = finding.patch.describe(draft.table_path.name)
                 subject = finding.variant or name_some(list(finding.scenes))
                 logger.info("Mending %s in %s. %s", finding.kind, subject, change)
                 self.applied.append(
@@ -167,7 +168,8 @@ def _scene_changes(
 
     changes = []
     for scene in scenes:
-        before, after = state(old, scene), state(new, scene) if scene in kept else (None, False)
+        before = state(old, scene)
+        after = state(new, scene) if scene in kept else (None, False)
         changes.append(SceneChange(scene, before[0], after[0], before[1], after[1]))
     return changes
 
@@ -234,12 +236,14 @@ def _mend(draft: Draft, original: _Original, runs: LoggedRuns, audit_only: bool)
 def _fix(
     original: _Original, runs: LoggedRuns, audit_only: bool, variant: str | None
 ) -> FixSummary:
-    settings, layout = original.settings, original.layout
+    settings = original.settings
+    layout = original.layout
     table = load_table(settings)
     for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):
         stale.unlink(missing_ok=True)
     mending = _mend(Draft.of(original.config, settings, table), original, runs, audit_only)
-    draft, names = mending.draft, _compared_variants(mending, settings, variant)
+    draft = mending.draft
+    names = _compared_variants(mending, settings, variant)
     answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer
     gains = _gains(names, original, draft, runs)
     kept = load_table(draft.settings).scenes
@@ -276,7 +280,8 @@ def mend_project(
     given = [Path(path).absolute() for path in configfiles]
     with chdir(folder):
         original = _read_project(given)
-        layout, names = original.layout, [variant.name for variant in original.settings.variants]
+        layout = original.layout
+        names = [variant.name for variant in original.settings.variants]
         if variant is not None and variant not in names:
             raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
         options = ["--cores", str(cores or "all"), *snakemake_options]

@@ -56,7 +56,8 @@ class _MendedGround:
 def _obstacle(old: VariantData, new: VariantData) -> str | None:
     if old.fitted.prediction_target.question != new.fitted.prediction_target.question:
         return "its target was changed, so the old networks answer another question"
-    if missing := sorted(set(old.fitted.bands) - set(new.fitted.bands)):
+    missing = sorted(set(old.fitted.bands) - set(new.fitted.bands))
+    if missing:
         return f"the old networks read `{missing[0]}`, which the mending took away"
     lost = set(old.fitted.context) - set(new.fitted.context)
     if lost and old.store.digest != new.store.digest:
@@ -77,7 +78,8 @@ def train_one_side(
     job = order.job
     old = _original_data(job.original)
     new = variant_data(order.data, resources.node_disk)
-    if note := _obstacle(old, new):
+    note = _obstacle(old, new)
+    if note:
         return SideErrors(note=note)
     files, data = (job.original, old) if job.is_original else (order.data, new)
     trained = run_training(job.trial.training(files, order.checkpoints), resources, data)

@@ -34,11 +34,16 @@ class Bound:
 
 def fit_bound(predictions: np.ndarray, targets: np.ndarray) -> Bound:
     edges = np.quantile(predictions, _EDGES)
-    if (most_bins := len(predictions) // _FEWEST_IN_A_BIN) < 1 / _EDGES[1]:
+    most_bins = len(predictions) // _FEWEST_IN_A_BIN
+    if most_bins < 1 / _EDGES[1]:
         edges = np.quantile(predictions, np.linspace(0, 1, np.clip(most_bins, 1, 10) + 1))
-    knots, margins, excesses, shares = [], [], [], []
+    knots = []
+    margins = []
+    excesses = []
+    shares = []
     for low, high in pairwise([*edges[:-1], np.inf]):
-        if (inside := (predictions >= low) & (predictions < high)).any():
+        inside = (predictions >= low) & (predictions < high)
+        if inside.any():
             knots.append(float(np.median(predictions[inside])))
             margins.append(max(0.0, float(np.quantile((targets - predictions)[inside], LEVEL))))
             excesses.append(float(np.mean((targets - predictions)[inside])))

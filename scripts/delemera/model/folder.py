@@ -30,7 +30,9 @@ from delemera.network.weights import DamagedWeightsError, load_weights, save_wei
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-_WEIGHTS, _DESCRIPTION, _CODE = "weights.safetensors", "model.json", "code"
+_WEIGHTS = "weights.safetensors"
+_DESCRIPTION = "model.json"
+_CODE = "code"
 _COPY_AGAIN = "Copy the whole folder again."
 
 
@@ -87,7 +89,8 @@ class Model:
 
         `bands` has the model's other inputs, by name. `local` and `others` need more than a chip.
         """
-        fitted, side = self.fitted, self.fitted.window
+        fitted = self.fitted
+        side = self.fitted.window
         if fitted.context:
             raise DelemeraError(
                 f"This model uses `{'` and `'.join(fitted.context)}`, which one chip cannot give. "
@@ -145,10 +148,8 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
         for code in fitted.user_code:
             if code.file and not is_file(path / _CODE / code.file):
                 raise FileNotFoundError(f"it lacks {_CODE}/{code.file}")
-        family, pipeline = (
-            family_of(fitted.network, path / _CODE),
-            Preprocessing(fitted, path / _CODE),
-        )
+        family = family_of(fitted.network, path / _CODE)
+        pipeline = Preprocessing(fitted, path / _CODE)
         network = family.build(
             description.genome, len(fitted.channels), fitted.prediction_target.outputs
         )
@@ -167,7 +168,8 @@ def _chosen(name: str | None, home: torch.device) -> torch.device:
     if name is None:
         return torch.device("cuda") if home.type == "cpu" and torch.cuda.is_available() else home
     usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if (name := "cuda:0" if str(name) == "cuda" else str(name)) not in usable:
+    name = "cuda:0" if str(name) == "cuda" else str(name)
+    if name not in usable:
         raise DelemeraError(f"There is no device {name!r} here. Use {' or '.join(usable)}.")
     return torch.device(name)
 
@@ -177,7 +179,8 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
     """By default on a GPU if there is one. A loaded model goes back to where it was."""
     if not isinstance(model, Model):
         model = load_model(model, trust_code=trust_code)
-    network, family = model.network, model.predictor.family
+    network = model.network
+    family = model.predictor.family
     home = next(network.parameters()).device
     chosen = _chosen(device, home)
     if chosen.type == "cuda":

@@ -41,8 +41,10 @@ class Altitudes:
         return float(within[np.abs(within - altitude).argmin()])
 
 
-_RIGHT_METRES, _TALLEST_QUANTILE = 1.0, 0.999
-_FAR_FACTOR, _FAR_METRES = 1.5, 5.0
+_RIGHT_METRES = 1.0
+_TALLEST_QUANTILE = 0.999
+_FAR_FACTOR = 1.5
+_FAR_METRES = 5.0
 
 
 def _above_ground(chip: Chip) -> np.ndarray:
@@ -57,7 +59,9 @@ def tallest_right(chips: Iterable[LabelledChip]) -> float | None:
 
 def share_far_taller(chips: Iterable[Chip], tallest: float) -> float:
     """Only smooth surfaces count, since most blunders are rough."""
-    limit, tall, known = max(_FAR_FACTOR * tallest, tallest + _FAR_METRES), 0, 0
+    limit = max(_FAR_FACTOR * tallest, tallest + _FAR_METRES)
+    tall = 0
+    known = 0
     for chip in chips:
         is_smooth = roughness(chip.heights) < chip.pixel_size
         tall += int((is_smooth & (_above_ground(chip) > limit)).sum())

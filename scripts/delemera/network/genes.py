@@ -40,7 +40,8 @@ class PlainSpace:
     """Genes that each hold one value: one of their options, or a number in their range."""
 
     def __init__(self, ranges: Ranges, choices: Collection[str] = CHOICES) -> None:
-        self._ranges, self._choices = ranges, choices
+        self._ranges = ranges
+        self._choices = choices
         self._genes = sorted(ranges)
 
     def _is_whole(self, gene: str) -> bool:
@@ -78,7 +79,8 @@ class PlainSpace:
         if gene in self._choices:
             genome[gene] = self._draw(gene, rng)
             return
-        (low, high), value = self._ranges[gene], genome[gene]
+        low, high = self._ranges[gene]
+        value = genome[gene]
         if self._is_whole(gene):
             size = rng.randint(1, max(1, round(_STEP_SHARE * (high - low))))
             genome[gene] += step_within(low, high, value, rng, size)
@@ -105,7 +107,8 @@ def step_within(low: int, high: int, value: int, rng: random.Random, size: int =
 
 def own_network_space(network: NetworkChoice, ranges: Ranges) -> PlainSpace:
     """Those of the trainer's genes that `ranges` has, and the genes that the user declares."""
-    genes, choices = {name: ranges[name] for name in TRAINER_GENES if name in ranges}, [*CHOICES]
+    genes = {name: ranges[name] for name in TRAINER_GENES if name in ranges}
+    choices = [*CHOICES]
     for name, declared in network.genes.items():
         values: list[Any] = declared["options"] if isinstance(declared, dict) else declared
         is_pair = isinstance(declared, list) and len(values) == 2

@@ -29,7 +29,8 @@ class OwnNetwork(nn.Module):
         self.module = module
         self.outputs = outputs
         self.offset = nn.Parameter(torch.zeros(outputs).squeeze())
-        self.channels, self._loaded = channels, loaded
+        self.channels = channels
+        self._loaded = loaded
         self._padded_sides: dict[int, int] = {}
 
     def _run(self, chips: Tensor) -> Tensor:
@@ -46,7 +47,8 @@ class OwnNetwork(nn.Module):
 
     @torch.no_grad()
     def _smallest_side(self, side: int) -> int:
-        modes, failures = [(part, part.training) for part in self.module.modules()], []
+        modes = [(part, part.training) for part in self.module.modules()]
+        failures = []
         self.module.eval()
         try:
             for padded in dict.fromkeys(-(-side // unit) * unit for unit in _MULTIPLES):
@@ -113,7 +115,8 @@ class OwnFamily:
 
     def inherit(self, child: OwnNetwork, parent: OwnNetwork) -> None:
         """All or nothing: a part of another shape's weights would only be noise to the rest."""
-        old, new = parent.state_dict(), child.state_dict()
+        old = parent.state_dict()
+        new = child.state_dict()
         if {k: v.shape for k, v in old.items()} == {k: v.shape for k, v in new.items()}:
             child.load_state_dict(old)
 

@@ -33,7 +33,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the notes."""
     try:
         with safe_open(path, "pt") as saved:
-            names, notes = saved.keys(), saved.metadata() or {}
+            names = saved.keys()
+            notes = saved.metadata() or {}
             tensors = {name: saved.get_tensor(name) for name in names}
         if "sha256" in notes and notes["sha256"] != _checksum(tensors):
             raise DamagedWeightsError(f"{path.name} does not match its checksum")

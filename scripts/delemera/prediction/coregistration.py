@@ -40,7 +40,8 @@ def fused_grid(table: Path, grids: Sequence[Grid]) -> Grid:
     finest = next(g for g, size in zip(grids, sizes, strict=True) if size < _SAME_SIZE * min(sizes))
     lattice = finest if finest.is_north_up else scene_grid(str(table), finest, None)
     boxes = np.array([box_on(lattice, grid) for grid in grids])
-    corner, far_corner = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    corner = boxes[:, :2].min(axis=0)
+    far_corner = boxes[:, 2:].max(axis=0)
     remedy = "List only the DSMs of one place, and check `dsm_crs`."
     if not np.isfinite(boxes).all() or (
         np.prod(boxes[:, 2:] - boxes[:, :2], axis=1).sum()
@@ -94,11 +95,13 @@ def shared_areas(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def box_of(window: Window) -> np.ndarray:
-    left, top = window.col_off, window.row_off
+    left = window.col_off
+    top = window.row_off
     return np.array([left, top, left + window.width, top + window.height])
 
 
-_REFERENCES, _PROBES = 5, 16
+_REFERENCES = 5
+_PROBES = 16
 _COMPARED_SIDE = 128
 _COMPARED_PIECES = 8
 
@@ -130,15 +133,20 @@ def _offset(piece: Piece, group: list[Piece], boxes: np.ndarray) -> Offset | Non
 
 def _grown(waiting: list[Piece], advance: Callable[[], object]) -> list[Piece]:
     """The first that waits, and all that a chain of overlaps ties to it. They leave `waiting`."""
-    group, neighbours_tried = [waiting.pop(0)], dict[str, int]()
-    boxes, size = group[0].box[None], 0
+    group = [waiting.pop(0)]
+    neighbours_tried = dict[str, int]()
+    boxes = group[0].box[None]
+    size = 0
     advance()
     while size < len(group):
-        size, left = len(group), []
+        size = len(group)
+        left = []
         for piece in waiting:
-            neighbours, offset = int(np.count_nonzero(shared_areas(boxes, piece.box))), None
+            neighbours = int(np.count_nonzero(shared_areas(boxes, piece.box)))
+            offset = None
             if neighbours > neighbours_tried.get(piece.id, 0):
-                neighbours_tried[piece.id], offset = neighbours, _offset(piece, group, boxes)
+                neighbours_tried[piece.id] = neighbours
+                offset = _offset(piece, group, boxes)
             if offset is None:
                 left.append(piece)
                 continue
@@ -158,10 +166,8 @@ def _middle(values: Sequence[float]) -> float:
 def _centred(group: list[Piece]) -> list[Piece]:
     """Each DSM's position has an error of its own, so their median is nearer the truth."""
     measured = [piece.offset for piece in group if piece.offset.determined]
-    dx, dy = (
-        _middle([offset.dx for offset in measured]),
-        _middle([offset.dy for offset in measured]),
-    )
+    dx = _middle([offset.dx for offset in measured])
+    dy = _middle([offset.dy for offset in measured])
     dz = _middle([piece.offset.dz for piece in group])
 
     def moved(old: Offset) -> Offset:
@@ -193,7 +199,8 @@ def _with_copies_marked(group: list[Piece]) -> list[Piece]:
 
 def register_pieces(pieces: list[Piece], advance: Callable[[], object]) -> list[list[Piece]]:
     """Takes them unmoved and the best first. Returns groups that share no ground."""
-    waiting, groups = list(pieces), []
+    waiting = list(pieces)
+    groups = []
     while waiting:
         groups.append(_with_copies_marked(_centred(_grown(waiting, advance))))
     return groups

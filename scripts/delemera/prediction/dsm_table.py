@@ -30,7 +30,9 @@ class DsmTable:
         pairs = {name: replace(pair.scene, site="") for name, pair in table.pairs.items()}
         rows = table.scenes | table.without_truth | pairs
         self._error_maps = [pair.error_map.path for pair in table.pairs.values()]
-        self.path, self.sites, self.warnings = path, table.sites, table.warnings
+        self.path = path
+        self.sites = table.sites
+        self.warnings = table.warnings
         self.scenes = [rows[name] for name in sorted(rows)]
 
     @property

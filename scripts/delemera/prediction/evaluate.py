@@ -60,14 +60,16 @@ def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Re
     return Recalibration(str(folder), bound.pixels, coverage)
 
 
-SCORES, SCORES_TABLE = "scores.json", "scores.csv"
+SCORES = "scores.json"
+SCORES_TABLE = "scores.csv"
 _FEWEST_TO_RANK = 3
 
 
 def _settings(table: Path, config: FilePath | None) -> Settings:
     given = {} if config is None else read_config_file(Path(config))
     settings = resolve_settings({**given, "scenes": str(table)}, str(config))
-    if (geoid := settings.reproject.geoid) and not is_file(geoid):
+    geoid = settings.reproject.geoid
+    if geoid and not is_file(geoid):
         raise InputError(geoid, "no such file", "Correct `reproject.geoid`.")
     return settings
 
@@ -91,7 +93,8 @@ def _rank_correlation(pairs: list[tuple[float, float]]) -> float | None:
 
 
 def _row(scene: SceneScore) -> dict[str, object]:
-    rest, (low, high) = asdict(scene), scene.interval or (None, None)
+    rest = asdict(scene)
+    low, high = scene.interval or (None, None)
     first = {column: rest.pop(column) for column in ("id", "site", "skill")}
     del rest["interval"]
     return first | {"skill_low": low, "skill_high": high} | rest
@@ -113,7 +116,8 @@ def evaluate(
     `recalibrate` names a new folder, for a copy of the model whose bound is fitted to these scenes.
     `config` is a project's config, for its `grid`, `reproject` and `align`.
     """
-    dsms, folder = DsmTable(Path(table)), Path(output)
+    dsms = DsmTable(Path(table))
+    folder = Path(output)
     if not dsms.sites:
         remedy = "Name each DSM's LiDAR there. Without LiDAR, use `rate`."
         raise InputError(dsms.path, "no row has a `truth` to score against", remedy)

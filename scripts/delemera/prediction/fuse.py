@@ -40,7 +40,8 @@ _UNRATED_METRES = 1e4
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Along the first axis. A void has no weight. Two values that tie give their mean."""
     order = np.argsort(values, axis=0)
-    ranked, below = np.take_along_axis(values, order, 0), np.take_along_axis(weights, order, 0)
+    ranked = np.take_along_axis(values, order, 0)
+    below = np.take_along_axis(weights, order, 0)
     below = below.cumsum(axis=0, dtype=np.float64)
     half = below[-1] / 2
     low, high = (
@@ -58,21 +59,25 @@ def fused_heights(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
 def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, ...]:
     """Heights and errors of each pixel's best DSMs, as (DSM, y, x), and how many there were."""
     shape = min(max(len(pieces), 1), MOST_AT_A_PIXEL), window.height, window.width
-    heights, errors = np.full(shape, np.nan, np.float32), np.full(shape, np.inf, np.float32)
+    heights = np.full(shape, np.nan, np.float32)
+    errors = np.full(shape, np.inf, np.float32)
     count = np.zeros(shape[1:], np.float32)
     for number, piece in enumerate(pieces):
-        height, error = piece.read(window), piece.read_errors(window)
+        height = piece.read(window)
+        error = piece.read_errors(window)
         if piece.copy_of:
             # It has no vote of its own, and only adds the ground that its original lacks.
             height[np.isfinite(piece.copy_of.read(window))] = np.nan
         error = np.where(np.isnan(height), np.inf, np.nan_to_num(error, nan=_UNRATED_METRES))
         count += np.isfinite(height)
         if number < MOST_AT_A_PIXEL:
-            heights[number], errors[number] = height, error
+            heights[number] = height
+            errors[number] = error
             continue
         is_better = error < errors.max(axis=0)
         worst = errors.argmax(axis=0)[is_better], *np.nonzero(is_better)
-        heights[worst], errors[worst] = height[is_better], error[is_better]
+        heights[worst] = height[is_better]
+        errors[worst] = error[is_better]
     return heights, errors, count
 
 
@@ -91,7 +96,8 @@ _LARGE_OFFSET_METRES = 10.0
 
 def _require_one_place(table: DsmTable) -> None:
     """From the DSMs' headers, before the long work."""
-    if grids := list(table.readable_grids(glance=True).values()):
+    grids = list(table.readable_grids(glance=True).values())
+    if grids:
         fused_grid(table.path, grids)
 
 
@@ -100,7 +106,8 @@ def registered_groups(
 ) -> tuple[list[Rating], list[list[Piece]]]:
     """Rates the DSMs, and registers them to each other. Their rasters lie in `scratch`."""
     ratings = rank_table(model, table, scratch / "errors")
-    sources, grids = {scene.id: scene.dsm for scene in table.scenes}, {}
+    sources = {scene.id: scene.dsm for scene in table.scenes}
+    grids = {}
     names = [rating.id for rating in ratings if rating.rank]
     with progress_bar("registering", 2 * len(names)) as progress:
         for name in names:
@@ -108,7 +115,8 @@ def registered_groups(
                 save_layer(dsm, map_in(scratch / "heights", name))
                 grids[name] = dsm.grid
             progress.update()
-        grid, pieces = fused_grid(table.path, list(grids.values())), []
+        grid = fused_grid(table.path, list(grids.values()))
+        pieces = []
         for name in names:
             heights, errors = (map_in(scratch / kind, name) for kind in ("heights", "errors"))
             box = box_on(grid, grids[name])
@@ -126,13 +134,15 @@ def _registration_warnings(groups: list[list[Piece]]) -> Iterator[str]:
             f"{name_some([group[0].id for group in groups])}. Each group keeps its own position "
             "and level, so expect steps between them."
         )
-    if unsure := [piece.id for piece in pieces if not piece.offset.determined]:
+    unsure = [piece.id for piece in pieces if not piece.offset.determined]
+    if unsure:
         yield (
             f"No shift from the other DSMs stood out for {name_some(unsure)}, so only the level "
             "was matched. Flat ground, noise, or a shift of over 30 m does that."
         )
     for piece in pieces:
-        if abs(dz := piece.offset.dz) > _LARGE_OFFSET_METRES:
+        dz = piece.offset.dz
+        if abs(dz) > _LARGE_OFFSET_METRES:
             yield (
                 f"{piece.id} lay {abs(dz):.0f} m {'above' if dz > 0 else 'below'} the others, and "
                 "was moved to their level. That mends another vertical datum, but not a wrong "
@@ -141,7 +151,8 @@ def _registration_warnings(groups: list[list[Piece]]) -> Iterator[str]:
 
 
 def _write(output: Path, pieces: list[Piece], tags: dict[str, str], scratch: Path) -> None:
-    grid, boxes = pieces[0].grid, np.array([piece.moved_box for piece in pieces])
+    grid = pieces[0].grid
+    boxes = np.array([piece.moved_box for piece in pieces])
     with progress_bar(output.name, grid.width * grid.height) as progress:
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:
@@ -166,7 +177,8 @@ def fuse(
     They are registered to each other first, and need no `truth`. Band 1 of `output` has the heights
     in metres. Returns the warnings, which are also logged and kept in the file's tags.
     """
-    dsms, path = DsmTable(Path(table)), Path(output)
+    dsms = DsmTable(Path(table))
+    path = Path(output)
     require_free([path], dsms.files, "fused DSM", has_tag(_FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready, scratch_folder(path) as scratch:
         target = ready.fitted.prediction_target

@@ -41,7 +41,8 @@ _LEAST_COVERAGE = 0.85
 
 
 def band_warnings(model: Model) -> list[str]:
-    warnings, bound = [], model.description.bound
+    warnings = []
+    bound = model.description.bound
     if model.fitted.prediction_target.predicts_mean(model.genome["loss"]):
         warnings.append(
             "The model was trained with the `mse` loss, so band 1 is a mean and not a median. For "
@@ -90,7 +91,8 @@ def predict_tile(
     side = model.fitted.window
     rows = _chip_starts(surface.grid.height, side, tile.row_off, tile.height)
     columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
-    top, left = rows[0], columns[0]
+    top = rows[0]
+    left = columns[0]
     reach = Window(left, top, columns[-1] + side - left, rows[-1] + side - top)
     ground = surface.reader.chip(reach)
     is_known = model.pipeline.is_rated(ground)
@@ -100,10 +102,12 @@ def predict_tile(
     ]
     weights = np.zeros(is_known.shape, np.float32)
     total = np.zeros((model.layer_count, *is_known.shape), np.float32)
-    taper, step = _taper(side), max(1, _BATCH_PIXELS // side**2)
+    taper = _taper(side)
+    step = max(1, _BATCH_PIXELS // side**2)
     for start in range(0, len(places), step):
         batch = places[start : start + step]
-        if filled := [place for place in batch if is_known[place].any()]:
+        filled = [place for place in batch if is_known[place].any()]
+        if filled:
             inputs = np.stack([model.pipeline.inputs(ground.part(place)) for place in filled])
             for place, layers in zip(filled, model.predictor.read_out(inputs), strict=True):
                 total[:, *place] += taper * layers
@@ -118,7 +122,8 @@ def predict_tile(
 
 
 # The code that predicts needs a grid in metres. This one lies in the ocean, by no other DSM.
-_NOWHERE, _EASTING = CRS.from_epsg(32631), 500_000
+_NOWHERE = CRS.from_epsg(32631)
+_EASTING = 500_000
 
 
 def is_unplaced(dsm: Source) -> bool:
@@ -141,15 +146,18 @@ def _pixel_size(scene: Scene, fitted: FittedVariant) -> float:
 
 
 def read_unplaced(scene: Scene, fitted: FittedVariant) -> OpenDsm:
-    size, dsm = _pixel_size(scene, fitted), read_pixels(scene.dsm)
-    inputs, (rows, columns) = read_inputs(scene, dsm, reference_of(dsm, scene.dsm)), dsm.shape
+    size = _pixel_size(scene, fitted)
+    dsm = read_pixels(scene.dsm)
+    inputs = read_inputs(scene, dsm, reference_of(dsm, scene.dsm))
+    rows, columns = dsm.shape
     grid = Grid(_NOWHERE, Affine(size, 0, _EASTING, 0, -size, 0), columns, rows)
     warnings = [f"{scene.dsm.path}: {warning}" for warning in inputs.warnings]
     reader = SceneReader.of_arrays(inputs.layers, size, read_mask("water", scene.water, dsm))
     return OpenDsm(scene.dsm.path, grid, (size, size), warnings, reader)
 
 
-FORMAT_TAG, TILE_SIZE = "DELEMERA_FORMAT", 2048
+FORMAT_TAG = "DELEMERA_FORMAT"
+TILE_SIZE = 2048
 
 
 def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, str]]:
@@ -160,7 +168,8 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
         "an ortho": [side for side in model.fitted.orthos if side not in scene.orthos],
         "a band": [f"band_{name}" for name in names if name not in scene.bands],
     }
-    if missing := [spelt(column) for kind in lacking.values() for column in kind]:
+    missing = [spelt(column) for kind in lacking.values() for column in kind]
+    if missing:
         kinds = name_some([kind for kind, absent in lacking.items() if absent])
         remedy = f"Give {name_some(missing, len(missing))}, or use a model that needs less."
         raise InputError(scene.dsm.path, f"lacks {kinds} that the model was trained with", remedy)
@@ -179,7 +188,8 @@ def _require_channels(model: Model, surface: OpenDsm, bands: dict[str, str]) -> 
 
 
 def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
-    fitted, bound = model.fitted, model.description.bound
+    fitted = model.fitted
+    bound = model.description.bound
     about = {
         "name": fitted.name,
         "normalize": fitted.normalize,
@@ -201,12 +211,11 @@ def rate_dsm(
     others: Sequence[Candidate] = (),
 ) -> None:
     """Warnings come before the long work. Inputs that the model ignores are not read."""
-    dsm, (orthos, bands) = scene.dsm, needed_files(model, scene)
+    dsm = scene.dsm
+    orthos, bands = needed_files(model, scene)
     water = scene.water if model.fitted.mask_water else None
-    needed, is_placed = (
-        replace(scene, orthos=orthos, bands=bands, water=water),
-        not is_unplaced(dsm),
-    )
+    needed = replace(scene, orthos=orthos, bands=bands, water=water)
+    is_placed = not is_unplaced(dsm)
     with (
         scratch_folder(output) as scratch,
         open_surface(dsm, orthos, water, scratch, bands)

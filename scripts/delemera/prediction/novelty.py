@@ -20,14 +20,17 @@ from delemera.model.folder import Model
 from delemera.model.training_ground import Altitudes, share_far_taller
 from delemera.prediction.open_dsm import OpenDsm
 
-_MOST_PIXELS, _FEWEST_CHIPS = 2**17, 8
+_MOST_PIXELS = 2**17
+_FEWEST_CHIPS = 8
 
 
 class Probes:
     """`corners` are the rows and columns of chips that have something to rate."""
 
     def __init__(self, surface: OpenDsm, model: Model, corners: list[tuple[int, int]]) -> None:
-        self._surface, self._model, side = surface, model, model.fitted.window
+        self._surface = surface
+        self._model = model
+        side = model.fitted.window
         count = min(len(corners), max(_FEWEST_CHIPS, _MOST_PIXELS // side**2))
         places = np.linspace(0, len(corners) - 1, count).round().astype(int)
         self._windows = [Window(corners[at][1], corners[at][0], side, side) for at in places]
@@ -37,7 +40,8 @@ class Probes:
         return list(map(self._surface.reader.chip, self._windows))
 
     def _predicted(self, chips: list[Chip]) -> np.ndarray:
-        pipeline, predictor = self._model.pipeline, self._model.predictor
+        pipeline = self._model.pipeline
+        predictor = self._model.predictor
         each = [
             predictor(pipeline.inputs(chip)[None])[0][pipeline.is_rated(chip)] for chip in chips
         ]
@@ -59,7 +63,8 @@ class Probes:
     def of_altitude(self, altitudes: Altitudes) -> float:
         """The ground is moved to the nearest altitude at which the model trained."""
         surface = self._surface
-        shape, pixel = (surface.grid.height, surface.grid.width), np.mean(surface.pixel_size)
+        shape = (surface.grid.height, surface.grid.width)
+        pixel = np.mean(surface.pixel_size)
         ground = Ground.under(surface.read, shape, float(pixel))
 
         def levelled(bands: Bands, window: Window) -> Bands:
@@ -70,7 +75,8 @@ class Probes:
 
     def of_stretch(self, given: dict[str, Moments]) -> float:
         """These bands get training's mean and deviation."""
-        seen, standard = self._model.fitted.moments, Standardize(given)
+        seen = self._model.fitted.moments
+        standard = Standardize(given)
 
         def stretched(bands: Bands, _: Window) -> Bands:
             plain = standard(bands)
@@ -79,12 +85,17 @@ class Probes:
         return self._change(stretched)
 
 
-_MOST_OUT_OF_RANGE, _MOST_WITHOUT_BAND, _MOST_DEVIATIONS = 0.01, 0.1, 1.5
-_PIXEL_SIZE_SLACK, _MOST_OBLONG = 1.1, 1.5
+_MOST_OUT_OF_RANGE = 0.01
+_MOST_WITHOUT_BAND = 0.1
+_MOST_DEVIATIONS = 1.5
+_PIXEL_SIZE_SLACK = 1.1
+_MOST_OBLONG = 1.5
 # How far the map may move when the altitude, or the bands' stretch, is made familiar. On familiar
 # ground the first is exactly 0, so it can be strict.
-_MOST_ALTITUDE_CHANGE, _MOST_STRETCH_CHANGE = 0.05, 0.5
-_MOST_ROUGHNESS_FACTOR, _MOST_FAR_TALLER = 3.0, 0.01
+_MOST_ALTITUDE_CHANGE = 0.05
+_MOST_STRETCH_CHANGE = 0.5
+_MOST_ROUGHNESS_FACTOR = 3.0
+_MOST_FAR_TALLER = 0.01
 
 
 class _Census:
@@ -92,9 +103,11 @@ class _Census:
 
     def __init__(self, surface: OpenDsm, model: Model) -> None:
         fitted = model.fitted
-        self.known, self.outside = Counter[str](), Counter[str]()
+        self.known = Counter[str]()
+        self.outside = Counter[str]()
         self.sums = {name: MomentSums() for name in (HEIGHTS, *fitted.bands)}
-        self.voids, self.corners = 0, list[tuple[int, int]]()
+        self.voids = 0
+        self.corners = list[tuple[int, int]]()
         side = fitted.window
         reader = replace(surface.reader, surroundings=None, companions=None)
         for window in surface.grid.blocks(side * max(1, BLOCK // side)):
@@ -116,15 +129,18 @@ class _Census:
 
 
 def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[str]:
-    warnings, altitudes = [], model.description.altitudes
-    if (share := census.share_outside(HEIGHTS)) > _MOST_OUT_OF_RANGE:
+    warnings = []
+    altitudes = model.description.altitudes
+    share = census.share_outside(HEIGHTS)
+    if share > _MOST_OUT_OF_RANGE:
         low, high = model.fitted.moments[HEIGHTS].range or (0, 0)
         warnings.append(
             f"{share:.0%} of its heights lie outside the height range that the model saw, "
             f"{low:.0f} to {high:.0f} m."
         )
     if altitudes and (change := probes.of_altitude(altitudes)) > _MOST_ALTITUDE_CHANGE:
-        bins, step = altitudes.bins, altitudes.step
+        bins = altitudes.bins
+        step = altitudes.step
         warnings.append(
             "Some of its ground is at an altitude that the model rarely or never saw, which "
             f"changes the map by {change:.0%}. Most of training's ground lay in the height range "
@@ -148,7 +164,8 @@ def _tower_warnings(probes: Probes, tallest: float | None) -> list[str]:
 
 
 def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
-    if not (seen := model.fitted.roughness):
+    seen = model.fitted.roughness
+    if not seen:
         return []
     own = typical_roughness(model.pipeline.normalized(chip)[HEIGHTS] for chip in probes.chips)
     if own is None or (factor := max(own / seen, seen / own)) <= _MOST_ROUGHNESS_FACTOR:
@@ -161,10 +178,13 @@ def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
 
 
 def _band_warnings(census: _Census, probes: Probes, fitted: FittedVariant) -> list[str]:
-    warnings, unfamiliar = [], {}
+    warnings = []
+    unfamiliar = {}
     for name in (name for name in fitted.bands if name != HEIGHTS):
-        given, seen = census.sums[name].moments(), fitted.moments[name]
-        if (share := 1 - census.known[name] / census.known[HEIGHTS]) > _MOST_WITHOUT_BAND:
+        given = census.sums[name].moments()
+        seen = fitted.moments[name]
+        share = 1 - census.known[name] / census.known[HEIGHTS]
+        if share > _MOST_WITHOUT_BAND:
             warnings.append(
                 f"{_spelt_band(name)} is void over {share:.0%} of its heights, so the model "
                 "assumed an average value there. Give one that covers the DSM."

@@ -39,7 +39,8 @@ class OpenDsm:
 def _write_water(path: str, grid: Grid, scratch: Path) -> Path:
     with open_water(path, grid) as given, on_grid(given, grid, scratch / "given.tif") as read:
         blocks = ((window, read(window) > 0) for window in grid.blocks())
-        write_raster(mask := scratch / "water.tif", grid, blocks, ["water"], "uint8")
+        mask = scratch / "water.tif"
+        write_raster(mask, grid, blocks, ["water"], "uint8")
     return mask
 
 

@@ -109,7 +109,8 @@ class PredictionRecord(StageRecord):
 def predict_scene(
     layout: Layout, variant: str, name: str, scene: Record, strict: bool
 ) -> PredictionRecord:
-    output, folder = layout.prediction(variant, name), layout.search(variant) / MODEL
+    output = layout.prediction(variant, name)
+    folder = layout.search(variant) / MODEL
 
     record = PredictionRecord(id=name, variant=variant)
 
@@ -117,7 +118,8 @@ def predict_scene(
         if not folder.exists():
             cause = "the search ran out of time before it had a champion"
             raise InputError(folder, cause, "Run the same command again to continue it.")
-        model, dsm = load_model(folder, trust_code=True), Source(**scene["dsm"])
+        model = load_model(folder, trust_code=True)
+        dsm = Source(**scene["dsm"])
         warnings: list[str] = []
         row = Scene(
             name,

@@ -53,9 +53,11 @@ def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.n
 
 def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     """None if no pixel is rated."""
-    target, bound = model.fitted.prediction_target, model.description.bound
+    target = model.fitted.prediction_target
+    bound = model.description.bound
     bound = bound if target.is_height_error else None
-    pixels, totals = 0, np.zeros(3)
+    pixels = 0
+    totals = np.zeros(3)
     with open_raster(prediction) as raster:
         area = raster.width * raster.height
         for _, window in raster.block_windows(1):
@@ -95,7 +97,8 @@ class Rating:
 
 def _rated(predictor: TablePredictor, scene: Scene, output: Path) -> tuple[float, Rating]:
     warnings = predictor.write_map(scene, output)
-    if (expectation := expectation_of(predictor.model, output)) is None:
+    expectation = expectation_of(predictor.model, output)
+    if expectation is None:
         raise InputError(scene.dsm.path, "all of it is water", "Land is 0 in `water`.")
     return expectation.badness, Rating(scene.id, **asdict(expectation), warnings=warnings)
 
@@ -106,7 +109,9 @@ def map_in(folder: Path, scene: str) -> Path:
 
 def rank_table(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
     """Writes each row's map. The best comes first, and rows that cannot be read come last."""
-    predictor, rated, skipped = TablePredictor(model, table), [], []
+    predictor = TablePredictor(model, table)
+    rated = []
+    skipped = []
     with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
         for scene in table.scenes:
             try:
@@ -135,7 +140,8 @@ def rate(
     The folder `output` gets `{id}.tif` as `predict` writes it, and `ratings.csv`. Returns that
     file's rows, the best first. A row that cannot be read is skipped, and says why.
     """
-    dsms, folder = DsmTable(Path(table)), Path(output)
+    dsms = DsmTable(Path(table))
+    folder = Path(output)
     maps = [map_in(folder, scene.id) for scene in dsms.scenes]
     require_free(maps, dsms.files, "prediction", has_tag(FORMAT_TAG))
     require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))

@@ -95,7 +95,8 @@ class Evaluation(Score):
 # Blocks this far apart share a number. It is odd, so that even numbers make a chequerboard.
 _PERIOD = 45
 BLOCKS = _PERIOD**2
-_MOST_ACROSS_A_SCENE, _CELL = 16, 4
+_MOST_ACROSS_A_SCENE = 16
+_CELL = 4
 
 
 @dataclass(frozen=True)
@@ -158,10 +159,8 @@ class MappedPair:
                 error = read_padded(errors, wider)
                 if fitted.mask_water and not is_placeholder(water):
                     error[read_padded(water, wider) > 0] = np.nan
-                predictions, target = (
-                    predicted(window),
-                    fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1],
-                )
+                predictions = predicted(window)
+                target = fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1]
                 known = np.isfinite(predictions + target)
                 numbers = blocks.numbers(self.grid.part(window))
                 yield Pixels(
@@ -252,7 +251,9 @@ class Scorer:
     """
 
     def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
-        self._predictor, self._model, self._settings = predictor, predictor.model, settings
+        self._predictor = predictor
+        self._model = predictor.model
+        self._settings = settings
         self._rng = np.random.default_rng(0)
         self.pooled = _PixelScores(self._model)
         self.sample = PixelSample(most=_SAMPLE_PIXELS)
@@ -272,7 +273,8 @@ class Scorer:
             warnings = self._predictor.write_map(scene, prediction)
         except InputError as error:
             return _Mapped(skipped(scene, str(error)))
-        if (expected := expectation_of(self._model, prediction)) is None:
+        expected = expectation_of(self._model, prediction)
+        if expected is None:
             return _Mapped(skipped(scene, "All of it is water. Land is 0 in `water`."))
         row = SceneScore(
             id=scene.id,
@@ -297,9 +299,11 @@ class Scorer:
         return self._model.fitted.prediction_target.best_constant(targets) if targets.size else 0.0
 
     def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
-        fitted, pairs = self._model.fitted, [scene.pair for scene in scenes if scene.pair]
+        fitted = self._model.fitted
+        pairs = [scene.pair for scene in scenes if scene.pair]
         blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
-        constant, first_block = self._best_constant(pairs, blocks), int(self._rng.integers(BLOCKS))
+        constant = self._best_constant(pairs, blocks)
+        first_block = int(self._rng.integers(BLOCKS))
         whole = _PixelScores(self._model)
         for scene, pair in zip(scenes, pairs, strict=True):
             own = _PixelScores(self._model)
@@ -325,10 +329,12 @@ class Scorer:
         self, layout: Layout, truth: Source, scenes: Sequence[Scene], advance: Callable[[], object]
     ) -> None:
         """`advance` is called twice for each scene."""
-        site, ready = scenes[0].site, []
+        site = scenes[0].site
+        ready = []
         grid_site(layout, site, truth, self._settings.grid, strict=False)
         for scene in scenes:
-            if (mapped := self._map(layout, scene)).pair:
+            mapped = self._map(layout, scene)
+            if mapped.pair:
                 ready.append(mapped)
             else:
                 self.scenes.append(mapped.row)

@@ -57,7 +57,8 @@ Row = dict[str, str]
 
 class Check:
     def __init__(self, settings: Settings, table: SceneTable) -> None:
-        self._settings, self._forced = settings, forced_crs(settings.reproject.crs)
+        self._settings = settings
+        self._forced = forced_crs(settings.reproject.crs)
         self.rows: list[Row] = []
         self.problems: list[str] = []
         self.warnings = list(table.warnings)
@@ -79,12 +80,14 @@ class Check:
             self.workload.truth_pixels += sum(g.width * g.height for g in truth.footprints)
         for scene in table.scenes.values():
             self._look_at_scene(scene, truths.get(scene.site))
-        self._look_at_pairs(pairs := look_at_pairs(table, settings))
+        pairs = look_at_pairs(table, settings)
+        self._look_at_pairs(pairs)
         training = [*table.scenes.values(), *(pair.scene for pair in table.pairs.values())]
         trained_with = {side for scene in training for side in scene.orthos}
         for scene in table.without_truth.values():
             self._look_at_scene(scene, None)
-            if missing := sorted(trained_with - scene.orthos.keys()):
+            missing = sorted(trained_with - scene.orthos.keys())
+            if missing:
                 cause = "lacks an ortho that the models will be trained with"
                 remedy = f"Give `{'` and `'.join(missing)}` on its row."
                 self._fail(self.rows[-1], InputError(scene.dsm.path, cause, remedy))
@@ -121,13 +124,15 @@ class Check:
     def _look_at_scene(self, scene: Scene, truth: InputSummary | None) -> None:
         state = "ok" if truth else "no truth" if scene.site else "to predict"
         self.rows.append(row := {"input": f"dsm {scene.id}", "state": state})
-        grid, tagged = None, None
+        grid = None
+        tagged = None
         try:
             with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
                 seen = self._note(row, describe_raster(dsm))
                 dsm.require_heights()
                 self.warnings += require_no_image(dsm)
-                grid, tagged = dsm.grid, dsm.tagged_crs
+                grid = dsm.grid
+                tagged = dsm.tagged_crs
             worked_on = scene_grid(scene.dsm.path, grid, self._forced)
             if truth:
                 self._place(row, scene, worked_on, seen, truth)
@@ -156,7 +161,8 @@ class Check:
                 self._look_at_band(image, role)
             else:
                 self.warnings += ortho_warnings(image, role)
-                if (brightest := image.brightest()) is not None:
+                brightest = image.brightest()
+                if brightest is not None:
                     self._orthos_by_range.setdefault(_range_name(brightest), []).append(path)
 
     def _compare_orthos(self) -> None:
@@ -204,7 +210,8 @@ class Check:
         self.outlook += [pairs.describe(), describe_forecast(both)]
 
     def _look_ahead(self, pairs: PairsSummary) -> None:
-        scenes, nothing = [scene for _, scene in self._placed], Forecast(0, {}, 0)
+        scenes = [scene for _, scene in self._placed]
+        nothing = Forecast(0, {}, 0)
         forecast = forecast_chips(scenes, self._settings) if scenes else nothing
         for row, scene in self._placed:
             row["chips"] = f"about {forecast.chips[scene.id]}"
@@ -213,7 +220,8 @@ class Check:
         if pairs.loose or not scenes:
             return
         self.outlook.append(verdict_outlook(scenes, forecast, self._settings))
-        if (total := sum(forecast.chips.values())) < 3:
+        total = sum(forecast.chips.values())
+        if total < 3:
             self.problems.append(
                 f"The scenes hold about {total} chips of {forecast.size} pixels, too few for three "
                 "splits. Lower `chips.size`, or `chips.min_valid` if they have many voids."

@@ -16,7 +16,8 @@ from delemera.geodata.crs.ground import convert, near_in_longitude, utm_zone
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.heights import HeightRaster
 
-_SAMPLES, _CHIP_SAMPLES = 256, 8
+_SAMPLES = 256
+_CHIP_SAMPLES = 8
 
 
 def _spread(extent: int, most: int) -> np.ndarray:
@@ -33,7 +34,8 @@ class Coverage:
     is_filled: np.ndarray = field(default_factory=lambda: np.ones((1, 1), bool))
 
     def at(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
-        across, down = column / self.grid.width, row / self.grid.height
+        across = column / self.grid.width
+        down = row / self.grid.height
         inside = (across >= 0) & (across < 1) & (down >= 0) & (down < 1)
         rows, columns = self.is_filled.shape
         covered = np.zeros(inside.shape, bool)
@@ -65,7 +67,8 @@ def _covered(grid: Grid, parts: list[Coverage]) -> np.ndarray:
     places = {crs: np.array(convert(grid.crs, crs, x, y)) for crs in {p.grid.crs for p in parts}}
     covered = np.zeros(x.shape, bool)
     for part in parts:
-        to_pixels, points = ~near_in_longitude(part.grid, grid).transform, places[part.grid.crs]
+        to_pixels = ~near_in_longitude(part.grid, grid).transform
+        points = places[part.grid.crs]
         with np.errstate(invalid="ignore"):
             # A site may have thousands of tiles, and the scene's corners rule most of them out.
             column, row = apply(to_pixels, *points[:, [0, 0, -1, -1], [0, -1, 0, -1]])
@@ -83,7 +86,8 @@ def known_error(grid: Grid, dsm: Coverage, truth: list[Coverage]) -> Coverage:
 
 # A verdict's interval is too wide to be of much use with fewer.
 _AMPLE_TEST_BLOCKS = 3 * FEWEST_TEST_BLOCKS
-_USUAL_SIZES, _SMALLEST_SIZE = (256, 128, 64), 32
+_USUAL_SIZES = (256, 128, 64)
+_SMALLEST_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,9 @@ class Forecast:
 
 def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool = False) -> Forecast:
     """A project that `is_new` has no block size from an earlier run to keep."""
-    size, least, split = settings.chips.size, settings.chips.min_valid, Split.of(settings)
+    size = settings.chips.size
+    least = settings.chips.min_valid
+    split = Split.of(settings)
     grids = {scene.site: scene.known.grid for scene in reversed(scenes)}
     zones = {site: utm_zone(grid.crs, *grid.centre) for site, grid in grids.items()}
     pixels = [pixel_reach(scene.known.grid, zones[scene.site]) for scene in scenes]
@@ -117,7 +123,8 @@ def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool =
         if is_new
         else kept_block_sizes(Layout(Path(settings.results)), size, pixels)[str(size)]
     )
-    chips, test_blocks = {}, set()
+    chips = {}
+    test_blocks = set()
     for scene in scenes:
         places = filter(None, place_chips(scene.known.grid, zones[scene.site], block_size, size))
         blocks = [
@@ -138,7 +145,8 @@ def propose_chip_size(scenes: list[SceneGround], settings: Settings) -> Forecast
         return forecast_chips(scenes, replace(settings, chips=chips), is_new=True)
 
     for size in _USUAL_SIZES:
-        if (forecast := with_size(size)).test_blocks >= _AMPLE_TEST_BLOCKS:
+        forecast = with_size(size)
+        if forecast.test_blocks >= _AMPLE_TEST_BLOCKS:
             return forecast
     return forecast if forecast.test_blocks > FEWEST_TEST_BLOCKS else with_size(_SMALLEST_SIZE)
 
@@ -168,9 +176,15 @@ def verdict_outlook(scenes: list[SceneGround], forecast: Forecast, settings: Set
 
 
 # Seconds on one core of the machine in docs/performance.md.
-_A_POINT, _A_TRUTH_PIXEL, _A_DSM_PIXEL = 0.35e-6, 0.2e-6, 1.0e-6
-_A_SCENE, _A_LOOSE_PAIR, _A_RUN = 2.0, 0.005, 40.0
-_A_GFLOP, _A_QUICK_TRIAL, _A_TRIAL = 0.06, 2.5, 3.5
+_A_POINT = 0.35e-6
+_A_TRUTH_PIXEL = 0.2e-6
+_A_DSM_PIXEL = 1.0e-6
+_A_SCENE = 2.0
+_A_LOOSE_PAIR = 0.005
+_A_RUN = 40.0
+_A_GFLOP = 0.06
+_A_QUICK_TRIAL = 2.5
+_A_TRIAL = 3.5
 # In paired runs: the champion with its rivals, the controls and the learning curves.
 _TRIALS_BESIDES_RUNS = 30
 
@@ -193,7 +207,8 @@ def _in_words(seconds: float) -> str:
 
 def _search_seconds(settings: Settings, cores: int) -> float | None:
     """None if nothing bounds a birth's cost."""
-    search, gflops = settings.search, settings.training.max_gflops
+    search = settings.search
+    gflops = settings.training.max_gflops
     if gflops is None:
         return None
     birth = gflops * _A_GFLOP
@@ -213,7 +228,8 @@ def describe_duration(work: Workload, settings: Settings, cores: int) -> str:
     start = f"On {cores} CPU core{'' if cores == 1 else 's'}, a first run takes"
     if settings.diagnose.quick:
         return f"{start} roughly {quick}."
-    if (search := _search_seconds(settings, cores)) is None:
+    search = _search_seconds(settings, cores)
+    if search is None:
         whole = f"{_in_words(data)} to its search, which `training.max_gflops` does not bound"
     else:
         whole = _in_words(data + search + trials * _A_TRIAL / min(cores, trials))

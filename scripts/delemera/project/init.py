@@ -50,7 +50,8 @@ class FirstTable:
         filled = sorted({column for row in self.rows.values() for column in row})
         first = _PAIR_COLUMNS if "error_map" in filled else _FIRST_COLUMNS
         columns = dict.fromkeys([*first, *filled, *load_schema("scenes")["properties"]])
-        table = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
+        text = io.StringIO()
+        table = csv.DictWriter(text, list(columns), lineterminator="\n")
         table.writeheader()
         for name, row in self.rows.items():
             cells = {key: _cell(path, folder) for key, path in row.items()}
@@ -115,7 +116,8 @@ def plain_names(names: list[str]) -> list[str]:
 
 def _cell(path: Path, folder: Path) -> str:
     """Relative inside the folder, so that it can move. `./` keeps a name from being a formula."""
-    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    path = path.parent.resolve() / path.name
+    folder = folder.resolve()
     if not path.is_relative_to(folder):
         return str(path)
     cell = str(path.relative_to(folder))
@@ -123,16 +125,20 @@ def _cell(path: Path, folder: Path) -> str:
 
 
 def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
-    rasters, given_truth = _find_rasters(patterns), {}
+    rasters = _find_rasters(patterns)
+    given_truth = {}
     if truth is not None:
         if not rasters:
             raise InputError(truth, "is the truth of no DSM", "Give `--dsms` as well.")
-        if not (tiles := find_tiles(truth := os.path.expanduser(truth))):  # noqa: PTH111
+        tiles = find_tiles(truth := os.path.expanduser(truth))
+        if not tiles:  # noqa: PTH111
             cause = "no such file, and no cloud or raster matches it"
             raise InputError(truth, cause, "Correct `--truth`.")
-        given_truth, real_tiles = {"truth": Path(truth)}, {Path(t).resolve() for t in tiles}
+        given_truth = {"truth": Path(truth)}
+        real_tiles = {Path(t).resolve() for t in tiles}
         rasters = [raster for raster in rasters if raster.resolve() not in real_tiles]
-    pairing, table = pair_by_name(rasters), FirstTable()
+    pairing = pair_by_name(rasters)
+    table = FirstTable()
     for name, dsm in zip(_scene_ids(list(pairing.layers)), pairing.layers, strict=True):
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth
     if pairing.left_out:
@@ -142,12 +148,14 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
 
 
 # These keep `init` to seconds.
-_MOST_SCENES, _MOST_TILES = 50, 50
+_MOST_SCENES = 50
+_MOST_TILES = 50
 
 
 def _grid_in_header(path: Path) -> Grid | None:
     with suppress(InputError), opened(path, "dsm") as dataset:
-        if crs := declared_by(dataset).crs:
+        crs = declared_by(dataset).crs
+        if crs:
             return Grid(crs.to_2d(), dataset.transform, dataset.width, dataset.height)
     return None
 
@@ -183,7 +191,8 @@ def propose_chips(table: FirstTable) -> Forecast | None:
     coverage = {str(truth): _truth_coverage(truth) for truth in truths}
     scenes = []
     for name, row in rows:
-        path, site = str(row["dsm"]), str(row.get("truth", ""))
+        path = str(row["dsm"])
+        site = str(row.get("truth", ""))
         with suppress(InputError), open_heights(path, Source("dsm", path), glance=True) as dsm:
             grid = scene_grid(path, dsm.grid, None)
             known = known_error(grid, coverage_of(dsm), coverage.get(site, []))
@@ -191,7 +200,9 @@ def propose_chips(table: FirstTable) -> Forecast | None:
     return propose_chip_size(scenes, Settings()) if scenes else None
 
 
-_MOST_LOOKED_AT, _SMALLEST_CHIP, _SCENE_CHIP = 20, 8, 64
+_MOST_LOOKED_AT = 20
+_SMALLEST_CHIP = 8
+_SCENE_CHIP = 64
 
 
 def add_pairs(table: FirstTable, folder: str) -> None:
@@ -200,7 +211,8 @@ def add_pairs(table: FirstTable, folder: str) -> None:
         len(table.rows) :
     ]
     table.rows |= zip(names, pair_folder.rows.values(), strict=True)
-    if sites := pair_folder.sites():
+    sites = pair_folder.sites()
+    if sites:
         folders = list(dict.fromkeys(sites.values()))
         site_of = dict(zip(folders, plain_names(folders), strict=True))
         table.sites = {
@@ -218,7 +230,8 @@ def add_pairs(table: FirstTable, folder: str) -> None:
 def pair_chip_size(table: FirstTable) -> int | None:
     """The side of the usual pair, so that each is one chip. Larger ones are cut."""
     rows = [row for row in table.rows.values() if "error_map" in row]
-    largest, sides = ChipSettings().size, []
+    largest = ChipSettings().size
+    sides = []
     for row in rows[:: 1 + len(rows) // _MOST_LOOKED_AT]:
         scene = Scene("", "", Source("dsm", str(row["dsm"])))
         with suppress(InputError):

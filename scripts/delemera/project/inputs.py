@@ -69,7 +69,8 @@ def describe_raster(raster: HeightRaster) -> InputSummary:
 
 def require_no_image(dsm: HeightRaster) -> list[str]:
     """Refuses an ortho that is given as a DSM. With one sign of that and not two, it warns."""
-    is_named_so, remedy = is_named_as_ortho(dsm.path), "If it is an ortho, move it to `left`."
+    is_named_so = is_named_as_ortho(dsm.path)
+    remedy = "If it is an ortho, move it to `left`."
     if is_named_so and dsm.unscaled_type in ("uint8", "uint16"):
         cause = "is named as an ortho and holds whole numbers, so it looks like no DSM"
         raise InputError(dsm.path, cause, f"{remedy} If it is a DSM, add `dsm` to its name.")
@@ -82,7 +83,8 @@ def _look_at_clouds(tiles: list[str], source: Source) -> InputSummary:
     clouds = open_clouds(tiles, source)
     seen = InputSummary(_reference_columns(clouds[0].reference))
     seen.warnings = tile_unit_warnings([as_tile(cloud) for cloud in clouds], source)
-    area, is_known = 0.0, True
+    area = 0.0
+    is_known = True
     for cloud in clouds:
         cloud.require_last_point()
         for points in filter(len, islice(cloud.chunks(Counter(), GLANCE_POINTS), 1)):
@@ -91,7 +93,8 @@ def _look_at_clouds(tiles: list[str], source: Source) -> InputSummary:
             if not (west < x < east and south < y < north):
                 is_known = False
                 continue
-            size, crs = (east - west, north - south), cloud.reference.crs
+            size = (east - west, north - south)
+            crs = cloud.reference.crs
             footprint = Grid.covering(crs, np.array([west, east]), np.array([south, north]), size)
             seen.coverage.append(Coverage(footprint))
             area += float(np.prod(size) * np.prod(metres_per_unit(crs, x, y)))
@@ -104,13 +107,16 @@ def _look_at_clouds(tiles: list[str], source: Source) -> InputSummary:
 
 
 def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
-    seen, references, heights = InputSummary(), {}, 0
+    seen = InputSummary()
+    references = {}
+    heights = 0
     for tile in tiles:
         with open_heights(tile, source, glance=True) as raster:
             heights += raster.survey.heights
             if not heights and tile == tiles[-1]:
                 raster.require_heights()
-            description, references[raster.path] = describe_raster(raster), raster.reference
+            description = describe_raster(raster)
+            references[raster.path] = raster.reference
         seen = InputSummary(
             seen.columns or description.columns,
             seen.coverage + description.coverage,
@@ -187,22 +193,26 @@ class PairsSummary:
 
     def forecast(self, settings: Settings) -> tuple[Forecast, list[str]]:
         """Also why these pairs alone would leave a split empty, if they would."""
-        split, size = Split.of(settings), settings.chips.size
+        split = Split.of(settings)
+        size = settings.chips.size
         blocks = name_blocks(self.loose, self.chips, split)
         block_splits = {
             (block, split.of_chip(block, pair.id, pair.chip_site))
             for pair in self.loose
             for block in blocks.get(pair.id, ())
         }
-        counts, why = Counter(part for _, part in block_splits), []
-        if missing := [part for part in SPLITS if not counts[part]]:
+        counts = Counter(part for _, part in block_splits)
+        why = []
+        missing = [part for part in SPLITS if not counts[part]]
+        if missing:
             why = [f"The pairs give no {' or '.join(missing)} chips."]
             why += why_groups_fail(self.loose, size) or ["Lower `chips.min_valid`."]
         return Forecast(size, self.chips, counts["test"]), why
 
 
 def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
-    seen, side = PairsSummary(), table.largest_loose_side(settings.chips.size)
+    seen = PairsSummary()
+    side = table.largest_loose_side(settings.chips.size)
     with reading_many_files():
         for name, pair in sorted(table.pairs.items()):
             try:

@@ -29,7 +29,8 @@ _PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
 def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
     """The fullest of a few along the DSM's diagonal."""
     with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
-        width, height = min(size, dsm.grid.width), min(size, dsm.grid.height)
+        width = min(size, dsm.grid.width)
+        height = min(size, dsm.grid.height)
         corners = np.outer(_PLACES, [dsm.grid.width - width, dsm.grid.height - height])
         windows = [Window(*corner, width, height) for corner in corners.astype(int).tolist()]
         window = max(windows, key=lambda window: int(np.isfinite(dsm.read(window)).sum()))
@@ -41,7 +42,8 @@ def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
 def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | None:
     for scene in sorted(scenes, key=lambda scene: -len(scene.rasters)):
         with suppress(InputError):  # The check of the inputs reports it.
-            if np.isfinite((chip := _chip_of(scene, size, scratch))[HEIGHTS]).any():
+            chip = _chip_of(scene, size, scratch)
+            if np.isfinite(chip[HEIGHTS]).any():
                 return chip
     return None
 
@@ -49,7 +51,8 @@ def _first_chip(scenes: Iterable[Scene], size: int, scratch: Path) -> Bands | No
 def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands | None:
     for pair in sorted(pairs, key=lambda pair: -len(pair.scene.rasters)):
         with suppress(InputError):
-            if (loose := read_loose_pair(pair, size)) is None:
+            loose = read_loose_pair(pair, size)
+            if loose is None:
                 return _first_chip([pair.scene], size, scratch)
             reader = SceneReader.of_loose_pair(loose.record, loose.stack)
             fullest = max(reader.chip_windows(size), key=lambda place: place.known_share)
@@ -73,7 +76,8 @@ def _try_variant(variant: Variant, chip: Bands, crop: int, scratch: Path) -> Non
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
-    lines, problems = [], []
+    lines = []
+    problems = []
     with TemporaryDirectory() as folder:
         chip = _first_chip(table.scenes.values(), settings.chips.size, Path(folder))
         chip = chip or _first_pair_chip(table.pairs.values(), settings.chips.size, Path(folder))

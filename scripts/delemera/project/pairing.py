@@ -88,7 +88,8 @@ def _keys_as_layer(file: Path) -> Iterator[tuple[Key, Words]]:
         for stop in range(min(start + 3, len(words)), start, -1):
             if words[start:stop] in PHRASES:
                 yield (_home(file), words[:start] + words[stop:]), words[start:stop]
-    if (phrase := _folder_phrase(file.parent)) and phrase in PHRASES:
+    phrase = _folder_phrase(file.parent)
+    if phrase and phrase in PHRASES:
         yield (_home(file), words), phrase
 
 
@@ -145,7 +146,8 @@ def pair_by_name(given: list[Path]) -> Pairing:
         for dsm in owners.get(key, [])
         if dsm != layer and _can_fill(layer, PHRASES[phrase])
     ]
-    layers, in_use = {layer for _, layer, _ in claims}, {phrase for phrase, _, _ in claims}
+    layers = {layer for _, layer, _ in claims}
+    in_use = {phrase for phrase, _, _ in claims}
     with_layers = {dsm for _, _, dsm in claims}
 
     def is_dsm(file: Path) -> bool:
@@ -155,7 +157,8 @@ def pair_by_name(given: list[Path]) -> Pairing:
 
     pairing = Pairing({file: {} for file in finished if is_dsm(file)})
     for phrase, layer, dsm in sorted(claims, key=lambda claim: _RANKS[claim[0]]):
-        column, row = PHRASES[phrase], pairing.layers.get(dsm)
+        column = PHRASES[phrase]
+        row = pairing.layers.get(dsm)
         if row is not None and column != _UNUSED and layer not in row.values():
             row.setdefault(column, layer)
     used = {*pairing.layers, *(file for row in pairing.layers.values() for file in row.values())}
@@ -201,7 +204,8 @@ def _last_phrase(words: Words, column: str | None) -> tuple[str | None, Words]:
 
 def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
     """A file's column, and what it shares with the rest of its pair."""
-    folders, column = [], None
+    folders = []
+    column = None
     for folder in file.relative_to(root).parts[:-1]:
         if words_of(folder) in _COLUMNS:
             column = _COLUMNS[words_of(folder)]
@@ -216,7 +220,8 @@ def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
 def find_pairs(root: Path) -> PairFolder:
     if not root.is_dir():
         raise InputError(root, "is no folder", "Give `--pairs` the folder that holds the pairs.")
-    pair_folder, rows = PairFolder(), defaultdict[tuple[str, ...], dict[str, Path]](dict)
+    pair_folder = PairFolder()
+    rows = defaultdict[tuple[str, ...], dict[str, Path]](dict)
     for file in sorted(root.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(root).parts)
         if is_hidden or file.suffix.lower() not in _SUFFIXES:

@@ -19,20 +19,25 @@ from delemera.reporting.style import (
     shortened,
 )
 
-_GAP, _BOX_HEIGHT = 0.7, 0.5
+_GAP = 0.7
+_BOX_HEIGHT = 0.5
 
 
 def levels_of(genome: Genome) -> list[Record]:
     """In the order that data passes through them."""
-    growth, depth = genome["growth"], len(genome["encoder"])
-    width, levels, skips = genome["first_filters"], [], []
+    growth = genome["growth"]
+    depth = len(genome["encoder"])
+    width = genome["first_filters"]
+    levels = []
+    skips = []
 
     def add(part: str, level: int, blocks: list[int], maps: int) -> None:
         levels.append({"part": part, "level": level, "blocks": blocks, "maps": maps})
 
     add("first convolution", 0, [], width)
     for level, blocks in enumerate(genome["encoder"]):
-        skips.append(width := width + growth * sum(blocks))
+        width = width + growth * sum(blocks)
+        skips.append(width)
         add("encoder", level, blocks, width)
     add("bottleneck", depth, genome["bottleneck"], width := growth * genome["bottleneck"][-1])
     for level, blocks in reversed(list(enumerate(genome["decoder"]))):
@@ -49,12 +54,16 @@ def _arrow(axis: Any, start: tuple[float, float], end: tuple[float, float], **lo
 
 
 def _draw(axis: Any, genome: Genome, levels: list[Record]) -> None:
-    x, spans, kernel = 0.0, [], genome["first_kernel"]
+    x = 0.0
+    spans = []
+    kernel = genome["first_kernel"]
     convolutions = {"first convolution": f"{kernel}x{kernel}", "head": "1x1"}
     for level in levels:
-        start, y = x, level["level"]
+        start = x
+        y = level["level"]
         for label in level["blocks"] or [convolutions[level["part"]]]:
-            colour, corner = SKY if level["blocks"] else ORANGE, (x, y - _BOX_HEIGHT / 2)
+            colour = SKY if level["blocks"] else ORANGE
+            corner = (x, y - _BOX_HEIGHT / 2)
             axis.add_patch(Rectangle(corner, 1, _BOX_HEIGHT, fc=colour, ec="black", lw=0.6))
             axis.text(x + 0.5, y, label, ha="center", va="center", fontsize=6.5)
             x += 1

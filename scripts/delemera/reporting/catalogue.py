@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIXES = ("png", "pdf", "csv")
-TABLES, TABLE_SUFFIXES = ("skills", "verdicts", "comparisons", "findings"), ("csv", "tex")
+TABLES = ("skills", "verdicts", "comparisons", "findings")
+TABLE_SUFFIXES = ("csv", "tex")
 TEMPLATES = Path(__file__).with_name("templates")
 
 

@@ -78,14 +78,16 @@ def normalizations(results: Results) -> Drawn:
     chip = max(varied, key=lambda chip: int(np.isfinite(chip.heights).sum()))
     fitted = next(iter(results.trials.values())).fitted
     fitted = replace(fitted, clahe=results.clahe, inputs=["dsm"], stepped=None)
-    heights, layers = read_bands(chip, ["dsm"], fitted.mask_water), {"height_m": chip.heights}
+    heights = read_bands(chip, ["dsm"], fitted.mask_water)
+    layers = {"height_m": chip.heights}
     for method in ("clahe", "global", "centred"):
         steps = normalization_steps(replace(fitted, normalize=method))
         layers[method] = run_steps(steps, heights)["dsm"]
     figure, axes = new_figure(2, 4, 3.3, height_ratios=[2.6, 1])
     pixel = chip.pixel_size
     for (above, below), (name, values) in zip(axes.T, layers.items(), strict=True):
-        is_raw, span = name == "height_m", limits(values)
+        is_raw = name == "height_m"
+        span = limits(values)
         image = show_map(above, values, pixel, HEIGHTS, span)
         above.set_title({"height_m": "the DSM", "clahe": "CLAHE"}.get(name, name))
         figure.colorbar(image, ax=above, location="bottom", aspect=14, pad=0.02, extend="both")
@@ -107,7 +109,8 @@ def _draw_chips(grid: Any, figure: Any, pictures: StepPictures, labels: list[str
     for row, band in enumerate(pictures.stages[-1]):
         for column, stage in enumerate(pictures.stages):
             if band in stage:
-                axis, values = figure.add_subplot(grid[row, column]), np.array(stage[band], float)
+                axis = figure.add_subplot(grid[row, column])
+                values = np.array(stage[band], float)
                 colours = HEIGHTS if band == "dsm" else "gray"
                 low, high = limits(values)
                 show_map(axis, values, pictures.pixel_size, colours, (low, high))
@@ -122,7 +125,8 @@ def _draw_skills(axis: Any, name: str, costs: list[StepCost]) -> None:
     axis.bar_label(bars, [f"{skill:z.2f}" if np.isfinite(skill) else "not run" for skill in skills])
     ticks = _labels(costs)
     for place, step in enumerate(costs, start=1):
-        if cost := step.cost:
+        cost = step.cost
+        if cost:
             low, high = cost.interval
             ticks[place] += f"\ncosts {cost.effect:z.2f}\n({low:z.2f} to {high:z.2f})"
     axis.set_xticks(range(len(skills)), ticks, fontsize=7)
@@ -160,7 +164,8 @@ def steps(results: Results) -> Drawn:
         for pictures, _ in chains.values()
     ]
     figure = Figure((WIDTH_INCHES, sum(map(sum, heights)) + 0.5), layout="constrained")
-    parts, rows = figure.add_gridspec(len(chains), 1, height_ratios=list(map(sum, heights))), []
+    parts = figure.add_gridspec(len(chains), 1, height_ratios=list(map(sum, heights)))
+    rows = []
     for place, (name, (pictures, costs)) in enumerate(chains.items()):
         ratios = heights[place]
         grid = parts[place].subgridspec(len(ratios), len(pictures.stages), height_ratios=ratios)

@@ -32,15 +32,15 @@ def skills(results: Results) -> Drawn:
     if not results.scored:
         return nothing_to_show(_UNSCORED)
     figure, axes = panels(len(results.scored), 3, 2.4, sharex=True)
-    rows, margin = [], results.verdict.margin
+    rows = []
+    margin = results.verdict.margin
     variants = [results.verdict.variants[name] for name in results.scored]
     shown = [b for b in BASELINE_NAMES if any(b in variant.quotable for variant in variants)]
     predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
     for index, (axis, name, variant) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
-            if not (
-                scores := variant if predictor == "champion" else variant.baselines.get(predictor)
-            ):
+            scores = variant if predictor == "champion" else variant.baselines.get(predictor)
+            if not (scores):
                 continue
             low, high = scores.interval or (None, None)
             colour = BLUE if predictor == "champion" else GREY
@@ -61,12 +61,14 @@ def skills(results: Results) -> Drawn:
 
 
 def comparisons(results: Results) -> Drawn:
-    if not (pairs := results.verdict.comparisons):
+    pairs = results.verdict.comparisons
+    if not pairs:
         return nothing_to_show("No two variants could be compared.")
     figure, ((axis,),) = new_figure(1, 1, 0.8 + 0.4 * len(pairs))
     rows = []
     for place, pair in enumerate(pairs):
-        runs, (low, high) = pair.run_effects, pair.interval
+        runs = pair.run_effects
+        low, high = pair.interval
         axis.plot(runs, np.full(len(runs), place + 0.22), "|", color=GREY)
         axis.plot([low, high], [place, place], color=BLUE)
         fill = BLUE if pair.significant else "white"
@@ -102,9 +104,11 @@ def sparsification(results: Results) -> Drawn:
             label = predictor
             look: dict[str, Any] = {"color": "black", "linestyle": ":"}
             if predictor == "network":
-                label, look = "champion", {"color": BLUE, "linewidth": 2, "zorder": 3}
+                label = "champion"
+                look = {"color": BLUE, "linewidth": 2, "zorder": 3}
             elif predictor in BASELINE_NAMES:
-                label, order = BASELINE_NAMES[predictor], list(BASELINE_NAMES).index(predictor)
+                label = BASELINE_NAMES[predictor]
+                order = list(BASELINE_NAMES).index(predictor)
                 colour = (GREY, *COLOURS[1:6], "black")[order % 7]
                 look = {"color": colour, "linestyle": _LINES[order % 3], "linewidth": 1}
             ause = tested[predictor].scores.ause if predictor in tested else None
@@ -121,11 +125,13 @@ def sparsification(results: Results) -> Drawn:
     return Drawn(figure, rows)
 
 
-_MOST_GROUPS, _LOWEST_SKILL = 24, -1.0
+_MOST_GROUPS = 24
+_LOWEST_SKILL = -1.0
 
 
 def _plot_curve(axis: Any, curve: Curve, name: str, order: int) -> None:
-    at, look = [point.at for point in curve.points], variant_look(order)
+    at = [point.at for point in curve.points]
+    look = variant_look(order)
     axis.plot(at, [point.skill for point in curve.points], label=shortened(name), **look)
     lows, highs = zip(*(p.interval or (p.skill, p.skill) for p in curve.points), strict=True)
     axis.fill_between(at, lows, highs, color=look["color"], alpha=0.12, linewidth=0)
@@ -156,7 +162,8 @@ def curves(results: Results) -> Drawn:
 
 
 def _extremes(groups: dict[str, GroupScores]) -> list[str]:
-    ordered, half = sorted(groups, key=lambda group: -groups[group].skill), _MOST_GROUPS // 2
+    ordered = sorted(groups, key=lambda group: -groups[group].skill)
+    half = _MOST_GROUPS // 2
     return ordered if len(ordered) <= _MOST_GROUPS else ordered[:half] + ordered[-half:]
 
 
@@ -200,12 +207,15 @@ def calibration(results: Results) -> Drawn:
     trials = results.trials.get(results.showcase or "")
     if not trials or not trials.champion or not (bins := trials.champion.reliability):
         return nothing_to_show("No variant has a scored champion.")
-    target, predicted = trials.fitted.prediction_target, [bin_.predicted for bin_ in bins]
+    target = trials.fitted.prediction_target
+    predicted = [bin_.predicted for bin_ in bins]
     has_bound = bins[0].covered is not None
     figure, (axes,) = new_figure(1, 1 + has_bound, 3.0)
-    values, ends = axes[0], [min(predicted), max(predicted)]
+    values = axes[0]
+    ends = [min(predicted), max(predicted)]
     if target.has_bound:
-        lows, highs = [bin_.low for bin_ in bins], [bin_.high for bin_ in bins]
+        lows = [bin_.low for bin_ in bins]
+        highs = [bin_.high for bin_ in bins]
         values.fill_between(predicted, lows, highs, color=SKY, alpha=0.3, lw=0, label="10 to 90%")
     values.set(xscale=target.axis_scale, yscale=target.axis_scale)
     values.plot(ends, ends, color=GREY, linestyle="--", label="as predicted")

@@ -84,7 +84,8 @@ def as_latex(columns: list[str], rows: list[Record]) -> str:
     sides = ("l" if any(isinstance(row[c], str) for row in rows) else "r" for c in columns)
     heading = " & ".join(column.replace("_", " ") for column in columns) + r" \\"
     body = [" & ".join(_cell(column, row[column]) for column in columns) + r" \\" for row in rows]
-    begin, end = rf"\begin{{tabular}}{{{''.join(sides)}}}", r"\end{tabular}"
+    begin = rf"\begin{{tabular}}{{{''.join(sides)}}}"
+    end = r"\end{tabular}"
     return "\n".join([begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", end, ""])
 
 

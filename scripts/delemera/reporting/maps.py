@@ -66,7 +66,8 @@ def _middle(*areas: Cells) -> Cells:
     """The middle of the ground that they share, which may be empty."""
     sides = []
     for spans in zip(*areas, strict=True):
-        start, stop = max(span.start for span in spans), min(span.stop for span in spans)
+        start = max(span.start for span in spans)
+        stop = min(span.stop for span in spans)
         spare = max(0, stop - start - _SIDE_PIXELS) // 2
         sides.append(range(start + spare, stop - spare))
     return sides[0], sides[1]
@@ -96,8 +97,10 @@ def _symmetric(*errors: np.ndarray) -> tuple[float, float]:
 
 
 def dsms(results: Results) -> Drawn:
-    (scenes, lattice, cells), layout = _good_and_poor(results), results.layout
-    heights, errors = [], []
+    scenes, lattice, cells = _good_and_poor(results)
+    layout = results.layout
+    heights = []
+    errors = []
     for scene in scenes:
         where = lattice, _ground(results, scene), cells
         heights.append(_read(layout.surface(scene.id), *where) - scene.dz)
@@ -105,7 +108,8 @@ def dsms(results: Results) -> Drawn:
     figure, axes = new_figure(2, len(scenes), 6.2)
     rows = []
     for index, scene in enumerate(scenes):
-        (above, below), statistics = axes[:, index], scene.statistics
+        above, below = axes[:, index]
+        statistics = scene.statistics
         surface = show_map(
             above, heights[index], lattice.step, HEIGHTS, limits(*heights, tail=0.03)
         )
@@ -125,8 +129,10 @@ def alignment(results: Results) -> Drawn:
     layout = results.layout
     scenes = [scene for scene in results.usable_scenes if scene.before.pixels]
     scene = max(scenes, key=lambda scene: (scene.trains, math.hypot(scene.dx, scene.dy)))
-    lattice, ground = _lattice(results, scene), _ground(results, scene)
-    where, name = (lattice, ground, _middle(_covered(results, scene, lattice))), scene.id
+    lattice = _lattice(results, scene)
+    ground = _ground(results, scene)
+    where = (lattice, ground, _middle(_covered(results, scene, lattice)))
+    name = scene.id
     before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where)
     layers = {
         "before_m": before - scene.before.median,
@@ -156,17 +162,17 @@ def alignment(results: Results) -> Drawn:
 
 
 _COLOURS = dict(zip(SPLITS, (BLUE, YELLOW, RED), strict=True))
-_MOST_SITES, _SPLIT_MAP_PIXELS = 4, 700
+_MOST_SITES = 4
+_SPLIT_MAP_PIXELS = 700
 
 
 def _blocks(results: Results) -> list[Record]:
-    store, site_of = (
-        ChipStore(results.layout.chips()),
-        {scene.id: scene.site for scene in results.scenes},
-    )
+    store = ChipStore(results.layout.chips())
+    site_of = {scene.id: scene.site for scene in results.scenes}
     sites = (site_of.get(scene) for scene in store.scenes.tolist())
     places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)
-    rows, side = [], store.block_size
+    rows = []
+    side = store.block_size
     for (site, block, split), chips in sorted(Counter(p for p in places if p[0]).items()):
         zone, east, north = map(int, block.split("_"))
         rows.append(
@@ -179,7 +185,8 @@ def _blocks(results: Results) -> list[Record]:
 def _draw_site(axis: Any, results: Results, blocks: list[Record]) -> None:
     site, crs, side = (blocks[0][key] for key in ("site", "crs", "side_m"))
     corners = np.array([[block["west_m"], block["south_m"]] for block in blocks])
-    (west, south), (east, north) = corners.min(axis=0), corners.max(axis=0) + side
+    west, south = corners.min(axis=0)
+    east, north = corners.max(axis=0) + side
     step = max(east - west, north - south) / _SPLIT_MAP_PIXELS
     rows, columns = (
         range(round(low / step), round(high / step))
@@ -199,7 +206,8 @@ def _draw_site(axis: Any, results: Results, blocks: list[Record]) -> None:
 
 
 def splits(results: Results) -> Drawn:
-    if not (blocks := _blocks(results)):
+    blocks = _blocks(results)
+    if not blocks:
         return nothing_to_show("No row with a truth gave a chip.")
     sites = [site for site, _ in Counter(b["site"] for b in blocks).most_common(_MOST_SITES)]
     figure, axes = panels(len(sites), 2, 4.6 if len(sites) == 1 else 3.2)

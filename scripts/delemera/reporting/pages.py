@@ -35,7 +35,8 @@ def template(name: str) -> jinja2.Template:
 
 
 # As in report.html. A user's text cannot hold them, because it is escaped.
-_START, _END = "<!-- fix -->", "<!-- end of fix -->"
+_START = "<!-- fix -->"
+_END = "<!-- end of fix -->"
 
 
 def error_maps_digest(layout: Layout, scene_ids: list[str]) -> str:

@@ -47,14 +47,16 @@ class PairsSection:
 
 
 def pairs_section(pairs: Sequence[PairRecord]) -> PairsSection | None:
-    if not (usable := [pair for pair in pairs if pair.is_usable]):
+    usable = [pair for pair in pairs if pair.is_usable]
+    if not usable:
         return None
     loose = [pair for pair in usable if pair.is_loose]
     counts = Counter(scene=len(usable) - len(loose))
     for name, members in group_pairs(loose).items():
         counts[name.partition(" ")[0]] += len(members)
     sentences = [text.format(counts[kind]) for kind, text in _SPLIT_BY.items() if counts[kind]]
-    if unsized := sum(pair.pixel_size is None for pair in loose):
+    unsized = sum(pair.pixel_size is None for pair in loose)
+    if unsized:
         sentences.append(
             f"With no `dsm_pixel_size`, so that scale bars and gradients take a pixel for "
             f"{ASSUMED_PIXEL_METRES:g} m: {unsized:,}."
@@ -74,7 +76,8 @@ def _embedded(path: Path) -> str:
     with Image.open(path) as image:
         smaller = image.convert("RGB")
     smaller.thumbnail((_PICTURE_PIXELS, 16_000), Image.Resampling.LANCZOS)
-    smaller.save(encoded := io.BytesIO(), "webp", quality=90, method=2)
+    encoded = io.BytesIO()
+    smaller.save(encoded, "webp", quality=90, method=2)
     return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
@@ -145,7 +148,8 @@ def _next_steps(verdict: Verdict) -> list[_NextStep]:
 
 
 def write_report(results: Results, settings: Settings, without_truth: list[str]) -> None:
-    verdict, layout = results.verdict, results.layout
+    verdict = results.verdict
+    layout = results.layout
     searches = [] if verdict.quick else list(verdict.variants)
     page = template("report.html").render(
         fix_section=fix_section(layout, results.scene_ids),

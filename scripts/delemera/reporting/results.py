@@ -93,13 +93,15 @@ class Results:
 
 
 def _span(values: Iterable[int | None]) -> str:
-    if not (known := sorted(set(filter(None, values)))):
+    known = sorted(set(filter(None, values)))
+    if not known:
         return "no"
     return f"{known[0]:,}" if len(known) == 1 else f"{known[0]:,} to {known[-1]:,}"
 
 
 def caption_of(entry: Entry, results: Results) -> str:
-    trials, verdict = results.trials.values(), results.verdict
+    trials = results.trials.values()
+    verdict = results.verdict
     steps = _span(
         variant_trials.champion.steps for variant_trials in trials if variant_trials.champion
     )

@@ -31,13 +31,17 @@ from delemera.reporting.style import (
 )
 from delemera.training.tasks import TrainingReport, ValidationScores
 
-_PAUSE_SECONDS, _FEWEST_BIRTHS, _LOWEST_SKILL, _RESAMPLES = 60, 40, -0.2, 200
+_PAUSE_SECONDS = 60
+_FEWEST_BIRTHS = 40
+_LOWEST_SKILL = -0.2
+_RESAMPLES = 200
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
 
 
 def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> list[float | None]:
     """Returns the best so far. Values below `floor` are marked on the bottom edge."""
-    scores, births = np.array(values, float), np.arange(1, len(values) + 1)
+    scores = np.array(values, float)
+    births = np.arange(1, len(values) + 1)
     best = np.fmax.accumulate(scores)
     axis.plot(births, np.where(scores < floor, np.nan, scores), ".", color=GREY, label="a birth")
     axis.step(births, np.maximum(best, floor), where="post", color=BLUE, label="best so far")
@@ -97,11 +101,15 @@ def fitness(results: Results) -> Drawn:
 
 def _bars(name: str, births: list[Individual]) -> list[Record]:
     """Times count from the first birth, without the pauses between runs of a resumed search."""
-    rows, lanes, origin, latest = [], dict[str, int](), 0.0, 0.0
+    rows = []
+    lanes = dict[str, int]()
+    origin = 0.0
+    latest = 0.0
     for individual in sorted(births, key=lambda individual: individual.outcome.started):
         outcome = individual.outcome
         if outcome.started > latest + _PAUSE_SECONDS:
-            origin, lanes = origin + outcome.started - latest, {}
+            origin = origin + outcome.started - latest
+            lanes = {}
         latest = max(latest, outcome.finished)
         rows.append(
             {
@@ -180,13 +188,12 @@ def share_interval(values: list[Any], scores: list[float], is_choice: bool) -> l
 
 
 def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
-    traits, scores = (
-        [_traits(individual.birth.genome) for individual in births],
-        [individual.fitness for individual in births],
-    )
+    traits = [_traits(individual.birth.genome) for individual in births]
+    scores = [individual.fitness for individual in births]
     rows = []
     for gene in traits[0]:
-        if len(set(values := [trait[gene] for trait in traits])) > 1:
+        values = [trait[gene] for trait in traits]
+        if len(set(values)) > 1:
             given = values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
             low, high = share_interval(*given)
             share = explained_share(*given)
@@ -199,7 +206,8 @@ def genes(results: Results) -> Drawn:
         name: [individual for individual in born if individual.is_viable]
         for name, born in results.births.items()
     }
-    if not (enough := {n: births for n, births in viable.items() if len(births) >= _FEWEST_BIRTHS}):
+    enough = {n: births for n, births in viable.items() if len(births) >= _FEWEST_BIRTHS}
+    if not enough:
         return nothing_to_show(f"Ranking the genes takes {_FEWEST_BIRTHS} births or more.")
     figure, axes = panels(len(enough), 3, 2.8, sharex=True)
     rows = []

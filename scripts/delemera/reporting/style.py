@@ -18,8 +18,11 @@ WIDTH_INCHES = 7.0
 BLUE, ORANGE, GREEN, RED, PINK, SKY, YELLOW = COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",
 )  # fmt: skip
-GREY, VOID = "#666666", "#B4B4B4"
-HEIGHTS, SIGNED, SIZES = "viridis", "RdBu_r", "magma"
+GREY = "#666666"
+VOID = "#B4B4B4"
+HEIGHTS = "viridis"
+SIGNED = "RdBu_r"
+SIZES = "magma"
 SETTINGS = {
     "font.size": 8, "axes.titlesize": 8.5, "legend.fontsize": 7, "legend.frameon": False,
     "axes.spines.top": False, "axes.spines.right": False, "lines.linewidth": 1.2,

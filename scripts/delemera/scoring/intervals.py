@@ -7,7 +7,8 @@ import numpy as np
 import scipy  # Loads its parts on first use, which spares every start of Snakemake.
 
 Interval = tuple[float, float]
-_RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 500
+_RESAMPLES = 10_000
+_RESAMPLES_AT_ONCE = 500
 
 
 def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Interval | None:
@@ -52,12 +53,14 @@ def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) 
     Other runs and other ground would each change it, so the two variances are added, with
     Satterthwaite's degrees of freedom.
     """
-    (runs, blocks), total = gains.shape, scales.sum()
+    runs, blocks = gains.shape
+    total = scales.sum()
     by_run = gains.sum(axis=1) / total
     effect = float(by_run.mean())
     residuals = (gains.mean(axis=0) - effect * scales) / total
     variances = np.array([by_run.var(ddof=1) / runs, blocks * residuals.var(ddof=1)])
-    if not (error := math.sqrt(variances.sum())):
+    error = math.sqrt(variances.sum())
+    if not error:
         return Difference(effect, (effect, effect), float(effect == 0))
     freedom = 1 / ((variances / error**2) ** 2 / [runs - 1, blocks - 1]).sum()
     reach = float(scipy.special.stdtrit(freedom, (1 + confidence) / 2)) * error

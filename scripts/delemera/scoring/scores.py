@@ -138,7 +138,8 @@ class _Ranking:
     """Sizes summed in fine bins of a ranking value: a sort that needs no memory."""
 
     def __init__(self) -> None:
-        self._counts, self._sums = np.zeros(_BINS), np.zeros(_BINS)
+        self._counts = np.zeros(_BINS)
+        self._sums = np.zeros(_BINS)
 
     def add(self, ranks: np.ndarray, sizes: np.ndarray) -> None:
         place = np.log1p(ranks / _BIN_OFFSET) / np.log1p(_HIGHEST / _BIN_OFFSET)

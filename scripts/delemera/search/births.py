@@ -32,7 +32,8 @@ from delemera.training.tasks import (
     TrainingReport,
 )
 
-_FEWEST_CURVES, _RECENT_CURVES = 4, 12
+_FEWEST_CURVES = 4
+_RECENT_CURVES = 12
 
 
 class EarlyStopping:
@@ -92,7 +93,8 @@ class PausedFolder:
 
 class WeightsFolder:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._folder = journal, journal.path.parent / "weights"
+        self._journal = journal
+        self._folder = journal.path.parent / "weights"
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{number}.safetensors"
@@ -122,7 +124,8 @@ class InheritingSteadyState(SteadyState):
         self, space: Space, pool: int, initial_population: int, weights: WeightsFolder
     ) -> None:
         super().__init__(space, pool, initial_population)
-        self._weights, self._best = weights, -float("inf")
+        self._weights = weights
+        self._best = -float("inf")
         self._kept: set[int] = set()
         self._since_tidying = 0
 
@@ -156,7 +159,8 @@ def make_strategy(method: Method, births: int, weights: WeightsFolder) -> tuple[
 
 
 def outcome_of(done: Finished[TrainingReport]) -> Outcome:
-    result, place = done.result, (done.worker, done.device, done.started, done.finished)
+    result = done.result
+    place = (done.worker, done.device, done.started, done.finished)
     if isinstance(result, Failure):
         return Outcome(result.status, None, result.error, *place)
     return Outcome("ok", result.validation.skill, None, *place, as_json(result))
@@ -172,8 +176,12 @@ class Births:
     def __init__(
         self, method: Method, data: DataFiles, journal: Journal, clock: Clock, timeout: float
     ) -> None:
-        self._method, self._data, self._clock, self.timeout = method, data, clock, timeout
-        self.weights, self.paused = WeightsFolder(journal), PausedFolder(journal.path.parent)
+        self._method = method
+        self._data = data
+        self._clock = clock
+        self.timeout = timeout
+        self.weights = WeightsFolder(journal)
+        self.paused = PausedFolder(journal.path.parent)
         self._earlier_seconds = {
             birth.number: progress.seconds
             for birth in journal.under_way()
@@ -196,7 +204,8 @@ class Births:
         return self.weights.network_of(birth.number) if self._method.inherit else None
 
     def task(self, birth: Birth) -> Task:
-        training, clock = self.training(birth), self._clock
+        training = self.training(birth)
+        clock = self._clock
         training = replace(
             training,
             checkpoints=Checkpoints(str(self.paused.birth(birth.number)), clock.next_pause()),

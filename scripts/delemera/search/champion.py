@@ -39,7 +39,8 @@ _SECONDS_BETWEEN_LINES = 30
 _ENDED = object()
 # More attempts would choose by the noise of the validation sample.
 _MOST_ATTEMPTS = 8
-_PARTS_A_WORKER, _MOST_PARTS = 4, 64
+_PARTS_A_WORKER = 4
+_MOST_PARTS = 64
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class _Candidate:
 
     def _attempts(self) -> int:
         """One for each free worker. A later job goes on with as many as the first began."""
-        if begun := [int(path.stem.split("-")[1]) for path in self._work.glob("longer-*")]:
+        begun = [int(path.stem.split("-")[1]) for path in self._work.glob("longer-*")]
+        if begun:
             return max(begun) + 1
         return min(max(1, self._champions.workers.idle), _MOST_ATTEMPTS)
 
@@ -142,9 +144,11 @@ class _Candidate:
         return max(trained, key=lambda candidate: candidate.skill)
 
     def finish(self, model: Path) -> ChampionScores | Failure:
-        if isinstance(trained := self._best_training(), Failure):
+        trained = self._best_training()
+        if isinstance(trained, Failure):
             return trained
-        data, network = self._born.data, SavedNetwork(self._born.genome, trained.weights)
+        data = self._born.data
+        network = SavedNetwork(self._born.genome, trained.weights)
         parts = min(_PARTS_A_WORKER * max(1, self._champions.workers.idle), _MOST_PARTS)
         tasks = [Task(SAVE_CHAMPION, ChampionSaving(data, network, str(model)), self._seconds)]
         for part in range(parts):
@@ -160,7 +164,8 @@ class _Candidate:
 
         self._champions.finish(tickets, describe)
         results = [ticket.result for ticket in tickets]
-        if failures := [result for result in results if isinstance(result, Failure)]:
+        failures = [result for result in results if isinstance(result, Failure)]
+        if failures:
             return failures[0]
         scores, *others = cast(list[GroundScores], results[1:])
         for other in others:

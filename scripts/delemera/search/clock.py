@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from delemera.config.search import SearchSettings
 
-_SLACK, _MOST_RESERVED_SHARE = 1.3, 0.4
+_SLACK = 1.3
+_MOST_RESERVED_SHARE = 0.4
 _MARGIN_SECONDS = 120
 
 
@@ -16,7 +17,9 @@ class Clock:
     def __init__(
         self, search: SearchSettings, deadline: float | None, now: Callable[[], float] = time.time
     ) -> None:
-        self.now, self.start, self._factor = now, now(), search.champion_factor
+        self.now = now
+        self.start = now()
+        self._factor = search.champion_factor
         limit = search.time_limit
         self.last_birth = math.inf if limit is None else self.start + 60 * limit
         length = math.inf if deadline is None else deadline - self.start
@@ -26,7 +29,8 @@ class Clock:
         self.pause_at = self.end - min(_MARGIN_SECONDS, 0.05 * max(length, 0))
         # A birth that hangs must time out within the job, or every job would start it again.
         self.longest_silence = max(1, (self.end - self.start) / 2)
-        self.champion_start, self.champion_seconds = math.inf, 0.0
+        self.champion_start = math.inf
+        self.champion_seconds = 0.0
 
     def has_passed(self, moment: float) -> bool:
         return self.now() >= moment

@@ -51,8 +51,11 @@ class SearchJob:
         clock: Clock,
         status_file: Path,
     ) -> None:
-        self._name, self._seed, self._search = name, method.seed, search
-        self._journal, self._clock = journal, clock
+        self._name = name
+        self._seed = method.seed
+        self._search = search
+        self._journal = journal
+        self._clock = clock
         self._births = Births(method, data, journal, clock, 60 * search.timeout)
         self.strategy: Strategy
         self.strategy, self._budget = make_strategy(method, search.births, self._births.weights)
@@ -62,7 +65,9 @@ class SearchJob:
         return self._journal.evaluated(self._budget)
 
     def run(self, task_workers: Callable[[], TaskWorkers]) -> JobResult:
-        clock, budget, earlier = self._clock, self._budget, self._evaluated()
+        clock = self._clock
+        budget = self._budget
+        earlier = self._evaluated()
         if earlier:
             logger.info("%s: %d of %d births are already done.", self._name, len(earlier), budget)
         if len(earlier) == budget and not any(individual.is_viable for individual in earlier):
@@ -100,10 +105,12 @@ def search_variant(
     deadline: float | None,
 ) -> Summary:
     """The caller holds the lock on the variant's folder. `layout` is absolute, for the workers."""
-    search, method = settings.search, Method.of(settings, variant)
+    search = settings.search
+    method = Method.of(settings, variant)
     conditions = Conditions(method, load(FittedVariant, layout.normalization(variant)))
     run = RunFolder(layout.search(variant), conditions)
-    data, journal = DataFiles(str(layout.chips()), str(run.normalization)), Journal(run.journal)
+    data = DataFiles(str(layout.chips()), str(run.normalization))
+    journal = Journal(run.journal)
     job = SearchJob(variant, method, search, data, journal, Clock(search, deadline), run.status)
     with ExitStack() as stack:
 

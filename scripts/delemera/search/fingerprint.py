@@ -34,7 +34,8 @@ class Method:
     def of(cls, settings: Settings, variant: str) -> Self:
         # A driver that is run alone may be given a config that does not list its variant.
         networks = {variant.name: variant.network for variant in settings.variants}
-        search, network = settings.search, networks.get(variant)
+        search = settings.search
+        network = networks.get(variant)
         method = cls(search.strategy, settings.search_seed, settings.training, network)
         if search.strategy == "grid":
             return replace(method, grid=search.grid)

@@ -29,7 +29,10 @@ from delemera.search.summary import Summary, describe_summary
 
 logger = logging.getLogger(__name__)
 
-JOURNAL, SUMMARY, MODEL, FINISHED = "journal.jsonl", "summary.json", "model", ".finished"
+JOURNAL = "journal.jsonl"
+SUMMARY = "summary.json"
+MODEL = "model"
+FINISHED = ".finished"
 SCORES = "scores.json"
 # The published model's copy of them.
 MODEL_SCORES = ".scores.json"
@@ -68,8 +71,10 @@ def _is_copy(folder: Path, original: Path) -> bool:
 
 class RunFolder:
     def __init__(self, variant_folder: Path, conditions: Conditions) -> None:
-        self._top, self.path = variant_folder, variant_folder / "runs" / conditions.fingerprint
-        self.journal, self.status = self.path / JOURNAL, self._top / STATUS
+        self._top = variant_folder
+        self.path = variant_folder / "runs" / conditions.fingerprint
+        self.journal = self.path / JOURNAL
+        self.status = self._top / STATUS
         self.why_new = self._why_new(conditions)
         if self.why_new:
             logger.warning("%s: %s", conditions.data.name, self.why_new)
@@ -101,7 +106,8 @@ class RunFolder:
 
     def _clear(self, name: str) -> None:
         """What is on top is a link or a copy. Anything else may be someone's only one."""
-        top, runs = self._top / name, self.path.parent
+        top = self._top / name
+        runs = self.path.parent
         if top.is_symlink() or not top.exists():
             top.unlink(missing_ok=True)
         elif top.is_dir() and any(_is_copy(top, kept) for kept in runs.glob(f"*/*/{name}")):
@@ -151,7 +157,8 @@ def _plans(status: Status, now: float) -> list[str]:
 
 def _progress(finished: list[Individual], now: float) -> list[str]:
     lines = []
-    if viable := [individual for individual in finished if individual.is_viable]:
+    viable = [individual for individual in finished if individual.is_viable]
+    if viable:
         best = max(viable, key=lambda individual: (individual.fitness, -individual.birth.number))
         since = sum(individual.outcome.finished > best.outcome.finished for individual in finished)
         seconds = statistics.median(individual.seconds for individual in viable)
@@ -162,9 +169,10 @@ def _progress(finished: list[Individual], now: float) -> list[str]:
             f"a birth takes about "
             f"{describe_duration(seconds)}",
         ]
-    if failed := Counter(
+    failed = Counter(
         individual.outcome.status for individual in finished if not individual.is_viable
-    ):
+    )
+    if failed:
         lines.append(f"failed: {', '.join(f'{n} {status}' for status, n in failed.items())}")
     if finished:
         last = max(individual.outcome.finished for individual in finished)
@@ -173,9 +181,11 @@ def _progress(finished: list[Individual], now: float) -> list[str]:
 
 
 def describe_search(folder: Path, now: float) -> str:
-    journal, driver = JournalReader(folder / JOURNAL), driver_of(folder)
+    journal = JournalReader(folder / JOURNAL)
+    driver = driver_of(folder)
     finished = journal.evaluated()
-    lines, state = _progress(finished, now), f"running ({driver})" if driver else "not running"
+    lines = _progress(finished, now)
+    state = f"running ({driver})" if driver else "not running"
     if driver and (folder / STATUS).is_file():
         lines += _plans(load(Status, folder / STATUS), now)
     elif not driver and (folder / SUMMARY).is_file():

@@ -29,8 +29,10 @@ from delemera.training.tasks import EVALUATE, PRELOAD, DataFiles, Training, Trai
 
 logger = logging.getLogger(__name__)
 _TRY_WORKER = "delemera.search.preflight_tasks:try_worker"
-_LONGEST_SECONDS, _SHARE_OF_THE_JOB = 12 * 60, 0.85
-_TRIAL_STEPS, _FEWEST_GENOMES = 30, 8
+_LONGEST_SECONDS = 12 * 60
+_SHARE_OF_THE_JOB = 0.85
+_TRIAL_STEPS = 30
+_FEWEST_GENOMES = 8
 
 
 def births_that_fit(settings: Settings, workers: int, birth_seconds: float, start: float) -> int:
@@ -105,32 +107,39 @@ def _time_births(runner: Runner, trainings: list[Training], epochs: int, end: fl
 def _examine(
     settings: Settings, cluster: Cluster, folder: Path, began: float, seconds: float
 ) -> Preflight:
-    layout, variant = Layout(Path(settings.results).absolute()), settings.variants[0].name
+    layout = Layout(Path(settings.results).absolute())
+    variant = settings.variants[0].name
     data = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
-    method, epoch = Method.of(settings, variant), _one_epoch(settings.training)
+    method = Method.of(settings, variant)
+    epoch = _one_epoch(settings.training)
     brief = replace(epoch, steps_per_epoch=_TRIAL_STEPS, max_gflops=None, validation_chips=4)
     with cluster.workers(PRELOAD, settings.search.worker_wait) as workers:
         while workers.idle < max(1, cluster.health.expected) and time.time() < began + seconds / 3:
             workers.wait()
-        expected, start_seconds = cluster.health.expected or workers.idle, time.time() - began
+        expected = cluster.health.expected or workers.idle
+        start_seconds = time.time() - began
         runner = Runner(lambda: workers)
         smallest = Training(data, _smallest_genome(method, folder), brief, seed=0)
         trials = _try_every_worker(runner, cluster.health, smallest, began + 2 * seconds / 3)
-        times, fit = BirthTimes(), None
-        if sound := sum(trial.error is None for trial in trials):
+        times = BirthTimes()
+        fit = None
+        sound = sum(trial.error is None for trial in trials)
+        if sound:
             genomes = _genomes(method, max(sound, _FEWEST_GENOMES), folder)
             trainings = [Training(data, genome, epoch, seed) for seed, genome in enumerate(genomes)]
             times = _time_births(runner, trainings, settings.training.epochs, began + seconds)
     if times.mean_seconds:
         fit = births_that_fit(settings, sound, times.mean_seconds, start_seconds)
-    walltime, asked = settings.cluster.walltime, settings.search.births
+    walltime = settings.cluster.walltime
+    asked = settings.search.births
     return Preflight(variant, expected, trials, start_seconds, times, walltime, fit, asked)
 
 
 def run_preflight(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> Preflight:
-    path, began = Layout(Path(settings.results)).preflight(), time.time()
+    path = Layout(Path(settings.results)).preflight()
+    began = time.time()
     seconds = min(_LONGEST_SECONDS, _SHARE_OF_THE_JOB * ((deadline or math.inf) - began))
     with locked(folder := path.parent):
         path.unlink(missing_ok=True)

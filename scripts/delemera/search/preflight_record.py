@@ -50,7 +50,8 @@ class Preflight:
     @property
     def faults(self) -> list[str]:
         faults = [f"{worker.worker}: {worker.error}" for worker in self.workers if worker.error]
-        if (missing := self.expected_workers - len(self.workers)) > 0:
+        missing = self.expected_workers - len(self.workers)
+        if missing > 0:
             faults.append(
                 f"{missing} of the {self.expected_workers} workers gave no result in time."
             )
@@ -71,7 +72,8 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
         span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
         lines.append(f"{len(rates)} on {kind}: {span} steps a second")
         slowest = _SLOW_SHARE * statistics.median(rates)
-        if slow := sorted(name for name, rate in of_worker.items() if rate < slowest):
+        slow = sorted(name for name, rate in of_worker.items() if rate < slowest)
+        if slow:
             lines.append(as_warning(f"under half as fast as their like: {name_some(slow)}."))
     return lines
 
@@ -91,7 +93,8 @@ def _budget_lines(preflight: Preflight) -> list[str]:
     ]
     if preflight.births_that_fit < preflight.births_asked:
         lines.append("The search will need more nodes, more time, or several jobs in a row.")
-    if failed := preflight.births.failures:
+    failed = preflight.births.failures
+    if failed:
         lines.append(as_warning(f"{len(failed)} more failed, the first with {failed[0]}"))
     return lines
 

@@ -78,7 +78,8 @@ def _in_words(scores: TestScores) -> str:
 
 def describe_summary(summary: Summary) -> str:
     lines = [f"{summary.variant}: {summary.births} of {summary.budget} births."]
-    if failed := {status: n for status, n in summary.statuses.items() if status != "ok"}:
+    failed = {status: n for status, n in summary.statuses.items() if status != "ok"}
+    if failed:
         lines[0] += f" Failed: {', '.join(f'{n} {status}' for status, n in failed.items())}."
     if summary.short_of_budget:
         lines[0] += " Time ran out; the same command continues the search."

@@ -14,7 +14,8 @@ from delemera.search.clock import Clock
 
 logger = logging.getLogger(__name__)
 # An error in the code or the data repeats for every genome. Bad genomes can be a run of bad luck.
-_MOST_ERRORS, _MOST_FAILURES = 4, 16
+_MOST_ERRORS = 4
+_MOST_FAILURES = 16
 _SECONDS_BETWEEN_STATUSES = 5
 
 
@@ -33,13 +34,17 @@ class SearchWatcher:
     def __init__(
         self, name: str, earlier: list[Individual], births: int, clock: Clock, status_file: Path
     ) -> None:
-        self._name, self.births, self._clock = name, births, clock
-        self._status_file, self._last_status = status_file, -math.inf
+        self._name = name
+        self.births = births
+        self._clock = clock
+        self._status_file = status_file
+        self._last_status = -math.inf
         self._status = Status(births)
         self._errors_in_a_row = 0
         self._best: Individual | None = None
         self._failed: list[Individual] = []
-        self._count, self._count_at_start = 0, len(earlier)
+        self._count = 0
+        self._count_at_start = len(earlier)
         for individual in earlier:
             self._take(individual)
 
@@ -70,7 +75,8 @@ class SearchWatcher:
 
     def notice(self, individual: Individual) -> None:
         self._take(individual)
-        clock, now = self._clock, self._clock.now()
+        clock = self._clock
+        now = self._clock.now()
         pace = (now - clock.start) / (self._count - self._count_at_start)
         left = min(pace * (self.births - self._count), min(clock.last_birth, clock.end) - now)
         if time.monotonic() - self._last_status >= _SECONDS_BETWEEN_STATUSES:

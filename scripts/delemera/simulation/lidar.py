@@ -12,7 +12,8 @@ from delemera.simulation import town as towns
 from delemera.simulation.town import CELL, GROUND, TREE, Town
 
 _SURVEY_CRS = "EPSG:2154"
-_SPACING, _RANGE_NOISE = 0.3, 0.03
+_SPACING = 0.3
+_RANGE_NOISE = 0.03
 _HIGH_NOISE_CLASS = 18
 
 
@@ -24,7 +25,8 @@ def _returns(town: Town, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         axis.ravel() + rng.uniform(-0.1, 0.1, axis.size) for axis in np.meshgrid(lattice, lattice)
     )
     pixel = (south / CELL).astype(int), (east / CELL).astype(int)
-    z, classes = town.heights[pixel].astype(np.float64), town.cover[pixel]
+    z = town.heights[pixel].astype(np.float64)
+    classes = town.cover[pixel]
     # Some pulses go on through a crown to the ground, and a few come back from birds.
     under = np.flatnonzero((classes == TREE) & (rng.random(len(z)) < 0.3))
     birds = rng.choice(len(z), 20, replace=False)
@@ -43,14 +45,14 @@ def write_lidar(town: Town, seed: int, tiles: list[Path]) -> None:
     quarter = 2 * (y > np.median(y)) + (x > np.median(x))
     for number, path in enumerate(tiles):
         header = laspy.LasHeader(version="1.4", point_format=6)
-        header.scales, header.offsets = np.full(3, 0.001), np.floor([x.min(), y.min(), 0])
+        header.scales = np.full(3, 0.001)
+        header.offsets = np.floor([x.min(), y.min(), 0])
         header.add_crs(crs)
-        tile, inside = laspy.LasData(header), quarter == number
-        tile.x, tile.y, tile.z, tile.classification = (
-            x[inside],
-            y[inside],
-            z[inside],
-            classes[inside],
-        )
+        tile = laspy.LasData(header)
+        inside = quarter == number
+        tile.x = x[inside]
+        tile.y = y[inside]
+        tile.z = z[inside]
+        tile.classification = classes[inside]
         with atomic(path) as partial, partial.open("wb") as stream:
             tile.write(stream, do_compress=True)

@@ -23,7 +23,8 @@ from delemera.simulation.town import CELL, MARGIN, TREE, WATER, Town, noise
 
 DATUM_METRES = 60.0
 # Three image pixels to four town cells: 0.33 m, about what WorldView-3 gives.
-_CELLS, _PIXELS = 4, 3
+_CELLS = 4
+_PIXELS = 3
 PIXEL = CELL * _CELLS / _PIXELS
 
 
@@ -41,21 +42,19 @@ class ImageGrid:
 
     def to_town(self, along: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both are in metres from their top-left corners."""
-        cos, sin = math.cos(self.azimuth), math.sin(self.azimuth)
-        u, v, centre = (
-            along - self.side * CELL / 2,
-            across - self.side * CELL / 2,
-            self.town_side * CELL / 2,
-        )
+        cos = math.cos(self.azimuth)
+        sin = math.sin(self.azimuth)
+        u = along - self.side * CELL / 2
+        v = across - self.side * CELL / 2
+        centre = self.town_side * CELL / 2
         return centre + cos * u - sin * v, centre + sin * u + cos * v
 
     def from_town(self, east: np.ndarray, south: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cos, sin = math.cos(self.azimuth), math.sin(self.azimuth)
-        x, y, centre = (
-            east - self.town_side * CELL / 2,
-            south - self.town_side * CELL / 2,
-            self.side * CELL / 2,
-        )
+        cos = math.cos(self.azimuth)
+        sin = math.sin(self.azimuth)
+        x = east - self.town_side * CELL / 2
+        y = south - self.town_side * CELL / 2
+        centre = self.side * CELL / 2
         return centre + cos * x + sin * y, centre - sin * x + cos * y
 
     def turn(self, raster: np.ndarray, interpolation: int) -> np.ndarray:
@@ -137,7 +136,9 @@ def render(
     return grey
 
 
-_LOWEST, _HIGHEST = -12.0, 55.0  # the heights searched, above the datum
+# The heights searched, above the datum.
+_LOWEST = -12.0
+_HIGHEST = 55.0
 _WINDOW = 5
 _DSM_PIXEL = 0.5
 
@@ -145,7 +146,8 @@ _DSM_PIXEL = 0.5
 def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
     """Heights above the datum at `first`'s pixels, or NaN. `base` is the difference in lean."""
     step = PIXEL / base  # metres of height to a disparity
-    lowest, count = math.floor(_LOWEST / step), 16 * math.ceil((_HIGHEST - _LOWEST) / step / 16)
+    lowest = math.floor(_LOWEST / step)
+    count = 16 * math.ceil((_HIGHEST - _LOWEST) / step / 16)
     matcher = cv2.StereoSGBM.create(
         minDisparity=lowest, numDisparities=count, blockSize=_WINDOW, P1=6 * _WINDOW**2,
         P2=32 * _WINDOW**2, disp12MaxDiff=1, uniquenessRatio=8, preFilterCap=31,
@@ -175,7 +177,8 @@ def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
     """The median match in each pixel of the town proper."""
     column, row = np.floor((points[:2] - MARGIN) / _DSM_PIXEL).astype(int)
     inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
-    cell, z = (row * side + column)[inside], points[2, inside]
+    cell = (row * side + column)[inside]
+    z = points[2, inside]
     order = np.lexsort((z, cell))
     distinct, starts, counts = np.unique(cell[order], return_index=True, return_counts=True)
     dsm = np.full(side * side, np.nan, np.float32)
@@ -195,7 +198,8 @@ def _conditions(rng: np.random.Generator, index: int) -> Record:
     """Successive scenes step through clear and hazy air, and wide and narrow pairs."""
     base = 0.18 + 0.32 * ((0.8 + index * 0.382) % 1)
     middle = rng.uniform(-0.12, 0.12)
-    distance, bearing = rng.uniform(1, 12), rng.uniform(0, 2 * np.pi)
+    distance = rng.uniform(1, 12)
+    bearing = rng.uniform(0, 2 * np.pi)
     return {
         "dx": round(distance * math.cos(bearing), 3),
         "dy": round(distance * math.sin(bearing), 3),
@@ -211,8 +215,10 @@ def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]
     """`paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and conditions."""
     rng = np.random.default_rng([settings["seed"], 2, index])
     scene = _conditions(rng, index)
-    frame, leans = ImageGrid(len(town.heights), scene["azimuth"]), scene["leans"]
-    azimuth, elevation = -np.pi / 2 + rng.uniform(-0.6, 0.6), rng.uniform(0.7, 1.1)
+    frame = ImageGrid(len(town.heights), scene["azimuth"])
+    leans = scene["leans"]
+    azimuth = -np.pi / 2 + rng.uniform(-0.6, 0.6)
+    elevation = rng.uniform(0.7, 1.1)
     images = [
         render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)
         for lean, turn in zip(leans, (0, scene["sun_change"]), strict=True)
@@ -225,7 +231,8 @@ def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]
     for name, image, lean in zip(("left", "right"), images, leans, strict=True):
         bands[name] = sample(image, along + lean * (filled - DATUM_METRES), across, PIXEL)
 
-    west, north = towns.WEST + MARGIN + scene["dx"], towns.NORTH - MARGIN + scene["dy"]
+    west = towns.WEST + MARGIN + scene["dx"]
+    north = towns.NORTH - MARGIN + scene["dy"]
     grid = Grid(CRS(towns.CRS), Affine(_DSM_PIXEL, 0, west, 0, -_DSM_PIXEL, north), side, side)
     for name, band in bands.items():
         write_raster(paths[name], grid, [(Window(0, 0, side, side), band)], [name], band.dtype.name)

@@ -8,8 +8,14 @@ import numpy as np
 CELL = 0.25
 MARGIN = 30.0
 # The town's top-left corner, in WGS84 / UTM zone 31N.
-CRS, WEST, NORTH = "EPSG:32631", 655_000.0, 4_915_000.0
-GROUND, TREE, BUILDING, WATER = 2, 5, 6, 9  # LAS classes
+CRS = "EPSG:32631"
+WEST = 655_000.0
+NORTH = 4_915_000.0
+# LAS classes.
+GROUND = 2
+TREE = 5
+BUILDING = 6
+WATER = 9
 
 
 @dataclass
@@ -101,7 +107,8 @@ def make_town(size: float, seed: int) -> Town:
         for line in np.cumsum(rng.uniform(45, 85, int(3 * extent / 45))) - 1.5 * extent:
             is_street |= np.abs(distance - line) < 3.5
     town.albedo[is_street] = 0.12 + 0.35 * town.albedo[is_street]
-    town.albedo[from_river < 0], town.cover[from_river < 0] = 0.07, WATER
+    town.albedo[from_river < 0] = 0.07
+    town.cover[from_river < 0] = WATER
 
     is_wood = noise(rng, side, 70 / CELL) > 0.9
     taken = is_street | (from_river < 4) | is_wood

@@ -22,7 +22,9 @@ from delemera.training.birth import join_ranks, load_network, variant_data
 from delemera.training.data import VariantData
 from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork
 
-_CALIBRATION_CHIPS, _CALIBRATION_PIXELS, _ALTITUDE_CHIPS = 1024, 2**22, 4096
+_CALIBRATION_CHIPS = 1024
+_CALIBRATION_PIXELS = 2**22
+_ALTITUDE_CHIPS = 4096
 
 
 def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndarray]:
@@ -62,7 +64,8 @@ def score_test_ground(
 
 
 def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> Predictor:
-    if (network := load_network(saved, data)) is None:
+    network = load_network(saved, data)
+    if network is None:
         raise DelemeraError(f"{saved.weights}: is damaged. Delete it, and it is trained again.")
     data.family.place(network, device)
     return data.predictor(network)
@@ -79,7 +82,8 @@ def score_champion(order: ChampionScoring, resources: Resources) -> GroundScores
 
 
 def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Description:
-    store, sample = data.store, data.store.sample("train", _ALTITUDE_CHIPS)
+    store = data.store
+    sample = data.store.sample("train", _ALTITUDE_CHIPS)
     altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
     tallest = tallest_right(store.chips(sample)) if data.fitted.normalize == "local" else None
     return Description(genome, data.fitted, calibrate(predictor, data), altitudes, tallest)

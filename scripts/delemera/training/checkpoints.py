@@ -17,7 +17,9 @@ from delemera.training.tasks import Checkpoints, Training, ValidationScores
 
 logger = logging.getLogger(__name__)
 # Saving is to take a hundredth of the time, so a slow file system gets fewer saves.
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL, _WORK_PER_SAVE = 30.0, 600.0, 100
+_SHORTEST_INTERVAL = 30.0
+_LONGEST_INTERVAL = 600.0
+_WORK_PER_SAVE = 100
 # Ranks must agree on when to save, and asking makes each GPU wait.
 _STEPS_BETWEEN_AGREEMENTS = 10
 
@@ -44,8 +46,10 @@ class State:
 
 class Checkpointer:
     def __init__(self, checkpoints: Checkpoints, order: Training, ranks: Ranks, steps: int) -> None:
-        self._path, self._pause_at = Path(checkpoints.path), checkpoints.pause_at
-        self._ranks, self._steps = ranks, steps
+        self._path = Path(checkpoints.path)
+        self._pause_at = checkpoints.pause_at
+        self._ranks = ranks
+        self._steps = steps
         layout = ranks.count, ranks.device.type
         self._identity = digest([order.genome, as_json(order.budget), order.seed, layout])
         self._began = time.time()

@@ -47,7 +47,8 @@ class Example:
         place = np.s_[:, top : top + side, left : left + side]
         crop = self.layers[place]
         if subset < len(self.fewer_others):
-            crop, fewer = crop.copy(), self.fewer_others[subset][place]
+            crop = crop.copy()
+            fewer = self.fewer_others[subset][place]
             crop[-1 - len(fewer) : -1] = fewer
         return crop
 
@@ -89,7 +90,9 @@ class ChipSampler:
     """
 
     def __init__(self, chips: np.ndarray, size: int, rng: np.random.Generator) -> None:
-        self._chips, self.rng, self._oldest = chips, rng, 0
+        self._chips = chips
+        self.rng = rng
+        self._oldest = 0
         self._held = rng.choice(chips, size)
 
     def next_chips(self, chips_used: float) -> np.ndarray:
@@ -142,7 +145,9 @@ class DataSource:
 
 class VariantData:
     def __init__(self, source: DataSource) -> None:
-        self.source, self.fitted = source, (fitted := source.fitted)
+        self.source = source
+        fitted = source.fitted
+        self.fitted = fitted
         self.store = ChipStore(source.store, fitted.split, fitted.context)
         if (self.store.digest, self.store.context_digests) != (fitted.chips_digest, fitted.context):
             raise DelemeraError(
@@ -198,7 +203,8 @@ class VariantData:
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         """The inputs and then the target. The verdict's controls put their own here."""
-        inputs, target = self.preprocessing.inputs(chip), self.preprocessing.target(chip)
+        inputs = self.preprocessing.inputs(chip)
+        target = self.preprocessing.target(chip)
         return np.concatenate([inputs, target[None]])
 
     def _prepared(self, index: int, chip: LabelledChip) -> Example:
@@ -259,7 +265,8 @@ class VariantData:
         subsets = np.zeros(count, int)
         if self.fitted.reads_others:
             subsets = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
-        draws, crops = np.column_stack([draws, subsets]), []
+        draws = np.column_stack([draws, subsets])
+        crops = []
         for chip, top, left, flips_y, flips_x, swaps, subset in draws[share].tolist():
             crop = self._example(int(chips[chip])).crop(top, left, side, subset)
             crops.append(self.turned(crop, flips_y, flips_x, swaps))

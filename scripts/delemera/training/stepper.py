@@ -24,7 +24,8 @@ def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
     whole = nn.Parameter(
         parameters[0].new_empty(sum(parameter.numel() for parameter in parameters))
     )
-    whole.grad, start = torch.zeros_like(whole), 0
+    whole.grad = torch.zeros_like(whole)
+    start = 0
     for parameter in parameters:
         layout = parameter.shape, parameter.stride(), start
         parameter.data = whole.data.as_strided(*layout).copy_(parameter.data)
@@ -34,7 +35,9 @@ def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], genes: TrainerGenes) -> optim.Optimizer:
-    rate, momentum, decay = genes.learning_rate, genes.momentum, genes.weight_decay
+    rate = genes.learning_rate
+    momentum = genes.momentum
+    decay = genes.weight_decay
     if genes.optimizer == "adamw":
         # Fused, it saves a tenth of a small network's step. A CPU has had that since torch 2.4.
         fused = torch.__version__ >= "2.4"
@@ -77,8 +80,11 @@ class Stepper:
     def __init__(
         self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
     ) -> None:
-        self._genes, self._data, self._ranks = TrainerGenes.of(order.genome), data, ranks
-        self._seed, self._rng = order.seed, np.random.default_rng(order.seed)
+        self._genes = TrainerGenes.of(order.genome)
+        self._data = data
+        self._ranks = ranks
+        self._seed = order.seed
+        self._rng = np.random.default_rng(order.seed)
         self._crop = min(order.budget.crop, data.size)
         self._batch = math.ceil(self._genes.batch_size / ranks.count) * ranks.count
         torch.manual_seed(order.seed)
@@ -151,7 +157,8 @@ class Stepper:
             norm.eval()
 
     def _step(self, batch: list[Tensor], progress: float) -> None:
-        genes, ranks = self._genes, self._ranks
+        genes = self._genes
+        ranks = self._ranks
         if progress >= self._freeze_at and self._norms and self._norms[0].training:
             self._freeze_statistics()
         inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)

@@ -66,7 +66,10 @@ class _Trainer:
     def __init__(
         self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
     ) -> None:
-        self._data, self._ranks, self._budget = data, ranks, (budget := order.budget)
+        self._data = data
+        self._ranks = ranks
+        budget = order.budget
+        self._budget = budget
         self._stepper = Stepper(order, data, ranks, parent)
         self._per_epoch = budget.steps_per_epoch
         if budget.max_gflops is not None:
@@ -75,13 +78,16 @@ class _Trainer:
         self._total = self._per_epoch * budget.epochs
         looks = (int(share * self._total) for share in LOOKS)
         self._bars = dict(zip(looks, order.bars, strict=False))
-        self._step, self._history = 0, History(inherited=parent is not None)
+        self._step = 0
+        self._history = History(inherited=parent is not None)
         self._best_weights: dict[str, Tensor] = {}
         self._checkpointer: Checkpointer | None = None
         if order.checkpoints:
             self._checkpointer = Checkpointer(order.checkpoints, order, ranks, self._total)
-            if state := self._checkpointer.load():
-                self._step, self._history = state.step, state.history
+            state = self._checkpointer.load()
+            if state:
+                self._step = state.step
+                self._history = state.history
                 self._best_weights = under_prefix("best", state.tensors)
                 self._stepper.restore(state.tensors, state.step)
         self._first_step = self._step
@@ -138,7 +144,9 @@ class _Trainer:
         return "epoch_budget"
 
     def run(self) -> Trained:
-        stopped, network, history = self._train(), self._stepper.network, self._history
+        stopped = self._train()
+        network = self._stepper.network
+        history = self._history
         network.load_state_dict(self._best_weights)
         network.eval()
         report = TrainingReport(

@@ -107,7 +107,8 @@ def run(
 
     `configfiles` go over the folder's config.yaml.
     """
-    project, files = Path(folder).absolute(), [Path(file).absolute() for file in configfiles]
+    project = Path(folder).absolute()
+    files = [Path(file).absolute() for file in configfiles]
     if not project.is_dir():
         raise InputError(project, "no such folder", "Make a project with `delemera init`.")
     config = read_config_files(project_configs(project, files))

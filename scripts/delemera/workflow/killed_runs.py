@@ -39,7 +39,8 @@ def _place(results: Path) -> list[str]:
 
 def _orphans(results: Path) -> list[psutil.Process]:
     ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-    orphans, place = [], _place(results)
+    orphans = []
+    place = _place(results)
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError, KeyError, ValueError):
             made_for, owner = json.loads(process.environ()[_OWNER_VARIABLE])
@@ -121,6 +122,7 @@ def submit_to(
     if is_dry_run:
         return
     ledger = open_submissions(site, cluster)
-    if abandoned := abandoned_ledgers(ledger):
+    abandoned = abandoned_ledgers(ledger)
+    if abandoned:
         adopt_jobs(ledger, abandoned)
         await_jobs(SITES[site], ledger, _POLL_SECONDS, tell)

@@ -25,7 +25,8 @@ def demo_folder(settings: Settings) -> Path:
 def load_table(settings: Settings) -> SceneTable:
     if settings.scenes is None:
         return demo_table(demo_folder(settings), settings.demo.scenes)
-    table = read_scene_table(path := Path(settings.scenes))
+    path = Path(settings.scenes)
+    table = read_scene_table(path)
     if not (table.scenes or table.pairs):
         remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
         cause = "no row has a `truth` or an `error_map`, so there is nothing to train on"
@@ -38,7 +39,8 @@ def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
         ("sites", hold_out.sites, list(dict.fromkeys(table.site_of.values()))),
         ("scenes", hold_out.scenes, list(table.site_of)),
     ):
-        if unknown := [name for name in names if name not in known]:
+        unknown = [name for name in names if name not in known]
+        if unknown:
             raise DelemeraError(
                 f"`hold_out.{key}` names `{unknown[0]}`, and the table's {key} that train are "
                 f"{', '.join(listed(known))}. Correct it. A name like 01_04 needs quotes."
@@ -57,8 +59,10 @@ class Project:
     """Each job's order holds just what its job uses, so that nothing else makes it rerun."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self.is_demo = settings, settings.scenes is None
-        self.layout, self.table = Layout(Path(settings.results)), load_table(settings)
+        self._settings = settings
+        self.is_demo = settings.scenes is None
+        self.layout = Layout(Path(settings.results))
+        self.table = load_table(settings)
         self.variants = {variant.name: variant for variant in settings.variants}
         _require_known(settings.hold_out, self.table)
         geoid = settings.reproject.geoid

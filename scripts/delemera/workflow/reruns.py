@@ -85,7 +85,8 @@ class Recipes:
     def _find_maker(self, file: str) -> str | None:
         """The first result of the job that makes this file, if a stage does."""
         for regex, first in self._patterns:
-            if match := regex.fullmatch(file):
+            match = regex.fullmatch(file)
+            if match:
                 return self._layout.name_of(_filled(first, match.groupdict()))
         return None
 

@@ -39,7 +39,8 @@ STAGES = {
 _STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
 # These run early, long before the rest of their stage.
 _EARLY = ("checksum_inputs", "list_dsms")
-_TERMINAL_SECONDS, _FILE_SECONDS = 1, 60
+_TERMINAL_SECONDS = 1
+_FILE_SECONDS = 60
 
 
 @dataclass
@@ -56,19 +57,22 @@ class StageProgress:
     def __init__(self, rules: Iterable[str], layout: Layout) -> None:
         counts = Counter(_STAGE_OF.get(rule) for rule in rules if rule not in _EARLY)
         self._stages = {name: _Stage(name, counts[name]) for name in STAGES if counts[name]}
-        self._layout, self._stopped = layout, threading.Event()
+        self._layout = layout
+        self._stopped = threading.Event()
         self._line = tqdm(bar_format="{desc}", leave=False, disable=None, dynamic_ncols=True)
 
     def _stage(self, rule: str) -> _Stage | None:
         return None if rule in _EARLY else self._stages.get(_STAGE_OF.get(rule, ""))
 
     def start(self, rule: str) -> None:
-        if (stage := self._stage(rule)) and stage.began is None:
+        stage = self._stage(rule)
+        if stage and stage.began is None:
             stage.began = time.time()
 
     def finish(self, rule: str) -> None:
         self.start(rule)
-        if (stage := self._stage(rule)) and stage.began is not None:
+        stage = self._stage(rule)
+        if stage and stage.began is not None:
             stage.done += 1
             if stage.done == stage.jobs:
                 took = describe_duration(time.time() - stage.began)
@@ -81,7 +85,8 @@ class StageProgress:
             return path.exists() and path.stat().st_mtime >= since
 
         if stage.name == "diagnose":
-            if is_fresh(path := self._layout.diagnosis() / STATUS):
+            path = self._layout.diagnosis() / STATUS
+            if is_fresh(path):
                 status = load(Status, path)
                 return f"{status.done} of {status.total} trainings and checks", status.ends or 0
         elif stage.name == "search":
@@ -98,7 +103,8 @@ class StageProgress:
         for stage in self._stages.values():
             if stage.began is None or stage.done == stage.jobs:
                 continue
-            now, words = time.time(), f"{stage.done} of {stage.jobs} jobs"
+            now = time.time()
+            words = f"{stage.done} of {stage.jobs} jobs"
             ends = stage.began + (now - stage.began) * stage.jobs / stage.done if stage.done else 0
             with suppress(OSError, DelemeraError):  # A job may remove its status at any time.
                 words, ends = self._own_estimate(stage, stage.began) or (words, ends)

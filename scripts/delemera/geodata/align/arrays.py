@@ -11,7 +11,10 @@ from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.resample import block_means
 from delemera.geodata.align.search import CLEAR_PROMINENCE, find_peak
 
-_COARSE_METRES, _SIDE, _MOST_PATCHES, _SAMPLES = 1.5, 128, 9, 16_000
+_COARSE_METRES = 1.5
+_SIDE = 128
+_MOST_PATCHES = 9
+_SAMPLES = 16_000
 _HELD = (ROTATION, TILT_EAST, TILT_NORTH, SCALE)
 
 
@@ -32,7 +35,8 @@ def _cut(values: np.ndarray, top: int, left: int, height: int, width: int) -> np
     """A window that may reach outside, with NaN out there."""
     part = np.full((height, width), np.nan, np.float32)
     inside = values[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
-    row, column = max(-top, 0), max(-left, 0)
+    row = max(-top, 0)
+    column = max(-left, 0)
     part[row : row + inside.shape[0], column : column + inside.shape[1]] = inside
     return part
 
@@ -50,7 +54,8 @@ def _patches(
     ]
     corners.sort(key=lambda c: -shared[c[0] : c[0] + height, c[1] : c[1] + width].sum())
     corners = corners[:_MOST_PATCHES]
-    columns, rows = round(at.dx / cell[0]), round(at.dy / cell[1])
+    columns = round(at.dx / cell[0])
+    rows = round(at.dy / cell[1])
     wide = height + 2 * margin, width + 2 * margin
     across = (np.arange(width, dtype=np.float32) - heights.shape[1] / 2) * cell[0]
     down = (np.arange(height, dtype=np.float32) - heights.shape[0] / 2) * cell[1]
@@ -84,7 +89,8 @@ def register(
     peak = find_peak(_patches(*coarse, cell, Pose(), margin), reach, may_turn=False)
     start = peak.pose if peak.prominence > CLEAR_PROMINENCE else Pose()
     samples = Samples(_patches(heights, reference, pixel, start, 2 * factor + 8), _SAMPLES, 0)
-    if (fit := rough_fit(samples, start, _HELD)) is None:
+    fit = rough_fit(samples, start, _HELD)
+    if fit is None:
         return None
     is_smooth_match = fit.relief[0] > 1 and fit.spread < 0.3 * fit.relief[0]
     is_match = peak.prominence > CLEAR_PROMINENCE or is_smooth_match

@@ -27,17 +27,23 @@ from delemera.geodata.align.patches import (
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.search import CLEAR_PROMINENCE, Peak, find_peak
 
-_COARSE_METRES, _FINE_METRES = 1.5, (0.1, 0.6)
-_FEWEST_CELLS, _LEAST_MARGIN, _MOST_MARGIN = 64, 10, 160
-_COARSE_SAMPLES, _FINE_SAMPLES = 16_000, 100_000
+_COARSE_METRES = 1.5
+_FINE_METRES = (0.1, 0.6)
+_FEWEST_CELLS = 64
+_LEAST_MARGIN = 10
+_MOST_MARGIN = 160
+_COARSE_SAMPLES = 16_000
+_FINE_SAMPLES = 100_000
 _CLIP_METRES = 2.0
 # Coarse cells favour a shift that lays the two rasters' blocks on each other, by up to this share
 # of a wrong shift's cost.
 _ALIASING = 0.05
 # Residuals under both of these are never called noise.
-_NOISY_METRES, _NOISY_PIXELS = 2.5, 2.0
+_NOISY_METRES = 2.5
+_NOISY_PIXELS = 2.0
 # A doubt spoils the labels if it changes them by more than both of these.
-_HARMLESS_METRES, _HARMLESS_SHARE = 0.25, 0.25
+_HARMLESS_METRES = 0.25
+_HARMLESS_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,8 @@ def _search(reader: PatchReader, reach: float) -> tuple[Peak, Samples]:
     patches = reader.read(Pose(), factor, side, max(4, 70_000 // side**2), margin)
     peak = find_peak(patches, min(reach, (margin - 3) * cell))
     while factor > _coarse_factor(reader):
-        step, factor = factor * max(reader.pixel), max(_coarse_factor(reader), factor // 4)
+        step = factor * max(reader.pixel)
+        factor = max(_coarse_factor(reader), factor // 4)
         reader.look_at(peak.pose)
         patches = reader.read(peak.pose, factor, 48, 30, 2 * _LEAST_MARGIN)
         closer = find_peak(patches, 3 * step)
@@ -121,7 +128,8 @@ def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
     for _ in range(4):
         start = fit.pose
         samples = Samples(reader.read(start, factor, 96, 36, 6), _FINE_SAMPLES, reader.truth_cell)
-        if (closer := rough_fit(samples, start, held)) is None:
+        closer = rough_fit(samples, start, held)
+        if closer is None:
             break
         fit = refine(samples, closer)
         turn = abs(fit.pose.rotation - start.rotation) * samples.radius
@@ -177,7 +185,8 @@ def _noise_doubt(fit: Fit, pixel: float) -> str:
 
 def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
     """Is there a pose that fits as well, and would it give other labels?"""
-    best, size = fit.pose, math.hypot(*fit.weakest)
+    best = fit.pose
+    size = math.hypot(*fit.weakest)
     if samples.count < FEWEST_SAMPLES:
         return Estimate(fit, peak=peak)
     east, north = (metres * min(1, reach / max(size, 1e-9)) for metres in fit.weakest)
@@ -197,7 +206,8 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
                 fit = replace(fit, weakest=(rival.pose.dx - best.dx, rival.pose.dy - best.dy))
     errors = samples.errors_at(best)
     changes = [_mean_size(samples.errors_at(other) - errors) for other in others]
-    worst, doubt = others[int(np.argmax(changes))], ""
+    worst = others[int(np.argmax(changes))]
+    doubt = ""
     if max(changes) > max(_HARMLESS_METRES, _HARMLESS_SHARE * _mean_size(errors)):
         doubt = (
             f"shifts of ({best.dx:.1f}, {best.dy:.1f}) m and ({worst.dx:.1f}, {worst.dy:.1f}) m "
@@ -216,8 +226,10 @@ def _cost_ratio(samples: Samples, pose: Pose, reach: float) -> float | None:
 def _unmoved(reader: PatchReader, doubt: str) -> Estimate:
     """With no shift to apply, a scene still trains if its surfaces agree as they lie."""
     reader.look_at(Pose())
-    samples, held = _coarse_samples(reader, Pose()), (DX, DY, ROTATION, SCALE)
-    if (rough := rough_fit(samples, Pose(), held)) is None:
+    samples = _coarse_samples(reader, Pose())
+    held = (DX, DY, ROTATION, SCALE)
+    rough = rough_fit(samples, Pose(), held)
+    if rough is None:
         return Estimate(None, False, "too few dry pixels have both heights")
     fit = refine(samples, rough)
     unscaled = samples.terms(samples.unknowns(Pose()))[SCALE] * samples.range
@@ -241,13 +253,16 @@ def _far_pose(reader: PatchReader, reach: float) -> Pose | None:
 def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
     """`reach` is the largest dx or dy, in metres."""
     peak, samples = _search(reader, reach)
-    doubt, far = "no shift fits clearly better than the others", None
-    if rough := _match(reader, peak, samples):
+    doubt = "no shift fits clearly better than the others"
+    far = None
+    rough = _match(reader, peak, samples)
+    if rough:
         reader.look_at(rough.pose)
         fit = _polish(reader, rough, held=())
         if fit.pose.reach <= reach + max(reader.pixel) / 2:
             estimate = _judged(samples, peak, fit, reach)
-            if not (doubt := _noise_doubt(fit, max(reader.pixel)) or estimate.doubt):
+            doubt = _noise_doubt(fit, max(reader.pixel)) or estimate.doubt
+            if not doubt:
                 return replace(estimate, cost_ratio=_cost_ratio(samples, fit.pose, reach))
         else:
             far = fit.pose

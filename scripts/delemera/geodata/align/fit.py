@@ -41,10 +41,13 @@ def estimate_height_scale(dsm: np.ndarray, truth: np.ndarray, pairs: int = 200_0
 
 
 # The doubt in a good pixel's height and place, and the slope at which its weight halves.
-_NOISE_METRES, _NOISE_CELLS, _STEEP = 0.3, 0.3, 2.0
+_NOISE_METRES = 0.3
+_NOISE_CELLS = 0.3
+_STEEP = 2.0
 _LEAST_RELIEF_METRES = 1.5
 # How far a scene's walls may all be displaced, and the chi-square at which slopes show it.
-_WALL_BIAS_CELLS, _CLEAR_SURPRISE = 0.3, 6.0
+_WALL_BIAS_CELLS = 0.3
+_CLEAR_SURPRISE = 6.0
 _FEW_OPEN = 0.1  # of the samples
 _MOST_STEPS = 30
 _ALL = slice(None)
@@ -70,7 +73,8 @@ class Fit:
 def _solve(terms: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """Weighted least squares, which leaves at 0 whatever the terms cannot tell."""
     weighted = terms * weights
-    normal, pull = (weighted @ terms.T).astype(float), (weighted @ residuals).astype(float)
+    normal = (weighted @ terms.T).astype(float)
+    pull = (weighted @ residuals).astype(float)
     ridge = 1e-6 * normal.max() + 1e-30
     solution: np.ndarray = np.linalg.solve(normal + ridge * np.eye(len(pull)), pull)
     return solution
@@ -100,7 +104,9 @@ def _descend(
 ) -> np.ndarray:
     """Reweighted Gauss-Newton steps. They stop sooner on a slice of the samples."""
     within = min(samples.cell, 1) / 500 if some is _ALL else samples.cell / 100
-    unknowns, gains, last = unknowns.copy(), np.ones(7), np.zeros(7)
+    unknowns = unknowns.copy()
+    gains = np.ones(7)
+    last = np.zeros(7)
     for _ in range(_MOST_STEPS):
         terms, weights, residuals = _weighed(samples, unknowns, noise, some)
         step = np.zeros(7)
@@ -109,7 +115,8 @@ def _descend(
         for part in (PLACE, HEIGHT):
             holds = step[part] @ last[part] > 0
             gains[part] = np.minimum(1.6 * gains[part], 8) if holds else 1
-        move, last = step * gains, step
+        move = step * gains
+        last = step
         unknowns += move / max(1, np.abs(move[PLACE]).max() / samples.cell)
         if np.abs(step).max() < within:
             break
@@ -138,8 +145,10 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
     known = np.isfinite(terms[SCALE])
     if known.sum() < FEWEST_SAMPLES // 2:
         return None
-    plane, truth = terms[PLANE, known], terms[SCALE, known] * samples.range
-    dsm, relief = samples.heights[samples.few][known], _off_plane(plane, truth)[1]
+    plane = terms[PLANE, known]
+    truth = terms[SCALE, known] * samples.range
+    dsm = samples.heights[samples.few][known]
+    relief = _off_plane(plane, truth)[1]
     median, high, highest = np.quantile(np.abs(relief), [0.5, 0.9, 0.98]).tolist()
     held = {*held, SCALE} if highest < _LEAST_RELIEF_METRES else held
     free = [unknown for unknown in range(7) if unknown not in held]
@@ -151,10 +160,8 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
         dsm_relief = _off_plane(plane, dsm - truth)[1] + relief
         scale = max(estimate_height_scale(dsm_relief, relief, 20_000) or 1.0, 0.05)
     coefficients, rest = _off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
-    unknowns[OFFSET : OFFSET + len(coefficients)], unknowns[SCALE] = (
-        coefficients,
-        scale * samples.range,
-    )
+    unknowns[OFFSET : OFFSET + len(coefficients)] = coefficients
+    unknowns[SCALE] = scale * samples.range
 
     # A wide view, so that the narrow one of `refine` starts on the main body of the residuals.
     wide = max(_NOISE_METRES * scale, 2 * float(np.median(np.abs(rest))))
@@ -177,7 +184,8 @@ def _covariance(
     terms, weights, residuals = _weighed(samples, unknowns, noise, _ALL)
     pulls = terms[free] * (weights * residuals)
     by_group = np.stack([np.bincount(samples.group, pull) for pull in pulls])
-    groups, some = by_group.shape[1], slice(None, None, max(1, samples.few.step // 3))
+    groups = by_group.shape[1]
+    some = slice(None, None, max(1, samples.few.step // 3))
 
     def pull_at(moved: np.ndarray) -> np.ndarray:
         terms, weights, residuals = _weighed(samples, moved, noise, some)
@@ -224,11 +232,13 @@ def heed_open_slopes(samples: Samples, fit: Fit) -> Fit:
     fewest = max(FEWEST_SAMPLES, _FEW_OPEN * samples.count)
     if DX not in fit.free or not fewest < slopes.count < samples.count:
         return fit
-    free, noise = [each for each in fit.free if each != ROTATION], _noise_of(fit)
+    free = [each for each in fit.free if each != ROTATION]
+    noise = _noise_of(fit)
     start = samples.unknowns(fit.pose)
     unknowns = _descend(slopes, start, free, noise, _ALL)
     doubt = _covariance(slopes, unknowns, free, noise)[:2, :2]
-    gap, bias = (unknowns - start)[:2], _WALL_BIAS_CELLS * samples.cell
+    gap = (unknowns - start)[:2]
+    bias = _WALL_BIAS_CELLS * samples.cell
     surprise = float(gap @ np.linalg.solve(doubt, gap))
     # Both shares fade to nothing, so that no small change in the data makes the answer jump.
     clear = max(0.0, 1 - _CLEAR_SURPRISE / max(surprise, 1e-9))

@@ -17,7 +17,8 @@ from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.masks import Mask
 from delemera.geodata.raster.grid import Grid, apply
 
-_OVERVIEW_SIDE, _OVERVIEW_PIXELS = 256, 8
+_OVERVIEW_SIDE = 256
+_OVERVIEW_PIXELS = 8
 
 
 @dataclass(frozen=True)
@@ -47,24 +48,32 @@ class PatchReader:
     def __init__(
         self, surface: DatasetReader, truth: Resampler, masks: list[Mask], knots: np.ndarray | None
     ) -> None:
-        self._surface, self._truth, self._masks, self._knots = surface, truth, masks, knots
+        self._surface = surface
+        self._truth = truth
+        self._masks = masks
+        self._knots = knots
         self.grid = Grid.of(surface)
-        self.pixel, self.truth_cell = pixel_metres(self.grid), max(truth.cell)
+        self.pixel = pixel_metres(self.grid)
+        self.truth_cell = max(truth.cell)
         self.frame = MetricGrid(self.grid, self.grid.centre)
-        width, height = self.grid.width, self.grid.height
+        width = self.grid.width
+        height = self.grid.height
         self._step = min(max(_OVERVIEW_PIXELS, max(width, height) // _OVERVIEW_SIDE), width, height)
-        self.overview, self.overview_cell = self._coarser(self._step), self._step * min(self.pixel)
+        self.overview = self._coarser(self._step)
+        self.overview_cell = self._step * min(self.pixel)
         whole = Window(0, 0, self.overview.width, self.overview.height)
         self._is_shared = self._has_dsm = np.isfinite(read_means(surface, whole, self._step))
         self._worth = self._has_dsm.astype(np.float32)
 
     def _coarser(self, factor: int) -> Grid:
-        grid, t = self.grid, self.grid.transform
+        grid = self.grid
+        t = self.grid.transform
         transform = Affine(t.a * factor, 0, t.c, 0, t.e * factor, t.f)
         return Grid(grid.crs, transform, grid.width // factor, grid.height // factor)
 
     def _read_truth(self, part: Grid, pose: Pose, factor: int, masked: float) -> np.ndarray:
-        ground, metres = self.frame.ground(part, pose), factor * min(self.pixel)
+        ground = self.frame.ground(part, pose)
+        metres = factor * min(self.pixel)
         truth = self._truth.averaged(ground, metres)
         for mask in self._masks:
             truth[mask.share(ground, metres) > masked] = np.nan
@@ -94,8 +103,10 @@ class PatchReader:
 
         If `most` would be over half of them, all are taken, so that no draw moves the answer.
         """
-        across, down = math.ceil(grid.width / side), math.ceil(grid.height / side)
-        width, height = math.ceil(grid.width / across), math.ceil(grid.height / down)
+        across = math.ceil(grid.width / side)
+        down = math.ceil(grid.height / side)
+        width = math.ceil(grid.width / across)
+        height = math.ceil(grid.height / down)
         rows, columns = np.indices(self._worth.shape) + 0.5
         row = (rows * grid.height / len(rows) // height).astype(int)
         column = (columns * grid.width / rows.shape[1] // width).astype(int)
@@ -113,7 +124,8 @@ class PatchReader:
         """About `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
         grid = self._coarser(factor)
         windows = self._windows(grid, side, most)
-        dsm, truth = [], []
+        dsm = []
+        truth = []
         for window in windows:
             dsm.append(read_means(self._surface, window, factor))
             dsm[-1] -= offsets_in(self._knots, grid, window)
@@ -133,11 +145,15 @@ class PatchReader:
 FEWEST_SAMPLES = 200
 # The unknowns are a `Pose`'s fields, in its order.
 DX, DY, ROTATION, OFFSET, TILT_EAST, TILT_NORTH, SCALE = range(7)
-PLACE, PLANE, HEIGHT = slice(DX, OFFSET), slice(OFFSET, SCALE), slice(OFFSET, None)
-_BLUR, _SPLINE_BLUR = 1.0, 0.5  # cells
+PLACE = slice(DX, OFFSET)
+PLANE = slice(OFFSET, SCALE)
+HEIGHT = slice(OFFSET, None)
+_BLUR = 1.0  # cells
+_SPLINE_BLUR = 0.5
 _BLUR_REACH = 4  # cells
 # Neighbouring errors are alike, so doubt is judged over groups of ground, not pixels.
-_GROUPS, _GROUP_METRES = 128, 24.0
+_GROUPS = 128
+_GROUP_METRES = 24.0
 _FEW = 8000
 _ALL = slice(None)
 
@@ -148,7 +164,8 @@ def _spline(fraction: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     It blurs equally at every fraction of a cell. Linear interpolation blurs most half-way, and
     that pulls a fit to whole cells.
     """
-    before, after = 0.5 - fraction, 0.5 + fraction
+    before = 0.5 - fraction
+    after = 0.5 + fraction
     weights = [before**2 / 2, 0.75 - fraction**2, after**2 / 2]
     return weights, [-before, -2 * fraction, after]
 
@@ -166,7 +183,9 @@ class Samples:
     """
 
     def __init__(self, patches: Patches, count: int, truth_cell: float) -> None:
-        self._start, self._cell, self.cell = patches.pose, patches.cell, max(patches.cell)
+        self._start = patches.pose
+        self._cell = patches.cell
+        self.cell = max(patches.cell)
         self._truth = np.stack([smooth(patch, _BLUR) for patch in patches.truth])
         self._truth[:, [0, -1]] = self._truth[:, :, [0, -1]] = np.nan
         coarseness = truth_cell / self.cell
@@ -181,15 +200,19 @@ class Samples:
         if self.count < FEWEST_SAMPLES:
             return
         self.few = slice(None, None, max(1, self.count // _FEW))
-        self._patches, self._index = patches, index
+        self._patches = patches
+        self._index = index
         patch, row, column = np.unravel_index(index, dsm.shape)
         self._corner = patch * self._truth[0].size - self._truth.shape[2] - 1
         self._row, self._column = (n.astype(np.float32) + patches.margin for n in (row, column))
-        east, north = patches.east[patch, column], patches.north[patch, row]
+        east = patches.east[patch, column]
+        north = patches.north[patch, row]
         self.radius = float(np.sqrt(np.mean(east**2 + north**2)))
-        self._east, self._north = east / self.radius, north / self.radius
+        self._east = east / self.radius
+        self._north = north / self.radius
         under = patches.truth_under[patch, row, column]
-        self._level, self.range = float(np.median(under)), max(float(under.std()), 1.0)
+        self._level = float(np.median(under))
+        self.range = max(float(under.std()), 1.0)
         self._truth -= self._level
         self.heights = dsm.take(index) - self._level
         self.units = np.array([1, 1, self.radius, 1, self.radius, self.radius, self.range])
@@ -202,7 +225,8 @@ class Samples:
         """Those too far from any wall or crown for the blur to carry it to them."""
         margin = self._patches.margin
         is_near = near_a_break(self._patches.truth, _BLUR_REACH)[:, margin:-margin, margin:-margin]
-        is_open, some = ~is_near.take(self._index), copy.copy(self)
+        is_open = ~is_near.take(self._index)
+        some = copy.copy(self)
         for name in ("_index", "_corner", "_row", "_column", "_east", "_north", "heights"):
             setattr(some, name, getattr(self, name)[is_open])
         some.group = np.unique(self.group[is_open], return_inverse=True)[1]
@@ -226,10 +250,13 @@ class Samples:
     def terms(self, unknowns: np.ndarray, some: slice = _ALL) -> np.ndarray:
         """How the modelled height changes with each unknown, by sample. NaN over a void."""
         dx, dy, turn = unknowns[PLACE].tolist()
-        east, north, (_, rows, columns) = self._east[some], self._north[some], self._truth.shape
+        east = self._east[some]
+        north = self._north[some]
+        _, rows, columns = self._truth.shape
         column = (self._column[some] - (dx - turn * north) / self._cell[0]).clip(1, columns - 2)
         row = (self._row[some] + (dy + turn * east) / self._cell[1]).clip(1, rows - 2)
-        near_column, near_row = np.rint(column), np.rint(row)
+        near_column = np.rint(column)
+        near_row = np.rint(row)
         corner = self._corner[some] + near_row.astype(np.intp) * columns
         corner += near_column.astype(np.intp)
         across, slope_across = _spline(column - near_column)
@@ -241,7 +268,8 @@ class Samples:
         by_dx = _blend(down, [_blend(slope_across, line) for line in lines])
         by_dx *= -scale / self._cell[0]
         by_dy = _blend(slope_down, heights) * (scale / self._cell[1])
-        by_turn, by_scale = by_dy * east - by_dx * north, _blend(down, heights) / self.range
+        by_turn = by_dy * east - by_dx * north
+        by_scale = _blend(down, heights) / self.range
         return np.stack([by_dx, by_dy, by_turn, np.ones_like(east), east, north, by_scale])
 
     def residuals(self, unknowns: np.ndarray, terms: np.ndarray, some: slice = _ALL) -> np.ndarray:

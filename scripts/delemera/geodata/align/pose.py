@@ -60,6 +60,7 @@ class MetricGrid:
     def ground(self, part: Grid, pose: Pose) -> Grid:
         """Where these pixels of the DSM really are."""
         unturned = Affine.rotation(-math.degrees(pose.rotation))
-        back, to_metres = Affine.translation(-pose.dx, -pose.dy), self._to_metres
+        back = Affine.translation(-pose.dx, -pose.dy)
+        to_metres = self._to_metres
         transform = _chained(~to_metres, back, unturned, to_metres, part.transform)
         return replace(part, transform=transform)

@@ -12,9 +12,11 @@ from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 
-_LOWEST_WALL_METRES, _BREAK_METRES = 0.5, 0.7
+_LOWEST_WALL_METRES = 0.5
+_BREAK_METRES = 0.7
 # No shift is known better than this, so a place so near a cell's centre keeps the cell's value.
-_ON_CENTRE_METRES, _ON_CENTRE_CELLS = 0.02, 0.04
+_ON_CENTRE_METRES = 0.02
+_ON_CENTRE_CELLS = 0.04
 _STRIP_PIXELS = 2**16  # Strips stay in the processor's cache.
 
 
@@ -42,7 +44,8 @@ def gaussian(values: np.ndarray, sigma: float) -> np.ndarray:
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights = (weights / weights.sum()).astype(np.float32)
     for _ in range(2):
-        padded, rows = np.pad(values, ((radius, radius), (0, 0)), "symmetric"), len(values)
+        padded = np.pad(values, ((radius, radius), (0, 0)), "symmetric")
+        rows = len(values)
         blurred = weights[0] * padded[:rows]
         for offset in range(1, len(weights)):
             blurred += weights[offset] * padded[offset : offset + rows]
@@ -76,9 +79,13 @@ def near_a_break(patches: np.ndarray, cells: int) -> np.ndarray:
 
 def bilinear(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:
     """The first cell's centre is at (0, 0). Places must lie between centres."""
-    left, top, width = np.floor(column), np.floor(row), values.shape[1]
+    left = np.floor(column)
+    top = np.floor(row)
+    width = values.shape[1]
     index = top.astype(np.intp) * width + left.astype(np.intp)
-    east, south, flat = column - left, row - top, values.ravel()
+    east = column - left
+    south = row - top
+    flat = values.ravel()
     north_west, north_east, south_west, south_east = (
         flat[step:].take(index) for step in (0, 1, width, width + 1)
     )
@@ -105,7 +112,8 @@ def _gentle_steps(values: np.ndarray, cell: float) -> np.ndarray:
 def _rise(steps: np.ndarray, index: np.ndarray, offset: np.ndarray, stride: int) -> np.ndarray:
     """The rise over `offset` cells. Before a wall or a void, the slope from behind carries on."""
     is_back = offset < 0
-    ahead, behind = steps.take(index - stride * is_back), steps.take(index - stride * ~is_back)
+    ahead = steps.take(index - stride * is_back)
+    behind = steps.take(index - stride * ~is_back)
     rise: np.ndarray = np.nan_to_num(np.where(np.isnan(ahead), behind, ahead)) * offset
     return rise
 
@@ -117,21 +125,29 @@ def interpolate(
 
     `cell` is a cell's width and height in metres. Places must lie two cells inside `values`.
     """
-    width, shape = values.shape[1], column.shape
+    width = values.shape[1]
+    shape = column.shape
     down = _gentle_steps(values, cell[1]).ravel()
     across = _gentle_steps(values.T, cell[0]).T.ravel()
     on_centre = min(_ON_CENTRE_METRES / max(cell), _ON_CENTRE_CELLS)
-    columns, rows, heights = column.ravel(), row.ravel(), np.empty(column.size, np.float32)
+    columns = column.ravel()
+    rows = row.ravel()
+    heights = np.empty(column.size, np.float32)
     for start in range(0, len(heights), _STRIP_PIXELS):
         strip = slice(start, start + _STRIP_PIXELS)
-        near_column, near_row = np.floor(columns[strip] + 0.5), np.floor(rows[strip] + 0.5)
-        east, south = columns[strip] - near_column, rows[strip] - near_row
+        near_column = np.floor(columns[strip] + 0.5)
+        near_row = np.floor(rows[strip] + 0.5)
+        east = columns[strip] - near_column
+        south = rows[strip] - near_row
         east[np.abs(east) < on_centre] = south[np.abs(south) < on_centre] = 0
         index = near_row.astype(np.intp) * width + near_column.astype(np.intp)
-        sideways, onwards = np.where(east < 0, -1, 1), np.where(south < 0, -width, width)
+        sideways = np.where(east < 0, -1, 1)
+        onwards = np.where(south < 0, -width, width)
         # The four sides of the square of cells around each place. Any NaN among them shows.
-        along, below = index + np.minimum(sideways, 0), index + np.minimum(onwards, 0)
-        near_slope, far_slope = across.take(along), across.take(along + onwards)
+        along = index + np.minimum(sideways, 0)
+        below = index + np.minimum(onwards, 0)
+        near_slope = across.take(along)
+        far_slope = across.take(along + onwards)
         rise = (near_slope + np.abs(south) * (far_slope - near_slope)) * east
         rise += down.take(below) * south + 0 * down.take(below + sideways)
         broken = np.flatnonzero(np.isnan(rise))
@@ -148,7 +164,8 @@ _MOST_CELLS = 4_000_000
 def read_means(dataset: DatasetReader, window: Window, factor: int) -> np.ndarray:
     """Means of `factor` x `factor` pixels. The window counts those, and may reach outside."""
     means = np.full((window.height, window.width), np.nan, np.float32)
-    top, left = max(window.row_off, 0), max(window.col_off, 0)
+    top = max(window.row_off, 0)
+    left = max(window.col_off, 0)
     bottom = min(window.row_off + window.height, math.ceil(dataset.height / factor))
     right = min(window.col_off + window.width, math.ceil(dataset.width / factor))
     side = max(1, math.isqrt(_MOST_CELLS) // factor)
@@ -178,7 +195,8 @@ def _window_around(knots: np.ndarray) -> Window:
 
 def _places(knots: np.ndarray, window: Window, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's column and row in the window, whose first centre is at 0."""
-    across, down = _knot_weights(grid.width)[1], _knot_weights(grid.height)[1]
+    across = _knot_weights(grid.width)[1]
+    down = _knot_weights(grid.height)[1]
     column, row = (
         (down @ (axis - start - 0.5)).astype(np.float32) @ across.T.astype(np.float32)
         for axis, start in zip(knots, (window.col_off, window.row_off), strict=True)
@@ -190,12 +208,14 @@ class Resampler:
     """Band 1 of an open raster, at the pixel centres of any grid."""
 
     def __init__(self, dataset: DatasetReader) -> None:
-        self._dataset, self._grid = dataset, Grid.of(dataset)
+        self._dataset = dataset
+        self._grid = Grid.of(dataset)
         self.cell = pixel_metres(self._grid)
 
     def _knots(self, grid: Grid) -> np.ndarray:
         """The raster's (column, row) at a lattice of the grid's points."""
-        columns, rows = _knot_weights(grid.width)[0], _knot_weights(grid.height)[0]
+        columns = _knot_weights(grid.width)[0]
+        rows = _knot_weights(grid.height)[0]
         x, y = apply(grid.transform, *np.meshgrid(columns, rows))
         if grid.crs != self._grid.crs:
             # GDAL's choice of datum shift, as in the other stages, and not pyproj's.
@@ -212,7 +232,8 @@ class Resampler:
         if not np.isfinite(knots).all():
             return np.full((grid.height, grid.width), np.nan, np.float32)
         window = _window_around(knots)
-        values, places = read_means(self._dataset, window, factor), _places(knots, window, grid)
+        values = read_means(self._dataset, window, factor)
+        places = _places(knots, window, grid)
         known = np.isfinite(values)
         if known.all():
             return bilinear(values, *places)

@@ -15,7 +15,9 @@ from delemera.geodata.align.pose import Pose
 _STEEP = 0.7  # Slopes count less and less past this, so blunders and towers do not decide.
 _LARGEST_ROTATION = math.radians(2)
 CLEAR_PROMINENCE = 6.0
-_RIVAL_SHARE, _MOST_RIVALS, _OWN_CELLS = 0.75, 3, 2.5
+_RIVAL_SHARE = 0.75
+_MOST_RIVALS = 3
+_OWN_CELLS = 2.5
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def _moments(patches: Patches) -> np.ndarray:
 
 def _turned(moments: np.ndarray, patches: Patches, angle: float) -> np.ndarray:
     """The patches' moments summed, each at the further shift that this rotation gives it."""
-    total, span = np.zeros_like(moments[0]), moments.shape[-1]
+    total = np.zeros_like(moments[0])
+    span = moments.shape[-1]
     columns = np.rint(angle * patches.north.mean(axis=1) / patches.cell[0]).astype(int)
     rows = np.rint(angle * patches.east.mean(axis=1) / patches.cell[1]).astype(int)
     for own, row, column in zip(moments, rows, columns, strict=True):
@@ -89,7 +92,9 @@ def _correlations(total: np.ndarray) -> np.ndarray:
 
 def find_peak(patches: Patches, reach: float, *, may_turn: bool = True) -> Peak:
     """The best pose within `reach` metres, along each axis, of where the patches were read."""
-    moments, margin, cell = _moments(patches), patches.margin, max(patches.cell)
+    moments = _moments(patches)
+    margin = patches.margin
+    cell = max(patches.cell)
     cells = np.arange(-margin, margin + 1)
     dx, dy = np.meshgrid(-cells * patches.cell[0], cells * patches.cell[1])
     is_in_reach = np.maximum(np.abs(dx), np.abs(dy)) <= reach + cell
@@ -114,7 +119,8 @@ def find_peak(patches: Patches, reach: float, *, may_turn: bool = True) -> Peak:
 
     def pose_at(index: int) -> Pose:
         start = patches.pose
-        east, north = start.dx + float(dx.flat[index]), start.dy + float(dy.flat[index])
+        east = start.dx + float(dx.flat[index])
+        north = start.dy + float(dy.flat[index])
         return replace(start, dx=east, dy=north, rotation=start.rotation + angle)
 
     ranked = np.where(is_in_reach, scores * preference, -np.inf)

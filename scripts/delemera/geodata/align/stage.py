@@ -225,8 +225,12 @@ class _MovedTruth:
         pose: Pose,
         knots: np.ndarray | None,
     ) -> None:
-        self._read, self._masks, self._knots = read, masks, knots
-        self._grid, self._frame, self._pose = grid, frame, pose
+        self._read = read
+        self._masks = masks
+        self._knots = knots
+        self._grid = grid
+        self._frame = frame
+        self._pose = pose
         self.block = lru_cache(maxsize=1)(self._block)
 
     def ground(self, window: Window) -> Grid:
@@ -234,7 +238,8 @@ class _MovedTruth:
 
     def _block(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Heights, the part of them that is removed scale, and the masks."""
-        ground, pose = self.ground(window), self._pose
+        ground = self.ground(window)
+        pose = self._pose
         water, excluded = self._masks.covering(ground)
         heights = self._read(ground)
         heights[excluded] = np.nan
@@ -261,7 +266,8 @@ def _nothing_shared(path: str, row: _Row, masks: _Masks, grid: Grid, truth: Grid
 
 
 def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Statistics:
-    statistics, grid = ErrorStatistics(), Grid.of(surface)
+    statistics = ErrorStatistics()
+    grid = Grid.of(surface)
     with open_raster(reprojected) as truth:
         for window in grid.blocks():
             heights = read_padded(truth, window)
@@ -272,12 +278,14 @@ def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Sta
 
 def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | None:
     """The median height of the DSM over the moved truth, and how much of that the scale took."""
-    statistics, stretches = ErrorStatistics(), []
+    statistics = ErrorStatistics()
+    stretches = []
     for window in Grid.of(surface).blocks():
         heights, stretch, water, _ = moved.block(window)
         statistics.add(read_padded(surface, window), np.where(water, np.nan, heights))
         stretches.append(stretch[::31, ::31].ravel())
-    if (median := statistics.median()) is None:
+    median = statistics.median()
+    if median is None:
         return None
     known = np.concatenate(stretches)
     return median, float(np.nanmedian(known)) if np.isfinite(known).any() else 0.0
@@ -287,7 +295,9 @@ def _write_truth(
     path: Path, surface: DatasetReader, moved: _MovedTruth, offset: float
 ) -> tuple[Statistics, float]:
     """Returns the statistics on dry ground, and the share of the scene that is excluded."""
-    statistics, grid, excluded_pixels = ErrorStatistics(), Grid.of(surface), []
+    statistics = ErrorStatistics()
+    grid = Grid.of(surface)
+    excluded_pixels = []
 
     def blocks() -> Iterator[tuple[Window, np.ndarray]]:
         for window in grid.blocks():
@@ -310,12 +320,15 @@ def _write_water(path: Path, water: Mask | None, moved: _MovedTruth, grid: Grid)
 
 
 def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettings) -> SceneRecord:
-    scene, path, start = before.id, before.dsm.path, row.known_shift or Pose()
+    scene = before.id
+    path = before.dsm.path
+    start = row.known_shift or Pose()
     knots = np.array(before.datum_offsets) if before.datum_offsets else None
     with ExitStack() as stack:
         surface = stack.enter_context(open_raster(layout.surface(scene)))
         gridded = stack.enter_context(open_raster(layout.truth(before.site)))
-        grid, truth = Grid.of(surface), Resampler(gridded)
+        grid = Grid.of(surface)
+        truth = Resampler(gridded)
         reach = 0.0 if row.known_shift else settings.max_shift
         if not can_reach(true_ground(grid, start.dx, start.dy), [Grid.of(gridded)], reach):
             raise _nothing_shared(path, row, _Masks(None, None), grid, Grid.of(gridded))
@@ -323,7 +336,8 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         reader = PatchReader(surface, truth, [m for m in (masks.water, masks.exclude) if m], knots)
         warnings = []
         if row.water and masks.water:
-            overview, cell = reader.frame.ground(reader.overview, start), reader.overview_cell
+            overview = reader.frame.ground(reader.overview, start)
+            cell = reader.overview_cell
             if marks_land(truth.averaged(overview, cell), masks.water.share(overview, cell), cell):
                 masks.water.is_inverted = True
                 warnings.append(inverted_water(row.water))
@@ -341,13 +355,15 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
 
         pose, removed = _applied(estimate, row)
         moved = _MovedTruth(read_truth, masks, grid, reader.frame, pose, knots)
-        if (level := _level(surface, moved)) is None:
+        level = _level(surface, moved)
+        if level is None:
             raise _nothing_shared(path, row, masks, grid, Grid.of(gridded))
         after, excluded_share = _write_truth(layout.aligned(scene), surface, moved, level[0])
         _write_water(layout.aligned_water(scene), masks.water, moved, grid)
         unmoved = _as_it_lies(surface, layout.reprojected(scene), masks)
 
-    fit, far = estimate.fit, estimate.far
+    fit = estimate.fit
+    far = estimate.far
     measured = measures(fit.pose, fit.free) if fit and estimate.trains else measures(None, [])
     if estimate.rough_scale is not None:
         measured["height_scale"] = round(estimate.rough_scale, 4)

@@ -30,7 +30,8 @@ _KNOTS = 17
 def _registered(vertical: str) -> CRS:
     """The registry's own definition, if the CRS has a code. Files spell the names as they like."""
     crs = CRS.from_wkt(vertical)
-    if code := crs.to_json_dict().get("id"):
+    code = crs.to_json_dict().get("id")
+    if code:
         with suppress(ProjError):
             known = CRS.from_authority(code["authority"], code["code"])
             if known.is_vertical and not known.is_compound:
@@ -42,7 +43,8 @@ def _official_name(datum: dict[str, Any]) -> str:
     """By the datum's code, or by an alias such as NAVD88. The geoid model is no part of it."""
     plain = re.sub(r"\W+geoid ?\d+[a-z]?\W*$", "", datum["name"], flags=re.IGNORECASE)
     with suppress(ProjError):
-        if code := datum.get("id"):
+        code = datum.get("id")
+        if code:
             return str(Datum.from_authority(code["authority"], code["code"]).name)
     for spelling in (plain, re.sub(r"[\s_]+", "", plain), re.sub(r"[\s_]of[\s_]", " ", plain)):
         with suppress(ProjError):
@@ -138,9 +140,11 @@ def _by_geoid_file(path: Path, sign: int) -> Offsets:
                 x, y = convert(LONLAT, Grid.of(geoid).crs, lon, lat)
             else:
                 west = min(geoid.bounds.left, geoid.bounds.right)
-                x, y = (lon - west) % 360 + west, lat
+                x = (lon - west) % 360 + west
+                y = lat
             column, row = (index - 0.5 for index in apply(~geoid.transform, x, y))
-            left, top = int(np.floor(column.min())), int(np.floor(row.min()))
+            left = int(np.floor(column.min()))
+            top = int(np.floor(row.min()))
             size = int(column.max()) - left + 2, int(row.max()) - top + 2
             heights = read_padded(geoid, Window(left, top, *size)).astype(np.float64)
             heights[heights == geoid.nodata] = np.nan

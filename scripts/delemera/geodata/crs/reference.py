@@ -79,7 +79,8 @@ def unit_named(text: str) -> str | None:
 
 def metres_in(unit: str) -> float | None:
     """The length of a named unit, or of one that is given as its metres."""
-    if named := unit_named(unit):
+    named = unit_named(unit)
+    if named:
         return METRES[named]
     is_number = re.fullmatch(r"\d{1,4}([.,]\d+)?|[.,]\d+", unit.strip())
     return (float(unit.replace(",", ".")) or None) if is_number else None
@@ -105,7 +106,8 @@ def _height_part(crs: CRS | None) -> CRS | None:
 def _axis_unit(crs: CRS, axis: int) -> tuple[str, float]:
     info = crs.axis_info[axis]
     # The name wins: some writers give the foot a factor of 1.
-    if unit := unit_named(info.unit_name):
+    unit = unit_named(info.unit_name)
+    if unit:
         return unit, METRES[unit]
     return info.unit_name, info.unit_conversion_factor
 
@@ -116,19 +118,23 @@ def _height_unit(
     """The unit's name, its length in metres, and where it came from."""
     column = f"{source.role}_z_unit"
     if source.z_unit is not None:
-        if (metres := metres_in(source.z_unit)) is None:
+        metres = metres_in(source.z_unit)
+        if metres is None:
             cause = f"{spelt(column)} is {source.z_unit!r}, which is no known unit"
             remedy = f"Use one of {', '.join(METRES)}, or the metres in one unit."
             raise InputError(path, cause, remedy)
         return unit_named(source.z_unit) or source.z_unit, metres, column
-    if part := _height_part(given):
+    part = _height_part(given)
+    if part:
         return *_axis_unit(part, -1), f"{source.role}_crs"
     if declared.z_unit is not None:
-        if (unit := unit_named(declared.z_unit)) is None:
+        unit = unit_named(declared.z_unit)
+        if unit is None:
             cause = f"its heights are in {declared.z_unit!r}, which is no known unit"
             raise InputError(path, cause, f"Set {spelt_with_place(column)}.")
         return unit, METRES[unit], declared.z_unit_source
-    if part := _height_part(declared.crs) or declared.vertical:
+    part = _height_part(declared.crs) or declared.vertical
+    if part:
         return *_axis_unit(part, -1), "vertical CRS"
     if horizontal.is_projected:
         name, metres = _axis_unit(horizontal, 0)
@@ -201,7 +207,8 @@ def _is_in_range(crs: CRS, x: float, y: float) -> bool:
         return False
     if math.dist(convert(LONLAT, crs, lon, lat), (x, y)) > 100:
         return False
-    if (area := _unbound(crs).area_of_use) is None:
+    area = _unbound(crs).area_of_use
+    if area is None:
         return True
     slack = _DEGREES_PAST_AREA_OF_USE
     span = (area.east - area.west) % 360 or 360

@@ -40,7 +40,8 @@ def _default_crs(dsm: Grid) -> CRS:
     ):
         if own.is_geographic:
             return LONLAT
-        if zone := own.utm_zone:
+        zone = own.utm_zone
+        if zone:
             return CRS.from_epsg((32600 if zone[-1] == "N" else 32700) + int(zone[:-1]))
     return utm_zone(dsm.crs, *dsm.centre)
 
@@ -56,7 +57,8 @@ def scene_grid(path: str, dsm: Grid, forced: CRS | None) -> Grid:
     if np.allclose([x, y], dsm.outline(), rtol=0, atol=1e-6 * math.hypot(t.a, t.d)):
         if dsm.is_north_up:
             return Grid(crs, t, dsm.width, dsm.height)
-        (x, y), size = dsm.outline(), (math.hypot(t.a, t.d), math.hypot(t.b, t.e))
+        x, y = dsm.outline()
+        size = (math.hypot(t.a, t.d), math.hypot(t.b, t.e))
     else:
         east, north = metres_per_unit(crs, float(x.mean()), float(y.mean()))
         width, height = pixel_metres(dsm)

@@ -13,10 +13,12 @@ _LADDER_METRES = (
     *(10, 15, 20, 25, 30, 40, 50, 75, 100),
 )
 _FILLED = 0.9
-_SAMPLE_POINTS, _SAMPLE_PLACES = 50_000, 5
+_SAMPLE_POINTS = 50_000
+_SAMPLE_PLACES = 5
 _FINEST_LATTICE_METRES = 0.02
 # Text rounds its coordinates, so a point this share of a step from a node is on it.
-_NEAR_NODE, _ON_LATTICE = 0.1, 0.9
+_NEAR_NODE = 0.1
+_ON_LATTICE = 0.9
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def _sample_bounds(spill: Spill) -> list[Bounds]:
 
 def _occupied_steps(spill: Spill) -> tuple[np.ndarray, np.ndarray]:
     """The 5 cm squares that hold a sampled point, which bounds memory at any density."""
-    origin, steps = np.array(spill.bounds[:2]) // _STEP_METRES - 1, Axis(_STEP_METRES)
+    origin = np.array(spill.bounds[:2]) // _STEP_METRES - 1
+    steps = Axis(_STEP_METRES)
     keys = np.empty(0, np.int64)
     for bounds in _sample_bounds(spill):
         for points in spill.near(bounds):
@@ -112,7 +115,8 @@ def _lattice_axis(patch: np.ndarray, site: np.ndarray) -> Axis | None:
     if len(common) < 3 or (step := float(np.median(np.diff(common)))) < _FINEST_LATTICE_METRES:
         return None
     node = float(common[len(common) // 2])
-    values, reach = np.union1d(common, site), 2 * step
+    values = np.union1d(common, site)
+    reach = 2 * step
     while reach < 4 * np.ptp(values):
         numbers, is_on = _nodes(values, node, step)
         near = is_on & (np.abs(values - node) <= reach)
@@ -133,7 +137,8 @@ def find_lattice(x: np.ndarray, y: np.ndarray, site: tuple[np.ndarray, np.ndarra
     down = _lattice_axis(y, site[1]) if across else None
     if not (across and down):
         return None
-    column, row = across.index(x), down.index(y)
+    column = across.index(x)
+    row = down.index(y)
     # Any cloud lies on the lattice of its own rounding, but leaves it sparse or crowds its nodes.
     is_one_a_node = len(_occupied(column, row)) > 0.9 * len(x)
     is_full = _share_with_neighbour(column, row) >= (0.5 if is_one_a_node else _FILLED)
@@ -144,7 +149,8 @@ def choose_cells(spill: Spill, size: float | None) -> Cells:
     """Without a lattice, cells lie on multiples of their size, so tiling cannot move them."""
     patches = _sample_bounds(spill)
     sample = max(spill.near(patches[len(patches) // 2]), key=len)
-    if lattice := find_lattice(sample.x, sample.y, (spill.edges("x"), spill.edges("y"))):
+    lattice = find_lattice(sample.x, sample.y, (spill.edges("x"), spill.edges("y")))
+    if lattice:
         across, down = lattice
         return (Axis(size, across.origin), Axis(size, down.origin)) if size else lattice
     axis = Axis(size or size_by_density(spill))

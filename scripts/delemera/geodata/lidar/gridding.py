@@ -20,7 +20,8 @@ COLUMN_CELLS = 4
 _LAYERS = 64
 _LEAST_SHARE = 0.15
 _FEW_POINTS = 5
-_FEWEST_INNER_COLUMNS, _SEEN_THROUGH = 4, 0.9
+_FEWEST_INNER_COLUMNS = 4
+_SEEN_THROUGH = 0.9
 
 
 def _is_seen_through(body: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
@@ -72,7 +73,8 @@ class Voxels:
         counts = self._counts
         body, _ = ndimage.label(counts > 0, np.ones((3, 3, 3)))
         row, column, layer = np.nonzero(body)
-        label, held = body[row, column, layer], counts[row, column, layer]
+        label = body[row, column, layer]
+        held = counts[row, column, layer]
         points = np.bincount(label, held)
         # Each voxel takes its part of its column, so that a body's sum counts each column once.
         column_total = counts.sum(axis=2)[row, column]
@@ -125,7 +127,8 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
     places, neighbours = _neighbours(heights, np.isnan(heights[_CORE]))
     ranked = np.sort(heights.take(neighbours), axis=1)
     is_pinhole = np.isfinite(ranked[:, _PINHOLE_NEIGHBOURS - 1])
-    places, ranked = places[is_pinhole], ranked[is_pinhole]
+    places = places[is_pinhole]
+    ranked = ranked[is_pinhole]
     filled = np.count_nonzero(np.isfinite(ranked), axis=1)
     heights.put(places, ranked[np.arange(len(places)), (filled - 1) // 2])
     if water.any():
@@ -136,10 +139,8 @@ def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
     """A spike stands well above all but two of its neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
-    is_spike, top_classes = (
-        heights.take(places) > third_highest + _SPIKE_METRES,
-        classes.take(places),
-    )
+    is_spike = heights.take(places) > third_highest + _SPIKE_METRES
+    top_classes = classes.take(places)
     return Tops(
         np.bincount(top_classes, minlength=256), np.bincount(top_classes[is_spike], minlength=256)
     )
@@ -156,23 +157,27 @@ class Gridder:
         settings: GridSettings,
         left_out: Sequence[int] = (),
     ) -> None:
-        self._spill, self._settings = spill, settings
+        self._spill = spill
+        self._settings = settings
         self._across, self._down = across, down = cells
         self._is_kept = ~class_table(left_out) if left_out else None
         self._west, east = across.index(np.array(spill.bounds[::2])).tolist()
         south, self._north = down.index(np.array(spill.bounds[1::2])).tolist()
-        left, top = across.edge(self._west) / frame.east, down.edge(self._north + 1) / frame.north
+        left = across.edge(self._west) / frame.east
+        top = down.edge(self._north + 1) / frame.north
         transform = Affine(across.size / frame.east, 0, left, 0, -down.size / frame.north, top)
         grid = Grid(frame.crs, transform, east - self._west + 1, self._north - south + 1)
         self.grid = near_in_longitude(grid)
 
     def _points(self, window: Window) -> Iterator[tuple[np.ndarray, ...]]:
         """Batches of (row, column, height, class) within the window."""
-        west, north = self._west + window.col_off, self._north - window.row_off
+        west = self._west + window.col_off
+        north = self._north - window.row_off
         x = self._across.edge(west - 1), self._across.edge(west + window.width + 1)
         y = self._down.edge(north - window.height), self._down.edge(north + 2)
         for points in self._spill.near((x[0], y[0], x[1], y[1])):
-            column, row = self._across.index(points.x), self._down.index(points.y)
+            column = self._across.index(points.x)
+            row = self._down.index(points.y)
             column -= west
             np.subtract(north, row, out=row)
             # As unsigned numbers, the negative ones are too large.
@@ -188,8 +193,11 @@ class Gridder:
 
         A top is a float64 whose last byte, which a float32 height leaves empty, is its class.
         """
-        height, width = window.height, window.width
-        tops, low, isolated = np.full(height * width, -np.inf), np.inf, 0
+        height = window.height
+        width = window.width
+        tops = np.full(height * width, -np.inf)
+        low = np.inf
+        isolated = 0
         for row, column, z, classes in self._points(window):
             low = min(low, float(z.min(initial=np.inf)))
             marked = z.astype(np.float64)
@@ -206,19 +214,23 @@ class Gridder:
         return tops.reshape(height, width), low, isolated
 
     def block(self, window: Window) -> Block:
-        left, top = window.col_off - _HALO, window.row_off - _HALO
+        left = window.col_off - _HALO
+        top = window.row_off - _HALO
         wide = Window(left, top, window.width + 2 * _HALO, window.height + 2 * _HALO)
         tops, low, isolated = self._highest(wide)
-        gap, high = self._settings.isolation_gap, float(tops.max())
+        gap = self._settings.isolation_gap
+        high = float(tops.max())
         if gap is not None and high - low > gap:
             voxels = Voxels(tops.shape, low, high, gap)
             for row, column, z, _ in self._points(wide):
                 voxels.add(voxels.index(row, column, z))
             if voxels.floating.any():
                 tops, _, isolated = self._highest(wide, voxels)
-        heights, classes = tops.astype(np.float32), tops.view(np.uint64).astype(np.uint8)
+        heights = tops.astype(np.float32)
+        classes = tops.view(np.uint64).astype(np.uint8)
         heights[np.isinf(heights)] = np.nan
-        water, unknown = classes == WATER_CLASS, _unknown_tops(heights, classes)
+        water = classes == WATER_CLASS
+        unknown = _unknown_tops(heights, classes)
         if self._settings.fill_pinholes and low < np.inf:
             fill_pinholes(heights, water)
         return Block(heights[_CORE], water[_CORE], isolated, unknown)

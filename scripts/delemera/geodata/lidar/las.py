@@ -25,17 +25,29 @@ from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 
-_WKT, _KEYS, _DOUBLES, _ASCII = 2112, 34735, 34736, 34737
-_MODEL, _GEOGRAPHIC_CRS, _PROJECTED_CRS, _LINEAR_UNIT = 1024, 2048, 3072, 3076
-_VERTICAL_CRS, _VERTICAL_DATUM, _VERTICAL_UNIT = 4096, 4098, 4099
+_WKT = 2112
+_KEYS = 34735
+_DOUBLES = 34736
+_ASCII = 34737
+_MODEL = 1024
+_GEOGRAPHIC_CRS = 2048
+_PROJECTED_CRS = 3072
+_LINEAR_UNIT = 3076
+_VERTICAL_CRS = 4096
+_VERTICAL_DATUM = 4098
+_VERTICAL_UNIT = 4099
 _USER_DEFINED = 32767
 _VERTICAL_WKT_UNIT = re.compile(r'VERT_?CS\s*\[.*?UNIT\s*\[\s*"([^"]+)"', re.DOTALL)
 
 
 def _one_pixel_geotiff(keys: list[tuple[int, ...]], doubles: bytes, text: bytes) -> bytes:
     directory = struct.pack(f"<{4 * len(keys) + 4}H", 1, 1, 0, len(keys), *sum(keys, ()))
-    short, long, double, ascii_text = (3, 2), (4, 4), (12, 8), (2, 1)
-    short_one, pixel_offset = struct.pack("<H", 1), struct.pack("<I", 8)
+    short = (3, 2)
+    long = (4, 4)
+    double = (12, 8)
+    ascii_text = (2, 1)
+    short_one = struct.pack("<H", 1)
+    pixel_offset = struct.pack("<I", 8)
     tags = [
         (256, short, short_one),
         (257, short, short_one),
@@ -47,7 +59,8 @@ def _one_pixel_geotiff(keys: list[tuple[int, ...]], doubles: bytes, text: bytes)
         (_DOUBLES, double, doubles or bytes(8)),
         (_ASCII, ascii_text, text.replace(b"\0", b"|") + b"\0"),
     ]
-    body, entries = bytes(2), b""
+    body = bytes(2)
+    entries = b""
     for tag, (kind, size), data in tags:
         value = data.ljust(4, b"\0") if len(data) <= 4 else struct.pack("<I", 8 + len(body))
         body += data + bytes(len(data) % 2)
@@ -114,7 +127,8 @@ def _from_geokeys(records: dict[int, bytes]) -> Declared:
         crs = _read_by_gdal(flat, records) if is_spelt_out else parse_crs(f"EPSG:{code}", True)
     except (ProjError, RasterioError):
         crs = None
-    xy_unit, z_unit = _linear_unit(codes.get(_LINEAR_UNIT)), _linear_unit(codes.get(_VERTICAL_UNIT))
+    xy_unit = _linear_unit(codes.get(_LINEAR_UNIT))
+    z_unit = _linear_unit(codes.get(_VERTICAL_UNIT))
     declared = Declared(
         crs,
         fault="has GeoKeys that define no CRS",
@@ -156,7 +170,8 @@ def declared_by_las(header: laspy.LasHeader) -> Declared:
     declarations.sort(key=lambda declared: declared.crs is None)
     if not declarations:
         return Declared()
-    first, other = declarations[0], declarations[-1]
+    first = declarations[0]
+    other = declarations[-1]
     if first.z_unit is None and other.z_unit is not None:
         first = replace(first, z_unit=other.z_unit, z_unit_source=other.z_unit_source)
     other_vertical = other.crs.sub_crs_list[1] if other.crs and other.crs.is_compound else None
@@ -198,7 +213,8 @@ def _seekable_step(header: laspy.LasHeader) -> int | None:
 
 class LasFile:
     def __init__(self, path: Path, source: Source) -> None:
-        self.path, self._nodata = path, source.nodata
+        self.path = path
+        self._nodata = source.nodata
         with self._open() as reader:
             header = reader.header
         self.count: int | None = header.point_count

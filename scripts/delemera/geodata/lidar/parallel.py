@@ -14,7 +14,8 @@ from delemera.core.errors import DelemeraError
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
-_THREADS, _MOST_PROCESSES = 2, 8
+_THREADS = 2
+_MOST_PROCESSES = 8
 
 
 def _in_order(
@@ -44,7 +45,8 @@ def _end_with_parent() -> None:
     """A worker would otherwise outlive a job that is killed."""
 
     def wait() -> None:
-        if parent := multiprocessing.parent_process():
+        parent = multiprocessing.parent_process()
+        if parent:
             parent.join()
             os._exit(1)
 
@@ -54,7 +56,8 @@ def _end_with_parent() -> None:
 
 def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
     """Forked, so that no worker pays for the imports again."""
-    count, context = min(usable_processes(), len(items)), multiprocessing.get_context("fork")
+    count = min(usable_processes(), len(items))
+    context = multiprocessing.get_context("fork")
     try:
         with ProcessPoolExecutor(count, context, _end_with_parent) as pool:
             yield from _in_order(pool, make, items, 2 * count)

@@ -33,7 +33,8 @@ class Points:
         return type(self)(self.x[keep], self.y[keep], self.z[keep], self.classes[keep])
 
     def without(self, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> Self:
-        if not (count := int(np.count_nonzero(unwanted))):
+        count = int(np.count_nonzero(unwanted))
+        if not count:
             return self
         dropped[reason] += count
         return self.only(~unwanted)
@@ -63,11 +64,14 @@ def usable_points(
     stored: Points, reference: Reference, nodata: float | None, dropped: Counter[str]
 ) -> Points:
     """Stored values in the reference's units, less the voids."""
-    x, y, z = stored.x, stored.y, stored.z
+    x = stored.x
+    y = stored.y
+    z = stored.z
     if reference.geocentric:
         x, y, z = transformer(reference.geocentric, reference.crs.to_3d()).transform(x, y, z)
     if reference.xy_scale != 1:
-        x, y = x * reference.xy_scale, y * reference.xy_scale
+        x = x * reference.xy_scale
+        y = y * reference.xy_scale
     with np.errstate(over="ignore"):
         metres = (z if reference.z_scale == 1 else z * reference.z_scale).astype(np.float32)
     points = Points(x, y, metres, stored.classes)
@@ -82,7 +86,8 @@ def usable_points(
 WATER_CLASS = 9
 NOISE_CLASSES = (7, 18)
 LAST_STANDARD_CLASS = 22
-_FEWEST_SPIKES, _MANY_CELLS = 10, 0.01
+_FEWEST_SPIKES = 10
+_MANY_CELLS = 0.01
 
 
 def class_table(numbers: Sequence[int]) -> np.ndarray:

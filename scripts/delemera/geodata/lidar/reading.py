@@ -45,7 +45,8 @@ def open_clouds(tiles: list[str], source: Source) -> list[CloudFile]:
 def as_tile(cloud: CloudFile) -> Tile:
     if cloud.bounds is None:
         return Tile(cloud.path, cloud.reference, None)
-    x, y = np.array(cloud.bounds[::2]), np.array(cloud.bounds[1::2])
+    x = np.array(cloud.bounds[::2])
+    y = np.array(cloud.bounds[1::2])
     footprint = Grid.covering(cloud.reference.crs, x, y, (x[1] - x[0], y[1] - y[0]))
     return Tile(cloud.path, cloud.reference, footprint)
 
@@ -72,7 +73,8 @@ def _require_enough(source: Source, count: int) -> None:
 
 def typical_place(cloud: CloudFile, points: Points) -> tuple[float, float]:
     """The median point, once it is known to lie where the cloud's CRS applies."""
-    x, y = float(np.median(points.x)), float(np.median(points.y))
+    x = float(np.median(points.x))
+    y = float(np.median(points.y))
     require_in_range(cloud.path, "truth", cloud.reference.crs, x, y)
     return x, y
 
@@ -88,9 +90,11 @@ class SiteCrs:
 
 def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
     """The cloud's own CRS, unless its cells would not be square metres and are no lattice."""
-    crs, place = cloud.reference.crs, typical_place(cloud, points)
+    crs = cloud.reference.crs
+    place = typical_place(cloud, points)
     east, north = metres_per_unit(crs, *place)
-    x, y = points.x * east, points.y * north
+    x = points.x * east
+    y = points.y * north
     if east == north == crs.axis_info[0].unit_conversion_factor or find_lattice(x, y, (x, y)):
         return SiteCrs(crs, east, north)
     return SiteCrs(utm_zone(crs, *place), 1.0, 1.0)
@@ -122,11 +126,13 @@ class _Task:
 
 
 def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -> Points:
-    x, y = points.x, points.y
+    x = points.x
+    y = points.y
     if not own.equals(frame.crs, ignore_axis_order=True):
         x, y = convert(own, frame.crs, x, y)
     if (frame.east, frame.north) != (1, 1):
-        x, y = x * frame.east, y * frame.north
+        x = x * frame.east
+        y = y * frame.north
     points = replace(points, x=x, y=y)
     if np.all(np.abs([x.min(), x.max(), y.min(), y.max()]) < _FARTHEST_METRES):
         return points
@@ -134,7 +140,9 @@ def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -
 
 
 def _spill_part(task: _Task) -> Read:
-    read, cloud, is_unwanted = Read(), task.cloud, class_table(task.drop_classes)
+    read = Read()
+    cloud = task.cloud
+    is_unwanted = class_table(task.drop_classes)
     is_placed = bool(task.part and task.part.start)
     for chunk in filter(len, cloud.chunks(read.dropped, part=task.part)):
         if not is_placed:

@@ -15,7 +15,8 @@ from delemera.geodata.lidar.points import Points
 SQUARE_METRES = 2**16 / 1000
 _BATCH = 100_000
 _STRAY_METRES = 2000.0
-_STRAY_MOST_POINTS, _STRAY_MOST_SHARE = 1000, 0.02
+_STRAY_MOST_POINTS = 1000
+_STRAY_MOST_SHARE = 0.02
 _STORED = np.dtype([("x", "u2"), ("y", "u2"), ("z", "f4")])
 # The points of one chunk in one square: where they are stored, and their bounds in millimetres.
 RUN = np.dtype(
@@ -62,15 +63,20 @@ def _sorted_by_square(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def spill_points(points: Points, folder: Path) -> np.ndarray:
     """Append points in metres to this process's own file, and return their runs."""
-    x, y = _millimetres(points.x), _millimetres(points.y)
+    x = _millimetres(points.x)
+    y = _millimetres(points.y)
     order, starts = _sorted_by_square(_square_keys(x, y))
     stored = np.empty(len(points), _STORED)
-    stored["x"], stored["y"], stored["z"] = x, y, points.z
+    stored["x"] = x
+    stored["y"] = y
+    stored["z"] = points.z
     stored = stored.view(np.uint64).take(order).view(_STORED)
     runs = np.empty(len(starts), RUN)
-    runs["file"], runs["count"] = os.getpid(), np.diff(starts, append=len(points))
+    runs["file"] = os.getpid()
+    runs["count"] = np.diff(starts, append=len(points))
     for axis, whole in (("x", x), ("y", y)):
-        corners, within = whole[order[starts]] >> 16 << 16, stored[axis].copy()
+        corners = whole[order[starts]] >> 16 << 16
+        within = stored[axis].copy()
         runs[f"{axis}0"] = corners + np.minimum.reduceat(within, starts)
         runs[f"{axis}1"] = corners + np.maximum.reduceat(within, starts)
     with (folder / f"{os.getpid()}.points").open("ab") as file:
@@ -85,7 +91,8 @@ class Spill:
     """Memory holds only an index of the runs in the files."""
 
     def __init__(self, runs: np.ndarray, descriptors: dict[int, int]) -> None:
-        self._runs, self._descriptors = runs, descriptors
+        self._runs = runs
+        self._descriptors = descriptors
 
     @property
     def count(self) -> int:
@@ -97,12 +104,14 @@ class Spill:
 
     @property
     def bounds(self) -> Bounds:
-        x, y = self.edges("x"), self.edges("y")
+        x = self.edges("x")
+        y = self.edges("y")
         return x.min(), y.min(), x.max(), y.max()
 
     def squares(self, doublings: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The occupied squares' corners (n, 2), their point counts, and each run's square."""
-        runs, bits = self._runs, 16 + doublings
+        runs = self._runs
+        bits = 16 + doublings
         keys = _square_keys(runs["x0"], runs["y0"], bits)
         _, first, square_of_run = np.unique(keys, return_index=True, return_inverse=True)
         corners = np.column_stack([runs["x0"], runs["y0"]])[first] >> bits << bits
@@ -127,7 +136,8 @@ class Spill:
         return int(sizes[is_stray].sum())
 
     def _read(self, runs: np.ndarray) -> Points:
-        places, classes = [], []
+        places = []
+        classes = []
         for file, count, start, classes_start, *_ in runs.tolist():
             places.append(os.pread(self._descriptors[file], count * _STORED.itemsize, start))
             classes.append(os.pread(self._descriptors[file], count, classes_start))
@@ -139,7 +149,8 @@ class Spill:
 
     def near(self, bounds: Bounds) -> Iterator[Points]:
         """Batches that hold every point within `bounds`, and some outside. Threads may share it."""
-        runs, (west, south, east, north) = self._runs, np.multiply(bounds, 1000)
+        runs = self._runs
+        west, south, east, north = np.multiply(bounds, 1000)
         across = (runs["x1"] >= west) & (runs["x0"] <= east)
         runs = runs[across & (runs["y1"] >= south) & (runs["y0"] <= north)]
         if len(runs):

@@ -60,7 +60,8 @@ class XyzFile:
     bounds: tuple[float, float, float, float] | None = None
 
     def __init__(self, path: Path, source: Source) -> None:
-        self.path, self._nodata = path, source.nodata
+        self.path = path
+        self._nodata = source.nodata
         try:
             with path.open("rb") as stream:
                 self._encoding = detect_encoding(stream.read(65536))
@@ -150,7 +151,8 @@ class XyzFile:
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
     ) -> Iterator[Points]:
         with self.path.open(encoding=self._encoding, errors="replace") as text:
-            remaining, number = islice(text, self._first_line, None), self._first_line + 1
+            remaining = islice(text, self._first_line, None)
+            number = self._first_line + 1
             while lines := list(islice(remaining, size)):
                 x, y, z = self._parse(lines, number).T
                 number += len(lines)

@@ -28,7 +28,8 @@ from delemera.geodata.statistics import ErrorStatistics
 from delemera.inputs.scene_table import Pair, Scene
 from delemera.inputs.sources import Source
 
-_SAMPLES_A_BLOCK, _HIGH_METRES = 1024, 2.0
+_SAMPLES_A_BLOCK = 1024
+_HIGH_METRES = 2.0
 
 
 class Summary:
@@ -54,7 +55,8 @@ class Summary:
         del statistics["completeness"]
         samples = {name: np.concatenate(parts) for name, parts in self._samples.items()}
         layers = tuple(name for name in samples if name != "error")
-        heights, errors = samples.pop("dsm"), samples.pop("error")
+        heights = samples.pop("dsm")
+        errors = samples.pop("error")
         is_high = statistics["median"] > _HIGH_METRES
         return replace(
             record,
@@ -145,7 +147,8 @@ def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Input
     if not np.isfinite(heights.values).any():
         remedy = f"Check the file, {spelt('dsm_nodata')} and {spelt('dsm_z_unit')}."
         raise InputError(scene.dsm.path, "has no valid height: every pixel is void", remedy)
-    layers, warnings = {"dsm": heights.values}, heights.warnings
+    layers = {"dsm": heights.values}
+    warnings = heights.warnings
     for side, path in scene.orthos.items():
         bands = _read_beside(Source(side, path), dsm).bands
         void = np.all([band.void for band in bands], axis=0)
@@ -173,7 +176,8 @@ def read_mask(role: str, path: str | None, dsm: Pixels) -> np.ndarray:
 def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
     """None for a georeferenced pair with a side of more than `largest_side` pixels."""
     scene = pair.scene
-    if (dsm := read_dsm(pair, largest_side)) is None:
+    dsm = read_dsm(pair, largest_side)
+    if dsm is None:
         return None
     record = PairRecord(
         id=scene.id,
@@ -185,7 +189,8 @@ def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
     reference = None if pair.ignores_place else reference_of(dsm, scene.dsm)
     record = _placed(pair, dsm, reference, record)
     inputs = read_inputs(scene, dsm, reference)
-    layers, band = inputs.layers, _read_beside(pair.error_map, dsm).only_band(pair.error_map)
+    layers = inputs.layers
+    band = _read_beside(pair.error_map, dsm).only_band(pair.error_map)
     errors = errors_in_metres(band, pair.error_map, inputs.unit)
     is_known = np.isfinite(layers["dsm"]) & ~read_mask("exclude", scene.exclude, dsm)
     error = np.where(is_known, errors.values, np.float32(np.nan))

@@ -49,7 +49,8 @@ class Pixels:
 
     def only_band(self, source: Source) -> StoredBand:
         """The one that holds heights or errors."""
-        path, first = Path(source.path), self.bands[0]
+        path = Path(source.path)
+        first = self.bands[0]
         if self.names and (number := asked_for(path, source, self.names, "band")):
             return self.bands[number - 1]
         is_grey = all(np.array_equal(band.raw, first.raw, equal_nan=True) for band in self.bands)
@@ -97,9 +98,11 @@ def read_raster(dataset: DatasetReader) -> Pixels:
 
 def _member(archive: np.lib.npyio.NpzFile, source: Source) -> str:
     """The array that the row asks for, or that is named as the column is."""
-    names, role = archive.files, source.role.removeprefix("band_")
+    names = archive.files
+    role = source.role.removeprefix("band_")
     wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
-    if member := next((name for name in wanted if name in names), None):
+    member = next((name for name in wanted if name in names), None)
+    if member:
         return member
     if len(names) == 1 and not source.band:
         return names[0]

@@ -41,7 +41,8 @@ class ErrorMap:
     """What its header lacks is taken from its DSM. `warnings` grow as it is read."""
 
     def __init__(self, source: Source, dataset: DatasetReader, dsm: HeightRaster) -> None:
-        self._source, self._dataset = source, dataset
+        self._source = source
+        self._dataset = dataset
         self._dsm_unit = Unit(dsm.reference.z_unit, dsm.reference.z_scale)
         self.grid = Image(Path(source.path), dataset, dsm.grid, dsm.tagged_crs).grid
         self.warnings: dict[str, None] = {}
@@ -73,7 +74,8 @@ def _error_blocks(
 
 
 def write_pair_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> PairRecord:
-    scene, summary = pair.scene, Summary()
+    scene = pair.scene
+    summary = Summary()
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder(layout.errors(scene.id)))
         dsm = stack.enter_context(open_heights(scene.dsm.path, scene.dsm))
@@ -95,7 +97,8 @@ def write_pair_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> Pair
         errors = on_the_grid(error_map, "errors")
         blocks = _error_blocks(surface, errors, masks.get("exclude"), summary)
         write_raster(layout.errors(scene.id), grid, blocks, ["error_m"])
-        if water := masks.get("water"):
+        water = masks.get("water")
+        if water:
             wet = ((window, water(window) > 0) for window in grid.blocks())
             write_raster(layout.aligned_water(scene.id), grid, wet, ["water"], "uint8")
         else:
@@ -130,7 +133,8 @@ def _gather(
     forced = forced_crs(settings.reproject.crs)
     for pair in pairs:
         try:
-            if loose := read_loose_pair(pair, side):
+            loose = read_loose_pair(pair, side)
+            if loose:
                 with archive.open(f"{pair.scene.id}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, loose.stack)
             yield loose.record if loose else write_pair_on_ground(layout, pair, forced)
@@ -141,7 +145,8 @@ def _gather(
 
 def gather_pairs(layout: Layout, table: SceneTable, settings: Settings) -> list[PairRecord]:
     pairs = [table.pairs[name] for name in sorted(table.pairs)]
-    side, final = table.largest_loose_side(settings.chips.size), layout.pairs().root
+    side = table.largest_loose_side(settings.chips.size)
+    final = layout.pairs().root
     with atomic(final) as folder, reading_many_files():
 
         def unfinished(path: Path) -> Path:
@@ -155,7 +160,8 @@ def gather_pairs(layout: Layout, table: SceneTable, settings: Settings) -> list[
                 found |= {r.id: r for r in _gather(small, Layout(folder), 0, archive, settings)}
         records = list(found.values())
         save(unfinished(layout.pair_records()), PairRecords(records))
-    if reasons := [f"{pair.id}: {pair.reason}" for pair in records if not pair.is_usable]:
+    reasons = [f"{pair.id}: {pair.reason}" for pair in records if not pair.is_usable]
+    if reasons:
         heading = f"skipped {len(reasons)} of {len(records)} pairs:"
         warn("\n  - ".join([heading, *listed(reasons, 5)]))
     warn(*pair_warnings(records, variants=[]))

@@ -134,7 +134,8 @@ def is_placeholder(dataset: Any) -> bool:
 def read_padded(dataset: Any, window: Window, band: int = 1) -> np.ndarray:
     """A window that may reach outside the raster, as float32 with NaN out there."""
     values = np.full((window.height, window.width), np.nan, np.float32)
-    top, left = max(window.row_off, 0), max(window.col_off, 0)
+    top = max(window.row_off, 0)
+    left = max(window.col_off, 0)
     height = min(window.row_off + window.height, dataset.height) - top
     width = min(window.col_off + window.width, dataset.width) - left
     if height > 0 and width > 0:
@@ -156,13 +157,15 @@ def write_cog(
     is_placed: bool = True,
 ) -> None:
     """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
-    write_raster(draft := scratch / "draft.tif", grid, blocks, list(units))
+    draft = scratch / "draft.tif"
+    write_raster(draft, grid, blocks, list(units))
     with writing(path) as partial:
         with rasterio.open(draft.absolute(), "r+") as raster:
             raster.units = tuple(units.values())
             raster.update_tags(**tags)
             if not is_placed:
-                raster.crs, raster.transform = CRS(), Affine(0, 0, 0, 0, 0, 0)
+                raster.crs = CRS()
+                raster.transform = Affine(0, 0, 0, 0, 0, 0)
         rasterio.shutil.copy(
             draft.absolute(),
             partial,

@@ -71,7 +71,9 @@ class Grid:
 
     def outline(self, steps: int = 21) -> tuple[np.ndarray, np.ndarray]:
         """Points along the edges, enough to follow them into another CRS."""
-        along, zeros, ones = np.linspace(0, 1, steps), np.zeros(steps), np.ones(steps)
+        along = np.linspace(0, 1, steps)
+        zeros = np.zeros(steps)
+        ones = np.ones(steps)
         columns = np.concatenate([along, ones, along[::-1], zeros]) * self.width
         rows = np.concatenate([zeros, along, ones, along[::-1]]) * self.height
         return apply(self.transform, columns, rows)

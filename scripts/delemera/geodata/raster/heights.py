@@ -83,7 +83,8 @@ def _guessed(path: Path, source: Source, names: list[str], number: int, kind: st
 def _choose_band(path: Path, dataset: DatasetReader, source: Source) -> HeightBand:
     only_variable = dataset.tags(1).get("NETCDF_VARNAME", "") if dataset.count == 1 else ""
     names = [description or only_variable for description in dataset.descriptions]
-    if number := asked_for(path, source, names, "band"):
+    number = asked_for(path, source, names, "band")
+    if number:
         return HeightBand(dataset, number, [])
     number = _named_as_heights(names)
     if number == 1 or sum(kind != ColorInterp.alpha for kind in dataset.colorinterp) <= 1:
@@ -149,7 +150,8 @@ class HeightRaster:
         return self._decoder.heights(self._stored(window), self.survey).metres
 
     def _report(self) -> None:
-        survey, column = self.survey, spelt(f"{self._source.role}_nodata")
+        survey = self.survey
+        column = spelt(f"{self._source.role}_nodata")
         if survey.untagged:
             self.warnings.append(
                 f"{self.path}: masked {survey.untagged:,} untagged void pixels "

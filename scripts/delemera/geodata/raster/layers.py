@@ -20,7 +20,8 @@ from delemera.geodata.raster.rasters import Image, open_image
 from delemera.geodata.raster.warp import Layer, Reader, on_grid
 
 # Past this many layers, smaller blocks keep a job's memory low.
-_MANY_LAYERS, _SMALL_BLOCK = 16, 256
+_MANY_LAYERS = 16
+_SMALL_BLOCK = 256
 
 
 @dataclass
@@ -59,7 +60,8 @@ def ortho_warnings(image: Image, side: str) -> list[str]:
 
 def band_warnings(image: Image) -> list[str]:
     """GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared."""
-    if (alpha := image.alpha_with_data()) is None:
+    alpha = image.alpha_with_data()
+    if alpha is None:
         return []
     return [
         f"{image.path}: band {alpha} is tagged as alpha, so it is a mask and no channel, but it "
@@ -117,7 +119,8 @@ def write_surface(
     bands: Mapping[str, str] | None = None,
 ) -> WrittenSurface:
     """The layers as the described bands of one raster, for training and prediction alike."""
-    bands, filled = bands or {}, Counter[str]()
+    bands = bands or {}
+    filled = Counter[str]()
     with scratch_folder(path) as scratch, open_layers(dsm, orthos, bands, grid, scratch) as layers:
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:

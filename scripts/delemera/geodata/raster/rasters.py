@@ -162,7 +162,8 @@ class Image:
     def __init__(
         self, path: Path, dataset: DatasetReader, like: Grid, replaced: CRS | None
     ) -> None:
-        self.path, self._dataset = path, dataset
+        self.path = path
+        self._dataset = dataset
         if not dataset.transform.is_identity:
             own = declared_by(dataset).crs
             crs = like.crs if own is None or own == replaced else own.to_2d()
@@ -192,7 +193,8 @@ class Image:
         return [Channel(self._dataset, band, self.grid) for band in self.bands]
 
     def middle(self, side: int = 512) -> Window:
-        width, height = min(side, self.grid.width), min(side, self.grid.height)
+        width = min(side, self.grid.width)
+        height = min(side, self.grid.height)
         return Window(
             (self.grid.width - width) // 2, (self.grid.height - height) // 2, width, height
         )

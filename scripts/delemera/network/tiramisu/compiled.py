@@ -59,7 +59,8 @@ class Layer(ctypes.Structure):
 
 class Kernels:
     def __init__(self, library: Path, dtype: torch.dtype) -> None:
-        self._library, self._dtype = ctypes.CDLL(str(library)), dtype
+        self._library = ctypes.CDLL(str(library))
+        self._dtype = dtype
         self._library.scratch_size.restype = c_long
 
     def _run(self, function: Any, layer: Layer, padded: Maps) -> None:
@@ -85,7 +86,8 @@ def _this_cpu() -> list[str]:
 def _build(compiler: str, dtype: torch.dtype, library: Path) -> None:
     """Processes may race here, so each builds under a name of its own."""
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        built, causes = Path(folder) / library.name, []
+        built = Path(folder) / library.name
+        causes = []
         for cpu in _THIS_CPU:
             command = [*shlex.split(compiler), cpu, *_FLAGS, f"-Dreal={C_TYPES[dtype]}"]
             command += [str(_SOURCE), "-o", str(built), "-lm"]
@@ -133,7 +135,8 @@ class SharedMaps:
     """`values` is (map, y, x, chip), and contiguous."""
 
     def __init__(self, values: Tensor) -> None:
-        self.values, self.statistics = values, values.new_zeros(len(values), 4)
+        self.values = values
+        self.statistics = values.new_zeros(len(values), 4)
 
     @cached_property
     def gradient(self) -> Tensor:
@@ -149,7 +152,8 @@ class Span(NamedTuple):
         return of.data_ptr() + self.start * of.stride(0) * of.element_size()
 
     def for_kernels(self) -> Maps:
-        values, statistics = self.address(self.shared.values), self.address(self.shared.statistics)
+        values = self.address(self.shared.values)
+        statistics = self.address(self.shared.statistics)
         return Maps(values, None, statistics, self.stop - self.start)
 
 
@@ -169,7 +173,8 @@ class LeanPass:
     """Call `layer` for each in order, without gradients, and then `attach`."""
 
     def __init__(self, kernels: Kernels, is_training: bool) -> None:
-        self._kernels, self._is_training = kernels, is_training
+        self._kernels = kernels
+        self._is_training = is_training
         self._steps: list[_Step] = []
         self._batch_counts: list[Tensor] = []
 
@@ -177,8 +182,10 @@ class LeanPass:
         """A bare convolution, which may be transposed, or a dense layer, which may pool."""
         parts: Any = module if isinstance(module, nn.Sequential) else [None, None, module, None]
         norm, _, conv, dropout, *pool = parts
-        larger, written = (reads if pool else writes).shared.values, writes.shared.values.shape[1:]
-        parameters, others = [conv.weight, conv.bias], []
+        larger = (reads if pool else writes).shared.values
+        written = writes.shared.values.shape[1:]
+        parameters = [conv.weight, conv.bias]
+        others = []
         # A transposed convolution is a mirrored one, on an input that is spread out by zeros.
         weight = parameters[0].transpose(0, 1).flip(2, 3) if conv.transposed else parameters[0]
         weight = weight.contiguous(memory_format=torch.channels_last)
@@ -189,10 +196,12 @@ class LeanPass:
         )  # fmt: skip
         if norm is not None:
             parameters += norm.weight, norm.bias
-            layer.scale, layer.shift = parameters[2].data_ptr(), parameters[3].data_ptr()
+            layer.scale = parameters[2].data_ptr()
+            layer.shift = parameters[3].data_ptr()
             layer.running_mean = norm.running_mean.data_ptr()
             layer.running_variance = norm.running_var.data_ptr()
-            layer.epsilon, layer.momentum = norm.eps, norm.momentum
+            layer.epsilon = norm.eps
+            layer.momentum = norm.momentum
             self._batch_counts += [norm.num_batches_tracked] * norm.training
         if dropout is not None and dropout.p and self._is_training:
             # Drawn in torch's order, so that one seed drops the same maps on either path.
@@ -221,7 +230,8 @@ class LeanPass:
     def _step_back(self) -> list[Tensor]:
         """A level's maps are freed as its last step is dropped."""
         step = self._steps.pop()
-        layer, (like, *others) = step.layer, step.parameters
+        layer = step.layer
+        like, *others = step.parameters
         gradients = [torch.zeros_like(parameter) for parameter in (step.weight, *others)]
         layer.of_weight, layer.of_bias, *of_norm = (gradient.data_ptr() for gradient in gradients)
         if of_norm:
@@ -280,11 +290,13 @@ class LeanTiramisu(nn.Module):
 
     def __init__(self, network: Tiramisu, kernels: Kernels) -> None:
         super().__init__()
-        self.network, self._kernels = network, kernels
+        self.network = network
+        self._kernels = kernels
 
     def forward(self, chips: Tensor) -> Tensor:
         network = self.network
-        first, (height, width) = network.first.weight, chips.shape[2:]
+        first = network.first.weight
+        height, width = chips.shape[2:]
         # The kernels would read whatever lies at these addresses.
         if chips.shape[1] != first.shape[1] or chips.dtype != first.dtype or not chips.is_cpu:
             raise ValueError(f"The network takes {first.shape[1]} channels of {first.dtype}.")
@@ -301,14 +313,17 @@ class LeanTiramisu(nn.Module):
         def new_maps(maps: int, depth: int) -> SharedMaps:
             return SharedMaps(chips.new_empty(maps, height >> depth, width >> depth, count))
 
-        maps, entrance, skips = Span(SharedMaps(chips), 0, channels), network.first, list[Span]()
+        maps = Span(SharedMaps(chips), 0, channels)
+        entrance = network.first
+        skips = list[Span]()
         for level, down, across in zip(
             network.encoder, network.down, reversed(network.decoder), strict=True
         ):
             start = across.inputs - level.outputs
             inputs = Span(new_maps(across.width, len(skips)), start, start + level.inputs)
             lean.layer(entrance, maps, inputs)
-            maps, entrance = _level(lean, level, inputs), down
+            maps = _level(lean, level, inputs)
+            entrance = down
             skips.append(maps)
         inputs = Span(new_maps(network.bottleneck.width, len(skips)), 0, network.bottleneck.inputs)
         lean.layer(entrance, maps, inputs)

@@ -43,11 +43,13 @@ def _parts(network: Tiramisu) -> list[Part]:
     maps = add("first", network.first, [str(index) for index in range(network.first.in_channels)])
     skips = []
     for depth, (level, down) in enumerate(zip(network.encoder, network.down, strict=True)):
-        skips.append(maps := add_level(f"encoder{depth}", level, maps))
+        maps = add_level(f"encoder{depth}", level, maps)
+        skips.append(maps)
         maps = add(f"down{depth}", down, maps, [f"down {name}" for name in maps])
     maps = add_level(f"bottleneck{len(skips)}", network.bottleneck, maps)
     for up, level in zip(network.up, network.decoder, strict=True):
-        skip, depth = skips.pop(), len(skips)
+        skip = skips.pop()
+        depth = len(skips)
         raised = add(f"up{depth}", up, maps, [f"up {name}" for name in maps])
         maps = add_level(f"decoder{depth}", level, raised + skip)
     add("head", network.head, maps)
@@ -82,7 +84,8 @@ def inherit(child: Tiramisu, parent: Tiramisu) -> None:
         columns, old_columns = _shared(reads, old_reads)
         if not len(columns):
             continue
-        weight, old_weight = _by_output(module), _by_output(old)
+        weight = _by_output(module)
+        old_weight = _by_output(old)
         # A negative margin crops the kernel.
         resized = functional.pad(old_weight, [(weight.shape[2] - old_weight.shape[2]) // 2] * 4)
         weight[rows] = 0

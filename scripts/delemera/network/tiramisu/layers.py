@@ -27,7 +27,8 @@ class Level(nn.Module):
         super().__init__()
         self.growth = growth = genome["growth"]
         self.keeps_input = keeps_input
-        self.inputs, self.width = inputs, inputs + sum(blocks) * growth
+        self.inputs = inputs
+        self.width = inputs + sum(blocks) * growth
         self.blocks = nn.ModuleList()
         for layers in blocks:
             widths = range(inputs, inputs + layers * growth, growth)
@@ -56,16 +57,20 @@ class Tiramisu(nn.Module):
 
     def __init__(self, genome: Genome, inputs: int, outputs: int = 1) -> None:
         super().__init__()
-        width, kernel = genome["first_filters"], genome["first_kernel"]
+        width = genome["first_filters"]
+        kernel = genome["first_kernel"]
         self.first = nn.Conv2d(inputs, width, kernel, padding=kernel // 2)
-        self.encoder, self.down = nn.ModuleList(), nn.ModuleList()
+        self.encoder = nn.ModuleList()
+        self.down = nn.ModuleList()
         skips = []
         for blocks in genome["encoder"]:
             self.encoder.append(level := Level(width, blocks, genome, keeps_input=True))
-            skips.append(width := level.outputs)
+            width = level.outputs
+            skips.append(width)
             self.down.append(_layer(width, width, 1, genome["dropout"]).append(nn.MaxPool2d(2)))
         self.bottleneck = level = Level(width, genome["bottleneck"], genome, keeps_input=False)
-        self.up, self.decoder = nn.ModuleList(), nn.ModuleList()
+        self.up = nn.ModuleList()
+        self.decoder = nn.ModuleList()
         for blocks in reversed(genome["decoder"]):
             width = level.outputs
             self.up.append(nn.ConvTranspose2d(width, width, 3, 2, padding=1, output_padding=1))
@@ -84,7 +89,8 @@ class Tiramisu(nn.Module):
         return functional.pad(chips, padding) if any(padding) else chips
 
     def forward(self, chips: Tensor) -> Tensor:
-        maps, skips = self.first(self.padded(chips)), []
+        maps = self.first(self.padded(chips))
+        skips = []
         for level, down in zip(self.encoder, self.down, strict=True):
             skips.append(level(maps))
             maps = down(skips[-1])
