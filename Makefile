@@ -3,7 +3,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint record-stages setup bench
+.PHONY: demo test test-fast lint record-stages setup bench
 
 demo: setup
 	$(BIN)/delemera run --cores $(CORES)
@@ -11,6 +11,9 @@ demo: setup
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+test-fast: lint
+	$(BIN)/pytest -n 2 --dist loadfile -m "not workflow"
 
 lint: setup
 	$(BIN)/ruff check .

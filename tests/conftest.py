@@ -12,12 +12,16 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
 
-_SLOW_FOLDERS = ("workflow", "compatibility")
+_WORKFLOW_FOLDERS = ("workflow", "compatibility")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Whole runs go first, so that one process does not finish with them alone."""
-    items.sort(key=lambda item: item.path.parent.name not in _SLOW_FOLDERS)
+    for item in items:
+        if item.path.parent.name in _WORKFLOW_FOLDERS:
+            item.add_marker("workflow")
+    items.sort(key=lambda item: item.path.parent.name not in _WORKFLOW_FOLDERS)
 
 
 @pytest.fixture

@@ -51,6 +51,7 @@ def test_changed_ground_is_added_to_what_the_user_left_out(tmp_path):
     assert is_void.mean() < 0.1
 
 
+@pytest.mark.workflow
 def test_the_function_mends_a_copy_and_measures_the_gain(tmp_path):
     truth = town(200)
     write_tif(tmp_path / "lidar.tif", truth)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import yaml
 
 from tests.support.files import REPO
@@ -13,6 +14,7 @@ from tests.support.workflow import Workflow
 EXAMPLE = REPO / "examples/pairs"
 
 
+@pytest.mark.workflow
 def test_a_folder_of_chips_reaches_a_verdict_with_no_job_for_each(tmp_path):
     shutil.copy(EXAMPLE / "config.yaml", tmp_path)
     making = [EXAMPLE / "make_pairs.py", "chips", "--count", "100", "--side", "32"]

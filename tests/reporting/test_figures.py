@@ -19,7 +19,7 @@ def test_the_drawn_widths_are_the_networks(genome):
     network = Tiramisu(genome, 3)
     levels = [*network.encoder, network.bottleneck, *network.decoder]
     expected = [network.first.out_channels, *(level.outputs for level in levels), 1]
-    assert [level["maps"] for level in levels_of(genome)] == expected
+    assert [level.maps for level in levels_of(genome)] == expected
 
 
 def test_a_gene_that_decides_fitness_stands_out_from_one_that_does_not():

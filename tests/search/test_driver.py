@@ -24,6 +24,9 @@ from tests.support.kills import search_under_fire
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
 
+# Each test starts `run_search.py` as its rule does.
+pytestmark = pytest.mark.workflow
+
 
 class Driver(Workflow):
     def command(self, *arguments, **changes):

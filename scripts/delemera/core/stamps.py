@@ -24,7 +24,7 @@ VERSIONS = {
     "reproject_truth": 3,
     "align_truth": 2,
     "map_errors": 1,
-    "gather_pairs": 1,
+    "gather_pairs": 2,
     "tabulate_scenes": 2,
     "cut_chips": 3,
     "derive_context": 1,

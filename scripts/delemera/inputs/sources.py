@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from delemera.core.errors import InputError
-from delemera.core.files import Record, write_table
+from delemera.core.files import Row, write_table
 from delemera.core.spelling import for_a_table, spelt, spelt_with_place
 
 CLOUD_SUFFIXES = (".las", ".laz")
@@ -215,7 +215,7 @@ def with_sidecars(files: list[str]) -> list[str]:
     return all_files
 
 
-def _row(path: str) -> Record:
+def _row(path: str) -> Row:
     if not is_file(path):
         return {"path": path}
     with Path(path).open("rb") as stream:

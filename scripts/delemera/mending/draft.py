@@ -71,7 +71,7 @@ def write_exclusions(
     return path
 
 
-Row = dict[str, str]
+TableRow = dict[str, str]
 _HEADER = "# Written by `delemera fix`. summary.json lists what differs from the original.\n"
 
 
@@ -79,7 +79,7 @@ class RefusedError(Exception):
     """A patch that would undo something the user chose. The message says what."""
 
 
-def _rows(settings: Settings, table: SceneTable) -> list[Row]:
+def _rows(settings: Settings, table: SceneTable) -> list[TableRow]:
     if settings.scenes is not None:
         rows = located_rows(Path(settings.scenes))
     else:
@@ -104,7 +104,7 @@ class Draft:
 
     layout: Layout
     config: Config
-    rows: list[Row]
+    rows: list[TableRow]
     outlines: dict[str, tuple[Outline, ...]] = field(default_factory=dict)
 
     @classmethod
@@ -178,7 +178,7 @@ class Draft:
                 typed[index] = given | edits
                 self.config["variants"] = typed
 
-    def _set_cell(self, row: Row, column: str, text: str) -> None:
+    def _set_cell(self, row: TableRow, column: str, text: str) -> None:
         rows = [row]
         if column.startswith("truth_"):  # It holds for the site, whose rows must agree.
             site = [other for other in self.rows if other.get("site") == row.get("site")]

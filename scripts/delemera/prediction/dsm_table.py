@@ -80,7 +80,7 @@ class TablePredictor:
 _DECIMALS = 6
 
 
-class Row(Protocol):
+class DsmRow(Protocol):
     @property
     def id(self) -> str: ...
 
@@ -91,7 +91,7 @@ class Row(Protocol):
     def warnings(self) -> list[str]: ...
 
 
-def row_warnings(rows: Sequence[Row]) -> list[str]:
+def row_warnings(rows: Sequence[DsmRow]) -> list[str]:
     """Skips come first. A model's own warnings come with every DSM, and are told once."""
     skips = [f"{row.id} was skipped: {row.reason}" for row in rows if row.reason]
     return list(dict.fromkeys([*skips, *(warning for row in rows for warning in row.warnings)]))

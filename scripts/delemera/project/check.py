@@ -52,19 +52,19 @@ logger = logging.getLogger(__name__)
 _COLUMNS = ("input", "CRS", "heights", "voids", "density", "overlap", "chips", "state")
 _MOST_PROBLEMS = 200
 # A line of the printed table, by column.
-Row = dict[str, str]
+CheckRow = dict[str, str]
 
 
 class Check:
     def __init__(self, settings: Settings, table: SceneTable) -> None:
         self._settings = settings
         self._forced = forced_crs(settings.reproject.crs)
-        self.rows: list[Row] = []
+        self.rows: list[CheckRow] = []
         self.problems: list[str] = []
         self.warnings = list(table.warnings)
         self.outlook: list[str] = []
         self.workload = Workload()
-        self._placed: list[tuple[Row, SceneGround]] = []
+        self._placed: list[tuple[CheckRow, SceneGround]] = []
         # For each `band_NAME` column, the first file seen and how many channels it has.
         self._channels: dict[str, tuple[Path, int]] = {}
         self._orthos_by_range: dict[str, list[str]] = {}
@@ -94,12 +94,12 @@ class Check:
         self._compare_orthos()
         self._look_ahead(pairs)
 
-    def _note(self, row: Row, seen: InputSummary) -> InputSummary:
+    def _note(self, row: CheckRow, seen: InputSummary) -> InputSummary:
         row |= seen.columns
         self.warnings += seen.warnings
         return seen
 
-    def _fail(self, row: Row, error: InputError) -> None:
+    def _fail(self, row: CheckRow, error: InputError) -> None:
         row["state"] = "PROBLEM"
         self.problems.append(f"{row['input']}: {error}")
 
@@ -186,7 +186,7 @@ class Check:
             raise InputError(image.path, cause, f"Give every `{column}` the same bands.")
 
     def _place(
-        self, row: Row, scene: Scene, grid: Grid, dsm: InputSummary, truth: InputSummary
+        self, row: CheckRow, scene: Scene, grid: Grid, dsm: InputSummary, truth: InputSummary
     ) -> None:
         if scene.known_shift:
             grid = true_ground(grid, *scene.known_shift)
@@ -239,7 +239,7 @@ def _last_pixel(grid: Grid) -> Window:
     return Window(grid.width - 1, grid.height - 1, 1, 1)
 
 
-def _format_table(rows: list[Row]) -> str:
+def _format_table(rows: list[CheckRow]) -> str:
     lines = [list(_COLUMNS), *([str(row.get(column, "-")) for column in _COLUMNS] for row in rows)]
     widths = [max(len(cell) for cell in column) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -130,8 +130,9 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
     if truth is not None:
         if not rasters:
             raise InputError(truth, "is the truth of no DSM", "Give `--dsms` as well.")
-        tiles = find_tiles(truth := os.path.expanduser(truth))
-        if not tiles:  # noqa: PTH111
+        truth = os.path.expanduser(truth)  # noqa: PTH111
+        tiles = find_tiles(truth)
+        if not tiles:
             cause = "no such file, and no cloud or raster matches it"
             raise InputError(truth, cause, "Correct `--truth`.")
         given_truth = {"truth": Path(truth)}

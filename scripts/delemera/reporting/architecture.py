@@ -1,12 +1,13 @@
 """A Tiramisu drawn from its genome."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from delemera.core.files import Record
+from delemera.core.files import Row
 from delemera.network.genes import Genome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
@@ -23,51 +24,56 @@ _GAP = 0.7
 _BOX_HEIGHT = 0.5
 
 
-def levels_of(genome: Genome) -> list[Record]:
+class Level(NamedTuple):
+    """`blocks` counts each dense block's layers, and `maps` the feature maps that leave it."""
+
+    part: str
+    level: int
+    blocks: list[int]
+    maps: int
+
+
+def levels_of(genome: Genome) -> list[Level]:
     """In the order that data passes through them."""
     growth = genome["growth"]
     depth = len(genome["encoder"])
     width = genome["first_filters"]
-    levels = []
+    levels = [Level("first convolution", 0, [], width)]
     skips = []
-
-    def add(part: str, level: int, blocks: list[int], maps: int) -> None:
-        levels.append({"part": part, "level": level, "blocks": blocks, "maps": maps})
-
-    add("first convolution", 0, [], width)
     for level, blocks in enumerate(genome["encoder"]):
         width = width + growth * sum(blocks)
         skips.append(width)
-        add("encoder", level, blocks, width)
-    add("bottleneck", depth, genome["bottleneck"], width := growth * genome["bottleneck"][-1])
+        levels.append(Level("encoder", level, blocks, width))
+    width = growth * genome["bottleneck"][-1]
+    levels.append(Level("bottleneck", depth, genome["bottleneck"], width))
     for level, blocks in reversed(list(enumerate(genome["decoder"]))):
         # Only the last level passes on what it was given.
         width = growth * blocks[-1] if level else width + skips[0] + growth * sum(blocks)
-        add("decoder", level, blocks, width)
-    add("head", 0, [], 1)
+        levels.append(Level("decoder", level, blocks, width))
+    levels.append(Level("head", 0, [], 1))
     return levels
 
 
-def _arrow(axis: Any, start: tuple[float, float], end: tuple[float, float], **look: Any) -> None:
+def _arrow(axis: Axes, start: tuple[float, float], end: tuple[float, float], **look: Any) -> None:
     look = {"arrowstyle": "-|>", "shrinkA": 1, "shrinkB": 1, "lw": 0.8, "color": "black"} | look
     axis.annotate("", end, start, arrowprops=look | {"mutation_scale": 7})
 
 
-def _draw(axis: Any, genome: Genome, levels: list[Record]) -> None:
+def _draw(axis: Axes, genome: Genome, levels: list[Level]) -> None:
     x = 0.0
     spans = []
     kernel = genome["first_kernel"]
     convolutions = {"first convolution": f"{kernel}x{kernel}", "head": "1x1"}
     for level in levels:
         start = x
-        y = level["level"]
-        for label in level["blocks"] or [convolutions[level["part"]]]:
-            colour = SKY if level["blocks"] else ORANGE
+        y = level.level
+        for label in list(map(str, level.blocks)) or [convolutions[level.part]]:
+            colour = SKY if level.blocks else ORANGE
             corner = (x, y - _BOX_HEIGHT / 2)
             axis.add_patch(Rectangle(corner, 1, _BOX_HEIGHT, fc=colour, ec="black", lw=0.6))
             axis.text(x + 0.5, y, label, ha="center", va="center", fontsize=6.5)
             x += 1
-        axis.text(x, y - 0.28, level["maps"], ha="right", va="bottom", color=GREY, fontsize=6.5)
+        axis.text(x, y - 0.28, str(level.maps), ha="right", va="bottom", color=GREY, fontsize=6.5)
         spans.append((start, x, y))
         x += _GAP
     for (_, stop, y), (start, _, next_y) in pairwise(spans):
@@ -89,16 +95,19 @@ def architecture(results: Results) -> Drawn:
         return nothing_to_show("No variant has a Tiramisu as its champion.")
     heights = [0.75 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
     figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
-    rows = []
+    rows: list[Row] = []
     for (axis,), (name, genome) in zip(axes, genomes.items(), strict=True):
-        _draw(axis, genome, levels := levels_of(genome))
+        levels = levels_of(genome)
+        _draw(axis, genome, levels)
         axis.set_title(
             f"{shortened(name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
             f"{genome['dropout']:g}, batch {genome['batch_size']}, loss {genome['loss']}, "
             f"born with {genome['optimizer']} at {genome['learning_rate']:g}",
             loc="left",
         )
-        rows += [{"variant": name, **v, "blocks": " ".join(map(str, v["blocks"]))} for v in levels]
+        for level in levels:
+            blocks = " ".join(map(str, level.blocks))
+            rows.append({"variant": name, **level._asdict(), "blocks": blocks})
     handles = [
         Patch(fc=ORANGE, ec="black", lw=0.6, label="convolution"),
         Patch(fc=SKY, ec="black", lw=0.6, label="dense block"),

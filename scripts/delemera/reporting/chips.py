@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpecBase
 
-from delemera.core.files import Record
+from delemera.core.files import Row
 from delemera.dataset.preprocessing import read_bands, run_steps
 from delemera.dataset.steps import normalization_steps
 from delemera.dataset.store import ChipStore
@@ -64,7 +65,7 @@ def _beside_predictions(
         left.set_title(f"{shortened(example.scene, 16)}, chip {example.chip}")
         middle.set_title("true error")
         right.set_title(f"predicted by {shortened(name, 18)}")
-        labels = {"variant": name, "scene": example.scene, "chip": example.chip}
+        labels: Row = {"variant": name, "scene": example.scene, "chip": example.chip}
         rows += pixel_rows(labels, pixel, **layers)
     return Drawn(figure, rows)
 
@@ -105,7 +106,9 @@ def _labels(costs: list[StepCost]) -> list[str]:
     return ["as read", *(shortened(step.step.rpartition(":")[2], 14) for step in costs)]
 
 
-def _draw_chips(grid: Any, figure: Any, pictures: StepPictures, labels: list[str]) -> None:
+def _draw_chips(
+    grid: GridSpecBase, figure: Figure, pictures: StepPictures, labels: list[str]
+) -> None:
     for row, band in enumerate(pictures.stages[-1]):
         for column, stage in enumerate(pictures.stages):
             if band in stage:
@@ -118,7 +121,7 @@ def _draw_chips(grid: Any, figure: Any, pictures: StepPictures, labels: list[str
                 axis.set_title(f"{title}\n{low:.3g} to {high:.3g}")
 
 
-def _draw_skills(axis: Any, name: str, costs: list[StepCost]) -> None:
+def _draw_skills(axis: Axes, name: str, costs: list[StepCost]) -> None:
     skills = np.array([costs[0].skill_before, *(step.skill_after for step in costs)], float)
     colours = [BLUE, *(RED if step.blamed else BLUE for step in costs)]
     bars = axis.bar(range(len(skills)), np.nan_to_num(skills), 0.5, color=colours)
@@ -135,19 +138,23 @@ def _draw_skills(axis: Any, name: str, costs: list[StepCost]) -> None:
     axis.margins(y=0.2)
 
 
-def _rows(name: str, costs: list[StepCost]) -> list[Record]:
-    return [
-        {"variant": name, "step": step.step, "skill_before": step.skill_before}
-        | {"skill_after": step.skill_after, "blamed": step.blamed}
-        | dict(
-            zip(
-                ("cost", "low", "high"),
-                (step.cost.effect, *step.cost.interval) if step.cost else (None,) * 3,
-                strict=True,
-            )
+def _step_rows(name: str, costs: list[StepCost]) -> list[Row]:
+    rows: list[Row] = []
+    for step in costs:
+        low, high = step.cost.interval if step.cost else (None, None)
+        rows.append(
+            {
+                "variant": name,
+                "step": step.step,
+                "skill_before": step.skill_before,
+                "skill_after": step.skill_after,
+                "blamed": step.blamed,
+                "cost": step.cost.effect if step.cost else None,
+                "low": low,
+                "high": high,
+            }
         )
-        for step in costs
-    ]
+    return rows
 
 
 def steps(results: Results) -> Drawn:
@@ -171,5 +178,5 @@ def steps(results: Results) -> Drawn:
         grid = parts[place].subgridspec(len(ratios), len(pictures.stages), height_ratios=ratios)
         _draw_chips(grid, figure, pictures, _labels(costs))
         _draw_skills(figure.add_subplot(grid[-1, :]), name, costs)
-        rows += _rows(name, costs)
+        rows += _step_rows(name, costs)
     return Drawn(figure, rows)

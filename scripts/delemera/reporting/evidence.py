@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
-from delemera.core.files import Record
+from delemera.core.files import Row
 from delemera.diagnosis.evidence import BASELINE_NAMES, Curve
 from delemera.model.calibration import LEVEL
 from delemera.reporting.results import Results
@@ -40,12 +41,12 @@ def skills(results: Results) -> Drawn:
     for index, (axis, name, variant) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
             scores = variant if predictor == "champion" else variant.baselines.get(predictor)
-            if not (scores):
+            if not scores:
                 continue
             low, high = scores.interval or (None, None)
             colour = BLUE if predictor == "champion" else GREY
-            axis.plot([low, high], [place, place], color=colour)
-            axis.plot(scores.skill, place, "o", color=colour)
+            axis.plot(np.array([low, high], float), [place, place], color=colour)
+            axis.plot(np.array(scores.skill, float), place, "o", color=colour)
             rows.append(
                 {"variant": name, "predictor": predictor, "skill": scores.skill, "low": low}
                 | {"high": high, "test_blocks": variant.test_blocks}
@@ -129,7 +130,7 @@ _MOST_GROUPS = 24
 _LOWEST_SKILL = -1.0
 
 
-def _plot_curve(axis: Any, curve: Curve, name: str, order: int) -> None:
+def _plot_curve(axis: Axes, curve: Curve, name: str, order: int) -> None:
     at = [point.at for point in curve.points]
     look = variant_look(order)
     axis.plot(at, [point.skill for point in curve.points], label=shortened(name), **look)
@@ -139,7 +140,7 @@ def _plot_curve(axis: Any, curve: Curve, name: str, order: int) -> None:
 
 def curves(results: Results) -> Drawn:
     figure, ((steps, ground),) = new_figure(1, 2, 2.8, sharey=True)
-    rows: list[Record] = []
+    rows: list[Row] = []
     for order, (name, variant) in enumerate(results.verdict.variants.items()):
         both = ((steps, "steps", variant.steps_curve), (ground, "ground", variant.ground_curve))
         for axis, over, curve in both:
@@ -148,7 +149,7 @@ def curves(results: Results) -> Drawn:
             _plot_curve(axis, curve, name, order)
             for point in curve.points:
                 low, high = point.interval or (None, None)
-                labels = {"variant": name, "over": over, "at": point.at, "runs": point.runs}
+                labels: Row = {"variant": name, "over": over, "at": point.at, "runs": point.runs}
                 rows.append(labels | {"skill": point.skill, "low": low, "high": high})
     if not rows:
         return nothing_to_show("No learning curve was measured.")
@@ -167,11 +168,11 @@ def _extremes(groups: dict[str, GroupScores]) -> list[str]:
     return ordered if len(ordered) <= _MOST_GROUPS else ordered[:half] + ordered[-half:]
 
 
-def _plot_groups(axis: Any, shown: list[str], variants: dict[str, dict[str, GroupScores]]) -> None:
+def _plot_groups(axis: Axes, shown: list[str], variants: dict[str, dict[str, GroupScores]]) -> None:
     for order, (name, groups) in enumerate(variants.items()):
         places = [place for place, group in enumerate(shown) if group in groups]
         skills = [max(groups[shown[place]].skill, _LOWEST_SKILL) for place in places]
-        axis.plot(skills, places, label=shortened(name), **variant_look(order) | {"ls": ""})
+        axis.plot(skills, places, label=shortened(name), ls="", **variant_look(order))
     axis.set_yticks(range(len(shown)), [shortened(group, 20) for group in shown])
     axis.axvline(0, color="black", linewidth=0.6)
     axis.grid(axis="y", color="#EEEEEE")

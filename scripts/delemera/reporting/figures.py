@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import matplotlib.style
+from matplotlib.figure import Figure
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Record, atomic, write_table, write_text
+from delemera.core.files import Cell, Row, atomic, write_table, write_text
 from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Evidence
 from delemera.diagnosis.verdict import Verdict
@@ -26,7 +26,7 @@ _IN_LATEX = str.maketrans(
 )
 
 
-def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
+def _skills(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
     for name, variant in verdict.variants.items():
         predictors: dict[str, Evidence | BaselineScores] = {"champion": variant}
         for key, rival in variant.quotable.items():
@@ -43,18 +43,18 @@ def _skills(verdict: Verdict) -> Iterator[tuple[object, ...]]:
             )
 
 
-def _verdicts(verdict: Verdict) -> Iterator[tuple[object, ...]]:
+def _verdicts(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
     for name, variant in verdict.variants.items():
         skills = variant.skill, variant.moderate_skill
         yield name, variant.verdict, variant.limited_by, *skills, variant.test_blocks
 
 
-def _comparisons(verdict: Verdict) -> Iterator[tuple[object, ...]]:
+def _comparisons(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
     for pair in verdict.comparisons:
         yield pair.better, pair.worse, pair.effect, *pair.interval, pair.p_holm, pair.blocks
 
 
-def _findings(verdict: Verdict) -> Iterator[tuple[object, ...]]:
+def _findings(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
     for finding in verdict.findings:
         yield (
             finding.kind,
@@ -73,13 +73,13 @@ _TABLES = {
 }
 
 
-def _cell(column: str, value: object) -> str:
+def _cell(column: str, value: Cell) -> str:
     if not isinstance(value, float):
         return "" if value is None else str(value).translate(_IN_LATEX)
     return "$<0.001$" if column == "p_holm" and value < 0.001 else f"${value:z.3f}$"
 
 
-def as_latex(columns: list[str], rows: list[Record]) -> str:
+def as_latex(columns: list[str], rows: list[Row]) -> str:
     """A `tabular` that needs the package booktabs."""
     sides = ("l" if any(isinstance(row[c], str) for row in rows) else "r" for c in columns)
     heading = " & ".join(column.replace("_", " ") for column in columns) + r" \\"
@@ -124,7 +124,7 @@ def _draw(entry: Entry, results: Results) -> Drawn:
     return drawn
 
 
-def draw_figure(results: str | PathLike[str], name: str) -> Any:
+def draw_figure(results: str | PathLike[str], name: str) -> Figure:
     """A matplotlib Figure, from a results folder whose `diagnose` has run."""
     run = Results.of(Layout(Path(results)))
     entries = {entry.name: entry for entry in run.figures}

@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Patch, Rectangle
 from pyproj import CRS
 
 from delemera.audit.survey import Lattice
-from delemera.core.files import Record
 from delemera.dataset.splits import SPLITS
 from delemera.dataset.store import ChipStore
 from delemera.geodata.crs.ground import true_ground, utm_zone
@@ -166,25 +166,34 @@ _MOST_SITES = 4
 _SPLIT_MAP_PIXELS = 700
 
 
-def _blocks(results: Results) -> list[Record]:
+class _Block(NamedTuple):
+    site: str
+    crs: str
+    west_m: float
+    south_m: float
+    side_m: float
+    split: str
+    chips: int
+
+
+def _blocks(results: Results) -> list[_Block]:
     store = ChipStore(results.layout.chips())
     site_of = {scene.id: scene.site for scene in results.scenes}
-    sites = (site_of.get(scene) for scene in store.scenes.tolist())
+    sites = (site_of.get(scene, "") for scene in store.scenes.tolist())
     places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)
     rows = []
     side = store.block_size
     for (site, block, split), chips in sorted(Counter(p for p in places if p[0]).items()):
         zone, east, north = map(int, block.split("_"))
-        rows.append(
-            {"site": site, "crs": f"EPSG:{zone}", "west_m": east * side, "south_m": north * side}
-            | {"side_m": side, "split": split, "chips": chips}
-        )
+        rows.append(_Block(site, f"EPSG:{zone}", east * side, north * side, side, split, chips))
     return rows
 
 
-def _draw_site(axis: Any, results: Results, blocks: list[Record]) -> None:
-    site, crs, side = (blocks[0][key] for key in ("site", "crs", "side_m"))
-    corners = np.array([[block["west_m"], block["south_m"]] for block in blocks])
+def _draw_site(axis: Axes, results: Results, blocks: list[_Block]) -> None:
+    site = blocks[0].site
+    crs = blocks[0].crs
+    side = blocks[0].side_m
+    corners = np.array([[block.west_m, block.south_m] for block in blocks])
     west, south = corners.min(axis=0)
     east, north = corners.max(axis=0) + side
     step = max(east - west, north - south) / _SPLIT_MAP_PIXELS
@@ -196,7 +205,7 @@ def _draw_site(axis: Any, results: Results, blocks: list[Record]) -> None:
         (heights,) = Lattice(CRS(crs), step).sample(truth, Grid.of(truth), (rows, columns))
     low, high = limits(heights)
     axis.imshow(heights, "gray_r", vmin=low, vmax=high, extent=(west, east, south, north))
-    fills = [_COLOURS[block["split"]] for block in blocks]
+    fills = [_COLOURS[block.split] for block in blocks]
     squares = [Rectangle(corner, side, side) for corner in corners]
     axis.add_collection(PatchCollection(squares, fc=fills, ec="white", lw=0.3, alpha=0.5))
     axis.set(title=shortened(site), xlabel=f"easting in {crs} (m)", ylabel="northing (m)")
@@ -209,14 +218,14 @@ def splits(results: Results) -> Drawn:
     blocks = _blocks(results)
     if not blocks:
         return nothing_to_show("No row with a truth gave a chip.")
-    sites = [site for site, _ in Counter(b["site"] for b in blocks).most_common(_MOST_SITES)]
+    sites = [site for site, _ in Counter(block.site for block in blocks).most_common(_MOST_SITES)]
     figure, axes = panels(len(sites), 2, 4.6 if len(sites) == 1 else 3.2)
     for axis, site in zip(axes, sites, strict=True):
-        _draw_site(axis, results, [block for block in blocks if block["site"] == site])
-    counts = Counter(block["split"] for block in blocks)
+        _draw_site(axis, results, [block for block in blocks if block.site == site])
+    counts = Counter(block.split for block in blocks)
     handles = [
         Patch(color=colour, alpha=0.5, label=f"{split}: {counts[split]} blocks")
         for split, colour in _COLOURS.items()
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=3)
-    return Drawn(figure, blocks)
+    return Drawn(figure, [block._asdict() for block in blocks])

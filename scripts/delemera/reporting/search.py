@@ -1,17 +1,18 @@
 """The search, from its journal."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # Loads each of its slow parts on first use.
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 
 from delemera.config.genes import CHOICES
-from delemera.core.files import Record
+from delemera.core.files import Row
 from delemera.core.records import parse
 from delemera.evolution.individuals import Individual
 from delemera.network.genes import Genome
@@ -38,7 +39,7 @@ _RESAMPLES = 200
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
 
 
-def _plot_progress(axis: Any, values: list[float | None], floor: float = 0) -> list[float | None]:
+def _plot_progress(axis: Axes, values: list[float | None], floor: float = 0) -> list[float | None]:
     """Returns the best so far. Values below `floor` are marked on the bottom edge."""
     scores = np.array(values, float)
     births = np.arange(1, len(values) + 1)
@@ -58,7 +59,7 @@ def _validation(individual: Individual) -> ValidationScores:
 
 def fitness(results: Results) -> Drawn:
     figure, axes = new_figure(len(results.births), 2, 0.4 + 1.5 * len(results.births), sharey="col")
-    rows = []
+    rows: list[Row] = []
     for (left, right), (name, births) in zip(axes, results.births.items(), strict=True):
         skills = [individual.outcome.fitness for individual in births]
         scores = list(map(_validation, births))
@@ -77,19 +78,16 @@ def fitness(results: Results) -> Drawn:
         left.plot(failed, [0.04] * len(failed), "x", color=RED, transform=edge, label="failed")
         left.set(title=f"Fitness in {shortened(name)}", ylabel="fitness (skill)")
         right.set(title=f"Large errors found in {shortened(name)}", ylabel="IoU")
-        rows += [
-            {
+        for order, (individual, *values) in enumerate(zip(births, *series, strict=True), start=1):
+            row: Row = {
                 "variant": name,
                 "finished": order,
                 "birth": individual.birth.number,
                 "status": individual.outcome.status,
                 "iou_always_yes": always_yes,
             }
-            | dict(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
-            for order, (individual, *values) in enumerate(
-                zip(births, *series, strict=True), start=1
-            )
-        ]
+            row.update(zip(("fitness", "best_fitness", "iou", "best_iou"), values, strict=True))
+            rows.append(row)
     for axis in axes[-1]:
         axis.set_xlabel("births finished")
     handles = {
@@ -99,7 +97,22 @@ def fitness(results: Results) -> Drawn:
     return Drawn(figure, rows)
 
 
-def _bars(name: str, births: list[Individual]) -> list[Record]:
+class _Bar(NamedTuple):
+    variant: str
+    birth: int
+    status: str
+    fitness: float | None
+    worker: int
+    started_s: float
+    finished_s: float
+
+    def corners(self) -> list[tuple[float, float]]:
+        """In minutes and lanes."""
+        seconds = self.started_s, self.finished_s, self.finished_s, self.started_s
+        return [(at / 60, self.worker + side) for at, side in zip(seconds, _SIDES, strict=True)]
+
+
+def _bars(name: str, births: list[Individual]) -> list[_Bar]:
     """Times count from the first birth, without the pauses between runs of a resumed search."""
     rows = []
     lanes = dict[str, int]()
@@ -111,49 +124,35 @@ def _bars(name: str, births: list[Individual]) -> list[Record]:
             origin = origin + outcome.started - latest
             lanes = {}
         latest = max(latest, outcome.finished)
-        rows.append(
-            {
-                "variant": name,
-                "birth": individual.birth.number,
-                "status": outcome.status,
-                "fitness": outcome.fitness,
-            }
-            | {"worker": lanes.setdefault(outcome.worker, len(lanes) + 1)}
-            | {
-                "started_s": round(outcome.started - origin, 3),
-                "finished_s": round(outcome.finished - origin, 3),
-            }
-        )
+        lane = lanes.setdefault(outcome.worker, len(lanes) + 1)
+        started = round(outcome.started - origin, 3)
+        finished = round(outcome.finished - origin, 3)
+        number = individual.birth.number
+        rows.append(_Bar(name, number, outcome.status, outcome.fitness, lane, started, finished))
     return rows
 
 
 def timeline(results: Results) -> Drawn:
     bars = {name: _bars(name, births) for name, births in results.births.items()}
     rows = [row for variant_bars in bars.values() for row in variant_bars]
-    lanes = max((row["worker"] for row in rows), default=1)
+    lanes = max((row.worker for row in rows), default=1)
     height = 0.55 + min(0.25 * lanes, 2.2)
     figure, axes = new_figure(len(bars), 1, 0.5 + height * len(bars), sharex=True)
-    scale = Normalize(*limits(np.array([row["fitness"] for row in rows], float), tail=0.05))
+    scale = Normalize(*limits(np.array([row.fitness for row in rows], float), tail=0.05))
     for (axis,), (name, variant_bars) in zip(axes, bars.items(), strict=True):
-        shapes = [
-            [(row[f"{end}_s"] / 60, row["worker"] + side) for end, side in corners]
-            for row in variant_bars
-            for corners in [
-                zip(("started", "finished", "finished", "started"), _SIDES, strict=True)
-            ]
-        ]
+        shapes = [bar.corners() for bar in variant_bars]
         palette = colormaps[HEIGHTS].with_extremes(bad=VOID)
-        fills = palette(scale(np.array([row["fitness"] for row in variant_bars], float)))
+        fills = palette(scale(np.array([row.fitness for row in variant_bars], float)))
         axis.add_collection(PolyCollection(shapes, fc=fills, ec="white", lw=0.5 * (lanes < 40)))
         axis.autoscale_view()
         axis.set(title=shortened(name), ylabel="worker", ylim=(lanes + 0.5, 0.5))
         axis.locator_params(axis="y", integer=True, min_n_ticks=1)
     axes[-1, 0].set(xlabel="minutes since the first birth", xlim=(0, None))
     figure.colorbar(ScalarMappable(scale, HEIGHTS), ax=axes, label="fitness (skill)", extend="both")
-    return Drawn(figure, rows)
+    return Drawn(figure, [row._asdict() for row in rows])
 
 
-def _traits(genome: Genome) -> Record:
+def _traits(genome: Genome) -> Row:
     if "encoder" not in genome:
         return {gene: str(v) if v is None else v for gene, v in genome.items()}
     levels = [*genome["encoder"], genome["bottleneck"], *genome["decoder"]]
@@ -187,18 +186,26 @@ def share_interval(values: list[Any], scores: list[float], is_choice: bool) -> l
     return list(np.quantile(shares, [0.025, 0.975]).tolist())
 
 
-def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
+class _GeneShare(NamedTuple):
+    variant: str
+    gene: str
+    share: float
+    low: float
+    high: float
+
+
+def _gene_rows(name: str, births: list[Individual]) -> list[_GeneShare]:
     traits = [_traits(individual.birth.genome) for individual in births]
     scores = [individual.fitness for individual in births]
     rows = []
     for gene in traits[0]:
         values = [trait[gene] for trait in traits]
         if len(set(values)) > 1:
-            given = values, scores, gene in CHOICES or any(isinstance(v, str) for v in values)
-            low, high = share_interval(*given)
-            share = explained_share(*given)
-            rows.append({"variant": name, "gene": gene, "share": share, "low": low, "high": high})
-    return sorted(rows, key=lambda row: -row["share"])
+            is_choice = gene in CHOICES or any(isinstance(v, str) for v in values)
+            low, high = share_interval(values, scores, is_choice)
+            share = explained_share(values, scores, is_choice)
+            rows.append(_GeneShare(name, gene, share, low, high))
+    return sorted(rows, key=lambda row: -row.share)
 
 
 def genes(results: Results) -> Drawn:
@@ -212,11 +219,12 @@ def genes(results: Results) -> Drawn:
     figure, axes = panels(len(enough), 3, 2.8, sharex=True)
     rows = []
     for axis, (name, births) in zip(axes, enough.items(), strict=True):
-        rows += (gene_rows := _gene_rows(name, births))
+        gene_rows = _gene_rows(name, births)
+        rows += [row._asdict() for row in gene_rows]
         for row in reversed(gene_rows):
-            label = row["gene"].replace("_", " ")
-            axis.plot([row["low"], row["high"]], [label, label], color=BLUE)
-            axis.plot(row["share"], label, "o", color=BLUE, clip_on=False)
+            label = row.gene.replace("_", " ")
+            axis.plot([row.low, row.high], [label, label], color=BLUE)
+            axis.plot(row.share, label, "o", color=BLUE, clip_on=False)
         axis.set(title=f"{shortened(name, 16)}: {len(births)} births")
         axis.set(xlabel="share explained", xlim=(0, 1))
         axis.tick_params(labelbottom=True)

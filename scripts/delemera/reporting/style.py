@@ -1,17 +1,20 @@
 """One style for every figure: a journal's full width, and colours that everyone can tell apart."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.image import AxesImage
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from delemera.core.files import Record
+from delemera.core.files import Row
 
 WIDTH_INCHES = 7.0
 # Okabe and Ito's palette.
@@ -36,16 +39,16 @@ SETTINGS = {
 class Drawn:
     """A figure and its numbers. Every row has the same keys."""
 
-    figure: Any
-    rows: list[Record] = field(default_factory=list)
+    figure: Figure
+    rows: Sequence[Row] = field(default_factory=list)
 
 
-def new_figure(rows: int, columns: int, height: float, **options: Any) -> tuple[Any, Any]:
+def new_figure(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
     figure = Figure((WIDTH_INCHES, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def panels(count: int, across: int, height: float, **options: Any) -> tuple[Any, list[Any]]:
+def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
     """`count` panels, `across` to a row, in rows of `height` inches."""
     rows = math.ceil(count / across)
     figure, axes = new_figure(rows, min(count, across), rows * height, **options)
@@ -60,15 +63,20 @@ def nothing_to_show(why: str) -> Drawn:
     return Drawn(figure)
 
 
-def variant_look(order: int) -> dict[str, str]:
+class Look(TypedDict):
+    color: str
+    marker: str
+
+
+def variant_look(order: int) -> Look:
     return {"color": COLOURS[order % len(COLOURS)], "marker": "osD^v"[order % 5]}
 
 
-def add_panel_letters(figure: Any) -> None:
+def add_panel_letters(figure: Figure) -> None:
     axes = [axis for axis in figure.axes if axis.get_label() != "<colorbar>"]
     letters = [first + last for first in ("", *ascii_lowercase) for last in ascii_lowercase]
     for letter, axis in zip(letters, axes if len(axes) > 1 else [], strict=False):
-        side = "center" if axis.get_title() else "left"
+        side: Literal["center", "left"] = "center" if axis.get_title() else "left"
         axis.set_title(f"({letter}) {axis.get_title(side)}".strip(), loc=side)
 
 
@@ -83,7 +91,7 @@ def limits(*layers: np.ndarray, tail: float = 0.01) -> tuple[float, float]:
     return float(low), float(max(high, low + 1e-3))
 
 
-def add_scale_bar(axis: Any, width_metres: float) -> None:
+def add_scale_bar(axis: Axes, width_metres: float) -> None:
     """For an axis in metres."""
     power = 10 ** math.floor(math.log10(width_metres / 3))
     length = max(step * power for step in (1, 2, 5) if step * power <= width_metres / 3)
@@ -96,8 +104,8 @@ def add_scale_bar(axis: Any, width_metres: float) -> None:
 
 
 def show_map(
-    axis: Any, values: np.ndarray, pixel: float, colours: str, span: tuple[float, float]
-) -> Any:
+    axis: Axes, values: np.ndarray, pixel: float, colours: str, span: tuple[float, float]
+) -> AxesImage:
     """North is up. Returns the image, for a colour bar."""
     height, width = np.array(values.shape) * pixel
     palette = matplotlib.colormaps[colours].with_extremes(bad=VOID)
@@ -107,7 +115,7 @@ def show_map(
     return image
 
 
-def pixel_rows(labels: Record, pixel: float, **layers: np.ndarray) -> list[Record]:
+def pixel_rows(labels: Row, pixel: float, **layers: np.ndarray) -> list[Row]:
     """A row for each pixel that has a value, placed from the picture's bottom left."""
     stack = np.stack(list(layers.values())).astype(np.float64)
     rows, columns = np.nonzero(np.isfinite(stack).any(axis=0))
