@@ -40,6 +40,7 @@ from delemera.workflow.project import Project, demo_folder
 from delemera.workflow.reruns import (
     Flag,
     Recipes,
+    keep_angle_brackets,
     keep_unstamped_answer,
     kept_for_jobs,
     lift_default_rate_limit,
@@ -48,6 +49,7 @@ from delemera.workflow.reruns import (
 from delemera.workflow.stage_progress import BriefTerminal
 
 STARTED = time.time()
+keep_angle_brackets(workflow)
 IS_DRY_RUN = workflow.output_settings.dryrun
 SITE = site_of(workflow.resource_settings.overwrite_resource_scopes)
 USES_CONDA = any(m.name == "CONDA" for m in workflow.deployment_settings.deployment_method)

@@ -195,19 +195,12 @@ def _describe(error: ErrorDetails) -> str:
     return f"`{place}`: {error['input']!r} {rule[0].lower()}{rule[1:]}"
 
 
-def has_placeholder(path: str) -> bool:
-    """Snakemake takes `{word}` for a wildcard, and `<word>` for one of its path variables."""
-    return re.search(r"[{}]|<[a-z][a-z0-9_]*>", path) is not None
-
-
 def _conflicts(settings: Settings) -> list[str]:
     problems = gene_problems(settings.search.preset, settings.search.genes)
     names = [variant.name.lower() for variant in settings.variants]
     problems += [f"two variants are named `{n}`" for n in sorted(set(names)) if names.count(n) > 1]
-    if has_placeholder(settings.results):
-        problems.append(
-            "`results`: Snakemake cannot write to a path with braces or a <word>; choose another"
-        )
+    if "{" in settings.results or "}" in settings.results:
+        problems.append("`results`: Snakemake cannot write to a path with braces; choose another")
     return problems
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 from delemera.config.dataset import HoldOut
-from delemera.config.loading import has_placeholder
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
@@ -96,7 +95,7 @@ class Project:
         files = self._files(stage, name)
         if self.is_demo:
             return files
-        return [file for file in files if is_file(file) and not has_placeholder(file)]
+        return [file for file in files if is_file(file) and not set(file) & set("{}")]
 
     def stamps(self, stage: str, name: str) -> str | None:
         return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))

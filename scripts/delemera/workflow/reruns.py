@@ -196,6 +196,11 @@ def lift_default_rate_limit(settings: Any) -> None:
         settings.max_jobs_per_timespan = None
 
 
+def keep_angle_brackets(workflow: Any) -> None:
+    """Snakemake takes `<word>` in a scene's id for a path variable, and has no way to escape it."""
+    workflow.pathvars.apply = lambda path: path
+
+
 def _lacks_stamp(layout: Layout, result: Path) -> bool:
     return result.exists() and not layout.stamp(result.relative_to(layout.root)).exists()
 
