@@ -184,7 +184,7 @@ def test_our_blur_is_scipys(sigma):
 
 def test_a_scenes_jobs_import_nothing_slow():
     stages = ", ".join(
-        f"delemera.geodata.{name}" for name in ("reproject", "align.scene", "error_maps")
+        f"delemera.geodata.{name}" for name in ("reproject", "align.stage", "error_maps")
     )
     program = f"import sys, delemera.core.job, {stages}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()

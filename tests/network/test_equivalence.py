@@ -9,9 +9,8 @@ import torch
 from torch import distributed, nn
 
 from delemera.config.genes import gene_ranges
-from delemera.network.tiramisu import compiled as kernels
-from delemera.network.tiramisu import compiled as kernels_for
-from delemera.network.tiramisu.compiled import LeanTiramisu, fastest
+from delemera.network.tiramisu import compiled
+from delemera.network.tiramisu.compiled import LeanTiramisu, fastest, kernels_for
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.plain_densenet import SMALL, PlainDenseNet, peak_bytes
@@ -206,8 +205,8 @@ def test_chips_of_another_kind_are_refused(wrong):
 
 def test_another_process_finds_the_layers_compiled(monkeypatch):
     assert kernels_for(torch.float32)
-    kernels._compile.cache_clear()
-    monkeypatch.setattr(kernels, "_build", lambda *_: pytest.fail("compiled again"))
+    compiled._compile.cache_clear()
+    monkeypatch.setattr(compiled, "_build", lambda *_: pytest.fail("compiled again"))
     assert kernels_for(torch.float32)
 
 

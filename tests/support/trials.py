@@ -7,6 +7,8 @@ import numpy as np
 from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import Baselines, FittedVariant, HeightLookup
 from delemera.diagnosis import records
+from delemera.scoring.chips import PredictorScores
+from delemera.scoring.scores import TestScores
 from delemera.training import tasks
 
 CONTROLS = {"fits_one_batch": 0.9, "learns_planted_target": 0.7, "no_skill_when_shuffled": 0.0}
@@ -32,7 +34,7 @@ FITTED = FittedVariant(
 
 def scored(skills):
     blocks = {f"b{index}": 100 * (1 - skill) for index, skill in enumerate(skills)}
-    return records.Tested(tasks.TestScores(float(np.mean(skills))), blocks)
+    return PredictorScores(TestScores(float(np.mean(skills))), blocks)
 
 
 def paired_runs(skill, seed=0, spread=0.02, blocks=20):

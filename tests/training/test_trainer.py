@@ -135,7 +135,7 @@ def test_unknown_targets_give_no_gradient(small_project, monkeypatch):
 def test_crops_come_from_training_chips_in_all_eight_turns_with_their_targets(small_project):
     data = variant_data(data_files(small_project), None)
     known = {}
-    for batch in data.batches("train"):
+    for batch in data.batches(data.store.indices("train"), None):
         for layers in np.concatenate([batch.inputs, np.nan_to_num(batch.targets[:, None])], axis=1):
             for turn in range(8):
                 turned = np.rot90(layers if turn < 4 else layers[:, ::-1], turn, axes=(1, 2))
