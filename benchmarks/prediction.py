@@ -24,6 +24,7 @@ from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.dataset.blocks import place_chips
 from delemera.dataset.store import ChipStore
+from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import utm_zone
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord
@@ -44,7 +45,7 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     kept = chips.isel(chip=(chips.scene == scene.id).values)
     corners = set(zip(kept.row.values.tolist(), kept.column.values.tolist(), strict=True))
     aligned = SceneRecord.read(Layout(results), scene.id)
-    ground = aligned.ground(grid)
+    ground = labelled_ground(aligned, grid)
     store = ChipStore(Layout(results).chips())
     with rasterio.open(results / f"truth/{scene.site}.tif") as truth:
         site = Grid.of(truth)

@@ -10,9 +10,9 @@ from affine import Affine
 from pyproj import CRS
 
 from delemera.geodata.crs.datums import datum_name, datums_differ
-from delemera.geodata.crs.reference import METRES, unit_named
 from delemera.geodata.lidar.las import LasFile
 from delemera.inputs.sources import Source
+from delemera.inputs.units import METRES, unit_named
 from tests.support.files import UTM, geokeys, lattice, read_tif, town, write_las, write_tif
 
 NEW_YORK_FEET, UTM_METRES = 2263, 32721

@@ -8,8 +8,8 @@ import numpy as np
 from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.survey import Survey
-from delemera.geodata.crs.reference import METRES
 from delemera.geodata.records import SceneRecord, TruthRecord
+from delemera.inputs.units import METRES
 
 TILTED = Fault(
     kind="tilt",

@@ -13,6 +13,7 @@ from rasterio.io import DatasetReader
 
 from delemera.audit.remedies import Outline
 from delemera.core.layout import Layout
+from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster
 from delemera.geodata.raster.grid import Grid, apply
@@ -157,7 +158,7 @@ class Survey:
 
 def survey_scene(layout: Layout, scene: SceneRecord, site: TruthRecord, lattice: Lattice) -> Survey:
     with open_raster(layout.surface(scene.id)) as surface:
-        ground = scene.ground(Grid.of(surface))
+        ground = labelled_ground(scene, Grid.of(surface))
         cells = lattice.under(ground)
         bands = dict(zip(surface.descriptions, lattice.sample(surface, ground, cells), strict=True))
     with open_raster(layout.errors(scene.id)) as errors:

@@ -29,6 +29,7 @@ from delemera.dataset.pair_groups import name_blocks, outline, why_groups_fail
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
 from delemera.dataset.splits import SPLITS, Box, Split
 from delemera.dataset.store import ChipLabels, StoreWriter
+from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.raster.geotiff import grid_of
@@ -190,7 +191,7 @@ def _cut_scene(
     scenes: TrainingScenes, scene: SceneRecord, zone: CRS, settings: ChipSettings, own: ChipCounts
 ) -> Iterator[CutChip]:
     assert settings.block_size is not None
-    ground = scene.ground(scenes.grid(scene.id))
+    ground = labelled_ground(scene, scenes.grid(scene.id))
     with scenes.open(scene.id) as reader:
         for placement in place_chips(ground, zone, settings.block_size, settings.size):
             if placement is None:

@@ -1,74 +1,27 @@
 """The target `cross_validate`: every variant is fitted, trained and scored afresh in each fold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from delemera.cluster.connect import Cluster, connect
-from delemera.cluster.tasks import Failure
 from delemera.config.dataset import CrossValidation
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
-from delemera.core.records import load, save
+from delemera.core.records import save
 from delemera.core.text import name_some
-from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import Fold, make_folds, unit_of
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.plan import Plan
 from delemera.diagnosis.pooling import write_fold_table
-from delemera.diagnosis.records import FitChain, FittedChain, FoldOutcome, Trial, TrialOutcome
-from delemera.diagnosis.runner import TrialRunner
+from delemera.diagnosis.records import Trial
+from delemera.diagnosis.runner import FittedFold, TrialRunner, fit_folds, try_folds
 from delemera.search.driver import search_variant
 from delemera.search.fingerprint import longer_budget
 from delemera.search.folder import MODEL, locked
-
-
-@dataclass(frozen=True)
-class FittedFold:
-    """`error` says why there is no `fitted`."""
-
-    variant: str
-    fold: Fold
-    fitted: FittedVariant | None
-    error: str | None = None
-
-
-def fit_folds(
-    layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
-) -> list[FittedFold]:
-    tickets = []
-    fitted_folds = []
-    for variant in settings.variants:
-        whole = load(FittedVariant, layout.normalization(variant.name))
-        for fold in folds:
-            job = FitChain(variant, settings.clahe, tuple(range(len(variant.steps))), fold.split)
-            tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
-    for name, fold, ticket in tickets:
-        result = runner.result(ticket)
-        fitted = None if isinstance(result, Failure) else result.fitted
-        fitted_folds.append(FittedFold(name, fold, fitted, result.error))
-    return fitted_folds
-
-
-def try_folds(
-    fits: list[FittedFold], trial_of: Callable[[FittedFold], Trial], runner: TrialRunner
-) -> dict[str, list[FoldOutcome]]:
-    """By variant."""
-    tickets = [
-        runner.submit(fit.fitted, trial_of(fit), TrialOutcome) if fit.fitted else None
-        for fit in fits
-    ]
-    outcomes: dict[str, list[FoldOutcome]] = {}
-    for fit, ticket in zip(fits, tickets, strict=True):
-        result = runner.result(ticket) if ticket else TrialOutcome("error", fit.error)
-        outcome = (
-            TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
-        )
-        outcomes.setdefault(fit.variant, []).append(FoldOutcome(fit.fold.tested, outcome))
-    return outcomes
 
 
 def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,15 +14,26 @@ from delemera.cluster.connect import Cluster
 from delemera.cluster.runner import UNFINISHED, ResultFile, Runner, TaskWorkers, Ticket
 from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_table
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
-from delemera.core.records import as_json, digest, save
+from delemera.core.records import as_json, digest, load, save
 from delemera.core.stamps import BIRTHS_VERSION, VERSIONS
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.records import TASKS, Job, Order
+from delemera.dataset.folds import Fold
+from delemera.diagnosis.records import (
+    TASKS,
+    FitChain,
+    FittedChain,
+    FoldOutcome,
+    Job,
+    Order,
+    Trial,
+    TrialOutcome,
+)
 from delemera.search.clock import Clock
 from delemera.training.tasks import Checkpoints, DataFiles
 
@@ -129,3 +141,48 @@ class TrialRunner:
             label,
             getattr(result, "error", None) or "ok",
         )
+
+
+@dataclass(frozen=True)
+class FittedFold:
+    """`error` says why there is no `fitted`."""
+
+    variant: str
+    fold: Fold
+    fitted: FittedVariant | None
+    error: str | None = None
+
+
+def fit_folds(
+    layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
+) -> list[FittedFold]:
+    tickets = []
+    fitted_folds = []
+    for variant in settings.variants:
+        whole = load(FittedVariant, layout.normalization(variant.name))
+        for fold in folds:
+            job = FitChain(variant, settings.clahe, tuple(range(len(variant.steps))), fold.split)
+            tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
+    for name, fold, ticket in tickets:
+        result = runner.result(ticket)
+        fitted = None if isinstance(result, Failure) else result.fitted
+        fitted_folds.append(FittedFold(name, fold, fitted, result.error))
+    return fitted_folds
+
+
+def try_folds(
+    fits: list[FittedFold], trial_of: Callable[[FittedFold], Trial], runner: TrialRunner
+) -> dict[str, list[FoldOutcome]]:
+    """By variant."""
+    tickets = [
+        runner.submit(fit.fitted, trial_of(fit), TrialOutcome) if fit.fitted else None
+        for fit in fits
+    ]
+    outcomes: dict[str, list[FoldOutcome]] = {}
+    for fit, ticket in zip(fits, tickets, strict=True):
+        result = runner.result(ticket) if ticket else TrialOutcome("error", fit.error)
+        outcome = (
+            TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
+        )
+        outcomes.setdefault(fit.variant, []).append(FoldOutcome(fit.fold.tested, outcome))
+    return outcomes

@@ -16,7 +16,6 @@ from delemera.core.text import name_some
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import TravelFolds
-from delemera.diagnosis.cross_validation import fit_folds, try_folds
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan, chains_of
 from delemera.diagnosis.plateau import search_progress
 from delemera.diagnosis.records import (
@@ -35,7 +34,7 @@ from delemera.diagnosis.records import (
     Trials,
     VariantTrials,
 )
-from delemera.diagnosis.runner import TrialRunner
+from delemera.diagnosis.runner import TrialRunner, fit_folds, try_folds
 from delemera.search.fingerprint import longer_genome
 from delemera.search.folder import MODEL, SUMMARY, locked
 from delemera.search.summary import Summary

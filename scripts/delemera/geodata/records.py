@@ -1,6 +1,7 @@
 """The JSON records beside a site's and a scene's rasters. docs/stages.md explains the fields.
 
-Per-scene jobs read these, so they are parsed without a validation library.
+Per-scene jobs read these, so they are parsed without a validation library. So do jobs on a
+cluster's launch node, where GDAL is not loaded.
 """
 
 import math
@@ -11,10 +12,7 @@ from typing import Self, TypeVar, cast
 
 from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
-from delemera.geodata.align.pose import MetricGrid, Pose
-from delemera.geodata.crs.ground import true_ground
-from delemera.geodata.crs.reference import metres_in
-from delemera.geodata.raster.grid import Grid, GridRecord
+from delemera.inputs.units import metres_in
 
 T = TypeVar("T")
 _CLOUD_OR_RASTER_ONLY = ("points", "dropped_points", "points_per_m2", "untagged_voids")
@@ -30,6 +28,15 @@ def _from_json(kind: type[T], content: Record) -> T:
             is_nested = isinstance(part.type, type) and is_dataclass(part.type)
             values[part.name] = _from_json(cast(type, part.type), value) if is_nested else value
     return kind(**values)
+
+
+@dataclass(frozen=True)
+class GridRecord:
+    """A grid as JSON holds it."""
+
+    crs: str = ""
+    transform: Sequence[float] = ()
+    size: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -214,11 +221,3 @@ class SceneRecord(_Alignment, _Reprojection, StageRecord):
         value = getattr(self, name)
         error = getattr(self.uncertainty, name)
         return None if value is None or error is None else Measured(value, error)
-
-    def ground(self, grid: Grid) -> Grid:
-        """The ground that the labels on the scene's grid come from."""
-        if self.rotation is None or "rotation" not in self.removed:
-            return true_ground(grid, self.dx, self.dy)
-        east, north = self.centre
-        pose = Pose(self.dx, self.dy, math.radians(self.rotation))
-        return MetricGrid(grid, (east, north)).ground(grid, pose)

@@ -7,7 +7,8 @@ from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.dataset.companions import Candidate
-from delemera.geodata.raster.grid import Grid, GridRecord
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.records import GridRecord
 from delemera.inputs.sources import Source
 from delemera.prediction.open_dsm import candidate_of
 

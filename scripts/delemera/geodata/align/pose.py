@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from affine import Affine
 
-from delemera.geodata.crs.ground import metres_per_unit
+from delemera.geodata.crs.ground import metres_per_unit, true_ground
 from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.records import SceneRecord
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,12 @@ class MetricGrid:
         to_metres = self._to_metres
         transform = _chained(~to_metres, back, unturned, to_metres, part.transform)
         return replace(part, transform=transform)
+
+
+def labelled_ground(scene: SceneRecord, grid: Grid) -> Grid:
+    """The ground that the labels on the scene's grid come from."""
+    if scene.rotation is None or "rotation" not in scene.removed:
+        return true_ground(grid, scene.dx, scene.dy)
+    east, north = scene.centre
+    pose = Pose(scene.dx, scene.dy, math.radians(scene.rotation))
+    return MetricGrid(grid, (east, north)).ground(grid, pose)

@@ -20,10 +20,11 @@ from pyproj.exceptions import ProjError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from delemera.core.errors import InputError
-from delemera.geodata.crs.reference import Declared, parse_crs, resolve_reference, unit_named
+from delemera.geodata.crs.reference import Declared, parse_crs, resolve_reference
 from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
+from delemera.inputs.units import unit_named
 
 _WKT = 2112
 _KEYS = 34735

@@ -11,10 +11,11 @@ import numpy as np
 
 from delemera.core.errors import InputError
 from delemera.core.text import detect_encoding, plain_number
-from delemera.geodata.crs.reference import Declared, resolve_reference, unit_named
+from delemera.geodata.crs.reference import Declared, resolve_reference
 from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
+from delemera.inputs.units import unit_named
 
 _AXIS_NAMES = (
     r"x|e|east(ing)?|lon(g|gitude)?",

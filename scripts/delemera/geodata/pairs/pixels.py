@@ -15,19 +15,13 @@ from rasterio.windows import Window
 from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
-from delemera.geodata.crs.reference import (
-    METRES,
-    Declared,
-    Reference,
-    metres_in,
-    resolve_reference,
-    unit_named,
-)
+from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
 from delemera.geodata.raster.decoding import Decoded, Decoder, StoredBand
 from delemera.geodata.raster.heights import asked_for
 from delemera.geodata.raster.rasters import opened, read_stored
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import ARRAY_SUFFIXES, Source, is_file, not_found
+from delemera.inputs.units import METRES, metres_in, unit_named
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 

@@ -1,7 +1,7 @@
 """A raster's grid: its CRS, transform and shape."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from rasterio.windows import Window
 
 from delemera.core import limits
 from delemera.core.errors import InputError
+from delemera.geodata.records import GridRecord
 
 BLOCK = 1024
 
@@ -20,15 +21,6 @@ BLOCK = 1024
 def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
     t = transform
     return t.a * x + t.b * y + t.c, t.d * x + t.e * y + t.f
-
-
-@dataclass(frozen=True)
-class GridRecord:
-    """A grid as JSON holds it."""
-
-    crs: str = ""
-    transform: Sequence[float] = ()
-    size: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""Units of height, as tables and headers spell them."""
+
+import re
+
+METRES = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
+
+_SPELLINGS = {
+    "m": r"m|met(re|er)s?",
+    "ft": r"(international|intl?)?(ft|foot|feet)|(ft|foot|feet)(international|intl?)",
+    "us-ft": r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us(survey)?|survey(ft|foot|feet)",
+    "cm": r"cm|centimet(re|er)s?",
+    "mm": r"mm|millimet(re|er)s?",
+}
+
+
+def unit_named(text: str) -> str | None:
+    letters = re.sub(r"[^a-z]", "", text.lower())
+    return next((u for u, pattern in _SPELLINGS.items() if re.fullmatch(pattern, letters)), None)
+
+
+def metres_in(unit: str) -> float | None:
+    """The length of a named unit, or of one that is given as its metres."""
+    named = unit_named(unit)
+    if named:
+        return METRES[named]
+    is_number = re.fullmatch(r"\d{1,4}([.,]\d+)?|[.,]\d+", unit.strip())
+    return (float(unit.replace(",", ".")) or None) if is_number else None
