@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,7 +131,7 @@ def test_1500_scenes_sort_and_filter(finished, browser, tmp_path):
     results = Results(layout, ["a"], settings().clahe)
     names = [f"s{number}" for number in range(1500)]
     results.scenes = [
-        results.scenes[0] | {"id": name, "dx": (7 * number) % 1500 - 750}
+        replace(results.scenes[0], id=name, dx=(7 * number) % 1500 - 750)
         for number, name in enumerate(names)
     ]
     layout.chip_table().write_text("id,kept\n" + "".join(f"{name},1\n" for name in names))
