@@ -52,7 +52,7 @@ def ground_to_test(results: Path, scene: Scene, grid: Grid) -> np.ndarray:
     zone = utm_zone(site.crs, *site.centre)
     kinds = np.zeros((grid.height, grid.width), int)
     for place in filter(None, place_chips(ground, zone, chips.attrs["block_size"], store.size)):
-        split = store.split.of_chip(place.block.name, scene.id, scene.site)
+        split = store.split.of_block(place.block.name)
         if aligned.trains and split == "test":
             top = place.window.row_off
             left = place.window.col_off

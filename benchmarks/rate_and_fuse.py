@@ -84,7 +84,7 @@ def score_fusion(stack: Stack) -> Figures:
     rivals = {
         "fuse": stack.fused[0],
         "median": median,
-        "median_weighed_by_distance_from_it": fused_heights(stack.heights, distances),
+        "median_weighed_by_distance_from_it": fused_heights(stack.heights, distances, np.ones(1)),
         "mean": np.nanmean(stack.heights, axis=0),
     }
     found = {}

@@ -13,6 +13,7 @@ properties:
   right: {type: string}
   water: {type: string}
   site: {type: string}
+  split: {type: string}
   dsm_crs: {type: string}
   truth_crs: {type: string}
   dsm_z_unit: {type: string}
@@ -30,7 +31,7 @@ properties:
   dsm_pixel_size:
     type: string
     description: a plain number of metres above 0, such as 0.5
-    pattern: '^(?=.*[1-9])(\d{1,6}([.,]\d{0,20})?|\.\d{1,20})$'
+    pattern: '^(?=[^eE]*[1-9])\+?(\d{1,6}([.,]\d{0,20})?|\.\d{1,20})([eE][-+]?0*\d)?$'
   exclude: {type: string}
   align_dx: &metres
     type: string

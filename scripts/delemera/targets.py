@@ -128,6 +128,11 @@ class Target(ABC):
         """(band, y, x), from the layers of `read_out`."""
         return np.stack([layers[0], bound.above(layers[0])]) if bound else layers[:1]
 
+    def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
+        """Raises these layers of `read_out`, where heights are known to be off by that much."""
+        if self.is_height_error:
+            np.maximum(layers[0], least_error, out=layers[0])
+
     def share_within_1m(self, mean_prediction: float) -> float | None:
         """Of a DSM, if its mean prediction alone tells that."""
         return None

@@ -1,7 +1,9 @@
 """Writes that leave either the whole file or none, and versioned JSON records."""
 
 import csv
+import fcntl
 import json
+import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from delemera.core.errors import DelemeraError
+
+logger = logging.getLogger(__name__)
 
 # A JSON object on its way to or from a file.
 Record = dict[str, Any]
@@ -33,15 +37,37 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
+def _alone(lock: Path, output: Path) -> Iterator[None]:
+    """Waits for any other process that is writing the same output."""
+    while True:
+        with lock.open("a") as held:
+            try:
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                logger.info("Waiting for another command that is writing %s.", output)
+                fcntl.flock(held, fcntl.LOCK_EX)
+            except OSError:
+                pass  # Some parallel file systems have no locks.
+            # The one before removes the file as it leaves.
+            if os.fstat(held.fileno()).st_nlink:
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return
+
+
+@contextmanager
 def _beside(path: Path, ending: str) -> Iterator[Path]:
     # The name is fixed, so the next attempt clears what a killed one left.
     hidden = path.with_name(f".{path.name}.{ending}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _remove(hidden)
-    try:
-        yield hidden
-    finally:
+    with _alone(hidden.with_name(f"{hidden.name}.lock"), path):
         _remove(hidden)
+        try:
+            yield hidden
+        finally:
+            _remove(hidden)
 
 
 @contextmanager

@@ -59,6 +59,9 @@ class Layout:
     def block_sizes(self) -> Path:
         return self.root / "blocks.json"
 
+    def pair_groups(self) -> Path:
+        return self.root / "pair_groups.json"
+
     def normalization(self, variant: str) -> Path:
         return self.root / "normalized" / f"{variant}.json"
 

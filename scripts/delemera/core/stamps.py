@@ -26,8 +26,8 @@ VERSIONS = {
     "map_errors": 1,
     "gather_pairs": 2,
     "tabulate_scenes": 2,
-    "cut_chips": 3,
-    "derive_context": 1,
+    "cut_chips": 4,
+    "derive_context": 2,
     "fit_normalization": 2,
     "run_search": 1,
     "audit_scenes": 3,
@@ -39,7 +39,7 @@ VERSIONS = {
     "checksum_inputs": 1,
     "write_report": 2,
     "list_dsms": 1,
-    "predict_scene": 2,
+    "predict_scene": 3,
 }
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains

@@ -6,22 +6,27 @@ no particular working folder.
 
 import ast
 import hashlib
+import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from delemera.core import limits
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import atomic
 from delemera.core.records import digest
 from delemera.core.text import nearest
+
+T = TypeVar("T")
 
 
 class UserCodeError(DelemeraError):
@@ -54,6 +59,17 @@ def _imported_files(file: Path, root: Path) -> Iterator[Path]:
                 folder = file.absolute().parents[node.level - 1] if node.level else root
                 for alias in node.names:
                     yield from _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
+
+
+def _texts_in(file: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+
+
+def _is_data_file(path: Path) -> bool:
+    return path.suffix not in ("", ".py") and os.path.isfile(path)  # noqa: PTH113 (never raises)
 
 
 def _place_in_copy(file: Path, root: Path) -> str:
@@ -92,12 +108,12 @@ class CodeFiles:
                 remedy = f"`{use}` is taken from the working folder, {Path.cwd()}; correct it."
                 raise InputError(where, "no such file", remedy)
             self._follow(file, file.parent)
-            return Code(use, _place_in_copy(file, file.parent), arguments)
+            return Code(use, _place_in_copy(file, file.parent), self._with_data(arguments))
         for file in (local := _module_files(where, Path())):
             self._follow(file, Path())
         if not local and (installed := _installed_file(where)):
             self._installed[where] = installed.read_bytes()
-        return Code(use, None, arguments)
+        return Code(use, None, self._with_data(arguments))
 
     def _follow(self, file: Path, root: Path) -> None:
         place = _place_in_copy(file, root)
@@ -105,6 +121,30 @@ class CodeFiles:
             self.contents[place] = file.read_bytes()
             for imported in _imported_files(file, root):
                 self._follow(imported, root)
+            for text in _texts_in(file):
+                # It may be opened from the working folder, or from beside the code.
+                for data in (Path(text), file.parent / text):
+                    if _is_data_file(data) and not Path(text).is_absolute():
+                        self._add_data(data, root)
+
+    def _add_data(self, file: Path, root: Path) -> str:
+        if file.stat().st_size > limits.CODE_DATA_BYTES:
+            cause = f"is over the limit of {limits.CODE_DATA_BYTES // 2**20} MB for a step's data"
+            raise InputError(file, cause, "Give a raster as a `band_NAME` column.")
+        place = _place_in_copy(file, root)
+        self.contents[place] = file.read_bytes()
+        return place
+
+    def _with_data(self, value: T) -> T:
+        """Arguments, with each file that they name copied, and named by its place in the copy."""
+        changed: object = value
+        if isinstance(value, dict):
+            changed = {key: self._with_data(item) for key, item in value.items()}
+        elif isinstance(value, list):
+            changed = list(map(self._with_data, value))
+        elif isinstance(value, str) and _is_data_file(file := Path(os.path.expanduser(value))):  # noqa: PTH111
+            changed = self._add_data(file, file.parent)
+        return cast(T, changed)
 
     @property
     def digest(self) -> str | None:
@@ -163,6 +203,52 @@ def _import(code: Code, folder: Path) -> ModuleType:
     return module
 
 
+# While `following_data` is on: the copy whose code is running, if any is.
+_watching: list[Path | None] = []
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr", "/lib", sys.prefix, sys.base_prefix)
+
+
+def _refuse_stray_file(event: str, arguments: tuple[object, ...]) -> None:
+    if event != "open" or not _watching or not _watching[-1]:
+        return
+    name, _, flags = arguments
+    if not isinstance(name, str | Path) or cast(int, flags) & (os.O_WRONLY | os.O_RDWR):
+        return
+    file = Path(name).absolute()
+    is_library = any(part.startswith(".") or part == "site-packages" for part in file.parts)
+    is_carried = any(map(file.is_relative_to, [str(_watching[-1]), *_SYSTEM_FOLDERS]))
+    if _is_data_file(file) and file.suffix != ".pyc" and not (is_library or is_carried):
+        raise PermissionError(
+            f"it opens {file}, which a saved model could not carry. Pass that file's name in `with`"
+        )
+
+
+@cache
+def _watch_files() -> None:
+    sys.addaudithook(_refuse_stray_file)
+
+
+@contextmanager
+def following_data() -> Iterator[None]:
+    """Meanwhile, code that reads a file which is not in its copy is refused."""
+    _watch_files()
+    _watching.append(None)
+    try:
+        yield
+    finally:
+        _watching.pop()
+
+
+@contextmanager
+def _watched(folder: Path) -> Iterator[None]:
+    before = _watching[-1:]
+    _watching[-1:] = [folder] if before else []
+    try:
+        yield
+    finally:
+        _watching[-1:] = before
+
+
 class LoadedCode:
     """A function or class from the copy in `folder`."""
 
@@ -170,6 +256,8 @@ class LoadedCode:
         self.code = code
         self._folder = folder.absolute()
         self._definition = code.use.rpartition(":")[0]
+        copied = (file for file in self._folder.rglob("*") if file.is_file())
+        self._has_data = any(file.suffix not in (".py", ".pyc") for file in copied)
         with self.blamed(), _without_bytecode():
             module = _import(code, self._folder)
         name = code.use.rpartition(":")[2]
@@ -195,9 +283,13 @@ class LoadedCode:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turns an exception into a message with the user's own file and line."""
+        """Turns an exception into a message with the user's own file and line.
+
+        Code with data files runs in the copy, where their names lead to their copies.
+        """
         try:
-            yield
+            with chdir(self._folder) if self._has_data else nullcontext(), _watched(self._folder):
+                yield
         except (UserCodeError, MemoryError):
             raise
         except (Exception, SystemExit) as error:

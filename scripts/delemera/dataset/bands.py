@@ -13,6 +13,8 @@ from delemera.core.errors import DelemeraError
 Bands = dict[str, np.ndarray]
 HEIGHTS = "dsm"
 ORTHOS = ("left", "right")
+# The context's layer that brings a DSM to the altitude at which a model was trained.
+LIFT = "dsm.lift"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from delemera.config.dataset import ChipSettings
 from delemera.core.errors import DelemeraError
 from delemera.core.files import Record, atomic, read_table, write_record, write_table, write_text
 from delemera.core.layout import Layout
-from delemera.core.text import listed
+from delemera.core.text import listed, name_some
 from delemera.core.warnings import warn
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.blocks import (
@@ -25,9 +25,17 @@ from delemera.dataset.blocks import (
     pixel_reach,
     place_chips,
 )
-from delemera.dataset.pair_groups import name_blocks, outline, why_groups_fail
+from delemera.dataset.pair_groups import (
+    Twins,
+    earlier_numbers,
+    group_pairs,
+    name_blocks,
+    outline,
+    twins_of,
+    why_groups_fail,
+)
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
-from delemera.dataset.splits import SPLITS, Box, Split
+from delemera.dataset.splits import SPLITS, UNUSED, Box, Split, ground_of
 from delemera.dataset.store import ChipLabels, StoreWriter
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
@@ -127,11 +135,11 @@ def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
         if scenes:
             names = ", ".join(listed(scenes))
             warnings.append(f"most chips are lost from {names}: {explanation}.")
-    seen = [row["id"] for row in rows if int(row.get("test_on_trained_ground") or 0)]
-    if seen:
+    unused = {row["id"]: int(row[UNUSED]) for row in rows if int(row.get(UNUSED) or 0)}
+    if unused:
         warnings.append(
-            f"other scenes train on the ground of the held-out {', '.join(listed(seen))}. "
-            "Their skill is that for a new DSM of known ground, and flatters a new place."
+            f"{sum(unused.values()):,} chips of {name_some(list(unused))} are in no split, so that "
+            "nothing trains on the ground that is scored."
         )
     return warnings
 
@@ -146,7 +154,6 @@ class ChipCounts:
     fullest_dropped: float = 0.0
     lost: Counter[str] = field(default_factory=Counter)
     main_loss: str | None = None
-    blocks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def drop(self, place: ChipWindow) -> None:
         self.counts["dropped_too_few_valid"] += 1
@@ -217,29 +224,41 @@ def _cut_scene(
     logger.info("%s: %s", scene.id, dict(own.counts))
 
 
-def _cut_loose_pairs(
-    scenes: TrainingScenes, settings: ChipSettings, split: Split, counts_of: dict[str, ChipCounts]
-) -> Iterator[CutChip]:
-    """Their blocks depend on how many chips each keeps, so they are counted first."""
-    kept: dict[str, list[ChipWindow]] = {pair.id: [] for pair in scenes.loose}
-    for pair in scenes.loose:
-        with scenes.open(pair.id) as reader:
-            for place in reader.chip_windows(settings.size):
-                if place.is_kept(settings):
-                    kept[pair.id].append(place)
-                else:
-                    counts_of[pair.id].drop(place)
-    blocks = name_blocks(scenes.loose, {name: len(places) for name, places in kept.items()}, split)
-    for pair in scenes.loose:
-        with scenes.open(pair.id) as reader:
-            for place, block in zip(kept[pair.id], blocks.get(pair.id, ()), strict=True):
-                chip = reader.labelled_chip(place)
-                ring = outline(pair, place.window.flatten()) if pair.corners else None
-                yield CutChip(pair.id, pair.chip_site, chip, block, place.window, _NO_BOX, ring)
+class _LoosePairs:
+    """Their blocks depend on each other's ground and chips, so all are looked at first."""
+
+    def __init__(
+        self, scenes: TrainingScenes, settings: ChipSettings, counts_of: dict[str, ChipCounts]
+    ) -> None:
+        self._scenes = scenes
+        self.kept: dict[str, list[ChipWindow]] = {pair.id: [] for pair in scenes.loose}
+        glimpses = {}
+        for pair in scenes.loose:
+            with scenes.open(pair.id) as reader:
+                if not pair.corners:
+                    glimpses[pair.id] = reader.glimpse()
+                for place in reader.chip_windows(settings.size):
+                    if place.is_kept(settings):
+                        self.kept[pair.id].append(place)
+                    else:
+                        counts_of[pair.id].drop(place)
+        self.twins = twins_of(scenes.loose, glimpses)
+
+    def cut(self, blocks: dict[str, list[str]]) -> Iterator[CutChip]:
+        for pair in self._scenes.loose:
+            with self._scenes.open(pair.id) as reader:
+                for place, block in zip(self.kept[pair.id], blocks.get(pair.id, ()), strict=True):
+                    chip = reader.labelled_chip(place)
+                    ring = outline(pair, place.window.flatten()) if pair.corners else None
+                    yield CutChip(pair.id, pair.chip_site, chip, block, place.window, _NO_BOX, ring)
 
 
 def _why_no_chips(
-    missing: list[str], counts_of: list[ChipCounts], settings: ChipSettings, loose: list[PairRecord]
+    missing: list[str],
+    counts_of: list[ChipCounts],
+    settings: ChipSettings,
+    loose: list[PairRecord],
+    twins: Twins,
 ) -> str:
     total = sum((own.counts for own in counts_of), Counter[str]())
     size = settings.size
@@ -249,7 +268,7 @@ def _why_no_chips(
         kept = ", ".join(f"{total[split]} {split}" for split in SPLITS)
         lines = [f"No chips for the {' or '.join(missing)} split (kept: {kept})."]
     if loose:
-        lines += why_groups_fail(loose, size)
+        lines += why_groups_fail(loose, twins, size)
     count = total["dropped_too_few_valid"]
     if count:
         rule = "the paper's no-holes rule" if least == 1 else f"{least:.0%} valid pixels"
@@ -298,24 +317,29 @@ def cut_chips(
     def all_chips() -> Iterator[CutChip]:
         for name, scene in scenes.on_ground.items():
             yield from _cut_scene(scenes, scene, zones[name], settings, counts_of[name])
-        yield from _cut_loose_pairs(scenes, settings, split, counts_of)
+        yield from loose_pairs.cut(blocks)
 
     features: list[Record] = []
     with scenes, atomic(layout.chips()) as partial:
         store = StoreWriter(partial, settings.size)
+        loose_pairs = _LoosePairs(scenes, settings, counts_of)
+        counts = {name: len(places) for name, places in loose_pairs.kept.items()}
+        blocks, numbers = name_blocks(
+            loose, counts, split, loose_pairs.twins, earlier_numbers(layout)
+        )
         for cut in all_chips():
-            part = split.of_chip(cut.block, cut.scene, cut.site)
-            own = counts_of[cut.scene]
             where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
-            store.add(cut.chip, ChipLabels(cut.scene, cut.site, part, *where))
-            about = {"chip": len(features), "scene": cut.scene, "split": part, "block": cut.block}
+            store.add(cut.chip, ChipLabels(cut.scene, cut.site, "", *where))
+            about = {"chip": len(features), "scene": cut.scene, "split": "", "block": cut.block}
             features.append(footprint(cut.ring, about))
-            own.blocks[part].append(cut.block)
-            own.counts.update(["kept", part])
+            counts_of[cut.scene].counts["kept"] += 1
+        for feature, part in zip(features, store.deal(split), strict=True):
+            feature["properties"]["split"] = part
+            counts_of[feature["properties"]["scene"]].counts[part] += 1
         missing = [s for s in SPLITS if not any(t.counts[s] for t in counts_of.values())]
         if missing:
             usable = [counts_of[name] for name in (*zones, *(pair.id for pair in loose))]
-            why = _why_no_chips(missing, usable, settings, loose)
+            why = _why_no_chips(missing, usable, settings, loose, loose_pairs.twins)
             if split.hold_out:
                 why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."
             if chosen and block_size != fitting_block_size(settings.size, pixels):
@@ -327,10 +351,12 @@ def cut_chips(
         require_zones_apart([f for f in features if f["properties"]["scene"] in zones], block_size)
         store.finish(settings, split)
 
-    trained = {b for t in counts_of.values() for b in (*t.blocks["train"], *t.blocks["validation"])}
-    for own in counts_of.values():
-        own.counts["test_on_trained_ground"] = sum(b in trained for b in own.blocks["test"])
-    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground")
+    chips = [feature["properties"] for feature in features]
+    trained = {ground_of(c["block"]) for c in chips if c["split"] in ("train", "validation")}
+    for chip in chips:
+        is_leak = chip["split"] == "test" and ground_of(chip["block"]) in trained
+        counts_of[chip["scene"]].counts["test_on_trained_ground"] += is_leak
+    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground", UNUSED)
     rows = (
         {"id": name, **{c: own.counts[c] for c in columns}, "lost_to": own.main_loss}
         for name, own in counts_of.items()
@@ -340,3 +366,8 @@ def cut_chips(
     write_footprints(layout.chip_footprints(), features)
     if chosen:
         write_record(layout.block_sizes(), chosen)
+    if numbers:
+        groups = Counter[str]()
+        for name, members in group_pairs(loose, loose_pairs.twins).items():
+            groups[name.partition(" ")[0]] += len(members)
+        write_record(layout.pair_groups(), {"numbers": numbers, "pairs_by_kind": groups})

@@ -24,6 +24,7 @@ from delemera.dataset.companions import (
     open_companions,
     reopen_companions,
 )
+from delemera.dataset.copies import is_derived
 from delemera.dataset.ground import Surroundings
 from delemera.dataset.others import subset_summaries, summary
 from delemera.dataset.scene_reader import TrainingScenes
@@ -43,9 +44,9 @@ def _open_heights(path: Path) -> Iterator[StoredHeights]:
         yield StoredHeights(raster, Grid.of(raster))
 
 
-def stored_candidate(layout: Layout, scene: str) -> Candidate:
+def stored_candidate(layout: Layout, scene: str, file: str = "") -> Candidate:
     with _open_heights(path := layout.surface(scene)) as heights:
-        return Candidate(scene, heights.grid, partial(_open_heights, path))
+        return Candidate(scene, heights.grid, partial(_open_heights, path), file)
 
 
 def _windows_by_scene(store: ChipStore) -> dict[str, list[Window]]:
@@ -65,6 +66,8 @@ def _surroundings(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 
 def _offsets(candidates: dict[str, Candidate], held_out: set[str], name: str) -> dict[str, Offset]:
     """Of a scene's companions. One that is held out accompanies only its like."""
+    if is_derived(candidates[name].file):
+        return {}
     barred = {name} if name in held_out else {name, *held_out}
     allowed = [candidate for candidate in candidates.values() if candidate.name not in barred]
     with candidates[name].open() as own, open_companions(own, allowed) as companions:
@@ -76,7 +79,10 @@ def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 
     A loose pair has none.
     """
-    candidates = {name: stored_candidate(scenes.home(name), name) for name in scenes.on_ground}
+    candidates = {
+        name: stored_candidate(scenes.home(name), name, scene.dsm.path)
+        for name, scene in scenes.on_ground.items()
+    }
     held_out = {
         name
         for name, scene in scenes.on_ground.items()

@@ -9,7 +9,7 @@ import numpy as np
 
 from delemera.config.dataset import CrossValidation, HoldOut, SplitShares
 from delemera.core.errors import DelemeraError
-from delemera.dataset.splits import SPLITS, Split
+from delemera.dataset.splits import SPLITS, UNUSED, Split
 
 if TYPE_CHECKING:  # The driver holds folds, and must not import zarr.
     from delemera.dataset.store import ChipStore
@@ -35,9 +35,8 @@ class Fold:
     def shares_ground(self, store: ChipStore) -> bool:
         """Two names for one place are no test of a new one."""
         splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
-        seen = store.blocks[np.isin(splits, ("train", "validation"))]
-        tested = store.blocks[splits == "test"]
-        return bool(np.isin(tested, seen).sum() > _MOST_SHARED * len(tested))
+        named = list(map(self.split.hold_out.names, store.scenes.tolist(), store.sites.tolist()))
+        return bool(np.sum(splits[named] == UNUSED) > _MOST_SHARED * sum(named))
 
 
 def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
@@ -47,7 +46,8 @@ def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
 
 
 def _names(store: ChipStore, labels: np.ndarray) -> list[str]:
-    is_held_out = (store.splits == "test") & bool(store.split.hold_out)
+    names = store.split.hold_out.names
+    is_held_out = np.array(list(map(names, store.scenes.tolist(), store.sites.tolist())))
     return sorted(set(labels[~is_held_out].tolist()))
 
 
@@ -58,7 +58,9 @@ def unit_of(store: ChipStore, settings: CrossValidation) -> str:
 def _block_folds(base: Split, count: int) -> list[Fold]:
     rest = (1 - 1 / count) / (1 - base.shares.test)
     shares = SplitShares(rest * base.shares.train, rest * base.shares.validation, 1 / count)
-    return [Fold(n + 1, (), replace(base, shares=shares, turn=n / count)) for n in range(count)]
+    return [
+        Fold(n + 1, (), replace(base, shares=shares, turn=n / count or 1)) for n in range(count)
+    ]
 
 
 def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
@@ -90,7 +92,7 @@ class TravelFolds:
 
 def travel_folds(store: ChipStore) -> TravelFolds:
     """Sites that the user holds out answer the question themselves."""
-    trained = set(store.sites[store.splits != "test"].tolist())
+    trained = set(store.sites[np.isin(store.splits, ("train", "validation"))].tolist())
     folds = []
     if store.split.hold_out and not trained & (tested := set(store.sites[store.indices("test")])):
         folds = [Fold(1, tuple(sorted(map(str, tested))), store.split)]

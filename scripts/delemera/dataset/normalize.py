@@ -23,7 +23,7 @@ from delemera.dataset.fitted import (
 )
 from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
-from delemera.dataset.steps import UserStep, centred, fit_step, localised
+from delemera.dataset.steps import UserStep, centred, fit_steps, localised
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
@@ -59,11 +59,7 @@ def _fit_steps(
     if not codes:
         return []
     sample = [read_bands(chip, names, mask_water) for chip in store.chips(_training_sample(store))]
-    fitted = []
-    for code in codes:
-        fitted.append(fit_step(code, folder, sample))
-        sample = list(map(UserStep(fitted[-1], folder), sample))
-    return fitted
+    return fit_steps(codes, folder, sample)[0]
 
 
 def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
@@ -72,7 +68,7 @@ def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
     return typical_roughness(preprocessing.normalized(chip)[HEIGHTS] for chip in chips) or 1.0
 
 
-def _channels(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
+def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
     channels = list(bands)
     if has_holes or variant.mask_water or variant.steps:
         channels.append("valid")
@@ -139,7 +135,7 @@ def fit(
         target=variant.target,
         threshold=variant.threshold,
         clahe=clahe if variant.normalize == "clahe" else None,
-        channels=_channels(variant, list(stepped) or names, store.has_holes),
+        channels=channels_of(variant, list(stepped) or names, store.has_holes),
         window=store.size,
         pixel_size_range=(min(pixel_sizes), max(pixel_sizes)),
         centred_scale=centred_heights.moments().deviation,

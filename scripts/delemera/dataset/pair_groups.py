@@ -1,16 +1,19 @@
 """Which loose pairs stay together in one split, and the blocks that their intervals come from."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import mode
 
 import numpy as np
 import shapely
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.cluster.hierarchy import DisjointSet
 
+from delemera.core.files import read_record
+from delemera.core.layout import Layout
 from delemera.core.records import digest
-from delemera.dataset.splits import CLASSES, SPLITS, Split
+from delemera.dataset.same_ground import Glimpse, same_ground
+from delemera.dataset.splits import CLASSES, SPLITS, UNUSED, Split
 from delemera.geodata.pairs.records import PairRecord
 
 # A fifth of them test, and a verdict needs ten.
@@ -26,68 +29,146 @@ def outline(pair: PairRecord, window: Sequence[float]) -> np.ndarray:
     return np.asarray(origin + columns * (across - origin) + rows * (down - origin))
 
 
-def _overlapping(pairs: Sequence[PairRecord]) -> list[list[PairRecord]]:
-    """Those that share ground, however indirectly. Neighbours that only touch stay apart."""
+# For each pair that has any, the others that show some of its ground.
+Twins = Mapping[str, Sequence[str]]
+
+
+def _overlaps(pairs: Sequence[PairRecord]) -> Iterator[tuple[str, str]]:
+    """Of georeferenced pairs. Neighbours that only touch stay apart."""
     if not pairs:
-        return []
+        return
     insides = [(0.25, 0.25, pair.shape[1] - 0.5, pair.shape[0] - 0.5) for pair in pairs]
     shapes = shapely.polygons(list(map(outline, pairs, insides)))
-    # Many DSMs of one tile would each be compared with all the others.
-    _, firsts, tile_of = np.unique(shapely.to_wkb(shapes), return_index=True, return_inverse=True)
-    one, other = shapely.STRtree(shapes[firsts]).query(shapes[firsts], "intersects")
-    links = coo_array((np.ones(len(one)), (one, other)), shape=(len(firsts), len(firsts)))
-    groups = defaultdict(list)
-    for pair, label in zip(pairs, connected_components(links)[1][tile_of], strict=True):
-        groups[label].append(pair)
-    return list(groups.values())
+    # Many DSMs of one tile would each be compared with all the others, so one of each split is.
+    keys = zip(shapely.to_wkb(shapes).tolist(), (pair.split for pair in pairs), strict=True)
+    firsts = list({key: number for number, key in enumerate(keys)}.values())
+    numbers, others = shapely.STRtree(shapes[firsts]).query(shapes, "intersects").tolist()
+    for number, other in zip(numbers, others, strict=True):
+        if number != firsts[other]:
+            yield pairs[number].id, pairs[firsts[other]].id
 
 
-def group_pairs(pairs: Sequence[PairRecord]) -> dict[str, list[PairRecord]]:
-    """By shared ground if they are georeferenced, or else by `site`, or else each alone."""
-    groups = defaultdict(list)
-    for members in _overlapping([pair for pair in pairs if pair.corners]):
-        groups[f"ground {members[0].id}"] = members
-    for pair in (pair for pair in pairs if not pair.corners):
-        groups[f"site {pair.site}" if pair.site else f"row {pair.id}"].append(pair)
-    return dict(groups)
+def twins_of(pairs: Sequence[PairRecord], glimpses: dict[str, Glimpse]) -> Twins:
+    """By their places, or by the `glimpses` of those that have none."""
+    twins = defaultdict(
+        list, {name: list(others) for name, others in same_ground(glimpses).items()}
+    )
+    for name, other in _overlaps([pair for pair in pairs if pair.corners]):
+        twins[name].append(other)
+    return twins
+
+
+def group_pairs(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, list[PairRecord]]:
+    """Those that share ground or, with no georeferencing, a `site`. Its name starts with why."""
+    by_id = {pair.id: pair for pair in pairs}
+    groups = DisjointSet(by_id)
+    first_of_site: dict[str, str] = {}
+    for pair in pairs:
+        if pair.site and not pair.corners:
+            groups.merge(pair.id, first_of_site.setdefault(pair.site, pair.id))
+        for twin in by_id.keys() & twins.get(pair.id, ()):
+            groups.merge(pair.id, twin)
+    named = {}
+    for names in map(sorted, groups.subsets()):
+        members = [by_id[name] for name in names]
+        sites = {pair.site for pair in members if not pair.corners} - {""}
+        kind = "ground" if len(names) > 1 or members[0].corners else "row"
+        named[f"site {min(sites)}" if sites else f"{kind} {names[0]}"] = members
+    return dict(sorted(named.items()))
+
+
+def _is_sound(numbers: Iterable[int], split: Split) -> bool:
+    counts = Counter(split.of_block(f"pairs_{number}_0") for number in numbers)
+    if split.hold_out:
+        return bool(counts["validation"] and counts["train"] + counts["test"])
+    is_largest = counts["train"] == max(counts.values(), default=0) or split.shares.train < 0.4
+    return len(counts) == len(SPLITS) and is_largest
+
+
+def number_groups(
+    groups: Mapping[str, Sequence[PairRecord]], split: Split, earlier: Mapping[str, int]
+) -> dict[str, int]:
+    """By pair: the number that decides its split, as a block's place does.
+
+    It comes from the group's name, or from an `earlier` run, so that no other row can change it.
+    Only where chance would leave a split empty are the groups dealt out in turn.
+    """
+    numbers = {}
+    for name, members in groups.items():
+        known = [earlier[pair.id] for pair in members if pair.id in earlier]
+        numbers[name] = mode(known) if known else int(digest(name.partition(" ")[2])[:10], 16)
+    dealt = [
+        name
+        for name in sorted(groups, key=digest)
+        if not all(split.hold_out.names(pair.id, pair.chip_site) for pair in groups[name])
+    ]
+    is_given = any(pair.split for members in groups.values() for pair in members)
+    if not is_given and not _is_sound((numbers[name] for name in dealt), split):
+        for place, name in enumerate(dealt):
+            if len(dealt) < CLASSES:
+                # Too few to fill every class, so they take the first, which reach every split.
+                place = ((place + split.seed) % len(dealt) - split.seed) % CLASSES
+            numbers[name] = place
+    return {pair.id: numbers[name] for name, members in groups.items() for pair in members}
+
+
+def _given_splits(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, str]:
+    """The owner's, but a row that shows the ground of a later split is not used."""
+    given = {pair.id: pair.split for pair in pairs if pair.split}
+    splits = {}
+    for pair in pairs:
+        theirs = [given[twin] for twin in twins.get(pair.id, ()) if twin in given]
+        latest = max([*theirs, *filter(None, [pair.split])], key=SPLITS.index, default=None)
+        if latest:
+            splits[pair.id] = latest if pair.split in ("", latest) else UNUSED
+    return splits
 
 
 def name_blocks(
-    pairs: Sequence[PairRecord], chips: dict[str, int], split: Split
-) -> dict[str, list[str]]:
-    """For each pair, the block of each of its `chips`. A block is named `PART/pairs_GROUP_0`.
+    pairs: Sequence[PairRecord],
+    chips: Mapping[str, int],
+    split: Split,
+    twins: Twins,
+    earlier: Mapping[str, int],
+) -> tuple[dict[str, list[str]], dict[str, int]]:
+    """For each pair, the block of each of its `chips`, and its group's number.
 
-    Groups stand in a shuffled line, which a split deals out as it does a line of blocks of ground.
-    Where they are few, each is cut into parts, in the order of its ids.
+    A block is named `PART/pairs_NUMBER_0`, with `pairs-test` and the like for an owner's split.
+    Where groups are few, each is cut into parts, in the order of its ids.
     """
-
-    def is_held_out(members: list[PairRecord]) -> bool:
-        return all(split.hold_out.names(pair.id, pair.chip_site) for pair in members)
-
-    groups = group_pairs([pair for pair in pairs if chips[pair.id]])
-    order = sorted(groups, key=lambda name: (is_held_out(groups[name]), digest(name)))
-    dealt = sum(not is_held_out(members) for members in groups.values())
+    pairs = [pair for pair in pairs if chips[pair.id]]
+    groups = group_pairs(pairs, twins)
+    numbers = number_groups(groups, split, earlier)
+    given = _given_splits(pairs, twins)
+    lacking = set(SPLITS) - set(given.values()) if len(given) == len(pairs) else set()
     blocks = {}
-    for number, name in enumerate(order):
-        if number < dealt < CLASSES:
-            # Too few to fill every class, so they take the first, which reach every split.
-            number = ((number + split.seed) % dealt - split.seed) % CLASSES
-        elif dealt < CLASSES:
-            number += CLASSES
-        members = groups[name]
-        done = 0
-        parts = 1 if name.startswith("ground") else math.ceil(_FEWEST_BLOCKS / len(groups))
+    for name, members in groups.items():
+        is_one_place = name.startswith("ground") and not given
+        parts = 1 if is_one_place else math.ceil(_FEWEST_BLOCKS / len(groups))
         total = sum(chips[pair.id] for pair in members)
+        done = 0
         for pair in members:
-            places = range(done, done := done + chips[pair.id])
-            blocks[pair.id] = [f"{place * parts // total}/pairs_{number}_0" for place in places]
-    return blocks
+            group = f"pairs_{numbers[pair.id]}_0"
+            own = given.get(pair.id)
+            # A split that the owner did not make is taken from the rows that train.
+            if own and not (own == "train" and split.of_block(group) in lacking):
+                group = f"pairs-{own}_{numbers[pair.id]}_0"
+            places = range(done, done + chips[pair.id])
+            done = places.stop
+            blocks[pair.id] = [f"{place * parts // total}/{group}" for place in places]
+    return blocks, numbers
 
 
-def why_groups_fail(pairs: Sequence[PairRecord], size: int) -> list[str]:
+def earlier_numbers(layout: Layout) -> dict[str, int]:
+    path = layout.pair_groups()
+    remedy = "Delete it, and the pairs are dealt into splits again."
+    return read_record(path, remedy=remedy)["numbers"] if path.exists() else {}
+
+
+def why_groups_fail(pairs: Sequence[PairRecord], twins: Twins, size: int) -> list[str]:
     """What may have left a split without chips."""
     lines = []
-    groups = group_pairs(pairs)
+    groups = group_pairs(pairs, twins)
     side = int(np.median([min(pair.shape) for pair in pairs]))
     if side < size:
         lines.append(
@@ -96,10 +177,12 @@ def why_groups_fail(pairs: Sequence[PairRecord], size: int) -> list[str]:
     if len(groups) >= 4 * CLASSES:
         return lines
     need = f"{len(SPLITS)} splits need at least {len(SPLITS)}, and more with other `chips.split`"
-    if any(pair.corners for pair in pairs):
+    if any(pair.split for pair in pairs):
+        lines.append("Fill the column `split` with all of train, validation and test.")
+    elif any(name.startswith("ground") for name in groups):
         lines.append(
             f"Pairs that overlap stay in one split. They form {len(groups)} groups, and {need}."
-            " Give the whole scenes, or set `dsm_crs` to `none` and tell them apart by `site`."
+            " Give the whole scenes, or choose each pair's split in the column `split`."
         )
     else:
         lines.append(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, LabelledChip
+from delemera.dataset.bands import HEIGHTS, LIFT, ORTHOS, Bands, Chip, LabelledChip
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
 from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, summary
@@ -35,7 +35,10 @@ class Preprocessing:
         return np.asarray(np.isfinite(self._heights(chip)))
 
     def read(self, chip: Chip) -> Bands:
-        return read_bands(chip, self.fitted.bands, self.fitted.mask_water)
+        bands = read_bands(chip, self.fitted.bands, self.fitted.mask_water)
+        if LIFT in chip.context:
+            bands[HEIGHTS] = bands[HEIGHTS] + chip.context[LIFT]
+        return bands
 
     def normalized(self, chip: Chip) -> Bands:
         bands = run_steps(self.user_steps, read := self.read(chip))

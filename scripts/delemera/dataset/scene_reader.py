@@ -13,10 +13,11 @@ from rasterio.windows import Window
 
 from delemera.config.dataset import ChipSettings
 from delemera.core.layout import Layout
-from delemera.dataset.bands import HEIGHTS, Bands, Chip, LabelledChip, in_order
+from delemera.dataset.bands import HEIGHTS, LIFT, Bands, Chip, LabelledChip, in_order
 from delemera.dataset.blocks import chip_starts
 from delemera.dataset.companions import Companions
 from delemera.dataset.ground import Surroundings
+from delemera.dataset.same_ground import Glimpse
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES, PairRecord
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
@@ -62,6 +63,7 @@ class SceneReader:
     error: Reader = field(default=_void)
     surroundings: Surroundings | None = None
     companions: Companions | None = None
+    lift: Reader | None = None
 
     @classmethod
     def of_rasters(
@@ -115,11 +117,18 @@ class SceneReader:
     def heights(self, window: Window) -> np.ndarray:
         return self.bands[HEIGHTS](window)
 
+    def glimpse(self) -> Glimpse:
+        """Of a scene that is small enough to read whole."""
+        whole = Window(0, 0, *self.shape[::-1])
+        return Glimpse.of(self.heights(whole), self.error(whole))
+
     def chip(self, window: Window) -> Chip:
         bands = {name: read(window) for name, read in self.bands.items()}
         context = self.surroundings.read(window) if self.surroundings else {}
         if self.companions:
             context |= self.companions.summary_of(bands[HEIGHTS], window)
+        if self.lift:
+            context[LIFT] = self.lift(window)
         is_water = (self.water or _void)(window) > 0
         return Chip(bands, is_water, self.pixel_size, context=context)
 

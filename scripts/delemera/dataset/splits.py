@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,18 +15,26 @@ from delemera.config.dataset import HoldOut, SplitShares
 from delemera.config.settings import Settings
 from delemera.core.records import digest
 
-if TYPE_CHECKING:
-    pass
-
 SPLITS = ("train", "validation", "test")
+UNUSED = "unused"
 CLASSES = 5
+
+
+def _given_split(block: str) -> str | None:
+    match = re.match(r"pairs-([a-z]+)_", block)
+    return match[1] if match else None
+
+
+def ground_of(block: str) -> str:
+    """The parts of a group of pairs are one piece of ground."""
+    return block.rpartition("/")[2]
 
 
 @dataclass(frozen=True)
 class Split:
-    """With a `hold_out`, that alone is tested on, and the other blocks train or validate.
+    """With a `hold_out`, that alone is tested on, and only on ground where nothing trains.
 
-    `buffer` is in metres. `turn`, from 0 to 1, moves the test ground on, for a fold of blocks.
+    `buffer` is in metres. `turn`, above 0 and up to 1, moves the test ground on, for a fold.
     What is `left_out` is in no split.
     """
 
@@ -35,6 +44,10 @@ class Split:
     buffer: float = 0.0
     turn: float = 0.0
     left_out: HoldOut = field(default_factory=HoldOut)
+
+    @property
+    def is_fold(self) -> bool:
+        return bool(self.turn or self.hold_out)
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -46,8 +59,13 @@ class Split:
         Five classes repeat a knight's move apart. Any 2 x 3 blocks hold all five, so small sites
         get every split, and five successive seeds test on five disjoint fifths of the ground.
         """
-        block = block.rpartition("/")[2]  # The parts of a group of pairs share its split.
+        block = ground_of(block)
         *_, east, north = block.split("_")
+        given = _given_split(block)
+        # A fold tests on other ground each time, whatever the owner chose.
+        if given and (given == UNUSED or not self.is_fold):
+            return given
+        block = block.replace(f"-{given}_", "_") if given else block
         stride = 2 + self.seed // CLASSES % 2
         kind = (int(east) + stride * int(north) + self.seed) % CLASSES
         lot = (kind + (int(digest([self.seed, block])[:8], 16) + 0.5) / 2**32) / CLASSES
@@ -56,18 +74,33 @@ class Split:
             return "test"
         return "validation" if lot < self.shares.test + self.shares.validation else "train"
 
-    def of_chip(self, block: str, scene: str, site: str) -> str:
+    def _of_chip(self, block: str, scene: str, site: str, is_shared: bool) -> str:
         if self.left_out.names(scene, site):
-            return "unused"
-        if self.hold_out.names(scene, site):
-            return "test"
+            return UNUSED
         part = self.of_block(block)
-        return "train" if part == "test" and self.hold_out else part
+        if not self.hold_out or part == UNUSED:
+            return part
+        if self.hold_out.names(scene, site):
+            return "test" if part == "test" or not is_shared else UNUSED
+        if part == "test":
+            return UNUSED if is_shared else "train"
+        return part
 
     def of_chips(self, blocks: np.ndarray, scenes: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """Each chip's split, from its labels."""
-        labels = zip(blocks.tolist(), scenes.tolist(), sites.tolist(), strict=True)
-        return np.array([self.of_chip(*chip) for chip in labels])
+        """Each chip's split, from its labels.
+
+        Ground that a held-out scene shares with others is dealt out as usual: they train on its
+        training blocks, and it is tested on its test blocks.
+        """
+        chips = list(zip(blocks.tolist(), scenes.tolist(), sites.tolist(), strict=True))
+        held_out = {ground_of(block) for block, *names in chips if self.hold_out.names(*names)}
+        others = {
+            ground_of(block)
+            for block, *names in chips
+            if not self.hold_out.names(*names) and not self.left_out.names(*names)
+        }
+        shared = held_out & others
+        return np.array([self._of_chip(*chip, ground_of(chip[0]) in shared) for chip in chips])
 
 
 # A chip's bounds in its block's UTM zone: west, south, east and north.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from delemera.config.variants import ClaheSettings
-from delemera.core.user_code import Code, LoadedCode
+from delemera.core.user_code import Code, LoadedCode, following_data
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Moments, deviation_of, level_of
 from delemera.dataset.fitted import FittedStep, FittedVariant
 
@@ -220,6 +220,16 @@ class UserStep:
         shape = next(iter(bands.values())).shape
         return {str(name): self._checked(name, values, shape) for name, values in result.items()}
 
+    def require_repeatable(self, bands: Bands) -> None:
+        first = self(bands)
+        second = self(bands)
+        for name in first:
+            if not np.array_equal(first[name], second[name], equal_nan=True):
+                raise self._loaded.error(
+                    f"it is random: two calls on one chip give another `{name}`",
+                    "A step also runs in scoring and prediction, so it must give one answer.",
+                )
+
     def _checked(self, name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
         with self._loaded.blamed(), np.errstate(over="ignore"):
             values: np.ndarray = np.ma.filled(np.ma.asarray(given, np.float32), np.nan)
@@ -230,3 +240,17 @@ class UserStep:
             remedy = "Look for a division by zero or a logarithm of it. A void is NaN."
             raise self._loaded.error(f"it put an infinity in `{name}`", remedy)
         return np.ascontiguousarray(values)
+
+
+def fit_steps(
+    codes: list[Code], folder: Path, chips: list[Bands]
+) -> tuple[list[FittedStep], list[Bands]]:
+    """Also the chips as the steps leave them. A step must depend on nothing but its copy."""
+    fitted = []
+    with following_data():
+        for code in codes:
+            fitted.append(fit_step(code, folder, chips))
+            step = UserStep(fitted[-1], folder)
+            step.require_repeatable(chips[0])
+            chips = list(map(step, chips))
+    return fitted, chips

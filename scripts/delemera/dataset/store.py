@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -106,6 +106,13 @@ class StoreWriter(LayerWriter):
         self._digest.update(repr((labels.block, labels.pixel_size)).encode())
         layers = chip.bands | {"error": chip.error, "valid": np.isfinite(chip.heights)}
         self.add_layers(layers | {"water": chip.water, "counted": chip.counted})
+
+    def deal(self, split: Split) -> list[str]:
+        """Labels each chip with its split, which may depend on what else lies on its ground."""
+        labels = np.array([(chip.block, chip.scene, chip.site) for chip in self._labels], str)
+        parts: list[str] = split.of_chips(*labels.reshape(-1, 3).T).tolist()
+        self._labels = [replace(chip, split=p) for chip, p in zip(self._labels, parts, strict=True)]
+        return parts
 
     def finish(self, settings: ChipSettings, split: Split) -> None:
         for name, first in asdict(self._labels[0]).items():

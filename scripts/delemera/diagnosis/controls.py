@@ -8,13 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, stats
 
 from delemera.dataset.bands import HEIGHTS, LabelledChip
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.same_ground import FEWEST_SHARED_LANDMARKS, landmarks
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.records import SharedGround
 from delemera.scoring.chips import Batch
@@ -119,11 +118,6 @@ _BAND_PIXELS = 4096
 _FEWEST_PIXELS = 64
 _HELD_OUT_PIXELS = 2**22
 _TRAINING_PIXELS = 2**26
-_PEAK = np.ones((9, 9), np.uint8)
-_PATCH = 5
-_FEWEST_HEIGHTS = 14
-_FEWEST_SHARED = 3
-_MIXERS = np.random.default_rng(0).integers(2**62, size=_PATCH**2)
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:
@@ -159,39 +153,22 @@ def likeness_to_truth(store: ChipStore, bands: list[str]) -> dict[str, float]:
     return {name: float(np.median(values)) for name, values in likenesses.items() if values}
 
 
-def _landmarks(chip: LabelledChip) -> Iterator[int]:
-    """Hashes of the centimetres around each peak of the DSM and of the truth.
-
-    They survive another crop, a flip, a quarter turn and a vertical offset.
-    """
-    rim = np.s_[_PATCH // 2 : -(_PATCH // 2), _PATCH // 2 : -(_PATCH // 2)]
-    for surface in (chip.heights, chip.heights - chip.error):
-        filled = np.where(np.isfinite(surface), surface, -np.inf)
-        is_peak = (filled == cv2.dilate(filled, _PEAK))[rim]
-        patches = sliding_window_view(surface, (_PATCH, _PATCH))[is_peak].reshape(-1, _PATCH**2)
-        patches = np.sort(patches[np.isfinite(patches).all(axis=1)], axis=1)
-        centimetres = (100 * (patches[:, -1:] - patches)).round().astype(np.int64)
-        # Flat or coarsely stored ground would match by chance.
-        is_rich = (np.diff(centimetres, axis=1) != 0).sum(axis=1) >= _FEWEST_HEIGHTS
-        yield from (centimetres[is_rich] @ _MIXERS).tolist()
-
-
 def shared_ground(store: ChipStore) -> SharedGround:
     """Which of a sample of held-out chips show ground that a training chip does too."""
     most = 1 + _HELD_OUT_PIXELS // store.size**2
     held_out = np.union1d(store.sample("validation", most), store.sample("test", most))
     holders: dict[int, set[int]] = {}
     for index, chip in zip(held_out.tolist(), store.chips(held_out), strict=True):
-        for landmark in _landmarks(chip):
+        for landmark in landmarks(chip.heights, chip.error):
             holders.setdefault(landmark, set()).add(index)
     training = store.sample("train", 1 + _TRAINING_PIXELS // store.size**2)
     twins: dict[int, int] = {}
     for index, chip in zip(training.tolist(), store.chips(training), strict=True):
         shared = Counter(
-            holder for mark in set(_landmarks(chip)) for holder in holders.get(mark, ())
+            holder
+            for mark in set(landmarks(chip.heights, chip.error))
+            for holder in holders.get(mark, ())
         )
-        # A scene that the user holds out may lie on trained blocks, and the chips stage says so.
-        apart = (chip for chip in shared if store.blocks[chip] != store.blocks[index])
-        twins |= {place: index for place in apart if shared[place] >= _FEWEST_SHARED}
+        twins |= {place: index for place in shared if shared[place] >= FEWEST_SHARED_LANDMARKS}
     scenes = {str(store.scenes[one]): str(store.scenes[twin]) for one, twin in twins.items()}
     return SharedGround(len(held_out), len(twins), dict(sorted(scenes.items())))

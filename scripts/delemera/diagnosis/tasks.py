@@ -10,7 +10,7 @@ from delemera.core.records import load
 from delemera.core.user_code import UserCodeError
 from delemera.dataset.folds import TravelFolds, travel_folds
 from delemera.dataset.normalize import fit
-from delemera.dataset.splits import Split
+from delemera.dataset.splits import UNUSED, Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.controls import CONTROLS, likeness_to_truth, shared_ground
@@ -65,7 +65,7 @@ class _LessGround(Split):
             np.unique(blocks[splits == "train"])
         )
         unused = training[max(1, round(self.share * len(training))) :]
-        return np.where((splits == "train") & np.isin(blocks, unused), "unused", splits)
+        return np.where((splits == "train") & np.isin(blocks, unused), UNUSED, splits)
 
 
 def _data_for(order: Order[Trial], resources: Resources) -> VariantData:

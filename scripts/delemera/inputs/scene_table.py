@@ -142,6 +142,13 @@ _NUMBER_COLUMNS = (
 # What R, pandas, databases and spreadsheets write for an empty cell.
 _EMPTY_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "nan", "NaN", "-"})
 _NAME_BYTES = 120
+_SPLIT_WORDS = {
+    "train": "train training",
+    "validation": "val valid validate validation dev",
+    "test": "test testing",
+}
+# As a spreadsheet writes them, with a point or a comma between the thousands.
+_GROUPED_FILL = r"-?(9[.,]999|99[.,]999|999[.,]999|32[.,]76[78]|65[.,]535)"
 _BAND_PREFIX = "band_"
 # The chip store's own arrays and coordinates, and the inputs that a variant can name.
 _TAKEN_BAND_NAMES = frozenset(
@@ -180,6 +187,7 @@ class Pair:
     scene: Scene
     error_map: Source
     ignores_place: bool = False
+    split: str = ""
 
     @property
     def files(self) -> list[str]:
@@ -226,6 +234,8 @@ def _tidied(row: dict[str, str]) -> dict[str, str]:
         is_meant = column == "id" or (column.endswith("_nodata") and cell.lower() == "nan")
         if is_meant or cell not in _EMPTY_WORDS:
             tidy[column] = plain_number(cell) if column in _NUMBER_COLUMNS else cell
+        if column.endswith("_nodata") and re.fullmatch(_GROUPED_FILL, tidy.get(column, "")):
+            tidy[column] = re.sub("[.,]", "", tidy[column])
     return tidy
 
 
@@ -258,11 +268,18 @@ def _bands(row: dict[str, str]) -> dict[str, str]:
     return {column.removeprefix(_BAND_PREFIX): row[column] for column in columns}
 
 
+def split_named(word: str) -> str | None:
+    """As people spell it in a table or as a folder's name."""
+    word = re.sub(r"[\s_-]*(set|data|split)$", "", word.lower())
+    return next((name for name, words in _SPLIT_WORDS.items() if word in words.split()), None)
+
+
 def _pair(scene: Scene, row: dict[str, str]) -> Pair:
     ignores_place = row.get("dsm_crs", "").lower() == "none"
     dsm = replace(scene.dsm, crs=None) if ignores_place else scene.dsm
     scene = replace(scene, site=row.get("site", ""), dsm=dsm)
-    return Pair(scene, _source("error_map", row), ignores_place)
+    split = split_named(row.get("split", "")) or ""
+    return Pair(scene, _source("error_map", row), ignores_place, split)
 
 
 def _band_problems(columns: list[str]) -> list[str]:
@@ -288,6 +305,8 @@ def _row_problems(row: dict[str, str]) -> list[str]:
         problems.append("`error_map` takes the place of `truth`, and the row has both; clear one")
     if "error_map" in row and (moves := sorted(row.keys() & {"align_dx", "align_remove"})):
         problems.append(f"an `error_map` is taken as it is, so `{moves[0]}` cannot apply; clear it")
+    if "split" in row and "error_map" in row and not split_named(row["split"]):
+        problems.append(f"`split`: {row['split']!r} must be train, validation or test")
     for column in ("id", "site"):
         name = row.get(column, "")
         if re.search(r"^\.|[/\\{}\x00-\x1f]", name) or len(name.encode()) > _NAME_BYTES:
@@ -341,11 +360,15 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
     return problems
 
 
+def is_path_column(column: str) -> bool:
+    return column in _PATH_COLUMNS or column.startswith(_BAND_PREFIX)
+
+
 def located_rows(path: Path) -> list[dict[str, str]]:
     """A valid table's rows as they were typed, with every path made absolute."""
     rows = list(map(_tidied, read_rows(path, ["id", "dsm"], lambda _: False).values()))
     for row in rows:
-        paths = [key for key in row if key in _PATH_COLUMNS or key.startswith(_BAND_PREFIX)]
+        paths = [key for key in row if is_path_column(key)]
         row.update({key: _locate(row[key], path.absolute().parent) for key in paths})
     return [row for row in rows if "id" in row]
 
@@ -379,6 +402,11 @@ def read_scene_table(path: Path) -> SceneTable:
     if problems:
         raise list_problems(f"{path} is not valid (docs/inputs.md lists the columns):", problems)
 
+    if any("split" in row for row in with_truth.values()):
+        table.warnings.append(
+            f"{path}: `split` holds only for rows with an `error_map`. Rows with a `truth` are "
+            "split by ground; to test on some of them, name them in `hold_out`."
+        )
     for row in rows.values():
         orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
         dsm = _source("dsm", row)

@@ -23,5 +23,5 @@ def metres_in(unit: str) -> float | None:
     named = unit_named(unit)
     if named:
         return METRES[named]
-    is_number = re.fullmatch(r"\d{1,4}([.,]\d+)?|[.,]\d+", unit.strip())
+    is_number = re.fullmatch(r"(\d{1,4}([.,]\d*)?|[.,]\d+)([eE][-+]?0*\d)?", unit.strip())
     return (float(unit.replace(",", ".")) or None) if is_number else None

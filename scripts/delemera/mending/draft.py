@@ -28,7 +28,8 @@ from delemera.geodata.masks import open_mask
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord
-from delemera.inputs.scene_table import SceneTable, located_rows
+from delemera.inputs.scene_table import SceneTable, is_path_column, located_rows
+from delemera.workflow.mended_copy import write_copy
 
 Polygon = list[Outline]
 
@@ -100,19 +101,26 @@ def _step_name(step: str | Mapping[str, object]) -> object:
 
 @dataclass
 class Draft:
-    """`config` is as the user typed it, so that the mended file stays as short as theirs."""
+    """`config` is as the user typed it, so that the mended file stays as short as theirs.
+
+    `sources` are the project's config files and table.
+    """
 
     layout: Layout
     config: Config
     rows: list[TableRow]
+    sources: list[Path] = field(default_factory=list)
     outlines: dict[str, tuple[Outline, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, config: Config, settings: Settings, table: SceneTable) -> Self:
+    def of(
+        cls, config: Config, settings: Settings, table: SceneTable, files: Sequence[Path] = ()
+    ) -> Self:
         layout = Layout(Path(settings.results))
         if settings.scenes is None:
             config = merge(read_config_file(CONFIG_FOLDER / "config.yaml"), config)
-        draft = cls(layout, copy.deepcopy(config), _rows(settings, table))
+        sources = [*files, *map(Path, filter(None, [settings.scenes]))]
+        draft = cls(layout, copy.deepcopy(config), _rows(settings, table), sources)
         draft.config |= {"scenes": str(draft.table_path), "results": str(draft.results.root)}
         return draft
 
@@ -198,9 +206,20 @@ class Draft:
         named = [scene for scene in scenes if scene in map(str, held_out)]
         if named:
             raise RefusedError(f"`hold_out.scenes` names {named[0]}")
+        sites = list(map(str, (self.config.get("hold_out") or {}).get("sites") or ()))
+        for row in self.rows:
+            if row["id"] in scenes and row.get("site") in sites:
+                raise RefusedError(f"`hold_out.sites` names {row['site']}, the site of {row['id']}")
         self.rows = [row for row in self.rows if row["id"] not in scenes]
         if not any(row.keys() & {"truth", "error_map"} for row in self.rows):
             raise RefusedError("no row would be left to train on")
+
+    def _movable(self, path: str) -> str:
+        """From the table's folder, if both are in the project, so that the project can move."""
+        file = Path(path).parent.resolve() / Path(path).name
+        folder = self.table_path.parent.resolve()
+        is_inside = file.is_relative_to(Path.cwd()) and folder.is_relative_to(Path.cwd())
+        return os.path.relpath(file, folder) if is_inside else path
 
     def write(self) -> None:
         rows = copy.deepcopy(self.rows)
@@ -211,12 +230,19 @@ class Draft:
                 own = row.get("exclude")
                 written = write_exclusions(self.layout, row["id"], outlines, own, max_shift)
                 row["exclude"] = os.fspath(written.absolute())
+            for column in filter(is_path_column, row):
+                row[column] = self._movable(row[column])
         # Not `write_table`: its guard for spreadsheets would change an id, or a cell of -9999.
         columns = [column for column in dict.fromkeys(c for row in rows for c in row) if column]
         text = io.StringIO()
         writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        write_text(self.table_path, text.getvalue())
         config = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
-        write_text(self.config_path, _HEADER + config)
+        write_copy(
+            {self.table_path: text.getvalue(), self.config_path: _HEADER + config}, self.sources
+        )
+        # The copy's ground and pairs stay in the splits that they had.
+        for kept in (Layout.block_sizes, Layout.pair_groups):
+            if kept(self.layout).exists():
+                write_text(kept(self.results), kept(self.layout).read_text(encoding="utf-8"))

@@ -30,6 +30,7 @@ from delemera.mending.draft import Draft, RefusedError
 from delemera.reporting.fix_summary import Applied, FixSummary, Gain, Left, SceneChange
 from delemera.reporting.pages import error_maps_digest, write_fix_pages
 from delemera.workflow.api import QUICK_CONFIG, LoggedRuns, project_configs
+from delemera.workflow.mended_copy import require_unedited
 from delemera.workflow.project import load_table
 
 logger = logging.getLogger(__name__)
@@ -239,9 +240,11 @@ def _fix(
     settings = original.settings
     layout = original.layout
     table = load_table(settings)
+    draft = Draft.of(original.config, settings, table, original.files)
+    require_unedited([draft.config_path, draft.table_path])
     for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):
         stale.unlink(missing_ok=True)
-    mending = _mend(Draft.of(original.config, settings, table), original, runs, audit_only)
+    mending = _mend(draft, original, runs, audit_only)
     draft = mending.draft
     names = _compared_variants(mending, settings, variant)
     answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer

@@ -28,10 +28,13 @@ class _MendedGround:
         self._new = new
         self._reader = reader
         self.store = store = new.store
-        seen = old.store.blocks[old.store.splits != "test"]
-        # Where whole scenes are held out, the question is about them, and their ground is shared.
-        is_shared = np.isin(store.blocks, store.blocks[store.splits != "test"])
-        is_unseen = is_shared | ~np.isin(store.blocks, seen)
+        seen = old.store.blocks[np.isin(old.store.splits, ("train", "validation"))]
+        trained_rows = old.store.scenes[np.isin(old.store.blocks, seen)]
+        # A loose pair's block is no place, but the pair lies whole in one split.
+        is_loose = np.char.find(store.blocks.astype(str), "/") >= 0
+        is_unseen = ~np.where(
+            is_loose, np.isin(store.scenes, trained_rows), np.isin(store.blocks, seen)
+        )
         indices = store.sample("test", most_chips)
         self.indices = indices[is_unseen[indices]]
 

@@ -22,7 +22,7 @@ from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
 from delemera.model.calibration import Bound
 from delemera.model.predictor import Predictor
-from delemera.model.training_ground import Altitudes
+from delemera.model.training_ground import Altitudes, TrainedBlocks
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
@@ -45,6 +45,7 @@ class Description:
     bound: Bound | None = None
     altitudes: Altitudes | None = None
     tallest: float | None = None
+    trained_blocks: TrainedBlocks | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from delemera.core.user_code import Code, LoadedCode, UserCodeError
 from delemera.network.genes import OWN_GENE, Genome
 
-_MULTIPLES = (1, 8, 16, 32, 64, 128, 256)
+# What a module's side may have to be a multiple of, or exactly be.
+_MULTIPLES = (1, 8, 14, 16, 28, 32, 56, 64, 96, 112, 128, 224, 256, 384, 512, 518)
 _SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "alloc_failed")
 
 
@@ -22,7 +23,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 
 class OwnNetwork(nn.Module):
-    """Adds an offset to the module's output, and pads a crop that is too small or odd for it."""
+    """Adds an offset to the module's output. Chips are padded or tiled to a side that it takes."""
 
     def __init__(self, module: nn.Module, channels: int, outputs: int, loaded: LoadedCode) -> None:
         super().__init__()
@@ -49,9 +50,11 @@ class OwnNetwork(nn.Module):
     def _smallest_side(self, side: int) -> int:
         modes = [(part, part.training) for part in self.module.modules()]
         failures = []
+        larger = sorted({-(-side // unit) * unit for unit in _MULTIPLES})
+        smaller = [unit for unit in _MULTIPLES[:0:-1] if unit < side]
         self.module.eval()
         try:
-            for padded in dict.fromkeys(-(-side // unit) * unit for unit in _MULTIPLES):
+            for padded in (*larger, *smaller):
                 try:
                     self._run(self.offset.new_zeros(2, self.channels, padded, padded))
                 except UserCodeError as error:
@@ -71,9 +74,13 @@ class OwnNetwork(nn.Module):
     def forward(self, chips: Tensor) -> Tensor:
         height, width = chips.shape[2:]
         side = self.padded_side(max(height, width))
-        # A copy in the usual layout, since a module may call `view` or work in place.
-        padded = functional.pad(chips, (0, side - width, 0, side - height)).contiguous()
-        return self._run(padded)[..., :height, :width] + self.offset.view(-1, 1, 1)
+        padded = functional.pad(chips, (0, -width % side, 0, -height % side))
+        # Copies in the usual layout, since a module may call `view` or work in place.
+        rows = [
+            torch.cat([self._run(tile.contiguous()) for tile in row.split(side, 3)], 3)
+            for row in padded.split(side, 2)
+        ]
+        return torch.cat(rows, 2)[..., :height, :width] + self.offset.view(-1, 1, 1)
 
 
 class OwnFamily:
@@ -96,8 +103,10 @@ class OwnFamily:
             network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
         return network
 
-    def rehearse(self, genome: Genome, channels: int, outputs: int, side: int) -> None:
-        """One pass forward and back, which raises UserCodeError for what would spoil training."""
+    def rehearse(
+        self, genome: Genome, channels: int, outputs: int, side: int, chip_side: int
+    ) -> None:
+        """A step on crops, and a chip's prediction. A fault in either raises UserCodeError."""
         network = self.build(genome, channels, outputs)
         output = network(torch.randn(2, channels, side, side))
         if not output.isfinite().all():
@@ -108,6 +117,12 @@ class OwnFamily:
         if all(weights.grad is None for weights in network.module.parameters()):
             remedy = "Keep its layers in `nn.ModuleList`, not in a list, and detach nothing."
             raise self._loaded.error("no weight of its network can be trained", remedy)
+        chip = torch.randn(1, channels, chip_side, chip_side)
+        with torch.no_grad():
+            first, second = (network.eval()(chip) for _ in range(2))
+        if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
+            remedy = "Use `nn.Dropout`, or pass `training=self.training`, and draw no other noise."
+            raise self._loaded.error("its network is random in evaluation too", remedy)
 
     @torch.no_grad()
     def start_from(self, network: OwnNetwork, outputs: list[float]) -> None:

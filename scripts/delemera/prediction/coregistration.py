@@ -1,18 +1,20 @@
 """DSMs read on one grid and registered to each other, with no LiDAR."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from rasterio.windows import Window
+from scipy import sparse
+from scipy.cluster.hierarchy import DisjointSet
 
 from delemera.core.errors import InputError
-from delemera.dataset.companions import registered, windows_over
-from delemera.dataset.copies import is_copy
-from delemera.dataset.derived import known_median
+from delemera.dataset.companions import Link, Repeats, link_between
 from delemera.geodata.align.arrays import Offset
+from delemera.geodata.align.levels import USUAL_PLANE, WIDEST_PLANE, Ties, robust_solution
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import convert, metres_per_unit, near_in_longitude, pixel_metres
 from delemera.geodata.crs.scene_grid import scene_grid
@@ -57,6 +59,7 @@ def fused_grid(table: Path, grids: Sequence[Grid]) -> Grid:
 class Piece:
     """One DSM. `offset` is where it lies from the fused DSM, and `box` where it lay as given.
 
+    A copy has no vote beside its original, and one that `is_derived` has none beside any other.
     Its rasters are opened for each read, since there may be more DSMs than a process may open.
     """
 
@@ -66,7 +69,15 @@ class Piece:
     grid: Grid
     box: np.ndarray
     offset: Offset
+    is_derived: bool = False
     copy_of: "Piece | None" = None
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        """In metres from the grid's."""
+        width, height = pixel_metres(self.grid)
+        column, row = (self.box[:2] + self.box[2:]) / 2
+        return (column - self.grid.width / 2) * width, (self.grid.height / 2 - row) * height
 
     def _ground(self, window: Window) -> Grid:
         east, north = metres_per_unit(self.grid.crs, *self.grid.centre)
@@ -81,7 +92,11 @@ class Piece:
     def read(self, window: Window) -> np.ndarray:
         with open_raster(self.heights) as raster:
             heights = Resampler(raster).interpolated(self._ground(window))
-        return heights - np.float32(self.offset.dz)
+        width, height = pixel_metres(self.grid)
+        column, row = (self.box[:2] + self.box[2:]) / 2
+        east = (np.arange(window.width) + window.col_off + 0.5 - column) * width
+        north = (row - np.arange(window.height)[:, None] - window.row_off - 0.5) * height
+        return np.asarray(heights - self.offset.rise(east, north))
 
     def read_errors(self, window: Window) -> np.ndarray:
         with open_raster(self.errors) as raster:
@@ -94,113 +109,152 @@ def shared_areas(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
     return areas
 
 
+def area_of(box: np.ndarray) -> float:
+    return float(np.prod(box[2:] - box[:2]))
+
+
 def box_of(window: Window) -> np.ndarray:
     left = window.col_off
     top = window.row_off
     return np.array([left, top, left + window.width, top + window.height])
 
 
-_REFERENCES = 5
-_PROBES = 16
-_COMPARED_SIDE = 128
-_COMPARED_PIECES = 8
+_LINKS_EACH = 4
+_MOST_TRIES_EACH = 12
+_MOST_COMPARED = 40
+_USUAL_SHIFT_METRES = 0.3
+_WIDEST_SHIFT_METRES = 1000.0
+_MOST_TIES_EACH = 256
+
+# By the numbers of a piece and of the earlier one that it was measured against.
+Links = dict[tuple[int, int], Link]
 
 
-@dataclass(frozen=True)
-class _Consensus:
-    """The median of a few registered DSMs, which has fewer blunders than any of them."""
-
-    pieces: list[Piece]
-    boxes: np.ndarray
-    grid: Grid
-
-    def read(self, window: Window) -> np.ndarray:
-        areas = shared_areas(self.boxes, box_of(window))
-        # Those that cover much of the window, in the order in which they were placed.
-        chosen = np.flatnonzero(areas >= areas.max() / 2)[:_REFERENCES]
-        return known_median(np.stack([self.pieces[index].read(window) for index in chosen]))
+def _groups(count: int, links: Iterable[tuple[int, int]]) -> DisjointSet:
+    groups = DisjointSet(range(count))
+    for pair in links:
+        groups.merge(*pair)
+    return groups
 
 
-def _offset(piece: Piece, group: list[Piece], boxes: np.ndarray) -> Offset | None:
-    """Measured where it shares most ground with one of the group."""
-    nearest = boxes[np.argmax(shared_areas(boxes, piece.box))]
-    corners = np.maximum(nearest, piece.box)[:2], np.minimum(nearest, piece.box)[2:]
-    columns, rows = np.meshgrid(*np.linspace(*corners, _PROBES).T)
-    windows = windows_over(piece.grid, columns.ravel(), rows.ravel())
-    companion = registered(piece.id, piece, _Consensus(group, boxes, piece.grid), windows)
-    return companion.offset if companion else None
-
-
-def _grown(waiting: list[Piece], advance: Callable[[], object]) -> list[Piece]:
-    """The first that waits, and all that a chain of overlaps ties to it. They leave `waiting`."""
-    group = [waiting.pop(0)]
-    neighbours_tried = dict[str, int]()
-    boxes = group[0].box[None]
-    size = 0
-    advance()
-    while size < len(group):
-        size = len(group)
-        left = []
-        for piece in waiting:
-            neighbours = int(np.count_nonzero(shared_areas(boxes, piece.box)))
-            offset = None
-            if neighbours > neighbours_tried.get(piece.id, 0):
-                neighbours_tried[piece.id] = neighbours
-                offset = _offset(piece, group, boxes)
-            if offset is None:
-                left.append(piece)
+def _measure_links(pieces: Sequence[Piece], advance: Callable[[], object]) -> Links:
+    """Each against a few of the best that cover most of it, and any that join two groups."""
+    boxes = np.array([piece.box for piece in pieces])
+    groups = _groups(len(pieces), ())
+    links: Links = {}
+    for number, piece in enumerate(pieces):
+        areas = shared_areas(boxes[:number], piece.box)
+        quarters = np.ceil(4 * areas / area_of(piece.box))
+        tried = 0
+        tied = 0
+        for other in np.argsort(-quarters, kind="stable")[: np.count_nonzero(areas)].tolist():
+            if tried == _MOST_TRIES_EACH or (
+                tied >= _LINKS_EACH and groups.connected(number, other)
+            ):
                 continue
-            group.append(replace(piece, offset=offset))
-            boxes = np.vstack([boxes, piece.box])
-            advance()
-        waiting[:] = left
-    return group
+            tried += 1
+            corner = np.maximum(boxes[other], piece.box)[:2]
+            far_corner = np.minimum(boxes[other], piece.box)[2:]
+            link = link_between(piece, pieces[other], np.append(corner, far_corner))
+            if link:
+                links[number, other] = link
+                groups.merge(number, other)
+                tied += bool(link.ties)
+        advance()
+    return links
 
 
-def _middle(values: Sequence[float]) -> float:
+def _shifts(count: int, links: Links, pixel: float) -> np.ndarray:
+    """(piece, 2)."""
+    clear = {pair: link for pair, link in links.items() if link.determined}
+    if not clear:
+        return np.zeros((count, 2))
+    rows = np.arange(len(clear)).repeat(2)
+    signs = np.tile([1.0, -1.0], len(clear))
+    terms = sparse.coo_array((signs, (rows, np.ravel(list(clear)))), shape=(len(clear), count))
+    noise = np.array([pixel / math.sqrt(1 + len(link.ties)) for link in clear.values()])
+    sizes = np.full(count, _USUAL_SHIFT_METRES), np.full(count, _WIDEST_SHIFT_METRES)
+    measured = np.array([[link.dx, link.dy] for link in clear.values()])
+    shares = np.ones(len(clear))
+    return np.column_stack([robust_solution(terms, d, noise, shares, *sizes) for d in measured.T])
+
+
+def _planes(pieces: Sequence[Piece], links: Links) -> np.ndarray:
+    """(piece, 3): the level at its centre, and its two tilts."""
+    tied = {
+        pair: link.ties.chosen(slice(None, None, 1 + len(link.ties) // _MOST_TIES_EACH))
+        for pair, link in links.items()
+        if link.ties
+    }
+    count = len(pieces)
+    if not tied:
+        return np.zeros((count, 3))
+    blocks = []
+    for (number, other), ties in tied.items():
+        values = np.hstack([ties.terms(pieces[number].centre), -ties.terms(pieces[other].centre)])
+        columns = np.tile(np.add.outer([3 * number, 3 * other], range(3)).ravel(), len(ties))
+        rows = np.arange(len(ties)).repeat(6)
+        blocks.append(sparse.coo_array((values.ravel(), (rows, columns)), (len(ties), 3 * count)))
+    ties = Ties.joined(list(tied.values()))
+    shares = np.concatenate([own.shares for own in tied.values()])
+    sizes = np.tile(USUAL_PLANE, count), np.tile(WIDEST_PLANE, count)
+    planes = robust_solution(sparse.vstack(blocks), ties.rise, ties.noise, shares, *sizes)
+    return planes.reshape(count, 3)
+
+
+def _middle(values: np.ndarray) -> float:
     """The median. Of two it is the earlier one, since their mean may lie between two datums."""
     order = np.argsort(values, kind="stable")
-    return values[min(order[(len(values) - 1) // 2], order[len(values) // 2])]
+    return float(values[min(order[(len(values) - 1) // 2], order[len(values) // 2])])
 
 
-def _centred(group: list[Piece]) -> list[Piece]:
-    """Each DSM's position has an error of its own, so their median is nearer the truth."""
-    measured = [piece.offset for piece in group if piece.offset.determined]
-    dx = _middle([offset.dx for offset in measured])
-    dy = _middle([offset.dy for offset in measured])
-    dz = _middle([piece.offset.dz for piece in group])
-
-    def moved(old: Offset) -> Offset:
-        return Offset(old.dx - dx, old.dy - dy, old.dz - dz, old.determined)
-
-    return [replace(piece, offset=moved(piece.offset)) for piece in group]
-
-
-def _repeats(piece: Piece, other: Piece) -> bool:
-    corner = np.maximum(piece.moved_box, other.moved_box)[:2]
-    far_corner = np.minimum(piece.moved_box, other.moved_box)[2:]
-    width, height = np.minimum(far_corner - corner, _COMPARED_SIDE).astype(int).tolist()
-    if min(width, height) <= 0:
-        return False
-    left, top = ((corner + far_corner - [width, height]) // 2).astype(int).tolist()
-    window = Window(left, top, width, height)
-    return is_copy(piece.read(window), other.read(window))
-
-
-def _with_copies_marked(group: list[Piece]) -> list[Piece]:
-    """A copy is rated as its original is, so only those just before it in rank are compared."""
-    marked: list[Piece] = []
-    for piece in group:
-        originals = [other for other in marked if other.copy_of is None][-_COMPARED_PIECES:]
-        original = next((other for other in originals if _repeats(piece, other)), None)
-        marked.append(replace(piece, copy_of=original))
-    return marked
+def _placed(pieces: Sequence[Piece], links: Links, copies: Container[int] = ()) -> list[Piece]:
+    """All overlaps are solved together. Each group then moves to its voters' median position."""
+    count = len(pieces)
+    shifts = _shifts(count, links, max(pixel_metres(pieces[0].grid)))
+    planes = _planes(pieces, links)
+    shifted = [pair for pair, link in links.items() if link.determined]
+    levelled = [pair for pair, link in links.items() if link.ties]
+    for values, pairs in (
+        (shifts[:, 0], shifted),
+        (shifts[:, 1], shifted),
+        (planes[:, 0], levelled),
+    ):
+        for group in map(sorted, _groups(count, pairs).subsets()):
+            voters = [n for n in group if n not in copies and not pieces[n].is_derived] or group
+            values[group] -= _middle(values[voters])
+    determined = set(chain(*shifted))
+    offsets = (
+        Offset(dx, dy, dz, number in determined, *tilts)
+        for number, (dx, dy, dz, *tilts) in enumerate(np.hstack([shifts, planes]).tolist())
+    )
+    return [replace(piece, offset=offset) for piece, offset in zip(pieces, offsets, strict=True)]
 
 
-def register_pieces(pieces: list[Piece], advance: Callable[[], object]) -> list[list[Piece]]:
+def _copies(pieces: Sequence[Piece], links: Links) -> dict[int, int]:
+    """Each copy's original. The two are rated about alike, so only those just before are tried."""
+    windows = {number: link.fullest for (number, _), link in reversed(links.items())}
+    boxes = np.array([piece.box for piece in pieces])
+    copies: dict[int, int] = {}
+    for number in sorted(windows):
+        present = np.flatnonzero(shared_areas(boxes[:number], box_of(windows[number]))).tolist()
+        earlier = [other for other in present if other not in copies][-_MOST_COMPARED:]
+        repeats = Repeats(*(pieces[other] for other in earlier))
+        original = repeats.original_of(pieces[number], windows[number])
+        if original is not None:
+            copies[number] = earlier[original]
+    return copies
+
+
+def register_pieces(pieces: Sequence[Piece], advance: Callable[[], object]) -> list[list[Piece]]:
     """Takes them unmoved and the best first. Returns groups that share no ground."""
-    waiting = list(pieces)
-    groups = []
-    while waiting:
-        groups.append(_with_copies_marked(_centred(_grown(waiting, advance))))
-    return groups
+    pieces = sorted(pieces, key=lambda piece: piece.is_derived)
+    links = _measure_links(pieces, advance)
+    placed = _placed(pieces, links)
+    copies = _copies(placed, links)
+    if copies:
+        placed = _placed(pieces, links, copies)
+    for number, original in copies.items():
+        placed[number] = replace(placed[number], copy_of=placed[original])
+    groups = sorted(map(sorted, _groups(len(pieces), links).subsets()))
+    return [[placed[number] for number in group] for group in groups]

@@ -48,7 +48,7 @@ class DsmTable:
         grids = {}
         for scene in self.scenes:
             with suppress(InputError), open_heights(scene.dsm.path, scene.dsm, glance) as dsm:
-                dsm.require_heights()
+                dsm.require_surface()
                 grids[scene.id] = dsm.grid
         return grids
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ from delemera.core.files import scratch_folder
 from delemera.core.progress import progress_bar
 from delemera.core.text import name_some
 from delemera.core.warnings import warn
+from delemera.dataset.copies import FUSED_TAG, is_derived
+from delemera.dataset.derived import local_mean
 from delemera.geodata.align.arrays import Offset
 from delemera.geodata.raster.geotiff import write_cog
 from delemera.geodata.raster.heights import open_heights
@@ -20,6 +22,7 @@ from delemera.geodata.raster.warp import save_layer
 from delemera.model.folder import FilePath, Model, ready_model
 from delemera.prediction.coregistration import (
     Piece,
+    area_of,
     box_of,
     box_on,
     fused_grid,
@@ -27,12 +30,14 @@ from delemera.prediction.coregistration import (
     shared_areas,
 )
 from delemera.prediction.dsm_table import DsmTable, row_warnings
-from delemera.prediction.outputs import has_tag, require_free
+from delemera.prediction.outputs import require_free, tagged
 from delemera.prediction.rate import Rating, map_in, rank_table
 
 BANDS = {"height_m": "m", "DSMs with a height": "1", "predicted error of the inputs (m)": "m"}
 MOST_AT_A_PIXEL = 32
 _FLOOR_METRES = 0.3
+_SAME_SURFACE_METRES = 0.7
+_FADE_PIXELS = 16
 # Masked water has a height and no prediction. It counts only where nothing else does.
 _UNRATED_METRES = 1e4
 
@@ -51,45 +56,62 @@ def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray((low + high) / 2)
 
 
-def fused_heights(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """From (DSM, y, x). A void's error is infinite."""
-    return weighted_median(heights, (errors + _FLOOR_METRES) ** -2)
+def fused_heights(heights: np.ndarray, errors: np.ndarray, fades: np.ndarray) -> np.ndarray:
+    """From (DSM, y, x). A void's error is infinite.
+
+    The weighted median chooses a surface. The heights near it are then averaged, each less towards
+    its DSM's edge, so that no step shows where a DSM ends.
+    """
+    weights = (errors + _FLOOR_METRES) ** -2
+    chosen = weighted_median(heights, weights)
+    apart = np.nan_to_num(heights - chosen)
+    weights = weights * fades * np.exp(-np.square(apart / _SAME_SURFACE_METRES) / 2)
+    return np.asarray(chosen + (weights * apart).sum(0) / weights.sum(0).clip(min=1e-12))
 
 
-def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, ...]:
-    """Heights and errors of each pixel's best DSMs, as (DSM, y, x), and how many there were."""
-    shape = min(max(len(pieces), 1), MOST_AT_A_PIXEL), window.height, window.width
-    heights = np.full(shape, np.nan, np.float32)
-    errors = np.full(shape, np.inf, np.float32)
-    count = np.zeros(shape[1:], np.float32)
-    for number, piece in enumerate(pieces):
-        height = piece.read(window)
-        error = piece.read_errors(window)
+def _heights_and_fade(piece: Piece, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """The fade falls from 1 to nearly 0 at the edge of the DSM or of a void."""
+    reach = _FADE_PIXELS
+    sides = window.width + 2 * reach, window.height + 2 * reach
+    heights = piece.read(Window(window.col_off - reach, window.row_off - reach, *sides))
+    filled = local_mean(np.isfinite(heights).astype(np.float32), 2 * reach + 1)
+    inside = np.s_[reach:-reach, reach:-reach]
+    return heights[inside], (2 * filled[inside] - 1).clip(min=0.02)
+
+
+def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """The heights, errors and fades of each pixel's best DSMs, and how many DSMs it had."""
+    depth = min(max(len(pieces), 1), MOST_AT_A_PIXEL)
+    layers = np.zeros((3, depth, window.height, window.width), np.float32)
+    heights, errors, _ = layers
+    heights[:] = np.nan
+    errors[:] = np.inf
+    count = np.zeros((window.height, window.width), np.float32)
+    for number, piece in enumerate(sorted(pieces, key=lambda piece: piece.is_derived)):
+        height, fade = _heights_and_fade(piece, window)
+        if piece.is_derived:
+            height[count > 0] = np.nan
         if piece.copy_of:
-            # It has no vote of its own, and only adds the ground that its original lacks.
             height[np.isfinite(piece.copy_of.read(window))] = np.nan
-        error = np.where(np.isnan(height), np.inf, np.nan_to_num(error, nan=_UNRATED_METRES))
+        error = np.nan_to_num(piece.read_errors(window), nan=_UNRATED_METRES)
+        own = np.stack([height, np.where(np.isnan(height), np.inf, error), fade])
         count += np.isfinite(height)
-        if number < MOST_AT_A_PIXEL:
-            heights[number] = height
-            errors[number] = error
+        if number < depth:
+            layers[:, number] = own
             continue
-        is_better = error < errors.max(axis=0)
-        worst = errors.argmax(axis=0)[is_better], *np.nonzero(is_better)
-        heights[worst] = height[is_better]
-        errors[worst] = error[is_better]
-    return heights, errors, count
+        is_better = own[1] < errors.max(axis=0)
+        layers[:, errors.argmax(axis=0)[is_better], *np.nonzero(is_better)] = own[:, is_better]
+    return layers, count
 
 
 def merged(pieces: Sequence[Piece], window: Window) -> np.ndarray:
     """The fused DSM's `BANDS`."""
-    heights, errors, count = best_layers(pieces, window)
+    (heights, errors, fades), count = best_layers(pieces, window)
     rated = np.where(errors < _UNRATED_METRES, errors, np.nan)
     doubt = weighted_median(rated, np.nan_to_num((rated + _FLOOR_METRES) ** -2))
-    return np.stack([fused_heights(heights, errors), count, doubt])
+    return np.stack([fused_heights(heights, errors, fades), count, doubt])
 
 
-_FORMAT_TAG = "DELEMERA_FUSION_FORMAT"
 _BLOCK = 256
 _LARGE_OFFSET_METRES = 10.0
 
@@ -120,7 +142,10 @@ def registered_groups(
         for name in names:
             heights, errors = (map_in(scratch / kind, name) for kind in ("heights", "errors"))
             box = box_on(grid, grids[name])
-            pieces.append(Piece(name, heights, errors, grid, box, Offset(0, 0, 0, True)))
+            derived = is_derived(sources[name].path)
+            pieces.append(Piece(name, heights, errors, grid, box, Offset(0, 0, 0, False), derived))
+        if all(piece.is_derived for piece in pieces):
+            pieces = [replace(piece, is_derived=False) for piece in pieces]
         return ratings, register_pieces(pieces, progress.update)
 
 
@@ -134,11 +159,20 @@ def _registration_warnings(groups: list[list[Piece]]) -> Iterator[str]:
             f"{name_some([group[0].id for group in groups])}. Each group keeps its own position "
             "and level, so expect steps between them."
         )
-    unsure = [piece.id for piece in pieces if not piece.offset.determined]
+    derived = [piece.id for piece in pieces if piece.is_derived]
+    if derived:
+        yield f"Only gaps were filled from {name_some(derived)}, which `fuse` or `correct` made."
+    for piece in pieces:
+        original = piece.copy_of
+        # Neighbouring tiles of one DSM share only a strip.
+        if original and 2 * shared_areas(original.box[None], piece.box) > area_of(piece.box):
+            yield f"{piece.id} is a copy of {original.id}, so it had no vote of its own."
+    joined = [piece for group in groups if len(group) > 1 for piece in group]
+    unsure = [piece.id for piece in joined if not piece.offset.determined]
     if unsure:
         yield (
-            f"No shift from the other DSMs stood out for {name_some(unsure)}, so only the level "
-            "was matched. Flat ground, noise, or a shift of over 30 m does that."
+            f"No shift from the other DSMs stood out for {name_some(unsure)}, so it was not "
+            "moved sideways. Flat ground, noise, cloud, or a shift of over 30 m does that."
         )
     for piece in pieces:
         dz = piece.offset.dz
@@ -179,7 +213,7 @@ def fuse(
     """
     dsms = DsmTable(Path(table))
     path = Path(output)
-    require_free([path], dsms.files, "fused DSM", has_tag(_FORMAT_TAG))
+    require_free([path], dsms.files, "fused DSM", tagged(FUSED_TAG))
     with ready_model(model, trust_code, device) as ready, scratch_folder(path) as scratch:
         target = ready.fitted.prediction_target
         if not target.is_height_error:
@@ -193,7 +227,7 @@ def fuse(
         warnings = [*dsms.warnings, *_registration_warnings(groups), *row_warnings(ratings)]
         offsets = {piece.id: asdict(piece.offset) for piece in pieces}
         tags = {
-            _FORMAT_TAG: "1",
+            FUSED_TAG: "1",
             "DELEMERA_OFFSETS": json.dumps(offsets),
             "DELEMERA_WARNINGS": json.dumps(warnings),
         }

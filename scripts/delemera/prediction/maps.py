@@ -30,11 +30,12 @@ from delemera.geodata.pairs.pixels import is_array, read_pixels, reference_of
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES
 from delemera.geodata.raster.geotiff import write_cog
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.heights import open_height_band
 from delemera.geodata.raster.rasters import opened
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
-from delemera.prediction.novelty import novelty_warnings
+from delemera.prediction.novelty import prepare
 from delemera.prediction.open_dsm import OpenDsm, open_surface, with_context
 
 _LEAST_COVERAGE = 0.85
@@ -118,7 +119,12 @@ def predict_tile(
         raise InputError(surface.path, "the model's predictions for it are not finite", remedy)
     blended = np.divide(total, weights, out=np.full_like(total, np.nan), where=is_known)
     inside = Window(tile.col_off - left, tile.row_off - top, tile.width, tile.height)
-    return np.asarray(blended[:, *inside.toslices()])
+    layers = blended[:, *inside.toslices()]
+    holes = surface.filled_holes
+    if holes:
+        is_filled = holes.within(surface.read, tile)
+        model.fitted.prediction_target.doubt(layers, is_filled * holes.miss)
+    return np.asarray(layers)
 
 
 # The code that predicts needs a grid in metres. This one lies in the ocean, by no other DSM.
@@ -130,7 +136,10 @@ def is_unplaced(dsm: Source) -> bool:
     if is_array(dsm.path):
         return True
     with opened(path := Path(dsm.path), "dsm", may_hold_variables=True) as dataset:
-        lacks_transform = dataset.count > 0 and dataset.transform.is_identity
+        lacks_transform = dataset.transform.is_identity
+        if not dataset.count:
+            with open_height_band(path, dsm) as band:
+                lacks_transform = band.dataset.transform.is_identity
     return lacks_transform and not (dsm.crs and path.with_suffix(".txt").is_file())
 
 
@@ -221,10 +230,11 @@ def rate_dsm(
         open_surface(dsm, orthos, water, scratch, bands)
         if is_placed
         else nullcontext(read_unplaced(needed, model.fitted)) as bare,
-        with_context(bare, model.fitted, others) as surface,
+        with_context(bare, model.fitted, others) as as_given,
     ):
-        _require_channels(model, surface, bands)
-        warnings = surface.warnings + novelty_warnings(surface, model) + band_warnings(model)
+        _require_channels(model, as_given, bands)
+        surface = prepare(as_given, model)
+        warnings = surface.warnings + band_warnings(model)
         for warning in warnings:
             warn(warning)
         grid = surface.grid

@@ -1,5 +1,6 @@
-"""Warnings for input unlike what the model was trained on, where that matters to the model."""
+"""Input unlike what the model was trained on: brought to its altitude, or else warned of."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,14 +11,17 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.spelling import spelt
+from delemera.core.text import name_some
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, MomentSums
 from delemera.dataset.derived import typical_roughness
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.ground import Ground
 from delemera.dataset.steps import Standardize
 from delemera.geodata.raster.grid import BLOCK
+from delemera.geodata.raster.warp import Reader
 from delemera.model.folder import Model
 from delemera.model.training_ground import Altitudes, share_far_taller
+from delemera.prediction.filled_holes import FilledHoles
 from delemera.prediction.open_dsm import OpenDsm
 
 _MOST_PIXELS = 2**17
@@ -60,12 +64,8 @@ class Probes:
         familiar = self._predicted(undone)
         return float(np.abs(self._as_it_is - familiar).mean() / max(np.abs(familiar).mean(), 1e-9))
 
-    def of_altitude(self, altitudes: Altitudes) -> float:
+    def of_altitude(self, altitudes: Altitudes, ground: Ground) -> float:
         """The ground is moved to the nearest altitude at which the model trained."""
-        surface = self._surface
-        shape = (surface.grid.height, surface.grid.width)
-        pixel = np.mean(surface.pixel_size)
-        ground = Ground.under(surface.read, shape, float(pixel))
 
         def levelled(bands: Bands, window: Window) -> Bands:
             level = float(ground.read(window).mean())
@@ -128,29 +128,30 @@ class _Census:
         return self.outside[name] / max(self.known[name], 1)
 
 
-def _altitude_warnings(census: _Census, probes: Probes, model: Model) -> list[str]:
-    warnings = []
-    altitudes = model.description.altitudes
-    share = census.share_outside(HEIGHTS)
-    if share > _MOST_OUT_OF_RANGE:
-        low, high = model.fitted.moments[HEIGHTS].range or (0, 0)
-        warnings.append(
-            f"{share:.0%} of its heights lie outside the height range that the model saw, "
-            f"{low:.0f} to {high:.0f} m."
-        )
-    if altitudes and (change := probes.of_altitude(altitudes)) > _MOST_ALTITUDE_CHANGE:
-        bins = altitudes.bins
-        step = altitudes.step
-        warnings.append(
-            "Some of its ground is at an altitude that the model rarely or never saw, which "
-            f"changes the map by {change:.0%}. Most of training's ground lay in the height range "
-            f"{bins[0] * step:.0f} to {(bins[-1] + 1) * step:.0f} m."
-        )
-    consequence = (
-        "This model reads absolute heights, so do not trust the result there. Check "
-        f"{spelt('dsm_z_unit')} and the vertical datum, or use a `local` model."
+def _lift(surface: OpenDsm, census: _Census, probes: Probes, model: Model) -> Reader | None:
+    """What takes the ground to training's altitude, if the model would be misled without it."""
+    seen = model.fitted.moments[HEIGHTS]
+    # The first models recorded only the heights' mean and deviation.
+    altitudes = model.description.altitudes or Altitudes(
+        seen.deviation, [math.floor(seen.mean / seen.deviation) + step for step in (-1, 0, 1)]
     )
-    return [" ".join([*warnings, consequence])] if warnings else []
+    ground = Ground.under(surface.read, surface.reader.shape, surface.reader.pixel_size)
+    if probes.of_altitude(altitudes, ground) <= _MOST_ALTITUDE_CHANGE:
+        return None
+    usual = np.float32(altitudes.usual_near(census.sums[HEIGHTS].moments().mean))
+    return lambda window: usual - ground.read(window)
+
+
+def _range_warnings(probes: Probes, model: Model) -> list[str]:
+    low, high = model.fitted.moments[HEIGHTS].range or (-np.inf, np.inf)
+    heights = np.stack([model.pipeline.read(chip)[HEIGHTS] for chip in probes.chips])
+    share = ((heights < low) | (heights > high)).sum() / max(np.isfinite(heights).sum(), 1)
+    if share <= _MOST_OUT_OF_RANGE:
+        return []
+    return [
+        f"{share:.0%} of its heights lie outside the height range that the model saw, {low:.0f} to "
+        f"{high:.0f} m, so do not trust the result there. Check {spelt('dsm_z_unit')}."
+    ]
 
 
 def _tower_warnings(probes: Probes, tallest: float | None) -> list[str]:
@@ -224,14 +225,26 @@ def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[st
     ]
 
 
-def novelty_warnings(surface: OpenDsm, model: Model) -> list[str]:
+def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
+    """The DSM as the model should read it, with its filled holes known and its warnings added."""
     fitted = model.fitted
     census = _Census(surface, model)
     if not census.known[HEIGHTS]:
         remedy = f"Land is 0 in {spelt('water')}."
-        return [f"{surface.path}: all of it is water, so nothing is rated. {remedy}"]
+        warning = f"{surface.path}: all of it is water, so nothing is rated. {remedy}"
+        return replace(surface, warnings=[*surface.warnings, warning])
     probes = Probes(surface, model, census.corners)
-    warnings = _altitude_warnings(census, probes, model) if fitted.reads_altitude else []
+    warnings = []
+    lift = _lift(surface, census, probes, model) if fitted.reads_altitude else None
+    if lift:
+        surface = replace(surface, reader=replace(surface.reader, lift=lift))
+        probes = Probes(surface, model, census.corners)
+        warnings.append(
+            "its ground lies at another altitude than training's, and this model reads altitude. "
+            "So it was rated as if its ground were level, at training's altitude."
+        )
+    if fitted.reads_altitude:
+        warnings += _range_warnings(probes, model)
     # Other pixels have another roughness, and one warning of that is enough.
     warnings += _pixel_warnings(surface.pixel_size, fitted) or _roughness_warnings(probes, model)
     warnings += _tower_warnings(probes, model.description.tallest)
@@ -246,7 +259,13 @@ def novelty_warnings(surface: OpenDsm, model: Model) -> list[str]:
             f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
             "voids. Give a larger part of the DSM if there is one."
         )
-    if fitted.reads_others and not (surface.reader.companions and surface.reader.companions.kept):
+    companions = surface.reader.companions
+    if companions and companions.copies:
+        warnings.append(
+            f"{name_some(companions.copies)} had no say in its rating: each repeats it or another "
+            "DSM, or was made by `fuse` or `correct`."
+        )
+    if fitted.reads_others and not (companions and companions.kept):
         warnings.append(
             "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
             f"DSMs of the place, as rows of a table or as {spelt('others')}."
@@ -256,4 +275,6 @@ def novelty_warnings(surface: OpenDsm, model: Model) -> list[str]:
             f"has no {spelt('water')} mask, so all of it was taken for land. This model never saw "
             "water, and its values there mean nothing."
         )
-    return [f"{surface.path}: {warning}" for warning in warnings]
+    warnings = surface.warnings + [f"{surface.path}: {warning}" for warning in warnings]
+    holes = FilledHoles.of([chip.heights for chip in probes.chips])
+    return replace(surface, warnings=warnings, filled_holes=holes)

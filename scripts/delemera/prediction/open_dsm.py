@@ -10,6 +10,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.companions import Candidate, open_companions
+from delemera.dataset.copies import is_derived
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.scene_reader import SceneReader
 from delemera.geodata.crs.ground import pixel_metres
@@ -20,6 +21,7 @@ from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.warp import on_grid
 from delemera.inputs.sources import Source
+from delemera.prediction.filled_holes import FilledHoles
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class OpenDsm:
     pixel_size: tuple[float, float]
     warnings: list[str]
     reader: SceneReader
+    filled_holes: FilledHoles | None = None
 
     def read(self, window: Window) -> np.ndarray:
         return self.reader.heights(window)
@@ -57,7 +60,7 @@ def open_surface(
     Training's grid kept each DSM's pixel size on the ground, and its crops were flipped and turned.
     """
     with open_heights(source.path, source) as dsm:
-        dsm.require_heights()
+        dsm.require_surface()
         written = write_surface(dsm, orthos, dsm.grid, scratch / "surface.tif", bands)
     warnings = dsm.warnings + written.warnings
     with ExitStack() as stack:
@@ -74,8 +77,11 @@ def candidate_of(name: str, source: Source, grid: Grid | None = None) -> Candida
     """A DSM that may accompany others. Given its `grid`, it is not opened until it is tried."""
     if grid is None:
         with open_heights(source.path, source, glance=True) as dsm:
+            dsm.require_surface()
             grid = dsm.grid
-    return Candidate(name, grid, partial(open_heights, source.path, source, glance=True))
+    return Candidate(
+        name, grid, partial(open_heights, source.path, source, glance=True), source.path
+    )
 
 
 @contextmanager
@@ -88,6 +94,7 @@ def with_context(
         if fitted.normalize == "local":
             reader = reader.with_surroundings()
         if fitted.reads_others:
+            others = () if is_derived(surface.path) else others
             companions = stack.enter_context(open_companions(surface, others))
             reader = replace(reader, companions=companions)
         yield replace(surface, reader=reader)

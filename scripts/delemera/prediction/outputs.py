@@ -4,23 +4,14 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from rasterio.errors import RasterioError
-
 from delemera.core.errors import InputError
-from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.geotiff import has_tag
 
 _FIRST_BYTES = 200
 
 
-def has_tag(tag: str) -> Callable[[Path], bool]:
-    def test(path: Path) -> bool:
-        try:
-            with open_raster(path) as raster:
-                return tag in raster.tags()
-        except (RasterioError, UnicodeError):
-            return False
-
-    return test
+def tagged(tag: str) -> Callable[[Path], bool]:
+    return lambda path: has_tag(path, tag)
 
 
 def starts_with(text: str) -> Callable[[Path], bool]:

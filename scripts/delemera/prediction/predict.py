@@ -19,7 +19,7 @@ from delemera.model.folder import FilePath, Model, load_model, ready_model
 from delemera.prediction.dsm_list import listed_candidates
 from delemera.prediction.maps import FORMAT_TAG, TILE_SIZE, rate_dsm
 from delemera.prediction.open_dsm import candidate_of
-from delemera.prediction.outputs import has_tag, require_free
+from delemera.prediction.outputs import require_free, tagged
 from delemera.search.folder import MODEL
 
 _SMALLEST_TILE = 16
@@ -49,7 +49,7 @@ def predict_one(
         warn(warning)
 
     inputs = [*scene.rasters, *filter(None, [scene.water]), *others]
-    require_free([output], inputs, "prediction", has_tag(FORMAT_TAG))
+    require_free([output], inputs, "prediction", tagged(FORMAT_TAG))
     with ready_model(model, trust_code, device) as ready:
         wanted = [replace(scene.dsm, path=path) for path in others if ready.fitted.reads_others]
         candidates = [candidate_of(Path(source.path).name, source) for source in wanted]

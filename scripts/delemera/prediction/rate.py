@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from delemera.core.errors import InputError
+from delemera.core.files import scratch_folder
 from delemera.core.progress import progress_bar
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import open_raster
@@ -15,7 +16,7 @@ from delemera.model.calibration import Bound
 from delemera.model.folder import FilePath, Model, ready_model
 from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
 from delemera.prediction.maps import FORMAT_TAG
-from delemera.prediction.outputs import has_tag, require_free, starts_with
+from delemera.prediction.outputs import require_free, starts_with, tagged
 
 _TINY = 1e-6
 
@@ -143,13 +144,14 @@ def rate(
     dsms = DsmTable(Path(table))
     folder = Path(output)
     maps = [map_in(folder, scene.id) for scene in dsms.scenes]
-    require_free(maps, dsms.files, "prediction", has_tag(FORMAT_TAG))
+    require_free(maps, dsms.files, "prediction", tagged(FORMAT_TAG))
     require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))
-    with ready_model(model, trust_code, device) as ready:
+    # Held throughout, so that two commands cannot mix their maps in one folder.
+    with ready_model(model, trust_code, device) as ready, scratch_folder(folder / RATINGS):
         ratings = rank_table(ready, dsms, folder)
-    for rating in ratings:
-        if rating.rank is None:
-            map_in(folder, rating.id).unlink(missing_ok=True)
-    write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
+        for rating in ratings:
+            if rating.rank is None:
+                map_in(folder, rating.id).unlink(missing_ok=True)
+        write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
     warn(*dsms.warnings, *row_warnings(ratings))
     return ratings

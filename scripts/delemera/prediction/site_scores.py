@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import rasterio
 from pyproj import CRS
 from rasterio.windows import Window
 
@@ -18,10 +19,11 @@ from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.dataset.fitted import FittedVariant
+from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.align.stage import align_scene
 from delemera.geodata.crs.ground import convert, pixel_metres, utm_zone
 from delemera.geodata.error_maps import map_errors
-from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import warped
 from delemera.geodata.records import SceneRecord
@@ -30,6 +32,7 @@ from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
+from delemera.model.training_ground import TrainedBlocks
 from delemera.prediction.dsm_table import TablePredictor
 from delemera.prediction.rate import expectation_of
 from delemera.scoring.intervals import Interval
@@ -194,6 +197,23 @@ def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRe
     return record
 
 
+def _void_trained_ground(errors: Path, record: SceneRecord, trained: TrainedBlocks) -> float:
+    """In a scratch error map. Returns the share of its known pixels that went."""
+    known = 0
+    covered = 0
+    with rasterio.open(errors, "r+") as raster:
+        grid = Grid.of(raster)
+        ground = labelled_ground(record, grid)
+        for window in grid.blocks():
+            values = raster.read(1, window=window)
+            is_trained = trained.covers(ground.part(window)) & np.isfinite(values)
+            known += int(np.isfinite(values).sum())
+            covered += int(is_trained.sum())
+            if is_trained.any():
+                raster.write(np.where(is_trained, np.float32(np.nan), values), 1, window=window)
+    return covered / max(known, 1)
+
+
 @dataclass(frozen=True)
 class _Mapped:
     """A scene that is ready to be scored, or is skipped and has no `pair`."""
@@ -286,8 +306,22 @@ class Scorer:
             dz=record.dz,
             warnings=list(dict.fromkeys([*record.warnings, *warnings])),
         )
-        with open_raster(errors := layout.errors(scene.id)) as raster:
-            pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), Grid.of(raster))
+        errors = layout.errors(scene.id)
+        trained = self._model.description.trained_blocks
+        share = _void_trained_ground(errors, record, trained) if trained else 0
+        if share == 1:
+            return _Mapped(skipped(scene, "The model was trained on all of its ground."))
+        if share:
+            row.warnings.append(
+                f"{scene.dsm.path}: the model was trained on {share:.0%} of its ground, so only "
+                "the rest is scored."
+            )
+        if trained is None:
+            row.warnings.append(
+                "This model does not record its ground. If it was trained on any of this table's, "
+                "its scores are flattered."
+            )
+        pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), grid_of(errors))
         return _Mapped(row, pair, expected.badness)
 
     def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:

@@ -25,7 +25,7 @@ from delemera.geodata.masks import open_water
 from delemera.geodata.pairs.records import pair_warnings
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
-from delemera.geodata.raster.layers import band_warnings, ortho_warnings
+from delemera.geodata.raster.layers import ortho_warnings
 from delemera.geodata.raster.rasters import Image, open_image, opened
 from delemera.inputs.scene_table import Scene, SceneTable
 from delemera.project.forecast import (
@@ -178,7 +178,6 @@ class Check:
         )
 
     def _look_at_band(self, image: Image, column: str) -> None:
-        self.warnings += band_warnings(image)
         count = len(image.channels())
         first, expected = self._channels.setdefault(column, (image.path, count))
         if count != expected:

@@ -1,5 +1,6 @@
 """What a run will have and take: its chips, its test blocks and its time."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -110,6 +111,13 @@ class Forecast:
         return self.test_blocks >= FEWEST_TEST_BLOCKS
 
 
+def blocks_by_split(chips: list[tuple[str, str, str]], split: Split) -> Counter[str]:
+    """From each chip's block, scene and site."""
+    blocks, scenes, sites = np.array(chips, str).reshape(-1, 3).T
+    places = set(zip(blocks.tolist(), split.of_chips(blocks, scenes, sites).tolist(), strict=True))
+    return Counter(part for _, part in places)
+
+
 def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool = False) -> Forecast:
     """A project that `is_new` has no block size from an earlier run to keep."""
     size = settings.chips.size
@@ -124,7 +132,7 @@ def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool =
         else kept_block_sizes(Layout(Path(settings.results)), size, pixels)[str(size)]
     )
     chips = {}
-    test_blocks = set()
+    labels = []
     for scene in scenes:
         places = filter(None, place_chips(scene.known.grid, zones[scene.site], block_size, size))
         blocks = [
@@ -133,8 +141,8 @@ def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool =
             if (share := scene.known.share_of(place.window)) >= least and share > 0
         ]
         chips[scene.id] = len(blocks)
-        test_blocks |= {b for b in blocks if split.of_chip(b, scene.id, scene.site) == "test"}
-    return Forecast(size, chips, len(test_blocks))
+        labels += [(block, scene.id, scene.site) for block in blocks]
+    return Forecast(size, chips, blocks_by_split(labels, split)["test"])
 
 
 def propose_chip_size(scenes: list[SceneGround], settings: Settings) -> Forecast:

@@ -31,10 +31,11 @@ from delemera.project.forecast import (
     propose_chip_size,
 )
 from delemera.project.inputs import look_at_truth
+from delemera.project.look_alikes import no_dsms_among
 from delemera.project.pairing import find_pairs, pair_by_name
 
 _FIRST_COLUMNS = ("id", "dsm", "truth", "left", "right", "water")
-_PAIR_COLUMNS = ("id", "dsm", "error_map", "site")
+_PAIR_COLUMNS = ("id", "dsm", "error_map", "site", "split")
 _ID_BYTES = 100
 
 
@@ -45,6 +46,7 @@ class FirstTable:
     rows: dict[str, dict[str, Path]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)
+    splits: dict[str, str] = field(default_factory=dict)
 
     def text(self, folder: Path) -> str:
         filled = sorted({column for row in self.rows.values() for column in row})
@@ -55,7 +57,10 @@ class FirstTable:
         table.writeheader()
         for name, row in self.rows.items():
             cells = {key: _cell(path, folder) for key, path in row.items()}
-            table.writerow({"id": name, "site": self.sites.get(name, "")} | cells)
+            table.writerow(
+                {"id": name, "site": self.sites.get(name, ""), "split": self.splits.get(name, "")}
+                | cells
+            )
         return text.getvalue()
 
     def summary(self) -> list[str]:
@@ -140,6 +145,11 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
         rasters = [raster for raster in rasters if raster.resolve() not in real_tiles]
     pairing = pair_by_name(rasters)
     table = FirstTable()
+    doubts = no_dsms_among(list(pairing.layers))
+    table.notes += listed(
+        [f"Left out: {short_name(file)} {why}." for file, why in doubts.items()], 8
+    )
+    pairing.layers = {dsm: row for dsm, row in pairing.layers.items() if dsm not in doubts}
     for name, dsm in zip(_scene_ids(list(pairing.layers)), pairing.layers, strict=True):
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth
     if pairing.left_out:
@@ -213,6 +223,7 @@ def add_pairs(table: FirstTable, folder: str) -> None:
     ]
     table.rows |= zip(names, pair_folder.rows.values(), strict=True)
     sites = pair_folder.sites()
+    splits = pair_folder.splits()
     if sites:
         folders = list(dict.fromkeys(sites.values()))
         site_of = dict(zip(folders, plain_names(folders), strict=True))
@@ -220,9 +231,21 @@ def add_pairs(table: FirstTable, folder: str) -> None:
             name: site_of[sites[key]] for name, key in zip(names, pair_folder.rows, strict=True)
         }
         table.notes.append(
-            f"Each of the {len(folders)} folders ({', '.join(listed(folders, 3))}) is a `site`, "
-            "and stays in one split. `hold_out` can choose the one to test on."
+            f"Each of the {len(folders)} folders ({', '.join(listed(folders, 3))}) is a `site`."
+            + (
+                ""
+                if splits
+                else " It stays in one split, and `hold_out` can choose which to test on."
+            )
         )
+    if splits:
+        table.splits = {
+            name: splits[key]
+            for name, key in zip(names, pair_folder.rows, strict=True)
+            if key in splits
+        }
+        counts = ", ".join(f"{n:,} {split}" for split, n in Counter(splits.values()).items())
+        table.notes.append(f"The column `split` keeps your own split: {counts}.")
     if pair_folder.left_out:
         files = ", ".join(listed([short_name(file) for file in pair_folder.left_out], 5))
         table.notes.append(f"Left out, because they complete no pair: {files}.")

@@ -3,15 +3,24 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from rasterio.windows import Window
 
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
+from delemera.core.layout import Layout
 from delemera.core.text import name_some
 from delemera.dataset.bands import column_of
-from delemera.dataset.pair_groups import group_pairs, name_blocks, why_groups_fail
+from delemera.dataset.pair_groups import (
+    Twins,
+    earlier_numbers,
+    group_pairs,
+    name_blocks,
+    twins_of,
+    why_groups_fail,
+)
 from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.splits import SPLITS, Split
 from delemera.geodata.crs.datums import require_one_datum
@@ -27,7 +36,7 @@ from delemera.geodata.tile_units import Tile, tile_unit_warnings
 from delemera.geodata.truth import is_cloud, warnings_by_name
 from delemera.inputs.scene_table import Pair, SceneTable
 from delemera.inputs.sources import Source, require_tiles
-from delemera.project.forecast import Coverage, Forecast, coverage_of
+from delemera.project.forecast import Coverage, Forecast, blocks_by_split, coverage_of
 from delemera.project.pairing import is_named_as_ortho
 
 _BYTES_A_LINE = 30
@@ -157,6 +166,7 @@ class PairsSummary:
     chips: dict[str, int] = field(default_factory=dict)
     on_ground: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    twins: Twins = field(default_factory=dict)
 
     def row(self) -> dict[str, str]:
         """One line of the printed table stands for them all."""
@@ -185,34 +195,35 @@ class PairsSummary:
         ]
 
     def describe(self) -> str:
-        kinds = Counter(name.partition(" ")[0] for name in group_pairs(self.loose))
+        kinds = Counter(name.partition(" ")[0] for name in group_pairs(self.loose, self.twins))
         units = {"ground": "groups that share ground", "site": "sites", "row": "rows"}
         groups = " and ".join(f"{count:,} {units[kind]}" for kind, count in kinds.items())
         sign = "absolute" if unsigned_share(self.loose) > 0.5 else "signed"
-        return f"The pairs' errors are {sign}. They are split as {groups}."
+        how = "the column `split` says" if any(pair.split for pair in self.loose) else groups
+        return f"The pairs' errors are {sign}. They are split as {how}."
 
     def forecast(self, settings: Settings) -> tuple[Forecast, list[str]]:
         """Also why these pairs alone would leave a split empty, if they would."""
         split = Split.of(settings)
         size = settings.chips.size
-        blocks = name_blocks(self.loose, self.chips, split)
-        block_splits = {
-            (block, split.of_chip(block, pair.id, pair.chip_site))
-            for pair in self.loose
-            for block in blocks.get(pair.id, ())
-        }
-        counts = Counter(part for _, part in block_splits)
+        earlier = earlier_numbers(Layout(Path(settings.results)))
+        blocks, _ = name_blocks(self.loose, self.chips, split, self.twins, earlier)
+        labels = [
+            (b, pair.id, pair.chip_site) for pair in self.loose for b in blocks.get(pair.id, ())
+        ]
+        counts = blocks_by_split(labels, split)
         why = []
         missing = [part for part in SPLITS if not counts[part]]
         if missing:
             why = [f"The pairs give no {' or '.join(missing)} chips."]
-            why += why_groups_fail(self.loose, size) or ["Lower `chips.min_valid`."]
+            why += why_groups_fail(self.loose, self.twins, size) or ["Lower `chips.min_valid`."]
         return Forecast(size, self.chips, counts["test"]), why
 
 
 def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
     seen = PairsSummary()
     side = table.largest_loose_side(settings.chips.size)
+    glimpses = {}
     with reading_many_files():
         for name, pair in sorted(table.pairs.items()):
             try:
@@ -225,10 +236,13 @@ def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
                 continue
             seen.loose.append(loose.record)
             reader = SceneReader.of_loose_pair(loose.record, loose.stack)
+            if not loose.record.corners:
+                glimpses[name] = reader.glimpse()
             places = reader.chip_windows(settings.chips.size)
             seen.chips[name] = sum(place.is_kept(settings.chips) for place in places)
     if seen.on_ground:
         seen.on_ground += [table.pairs[pair.id] for pair in seen.loose if pair.corners]
         seen.loose = [pair for pair in seen.loose if not pair.corners]
         seen.chips = {pair.id: seen.chips[pair.id] for pair in seen.loose}
+    seen.twins = twins_of(seen.loose, glimpses)
     return seen

@@ -13,8 +13,9 @@ from delemera.config.variants import Variant
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import write_text
 from delemera.dataset.bands import HEIGHTS, Bands, choose_bands, in_order
+from delemera.dataset.normalize import channels_of
 from delemera.dataset.scene_reader import SceneReader
-from delemera.dataset.steps import UserStep, fit_step
+from delemera.dataset.steps import fit_steps
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.geodata.raster.heights import open_heights
@@ -60,19 +61,21 @@ def _first_pair_chip(pairs: Iterable[Pair], size: int, scratch: Path) -> Bands |
     return None
 
 
-def _try_variant(variant: Variant, chip: Bands, crop: int, scratch: Path) -> None:
+def _try_variant(variant: Variant, chip: Bands, settings: Settings, scratch: Path) -> None:
     code = VariantCode.of(variant, copy_into=scratch)
     folder = code_folder(scratch, code.digest)
     bands = {name: chip[name] for name in choose_bands(variant.inputs, list(chip), variant.name)}
-    for step in code.steps:
-        bands = UserStep(fit_step(step, folder, [bands]), folder)(bands)
+    _, (bands,) = fit_steps(code.steps, folder, [bands])
     if variant.network and code.network:
         # Only a network needs torch.
         from delemera.network.own import OwnFamily
 
         genome = own_network_space(variant.network, {}).middle()
         outputs = TARGETS[variant.target].outputs
-        OwnFamily(code.network, folder).rehearse(genome, len(bands), outputs, crop)
+        channels = channels_of(variant, list(bands), has_holes=settings.chips.min_valid < 1)
+        size = settings.chips.size
+        crop = min(settings.training.crop, size)
+        OwnFamily(code.network, folder).rehearse(genome, len(channels), outputs, crop, size)
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
@@ -86,7 +89,7 @@ def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
                 lines.append(f"Variant {variant.name}: not tried, since no DSM gave a chip.")
                 continue
             try:
-                _try_variant(variant, chip, settings.training.crop, Path(folder))
+                _try_variant(variant, chip, settings, Path(folder))
                 lines.append(f"Variant {variant.name}: your code runs on one chip.")
             except DelemeraError as error:
                 problems.append(f"Variant {variant.name}: {error}")

@@ -7,10 +7,13 @@ s2p writes `dsm.tif` and `confidence.tif`. CARS writes `dsm.tif`, `image.tif` (o
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from delemera.core.errors import InputError
+from delemera.geodata.raster.rasters import opened
+from delemera.inputs.scene_table import split_named
 from delemera.inputs.sources import ARRAY_SUFFIXES, CLOUD_SUFFIXES, RASTER_SUFFIXES
 
 Words = tuple[str, ...]
@@ -34,8 +37,8 @@ _NAMES = {
     "band_intersection_error": "intersectionerr",
     "band_vertical_std": "verticalstddev",
     "band_horizontal_std": "horizontalstddev",
-    _UNUSED: "dtm, hillshade, cmap, mask, msk, classif, classification, cls, filling, weights, "
-    "contributing pair",
+    _UNUSED: "dtm, hillshade, shade, cmap, mask, bitmask, matchtag, msk, classif, classification, "
+    "cls, filling, weights, contributing pair",
 }
 PHRASES = {
     tuple(phrase.split()): column
@@ -60,7 +63,8 @@ class Pairing:
 
 
 def words_of(name: str) -> Words:
-    return tuple(re.findall(r"[^\W_]+", name.lower()))
+    """OpenDroneMap puts its own name before most others."""
+    return tuple(word for word in re.findall(r"[^\W_]+", name.lower()) if word != "odm")
 
 
 def _folder_phrase(folder: Path) -> Words | None:
@@ -166,7 +170,7 @@ def pair_by_name(given: list[Path]) -> Pairing:
     return pairing
 
 
-_SUFFIXES = (*RASTER_SUFFIXES, ".png", *ARRAY_SUFFIXES)
+_SUFFIXES = (*RASTER_SUFFIXES, ".png", *ARRAY_SUFFIXES, ".h5", ".hdf5")
 _OWN_NAMES = {
     "dsm": (*DSM_WORDS, "height", "input"),
     "error_map": ("error map", "abs error", "errormap", "error", "err", "label", "target"),
@@ -184,9 +188,20 @@ class PairFolder:
     rows: dict[tuple[str, ...], dict[str, Path]] = field(default_factory=dict)
     left_out: list[Path] = field(default_factory=list)
 
+    def splits(self) -> dict[tuple[str, ...], str]:
+        """By each row's folders, such as train/ and val/, or else by a word of its name."""
+        splits = {}
+        for name in self.rows:
+            words = [*name[:-1], *words_of(name[-1])] if name else []
+            split = next(filter(None, map(split_named, words)), None)
+            if split:
+                splits[name] = split
+        return splits if len(set(splits.values())) > 1 else {}
+
     def sites(self) -> dict[tuple[str, ...], str]:
-        """The first folder of each row, if those are enough to split by."""
-        folders = {name: name[0] for name in self.rows if len(name) > 1}
+        """The first folder of each row that names no split, if those are enough to split by."""
+        places = {name: [f for f in name[:-1] if not split_named(f)] for name in self.rows}
+        folders = {name: own[0] for name, own in places.items() if own}
         counts = Counter(folders.values())
         is_useful = len(folders) == len(self.rows) and 3 <= len(counts) < len(folders)
         return folders if is_useful else {}
@@ -217,6 +232,15 @@ def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
     return "dsm" if column is None else column, (*folders, *filter(None, [name]))
 
 
+def _holds_several(file: Path) -> bool:
+    """Such a file may hold both arrays of a pair."""
+    if file.suffix.lower() not in (".h5", ".hdf5"):
+        return file.suffix.lower() == ".npz"
+    with suppress(InputError), opened(file, "dsm", may_hold_variables=True) as dataset:
+        return not dataset.count
+    return False
+
+
 def find_pairs(root: Path) -> PairFolder:
     if not root.is_dir():
         raise InputError(root, "is no folder", "Give `--pairs` the folder that holds the pairs.")
@@ -235,7 +259,7 @@ def find_pairs(root: Path) -> PairFolder:
             rows[name][column] = kept
             pair_folder.left_out.append(spare)
     for name, row in rows.items():
-        if "dsm" in row and "error_map" not in row and row["dsm"].suffix.lower() == ".npz":
+        if "dsm" in row and "error_map" not in row and _holds_several(row["dsm"]):
             row["error_map"] = row["dsm"]
         if {"dsm", "error_map"} <= row.keys():
             pair_folder.rows[name] = row

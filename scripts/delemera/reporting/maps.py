@@ -12,7 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 from pyproj import CRS
 
 from delemera.audit.survey import Lattice
-from delemera.dataset.splits import SPLITS
+from delemera.dataset.splits import SPLITS, UNUSED
 from delemera.dataset.store import ChipStore
 from delemera.geodata.crs.ground import true_ground, utm_zone
 from delemera.geodata.raster.geotiff import open_raster
@@ -183,7 +183,9 @@ def _blocks(results: Results) -> list[_Block]:
     places = zip(sites, store.blocks.tolist(), store.splits.tolist(), strict=True)
     rows = []
     side = store.block_size
-    for (site, block, split), chips in sorted(Counter(p for p in places if p[0]).items()):
+    for (site, block, split), chips in sorted(
+        Counter(p for p in places if p[0] and p[2] != UNUSED).items()
+    ):
         zone, east, north = map(int, block.split("_"))
         rows.append(_Block(site, f"EPSG:{zone}", east * side, north * side, side, split, chips))
     return rows

@@ -15,7 +15,7 @@ from PIL import Image
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
 from delemera.core.files import read_record, read_table, write_text
-from delemera.dataset.pair_groups import group_pairs
+from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.judge import corrupting
 from delemera.diagnosis.verdict import Verdict
@@ -32,10 +32,10 @@ from delemera.search.folder import SUMMARY
 
 _SPLIT_BY = {
     "scene": "Split by ground, as scenes with LiDAR are: {:,}.",
-    "ground": "Georeferenced chips, in one split wherever they overlap: {:,}.",
+    "ground": "Chips that stay in one split with all that show their ground: {:,}.",
+    "given": "Split as the column `split` says: {:,}.",
     "site": "With no georeferencing, split by `site`: {:,}.",
-    "row": "With no georeferencing and no `site`, split by row: {:,}. If they overlap or are "
-    "neighbours, the skill is flattered and its interval too narrow.",
+    "row": "With no georeferencing, and no ground in common with another, split by row: {:,}.",
 }
 
 
@@ -46,14 +46,16 @@ class PairsSection:
     splitting: list[str]
 
 
-def pairs_section(pairs: Sequence[PairRecord]) -> PairsSection | None:
+def pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> PairsSection | None:
     usable = [pair for pair in pairs if pair.is_usable]
     if not usable:
         return None
     loose = [pair for pair in usable if pair.is_loose]
     counts = Counter(scene=len(usable) - len(loose))
-    for name, members in group_pairs(loose).items():
-        counts[name.partition(" ")[0]] += len(members)
+    if any(pair.split for pair in loose):
+        counts["given"] = len(loose)
+    elif loose:
+        counts.update(read_record(layout.pair_groups())["pairs_by_kind"])
     sentences = [text.format(counts[kind]) for kind, text in _SPLIT_BY.items() if counts[kind]]
     unsized = sum(pair.pixel_size is None for pair in loose)
     if unsized:
@@ -164,7 +166,7 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         ],
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
-        pairs=pairs_section(results.pairs),
+        pairs=pairs_section(results.layout, results.pairs),
         figures_left_out=[f.title for f in FIGURES if f.needs_truth and f not in results.figures],
         skipped=[
             *(scene for scene in results.scenes if scene.is_skipped),

@@ -13,7 +13,7 @@ from delemera.dataset.bands import LabelledChip
 from delemera.model.calibration import Bound, fit_bound
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
-from delemera.model.training_ground import Altitudes, tallest_right
+from delemera.model.training_ground import Altitudes, TrainedBlocks, tallest_right
 from delemera.network.genes import Genome
 from delemera.scoring.chips import GroundScores, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
@@ -86,7 +86,8 @@ def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Descrip
     sample = data.store.sample("train", _ALTITUDE_CHIPS)
     altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
     tallest = tallest_right(store.chips(sample)) if data.fitted.normalize == "local" else None
-    return Description(genome, data.fitted, calibrate(predictor, data), altitudes, tallest)
+    bound = calibrate(predictor, data)
+    return Description(genome, data.fitted, bound, altitudes, tallest, TrainedBlocks.of(store))
 
 
 def save_champion(order: ChampionSaving, resources: Resources) -> None:

@@ -15,6 +15,7 @@ from delemera.core.text import listed
 from delemera.inputs.scene_table import SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
 from delemera.simulation.demo import demo_table, lidar_tiles
+from delemera.workflow.mended_copy import require_current
 
 
 def demo_folder(settings: Settings) -> Path:
@@ -61,6 +62,8 @@ class Project:
         self._settings = settings
         self.is_demo = settings.scenes is None
         self.layout = Layout(Path(settings.results))
+        if settings.scenes:
+            require_current(Path(settings.scenes))
         self.table = load_table(settings)
         self.variants = {variant.name: variant for variant in settings.variants}
         _require_known(settings.hold_out, self.table)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from delemera.geodata.align.fit import rough_fit
+from delemera.geodata.align.levels import Ties
 from delemera.geodata.align.patches import ROTATION, SCALE, TILT_EAST, TILT_NORTH, Patches, Samples
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.resample import block_means
@@ -15,20 +16,32 @@ _COARSE_METRES = 1.5
 _SIDE = 128
 _MOST_PATCHES = 9
 _SAMPLES = 16_000
-_HELD = (ROTATION, TILT_EAST, TILT_NORTH, SCALE)
+_HELD = (ROTATION, SCALE)
+# On smooth hills a tilt can pass for a shift.
+_HELD_IF_SMOOTH = (*_HELD, TILT_EAST, TILT_NORTH)
+_TIE_CELLS = 8
+_CLOUD_METRES = 40.0
 
 
 @dataclass(frozen=True)
 class Offset:
     """The metres that heights lie east of, north of and above their reference.
 
-    If the shift is not `determined`, as on flat ground or in noise, dx and dy are 0.
+    If the shift is not `determined`, as on flat ground or in noise, dx and dy are 0. The tilts are
+    in m/km, about the place where dz holds.
     """
 
     dx: float
     dy: float
     dz: float
     determined: bool
+    tilt_east: float = 0.0
+    tilt_north: float = 0.0
+
+    def rise(self, east: np.ndarray, north: np.ndarray) -> np.ndarray:
+        """At these metres from that place."""
+        tilt = (self.tilt_east * east + self.tilt_north * north) / 1000
+        return np.asarray(self.dz + tilt, np.float32)
 
 
 def _cut(values: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
@@ -75,6 +88,25 @@ def _patches(
     )
 
 
+def _without_cloud(
+    heights: np.ndarray,
+    coarse: tuple[np.ndarray, np.ndarray],
+    cell: tuple[float, float],
+    factor: int,
+    at: Pose,
+) -> np.ndarray:
+    """Void where it lies far off the level of the ground on which the two agree."""
+    ours, theirs = coarse
+    moved = _cut(theirs, round(at.dy / cell[1]), -round(at.dx / cell[0]), *theirs.shape)
+    differences = ours - moved
+    ties = Ties.of(differences, cell, _TIE_CELLS).agreeing()
+    if not ties:
+        return heights
+    is_far = np.abs(differences - np.median(ties.rise)) > _CLOUD_METRES + np.ptp(ties.rise)
+    is_cloud = _cut(is_far.repeat(factor, 0).repeat(factor, 1), 0, 0, *heights.shape) > 0
+    return np.where(is_cloud, np.float32(np.nan), heights)
+
+
 def register(
     heights: np.ndarray, reference: np.ndarray, pixel: tuple[float, float], reach: float = 20.0
 ) -> Offset | None:
@@ -88,8 +120,11 @@ def register(
     coarse = block_means(heights, factor), block_means(reference, factor)
     peak = find_peak(_patches(*coarse, cell, Pose(), margin), reach, may_turn=False)
     start = peak.pose if peak.prominence > CLEAR_PROMINENCE else Pose()
+    heights = _without_cloud(heights, coarse, cell, factor, start)
     samples = Samples(_patches(heights, reference, pixel, start, 2 * factor + 8), _SAMPLES, 0)
-    fit = rough_fit(samples, start, _HELD)
+    fit = rough_fit(
+        samples, start, _HELD if peak.prominence > CLEAR_PROMINENCE else _HELD_IF_SMOOTH
+    )
     if fit is None:
         return None
     is_smooth_match = fit.relief[0] > 1 and fit.spread < 0.3 * fit.relief[0]

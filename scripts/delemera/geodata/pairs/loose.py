@@ -22,6 +22,7 @@ from delemera.geodata.pairs.pixels import (
 )
 from delemera.geodata.pairs.records import PairRecord
 from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.heights import open_height_band
 from delemera.geodata.raster.layers import channel_names
 from delemera.geodata.raster.rasters import channel_values, opened, with_voids
 from delemera.geodata.statistics import ErrorStatistics
@@ -105,8 +106,18 @@ def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
     with opened(Path(source.path), "dsm", may_hold_variables=True) as dataset:
         is_placed = bool(source.crs) or (dataset.crs and not dataset.transform.is_identity)
         if is_placed and not pair.ignores_place and max(dataset.shape) > largest_side:
-            return None
-        return read_raster(dataset) if dataset.count else None
+            if not pair.split:
+                return None
+            if not largest_side:
+                cause = "has a `split` and a place, beside rows that are split by ground"
+                raise InputError(
+                    source.path, cause, "Clear its `split`, or set `dsm_crs` to `none`."
+                )
+        if dataset.count:
+            return read_raster(dataset)
+    with open_height_band(Path(source.path), source) as band:
+        is_placed = not band.dataset.transform.is_identity
+    return None if is_placed and not pair.ignores_place else read_pixels(source)
 
 
 def _placed(pair: Pair, dsm: Pixels, reference: Reference | None, record: PairRecord) -> PairRecord:
@@ -185,11 +196,17 @@ def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
         dsm=scene.dsm.path,
         shape=dsm.shape,
         pixel_size=scene.pixel_size,
+        split=pair.split,
     )
     reference = None if pair.ignores_place else reference_of(dsm, scene.dsm)
     record = _placed(pair, dsm, reference, record)
     inputs = read_inputs(scene, dsm, reference)
     layers = inputs.layers
+    if np.nanmin(layers["dsm"]) == np.nanmax(layers["dsm"]):
+        cause = (
+            f"holds nothing but the value {np.nanmax(layers['dsm']):g}, which is fill and no ground"
+        )
+        raise InputError(scene.dsm.path, cause, "Remove its row.")
     band = _read_beside(pair.error_map, dsm).only_band(pair.error_map)
     errors = errors_in_metres(band, pair.error_map, inputs.unit)
     is_known = np.isfinite(layers["dsm"]) & ~read_mask("exclude", scene.exclude, dsm)

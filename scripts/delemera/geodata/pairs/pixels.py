@@ -18,12 +18,13 @@ from delemera.core.spelling import spelt
 from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
 from delemera.geodata.raster.decoding import Decoded, Decoder, StoredBand
 from delemera.geodata.raster.heights import asked_for
-from delemera.geodata.raster.rasters import opened, read_stored
+from delemera.geodata.raster.rasters import data_bands, opened, read_stored, variables_of
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import ARRAY_SUFFIXES, Source, is_file, not_found
 from delemera.inputs.units import METRES, metres_in, unit_named
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_ONE_CHIP_A_FILE = "Save each chip in a file of its own, as (y, x)."
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Pixels:
             raise InputError(path, cause, "Save the values themselves, as TIFF or with `np.save`.")
         if not is_grey:
             remedy = f"Set `{source.role}_band` to the number of the one to use."
-            raise InputError(path, f"has {len(self.bands)} bands", remedy)
+            remedy += " If they are several chips, save each in a file of its own."
+            raise InputError(path, f"has {len(self.bands)} bands or pages", remedy)
         return first
 
 
@@ -72,7 +74,7 @@ def _require_small(path: str | Path, values: int) -> None:
 
 def read_window(dataset: DatasetReader, window: Window) -> Pixels:
     kinds = dataset.colorinterp
-    numbers = [n for n, kind in enumerate(kinds, start=1) if kind != ColorInterp.alpha] or [1]
+    numbers = data_bands(dataset)
     transform = None
     if not (dataset.transform.is_identity or dataset.transform.is_degenerate):
         transform = dataset.transform
@@ -87,12 +89,25 @@ def read_window(dataset: DatasetReader, window: Window) -> Pixels:
 
 def read_raster(dataset: DatasetReader) -> Pixels:
     _require_small(dataset.name, dataset.count * dataset.width * dataset.height)
-    return read_window(dataset, Window(0, 0, dataset.width, dataset.height))
+    whole = Window(0, 0, dataset.width, dataset.height)
+    pixels = read_window(dataset, whole)
+    # tifffile and imageio save an array of (n, y, x) as n pages, of which GDAL opens the first.
+    pages = dataset.tags(ns="SUBDATASETS") if dataset.driver == "GTiff" else {}
+    names = [name for key, name in pages.items() if key.endswith("_NAME")]
+    if len(names) > limits.RASTER_BANDS:
+        cause = f"has {len(names):,} pages, which is not one image"
+        raise InputError(dataset.name, cause, _ONE_CHIP_A_FILE)
+    for number in range(2, len(names) + 1):
+        with opened(Path(dataset.name), "dsm", pages[f"SUBDATASET_{number}_NAME"]) as page:
+            if page.shape == dataset.shape:
+                more = read_window(page, whole)
+                pixels.bands.extend(more.bands)
+                pixels.names.extend(more.names)
+    return pixels
 
 
-def _member(archive: np.lib.npyio.NpzFile, source: Source) -> str:
+def _member(names: list[str], source: Source) -> str:
     """The array that the row asks for, or that is named as the column is."""
-    names = archive.files
     role = source.role.removeprefix("band_")
     wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
     member = next((name for name in wanted if name in names), None)
@@ -116,7 +131,7 @@ def _load(source: Source) -> tuple[np.ndarray, bool]:
             loaded = np.load(stream, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return loaded, False
-            return loaded[_member(loaded, source)], True
+            return loaded[_member(loaded.files, source)], True
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         cause = "is damaged, or is no plain NumPy array (pickles are never loaded)"
         remedy = "Save an array of numbers with `np.save`."
@@ -135,7 +150,7 @@ def _bands_first(array: np.ndarray, path: str, like: tuple[int, int] | None) -> 
         if len(bands) <= limits.RASTER_BANDS:
             return bands
     cause = f"has the shape {array.shape}, which is not that of one image"
-    raise InputError(path, cause, "Save each chip in a file of its own, as (y, x).")
+    raise InputError(path, cause, _ONE_CHIP_A_FILE)
 
 
 def _read_array(source: Source, like: tuple[int, int] | None) -> Pixels:
@@ -154,8 +169,13 @@ def read_pixels(source: Source, like: tuple[int, int] | None = None) -> Pixels:
     """`like` is the shape of the DSM that it belongs to."""
     if is_array(source.path):
         return _read_array(source, like)
-    with opened(Path(source.path), source.role) as dataset:
-        return read_raster(dataset)
+    path = Path(source.path)
+    with opened(path, source.role, may_hold_variables=True) as dataset:
+        if dataset.count:
+            return read_raster(dataset)
+        variables = variables_of(dataset)
+    with opened(path, source.role, variables[_member(list(variables), source)]) as dataset:
+        return replace(read_raster(dataset), names=[])
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class PairRecord:
 
     `corners` are a georeferenced loose pair's top left, top right and bottom left, in degrees.
     `layers` names its inputs. `levels` has a high quantile of each, and 0 for one that is blank.
+    `split` is its owner's, if the table gives one.
     """
 
     id: str
@@ -37,6 +38,7 @@ class PairRecord:
     is_signed: bool = False
     resembles_heights: bool = False
     warnings: tuple[str, ...] = ()
+    split: str = ""
 
     @property
     def is_usable(self) -> bool:

@@ -184,3 +184,12 @@ def write_cog(
             )
         if not is_whole:
             raise RasterioError("it does not read back whole")
+
+
+def has_tag(path: Path, *tags: str) -> bool:
+    """Any of them. False for a file that is no raster."""
+    try:
+        with open_raster(path) as raster:
+            return any(tag in raster.tags() for tag in tags)
+    except (RasterioError, UnicodeError):
+        return False

@@ -14,7 +14,7 @@ from rasterio.windows import Window
 from delemera.core.errors import InputError
 from delemera.core.spelling import for_a_table, spelt
 from delemera.core.text import listed
-from delemera.geodata.crs.ground import near_in_longitude
+from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.reference import (
     require_in_range,
     resolve_reference,
@@ -112,6 +112,11 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
 
 
 _GLANCE_BLOCKS = 16
+_SAMPLE_SIDE = 256
+_SAMPLE_PLACES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_FEWEST_LEVELS = 8
+# Half of even a DSM of noise is less steep.
+_STEEPEST = 4.0
 
 
 class HeightRaster:
@@ -180,6 +185,43 @@ class HeightRaster:
             if self.survey.zeros_are_void:
                 remedy = f"It holds only zeros; set {nodata} to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
+
+    def sample(self, side: int = _SAMPLE_SIDE) -> np.ndarray:
+        """The fullest of a few windows along its diagonal."""
+        width = min(side, self.grid.width)
+        height = min(side, self.grid.height)
+        spare = [self.grid.width - width, self.grid.height - height]
+        corners = np.unique(np.outer(_SAMPLE_PLACES, spare).astype(int), axis=0).tolist()
+        windows = (self.read(Window(*corner, width, height)) for corner in corners)
+        return max(windows, key=lambda heights: int(np.isfinite(heights).sum()))
+
+    def why_no_heights(self) -> str | None:
+        """What its values look like, if not a surface. A stated unit says that they are one."""
+        if self._source.z_unit or not self.survey.heights:
+            return None
+        heights = self.sample()
+        known = heights[np.isfinite(heights)]
+        steps = np.abs(np.diff(heights, axis=1))
+        is_whole = (self.unscaled_type or "").startswith(("int", "uint"))
+        if self.unscaled_type == "uint8":
+            return "holds whole numbers from 0 to 255, as a picture or a mask does"
+        if is_whole and self.survey.high - self.survey.low < _FEWEST_LEVELS:
+            return "holds only a few whole numbers, as a mask does"
+        if known.size and self.survey.high - self.survey.low <= 2 and np.abs(known).max() <= 1:
+            return "holds only values from -1 to 1, as a correlation or a mask does"
+        is_rough = np.isfinite(steps).any() and np.nanmedian(steps) > _STEEPEST * max(
+            pixel_metres(self.grid)
+        )
+        if is_whole and is_rough:
+            return "jumps from pixel to pixel, as an image or heights in a small unit do"
+        return None
+
+    def require_surface(self) -> None:
+        self.require_heights()
+        why = self.why_no_heights()
+        if why:
+            remedy = f"If it is a DSM, give its unit as {spelt('dsm_z_unit')}."
+            raise InputError(self.path, f"is no DSM: it {why}", remedy)
 
     def record(self) -> DsmRecord:
         survey = self.survey

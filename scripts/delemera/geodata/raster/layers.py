@@ -58,17 +58,6 @@ def ortho_warnings(image: Image, side: str) -> list[str]:
     ]
 
 
-def band_warnings(image: Image) -> list[str]:
-    """GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared."""
-    alpha = image.alpha_with_data()
-    if alpha is None:
-        return []
-    return [
-        f"{image.path}: band {alpha} is tagged as alpha, so it is a mask and no channel, but it "
-        f"holds many values. To keep it, run `gdal_edit -colorinterp_{alpha} undefined` on it."
-    ]
-
-
 @contextmanager
 def open_layers(
     dsm: HeightRaster,
@@ -95,7 +84,6 @@ def open_layers(
             add(side, image, blends=True)
         for name, file in bands.items():
             image = stack.enter_context(open_image(file, f"band_{name}", dsm.grid, dsm.tagged_crs))
-            layers.warnings += band_warnings(image)
             channels = image.channels()
             layers.bands[name] = channel_names(name, len(channels))
             for description, channel in zip(layers.bands[name], channels, strict=True):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import rasterio
 from affine import Affine
 from pyproj import CRS
 from pyproj.exceptions import ProjError
-from rasterio.enums import ColorInterp
+from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
@@ -27,6 +27,8 @@ from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.inputs.failures import first_cause, unreadable
 from delemera.inputs.sources import ARCHIVE_SUFFIXES, is_file, not_found, packed
+
+_ALPHA_SIDE = 256
 
 
 def variables_of(dataset: DatasetReader) -> dict[str, str]:
@@ -72,15 +74,40 @@ def _file_of(dataset: DatasetReader) -> str:
     return str(dataset.name if is_file(dataset.name) else dataset.files[0])
 
 
+def alpha_of(dataset: DatasetReader) -> int | None:
+    """The number of the band that is a mask.
+
+    GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared. A mask is
+    mostly clear or opaque.
+    """
+    if ColorInterp.alpha not in dataset.colorinterp[1:]:
+        return None
+    number = dataset.colorinterp.index(ColorInterp.alpha, 1) + 1
+    width, height = (min(_ALPHA_SIDE, side) for side in (dataset.width, dataset.height))
+    middle = Window((dataset.width - width) // 2, (dataset.height - height) // 2, width, height)
+    with suppress(RasterioError):  # Reading its values reports the damage.
+        alpha = dataset.read(number, window=middle)
+        if np.mean((alpha > 0) & (alpha < alpha.max())) > 0.5:
+            return None
+    return int(number)
+
+
+def data_bands(dataset: DatasetReader) -> list[int]:
+    alpha = alpha_of(dataset)
+    return [number for number in dataset.indexes if number != alpha]
+
+
 def read_masked(
     dataset: DatasetReader, bands: list[int], window: Window
 ) -> tuple[np.ndarray, np.ndarray]:
     """Raw values by band, and where the file's nodata, mask or alpha band calls them void."""
     try:
         void = (dataset.read_masks(bands, window=window) == 0).all(axis=0)
+        if MaskFlags.alpha in dataset.mask_flag_enums[bands[0] - 1]:
+            void[:] = False
         # GDAL applies an alpha band only to 8 and 16-bit images.
-        if ColorInterp.alpha in dataset.colorinterp[1:]:
-            alpha = dataset.colorinterp.index(ColorInterp.alpha) + 1
+        alpha = alpha_of(dataset)
+        if alpha:
             void |= dataset.read(alpha, window=window) == 0
         return dataset.read(bands, window=window), void
     except RasterioError as error:
@@ -178,8 +205,7 @@ class Image:
             cause = "has no geotransform, and differs in size from the raster it belongs to"
             remedy = f"Georeference it{for_a_table(', or leave it out of the scene table')}."
             raise InputError(path, cause, remedy)
-        kinds = enumerate(dataset.colorinterp, start=1)
-        self.bands = [band for band, kind in kinds if kind != ColorInterp.alpha] or [1]
+        self.bands = data_bands(dataset)
 
     def read(self, window: Window) -> np.ndarray:
         values, void = read_masked(self._dataset, self.bands, window)
@@ -192,13 +218,6 @@ class Image:
             raise InputError(self.path, cause, "Choose some with `gdal_translate -b`.")
         return [Channel(self._dataset, band, self.grid) for band in self.bands]
 
-    def middle(self, side: int = 512) -> Window:
-        width = min(side, self.grid.width)
-        height = min(side, self.grid.height)
-        return Window(
-            (self.grid.width - width) // 2, (self.grid.height - height) // 2, width, height
-        )
-
     def brightest(self) -> float | None:
         """Nearly the largest grey value, in a few blocks."""
         windows = list(self.grid.blocks(256))
@@ -206,14 +225,6 @@ class Image:
         values = np.concatenate([self.read(windows[index]).ravel() for index in chosen])
         values = values[values > 0]
         return float(np.quantile(values, 0.99)) if len(values) else None
-
-    def alpha_with_data(self) -> int | None:
-        """The number of an alpha band that is mostly neither clear nor opaque."""
-        for band in set(self._dataset.indexes) - set(self.bands):
-            (alpha,), _ = read_masked(self._dataset, [band], self.middle())
-            if np.mean((alpha > 0) & (alpha < alpha.max())) > 0.5:
-                return int(band)
-        return None
 
 
 @contextmanager
