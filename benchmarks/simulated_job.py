@@ -17,7 +17,7 @@ from delemera.scoring.chips import GroundScores
 from delemera.search.clock import Clock
 from delemera.search.driver import SearchJob
 from delemera.search.fingerprint import Method
-from delemera.targets import make_target
+from delemera.targets.kinds import make_target
 from delemera.training.tasks import DataFiles, Training, TrainingReport, ValidationScores
 
 _POLL_SECONDS = 5

@@ -13,7 +13,7 @@ from delemera.dataset.normalize import fit_variant
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.records import Order, Trial
 from delemera.diagnosis.tasks import run_trial
-from delemera.targets import TARGETS, Target
+from delemera.targets.kinds import TARGETS, Target
 from tests.support.files import read_tif
 from tests.support.stages import Stages
 from tests.support.tasks import RESOURCES, saved_model, task

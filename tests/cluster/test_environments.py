@@ -30,7 +30,7 @@ LAZY = [
     ("delemera.dataset.ground", "cv2"),
     ("delemera.dataset.store", "xarray"),
     ("delemera.inputs.sources", "rasterio"),
-    ("delemera.targets", "torch"),
+    ("delemera.targets.kinds", "torch"),
 ]
 # A driver names these as text, and its workers import them.
 ON_WORKERS = [

@@ -14,10 +14,14 @@ from tests.support.files import NORTH, WEST
 from tests.support.stages import settings
 
 
-def test_a_held_out_scene_is_the_whole_test_split_and_validation_stays(small_project):
+def test_a_held_out_scene_is_tested_only_where_nothing_trains(small_project):
     plain = ChipStore(small_project.layout.chips())
     held = ChipStore(plain.path, replace(plain.split, hold_out=HoldOut(scenes=("b",))))
-    assert ((held.splits == "test") == (held.scenes == "b")).all()
+    tested = held.splits == "test"
+    assert set(held.scenes[tested]) == {"b"}
+    assert tested[(held.scenes == "b") & (plain.splits == "test")].all()
+    seen = held.blocks[np.isin(held.splits, ["train", "validation"])]
+    assert not set(seen) & set(held.blocks[tested])
     kept = held.scenes == "a"
     assert ((held.splits == "validation") == (plain.splits == "validation"))[kept].all()
 

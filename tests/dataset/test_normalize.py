@@ -12,7 +12,7 @@ from delemera.dataset.derived import pair_channels
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.normalize import fit_baselines
 from delemera.dataset.preprocessing import Preprocessing
-from delemera.targets import AbsoluteError
+from delemera.targets.kinds import AbsoluteError
 from tests.support.files import town
 
 

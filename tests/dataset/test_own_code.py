@@ -2,17 +2,20 @@
 
 import numpy as np
 import pytest
+import torch
 
 import delemera
 from delemera.core.errors import DelemeraError
 from delemera.core.records import load, save
-from delemera.core.user_code import CodeFiles
+from delemera.core.user_code import Code, CodeFiles
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.normalize import fit
 from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.steps import fit_steps
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.inputs.scene_table import read_scene_table
+from delemera.network.own import OwnFamily
 from delemera.project.own_code import check_own_code
 from tests.support.files import REPO, town, write_tif
 from tests.support.stages import settings
@@ -92,7 +95,14 @@ def checked(folder, *variants):
         ("steps", "return (", r"line 3 .*SyntaxError"),
         ("network", "return 1 / 0", r"line 3 .*ZeroDivisionError"),
         ("network", "return nn.Conv2d(given, 2, 1)", r"line 2 .*must make a tensor of shape"),
-        ("network", "return nn.Identity()", r"line 2 .*no weight of its network can be trained"),
+        ("network", "return nn.Conv2d(given, 1, 1).requires_grad_(False)", "line 2 .*no weight"),
+        ("network", "return nn.Conv2d(1, 1, 1)", "line 2 .*to have 1 channels, but got 6"),
+        (
+            "steps",
+            "return {'dsm': given['dsm'] + __import__('random').random()}",
+            "line 2 .*random",
+        ),
+        ("steps", "open('scenes' + '.csv')", "line 3 .*in `with`"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -110,3 +120,55 @@ def test_the_examples_pass_check(tmp_path, monkeypatch, example):
     monkeypatch.chdir(folder := REPO / "examples" / example)
     variants = read_config_file(folder / "config.yaml")["variants"]
     assert "your code runs on one chip" in checked(tmp_path, *variants)
+
+
+MODULE = """
+from torch import nn
+
+class Net(nn.Conv2d):
+    def __init__(self, channels, unit=1, only=None, noisy=False):
+        super().__init__(channels, 1, 1)
+        self.unit, self.only, self.noisy = unit, only, noisy
+
+    def forward(self, chips):
+        side = chips.shape[-1]
+        assert side % self.unit == 0 and side == (self.only or side)
+        return super().forward(nn.functional.dropout(chips, training=self.noisy))
+"""
+
+
+@pytest.mark.parametrize("needs", [{"unit": 14}, {"only": 224}, {"only": 32}])
+def test_a_module_gets_the_side_that_it_needs(folder, needs):
+    (folder / "nets.py").write_text(MODULE)
+    network = OwnFamily(Code("nets.py:Net", "nets.py", needs), folder).build({}, 2)
+    for side in (16, 70):
+        chips = torch.randn(2, 2, side, side)
+        expected = torch.nn.Conv2d.forward(network.module, chips)
+        torch.testing.assert_close(network(chips), expected)
+
+
+def test_check_refuses_a_network_that_is_random_in_evaluation(folder):
+    (folder / "nets.py").write_text(MODULE)
+    with pytest.raises(DelemeraError, match="random in evaluation"):
+        checked(folder, {"name": "a", "network": {"use": "nets.py:Net", "with": {"noisy": True}}})
+
+
+def test_a_steps_data_files_are_followed_and_carried(folder):
+    (folder / "steps.py").write_text(
+        "import numpy as np\n"
+        "def add(bands, table):\n"
+        "    return {'dsm': bands['dsm'] + np.load('own.npy') + np.load(table)}\n"
+    )
+    step = {"use": "steps.py:add", "with": {"table": str(folder / "given.npy")}}
+    (variant,) = settings(variants=[{"name": "mine", "steps": [step]}]).variants
+    np.save("own.npy", 1)
+    np.save("given.npy", 10)
+    code = VariantCode.of(variant, copy_into=folder / "results")
+    digests = {code.digest}
+    for name in ("own.npy", "given.npy"):
+        np.save(name, 1000)
+        digests.add(VariantCode.of(variant).digest)
+    assert len(digests) == 3
+    copy = code_folder(folder / "results", code.digest)
+    _, (bands,) = fit_steps(code.steps, copy, [{"dsm": np.zeros((2, 2), "f4")}])
+    assert (bands["dsm"] == 11).all()

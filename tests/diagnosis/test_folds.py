@@ -58,7 +58,7 @@ def tiny(layout, **sections):
 
 @pytest.mark.parametrize(
     ("by", "folds", "count"),
-    [(None, None, 2), ("scene", 9, 2), ("block", None, 5), ("block", 3, 3)],
+    [(None, None, 2), ("block", None, 5), ("block", 3, 3)],
 )
 def test_each_chip_is_tested_once_and_its_unit_is_then_nowhere_else(two_sites, by, folds, count):
     store = ChipStore(two_sites.chips())
@@ -67,6 +67,17 @@ def test_each_chip_is_tested_once_and_its_unit_is_then_nowhere_else(two_sites, b
     tested = np.array([ChipStore(store.path, fold.split).splits == "test" for fold in made])
     assert len(made) == count and (tested.sum(axis=0) == 1).all()
     assert not any(set(units[is_test]) & set(units[~is_test]) for is_test in tested)
+
+
+def test_a_fold_of_scenes_is_tested_only_where_nothing_trains(two_sites):
+    store = ChipStore(two_sites.chips())
+    folds = make_folds(store, CrossValidation("scene", 9))
+    assert len(folds) == 2
+    for fold in folds:
+        splits = ChipStore(store.path, fold.split).splits
+        seen = store.blocks[np.isin(splits, ["train", "validation"])]
+        assert set(store.scenes[splits == "test"]) == set(fold.tested)
+        assert not set(seen) & set(store.blocks[splits == "test"])
 
 
 def test_what_the_config_holds_out_is_in_no_fold(two_sites):

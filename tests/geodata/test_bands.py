@@ -53,14 +53,14 @@ def test_on_another_grid_floats_are_interpolated_and_classes_are_not(tmp_path):
     assert set(made["cover"].ravel()) == {2, 9}
 
 
-def test_bands_that_would_be_lost_draw_a_warning(tmp_path):
+def test_no_band_is_lost_in_silence(tmp_path):
     stack = np.random.default_rng(0).integers(1, 255, (8, 40, 40), dtype="uint8")
     written, made = surface(tmp_path, {"left": write_tif(tmp_path / "8.tif", stack)})
     assert "8 bands are averaged" in written.warnings[0]
     assert "`band_NAME`" in written.warnings[0]
     np.testing.assert_allclose(made["left"], stack.mean(axis=0))
     written, _ = surface(tmp_path, rgbn=write_tif(tmp_path / "4.tif", stack[:4]))
-    assert "band 4 is tagged as alpha" in written.warnings[0]
+    assert written.bands == ["rgbn.1", "rgbn.2", "rgbn.3", "rgbn.4"]
     stack[3] = 255
     rgba = write_tif(tmp_path / "rgba.tif", stack[:4])
     written, _ = surface(tmp_path, {"left": rgba}, rgb=rgba)

@@ -1,8 +1,11 @@
 """The layouts are those in the source and manuals of s2p, CARS and Ames Stereo Pipeline."""
 
+import numpy as np
 import pytest
 
+from delemera.project.init import make_first_table
 from delemera.project.pairing import pair_by_name
+from tests.support.files import placed, stereo_like, town, write_tif
 
 
 def paired(folder, names, pattern="**/*.tif"):
@@ -73,3 +76,21 @@ def test_ames_stereo_pipeline(tmp_path):
 def test_a_word_that_is_part_of_a_dsms_own_name_pairs_nothing(tmp_path):
     names = "left_bank.tif right_bank.tif water_tower.tif leftover.tif site-D.tif site.tif"
     assert paired(tmp_path, names) == {name: {} for name in names.split()}
+
+
+def test_init_judges_by_content_too(tmp_path):
+    heights = stereo_like(town(100))
+    grey = np.random.default_rng(0).integers(1, 900, heights.shape)
+    files = {
+        "a_dem": heights,
+        "a_dem.original": np.where(heights > 33, np.nan, heights),
+        "a_flags": (heights > 25).astype("i2") + 1,
+        "a_dem_relief": (7 * heights).astype("u1"),
+        "a_score": (grey / 900).astype("f4"),
+        "a_view2": grey.astype("i2"),
+        "b_dem": stereo_like(town(100), 1),
+    }
+    for name, values in files.items():
+        write_tif(tmp_path / f"{name}.tif", values)
+    write_tif(tmp_path / "a_dem_2m.tif", heights[::4, ::4], placed(2))
+    assert list(make_first_table([str(tmp_path / "*.tif")], None).rows) == ["a_dem", "b_dem"]

@@ -7,10 +7,12 @@ import pytest
 from delemera.audit.findings import Finding
 from delemera.audit.remedies import Patch, Remedy, VariantChange
 from delemera.config.loading import read_config_file, resolve_settings
+from delemera.core.errors import DelemeraError
 from delemera.inputs.scene_table import read_scene_table
-from delemera.mending.draft import Draft
+from delemera.mending.draft import Draft, RefusedError
 from delemera.mending.fix import Mending
-from delemera.workflow.project import load_table
+from delemera.workflow.mended_copy import require_unedited
+from delemera.workflow.project import Project, load_table
 
 TABLE = """ID;DSM;Truth;dsm_nodata;truth_z_unit;Notes
 =a;data/a.tif;data/lidar.tif;-9999;ft;"one; two"
@@ -41,7 +43,10 @@ def finding(patch, kind="kind", scenes=("b",)):
 
 def test_an_unpatched_copy_means_what_the_original_does(draft, tmp_path):
     settings, table = written(draft)
-    assert table == read_scene_table(tmp_path / "tables/mine.csv")
+    original = read_scene_table(Path("tables/mine.csv"))
+    assert repr(table).replace("results/fix/../../", "") == repr(original).replace(
+        f"{tmp_path}/", ""
+    )
     assert (settings.results, len(settings.variants)) == ("results/fix/results", 2)
     assert "one; two" in draft.table_path.read_text()
 
@@ -102,3 +107,33 @@ def test_error_maps_are_mended_first_and_a_patch_that_fails_is_not_repeated(draf
     assert [done.kind for done in mending.applied] == ["height_scale"]
     assert "In scenes.csv, set the column `dsm_z_unit` to ft for b." in mending.applied[0].change
     assert [left.why for left in mending.left()] == ["it is still found after its patch"]
+
+
+def test_the_copy_moves_with_the_project(draft, tmp_path):
+    draft.write()
+    assert str(tmp_path) not in draft.table_path.read_text() + draft.config_path.read_text()
+
+
+def test_an_edit_to_the_copy_is_not_overwritten(draft):
+    draft.write()
+    files = [draft.config_path, draft.table_path]
+    require_unedited(files)
+    draft.config_path.write_text(draft.config_path.read_text() + "seed: 3\n")
+    with pytest.raises(DelemeraError, match=r"config.yaml: may hold your edits"):
+        require_unedited(files)
+
+
+def test_the_copy_notices_that_the_project_has_changed(draft):
+    settings, _ = written(draft)
+    Project(settings)
+    Path("tables/mine.csv").write_text(TABLE + "\n\n")
+    with pytest.raises(DelemeraError, match="has changed since `delemera fix` copied it"):
+        Project(settings)
+    Path("results/fix/copy.json").unlink()
+    Project(settings)
+
+
+def test_no_row_of_a_held_out_site_is_dropped(draft):
+    draft.config["hold_out"] = {"sites": ["lidar"]}
+    with pytest.raises(RefusedError, match="names lidar"):
+        draft.patched(Patch(drop_rows=("=a",)))

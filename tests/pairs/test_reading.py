@@ -1,6 +1,7 @@
 """A pair gives the same metres however it was saved, or is skipped with its cause."""
 
 import cv2
+import h5py
 import numpy as np
 import pytest
 import rasterio
@@ -173,3 +174,52 @@ def test_a_sidecar_is_followed_among_a_thousand_files(tmp_path):
     for file in [*files, sidecar := tmp_path / "7.pgw"]:
         file.touch()
     assert with_sidecars(list(map(str, files)))[1000:] == [str(sidecar)]
+
+
+def test_every_page_of_a_tiff_is_read(pairs):
+    cv2.imwritemulti(str(pairs.folder / "cost.tif"), [ERROR, -ERROR])
+    cv2.imwritemulti(str(pairs.folder / "all.tif"), [DSM + n for n in range(20)])
+    error_map = save(pairs, "e.tif", ERROR)
+    pairs.add("two", dsm=save(pairs, "d.tif", DSM), error_map=error_map, band_cost="cost.tif")
+    pairs.add("all", dsm="all.tif", error_map=error_map)
+    found = pairs.gather()
+    assert found["two"].layers == ("dsm", "cost.1", "cost.2")
+    assert "20 bands or pages" in found["all"].reason
+
+
+def test_a_fourth_band_that_holds_data_is_a_channel(pairs):
+    bands = np.random.default_rng(0).integers(0, 255, (4, *DSM.shape)).astype("u1")
+    files = {"dsm": save(pairs, "d.tif", DSM), "error_map": save(pairs, "e.tif", ERROR)}
+    pairs.add("a", **files, band_colour=save(pairs, "c.tif", bands))
+    assert len(pairs.gather()["a"].layers) == 5
+    np.testing.assert_array_equal(np.load(pairs.layout.loose_pairs())["a"][1:5], bands)
+
+
+def test_a_chip_of_nothing_but_fill_is_skipped(pairs):
+    fill = save(pairs, "d.npy", np.full(DSM.shape, -1, "f4"))
+    pairs.add("a", dsm=fill, error_map=save(pairs, "e.npy", 0 * ERROR))
+    assert "nothing but the value -1" in pairs.gather()["a"].reason
+
+
+def test_arrays_in_hdf5_are_read(pairs):
+    for name, arrays in {
+        "d": {"x": DSM},
+        "e": {"x": ERROR},
+        "both": {"dsm": DSM, "error": ERROR},
+    }.items():
+        with h5py.File(pairs.folder / f"{name}.h5", "w") as file:
+            file.update(arrays)
+    pairs.add("each", dsm="d.h5", error_map="e.h5")
+    pairs.add("both", dsm="both.h5", error_map="both.h5")
+    assert [pair.reason for pair in pairs.gather().values()] == ["", ""]
+    for stack in np.load(pairs.layout.loose_pairs()).values():
+        np.testing.assert_array_equal(stack[:2], [DSM, ERROR])
+
+
+@pytest.mark.parametrize(
+    ("typed", "nodata"), [("-9.999", -9999), ("-32,768", -32768), ("-1.5", -1.5)]
+)
+def test_numbers_are_read_as_a_spreadsheet_writes_them(pairs, typed, nodata):
+    pairs.add("a", dsm="d", error_map="e", dsm_nodata=typed, dsm_pixel_size="2.5E+00")
+    scene = pairs.table().pairs["a"].scene
+    assert (scene.dsm.nodata, scene.pixel_size) == (nodata, 2.5)

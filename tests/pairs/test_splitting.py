@@ -1,21 +1,28 @@
 """No ground, site or row is in two splits."""
 
+import csv
 from collections import Counter, defaultdict
+from itertools import product
 
 import numpy as np
 import pytest
+import rasterio
 
 from delemera.core.errors import DelemeraError
 from delemera.dataset.context import write_context
-from delemera.dataset.pair_groups import name_blocks
+from delemera.dataset.pair_groups import group_pairs, name_blocks
+from delemera.dataset.same_ground import Glimpse, same_ground
 from delemera.dataset.splits import SPLITS, Split
 from delemera.dataset.store import ChipStore
 from delemera.geodata.pairs.records import PairRecord, read_pairs
+from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.warp import warp
 from delemera.project.check import check_project
+from delemera.project.init import FirstTable, add_pairs
 from delemera.project.own_code import check_own_code
 from delemera.reporting.maps import splits
 from delemera.reporting.results import Results
-from tests.support.files import placed, stereo_like, town, write_tif
+from tests.support.files import SHARED, needs_real_data, placed, stereo_like, town, write_tif
 from tests.support.stages import Stages, settings
 
 TOWN = town(200)
@@ -23,7 +30,7 @@ TOWN = town(200)
 
 def add_arrays(pairs, count, side=16, sites=0):
     for number in range(count):
-        truth = TOWN[number : number + side, :side]
+        truth = town(64, seed=number)[:side, :side]
         np.save(pairs.folder / f"{number}.npy", dsm := stereo_like(truth, number))
         np.save(pairs.folder / f"{number}_e.npy", dsm - truth)
         site = {"site": f"s{number % sites}"} if sites else {}
@@ -50,11 +57,11 @@ def is_kept_apart(keys, store):
     )
 
 
-def test_rows_are_cut_whole_and_split_in_their_shares(pairs):
+def test_rows_are_cut_whole(pairs):
     add_arrays(pairs, 20, side=40)
     store = pairs.store()
     assert is_kept_apart(store.scenes, store)
-    assert Counter(store.splits) == {"train": 108, "validation": 36, "test": 36}
+    assert len(store.splits) == 180
     pieced = np.full((40, 40), np.nan)
     indices = np.flatnonzero(store.scenes == "3")
     for (row, column), chip in zip(store.corners[indices], store.chips(indices), strict=True):
@@ -70,7 +77,7 @@ def test_every_seed_gives_each_split_whole_sites_and_enough_blocks(sites):
     tested = set()
     for seed in range(10):
         split = Split.of(settings(seed=seed))
-        blocks = name_blocks(rows, {row.id: 1 for row in rows}, split)
+        blocks, _ = name_blocks(rows, {row.id: 1 for row in rows}, split, {}, {})
         places = {(row.site, split.of_block(*blocks[row.id])) for row in rows}
         assert (len(places), {part for _, part in places}) == (sites, set(SPLITS))
         assert len({b for (b,) in blocks.values() if split.of_block(b) == "test"}) >= 10
@@ -140,3 +147,84 @@ def test_check_tries_a_step_on_a_pair(pairs, monkeypatch):
     chosen = settings(chips={"size": 16}, variants=[{"name": "mine", "steps": ["mine.py:broken"]}])
     with pytest.raises(DelemeraError, match="division by zero"):
         check_own_code(chosen, pairs.table(), pairs.folder / "code.txt")
+
+
+def split_of_rows(names, earlier=None, twins=None, given=None):
+    rows = [
+        PairRecord(id=name, site="", dsm="", split=(given or {}).get(name, "")) for name in names
+    ]
+    split = Split.of(settings())
+    blocks, numbers = name_blocks(rows, dict.fromkeys(names, 1), split, twins or {}, earlier or {})
+    return {name: split.of_block(*blocks[name]) for name in names}, numbers
+
+
+def test_rows_are_split_in_their_shares_and_no_row_moves_another():
+    names = [str(number) for number in range(2000)]
+    splits, _ = split_of_rows(names)
+    shares = {split: count / 2000 for split, count in Counter(splits.values()).items()}
+    assert shares == pytest.approx({"train": 0.6, "validation": 0.2, "test": 0.2}, abs=0.03)
+    assert split_of_rows(names[1::7])[0].items() <= splits.items()
+
+
+def test_a_group_keeps_its_split_when_its_first_row_goes():
+    names = [f"{tile}{dsm}" for tile in range(40) for dsm in "ab"]
+    splits, numbers = split_of_rows(names, twins={f"{n}a": [f"{n}b"] for n in range(40)})
+    assert split_of_rows(names[1::2], numbers)[0].items() <= splits.items()
+
+
+def test_an_owners_split_is_kept_but_for_rows_that_show_its_test_ground():
+    given = {str(n): "train" if n < 70 else "test" for n in range(100)}
+    splits, _ = split_of_rows(list(given), twins={"0": ["99"], "99": ["0"]}, given=given)
+    assert splits.pop("0") == "unused"
+    assert {splits[name] for name in splits if given[name] == "test"} == {"test"}
+    assert {splits[name] for name in splits if given[name] == "train"} == {"train", "validation"}
+
+
+def test_init_honours_folders_that_name_splits(pairs):
+    for number in range(12):
+        truth = town(64, seed=number)[:16, :16]
+        dsm = stereo_like(truth, number)
+        for kind, values in {"dsm": dsm, "labels": dsm - truth}.items():
+            folder = pairs.folder / ["Train", "val", "test"][number % 3] / kind
+            folder.mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"{number}.npy", values)
+    add_pairs(table := FirstTable(), str(pairs.folder))
+    pairs.rows = list(csv.DictReader(table.text(pairs.folder).splitlines()))
+    for seed in range(3):
+        store = pairs.store(seed=seed)
+        assert [name[:3].lower() for name in store.scenes] == [name[:3] for name in store.splits]
+
+
+def test_other_dsms_and_other_crops_of_one_ground_are_grouped_by_their_content():
+    wide = town(640)
+    glimpses = {}
+    for tile, seed in product(range(30), range(3)):
+        truth = wide[64 * (tile // 10) :, 64 * (tile % 10) :][:64, :64]
+        dsm = stereo_like(truth, 3 * tile + seed)
+        glimpses[f"{tile} {seed}"] = Glimpse.of(dsm + 10 * seed, np.abs(dsm - truth))
+    dsm = stereo_like(wide)
+    for name, place in {"crop 0": np.s_[400:464, :64], "crop 1": np.s_[420:484, 63::-1]}.items():
+        glimpses[name] = Glimpse.of(dsm[place], np.abs(dsm - wide)[place])
+    twins = same_ground(glimpses)
+    assert all(name.split()[0] == twin.split()[0] for name in twins for twin in twins[name])
+    assert twins["crop 0"] == ("crop 1",)
+    has_walls = {name for name, glimpse in glimpses.items() if np.ptp(glimpse.heights) > 8}
+    assert len(has_walls) > 80 and len(has_walls - twins.keys()) <= 6
+
+
+@needs_real_data
+def test_real_dsms_of_one_tile_are_grouped_and_no_others():
+    site = SHARED / "explorer"
+    glimpses = {}
+    for path in sorted(site.glob("sgm/*_dsm.tif"))[:5]:
+        with rasterio.open(path) as dsm, rasterio.open(site / "lidar_dsm.tif") as lidar:
+            heights = dsm.read(1, masked=True).astype("f4").filled(np.nan)
+            error = heights - warp(lidar, Grid.of(dsm))
+        error = np.abs(error - np.nanmedian(error))
+        for tile in range(36):
+            place = np.s_[100 + 64 * (tile // 6) :, 150 + 64 * (tile % 6) :]
+            parts = (values[place][:64, :64] for values in (heights, error))
+            glimpses[f"{tile} {path.stem}"] = Glimpse.of(*parts)
+    rows = [PairRecord(id=name, site="", dsm="") for name in glimpses]
+    groups = group_pairs(rows, same_ground(glimpses)).values()
+    assert [len({row.id.split()[0] for row in group}) for group in groups] == [1] * 36

@@ -1,14 +1,16 @@
 """`delemera evaluate`, against arithmetic on planted errors."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import rasterio
 
 import delemera
+from delemera.model.training_ground import TrainedBlocks
 from delemera.scoring.pixel_sample import PixelSample
-from tests.support.files import placed, town, write_tif
+from tests.support.files import NORTH, WEST, placed, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
 
 SIDE = 128
@@ -100,3 +102,15 @@ def test_a_full_sample_favours_neither_early_pixels_nor_late_ones():
     (kept,) = sample.layers()
     assert 10_000 <= len(kept) <= 20_000
     np.testing.assert_allclose(np.bincount(kept.astype(int) // 10), len(kept) / 4, rtol=0.07)
+
+
+def test_ground_that_the_model_trained_on_is_not_scored(echo, table, tmp_path):
+    model = delemera.load_model(echo, trust_code=True)
+    west = TrainedBlocks(
+        20.0, [f"32721_{int(WEST // 20)}_{int(NORTH // 20) - n}" for n in range(20)]
+    )
+    model = replace(model, description=replace(model.description, trained_blocks=west))
+    scenes = {scene.id: scene for scene in delemera.evaluate(model, table, tmp_path).scenes}
+    assert scenes["far"].pixels == SIDE**2
+    assert scenes["a"].pixels == SIDE * (SIDE - 40)
+    assert "only the rest is scored" in scenes["a"].warnings[-1]

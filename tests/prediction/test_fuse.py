@@ -1,12 +1,14 @@
 """`delemera fuse`, against planted shifts and blunders."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import rasterio
 from affine import Affine
 from rasterio.warp import reproject, transform
+from scipy import ndimage
 
 import delemera
 from delemera.prediction import fuse as fusion
@@ -122,3 +124,73 @@ def test_a_raised_copy_has_no_vote(echo, tmp_path):
     (heights, count, _), *_ = fused(echo, tmp_path, rows)
     assert np.abs(heights - TRUTH).max() < 0.12
     assert (count == 2).all()
+
+
+def rough(seed, shape=TRUTH.shape):
+    return np.random.default_rng(seed).normal(0, 0.15, shape)
+
+
+def test_cloud_on_most_of_an_overlap_moves_nothing(echo, tmp_path):
+    cloudy = (TRUTH + rough(1))[:, 80:]
+    rows, columns = np.indices((130, 50))
+    cloudy[:130, :50] = 320 + 6 * np.sin(columns / 18) * np.cos(rows / 26)
+    table = [row(tmp_path, "clear", (TRUTH + rough(0))[:, :130], 0.3)]
+    table.append(row(tmp_path, "cloudy", cloudy, 0.2, placed(east=40)))
+    _, _, offsets, _ = fused(echo, tmp_path, table)
+    assert max(abs(offset[key]) for offset in offsets.values() for key in ("dx", "dy", "dz")) < 0.1
+
+
+def test_dsms_whose_middle_is_void_are_registered_by_their_rims(echo, tmp_path):
+    wide = town(900)
+    rows = []
+    for seed, (east, up) in enumerate([(0, 0), (2, 5)]):
+        heights = wide + rough(seed, wide.shape) + up
+        heights[90:-90, 90:-90] = np.nan
+        rows.append(row(tmp_path, f"d{seed}", heights, 0.2 + seed, placed(east=east)))
+    _, _, offsets, warnings = fused(echo, tmp_path, rows)
+    found = [offsets["d1"][key] for key in ("dx", "dy", "dz", "determined")]
+    assert found == pytest.approx([2, 0, 5, True], abs=0.1) and not warnings
+
+
+def test_a_tilt_is_removed_and_leaves_no_step(echo, tmp_path):
+    ramp = 0.01 * np.arange(200)[:, None]
+    rows = [row(tmp_path, "level", (TRUTH + rough(0))[:, :140], 0.2)]
+    rows.append(row(tmp_path, "tilted", (TRUTH + rough(1) + ramp)[:, 60:], 0.2, placed(east=30)))
+    (heights, *_), _, offsets, _ = fused(echo, tmp_path, rows)
+    assert offsets["tilted"]["tilt_north"] - offsets["level"]["tilt_north"] == pytest.approx(
+        -20, abs=1
+    )
+    errors = (heights - TRUTH)[:40]
+    for edge in (60, 140):
+        assert abs(errors[:, edge - 4 : edge].mean() - errors[:, edge : edge + 4].mean()) < 0.06
+
+
+def test_biases_do_not_add_up_along_a_chain(echo, tmp_path):
+    wide = town(800)[:100]
+    rows = []
+    for number in range(12):
+        noise = ndimage.gaussian_filter(rough(number, (100, 76)), 2) * 25
+        noise[:, :16] += 0.15
+        heights = wide[:, 60 * number :][:, :76] + noise
+        rows.append(row(tmp_path, f"d{number}", heights, 0.2, placed(east=30 * number)))
+    _, _, offsets, _ = fused(echo, tmp_path, rows)
+    assert np.ptp([offset["dz"] for offset in offsets.values()]) < 0.7
+
+
+def test_its_own_output_has_no_vote(echo, tmp_path):
+    rows = [row(tmp_path, f"d{seed}", TRUTH + rough(seed), 0.2) for seed in range(3)]
+    (first, *_), *_ = fused(echo, tmp_path, rows)
+    (tmp_path / "fused.tif").rename(tmp_path / "old.tif")
+    rows.append({"id": "old", "dsm": "old.tif", "band_cost": "d0_cost.tif"})
+    (again, count, _), _, _, (warning,) = fused(echo, tmp_path, rows)
+    assert (count == 3).all() and "Only gaps were filled from old" in warning
+    assert np.abs(again - first).mean() < 0.01
+
+
+def test_two_commands_take_turns_at_one_output(echo, tmp_path):
+    table = write_rows(tmp_path / "t.csv", [row(tmp_path, "a", noisy(0), 0.2)])
+    model = delemera.load_model(echo, trust_code=True)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: delemera.fuse(model, table, tmp_path / "fused.tif"), range(2)))
+    np.testing.assert_allclose(read_tif(tmp_path / "fused.tif")[0], noisy(0), atol=1e-4)
+    assert not list(tmp_path.glob(".*"))

@@ -146,9 +146,7 @@ def test_other_forms_of_one_dsm_give_the_same_map_on_their_own_grids(rate):
 @pytest.mark.parametrize(
     ("preprocessing", "heights", "pixel", "warning"),
     [
-        ({}, dsm() + 1500, 0.5, "100% of its heights lie outside the height range"),
-        ({}, np.minimum(dsm() + 10, 33), 0.5, "an altitude that the model rarely or never saw"),
-        ({}, dsm() + 0.15 * np.arange(110, dtype="f4"), 0.5, "which changes the map by"),
+        ({}, np.where(dsm() > 30, 90, dsm()), 0.5, "of its heights lie outside the height range"),
         ({"normalize": "centred"}, dsm() * 10, 0.5, "times rougher than the DSMs"),
         ({}, dsm(), 2.0, "pixel size is 2 x 2 m, and the model saw 0.5 m"),
         ({}, dsm()[:3, :50], 0.5, "narrower than the model's chips"),
@@ -161,6 +159,29 @@ def test_input_unlike_training_is_rated_with_a_warning(
     assert np.isfinite(rate.change(**preprocessing)(heights, {"transform": placed(pixel)})).all()
     (given,) = rate.warnings
     assert warning in given and "dsm.tif" in given and given in caplog.text
+
+
+@pytest.mark.parametrize("rise", [10, 1500, 300 + 0.05 * np.arange(110, dtype="f4")])
+def test_a_model_that_reads_altitude_gets_the_dsm_at_trainings(rate, rise):
+    plain = rate(dsm())[0]
+    raised = rate(dsm() + rise)[0]
+    assert "at training's altitude" in rate.warnings[0]
+    assert np.nanmean(np.abs(raised - plain)) < 0.25 * np.nanmean(plain)
+
+
+def test_a_hole_that_was_filled_is_not_trusted(rate):
+    heights = dsm()
+    filled = heights.copy()
+    filled[30:60, 30:60] = np.linspace(heights[29, 45], heights[60, 45] + 1, 30)[:, None]
+    inside = np.s_[0, 34:56, 34:56]
+    assert rate(filled)[inside].min() > 2 * np.nanmedian(rate(heights)[inside])
+
+
+def test_a_mask_is_no_dsm(rate):
+    with pytest.raises(
+        delemera.DelemeraError, match="is no DSM: it holds only values from -1 to 1"
+    ):
+        rate((dsm() > 25).astype("f4"), dsm_nodata=np.nan)
 
 
 def test_a_model_that_ignores_altitude_does_not_warn_of_it(rate):

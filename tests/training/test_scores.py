@@ -5,7 +5,7 @@ import pytest
 
 from delemera.core.errors import DelemeraError
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores
-from delemera.targets import AbsoluteError, LargeError
+from delemera.targets.kinds import AbsoluteError, LargeError
 
 FITTED = AbsoluteError(1), 0.8
 RNG = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from delemera.config.section import FILE_AND_NAME, PLAIN_NAME, Section, setting
-from delemera.targets import TARGETS
+from delemera.targets.kinds import TARGETS
 
 Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
@@ -88,5 +88,6 @@ class Variant(Section):
     @property
     def context(self) -> list[str]:
         """The kinds of context that it reads, beside the chips."""
-        wanted = {"local": self.normalize == "local", OTHERS: OTHERS in (self.inputs or ())}
+        needs_ground = self.normalize == "local" or TARGETS[self.target].is_surface
+        wanted = {"local": needs_ground, OTHERS: OTHERS in (self.inputs or ())}
         return [kind for kind, is_read in wanted.items() if is_read]

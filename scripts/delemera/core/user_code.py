@@ -271,7 +271,9 @@ class LoadedCode:
         self.object: Any = definition
         with suppress(AttributeError):
             function = getattr(definition, "__code__", None) or definition.__call__.__code__
-            self._definition = self._place(function.co_filename, function.co_firstlineno)
+            # A module's `__call__` is torch's own.
+            if Path(function.co_filename).is_relative_to(self._folder):
+                self._definition = self._place(function.co_filename, function.co_firstlineno)
 
     def _place(self, file: str, line: int | None) -> str:
         path = Path(file)

@@ -325,7 +325,7 @@ def cut_chips(
         loose_pairs = _LoosePairs(scenes, settings, counts_of)
         counts = {name: len(places) for name, places in loose_pairs.kept.items()}
         blocks, numbers = name_blocks(
-            loose, counts, split, loose_pairs.twins, earlier_numbers(layout)
+            loose, counts, split, loose_pairs.twins, earlier_numbers(layout, split)
         )
         for cut in all_chips():
             where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
@@ -370,4 +370,6 @@ def cut_chips(
         groups = Counter[str]()
         for name, members in group_pairs(loose, loose_pairs.twins).items():
             groups[name.partition(" ")[0]] += len(members)
-        write_record(layout.pair_groups(), {"numbers": numbers, "pairs_by_kind": groups})
+        write_record(
+            layout.pair_groups(), {"seed": split.seed, "numbers": numbers, "pairs_by_kind": groups}
+        )

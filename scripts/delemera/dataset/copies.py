@@ -17,6 +17,8 @@ _SAMPLED_PIXELS = 2000
 # of San Fernando or Explorer differ by at least 1.8 and 1.5.
 _MOST_OWN_DETAIL = {(3, 9): 1.2, (5, 15): 0.6}
 _QUIET_SHARE = 0.25
+_MOST_OF_NOISE = 0.5
+_EXACT_METRES = 0.05
 
 
 def spread(values: np.ndarray) -> float:
@@ -76,7 +78,10 @@ def is_resampled_copy(heights: np.ndarray, other: np.ndarray) -> bool:
         quiet = varies & (busy <= np.quantile(busy[varies], _QUIET_SHARE))
         if _detail(differences, sides)[quiet].mean() > most * detail[quiet].mean():
             return False
-    return True
+    # Two very exact DSMs share their ground's detail too, but differ by all of their noise.
+    noise = max(_noise_of(np.where(quiet, values, np.nan)) for values in (heights, other))
+    is_exact = noise < _EXACT_METRES
+    return not is_exact or bool(np.median(np.abs(differences[quiet])) < _MOST_OF_NOISE * noise)
 
 
 # The tags of what `fuse` and `correct` write.

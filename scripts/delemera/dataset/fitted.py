@@ -12,7 +12,7 @@ from delemera.config.variants import OTHERS, ClaheSettings
 from delemera.core.user_code import Code
 from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, Moments, in_order
 from delemera.dataset.splits import Split
-from delemera.targets import Target, make_target
+from delemera.targets.kinds import Target, make_target
 
 
 @dataclass(frozen=True)

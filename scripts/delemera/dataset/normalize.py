@@ -13,6 +13,7 @@ from delemera.core.records import save
 from delemera.core.user_code import Code
 from delemera.core.warnings import warn
 from delemera.dataset.bands import HEIGHTS, ORTHOS, MomentSums, choose_bands
+from delemera.dataset.candidates import CANDIDATE_CHANNELS
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
@@ -28,7 +29,7 @@ from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
 from delemera.scoring.pixel_sample import PixelSample
-from delemera.targets import Target, make_target
+from delemera.targets.kinds import TARGETS, Target, make_target
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES = 2.0
@@ -78,6 +79,8 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
         channels += PAIR_CHANNELS
     if OTHERS in variant.context:
         channels += OTHERS_CHANNELS
+    if TARGETS[variant.target].is_surface:
+        channels += CANDIDATE_CHANNELS
     return channels
 
 

@@ -8,9 +8,11 @@ from delemera.dataset.derived import known_median, local_mean
 # The context's layers. Those of a subset of the companions begin with its name and a dot.
 MEDIAN = "median"
 _SPREAD = "spread"
-_COUNT = "count"
+COUNT = "count"
 _AGREEING = "agreeing"
-_LAYERS = (MEDIAN, _SPREAD, _COUNT, _AGREEING)
+_LAYERS = (MEDIAN, _SPREAD, COUNT, _AGREEING)
+# Beside the median. Each is one companion's height, and no blend of a roof and a street.
+QUANTILES = {"lowest": 0.1, "low": 0.3, "high": 0.7, "highest": 0.9}
 SUBSETS = ("few", "some")
 _FEW = 3
 _AGREEMENT_METRES = 1.0
@@ -21,18 +23,30 @@ OTHERS_CHANNELS = tuple(
 )
 
 
+def layer_of(name: str, subset: str) -> str:
+    return f"{subset}.{name}" if subset else name
+
+
 def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
     """From the DSM (y, x) and its registered companions (companion, y, x), of which may be none."""
     if not len(companions):
         companions = np.full((1, *heights.shape), np.nan, np.float32)
-    median = known_median(companions)
+    ranked = np.sort(companions, axis=0)
+    count = np.isfinite(companions).sum(axis=0)
+
+    def at(ranks: np.ndarray) -> np.ndarray:
+        return np.asarray(np.take_along_axis(ranked, ranks.astype(int)[None], 0)[0])
+
+    median = (at((count - 1) // 2) + at(count // 2)) / 2
     layers = (
         median,
         known_median(np.abs(companions - median)),
-        np.isfinite(companions).sum(axis=0),
+        count,
         (np.abs(companions - heights) < _AGREEMENT_METRES).sum(axis=0),
     )
-    return {name: values.astype(np.float32) for name, values in zip(_LAYERS, layers, strict=True)}
+    named = dict(zip(_LAYERS, layers, strict=True))
+    named |= {name: at(share * count) for name, share in QUANTILES.items()}
+    return {name: values.astype(np.float32) for name, values in named.items()}
 
 
 def subset_summaries(
@@ -42,7 +56,7 @@ def subset_summaries(
     present = companions[np.isfinite(companions).any(axis=(1, 2))]
     sizes = rng.integers(1, _FEW + 1), rng.integers(_FEW + 1, max(len(present), _FEW + 2))
     return {
-        f"{subset}.{name}": values
+        layer_of(name, subset): values
         for subset, size in zip(SUBSETS, sizes, strict=True)
         for name, values in summary(heights, rng.permutation(present)[:size]).items()
     }
@@ -58,9 +72,7 @@ def others_median(chip: Chip) -> np.ndarray | None:
 
 def others_channels(heights: np.ndarray, context: Bands, subset: str = "") -> list[np.ndarray]:
     """In the order of `OTHERS_CHANNELS`. With no companion, each is 0 or void."""
-    median, spread, count, agreeing = (
-        context[f"{subset}.{name}" if subset else name] for name in _LAYERS
-    )
+    median, spread, count, agreeing = (context[layer_of(name, subset)] for name in _LAYERS)
     above = (heights - median) / _UNIT_METRES
     distance = np.log1p(np.abs(above))
     return [

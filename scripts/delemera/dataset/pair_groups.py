@@ -18,6 +18,8 @@ from delemera.geodata.pairs.records import PairRecord
 
 # A fifth of them test, and a verdict needs ten.
 _FEWEST_BLOCKS = 75
+_LEAST_OF_ITS_SHARE = 0.5
+_FEWEST_FOR_CHANCE = 15
 
 
 def outline(pair: PairRecord, window: Sequence[float]) -> np.ndarray:
@@ -81,8 +83,8 @@ def _is_sound(numbers: Iterable[int], split: Split) -> bool:
     counts = Counter(split.of_block(f"pairs_{number}_0") for number in numbers)
     if split.hold_out:
         return bool(counts["validation"] and counts["train"] + counts["test"])
-    is_largest = counts["train"] == max(counts.values(), default=0) or split.shares.train < 0.4
-    return len(counts) == len(SPLITS) and is_largest
+    due = {name: getattr(split.shares, name) * counts.total() for name in SPLITS}
+    return all(counts[name] >= max(1, _LEAST_OF_ITS_SHARE * due[name]) for name in SPLITS)
 
 
 def number_groups(
@@ -91,7 +93,7 @@ def number_groups(
     """By pair: the number that decides its split, as a block's place does.
 
     It comes from the group's name, or from an `earlier` run, so that no other row can change it.
-    Only where chance would leave a split empty are the groups dealt out in turn.
+    A few groups, or any that chance leaves with a split under half its share, are dealt in turn.
     """
     numbers = {}
     for name, members in groups.items():
@@ -103,7 +105,8 @@ def number_groups(
         if not all(split.hold_out.names(pair.id, pair.chip_site) for pair in groups[name])
     ]
     is_given = any(pair.split for members in groups.values() for pair in members)
-    if not is_given and not _is_sound((numbers[name] for name in dealt), split):
+    is_first_of_few = len(dealt) < _FEWEST_FOR_CHANCE and not earlier
+    if not is_given and (is_first_of_few or not _is_sound(map(numbers.__getitem__, dealt), split)):
         for place, name in enumerate(dealt):
             if len(dealt) < CLASSES:
                 # Too few to fill every class, so they take the first, which reach every split.
@@ -159,10 +162,12 @@ def name_blocks(
     return blocks, numbers
 
 
-def earlier_numbers(layout: Layout) -> dict[str, int]:
+def earlier_numbers(layout: Layout, split: Split) -> dict[str, int]:
+    """Those of the last run, if it had this seed."""
     path = layout.pair_groups()
     remedy = "Delete it, and the pairs are dealt into splits again."
-    return read_record(path, remedy=remedy)["numbers"] if path.exists() else {}
+    record = read_record(path, remedy=remedy) if path.exists() else {}
+    return dict(record["numbers"]) if record.get("seed") == split.seed else {}
 
 
 def why_groups_fail(pairs: Sequence[PairRecord], twins: Twins, size: int) -> list[str]:

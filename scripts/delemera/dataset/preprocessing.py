@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from delemera.dataset.bands import HEIGHTS, LIFT, ORTHOS, Bands, Chip, LabelledChip
+from delemera.dataset.candidates import CANDIDATE_CHANNELS, candidate_channels
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
 from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, summary
@@ -27,6 +28,7 @@ class Preprocessing:
 
     def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
         self.fitted = fitted
+        self._target = fitted.prediction_target
         self.user_steps = [UserStep(step, code_folder) for step in fitted.steps]
         self._normalization = normalization_steps(fitted)
 
@@ -56,6 +58,16 @@ class Preprocessing:
         channels = others_channels(self._heights(chip), chip.context)
         return dict(zip(OTHERS_CHANNELS, channels, strict=True))
 
+    def _from_companions(self, heights: np.ndarray, context: Bands, subset: str = "") -> Bands:
+        """The last channels, which are all that depend on the companions."""
+        made: Bands = {}
+        if self.fitted.reads_others:
+            made |= zip(OTHERS_CHANNELS, others_channels(heights, context, subset), strict=True)
+        if self._target.is_surface:
+            channels = candidate_channels(heights, context, subset)
+            made |= zip(CANDIDATE_CHANNELS, channels, strict=True)
+        return made
+
     def inputs(self, chip: Chip) -> np.ndarray:
         """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
         bands = self.normalized(chip)
@@ -65,7 +77,10 @@ class Preprocessing:
             made |= height_channels(bands[HEIGHTS], self.fitted.roughness)
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
-        made |= self.others(chip)
+        made |= self._from_companions(self._heights(chip), chip.context)
+        if self._target.is_surface and HEIGHTS in bands:
+            # A tower unlike any in training must not drown the other inputs.
+            bands[HEIGHTS] = np.arcsinh(bands[HEIGHTS])
         # A user's band may have the name of a derived channel, so each list keeps its own.
         names = self.fitted.channels
         own = len(bands)
@@ -75,9 +90,24 @@ class Preprocessing:
     def with_fewer_others(self, chip: Chip) -> np.ndarray:
         """(subset, channel, y, x): the last inputs, from the stored subsets and from none."""
         heights = self._heights(chip)
-        subsets = [others_channels(heights, chip.context, subset) for subset in SUBSETS]
-        subsets.append(others_channels(heights, summary(heights, np.empty(0))))
-        return np.nan_to_num(np.array(subsets, np.float32), copy=False)
+        subsets = [self._from_companions(heights, chip.context, subset) for subset in SUBSETS]
+        subsets.append(self._from_companions(heights, chip.context | summary(heights, np.empty(0))))
+        # There are many of these, and three digits are enough.
+        return np.nan_to_num(np.array([list(made.values()) for made in subsets], np.float16))
+
+    def without_orthos(self) -> dict[int, float]:
+        """By channel: the value that it has for a DSM with no orthos."""
+        void = np.full((1, 1), np.nan, np.float32)
+        values = dict.fromkeys(ORTHOS, 0.0)
+        if self.fitted.derived_inputs:
+            values |= {name: float(made.item()) for name, made in pair_channels(void, void).items()}
+        channels = enumerate(self.fitted.channels)
+        return {number: values[name] for number, name in channels if name in values}
+
+    def labels(self, chip: LabelledChip) -> np.ndarray:
+        """What a network is trained on."""
+        error = chip.dry(chip.error) if self.fitted.mask_water else chip.error
+        return np.asarray(self._target.labels(error, chip.pixel_size), np.float32)
 
     def target(self, chip: LabelledChip) -> np.ndarray:
         """(y, x) float32, with NaN where it is unknown."""

@@ -17,7 +17,7 @@ from delemera.dataset.same_ground import FEWEST_SHARED_LANDMARKS, landmarks
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.records import SharedGround
 from delemera.scoring.chips import Batch
-from delemera.targets import signed_log
+from delemera.targets.kinds import signed_log
 from delemera.training.data import DataSource, VariantData
 
 _PATTERN_PIXELS = 2.0
@@ -95,7 +95,8 @@ class OneBatch(VariantData):
         self._inputs += rng.standard_normal(self._inputs.shape, np.float32)
         if not spreads.any():
             self._targets = (self._inputs[:, 0] > np.median(self._inputs[:, 0])).astype(np.float32)
-        self.fitted = _fitted_to(self.fitted, self._targets)
+        self._values = self._target.values_of(self._targets)
+        self.fitted = _fitted_to(self.fitted, self._values)
 
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
@@ -103,7 +104,7 @@ class OneBatch(VariantData):
         return self._inputs, self._targets
 
     def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
-        yield Batch([0] * len(self._inputs), self._inputs, self._targets, self._inputs[:, 0])
+        yield Batch([0] * len(self._inputs), self._inputs, self._values, self._inputs[:, 0])
 
 
 CONTROLS: dict[str, Callable[[DataSource], VariantData]] = {

@@ -25,13 +25,18 @@ class Predictor:
         return next(self.network.parameters()).device
 
     @torch.no_grad()
+    def output(self, inputs: np.ndarray) -> Tensor:
+        """From (chip, channel, y, x), as the target reads it. It is always in float32."""
+        chips = on_device(inputs, self.device)
+        output = self.family.fastest(self.network).eval()(chips)
+        return self.fitted.prediction_target.with_inputs(output, chips)
+
     def read_out(self, inputs: np.ndarray) -> np.ndarray:
-        """(chip, channel, y, x) to the target's (chip, layer, y, x), always in float32."""
-        output = self.family.fastest(self.network).eval()(on_device(inputs, self.device))
-        return (
-            self.fitted.prediction_target.read_out(output, self.fitted.largest_target).cpu().numpy()
-        )
+        """The target's (chip, layer, y, x)."""
+        target = self.fitted.prediction_target
+        return target.read_out(self.output(inputs), self.fitted.largest_target).cpu().numpy()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """The predictions, as (chip, y, x)."""
-        return self.read_out(inputs)[:, 0]
+        target = self.fitted.prediction_target
+        return target.predictions(self.output(inputs), self.fitted.largest_target).cpu().numpy()

@@ -12,9 +12,10 @@ from delemera.dataset.derived import local_mean
 from delemera.geodata.raster.warp import Reader
 
 _SIDE = 7
-_SHARE_OF_QUIET_GROUND = 0.25
+_SHARE_OF_QUIET_GROUND = 0.15
 _AROUND = 31
 _LEAST_METRES = 1e-4
+_LEAST_NOISE_METRES = 0.05
 
 
 def _bends(heights: np.ndarray) -> np.ndarray:
@@ -30,14 +31,15 @@ class FilledHoles:
     miss: float
 
     @classmethod
-    def of(cls, samples: Sequence[np.ndarray]) -> Self:
-        """From some windows of its heights."""
+    def of(cls, samples: Sequence[np.ndarray]) -> Self | None:
+        """From some windows of its heights. None for a DSM that is that smooth throughout."""
         bends = np.concatenate([local_mean(_bends(part), 5)[np.isfinite(part)] for part in samples])
         bends = bends[bends > _LEAST_METRES]
         relief = np.concatenate([(part - local_mean(part, _AROUND)).ravel() for part in samples])
-        if not bends.size:
-            return cls(0.0, 0.0)
-        return cls(float(np.quantile(bends, 0.25)), 2 * float(np.nanmean(np.abs(relief))))
+        quiet = float(np.quantile(bends, 0.25)) if bends.size else 0.0
+        if quiet < _LEAST_NOISE_METRES:
+            return None
+        return cls(quiet, 2 * float(np.nanmean(np.abs(relief))))
 
     def within(self, read: Reader, window: Window) -> np.ndarray:
         """(y, x). Level ground is not among them, since rounded heights have much of that."""

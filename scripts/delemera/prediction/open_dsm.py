@@ -91,7 +91,7 @@ def with_context(
     """`others` may hold the DSM itself, copies of it, and DSMs of other places."""
     with ExitStack() as stack:
         reader = surface.reader
-        if fitted.normalize == "local":
+        if "local" in fitted.context:
             reader = reader.with_surroundings()
         if fitted.reads_others:
             others = () if is_derived(surface.path) else others

@@ -206,7 +206,7 @@ class PairsSummary:
         """Also why these pairs alone would leave a split empty, if they would."""
         split = Split.of(settings)
         size = settings.chips.size
-        earlier = earlier_numbers(Layout(Path(settings.results)))
+        earlier = earlier_numbers(Layout(Path(settings.results)), split)
         blocks, _ = name_blocks(self.loose, self.chips, split, self.twins, earlier)
         labels = [
             (b, pair.id, pair.chip_site) for pair in self.loose for b in blocks.get(pair.id, ())

@@ -22,21 +22,14 @@ from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.layers import open_layers
 from delemera.inputs.scene_table import Pair, Scene, SceneTable
 from delemera.network.genes import own_network_space
-from delemera.targets import TARGETS
-
-_PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
+from delemera.targets.kinds import TARGETS
 
 
 def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
-    """The fullest of a few along the DSM's diagonal."""
     with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
-        width = min(size, dsm.grid.width)
-        height = min(size, dsm.grid.height)
-        corners = np.outer(_PLACES, [dsm.grid.width - width, dsm.grid.height - height])
-        windows = [Window(*corner, width, height) for corner in corners.astype(int).tolist()]
-        window = max(windows, key=lambda window: int(np.isfinite(dsm.read(window)).sum()))
+        window = dsm.fullest_window(size)
         with open_layers(dsm, scene.orthos, scene.bands, dsm.grid.part(window), scratch) as layers:
-            whole = Window(0, 0, width, height)
+            whole = Window(0, 0, window.width, window.height)
             return {name: layers.readers[name](whole) for name in in_order(layers.readers)}
 
 

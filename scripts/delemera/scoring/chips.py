@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, Predictions, Scores, TestScores
-from delemera.targets import Target
+from delemera.targets.kinds import Target
 
 if TYPE_CHECKING:  # Drivers merge these scores, and import neither torch nor zarr.
     import torch

@@ -9,7 +9,7 @@ import numpy as np
 
 from delemera.core.errors import DelemeraError
 from delemera.scoring.intervals import Interval, gain_interval
-from delemera.targets import Target
+from delemera.targets.kinds import Target
 
 NETWORK = "network"
 CONSTANT = "constant"

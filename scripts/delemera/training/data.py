@@ -134,6 +134,7 @@ _SCORING_PIXELS = 2**16
 _KEPT_STORED_PIXELS = 2**22
 # The share of crops with a few companions, with some, with none, and with all.
 _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
+_SHARE_WITHOUT_ORTHOS = 0.25
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,10 @@ class VariantData:
         self._cache: OrderedDict[int, Example] = OrderedDict()
         chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
         if fitted.reads_others:
-            chip_bytes += self.size**2 * 4 * len(OTHERS_CHANNELS) * (len(_OTHERS_SHARES) - 1)
+            varied = len(fitted.channels) - fitted.channels.index(OTHERS_CHANNELS[0])
+            chip_bytes += self.size**2 * 2 * varied * (len(_OTHERS_SHARES) - 1)
+        self._target = fitted.prediction_target
+        self._no_orthos = self.preprocessing.without_orthos() if self._target.is_surface else {}
         chunk = self.store.chunk
         self._capacity = max(2 * chunk, _CACHE_BYTES // chip_bytes)
         self._is_sampled = len(self._training) > self._capacity
@@ -204,7 +208,7 @@ class VariantData:
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         """The inputs and then the target. The verdict's controls put their own here."""
         inputs = self.preprocessing.inputs(chip)
-        target = self.preprocessing.target(chip)
+        target = self.preprocessing.labels(chip)
         return np.concatenate([inputs, target[None]])
 
     def _prepared(self, index: int, chip: LabelledChip) -> Example:
@@ -271,16 +275,21 @@ class VariantData:
             crop = self._example(int(chips[chip])).crop(top, left, side, subset)
             crops.append(self.turned(crop, flips_y, flips_x, swaps))
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
+        if self._no_orthos:
+            is_bare = (rng.random(count) < _SHARE_WITHOUT_ORTHOS)[share]
+            for channel, value in self._no_orthos.items() if crops else ():
+                stacked[is_bare, channel] = value
         return stacked[:, :-1], stacked[:, -1]
 
     def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
         for start in range(0, len(indices), self.chips_per_batch):
             chosen = indices[start : start + self.chips_per_batch].tolist()
             examples = [self._example(index) for index in chosen]
+            labels = np.stack([np.where(e.counted, e.layers[-1], np.nan) for e in examples])
             yield Batch(
                 chosen,
                 np.stack([example.layers[:-1] for example in examples]),
-                np.stack([np.where(e.counted, e.layers[-1], np.nan) for e in examples]),
+                self._target.values_of(labels),
                 np.stack([example.heights for example in examples]),
             )
 

@@ -166,7 +166,8 @@ class Stepper:
             output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
         pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
-        losses = self._target.losses(output.float(), targets.nan_to_num(), genes.loss)
+        output = self._target.with_inputs(output.float(), inputs)
+        losses = self._target.losses(output, targets.nan_to_num(), genes.loss)
         loss = (losses * targets.isfinite()).sum() / pixels
         self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(genes.schedule, progress)
         self._optimizer.zero_grad(set_to_none=not self._is_cpu)

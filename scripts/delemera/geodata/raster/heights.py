@@ -113,7 +113,7 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
 
 _GLANCE_BLOCKS = 16
 _SAMPLE_SIDE = 256
-_SAMPLE_PLACES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_SAMPLE_PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
 _FEWEST_LEVELS = 8
 # Half of even a DSM of noise is less steep.
 _STEEPEST = 4.0
@@ -186,20 +186,20 @@ class HeightRaster:
                 remedy = f"It holds only zeros; set {nodata} to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
-    def sample(self, side: int = _SAMPLE_SIDE) -> np.ndarray:
-        """The fullest of a few windows along its diagonal."""
+    def fullest_window(self, side: int = _SAMPLE_SIDE) -> Window:
+        """Of a few along its diagonal."""
         width = min(side, self.grid.width)
         height = min(side, self.grid.height)
         spare = [self.grid.width - width, self.grid.height - height]
-        corners = np.unique(np.outer(_SAMPLE_PLACES, spare).astype(int), axis=0).tolist()
-        windows = (self.read(Window(*corner, width, height)) for corner in corners)
-        return max(windows, key=lambda heights: int(np.isfinite(heights).sum()))
+        corners = np.outer(_SAMPLE_PLACES, spare).astype(int).tolist()
+        windows = dict.fromkeys(Window(*corner, width, height) for corner in corners)
+        return max(windows, key=lambda window: int(np.isfinite(self.read(window)).sum()))
 
     def why_no_heights(self) -> str | None:
         """What its values look like, if not a surface. A stated unit says that they are one."""
         if self._source.z_unit or not self.survey.heights:
             return None
-        heights = self.sample()
+        heights = self.read(self.fullest_window())
         known = heights[np.isfinite(heights)]
         steps = np.abs(np.diff(heights, axis=1))
         is_whole = (self.unscaled_type or "").startswith(("int", "uint"))

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from delemera.targets.mixture import CANDIDATES, UNTRAINED, Mixture
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -45,6 +47,8 @@ class Target(ABC):
     # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
     is_height_error: ClassVar[bool] = False
     has_bound: ClassVar[bool] = True
+    # Whether it reads candidate heights, and so can correct a DSM, with or without its orthos.
+    is_surface: ClassVar[bool] = False
     axis_scale: ClassVar[str] = "linear"
     best_constant_name: ClassVar[str] = "median"
     tree_objective: ClassVar[str] = "l1"
@@ -60,6 +64,13 @@ class Target(ABC):
     def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
         """(y, x) from the signed error, with NaN where it is unknown."""
 
+    def labels(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        """What a network is trained on, if that is more than the `values` that it is scored on."""
+        return self.values(error, pixel_size)
+
+    def values_of(self, labels: np.ndarray) -> np.ndarray:
+        return labels
+
     def planted(self, pattern: np.ndarray) -> np.ndarray:
         """Labels for a control, which follow a standard normal pattern."""
         return np.asarray(np.exp(pattern))
@@ -74,6 +85,10 @@ class Target(ABC):
     def outputs_for(self, constant: float) -> list[float]:
         """The outputs that predict this constant, from which a new network starts."""
 
+    def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
+        """The output as `losses` and `read_out` get it, with any inputs that they need."""
+        return output
+
     @abstractmethod
     def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
         """(chip, y, x). `loss` is the genome's."""
@@ -84,6 +99,10 @@ class Target(ABC):
 
         `largest` is the largest size that a training pixel had.
         """
+
+    def predictions(self, output: Tensor, largest: float) -> Tensor:
+        """The first layer alone."""
+        return self.read_out(output, largest)[:, 0]
 
     def to_trees(self, values: np.ndarray) -> np.ndarray:
         return signed_log(values)
@@ -156,9 +175,11 @@ class _Size(Target):
         return [math.log(math.expm1(math.sqrt(max(constant, 1e-3))))]
 
     def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        return self._misses(self._size(output[:, 0]), targets, loss)
+
+    def _misses(self, predictions: Tensor, targets: Tensor, loss: str) -> Tensor:
         from torch.nn import functional
 
-        predictions = self._size(output[:, 0])
         if loss in ("l1", "mse"):
             misses: Tensor = (predictions - targets).abs() ** (2 if loss == "mse" else 1)
             return misses
@@ -185,6 +206,57 @@ class AbsoluteError(_Size):
 
     def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
         return np.asarray(np.abs(error))
+
+
+import os
+
+_LAM = float(os.environ.get("LAM", 2))
+
+
+class Surface(AbsoluteError):
+    """The true height's distribution. It is scored on the absolute error that follows from that.
+
+    The output is a mixture's, and then the logarithm of a factor on its typical distance.
+    """
+
+    name = "surface"
+    outputs = len(UNTRAINED) + 1
+    is_surface = True
+
+    @property
+    def question(self) -> str:
+        return AbsoluteError.name
+
+    def labels(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
+        return error
+
+    def values_of(self, labels: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(labels))
+
+    def outputs_for(self, constant: float) -> list[float]:
+        return [*UNTRAINED, 0.0]
+
+    def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
+        import torch
+
+        return torch.cat([output, inputs[:, 1 - len(CANDIDATES) :]], dim=1)
+
+    def mixture(self, output: Tensor) -> Mixture:
+        return Mixture.of(output[:, : len(UNTRAINED)], output[:, self.outputs :])
+
+    def _error(self, output: Tensor, mixture: Mixture) -> Tensor:
+        return mixture.typical_distance()[:, 0] * output[:, self.outputs - 1].clamp(-3, 3).exp()
+
+    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+        mixture = self.mixture(output)
+        misses = self._misses(self._error(output, mixture), targets.abs(), loss)
+        return _LAM * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
+
+    def predictions(self, output: Tensor, largest: float) -> Tensor:
+        return self._error(output, self.mixture(output))
+
+    def read_out(self, output: Tensor, largest: float) -> Tensor:
+        return self.predictions(output, largest)[:, None]
 
 
 def _steepness(values: np.ndarray, axis: int) -> np.ndarray:
