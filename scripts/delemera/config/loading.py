@@ -23,6 +23,7 @@ from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.records import as_json, parse
 from delemera.core.text import decode, nearest
 from delemera.locations import WORKFLOW
+from delemera.targets.kinds import Surface
 
 DURATIONS = (
     ("cluster", "walltime"),
@@ -150,9 +151,13 @@ def _spelt_out(value: Any, kind: Any) -> Any:
             return None
         kind = plain
     if kind is Variant:
+        if value == Surface.name:
+            value = {"name": value, "target": value}
         value = {"name": value, "normalize": value} if isinstance(value, str) else value
         if isinstance(value, Mapping) and value.get("name") in NAMED_NORMALIZATIONS:
             value = {"normalize": value["name"], **value}
+        if isinstance(value, Mapping) and value.get("target") == Surface.name:
+            value = {"normalize": "local", **value}
     if kind in (StepChoice, NetworkChoice):
         value = {"use": value} if isinstance(value, str) else _numbers_read(value)
     keys = _keys_of(kind)

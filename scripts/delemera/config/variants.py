@@ -54,7 +54,7 @@ class Variant(Section):
         "global",
         "`clahe`, `global`, `centred`, [`local`](../docs/new_sites.md#local), or `none` to scale "
         "no band",
-        shown="`name` if it is one of these but `none`, else `global`",
+        shown="`name` if it is one of these but `none`; else `local` for `surface`, and `global`",
     )
     mask_water: bool = setting(False, "Make water void in the inputs and the target")
     derived_inputs: bool = setting(
@@ -64,7 +64,8 @@ class Variant(Section):
     )
     target: TargetName = setting(
         "absolute",
-        "`absolute` (metres), `gradient` (the error's slope, m/m) or `class` (error above "
+        "[`surface`](../docs/surface.md), `absolute` (metres), "
+        "`gradient` (the error's slope, m/m) or `class` (error above "
         "`threshold`)",
     )
     threshold: float = setting(1.0, "What counts as a large error, for `class` and for IoU", gt=0)

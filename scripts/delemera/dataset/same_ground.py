@@ -110,7 +110,7 @@ class Glimpse:
 
 
 def _triples(heights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Hashes of the truth's centimetres between three fixed pixels, for each sign of their errors."""
+    """Hashes of the truth's centimetres between three fixed pixels, for each sign of error."""
     truths = heights.ravel()[_TRIPLES][:, None] + _SIGNS * sizes.ravel()[_TRIPLES][:, None]
     # Stored heights are often whole centimetres, which must not lie on the edge of a bin.
     steps = np.floor(100 * np.diff(truths.astype(np.float64)) + 0.37)

@@ -47,6 +47,7 @@ class PlantedTarget(VariantData):
 
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
+        self.augmentation = None
         self.fitted = _with_constant(self.fitted, self.fitted.prediction_target.planted_constant)
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:

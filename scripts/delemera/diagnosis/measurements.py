@@ -120,8 +120,10 @@ def reliability(
     """Whether its numbers can be taken at their word, in equally full bins of the prediction."""
     indices = data.store.sample("test", 1 + _RELIABILITY_CHIP_PIXELS // data.size**2)
     sample = PixelSample()
-    for chip in scored_chips(data, indices, predictor):
-        sample.add(chip.known, chip.predictions[NETWORK], chip.targets)
+    for chip in scored_chips(data, indices, predictor, predictor.read_out):
+        assert chip.layers is not None
+        upper = bound.of_layers(chip.layers) if bound else chip.layers[0]
+        sample.add(chip.known, chip.layers[0], chip.targets, upper)
     pixels = np.stack(sample.layers())
     in_order = pixels[:, np.argsort(pixels[0], kind="stable")]
     return [
@@ -130,9 +132,9 @@ def reliability(
             observed=data.fitted.prediction_target.best_constant(targets),
             low=float(np.quantile(targets, 0.1)),
             high=float(np.quantile(targets, 0.9)),
-            covered=float(np.mean(targets <= bound.above(predictions))) if bound else None,
+            covered=float(np.mean(targets <= upper)) if bound else None,
         )
-        for predictions, targets in np.array_split(in_order, _RELIABILITY_BINS, axis=1)
+        for predictions, targets, upper in np.array_split(in_order, _RELIABILITY_BINS, axis=1)
         if predictions.size
     ]
 

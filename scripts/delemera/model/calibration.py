@@ -1,7 +1,9 @@
 """A bound that the true target stays under nine times in ten."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import NormalDist
 
 import numpy as np
 
@@ -9,6 +11,8 @@ LEVEL = 0.9
 # Shares of the pixels, in order of prediction. The bound changes fastest at the ends.
 _EDGES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1)
 _FEWEST_IN_A_BIN = 500
+_FEWEST_IN_A_SCENE = 2000
+_FEWEST_SCENES = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Bound:
 
     One margin for all would be too wide on good ground and too narrow on bad. Each band also has
     how far its mean target exceeds its mean prediction, and its share of targets up to 1.
+
+    A `surface` model gives each pixel a bound of its own. `factor` widens that one in place of the
+    margins, and `corrected_factor` that of a corrected height. `scene_factor` is how far off a
+    whole scene's expected error is, nine times in ten.
     """
 
     level: float
@@ -26,13 +34,50 @@ class Bound:
     test_coverage: float | None = None
     excesses: list[float] = field(default_factory=list)
     shares_within_1m: list[float] = field(default_factory=list)
+    factor: float | None = None
+    corrected_factor: float | None = None
+    scene_factor: float | None = None
+
+    def of_layers(self, layers: np.ndarray) -> np.ndarray:
+        """From the target's (layer, ...)."""
+        if self.factor is None:
+            return self.above(layers[0])
+        return np.asarray(np.maximum(layers[0], self.factor * layers[1]))
+
+    def means(self, predictions: np.ndarray) -> np.ndarray:
+        """Blunders put a pixel's mean error above its median."""
+        return np.asarray(
+            (predictions + np.interp(predictions, self.predictions, self.excesses)).clip(0)
+        )
 
     def above(self, predictions: np.ndarray) -> np.ndarray:
         margins = np.interp(predictions, self.predictions, self.margins)
         return np.asarray(predictions + margins, np.float32)
 
 
-def fit_bound(predictions: np.ndarray, targets: np.ndarray) -> Bound:
+def widening(own_bounds: np.ndarray, targets: np.ndarray) -> float:
+    """The factor with which these bounds hold as often as they should."""
+    return float(np.quantile(targets / own_bounds.clip(min=1e-6), LEVEL))
+
+
+def scene_factor(
+    bound: Bound, predictions: np.ndarray, targets: np.ndarray, scenes: np.ndarray
+) -> float | None:
+    """`scenes` numbers each pixel's. None if too few have enough pixels."""
+    numbers = scenes.astype(int)
+    is_full = np.bincount(numbers) >= _FEWEST_IN_A_SCENE
+    if is_full.sum() < _FEWEST_SCENES:
+        return None
+    expected, true = (
+        np.bincount(numbers, values)[is_full] for values in (bound.means(predictions), targets)
+    )
+    misses = np.log((true + 1e-6) / (expected + 1e-6))
+    return math.exp(NormalDist().inv_cdf((1 + LEVEL) / 2) * math.sqrt(np.mean(misses**2)))
+
+
+def fit_bound(
+    predictions: np.ndarray, targets: np.ndarray, own_bounds: np.ndarray | None = None
+) -> Bound:
     edges = np.quantile(predictions, _EDGES)
     most_bins = len(predictions) // _FEWEST_IN_A_BIN
     if most_bins < 1 / _EDGES[1]:
@@ -48,4 +93,5 @@ def fit_bound(predictions: np.ndarray, targets: np.ndarray) -> Bound:
             margins.append(max(0.0, float(np.quantile((targets - predictions)[inside], LEVEL))))
             excesses.append(float(np.mean((targets - predictions)[inside])))
             shares.append(float(np.mean(targets[inside] <= 1)))
-    return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares)
+    factor = None if own_bounds is None else widening(own_bounds, targets)
+    return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares, factor)

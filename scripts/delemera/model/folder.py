@@ -76,7 +76,9 @@ class Model:
     def layer_count(self) -> int:
         """How many layers its target reads out."""
         target = self.fitted.prediction_target
-        return target.read_out(torch.zeros(1, target.outputs, 1, 1), 1).shape[1]
+        inputs = torch.zeros(1, len(self.fitted.channels), 1, 1)
+        output = target.with_inputs(torch.zeros(1, target.outputs, 1, 1), inputs)
+        return target.read_out(output, 1).shape[1]
 
     def predict_chip(
         self,

@@ -8,6 +8,10 @@ from torch import Tensor, nn
 
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.families import Family
+from delemera.targets.kinds import Surface
+
+# A height stays unless the truth lies to one side of it with a chance of 60%.
+CORRECTION_DOUBT = 0.1
 
 
 def on_device(values: np.ndarray, device: torch.device) -> Tensor:
@@ -35,6 +39,12 @@ class Predictor:
         """The target's (chip, layer, y, x)."""
         target = self.fitted.prediction_target
         return target.read_out(self.output(inputs), self.fitted.largest_target).cpu().numpy()
+
+    def corrections(self, inputs: np.ndarray, doubt: float = CORRECTION_DOUBT) -> np.ndarray:
+        """Of a `surface` model: the metres to add, and their own bound, as (chip, 2, y, x)."""
+        target = self.fitted.prediction_target
+        assert isinstance(target, Surface)
+        return target.corrections(self.output(inputs), doubt).cpu().numpy()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """The predictions, as (chip, y, x)."""

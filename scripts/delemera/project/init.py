@@ -146,9 +146,7 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
     pairing = pair_by_name(rasters)
     table = FirstTable()
     doubts = no_dsms_among(list(pairing.layers))
-    table.notes += listed(
-        [f"Left out: {file} {why}." for file, why in doubts.items()], 8
-    )
+    table.notes += listed([f"Left out: {file} {why}." for file, why in doubts.items()], 8)
     pairing.layers = {dsm: row for dsm, row in pairing.layers.items() if dsm not in doubts}
     for name, dsm in zip(_scene_ids(list(pairing.layers)), pairing.layers, strict=True):
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -47,7 +47,10 @@ class ChipSource(Protocol):
 
 @dataclass(frozen=True)
 class ScoredChip:
-    """`index` is its place in the store. `predictions` has the network's, if there is one."""
+    """`index` is its place in the store. `predictions` has the network's, if there is one.
+
+    `layers` is all that was read out of the network, as (layer, y, x). The first is its prediction.
+    """
 
     index: int
     block: str
@@ -56,6 +59,7 @@ class ScoredChip:
     heights: np.ndarray
     targets: np.ndarray
     predictions: dict[str, np.ndarray]
+    layers: np.ndarray | None = None
 
     @property
     def known(self) -> np.ndarray:
@@ -63,12 +67,18 @@ class ScoredChip:
 
 
 def scored_chips(
-    source: ChipSource, indices: np.ndarray, predictor: Predictor | None
+    source: ChipSource,
+    indices: np.ndarray,
+    predictor: Predictor | None,
+    read_out: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Iterator[ScoredChip]:
+    """`read_out` gives more layers than the prediction, from a batch's inputs."""
     store = source.store
     for batch in source.batches(indices, predictor.device if predictor else None):
-        predictions = {NETWORK: predictor(batch.inputs)} if predictor else {}
-        if predictor and not np.isfinite(predictions[NETWORK]).all():
+        layers = None
+        if predictor:
+            layers = read_out(batch.inputs) if read_out else predictor(batch.inputs)[:, None]
+        if layers is not None and not np.isfinite(layers).all():
             raise DivergedError("the predictions on held-out ground are not finite")
         for place, index in enumerate(batch.indices):
             yield ScoredChip(
@@ -78,7 +88,8 @@ def scored_chips(
                 str(store.sites[index]),
                 batch.heights[place],
                 batch.targets[place],
-                {name: values[place] for name, values in predictions.items()},
+                {} if layers is None else {NETWORK: layers[place, 0]},
+                None if layers is None else layers[place],
             )
 
 

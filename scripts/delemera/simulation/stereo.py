@@ -136,46 +136,64 @@ def render(
     return grey
 
 
-# The heights searched, above the datum.
-_LOWEST = -12.0
-_HIGHEST = 55.0
-_WINDOW = 5
 _DSM_PIXEL = 0.5
 
 
-def _match(first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
-    """Heights above the datum at `first`'s pixels, or NaN. `base` is the difference in lean."""
-    step = PIXEL / base  # metres of height to a disparity
-    lowest = math.floor(_LOWEST / step)
-    count = 16 * math.ceil((_HIGHEST - _LOWEST) / step / 16)
-    matcher = cv2.StereoSGBM.create(
-        minDisparity=lowest, numDisparities=count, blockSize=_WINDOW, P1=6 * _WINDOW**2,
-        P2=32 * _WINDOW**2, disp12MaxDiff=1, uniquenessRatio=8, preFilterCap=31,
-        speckleWindowSize=50, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_HH,
-    )  # fmt: skip
-    padded = (np.pad(image, ((0, 0), (count, count)), mode="reflect") for image in (first, second))
-    disparity = matcher.compute(*padded)[:, count:-count] / 16
-    return np.where(disparity >= lowest, disparity * step, np.nan)
+@dataclass(frozen=True)
+class Matcher:
+    """OpenCV's semi-global matcher. It searches from `lowest` to `highest` above the datum."""
+
+    lowest: float = -12.0
+    highest: float = 55.0
+    window: int = 5
+    smoothness: tuple[int, int] = (6, 32)
+    uniqueness: int = 8
+    speckle: int = 50
+    mode: int = cv2.STEREO_SGBM_MODE_HH
+
+    def heights(self, first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
+        """Above the datum, at `first`'s pixels, or NaN. `base` is the difference in lean."""
+        step = PIXEL / base  # metres of height to a disparity
+        lowest = math.floor(self.lowest / step)
+        count = 16 * math.ceil((self.highest - self.lowest) / step / 16)
+        matcher = cv2.StereoSGBM.create(
+            minDisparity=lowest,
+            numDisparities=count,
+            blockSize=self.window,
+            P1=self.smoothness[0] * self.window**2,
+            P2=self.smoothness[1] * self.window**2,
+            disp12MaxDiff=1,
+            uniquenessRatio=self.uniqueness,
+            preFilterCap=31,
+            speckleWindowSize=self.speckle,
+            speckleRange=2,
+            mode=self.mode,
+        )
+        padding = (0, 0), (count, count)
+        padded = (np.pad(image, padding, mode="reflect") for image in (first, second))
+        disparity = matcher.compute(*padded)[:, count:-count] / 16
+        return np.where(disparity >= lowest, disparity * step, np.nan)
 
 
 def _triangulate(
-    images: list[np.ndarray], leans: tuple[float, float], frame: ImageGrid
+    images: list[np.ndarray], leans: tuple[float, float], frame: ImageGrid, matcher: Matcher
 ) -> np.ndarray:
     """(east, south, height) of the matches from each image to the other."""
     base = leans[0] - leans[1]
-    mirrored = _match(images[1][:, ::-1], images[0][:, ::-1], base)[:, ::-1]
+    mirrored = matcher.heights(images[1][:, ::-1], images[0][:, ::-1], base)[:, ::-1]
     along, across = centres(len(mirrored), PIXEL)
     clouds = []
-    for heights, lean in zip((_match(images[0], images[1], base), mirrored), leans, strict=True):
+    direct = matcher.heights(images[0], images[1], base)
+    for heights, lean in zip((direct, mirrored), leans, strict=True):
         known = np.isfinite(heights)
         east, south = frame.to_town((along - lean * heights)[known], across[known])
         clouds.append([east, south, heights[known] + DATUM_METRES])
     return np.concatenate(clouds, axis=1)
 
 
-def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
+def _rasterize(points: np.ndarray, side: int, pixel: float) -> np.ndarray:
     """The median match in each pixel of the town proper."""
-    column, row = np.floor((points[:2] - MARGIN) / _DSM_PIXEL).astype(int)
+    column, row = np.floor((points[:2] - MARGIN) / pixel).astype(int)
     inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
     cell = (row * side + column)[inside]
     z = points[2, inside]
@@ -186,12 +204,28 @@ def _rasterize(points: np.ndarray, side: int) -> np.ndarray:
     return dsm.reshape(side, side)
 
 
-def _filled(dsm: np.ndarray) -> np.ndarray:
+def filled(dsm: np.ndarray) -> np.ndarray:
     nearest = ndimage.distance_transform_edt(
         np.isnan(dsm), return_distances=False, return_indices=True
     )
-    filled: np.ndarray = dsm[tuple(nearest)]
-    return filled
+    return np.asarray(dsm[tuple(nearest)])
+
+
+def dsm_and_orthos(
+    images: list[np.ndarray],
+    leans: tuple[float, float],
+    frame: ImageGrid,
+    matcher: Matcher,
+    pixel: float = _DSM_PIXEL,
+) -> dict[str, np.ndarray]:
+    """The bands `dsm`, `left` and `right`, over the town without its margin."""
+    side = round((frame.town_side * CELL - 2 * MARGIN) / pixel)
+    bands = {"dsm": _rasterize(_triangulate(images, leans, frame, matcher), side, pixel)}
+    above = filled(bands["dsm"]) - DATUM_METRES
+    along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, pixel)))
+    for name, image, lean in zip(("left", "right"), images, leans, strict=True):
+        bands[name] = sample(image, along + lean * above, across, PIXEL)
+    return bands
 
 
 def _conditions(rng: np.random.Generator, index: int) -> Record:
@@ -223,13 +257,10 @@ def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]
         render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)
         for lean, turn in zip(leans, (0, scene["sun_change"]), strict=True)
     ]
-    side = round((len(town.heights) * CELL - 2 * MARGIN) / _DSM_PIXEL)
-    dsm = _rasterize(_triangulate(images, leans, frame), side)
-    filled = _filled(dsm)
-    along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, _DSM_PIXEL)))
-    bands = {"dsm": (filled if settings["fill_holes"] else dsm) + np.float32(scene["dz"])}
-    for name, image, lean in zip(("left", "right"), images, leans, strict=True):
-        bands[name] = sample(image, along + lean * (filled - DATUM_METRES), across, PIXEL)
+    bands = dsm_and_orthos(images, leans, frame, Matcher())
+    dsm = filled(bands["dsm"]) if settings["fill_holes"] else bands["dsm"]
+    bands["dsm"] = dsm + np.float32(scene["dz"])
+    side = len(dsm)
 
     west = towns.WEST + MARGIN + scene["dx"]
     north = towns.NORTH - MARGIN + scene["dy"]

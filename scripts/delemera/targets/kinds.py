@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 TARGETS: dict[str, type[Target]] = {}
 _HUBER_WIDTH = 0.2
 _RAREST_CLASS = 0.005
+# Beside the likelihood. Without it, a DSM that is already good is rated worse.
+_WEIGHT_OF_ERROR = 3.0
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
@@ -145,7 +147,7 @@ class Target(ABC):
 
     def bands(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
         """(band, y, x), from the layers of `read_out`."""
-        return np.stack([layers[0], bound.above(layers[0])]) if bound else layers[:1]
+        return np.stack([layers[0], bound.of_layers(layers)]) if bound else layers[:1]
 
     def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
         """Raises these layers of `read_out`, where heights are known to be off by that much."""
@@ -208,15 +210,11 @@ class AbsoluteError(_Size):
         return np.asarray(np.abs(error))
 
 
-import os
-
-_LAM = float(os.environ.get("LAM", 2))
-
-
 class Surface(AbsoluteError):
     """The true height's distribution. It is scored on the absolute error that follows from that.
 
-    The output is a mixture's, and then the logarithm of a factor on its typical distance.
+    The output is a mixture's, and then the logarithm of a factor on its typical distance. The
+    layers are the error, the distance that holds 90% of the mixture, and its mass within 1 m.
     """
 
     name = "surface"
@@ -244,19 +242,53 @@ class Surface(AbsoluteError):
     def mixture(self, output: Tensor) -> Mixture:
         return Mixture.of(output[:, : len(UNTRAINED)], output[:, self.outputs :])
 
+    def _regressed(self, output: Tensor, mixture: Mixture) -> Tensor:
+        factor = output[:, self.outputs - 1 : self.outputs].clamp(-3, 3).exp()
+        return factor * mixture.typical_distance()
+
     def _error(self, output: Tensor, mixture: Mixture) -> Tensor:
-        return mixture.typical_distance()[:, 0] * output[:, self.outputs - 1].clamp(-3, 3).exp()
+        """Between its two estimates, which does better than either."""
+        return (self._regressed(output, mixture) * mixture.distance(0.5)).sqrt()
 
     def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
         mixture = self.mixture(output)
-        misses = self._misses(self._error(output, mixture), targets.abs(), loss)
-        return _LAM * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
+        misses = self._misses(self._regressed(output, mixture)[:, 0], targets.abs(), loss)
+        return _WEIGHT_OF_ERROR * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
 
     def predictions(self, output: Tensor, largest: float) -> Tensor:
-        return self._error(output, self.mixture(output))
+        return self._error(output, self.mixture(output))[:, 0]
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:
-        return self.predictions(output, largest)[:, None]
+        import torch
+
+        mixture = self.mixture(output)
+        layers = self._error(output, mixture), mixture.distance(0.9), mixture.chance_within(1)
+        return torch.cat(layers, dim=1)
+
+    def corrections(self, output: Tensor, doubt: float) -> Tensor:
+        """The metres to add to the DSM, and the distance from there that holds 90%.
+
+        With a `doubt` above 0, a height moves only as far as the truth clearly lies to that side.
+        """
+        import torch
+
+        mixture = self.mixture(output)
+        rise = mixture.nearest_likely(doubt)
+        return torch.cat([rise, mixture.distance(0.9, rise)], dim=1)
+
+    def predicts_mean(self, loss: str) -> bool:
+        return False
+
+    def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
+        return super().band_units(loss, bound) | {"chance of being within 1 m": "1"}
+
+    def bands(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
+        return np.concatenate([super().bands(layers, bound), layers[2:]])
+
+    def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
+        super().doubt(layers, least_error)
+        np.maximum(layers[1], 2 * least_error, out=layers[1])
+        np.minimum(layers[2], 1 / (1 + least_error), out=layers[2])
 
 
 def _steepness(values: np.ndarray, axis: int) -> np.ndarray:

@@ -32,6 +32,10 @@ def squashed(metres: np.ndarray) -> np.ndarray:
     return np.asarray(np.arcsinh(metres / _UNIT_METRES) / 2)
 
 
+def in_metres(squashed: np.ndarray) -> np.ndarray:
+    return np.asarray(_UNIT_METRES * np.sinh(2 * squashed))
+
+
 def _in_metres(squashed: Tensor) -> Tensor:
     return _UNIT_METRES * (2 * squashed).sinh()
 
@@ -109,7 +113,7 @@ class Mixture:
         )
 
     def nearest_likely(self, doubt: float) -> Tensor:
-        """The height nearest to the DSM's, of those within `doubt` of the median's chance of 0.5."""
+        """The height nearest to the DSM's, of those whose rank is within `doubt` of 0.5."""
         below = self._distribution()
         reach = self._squashed_reach()
         own = below(0 * reach)

@@ -10,14 +10,14 @@ import torch
 from delemera.cluster.tasks import Resources
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import LabelledChip
-from delemera.model.calibration import Bound, fit_bound
+from delemera.model.calibration import Bound, fit_bound, scene_factor, widening
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
 from delemera.model.training_ground import Altitudes, TrainedBlocks, tallest_right
 from delemera.network.genes import Genome
 from delemera.scoring.chips import GroundScores, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
-from delemera.scoring.scores import NETWORK, Predictions
+from delemera.scoring.scores import Predictions
 from delemera.training.birth import join_ranks, load_network, variant_data
 from delemera.training.data import VariantData
 from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork
@@ -28,23 +28,44 @@ _ALTITUDE_CHIPS = 4096
 
 
 def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndarray]:
-    """Predictions and their targets."""
+    """Targets, their scenes' numbers, and each layer that is read out."""
     sample = PixelSample(_CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2))
-    for chip in scored_chips(data, data.store.sample(split, _CALIBRATION_CHIPS), predictor):
-        sample.add(chip.known, chip.predictions[NETWORK], chip.targets)
+    numbers: dict[str, int] = {}
+    indices = data.store.sample(split, _CALIBRATION_CHIPS)
+    for chip in scored_chips(data, indices, predictor, predictor.read_out):
+        assert chip.layers is not None
+        scene = np.full(chip.targets.shape, numbers.setdefault(chip.scene, len(numbers)))
+        sample.add(chip.known, chip.targets, scene, *chip.layers)
     return sample.layers()
+
+
+def _corrected_factor(predictor: Predictor, data: VariantData) -> float:
+    sample = PixelSample(_CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2))
+    indices = data.store.sample("validation", _CALIBRATION_CHIPS)
+    for chip in scored_chips(data, indices, predictor, predictor.corrections):
+        assert chip.layers is not None
+        rise, own_bound = chip.layers
+        sample.add(chip.known, own_bound, np.abs(data.chip(chip.index).error + rise))
+    return widening(*sample.layers())
 
 
 def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
     """None for a target that has no bound, and where validation ground has no label."""
-    if not data.fitted.prediction_target.has_bound:
+    target = data.fitted.prediction_target
+    if not target.has_bound:
         return None
-    predicted, targets = _sample(predictor, data, "validation")
+    targets, scenes, *layers = _sample(predictor, data, "validation")
     if not targets.size:
         return None
-    bound = fit_bound(predicted, targets)
-    predicted, targets = _sample(predictor, data, "test")
-    coverage = float((targets <= bound.above(predicted)).mean()) if targets.size else None
+    bound = fit_bound(layers[0], targets, layers[1] if target.is_surface else None)
+    if target.is_height_error:
+        bound = replace(bound, scene_factor=scene_factor(bound, layers[0], targets, scenes))
+    if target.is_surface:
+        bound = replace(bound, corrected_factor=_corrected_factor(predictor, data))
+    targets, _, *layers = _sample(predictor, data, "test")
+    coverage = (
+        float((targets <= bound.of_layers(np.stack(layers))).mean()) if targets.size else None
+    )
     return replace(bound, test_coverage=coverage)
 
 

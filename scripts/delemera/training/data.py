@@ -1,6 +1,5 @@
 """A variant's chips as batches: random crops for training, whole chips for scoring."""
 
-import math
 import os
 import shutil
 from collections import OrderedDict, deque
@@ -26,8 +25,10 @@ from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Batch
+from delemera.training.augmentation import SurfaceAugmentation
 
 _SPARE_BYTES = 2**31
+_MOST_USES = 4
 
 
 @dataclass(frozen=True)
@@ -86,21 +87,32 @@ class StagedExamples:
 class ChipSampler:
     """A slowly changing sample of the chips, so that each one decoded yields many crops.
 
-    A chip leaves once the crops drawn add up to about its area. Every chip is equally likely.
+    Chips come in by whole chunks, as they are decoded, and every chip is equally likely. One leaves
+    once the crops drawn add up to about its area, or to a few times that for a small chip.
     """
 
-    def __init__(self, chips: np.ndarray, size: int, rng: np.random.Generator) -> None:
-        self._chips = chips
+    def __init__(
+        self, chips: np.ndarray, size: int, rng: np.random.Generator, chunk: int = 1
+    ) -> None:
+        self._chunks = np.split(chips, 1 + np.flatnonzero(np.diff(chips // chunk)))
+        self._uses = min(chunk, _MOST_USES)
         self.rng = rng
-        self._oldest = 0
-        self._held = rng.choice(chips, size)
+        self._coming = deque[int]()
+        self._replaced = 0
+        self._due = 0.0
+        self._held = np.array([self._next_chip() for _ in range(size)])
+
+    def _next_chip(self) -> int:
+        if not self._coming:
+            self._coming.extend(self._chunks[self.rng.integers(len(self._chunks))].tolist())
+        return self._coming.popleft()
 
     def next_chips(self, chips_used: float) -> np.ndarray:
         """The chips for a batch whose crops have the area of `chips_used` chips."""
-        count = min(math.ceil(chips_used), len(self._held))
-        places = (self._oldest + np.arange(count)) % len(self._held)
-        self._held[places] = self.rng.choice(self._chips, count)
-        self._oldest += count
+        self._due += min(chips_used / self._uses, len(self._held))
+        while self._replaced < self._due:
+            self._held[self._replaced % len(self._held)] = self._next_chip()
+            self._replaced += 1
         return self._held
 
 
@@ -134,7 +146,6 @@ _SCORING_PIXELS = 2**16
 _KEPT_STORED_PIXELS = 2**22
 # The share of crops with a few companions, with some, with none, and with all.
 _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
-_SHARE_WITHOUT_ORTHOS = 0.25
 
 
 @dataclass(frozen=True)
@@ -166,14 +177,13 @@ class VariantData:
             varied = len(fitted.channels) - fitted.channels.index(OTHERS_CHANNELS[0])
             chip_bytes += self.size**2 * 2 * varied * (len(_OTHERS_SHARES) - 1)
         self._target = fitted.prediction_target
-        self._no_orthos = self.preprocessing.without_orthos() if self._target.is_surface else {}
+        self.augmentation = (
+            SurfaceAugmentation(self.preprocessing) if self._target.is_surface else None
+        )
         chunk = self.store.chunk
         self._capacity = max(2 * chunk, _CACHE_BYTES // chip_bytes)
         self._is_sampled = len(self._training) > self._capacity
-        self._sample_size = self._capacity // (2 * chunk)
-        self._most_cached = (
-            2 * max(self._sample_size, chunk) if self._is_sampled else self._capacity
-        )
+        self._sample_size = self._capacity // 2
         self._sampler: ChipSampler | None = None
         self._staged: StagedExamples | None = None
         self._stored: dict[int, LabelledChip] = {}
@@ -217,19 +227,13 @@ class VariantData:
         # Copies, or it would hold its whole chunk.
         return Example(self.layers(index, chip), chip.heights.copy(), chip.counted.copy(), fewer)
 
-    def _is_needed_soon(self, neighbour: int, index: int) -> bool:
-        """Whether to prepare a chip that had to be decoded with the one at `index`."""
-        split = self.store.splits[index]
-        is_read_alone = self._is_sampled and split == "train"
-        return not is_read_alone and self.store.splits[neighbour] == split
-
     def _read(self, index: int) -> dict[int, Example]:
         if self._staged and (example := self._staged.read(index)):
             return {index: example}
         examples = {
             neighbour: self._prepared(neighbour, chip)
             for neighbour, chip in self.store.read_chunk(index).items()
-            if neighbour == index or self._staged or self._is_needed_soon(neighbour, index)
+            if self._staged or self.store.splits[neighbour] == self.store.splits[index]
         }
         if self._staged:
             self._staged.write(examples)
@@ -239,7 +243,7 @@ class VariantData:
         if index not in self._cache:
             self._cache.update(self._read(index))
         self._cache.move_to_end(index)
-        while len(self._cache) > self._most_cached:
+        while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
         return self._cache[index]
 
@@ -248,7 +252,7 @@ class VariantData:
             return self._training
         # Each training has its own generator, and must not depend on the one before it.
         if self._sampler is None or self._sampler.rng is not rng:
-            self._sampler = ChipSampler(self._training, self._sample_size, rng)
+            self._sampler = ChipSampler(self._training, self._sample_size, rng, self.store.chunk)
         return self._sampler.next_chips(chips_used)
 
     def turned(self, crop: np.ndarray, flips_y: bool, flips_x: bool, swaps: bool) -> np.ndarray:
@@ -275,10 +279,10 @@ class VariantData:
             crop = self._example(int(chips[chip])).crop(top, left, side, subset)
             crops.append(self.turned(crop, flips_y, flips_x, swaps))
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
-        if self._no_orthos:
-            is_bare = (rng.random(count) < _SHARE_WITHOUT_ORTHOS)[share]
-            for channel, value in self._no_orthos.items() if crops else ():
-                stacked[is_bare, channel] = value
+        if self.augmentation:
+            changes = self.augmentation.draw(count, rng)[share]
+            if crops:
+                self.augmentation.apply(stacked, changes)
         return stacked[:, :-1], stacked[:, -1]
 
     def _batches(self, indices: np.ndarray) -> Iterator[Batch]:

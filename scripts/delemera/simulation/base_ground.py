@@ -1,0 +1,202 @@
+"""The generated sites that the base model is trained on, as a table of ready-made pairs.
+
+python -m delemera.simulation.base_ground FOLDER [--sites 40] [--seed 0]
+
+Each site has a stack of single pairs, from one of many matchers. Their fusions lie apart from them,
+as sites of their own, so that they are seen alone.
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import cv2
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+from rasterio.fill import fillnodata
+from rasterio.windows import Window
+
+from delemera.core.files import Row, write_table
+from delemera.dataset.bands import HEIGHTS, Bands
+from delemera.dataset.derived import known_median, local_mean
+from delemera.geodata.lidar.parallel import map_in_processes
+from delemera.geodata.raster.geotiff import write_raster
+from delemera.geodata.raster.grid import Grid
+from delemera.simulation.landscapes import KINDS, Landscape
+from delemera.simulation.stereo import (
+    DATUM_METRES,
+    ImageGrid,
+    Matcher,
+    centres,
+    dsm_and_orthos,
+    render,
+    sample,
+)
+from delemera.simulation.town import CELL, MARGIN, Town, noise
+
+# The stereo code works in the demo's units. A site's `scale` is the metres in one of those.
+_SIDE_PIXELS = 264
+_SCALES = (1, 1, 1, 1, 1, 1, 1, 1.4, 2, 5, 1)
+# DSM pixels in those units. s2p grids about as finely as its images are sampled.
+_PIXELS = (0.5, 0.5, 0.3, 0.5, 0.3, 0.5, 0.25, 0.5)
+_PAIRS = 7
+# In the Pacific, far from any ground that a user could have.
+_ZONE = CRS.from_epsg(32711)
+_APART_METRES = 5000
+_COLUMNS = ("id", "site", "dsm", "error_map", "left", "right")
+
+
+@dataclass(frozen=True)
+class _Pipeline:
+    """One site's matcher and what follows it."""
+
+    matcher: Matcher
+    pixel: float
+    median_side: int
+    step: float
+    fills_holes: bool
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator, pixel: float, low: float, high: float) -> Self:
+        first = int(rng.choice([1, 2, 4, 8]))
+        matcher = Matcher(
+            lowest=low - rng.uniform(5, 35),
+            highest=high + rng.uniform(8, 45),
+            window=int(rng.choice([3, 3, 5, 5, 7])),
+            smoothness=(first, int(rng.choice([3, 4, 8])) * first),
+            uniqueness=int(rng.choice([0, 3, 8, 12])),
+            speckle=int(rng.choice([0, 20, 50, 150])),
+            mode=int(rng.choice([cv2.STEREO_SGBM_MODE_SGBM_3WAY, cv2.STEREO_SGBM_MODE_SGBM])),
+        )
+        step = rng.choice([0.01, 0.01, 0.03, 0.07, 0.3])
+        return cls(matcher, pixel, int(rng.choice([1, 1, 1, 3, 5])), step, rng.random() < 0.1)
+
+    def finished(self, heights: np.ndarray) -> np.ndarray:
+        known = np.isfinite(heights)
+        whole = _interpolated(heights)
+        if self.median_side > 1:
+            whole = cv2.medianBlur(whole, self.median_side)
+        # Gridding at the images' own resolution leaves pinholes, which a pipeline closes.
+        is_pinhole = (local_mean(known.astype(np.float32), 3) > 0.5) & (self.pixel < 0.4)
+        is_kept = known | is_pinhole | self.fills_holes
+        return np.where(is_kept, whole, np.float32(np.nan))
+
+
+def _interpolated(heights: np.ndarray) -> np.ndarray:
+    known = np.isfinite(heights)
+    return np.asarray(fillnodata(np.nan_to_num(heights), known.astype(np.uint8), len(heights), 2))
+
+
+def _in_demo_units(town: Town, scale: float) -> Town:
+    return replace(town, heights=(town.heights / scale + DATUM_METRES).astype(np.float32))
+
+
+def _pair(land: Landscape, pipeline: _Pipeline, hardship: float, rng: np.random.Generator) -> Bands:
+    """Heights are in the demo's units. `hardship` sets how far apart the dates are."""
+    side = len(land.terrain)
+    base = rng.uniform(0.1, 0.5)
+    middle = rng.uniform(-0.25, 0.25)
+    leans = middle + base / 2, middle - base / 2
+    frame = ImageGrid(side, rng.uniform(0, np.pi))
+    season = hardship * rng.random()
+    leafless = rng.random()
+    sun = np.array([rng.uniform(-2.2, -0.9), rng.uniform(0.6, 1.1)])
+    images = []
+    for lean in leans:
+        town = land.imaged(leafless + season * rng.uniform(-0.3, 0.3), season, rng)
+        azimuth, elevation = sun + season * rng.uniform(-1, 1, 2) * [0.5, 0.25]
+        haze = rng.uniform(0.05, 0.3 + 0.6 * season)
+        image = render(
+            _in_demo_units(town, land.cell / CELL), frame, lean, haze, (azimuth, elevation), rng
+        )
+        image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 0.9))
+        if rng.random() < 0.03:
+            cloud = (noise(rng, len(image), 200) - 0.6).clip(0, 0.5) * 2
+            image = (image * (1 - cloud) + 235 * cloud + rng.normal(0, 1, image.shape)).astype(
+                np.uint8
+            )
+        images.append(image)
+    bands = dsm_and_orthos(images, leans, frame, pipeline.matcher, pipeline.pixel)
+    # The cameras' models are never exact.
+    bend = rng.uniform(0.03, 0.2) * noise(rng, len(bands[HEIGHTS]), 150)
+    return bands | {HEIGHTS: pipeline.finished(bands[HEIGHTS] + bend)}
+
+
+def _fusions(stack: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """A median as sharp as it comes, and one that is smoothed as a mesh would be."""
+    median = _interpolated(known_median(stack))
+    yield cv2.medianBlur(median, 3) if rng.random() < 0.7 else median
+    yield cv2.GaussianBlur(cv2.medianBlur(median, 5), (0, 0), rng.uniform(0.4, 2))
+
+
+def _write(folder: Path, name: str, site: int, bands: Bands, pixel: float) -> Row:
+    side = len(bands[HEIGHTS])
+    west = 300_000 + _APART_METRES * (site % 64)
+    north = 5_000_000 + _APART_METRES * (site // 64)
+    grid = Grid(_ZONE, Affine(pixel, 0, west, 0, -pixel, north), side, side)
+    row: Row = {"id": name, "site": f"site_{site}"}
+    for column, values in bands.items():
+        row[column] = f"{name}_{column}.tif"
+        blocks = [(Window(0, 0, side, side), values)]
+        write_raster(folder / f"{name}_{column}.tif", grid, blocks, [column], values.dtype.name)
+    return row
+
+
+def write_site(folder: Path, seed: int, number: int) -> list[Row]:
+    cv2.setNumThreads(1)
+    rng = np.random.default_rng([seed, number])
+    kinds = [*KINDS, "suburb", "towers"]
+    kind = kinds[number % len(kinds)]
+    scale = _SCALES[number % len(_SCALES)]
+    pixel = _PIXELS[number % len(_PIXELS)] if scale == 1 else 0.5
+    side = round((_SIDE_PIXELS * pixel + 2 * MARGIN) / CELL)
+    land = Landscape.make(KINDS[kind], side, CELL * scale, rng)
+    surveyed = land.surveyed(rng)
+    low, high = np.quantile(surveyed, [0, 1]) / scale
+    pipeline = _Pipeline.drawn(rng, pixel, low, high)
+    hardship = rng.uniform(0.3, 1.6)
+    pairs = [_pair(land, pipeline, hardship, rng) for _ in range(_PAIRS)]
+    highest = cv2.dilate(surveyed, np.ones((2, 2), np.uint8)) if pixel > 0.4 else surveyed
+    if scale > 1.5:
+        # What serves as truth at such sizes is itself coarse.
+        highest = cv2.GaussianBlur(highest, (0, 0), rng.uniform(0.7, 2.5))
+    east, south = centres(len(pairs[0][HEIGHTS]), pixel)
+
+    def labelled(bands: Bands) -> Bands:
+        heights = (bands[HEIGHTS] - DATUM_METRES) * scale
+        heights = np.asarray((heights / pipeline.step).round() * pipeline.step + 50, np.float32)
+        # The dilation moved the truth by half a cell, and no alignment is exact.
+        dx, dy = MARGIN + (CELL / 2 if pixel > 0.4 else 0) + rng.normal(0, 0.15, 2)
+        error = heights - sample(highest, east + dx, south + dy, CELL, cv2.INTER_NEAREST)
+        return bands | {HEIGHTS: heights, "error_map": error - np.nanmedian(error)}
+
+    rows = [
+        _write(folder, f"{kind}_{number}_{index}", 3 * number, labelled(pair), pixel * scale)
+        for index, pair in enumerate(pairs)
+    ]
+    stack = np.stack([pair[HEIGHTS] for pair in pairs])
+    for index, fusion in enumerate(_fusions(stack, rng), start=1):
+        name = f"{kind}_{number}_fusion_{index}"
+        rows.append(
+            _write(folder, name, 3 * number + index, labelled({HEIGHTS: fusion}), pixel * scale)
+        )
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sites", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    write = partial(write_site, arguments.folder, arguments.seed)
+    sites = map_in_processes(write, list(range(arguments.sites)))
+    write_table(arguments.folder / "scenes.csv", _COLUMNS, [row for rows in sites for row in rows])
+
+
+if __name__ == "__main__":
+    main()
