@@ -3,7 +3,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-fast lint record-stages setup bench
+.PHONY: demo test test-fast lint record-stages setup bench base-model
 
 demo: setup
 	$(BIN)/delemera run --cores $(CORES)
@@ -32,6 +32,13 @@ record-stages: setup
 bench: setup
 	$(BIN)/python -m benchmarks.run $(ROWS) $(if $(AGAIN),--again) \
 		$(if $(SAN_FERNANDO),--san-fernando "$(SAN_FERNANDO)")
+
+# Rebuilds scripts/delemera/model/base from generated ground. See docs/surface.md.
+base-model: setup
+	$(BIN)/python -m delemera.simulation.base_ground build/base/ground
+	cp config/base_model.yaml build/base/config.yaml
+	cd build/base && ../../$(BIN)/delemera run --cores $(CORES) -- search
+	$(BIN)/python -m delemera.model.pack_base build/base/results/search/base/model
 
 setup: $(INSTALLED)
 

@@ -1,6 +1,7 @@
 # grid -> reproject -> align -> errors -> chips -> normalize -> search -> diagnose -> figures, report
-# Each of these is a target, and so are `check`, `audit`, `preflight`, `predict` and `cross_validate`.
-# With no target, everything but `cross_validate` is made.
+# Each of these is a target, and so are `check`, `audit`, `preflight` and `predict`.
+# With no target, all of them are made. `accuracy` and `cross_validate` are made only on request.
+# With no truth in the table, the targets are `rate` and `fuse`.
 
 
 include: "rules/common.smk"
@@ -15,18 +16,26 @@ include: "rules/diagnose.smk"
 include: "rules/cross_validate.smk"
 include: "rules/report.smk"
 include: "rules/predict.smk"
+include: "rules/ratings.smk"
+include: "rules/accuracy.smk"
 
 
 rule all:
     default_target: True
     input:
-        rules.errors.input,
-        rules.chips.input,
-        rules.normalize.input,
-        rules.diagnose.input,
-        rules.figures.input,
-        rules.report.input,
-        [] if config["diagnose"]["quick"] else rules.predict.input,
+        (
+            [
+                *rules.errors.input,
+                *rules.chips.input,
+                *rules.normalize.input,
+                *rules.diagnose.input,
+                *rules.figures.input,
+                *rules.report.input,
+                *([] if config["diagnose"]["quick"] else rules.predict.input),
+            ]
+            if project.table.site_of
+            else [*rules.rate.input, *rules.fuse.input]
+        ),
 
 
 onstart:

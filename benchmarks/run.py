@@ -31,13 +31,6 @@ class Row:
     peer: str = ""
 
 
-def _on_unseen(site: str, variant: str) -> Row:
-    """With the models that the row `travel` leaves."""
-    model = f"results/bench/travel/models/sgm-{variant}-without-{site}"
-    models = " ".join(f"{model}-{seed}-6.5" for seed in (101, 102, 103))
-    return Row(f"rate_and_fuse {{data}}/../{site}/sgm.csv {models}")
-
-
 ROWS = {
     "search_quality": Row(
         "search_quality {data}/sgm.csv {data}/../explorer/sgm.csv --minutes 175",

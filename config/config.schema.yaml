@@ -577,8 +577,9 @@ $defs:
           The paper has none', title: Derived Inputs, type: boolean}
       target:
         default: absolute
-        description: '`absolute` (metres), `gradient` (the error''s slope, m/m) or `class` (error above `threshold`)'
-        enum: [absolute, gradient, class]
+        description: '[`surface`](../docs/surface.md), `absolute` (metres), `gradient` (the error''s slope, m/m) or `class`
+          (error above `threshold`)'
+        enum: [absolute, surface, gradient, class]
         title: Target
         type: string
       threshold: {default: 1.0, description: 'What counts as a large error, for `class` and for IoU', exclusiveMinimum: 0,
@@ -605,6 +606,14 @@ $defs:
         - {type: 'null'}
         default: null
         description: '[Your own network](../docs/own_pipeline.md#networks)'
+      start:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: '[Weights to begin from](../docs/surface.md#starting-from-a-model): `base`, a model''s folder, or a safetensors
+          file for your own network'
+        title: Start
     required: [name]
     title: Variant
     type: object
@@ -640,6 +649,7 @@ properties:
       inputs: null
       steps: []
       network: null
+      start: null
     - name: global
       normalize: global
       mask_water: false
@@ -649,6 +659,7 @@ properties:
       inputs: null
       steps: []
       network: null
+      start: null
     description: A list of [variants](#variants). A bare name is a normalisation
     items:
       anyOf:

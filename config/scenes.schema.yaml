@@ -33,6 +33,7 @@ properties:
     description: a plain number of metres above 0, such as 0.5
     pattern: '^(?=[^eE]*[1-9])\+?(\d{1,6}([.,]\d{0,20})?|\.\d{1,20})([eE][-+]?0*\d)?$'
   exclude: {type: string}
+  classes: {type: string}
   align_dx: &metres
     type: string
     description: a plain number of metres, such as -2.5

@@ -6,7 +6,9 @@ dependencies:
   - affine>=2.4
   - annotated-types>=0.6
   - charset-normalizer>=3.3
+  - jinja2>=3.1
   - jsonschema>=4.18
+  - matplotlib-base>=3.8
   - numpy>=1.26
   - platformdirs>=4
   - py-opencv>=4.8

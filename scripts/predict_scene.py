@@ -1,7 +1,7 @@
 """Rate one scene that has no truth, with one variant's champion."""
 
 from delemera.core.job import RuleJob, run_rule
-from delemera.prediction.predict import predict_scene
+from delemera.prediction.stages import predict_scene
 
 
 def main(job: RuleJob) -> None:

@@ -24,9 +24,12 @@ groups:
   map_errors: scenes
   fit_normalization: variants
   predict_scene: predictions
+  rate_scene: predictions
+  assess_scene: accuracy
 group-components:
   demo: 56
   sites: 56
   scenes: 56
   variants: 56
   predictions: 56
+  accuracy: 56

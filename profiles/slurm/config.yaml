@@ -24,9 +24,12 @@ groups:
   map_errors: scenes
   fit_normalization: variants
   predict_scene: predictions
+  rate_scene: predictions
+  assess_scene: accuracy
 group-components:
   demo: 16
   sites: 16
   scenes: 48
   variants: 16
   predictions: 16
+  accuracy: 48

@@ -24,9 +24,12 @@ groups:
   map_errors: scenes
   fit_normalization: variants
   predict_scene: predictions
+  rate_scene: predictions
+  assess_scene: accuracy
 group-components:
   demo: 42
   sites: 42
   scenes: 84
   variants: 42
   predictions: 42
+  accuracy: 84

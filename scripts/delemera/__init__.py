@@ -6,6 +6,7 @@ from typing import Any
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
+    "correct": "delemera.prediction.correct",
     "draw_figure": "delemera.reporting.figures",
     "evaluate": "delemera.prediction.evaluate",
     "fix": "delemera.mending.fix",

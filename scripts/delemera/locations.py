@@ -1,5 +1,6 @@
 """Where the workflow's own files are, in a checkout or in an installed wheel."""
 
+from os import PathLike
 from pathlib import Path
 
 LIBRARY = Path(__file__).resolve().parent
@@ -7,3 +8,15 @@ _IN_WHEEL = LIBRARY / "_workflow"
 WORKFLOW = _IN_WHEEL if _IN_WHEEL.is_dir() else LIBRARY.parents[1]
 SCRIPTS = WORKFLOW / "scripts"
 SNAKEFILE = WORKFLOW / "Snakefile"
+
+
+BASE = "base"
+BASE_MODEL = LIBRARY / "model" / BASE
+MODEL_DESCRIPTION = "model.json"
+MODEL_WEIGHTS = "weights.safetensors"
+
+
+def model_folder(name: str | PathLike[str]) -> Path:
+    """A user's own model in a folder called `base` comes first."""
+    is_base = name == BASE and not Path(BASE, MODEL_DESCRIPTION).exists()
+    return BASE_MODEL if is_base else Path(name)

@@ -11,7 +11,7 @@ from rasterio.warp import reproject, transform
 from scipy import ndimage
 
 import delemera
-from delemera.prediction import fuse as fusion
+from delemera.prediction import merging as fusion
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
 from tests.support.tables import row, write_rows
 

@@ -15,8 +15,14 @@ from tests.support.workflow import Workflow
 RECORD = REPO / "tests/workflow/stage_outputs.json"
 # Rules that `measure` does not run. Nothing guards their versions.
 NOT_RUN = {"check_code", "gather_pairs", "run_comparison", "run_folds"}
+NOT_RUN |= {"rate_scene", "rank_dsms", "fuse_dsms"}
 # What only other variants ask for.
-_MORE_TARGETS = ("results/chips.local.zarr", "results/chips.others.zarr", "results/dsms.json")
+_MORE_TARGETS = (
+    "results/chips.local.zarr",
+    "results/chips.others.zarr",
+    "results/dsms.json",
+    "accuracy",
+)
 # Training magnifies the last bits, in which CPUs differ.
 _TOLERANCE, _TOLERANCE_AFTER_TRAINING = {"atol": 1e-3, "rtol": 1e-9}, {"atol": 1e-2, "rtol": 1e-2}
 _SEARCH = Path("search/global")

@@ -20,6 +20,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parsed(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(words)
+    # An option may stand between a model and its DSMs.
+    if "paths" in arguments and not any(word.startswith("-") for word in rest):
+        arguments.paths += rest
+        return arguments
+    return parser.parse_args(words)
+
+
 def main() -> None:
     words = sys.argv[1:]
     with logged(None, terminal_level=logging.INFO):
@@ -27,7 +37,7 @@ def main() -> None:
         if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):
             arguments = argparse.Namespace(main=project_commands.run_command, snakemake=words[1:])
         else:
-            arguments = _parser().parse_args(words)
+            arguments = _parsed(words)
         try:
             arguments.main(arguments)
         except KeyboardInterrupt:

@@ -3,35 +3,60 @@
 import argparse
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from delemera.cli import Command
+from delemera.core.errors import DelemeraError
 from delemera.core.spelling import spelling
-from delemera.core.text import listed
+from delemera.core.text import listed, name_some
+from delemera.inputs.sources import RASTER_SUFFIXES, names_a_table
+from delemera.locations import BASE, MODEL_DESCRIPTION, model_folder
 
 if TYPE_CHECKING:
     from delemera.prediction.site_scores import Evaluation, Score
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str) -> None:
+    """`about` describes the `inputs`, which follow the model."""
+    parser.usage = f"%(prog)s [MODEL] {inputs} -o OUTPUT [options]"
     add = parser.add_argument
-    add("model", metavar="MODEL_DIR", help="such as results/search/local/model")
+    model = "MODEL is a folder such as results/search/surface/model; by default, the base model"
+    add("paths", nargs="+", metavar=f"[MODEL] {inputs}", help=f"{about}. {model}")
     add("--trust-code", action="store_true", help="run the Python code that the model carries")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
+def _model_and_one(paths: list[str], kind: str) -> tuple[str, str]:
+    starts_with_a_dsm = Path(paths[0]).suffix.lower() in RASTER_SUFFIXES
+    if len(paths) > 2 or (len(paths) == 2 and starts_with_a_dsm):
+        remedy = "Give more DSMs of its ground with `--others`." if kind == "DSM" else ""
+        raise DelemeraError(f"This command takes one {kind}, and got {name_some(paths)}. {remedy}")
+    return (paths[0] if len(paths) == 2 else BASE), paths[-1]
+
+
+def _model_and_dsms(paths: list[str]) -> tuple[str, list[str]]:
+    first, *rest = paths
+    has_model = (model_folder(first) / MODEL_DESCRIPTION).exists()
+    is_meant_as_one = len(rest) == 1 and names_a_table(Path(rest[0]))
+    is_absent = not os.path.lexists(first) and not Path(first).suffix
+    return (first, rest) if rest and (has_model or is_meant_as_one or is_absent) else (BASE, paths)
+
+
 def add_table_arguments(parser: argparse.ArgumentParser, output: str, about: str) -> None:
-    """For the commands that take a table of DSMs. `about` describes their `output`."""
-    add_model_arguments(parser)
-    parser.add_argument(
-        "table", metavar="TABLE", help="a scene table, with `id` and `dsm` at least"
-    )
+    """For the commands that take many DSMs. `about` describes their `output`."""
+    dsms = "a scene table with `id` and `dsm`, or DSM files, whose orthos are found by name"
+    add_model_arguments(parser, "(TABLE | DSM ...)", dsms)
     parser.add_argument("-o", "--output", required=True, metavar=output, help=about)
 
 
 def shown(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{low:.2f} to {high:.2f}"
 
 
 def _named_file(text: str) -> tuple[str, str]:
@@ -43,9 +68,8 @@ def _named_file(text: str) -> tuple[str, str]:
 
 
 def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    add_model_arguments(parser, "DSM", "any raster that GDAL reads, or a NumPy array")
     add = parser.add_argument
-    add("dsm", metavar="DSM", help="any raster that GDAL reads, or a NumPy array")
     add("-o", "--output", required=True, metavar="OUT.tif", help="a cloud-optimised GeoTIFF")
     for side in ("left", "right"):
         add(f"--{side}", metavar="FILE", help=f"the {side} ortho, if the model was trained with it")
@@ -62,48 +86,47 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tile-size", metavar="PIXELS", type=int, help="sets the memory used, not the result")
 
 
-def predict_command(arguments: argparse.Namespace) -> None:
-    from delemera.inputs.scene_table import Scene
-    from delemera.inputs.sources import Source
-    from delemera.prediction.predict import predict_one
+def _one_dsm_command(arguments: argparse.Namespace, corrects: bool) -> None:
+    from delemera.prediction.predict import predict_one, scene_of, source_of
+    from delemera.prediction.products import Correction, ErrorMap
 
+    model, dsm = _model_and_one(arguments.paths, "DSM")
     overrides = arguments.dsm_crs, arguments.dsm_z_unit, arguments.dsm_nodata, arguments.dsm_band
-    dsm = Source("dsm", arguments.dsm, *overrides)
-    orthos = {side: file for side in ("left", "right") if (file := getattr(arguments, side))}
-    scene = Scene(
-        Path(dsm.path).stem,
-        "",
-        dsm,
-        orthos,
-        arguments.water,
-        bands=dict(arguments.band),
-        pixel_size=arguments.dsm_pixel_size,
-    )
+    files = arguments.left, arguments.right, arguments.water, dict(arguments.band)
+    scene = scene_of(source_of(dsm, *overrides), *files, arguments.dsm_pixel_size)
     output = Path(arguments.output)
+    options = arguments.tile_size, arguments.trust_code, arguments.device, arguments.others
     with spelling("flag"):
-        options = arguments.tile_size, arguments.trust_code, arguments.device, arguments.others
-        predict_one(arguments.model, scene, output, *options)
+        predict_one(model, scene, output, *options, Correction if corrects else ErrorMap)
     print(f"Wrote {output}")
 
 
 def _add_rate_arguments(parser: argparse.ArgumentParser) -> None:
-    add_table_arguments(parser, "DIR", "gets ratings.csv, and each DSM's map as ID.tif")
+    add_table_arguments(
+        parser, "DIR", "gets report.html, ratings.csv, and each DSM's map as ID.tif"
+    )
 
 
 def rate_command(arguments: argparse.Namespace) -> None:
-    from delemera.prediction.rate import RATINGS, rate
+    from delemera.prediction.rate import PAGE, RATINGS, rate
 
     options = {"trust_code": arguments.trust_code, "device": arguments.device}
-    ratings = rate(arguments.model, arguments.table, arguments.output, **options)
+    ratings = rate(*_model_and_dsms(arguments.paths), arguments.output, **options)
     lines = [
         f"{rating.rank:>4}  {shown(rating.expected_error, '.2f'):>18}  "
+        f"{_interval(rating.expected_error_low, rating.expected_error_high):>14}  "
         f"{shown(rating.share_within_1m, '.0%'):>10}  {shown(rating.valid_share, '.0%'):>5}  "
         f"{len(rating.warnings):>8}  {rating.id}"
         for rating in ratings
         if rating.rank
     ]
-    print("rank  expected error (m)  within 1 m  valid  warnings  id", *listed(lines), sep="\n")
+    print(
+        "rank  expected error (m)    90% interval  within 1 m  valid  warnings  id",
+        *listed(lines),
+        sep="\n",
+    )
     print(f"Rated {len(lines)} of {len(ratings)} DSMs. Wrote {Path(arguments.output, RATINGS)}")
+    print(f"The maps, and what to do next: {Path(arguments.output, PAGE)}")
 
 
 def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
@@ -114,8 +137,7 @@ def fuse_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.fuse import fuse
 
     fuse(
-        arguments.model,
-        arguments.table,
+        *_model_and_dsms(arguments.paths),
         arguments.output,
         trust_code=arguments.trust_code,
         device=arguments.device,
@@ -127,8 +149,9 @@ _USUAL_COVERAGE = 0.85, 0.95
 
 
 def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    add_table_arguments(parser, "DIR", "gets scores.json and scores.csv")
+    add_model_arguments(parser, "TABLE", "a scene table with `id`, `dsm` and `truth`")
     add = parser.add_argument
+    add("-o", "--output", required=True, metavar="DIR", help="gets scores.json and scores.csv")
     add("--recalibrate", metavar="NEW_MODEL", help="save a copy, with its bound fitted here")
     add("--config", metavar="FILE", help="a project's config, for `grid`, `reproject` and `align`")
 
@@ -160,7 +183,7 @@ def evaluate_command(arguments: argparse.Namespace) -> None:
     options = {
         key: getattr(arguments, key) for key in ("recalibrate", "config", "trust_code", "device")
     }
-    evaluation = evaluate(arguments.model, arguments.table, arguments.output, **options)
+    evaluation = evaluate(*_model_and_one(arguments.paths, "table"), arguments.output, **options)
     scored = [_line(scene.id, scene) for scene in evaluation.scenes if scene.pixels]
     print(" skill    95% interval  bound holds  id", *listed(scored), sep="\n")
     print(
@@ -174,25 +197,31 @@ def evaluate_command(arguments: argparse.Namespace) -> None:
 COMMANDS = (
     Command(
         "predict",
-        "Map the error of a DSM that has no LiDAR, with a saved model.",
+        "Map the error of a DSM that has no LiDAR.",
         _add_predict_arguments,
-        predict_command,
+        partial(_one_dsm_command, corrects=False),
+    ),
+    Command(
+        "correct",
+        "Write a better DSM, and the bound of the error that is left.",
+        _add_predict_arguments,
+        partial(_one_dsm_command, corrects=True),
     ),
     Command(
         "rate",
-        "Rank a table of DSMs by their predicted error, with a saved model.",
+        "Rank DSMs by their predicted error.",
         _add_rate_arguments,
         rate_command,
     ),
     Command(
         "fuse",
-        "Merge overlapping DSMs by their predicted error, with a saved model.",
+        "Merge overlapping DSMs into a better one.",
         _add_fuse_arguments,
         fuse_command,
     ),
     Command(
         "evaluate",
-        "Score a saved model against new LiDAR, scene by scene.",
+        "Score a model against new LiDAR, scene by scene.",
         _add_evaluate_arguments,
         evaluate_command,
     ),

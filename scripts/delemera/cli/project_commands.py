@@ -57,18 +57,19 @@ def _create(path: Path, content: str | Path) -> bool:
     return True
 
 
-def _config(chip_size: int) -> str:
+def _config(chip_size: int, variant: str) -> str:
     template = (_TEMPLATES / CONFIG).read_text(encoding="utf-8")
     default = ChipSettings().size
+    template = template.replace("variants: [local]", f"variants:\n{variant}")
     if chip_size == default:
         return template
     return template.replace(f"#chips:\n#  size: {default}\n", f"chips:\n  size: {chip_size}\n")
 
 
-def _contents(table: str, chip_size: int) -> dict[str, str | Path]:
+def _contents(table: str, chip_size: int, variant: str) -> dict[str, str | Path]:
     contents: dict[str, str | Path] = {
         _TABLE: table,
-        CONFIG: _config(chip_size),
+        CONFIG: _config(chip_size, variant),
         "Snakefile": (_TEMPLATES / "Snakefile").read_text(encoding="utf-8"),
     }
     for profile in sorted(WORKFLOW.glob("profiles/*/config.yaml")):
@@ -97,6 +98,7 @@ def init_command(arguments: argparse.Namespace) -> None:
     from delemera.project.forecast import describe_forecast
     from delemera.project.init import (
         add_pairs,
+        first_variant,
         make_first_table,
         pair_chip_size,
         propose_chips,
@@ -110,7 +112,7 @@ def init_command(arguments: argparse.Namespace) -> None:
     if arguments.pairs:
         add_pairs(table, arguments.pairs)
     size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
-    kept = _write(folder, _contents(table.text(folder), size))
+    kept = _write(folder, _contents(table.text(folder), size, first_variant(table)))
     can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
     if table.rows and _TABLE in kept:
         print(as_warning(f"the DSMs were not added to the {_TABLE} that is there."))
@@ -124,8 +126,12 @@ def init_command(arguments: argparse.Namespace) -> None:
         elif arguments.pairs:
             print(f"A `chips.size` of {size} suits these pairs.")
     if table.rows and not can_train:
-        rated = shlex.quote(str(folder / _TABLE))
-        print(f"With no truth, a saved model can rate them: delemera rate MODEL {rated} -o ratings")
+        print(
+            "With no `truth`, the base model rates and fuses them:\n"
+            f"  cd {shlex.quote(str(folder))}\n  delemera run check\n  delemera run\n"
+            f"To train a model of your own, name their LiDAR in {folder / _TABLE}."
+        )
+        return
     todo = "Look over" if can_train else "To train, fill in"
     print(
         f"{todo} {folder / _TABLE}, and see {folder / CONFIG} for the settings. Then:\n"

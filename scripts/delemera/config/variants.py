@@ -82,6 +82,11 @@ class Variant(Section):
     network: NetworkChoice | None = setting(
         None, "[Your own network](../docs/own_pipeline.md#networks)", shown="the Tiramisu"
     )
+    start: str | None = setting(
+        None,
+        "[Weights to begin from](../docs/surface.md#starting-from-a-model): `base`, a model's "
+        "folder, or a safetensors file for your own network",
+    )
 
     def has_code(self) -> bool:
         return bool(self.steps or self.network)

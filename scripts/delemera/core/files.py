@@ -15,6 +15,7 @@ from delemera.core.errors import DelemeraError
 
 logger = logging.getLogger(__name__)
 
+FilePath = str | os.PathLike[str]
 # A JSON object on its way to or from a file.
 Record = dict[str, Any]
 # A line of a table, by column.

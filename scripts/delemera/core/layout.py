@@ -126,6 +126,25 @@ class Layout:
     def prediction(self, variant: str, scene: str) -> Path:
         return self.root / "predictions" / variant / f"{scene}.tif"
 
+    def ratings(self) -> Path:
+        """In a project with no truth."""
+        return self.root / "ratings"
+
+    def rating(self, scene: str) -> Path:
+        return self.ratings() / f"{scene}.tif"
+
+    def vote(self, scene: str) -> Path:
+        return self.root / "votes" / f"{scene}.tif"
+
+    def fused(self) -> Path:
+        return self.root / "fused.tif"
+
+    def registered(self, scene: str) -> Path:
+        return self.root / "registered" / f"{scene}.tif"
+
+    def accuracy(self, suffix: str) -> Path:
+        return self.root / f"accuracy.{suffix}"
+
     def dsm_list(self) -> Path:
         return self.root / "dsms.json"
 

@@ -21,31 +21,36 @@ VERSIONS = {
     "check_inputs": 1,
     "check_code": 1,
     "grid_lidar": 2,
-    "reproject_truth": 3,
+    "reproject_truth": 4,
     "align_truth": 2,
     "map_errors": 1,
     "gather_pairs": 2,
     "tabulate_scenes": 2,
     "cut_chips": 4,
     "derive_context": 2,
-    "fit_normalization": 2,
+    "fit_normalization": 3,
     "run_search": 1,
     "audit_scenes": 3,
-    "run_trials": 3,
+    "run_trials": 4,
     "run_folds": 1,
     "run_comparison": 1,
-    "write_verdict": 4,
-    "draw_figures": 2,
+    "write_verdict": 5,
+    "draw_figures": 3,
     "checksum_inputs": 1,
-    "write_report": 2,
+    "write_report": 3,
     "list_dsms": 1,
     "predict_scene": 3,
+    "rate_scene": 1,
+    "rank_dsms": 1,
+    "fuse_dsms": 1,
+    "assess_scene": 1,
+    "write_accuracy": 1,
 }
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
 # the diagnosis's trials again. A new version of the champion keeps both.
 BIRTHS_VERSION = 2
-CHAMPION_VERSION = 3
+CHAMPION_VERSION = 4
 
 
 # For each file, its size and its modification time in nanoseconds.

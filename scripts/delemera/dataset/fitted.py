@@ -52,7 +52,8 @@ class FittedVariant:
     """`moments` describe the bands as they are read, and `stepped` as the user's steps leave them.
 
     `window` is a chip's side. `code` names the copy of the user's files. A record without a
-    `split` uses the store's own. `context` has the digest of each kind that it reads.
+    `split` uses the store's own. `context` has the digest of each kind that it reads. `start` is
+    the place in the copy of the weights that its networks begin from.
     """
 
     name: str
@@ -80,6 +81,7 @@ class FittedVariant:
     split: Split | None = None
     context: dict[str, str] = field(default_factory=dict)
     local_scale: float | None = None
+    start: str | None = None
 
     @property
     def bands(self) -> list[str]:
@@ -98,6 +100,11 @@ class FittedVariant:
     @property
     def orthos(self) -> list[str]:
         return [side for side in ORTHOS if side in self.bands]
+
+    @property
+    def needed_orthos(self) -> list[str]:
+        """A `surface` model is trained to do without them."""
+        return [] if self.prediction_target.is_surface else self.orthos
 
     @property
     def prediction_target(self) -> Target:

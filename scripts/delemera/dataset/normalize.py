@@ -8,13 +8,14 @@ import numpy as np
 
 from delemera.config.variants import OTHERS, ClaheSettings, Variant
 from delemera.core.errors import DelemeraError
+from delemera.core.files import read_record
 from delemera.core.layout import Layout
-from delemera.core.records import save
+from delemera.core.records import parse, save
 from delemera.core.user_code import Code
 from delemera.core.warnings import warn
 from delemera.dataset.bands import HEIGHTS, ORTHOS, MomentSums, choose_bands
 from delemera.dataset.candidates import CANDIDATE_CHANNELS
-from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, typical_roughness
+from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, local_mean, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
     FittedStep,
@@ -28,12 +29,15 @@ from delemera.dataset.steps import UserStep, centred, fit_steps, localised
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
+from delemera.locations import MODEL_DESCRIPTION
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.targets.kinds import TARGETS, Target, make_target
 
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES = 2.0
 _LOOKUP_FEWEST_PIXELS = 20
+_SIGN_CHIPS = 256
+_CLEAR_AGREEMENT = 0.05
 
 
 def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> Baselines:
@@ -82,6 +86,40 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
     if TARGETS[variant.target].is_surface:
         channels += CANDIDATE_CHANNELS
     return channels
+
+
+def _scaled_as(fitted: FittedVariant, start: FittedVariant) -> FittedVariant:
+    """The weights that it starts from expect their own model's scales."""
+    moments = {
+        name: replace(start.moments.get(name, own), range=own.range)
+        for name, own in fitted.moments.items()
+    }
+    return replace(
+        fitted,
+        moments=moments,
+        centred_scale=start.centred_scale,
+        local_scale=start.local_scale,
+        roughness=start.roughness,
+    )
+
+
+def _require_signed_errors(variant: Variant, store: ChipStore) -> None:
+    """Where a DSM stands out from its surroundings, it is mostly too high."""
+    agreement = 0.0
+    chips = list(store.chips(store.sample("train", _SIGN_CHIPS)))
+    for chip in chips:
+        relief = chip.heights - local_mean(chip.heights, 5)
+        agreement += float(np.nanmean(np.sign(relief) * np.sign(chip.error)))
+    if np.mean([(chip.error < 0).any() for chip in chips]) < 0.5:
+        cause = "their maps hold only its size"
+    elif agreement < -_CLEAR_AGREEMENT * len(chips):
+        cause = "their maps seem to hold the truth minus the DSM"
+    else:
+        return
+    raise DelemeraError(
+        f"Variant `{variant.name}` has `target: surface`, which needs each pair's error as the DSM "
+        f"minus the truth, and {cause}. Give such maps, or set `target: absolute`."
+    )
 
 
 def fit(
@@ -156,7 +194,11 @@ def fit(
         split=store.split,
         context={kind: store.context_digests[kind] for kind in variant.context},
         local_scale=local_heights.moments().deviation if is_local else None,
+        start=code.start,
     )
+    description = folder / str(code.start) / MODEL_DESCRIPTION
+    if code.start and description.exists():
+        return _scaled_as(fitted, parse(FittedVariant, read_record(description)["preprocessing"]))
     if variant.derived_inputs and HEIGHTS in names:
         return replace(fitted, roughness=_typical_roughness(store, Preprocessing(fitted, folder)))
     return fitted
@@ -165,6 +207,11 @@ def fit(
 def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> FittedVariant:
     code = VariantCode.of(variant, copy_into=layout.root)
     store = ChipStore(layout.chips(), context=variant.context)
+    has_pairs = layout.pair_records().exists() and any(
+        pair.id in store.scenes for pair in read_pairs(layout)[:_SIGN_CHIPS]
+    )
+    if has_pairs and TARGETS[variant.target].is_surface:
+        _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
     save(layout.normalization(variant.name), fitted)
     if fitted.mask_water and not fitted.water_pixels:

@@ -1,24 +1,91 @@
 """The user's code that one variant uses. The Snakefile reads this, so it imports nothing heavy."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from delemera.config.variants import Variant
+from delemera.core.errors import InputError
+from delemera.core.files import Record, read_record
 from delemera.core.user_code import Code, CodeFiles
+from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
+
+_START = "start"
+_ARCHITECTURE = (
+    "encoder",
+    "bottleneck",
+    "decoder",
+    "growth",
+    "first_filters",
+    "first_kernel",
+    "kernel",
+)
 
 
 def code_folder(results: Path, digest: str | None) -> Path:
     return results / "code" / (digest or "none")
 
 
+def _is_weights_file(variant: Variant) -> bool:
+    return str(variant.start).endswith(".safetensors")
+
+
+def start_description(variant: Variant) -> Record | None:
+    """The model.json of the model that it starts from, if that fits it."""
+    if variant.start is None or _is_weights_file(variant):
+        return None
+    path = model_folder(os.path.expanduser(variant.start)) / MODEL_DESCRIPTION  # noqa: PTH111
+    remedy = f"`start` of variant {variant.name} must be `base` or a model's folder."
+    description = read_record(path, remedy=remedy)
+    theirs = description["preprocessing"]
+    for key in ("target", "normalize", "derived_inputs"):
+        if theirs[key] != getattr(variant, key):
+            cause = f"has `{key}: {theirs[key]}`, so variant {variant.name} cannot start from it"
+            raise InputError(variant.start, cause, f"Give the variant that `{key}` too.")
+    if bool(theirs.get("network")) != bool(variant.network):
+        cause = f"has another kind of network than variant {variant.name}"
+        raise InputError(variant.start, cause, "Give the variant the model's `network`.")
+    return description
+
+
+def _add_start(files: CodeFiles, variant: Variant) -> str:
+    """Copied like code, so that a change to it reruns the variant and cannot upset a search."""
+    given = os.path.expanduser(str(variant.start))  # noqa: PTH111
+    weights = Path(given)
+    if start_description(variant):
+        weights = model_folder(given) / MODEL_WEIGHTS
+        files.contents[f"{_START}/{MODEL_DESCRIPTION}"] = weights.with_name(
+            MODEL_DESCRIPTION
+        ).read_bytes()
+    elif not variant.network:
+        cause = f"holds bare weights, and variant {variant.name} has no `network` to take them"
+        raise InputError(weights, cause, "Name the model's folder in `start`.")
+    if not weights.is_file():
+        raise InputError(weights, "no such file", f"Correct `start` of variant {variant.name}.")
+    files.contents[f"{_START}/{MODEL_WEIGHTS}"] = weights.read_bytes()
+    return _START
+
+
+def start_architecture(variant: Variant) -> Record | None:
+    """A Tiramisu keeps the shape of the model that it starts from, or its weights would not fit."""
+    description = start_description(variant)
+    if description is None or variant.network:
+        return None
+    return {gene: description["genome"][gene] for gene in _ARCHITECTURE}
+
+
 @dataclass(frozen=True)
 class VariantCode:
-    """`digest` changes with any of its files, and is None if it has none."""
+    """`digest` changes with any of its files, and is None if it has none.
+
+    `start` is the place in the copy of the weights that it begins from.
+    """
 
     steps: list[Code]
     network: Code | None
     digest: str | None
+    start: str | None = None
 
     @classmethod
     def of(cls, variant: Variant, copy_into: Path | None = None) -> Self:
@@ -27,6 +94,7 @@ class VariantCode:
         chosen = variant.network
         steps = [files.add(step.use, step.arguments) for step in variant.steps]
         network = files.add(chosen.use, chosen.arguments) if chosen else None
+        start = _add_start(files, variant) if variant.start else None
         if copy_into is not None:
             files.copy_to(code_folder(copy_into, files.digest))
-        return cls(steps, network, files.digest)
+        return cls(steps, network, files.digest, start)

@@ -8,6 +8,7 @@ import numpy as np
 from delemera.diagnosis.comparisons import StepCost, step_costs
 from delemera.diagnosis.plan import CONTROL_NAMES, SHUFFLED_CONTROL
 from delemera.diagnosis.records import CurveRuns, SearchProgress, TrialOutcome, VariantTrials
+from delemera.locations import BASE
 from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.intervals import Interval, gain_interval
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores, skill
@@ -105,6 +106,7 @@ BASELINE_NAMES = {
     "trees": "boosted trees",
     "raw_trees": "raw-chip trees",
     "others_median": "other DSMs' median",
+    BASE: "base model",
 }
 # These see what the network sees. The others read the chips before any preprocessing.
 OWN_INPUTS = ("trees", STOCK)
@@ -182,7 +184,8 @@ class Evidence(TestScores):
 
     def best_rival(self, above: float) -> tuple[str, BaselineScores] | None:
         """The best baseline whose skill is clearly above that."""
-        rivals = [rival for rival in self.quotable.items() if rival[1].is_above(above)]
+        # The base model learned from other ground, so it says nothing of this training.
+        rivals = [r for r in self.quotable.items() if r[0] != BASE and r[1].is_above(above)]
         return max(rivals, key=lambda rival: rival[1].skill or 0, default=None)
 
 
@@ -253,6 +256,8 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
             if name in references.keys() - baselines.keys()
         }
         loss = _preprocessing_loss(champion.references, confidence)
+    if champion.beside_base:
+        baselines[BASE] = _baselines(champion.beside_base, confidence)[BASE]
     table = _table(champion.test)
     steps_curve, ground_curve = learning_curves(trials, margin, confidence)
     return replace(

@@ -4,9 +4,12 @@ import heapq
 from dataclasses import replace
 
 import numpy as np
+from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS
+from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, level_of
 from delemera.dataset.fitted import target_values
+from delemera.dataset.others import summary
+from delemera.dataset.scene_reader import SceneReader
 from delemera.diagnosis.records import (
     TRAINING_CONSTANT,
     BlockErrors,
@@ -17,7 +20,9 @@ from delemera.diagnosis.records import (
     StepPictures,
 )
 from delemera.diagnosis.rivals import Trees, raw_view
+from delemera.locations import BASE, BASE_MODEL
 from delemera.model.calibration import Bound
+from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
 from delemera.scoring.chips import GroundScores, PredictorScores, ScoredChip, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
@@ -27,6 +32,7 @@ from delemera.training.data import VariantData
 _REFERENCE_CHIP_PIXELS = 2**24
 _REFERENCE_PIXELS = 2**19
 _CONSTANT_PIXELS = 2**22
+_BASE_PIXELS = 2**20
 _RELIABILITY_BINS = 12
 _RELIABILITY_CHIP_PIXELS = 2**21
 
@@ -112,6 +118,33 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Predi
         scores.add(replace(chip, targets=chip.targets[drawn]), stored.error[drawn], predictions)
     tested = scores.tested()
     return {"raw_trees": tested["trees"]} | tested if tested else {}
+
+
+def _as_the_base_model_reads(chip: LabelledChip) -> LabelledChip:
+    """Where the variant has no context of its own, the chip is all that there is."""
+    void = np.full_like(chip.heights, np.nan)
+    bands = dict.fromkeys(ORTHOS, void) | chip.bands
+    reader = SceneReader.of_arrays(bands, chip.pixel_size, chip.water)
+    context = summary(chip.heights, np.empty(0))
+    if not all(level_of(name) in chip.context for name in (HEIGHTS, *ORTHOS)):
+        context |= reader.with_surroundings().chip(Window(0, 0, *void.shape)).context
+    return replace(chip, bands=bands, context=context | chip.context)
+
+
+def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
+    """Beside the network and the constant, on some test chips. It predicts the absolute error."""
+    target = data.fitted.prediction_target
+    base = load_model(BASE_MODEL)
+    if target.question != base.fitted.prediction_target.question:
+        return {}
+    scores = GroundScores(target)
+    indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
+    for chip in scored_chips(data, indices, predictor):
+        stored = data.chip(chip.index)
+        (theirs,) = base.predictor(base.pipeline.inputs(_as_the_base_model_reads(stored))[None])
+        constant = np.full_like(theirs, data.fitted.baselines.constant)
+        scores.add(chip, stored.error, {**chip.predictions, BASE: theirs, CONSTANT: constant})
+    return scores.tested()
 
 
 def reliability(

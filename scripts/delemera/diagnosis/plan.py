@@ -9,6 +9,7 @@ from delemera.config.search import Budget
 from delemera.config.settings import Settings
 from delemera.config.variants import NetworkChoice
 from delemera.core.records import digest
+from delemera.dataset.variant_code import start_architecture
 from delemera.diagnosis.records import Trial
 from delemera.network.genes import Genome, own_network_space
 from delemera.network.tiramisu.genome import stock_genome
@@ -26,6 +27,8 @@ _TRAINER = {
 }
 # A user's network may have no normalisation layers, and diverge at the Tiramisu's rate.
 _OWN_NETWORK_RATE = 0.005
+# The usual rate would undo what a saved model has learned.
+_START_RATE = 0.003
 _SHAPES = (
     {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]]},
     {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]]},
@@ -46,11 +49,19 @@ def _obeying(genome: Genome, genes: Ranges) -> Genome:
     }
 
 
-def fixed_genomes(count: int, genes: Ranges, network: NetworkChoice | None = None) -> list[Genome]:
+def fixed_genomes(
+    count: int,
+    genes: Ranges,
+    network: NetworkChoice | None = None,
+    architecture: Genome | None = None,
+) -> list[Genome]:
     """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
     if network is not None:
         trainer = _obeying(_TRAINER | {"learning_rate": _OWN_NETWORK_RATE}, genes)
         return [trainer | own_network_space(network, {}).middle() for _ in range(count)]
+    if architecture is not None:
+        trainer = _obeying(_TRAINER | {"learning_rate": _START_RATE, "dropout": 0.0}, genes)
+        return [trainer | architecture for _ in range(count)]
     trainer = _obeying(_TRAINER | {"dropout": 0.0}, genes)
     base = stock_genome() | trainer | {"first_filters": 8, "growth": 8}
     return [base | shape for shape in islice(cycle(_SHAPES), count)]
@@ -111,7 +122,8 @@ class Plan:
             seed=settings.search_seed,
             budget=budget,
             genomes={
-                v.name: fixed_genomes(section.runs, genes, v.network) for v in settings.variants
+                v.name: fixed_genomes(section.runs, genes, v.network, start_architecture(v))
+                for v in settings.variants
             },
             champion_factor=min(settings.search.champion_factor, _QUICK_FACTOR),
             curves=section.curves,

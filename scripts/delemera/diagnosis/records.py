@@ -69,8 +69,9 @@ class SiteErrors:
 class TrialOutcome:
     """`errors` is for "all" and for "dry" pixels. `test` is for "network" and each baseline.
 
-    `references` is the same for the slower learners, on a sample of the test pixels. A fold has
-    each site's errors: `away` on its test ground, and `at_home` on its validation ground.
+    `references` is the same for the slower learners, on a sample of the test pixels, and
+    `beside_base` for the base model. A fold has each site's errors: `away` on its test ground, and
+    `at_home` on its validation ground.
     """
 
     status: str
@@ -86,6 +87,7 @@ class TrialOutcome:
     suspects: list[ExampleChip] = field(default_factory=list)
     away: dict[str, SiteErrors] = field(default_factory=dict)
     at_home: dict[str, SiteErrors] = field(default_factory=dict)
+    beside_base: dict[str, PredictorScores] = field(default_factory=dict)
 
     @property
     def is_ok(self) -> bool:

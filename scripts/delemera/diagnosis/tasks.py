@@ -19,6 +19,7 @@ from delemera.diagnosis.measurements import (
     errors_for_comparison,
     example_chips,
     reliability,
+    score_base_model,
     score_references,
     step_pictures,
     suspect_chips,
@@ -100,6 +101,7 @@ def _measure_champion(
         breakdown=searched.breakdown if searched and own else scores.breakdown(),
         reliability=reliability(predictor, data, bound),
         suspects=suspect_chips(predictor, data, most_chips),
+        beside_base=score_base_model(predictor, data),
     )
 
 
@@ -162,7 +164,9 @@ def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progr
 def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
     job = order.job
     whole = data_source(order.data, None).fitted
-    code = VariantCode([whole.steps[place].code for place in job.kept], whole.network, whole.code)
+    code = VariantCode(
+        [whole.steps[place].code for place in job.kept], whole.network, whole.code, whole.start
+    )
     try:
         store = ChipStore(Path(order.data.store), job.split or whole.split, whole.context)
         return FittedChain(fit(store, job.variant, job.clahe, code))

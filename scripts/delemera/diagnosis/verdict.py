@@ -14,6 +14,7 @@ from delemera.diagnosis.findings import leak_findings, variant_findings
 from delemera.diagnosis.judge import VariantVerdict, corrupting, judge_variant, with_limit
 from delemera.diagnosis.pooling import Travel, recommended, travel_of, travel_sentences
 from delemera.diagnosis.records import Trials
+from delemera.locations import BASE
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
         baseline: scores
         for baseline, scores in variant.baselines.items()
         if scores.as_good
+        and baseline != BASE
         and scores.is_quotable
         and (variant.verdict == "learnable" or scores.is_above(margin))
     }
@@ -129,6 +131,14 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
         rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
         if BASELINE_NAMES[best] not in variant.limit_reason + variant.reason:
             words.append(f"{rival} {how} the network.")
+    base = variant.baselines.get(BASE)
+    if base and base.network_lead:
+        lead = " to ".join(map(two_places, base.network_lead))
+        words.append(
+            f"The base model, which needs no LiDAR, scores {two_places(base.skill or 0)}, so this "
+            f"training {'adds' if base.gap > 0 else 'is behind it, at'} {two_places(base.gap)} "
+            f"({lead})."
+        )
     skill = variant.moderate_skill
     if skill is not None and abs(skill - (variant.skill or 0)) > margin:
         words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")

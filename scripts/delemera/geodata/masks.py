@@ -26,7 +26,7 @@ _VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".fgb", ".kml", ".gml"
 _MARGIN_METRES = 200
 
 
-def _read_layer(path: Path, around: Grid, column: str) -> tuple[CRS, np.ndarray]:
+def _read_layer(path: Path, around: Grid, column: str, where: str | None) -> tuple[CRS, np.ndarray]:
     """The CRS, and the geometries near the grid as WKB."""
     import pyogrio
 
@@ -43,16 +43,24 @@ def _read_layer(path: Path, around: Grid, column: str) -> tuple[CRS, np.ndarray]
         raise InputError(path, f"its coordinates lie far outside the range of {crs.name}", remedy)
     x, y = convert(around.crs, crs, *around.outline())
     box = x.min(), y.min(), x.max(), y.max()
-    return crs, pyogrio.raw.read(path, layers[0], columns=[], bbox=box, force_2d=True)[2]
+    return crs, pyogrio.raw.read(path, layers[0], where=where, bbox=box, force_2d=True)[2]
 
 
 class Polygons:
     """1 where a pixel's centre is in a polygon, on the DSM's pixels and a margin around them.
 
-    `reach` is how many metres alignment may move the DSM over the ground.
+    `reach` is how many metres alignment may move the DSM over the ground. `where` chooses among
+    the polygons, in SQL.
     """
 
-    def __init__(self, path: Path, dsm: Grid, column: str = "water", reach: float = 0) -> None:
+    def __init__(
+        self,
+        path: Path,
+        dsm: Grid,
+        column: str = "water",
+        reach: float = 0,
+        where: str | None = None,
+    ) -> None:
         import shapely
         from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -61,7 +69,7 @@ class Polygons:
         self.grid = dsm.part(wider)
         try:
             with warnings.catch_warnings(action="ignore"):
-                crs, encoded = _read_layer(path.absolute(), self.grid, column)
+                crs, encoded = _read_layer(path.absolute(), self.grid, column, where)
             parts = shapely.get_parts(shapely.get_parts(shapely.from_wkb(encoded)))
         except (DataLayerError, DataSourceError, ProjError, shapely.GEOSException) as error:
             remedy = f"`{column}` must be a raster or a polygon file that GDAL reads."

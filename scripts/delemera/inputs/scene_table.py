@@ -130,7 +130,7 @@ def find_problems(instance: object, schema: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys(problem for error in errors for problem in _describe(error)))
 
 
-_PATH_COLUMNS = ("dsm", "truth", "error_map", "left", "right", "water", "exclude")
+_PATH_COLUMNS = ("dsm", "truth", "error_map", "left", "right", "water", "exclude", "classes")
 _NUMBER_COLUMNS = (
     "dsm_nodata",
     "truth_nodata",
@@ -173,6 +173,8 @@ class Scene:
     bands: dict[str, str] = field(default_factory=dict)
     # In metres, for a DSM with no georeferencing.
     pixel_size: float | None = None
+    # Land cover, for the accuracy report. It changes no other result.
+    classes: str | None = field(default=None, repr=False)
 
     @property
     def rasters(self) -> list[str]:
@@ -422,6 +424,7 @@ def read_scene_table(path: Path) -> SceneTable:
             _removed(row),
             _bands(row),
             float(row["dsm_pixel_size"].replace(",", ".")) if "dsm_pixel_size" in row else None,
+            row.get("classes"),
         )
         if "error_map" in row:
             table.pairs[scene.id] = _pair(scene, row)

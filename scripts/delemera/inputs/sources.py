@@ -226,3 +226,9 @@ def _row(path: str) -> Row:
 def write_checksums(output: Path, files: list[str]) -> None:
     """A file that is absent is listed without a checksum."""
     write_table(output, ("path", "bytes", "sha256"), map(_row, sorted(set(with_sidecars(files)))))
+
+
+def names_a_table(path: Path) -> bool:
+    """Where a scene table and DSMs are both taken. A folder or a glob stands for DSMs."""
+    is_raster = path.suffix.lower() in (*RASTER_SUFFIXES, *_RARER_RASTER_SUFFIXES, *ARRAY_SUFFIXES)
+    return not (is_raster or path.is_dir() or (set(str(path)) & set("*?") and not is_file(path)))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from delemera.config.loading import (
 )
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import FilePath
 from delemera.core.layout import Layout
 from delemera.core.records import as_json, load, save
 from delemera.core.text import name_some
@@ -126,9 +126,6 @@ class Mending:
             yield Left(
                 finding.kind, finding.scenes, finding.summary, finding.remedy, why, finding.variant
             )
-
-
-FilePath = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -240,6 +237,9 @@ def _fix(
     settings = original.settings
     layout = original.layout
     table = load_table(settings)
+    if not table.site_of:
+        cause = "no row has a `truth` or an `error_map`, so there is nothing to mend"
+        raise InputError(str(settings.scenes), cause, "Name each DSM's LiDAR there.")
     draft = Draft.of(original.config, settings, table, original.files)
     require_unedited([draft.config_path, draft.table_path])
     for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):

@@ -14,12 +14,13 @@ import torch
 from torch import nn
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import atomic
+from delemera.core.files import FilePath, atomic
 from delemera.core.records import as_json, load, save
 from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
+from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
 from delemera.model.calibration import Bound
 from delemera.model.predictor import Predictor
 from delemera.model.training_ground import Altitudes, TrainedBlocks
@@ -30,15 +31,13 @@ from delemera.network.weights import DamagedWeightsError, load_weights, save_wei
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-_WEIGHTS = "weights.safetensors"
-_DESCRIPTION = "model.json"
 _CODE = "code"
 _COPY_AGAIN = "Copy the whole folder again."
 
 
 @dataclass(frozen=True)
 class Description:
-    """model.json."""
+    """model.json. `roughnesses` are those of its smoothest and its roughest scene."""
 
     genome: Genome
     preprocessing: FittedVariant
@@ -46,6 +45,8 @@ class Description:
     altitudes: Altitudes | None = None
     tallest: float | None = None
     trained_blocks: TrainedBlocks | None = None
+    roughnesses: tuple[float, float] | None = None
+    is_base: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,6 @@ class Model:
     def preprocessing(self) -> dict[str, Any]:
         """The fitted variant, as model.json has it."""
         return as_json(self.fitted)
-
-    @property
-    def layer_count(self) -> int:
-        """How many layers its target reads out."""
-        target = self.fitted.prediction_target
-        inputs = torch.zeros(1, len(self.fitted.channels), 1, 1)
-        output = target.with_inputs(torch.zeros(1, target.outputs, 1, 1), inputs)
-        return target.read_out(output, 1).shape[1]
 
     def predict_chip(
         self,
@@ -115,8 +108,8 @@ def save_model(
     folder: Path, description: Description, network: nn.Module, code_folder: Path
 ) -> None:
     with atomic(folder) as partial:
-        save(partial / _DESCRIPTION, description, FORMAT)
-        save_weights(network, partial / _WEIGHTS)
+        save(partial / MODEL_DESCRIPTION, description, FORMAT)
+        save_weights(network, partial / MODEL_WEIGHTS)
         if description.preprocessing.user_code and code_folder.is_dir():
             unread = shutil.ignore_patterns("__pycache__")
             shutil.copytree(code_folder, partial / _CODE, ignore=unread)
@@ -135,15 +128,16 @@ def _refusal(folder: Path, fitted: FittedVariant) -> DelemeraError:
 def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Model:
     """Load a folder such as `results/search/global/model`, on the CPU. It holds no pickle.
 
+    `"base"` is the model that comes with delemera.
     A model with its author's own steps or network is refused, unless `trust_code` is true.
     """
-    path = Path(folder)
-    if not is_file(path / _DESCRIPTION):
+    path = model_folder(folder)
+    if not is_file(path / MODEL_DESCRIPTION):
         raise DelemeraError(
-            f"{path}: is not a model, since it has no {_DESCRIPTION}. Name a folder such as "
+            f"{path}: is not a model, since it has no {MODEL_DESCRIPTION}. Name a folder such as "
             "results/search/global/model, which the `search` target makes."
         )
-    description = load(Description, path / _DESCRIPTION, FORMAT, _COPY_AGAIN)
+    description = load(Description, path / MODEL_DESCRIPTION, FORMAT, _COPY_AGAIN)
     fitted = description.preprocessing
     if fitted.user_code and not trust_code:
         raise _refusal(path, fitted)
@@ -156,15 +150,12 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
         network = family.build(
             description.genome, len(fitted.channels), fitted.prediction_target.outputs
         )
-        load_weights(network, path / _WEIGHTS)
+        load_weights(network, path / MODEL_WEIGHTS)
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
         raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error
     family.place(network, torch.device("cpu"))
     predictor = Predictor(network.eval(), family, fitted)
     return Model(description, pipeline, predictor, path.absolute() / _CODE)
-
-
-FilePath = str | PathLike[str]
 
 
 def _chosen(name: str | None, home: torch.device) -> torch.device:

@@ -71,6 +71,8 @@ class Piece:
     offset: Offset
     is_derived: bool = False
     copy_of: "Piece | None" = None
+    error_band: int = 1
+    error_scale: float = 1.0
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -100,7 +102,7 @@ class Piece:
 
     def read_errors(self, window: Window) -> np.ndarray:
         with open_raster(self.errors) as raster:
-            return warp(raster, self._ground(window))
+            return warp(raster, self._ground(window), band=self.error_band) * self.error_scale
 
 
 def shared_areas(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -1,36 +1,51 @@
 """A scene table whose every row is to be predicted, and what is told of each row."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import NoReturn, Protocol
 
-from delemera.core.errors import InputError, list_problems
-from delemera.core.files import write_table
+from delemera.core.errors import DelemeraError, InputError, list_problems
+from delemera.core.files import FilePath, write_table
 from delemera.core.text import listed
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.inputs.scene_table import Scene, read_scene_table
-from delemera.inputs.sources import is_file
+from delemera.inputs.sources import is_file, names_a_table
 from delemera.model.folder import Model
-from delemera.prediction.maps import rate_dsm
+from delemera.prediction.maps import write_maps
 from delemera.prediction.open_dsm import candidate_of
+from delemera.prediction.products import ErrorMap, Product
+from delemera.project.init import table_of_files
+
+Dsms = FilePath | Sequence[FilePath]
 
 
 class DsmTable:
     """`scenes` are in the order of their ids, so that sorting the table changes nothing."""
 
-    def __init__(self, path: Path) -> None:
-        if not is_file(path):
+    def __init__(self, given: Dsms) -> None:
+        """From a scene table, or from DSM files, which are paired with their orthos by name."""
+        paths = [given] if isinstance(given, str | PathLike) else list(given)
+        if not paths:
+            raise DelemeraError("No DSM was given. Name a scene table, or some DSM files.")
+        path = Path(paths[0])
+        if len(paths) > 1 or not names_a_table(path):
+            table = table_of_files([os.fspath(file) for file in paths])
+        elif is_file(path):
+            table = read_scene_table(path)
+        else:
             remedy = "Name a CSV file with the columns `id` and `dsm`."
             raise InputError(path, "is not a file that you can read", remedy)
-        table = read_scene_table(path)
         # A pair's site has no truth to score against.
         pairs = {name: replace(pair.scene, site="") for name, pair in table.pairs.items()}
         rows = table.scenes | table.without_truth | pairs
         self._error_maps = [pair.error_map.path for pair in table.pairs.values()]
         self.path = path
+        self._name = str(path) if len(paths) == 1 else "these files"
         self.sites = table.sites
         self.warnings = table.warnings
         self.scenes = [rows[name] for name in sorted(rows)]
@@ -53,7 +68,7 @@ class DsmTable:
         return grids
 
     def give_up(self, what: str, reasons: Iterable[str]) -> NoReturn:
-        raise list_problems(f"No DSM in {self.path} could be {what}:", listed(list(reasons)))
+        raise list_problems(f"No DSM in {self._name} could be {what}:", listed(list(reasons)))
 
 
 class TablePredictor:
@@ -69,11 +84,12 @@ class TablePredictor:
             if scene.id in grids
         ]
 
-    def write_map(self, scene: Scene, output: Path) -> list[str]:
+    def write_map(self, scene: Scene, output: Path, product: Product | None = None) -> list[str]:
         """Returns the warnings. A row that cannot be read raises InputError."""
         warnings: list[str] = []
         others = [candidate for candidate in self._candidates if candidate.name != scene.id]
-        rate_dsm(self.model, scene, output, warnings.append, others=others)
+        outputs = {output: product or ErrorMap(self.model)}
+        write_maps(self.model, scene, outputs, warnings.append, others=others)
         return warnings
 
 

@@ -10,15 +10,15 @@ from scipy import stats
 from delemera.config.loading import read_config_file, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import scratch_folder
+from delemera.core.files import FilePath, scratch_folder
 from delemera.core.layout import Layout
 from delemera.core.progress import progress_bar
 from delemera.core.records import save
 from delemera.core.warnings import silenced, warn
 from delemera.geodata import skips
 from delemera.inputs.sources import is_file
-from delemera.model.calibration import fit_bound
-from delemera.model.folder import FilePath, Model, ready_model, save_model
+from delemera.model.calibration import LEVEL, Bound, fit_bound
+from delemera.model.folder import Model, ready_model, save_model
 from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
 from delemera.prediction.outputs import require_free, require_writable, starts_with
 from delemera.prediction.site_scores import Evaluation, Recalibration, SceneScore, Scorer, skipped
@@ -36,8 +36,12 @@ def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> 
         raise InputError(folder, "exists, and would be lost", "Remove it, or name a new folder.")
 
 
+def _fitted(layers: np.ndarray, targets: np.ndarray, is_surface: bool) -> Bound:
+    return fit_bound(layers[0], targets, layers[1] if is_surface else None)
+
+
 def _coverage_elsewhere(
-    predicted: np.ndarray, targets: np.ndarray, blocks: np.ndarray
+    layers: np.ndarray, targets: np.ndarray, blocks: np.ndarray, is_surface: bool
 ) -> float | None:
     """Each half of the blocks tests a bound that was fitted to the other half."""
     is_even = blocks % 2 == 0
@@ -45,16 +49,22 @@ def _coverage_elsewhere(
         return None
     covered = 0
     for half in (is_even, ~is_even):
-        bound = fit_bound(predicted[~half], targets[~half])
-        covered += int((targets[half] <= bound.above(predicted[half])).sum())
-    return covered / len(predicted)
+        bound = _fitted(layers[:, ~half], targets[~half], is_surface)
+        covered += int((targets[half] <= bound.of_layers(layers[:, half])).sum())
+    return covered / len(targets)
 
 
 def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
-    """`sample` has the predictions, targets and blocks."""
-    predicted, targets, blocks = sample
-    coverage = _coverage_elsewhere(predicted, targets, blocks)
-    bound = replace(fit_bound(predicted, targets), test_coverage=coverage)
+    """`sample` has the predictions, targets, blocks and bounds."""
+    predicted, targets, blocks, bounds = sample
+    old = model.description.bound or Bound(LEVEL, [], [], 0)
+    is_surface = model.fitted.prediction_target.is_surface
+    layers = np.stack([predicted, bounds / (old.factor or 1)])
+    coverage = _coverage_elsewhere(layers, targets, blocks, is_surface)
+    bound = _fitted(layers, targets, is_surface)
+    bound = replace(bound, test_coverage=coverage, scene_factor=old.scene_factor)
+    if old.factor and old.corrected_factor and bound.factor:
+        bound = replace(bound, corrected_factor=old.corrected_factor * bound.factor / old.factor)
     description = replace(model.description, bound=bound)
     save_model(folder.resolve(), description, model.network, model.code_folder)
     return Recalibration(str(folder), bound.pixels, coverage)

@@ -1,25 +1,28 @@
 """`delemera fuse`: one DSM from overlapping ones, each pixel weighed by its predicted error."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 
 import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import scratch_folder
+from delemera.core.files import FilePath, scratch_folder
 from delemera.core.progress import progress_bar
 from delemera.core.text import name_some
 from delemera.core.warnings import warn
 from delemera.dataset.copies import FUSED_TAG, is_derived
-from delemera.dataset.derived import local_mean
+from delemera.dataset.derived import known_median
 from delemera.geodata.align.arrays import Offset
-from delemera.geodata.raster.geotiff import write_cog
+from delemera.geodata.raster.geotiff import open_raster, write_cog
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.warp import save_layer
-from delemera.model.folder import FilePath, Model, ready_model
+from delemera.inputs.scene_table import Scene
+from delemera.model.folder import Model, ready_model
 from delemera.prediction.coregistration import (
     Piece,
     area_of,
@@ -29,89 +32,18 @@ from delemera.prediction.coregistration import (
     register_pieces,
     shared_areas,
 )
-from delemera.prediction.dsm_table import DsmTable, row_warnings
+from delemera.prediction.dsm_table import Dsms, DsmTable, TablePredictor, row_warnings
+from delemera.prediction.merging import Merged, best_layers, merged
 from delemera.prediction.outputs import require_free, tagged
-from delemera.prediction.rate import Rating, map_in, rank_table
+from delemera.prediction.products import BOUND_BAND, HEIGHT_BAND, Vote
+from delemera.prediction.rate import Rating, map_in, rank_table, rating_of
 
-BANDS = {"height_m": "m", "DSMs with a height": "1", "predicted error of the inputs (m)": "m"}
-MOST_AT_A_PIXEL = 32
-_FLOOR_METRES = 0.3
-_SAME_SURFACE_METRES = 0.7
-_FADE_PIXELS = 16
-# Masked water has a height and no prediction. It counts only where nothing else does.
-_UNRATED_METRES = 1e4
+logger = logging.getLogger(__name__)
 
-
-def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Along the first axis. A void has no weight. Two values that tie give their mean."""
-    order = np.argsort(values, axis=0)
-    ranked = np.take_along_axis(values, order, 0)
-    below = np.take_along_axis(weights, order, 0)
-    below = below.cumsum(axis=0, dtype=np.float64)
-    half = below[-1] / 2
-    low, high = (
-        np.take_along_axis(ranked, reached.argmax(axis=0)[None], 0)[0]
-        for reached in (below >= half, below > half)
-    )
-    return np.asarray((low + high) / 2)
-
-
-def fused_heights(heights: np.ndarray, errors: np.ndarray, fades: np.ndarray) -> np.ndarray:
-    """From (DSM, y, x). A void's error is infinite.
-
-    The weighted median chooses a surface. The heights near it are then averaged, each less towards
-    its DSM's edge, so that no step shows where a DSM ends.
-    """
-    weights = (errors + _FLOOR_METRES) ** -2
-    chosen = weighted_median(heights, weights)
-    apart = np.nan_to_num(heights - chosen)
-    weights = weights * fades * np.exp(-np.square(apart / _SAME_SURFACE_METRES) / 2)
-    return np.asarray(chosen + (weights * apart).sum(0) / weights.sum(0).clip(min=1e-12))
-
-
-def _heights_and_fade(piece: Piece, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """The fade falls from 1 to nearly 0 at the edge of the DSM or of a void."""
-    reach = _FADE_PIXELS
-    sides = window.width + 2 * reach, window.height + 2 * reach
-    heights = piece.read(Window(window.col_off - reach, window.row_off - reach, *sides))
-    filled = local_mean(np.isfinite(heights).astype(np.float32), 2 * reach + 1)
-    inside = np.s_[reach:-reach, reach:-reach]
-    return heights[inside], (2 * filled[inside] - 1).clip(min=0.02)
-
-
-def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """The heights, errors and fades of each pixel's best DSMs, and how many DSMs it had."""
-    depth = min(max(len(pieces), 1), MOST_AT_A_PIXEL)
-    layers = np.zeros((3, depth, window.height, window.width), np.float32)
-    heights, errors, _ = layers
-    heights[:] = np.nan
-    errors[:] = np.inf
-    count = np.zeros((window.height, window.width), np.float32)
-    for number, piece in enumerate(sorted(pieces, key=lambda piece: piece.is_derived)):
-        height, fade = _heights_and_fade(piece, window)
-        if piece.is_derived:
-            height[count > 0] = np.nan
-        if piece.copy_of:
-            height[np.isfinite(piece.copy_of.read(window))] = np.nan
-        error = np.nan_to_num(piece.read_errors(window), nan=_UNRATED_METRES)
-        own = np.stack([height, np.where(np.isnan(height), np.inf, error), fade])
-        count += np.isfinite(height)
-        if number < depth:
-            layers[:, number] = own
-            continue
-        is_better = own[1] < errors.max(axis=0)
-        layers[:, errors.argmax(axis=0)[is_better], *np.nonzero(is_better)] = own[:, is_better]
-    return layers, count
-
-
-def merged(pieces: Sequence[Piece], window: Window) -> np.ndarray:
-    """The fused DSM's `BANDS`."""
-    (heights, errors, fades), count = best_layers(pieces, window)
-    rated = np.where(errors < _UNRATED_METRES, errors, np.nan)
-    doubt = weighted_median(rated, np.nan_to_num((rated + _FLOOR_METRES) ** -2))
-    return np.stack([fused_heights(heights, errors, fades), count, doubt])
-
-
+_BANDS = {HEIGHT_BAND: "m", "DSMs with a height": "1"}
+_INPUTS_BAND = "predicted error of the inputs (m)"
+# Of a logistic distribution: the distance that holds 90% of it, over that which holds half.
+_BOUND_OVER_MEDIAN = 2.68
 _BLOCK = 256
 _LARGE_OFFSET_METRES = 10.0
 
@@ -123,30 +55,59 @@ def _require_one_place(table: DsmTable) -> None:
         fused_grid(table.path, grids)
 
 
-def registered_groups(
-    model: Model, table: DsmTable, scratch: Path
-) -> tuple[list[Rating], list[list[Piece]]]:
-    """Rates the DSMs, and registers them to each other. Their rasters lie in `scratch`."""
-    ratings = rank_table(model, table, scratch / "errors")
+def _mean_of_band(path: Path, band: int) -> float:
+    total = 0.0
+    count = 0
+    with open_raster(path) as raster:
+        for _, window in raster.block_windows(band):
+            values = raster.read(band, window=window)
+            total += float(np.nansum(values, dtype=np.float64))
+            count += int(np.isfinite(values).sum())
+    return total / max(count, 1)
+
+
+def _rated(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
+    """Writes each DSM's map, or its `Vote`. A DSM whose vote moves it least is then the best."""
+    predictor = TablePredictor(model, table)
+
+    def rate_one(scene: Scene) -> Rating:
+        path = map_in(folder, scene.id)
+        if not model.fitted.prediction_target.is_surface:
+            return rating_of(model, scene, path, predictor.write_map(scene, path))
+        warnings = predictor.write_map(scene, path, Vote(model))
+        return Rating(scene.id, mean_prediction=_mean_of_band(path, 3), warnings=warnings)
+
+    return rank_table(table, rate_one)
+
+
+def _registered(table: DsmTable, maps: dict[str, Path], scratch: Path) -> list[list[Piece]]:
+    """`maps` has each rated DSM's, the best first."""
     sources = {scene.id: scene.dsm for scene in table.scenes}
     grids = {}
-    names = [rating.id for rating in ratings if rating.rank]
-    with progress_bar("registering", 2 * len(names)) as progress:
-        for name in names:
+    with progress_bar("registering", 2 * len(maps)) as progress:
+        for name in maps:
             with open_heights(sources[name].path, sources[name]) as dsm:
-                save_layer(dsm, map_in(scratch / "heights", name))
+                save_layer(dsm, map_in(scratch, name))
                 grids[name] = dsm.grid
             progress.update()
         grid = fused_grid(table.path, list(grids.values()))
-        pieces = []
-        for name in names:
-            heights, errors = (map_in(scratch / kind, name) for kind in ("heights", "errors"))
-            box = box_on(grid, grids[name])
-            derived = is_derived(sources[name].path)
-            pieces.append(Piece(name, heights, errors, grid, box, Offset(0, 0, 0, False), derived))
-        if all(piece.is_derived for piece in pieces):
-            pieces = [replace(piece, is_derived=False) for piece in pieces]
-        return ratings, register_pieces(pieces, progress.update)
+        derived = {name for name in maps if is_derived(sources[name].path)}
+        if derived == maps.keys():
+            derived = set()
+        unmoved = Offset(0, 0, 0, False)
+        pieces = [
+            Piece(
+                name,
+                map_in(scratch, name),
+                path,
+                grid,
+                box_on(grid, grids[name]),
+                unmoved,
+                name in derived,
+            )
+            for name, path in maps.items()
+        ]
+        return register_pieces(pieces, progress.update)
 
 
 def _registration_warnings(groups: list[list[Piece]]) -> Iterator[str]:
@@ -184,34 +145,96 @@ def _registration_warnings(groups: list[list[Piece]]) -> Iterator[str]:
             )
 
 
-def _write(output: Path, pieces: list[Piece], tags: dict[str, str], scratch: Path) -> None:
+class _Fusion:
+    """The fused DSM, block by block, and how it compares with the plain median."""
+
+    def __init__(self, pieces: list[Piece], is_surface: bool) -> None:
+        self._pieces = pieces
+        self._is_surface = is_surface
+        self._boxes = np.array([piece.moved_box for piece in pieces])
+        self.units = _BANDS | {BOUND_BAND if is_surface else _INPUTS_BAND: "m"}
+        self._own_error = 0.0
+        self._medians_error = 0.0
+
+    def _block(self, window: Window) -> np.ndarray:
+        present = [
+            self._pieces[n] for n in np.flatnonzero(shared_areas(self._boxes, box_of(window)))
+        ]
+        if not self._is_surface:
+            return np.stack(astuple(merged(present, window)))
+        votes = [
+            replace(p, heights=p.errors, error_band=2, error_scale=1 / _BOUND_OVER_MEDIAN)
+            for p in present
+        ]
+        fused = merged(votes, window)
+        (heights, *_), _ = best_layers(present, window)
+        self._compare(fused, known_median(heights))
+        return np.stack([fused.heights, fused.count, fused.errors * _BOUND_OVER_MEDIAN])
+
+    def _compare(self, fused: Merged, median: np.ndarray) -> None:
+        """Expected errors, with the truth at a Laplace distance from the fused height."""
+        scale = (fused.errors * _BOUND_OVER_MEDIAN / math.log(10)).clip(min=1e-3)
+        apart = np.abs(median - fused.heights)
+        medians = apart + scale * np.exp(-apart / scale)
+        self._own_error += float(scale[np.isfinite(medians)].sum())
+        self._medians_error += float(np.nansum(medians))
+
+    def blocks(self, advance: Callable[[int], object]) -> Iterator[tuple[Window, np.ndarray]]:
+        for window in self._pieces[0].grid.blocks(_BLOCK):
+            yield window, self._block(window)
+            advance(window.width * window.height)
+
+    def summary(self) -> str:
+        offsets = [piece.offset for piece in self._pieces]
+        shift = max(math.hypot(offset.dx, offset.dy) for offset in offsets)
+        level = max(abs(offset.dz) for offset in offsets)
+        tilt = max(math.hypot(offset.tilt_east, offset.tilt_north) for offset in offsets)
+        text = (
+            f"Fused {len(offsets)} DSM{'s' * (len(offsets) > 1)}, moved by up to {shift:.1f} m "
+            f"sideways, {level:.1f} m in level and {tilt:.1f} m/km in tilt."
+        )
+        if self._medians_error:
+            gain = 1 - self._own_error / self._medians_error
+            text += f" The model expects {gain:.0%} less error than their median has."
+        return text
+
+
+def write_fusion(
+    model: Model, table: DsmTable, ratings: list[Rating], maps: Path, output: Path, scratch: Path
+) -> list[str]:
+    """From the rated DSMs' rasters in the folder `maps`. Returns the warnings."""
+    rated = {rating.id: map_in(maps, rating.id) for rating in ratings if rating.rank}
+    groups = _registered(table, rated, scratch / "heights")
+    pieces = [piece for group in groups for piece in group]
+    warnings = [*table.warnings, *_registration_warnings(groups), *row_warnings(ratings)]
+    offsets = {piece.id: asdict(piece.offset) for piece in pieces}
+    tags = {
+        FUSED_TAG: "1",
+        "DELEMERA_OFFSETS": json.dumps(offsets),
+        "DELEMERA_WARNINGS": json.dumps(warnings),
+    }
+    fusion = _Fusion(pieces, model.fitted.prediction_target.is_surface)
     grid = pieces[0].grid
-    boxes = np.array([piece.moved_box for piece in pieces])
     with progress_bar(output.name, grid.width * grid.height) as progress:
-
-        def blocks() -> Iterator[tuple[Window, np.ndarray]]:
-            for window in grid.blocks(_BLOCK):
-                present = np.flatnonzero(shared_areas(boxes, box_of(window)))
-                yield window, merged([pieces[index] for index in present], window)
-                progress.update(window.width * window.height)
-
-        write_cog(output, grid, blocks(), BANDS, tags, scratch)
+        write_cog(output, grid, fusion.blocks(progress.update), fusion.units, tags, scratch)
+    logger.info("%s", fusion.summary())
+    return warnings
 
 
 def fuse(
     model: Model | FilePath,
-    table: FilePath,
+    table: Dsms,
     output: FilePath,
     *,
     trust_code: bool = False,
     device: str | None = None,
 ) -> list[str]:
-    """Merge a scene table's overlapping DSMs by their predicted error, with a model or its folder.
+    """Merge a scene table's DSMs, or some DSM files, with a model, its folder or `"base"`.
 
     They are registered to each other first, and need no `truth`. Band 1 of `output` has the heights
     in metres. Returns the warnings, which are also logged and kept in the file's tags.
     """
-    dsms = DsmTable(Path(table))
+    dsms = DsmTable(table)
     path = Path(output)
     require_free([path], dsms.files, "fused DSM", tagged(FUSED_TAG))
     with ready_model(model, trust_code, device) as ready, scratch_folder(path) as scratch:
@@ -219,18 +242,10 @@ def fuse(
         if not target.is_height_error:
             raise DelemeraError(
                 f"`fuse` weighs heights by their error in metres, and this model predicts the "
-                f"{target.label}. Use a variant with `target: absolute`."
+                f"{target.label}. Use a variant with `target: surface`."
             )
         _require_one_place(dsms)
-        ratings, groups = registered_groups(ready, dsms, scratch)
-        pieces = [piece for group in groups for piece in group]
-        warnings = [*dsms.warnings, *_registration_warnings(groups), *row_warnings(ratings)]
-        offsets = {piece.id: asdict(piece.offset) for piece in pieces}
-        tags = {
-            FUSED_TAG: "1",
-            "DELEMERA_OFFSETS": json.dumps(offsets),
-            "DELEMERA_WARNINGS": json.dumps(warnings),
-        }
-        _write(path, pieces, tags, scratch)
+        ratings = _rated(ready, dsms, scratch / "maps")
+        warnings = write_fusion(ready, dsms, ratings, scratch / "maps", path, scratch)
     warn(*warnings)
     return warnings

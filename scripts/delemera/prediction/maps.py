@@ -5,10 +5,9 @@ the result is the same, whatever the size of the tiles.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +36,7 @@ from delemera.inputs.sources import Source
 from delemera.model.folder import Model
 from delemera.prediction.novelty import prepare
 from delemera.prediction.open_dsm import OpenDsm, open_surface, with_context
+from delemera.prediction.products import Product
 
 _LEAST_COVERAGE = 0.85
 
@@ -83,9 +83,13 @@ def _taper(side: int) -> np.ndarray:
 
 
 def predict_tile(
-    model: Model, surface: OpenDsm, tile: Window, advance: Callable[[float], object]
+    model: Model,
+    product: Product,
+    surface: OpenDsm,
+    tile: Window,
+    advance: Callable[[float], object],
 ) -> np.ndarray:
-    """The target's (layer, y, x), with NaN where the DSM is void or masked.
+    """The product's (band, y, x). Its layers are NaN where the DSM is void or masked.
 
     `advance` is told of the pixels done, bit by bit.
     """
@@ -99,10 +103,12 @@ def predict_tile(
     is_known = model.pipeline.is_rated(ground)
     places = [
         np.s_[row - top : row - top + side, column - left : column - left + side]
-        for row, column in product(rows, columns)
+        for row in rows
+        for column in columns
     ]
     weights = np.zeros(is_known.shape, np.float32)
-    total = np.zeros((model.layer_count, *is_known.shape), np.float32)
+    blank = np.zeros((1, len(model.fitted.channels), side, side), np.float32)
+    total = np.zeros((product.read_out(blank).shape[1], *is_known.shape), np.float32)
     taper = _taper(side)
     step = max(1, _BATCH_PIXELS // side**2)
     for start in range(0, len(places), step):
@@ -110,7 +116,7 @@ def predict_tile(
         filled = [place for place in batch if is_known[place].any()]
         if filled:
             inputs = np.stack([model.pipeline.inputs(ground.part(place)) for place in filled])
-            for place, layers in zip(filled, model.predictor.read_out(inputs), strict=True):
+            for place, layers in zip(filled, product.read_out(inputs), strict=True):
                 total[:, *place] += taper * layers
                 weights[place] += taper
         advance(tile.width * tile.height * len(batch) / len(places))
@@ -119,12 +125,12 @@ def predict_tile(
         raise InputError(surface.path, "the model's predictions for it are not finite", remedy)
     blended = np.divide(total, weights, out=np.full_like(total, np.nan), where=is_known)
     inside = Window(tile.col_off - left, tile.row_off - top, tile.width, tile.height)
-    layers = blended[:, *inside.toslices()]
+    heights = ground.heights[inside.toslices()]
     holes = surface.filled_holes
+    least_error = np.zeros_like(heights)
     if holes:
-        is_filled = holes.within(surface.read, tile)
-        model.fitted.prediction_target.doubt(layers, is_filled * holes.miss)
-    return np.asarray(layers)
+        least_error[holes.within(surface.read, tile)] = holes.miss
+    return product.bands(blended[:, *inside.toslices()], heights, least_error)
 
 
 # The code that predicts needs a grid in metres. This one lies in the ocean, by no other DSM.
@@ -165,8 +171,7 @@ def read_unplaced(scene: Scene, fitted: FittedVariant) -> OpenDsm:
     return OpenDsm(scene.dsm.path, grid, (size, size), warnings, reader)
 
 
-FORMAT_TAG = "DELEMERA_FORMAT"
-TILE_SIZE = 2048
+TILE_SIZE = 1024
 
 
 def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, str]]:
@@ -174,7 +179,7 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
     columns = dict.fromkeys(map(column_of, model.fitted.bands))
     names = [name for name in columns if name not in (HEIGHTS, *ORTHOS)]
     lacking = {
-        "an ortho": [side for side in model.fitted.orthos if side not in scene.orthos],
+        "an ortho": [side for side in model.fitted.needed_orthos if side not in scene.orthos],
         "a band": [f"band_{name}" for name in names if name not in scene.bands],
     }
     missing = [spelt(column) for kind in lacking.values() for column in kind]
@@ -182,7 +187,7 @@ def needed_files(model: Model, scene: Scene) -> tuple[dict[str, str], dict[str, 
         kinds = name_some([kind for kind, absent in lacking.items() if absent])
         remedy = f"Give {name_some(missing, len(missing))}, or use a model that needs less."
         raise InputError(scene.dsm.path, f"lacks {kinds} that the model was trained with", remedy)
-    orthos = {side: scene.orthos[side] for side in model.fitted.orthos}
+    orthos = {side: scene.orthos[side] for side in model.fitted.orthos if side in scene.orthos}
     return orthos, {name: scene.bands[name] for name in names}
 
 
@@ -196,7 +201,7 @@ def _require_channels(model: Model, surface: OpenDsm, bands: dict[str, str]) -> 
             raise InputError(file, cause, remedy)
 
 
-def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
+def _tags(model: Model, product: Product, dsm: str, warnings: list[str]) -> dict[str, str]:
     fitted = model.fitted
     bound = model.description.bound
     about = {
@@ -208,13 +213,13 @@ def _tags(model: Model, dsm: str, warnings: list[str]) -> dict[str, str]:
     }
     # JSON escapes what a TIFF tag cannot hold.
     records = {"DSM": dsm, "MODEL": about, "WARNINGS": warnings}
-    return {FORMAT_TAG: "1"} | {f"DELEMERA_{key}": json.dumps(v) for key, v in records.items()}
+    return {product.tag: "1"} | {f"DELEMERA_{key}": json.dumps(v) for key, v in records.items()}
 
 
-def rate_dsm(
+def write_maps(
     model: Model,
     scene: Scene,
-    output: Path,
+    outputs: Mapping[Path, Product],
     warn: Callable[[str], None],
     tile_size: int = TILE_SIZE,
     others: Sequence[Candidate] = (),
@@ -226,7 +231,7 @@ def rate_dsm(
     needed = replace(scene, orthos=orthos, bands=bands, water=water)
     is_placed = not is_unplaced(dsm)
     with (
-        scratch_folder(output) as scratch,
+        scratch_folder(next(iter(outputs))) as scratch,
         open_surface(dsm, orthos, water, scratch, bands)
         if is_placed
         else nullcontext(read_unplaced(needed, model.fitted)) as bare,
@@ -238,13 +243,11 @@ def rate_dsm(
         for warning in warnings:
             warn(warning)
         grid = surface.grid
-        target = model.fitted.prediction_target
-        bound = model.description.bound
-        units = target.band_units(model.genome["loss"], bound)
-        with progress_bar(output.name, grid.width * grid.height) as progress:
-            blocks = (
-                (tile, target.bands(predict_tile(model, surface, tile, progress.update), bound))
-                for tile in grid.blocks(tile_size)
-            )
-            tags = _tags(model, dsm.path, warnings)
-            write_cog(output, grid, blocks, units, tags, scratch, is_placed)
+        for output, product in outputs.items():
+            with progress_bar(output.name, grid.width * grid.height) as progress:
+                blocks = (
+                    (tile, predict_tile(model, product, surface, tile, progress.update))
+                    for tile in grid.blocks(tile_size)
+                )
+                tags = _tags(model, product, dsm.path, warnings)
+                write_cog(output, grid, blocks, product.units, tags, scratch, is_placed)

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, MomentSums
@@ -90,6 +91,7 @@ _MOST_WITHOUT_BAND = 0.1
 _MOST_DEVIATIONS = 1.5
 _PIXEL_SIZE_SLACK = 1.1
 _MOST_OBLONG = 1.5
+_FAR_FACTOR = 2.0
 # How far the map may move when the altitude, or the bands' stretch, is made familiar. On familiar
 # ground the first is exactly 0, so it can be strict.
 _MOST_ALTITUDE_CHANGE = 0.05
@@ -169,7 +171,11 @@ def _roughness_warnings(probes: Probes, model: Model) -> list[str]:
     if not seen:
         return []
     own = typical_roughness(model.pipeline.normalized(chip)[HEIGHTS] for chip in probes.chips)
-    if own is None or (factor := max(own / seen, seen / own)) <= _MOST_ROUGHNESS_FACTOR:
+    if own is None:
+        return []
+    smoothest, roughest = model.description.roughnesses or (seen, seen)
+    factor = max(own / roughest, smoothest / own)
+    if factor <= _MOST_ROUGHNESS_FACTOR:
         return []
     return [
         f"it is {factor:.1f} times {'rougher' if own > seen else 'smoother'} than the DSMs that "
@@ -185,7 +191,8 @@ def _band_warnings(census: _Census, probes: Probes, fitted: FittedVariant) -> li
         given = census.sums[name].moments()
         seen = fitted.moments[name]
         share = 1 - census.known[name] / census.known[HEIGHTS]
-        if share > _MOST_WITHOUT_BAND:
+        is_optional = name in ORTHOS and name not in fitted.needed_orthos
+        if share > _MOST_WITHOUT_BAND and not is_optional:
             warnings.append(
                 f"{_spelt_band(name)} is void over {share:.0%} of its heights, so the model "
                 "assumed an average value there. Give one that covers the DSM."
@@ -213,6 +220,20 @@ def _spelt_band(name: str) -> str:
     return spelt(name) if name in ORTHOS else f"the band `{name}`"
 
 
+def _require_known_pixels(surface: OpenDsm, model: Model) -> None:
+    """The base model's users chose no model, so they cannot be left to judge its fitness."""
+    low, high = model.fitted.pixel_size_range
+    size = float(np.mean(surface.pixel_size))
+    if model.description.is_base and not low / _FAR_FACTOR <= size <= high * _FAR_FACTOR:
+        cause = f"has pixels of {size:.3g} m, and the base model knows {low:g} to {high:g} m"
+        remedy = "Train a model on DSMs like it, with their LiDAR."
+        if size < low:
+            remedy = (
+                f"Resample it with `gdalwarp -tr {low:g} {low:g}`, or train a model on such DSMs."
+            )
+        raise InputError(surface.path, cause, remedy)
+
+
 def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[str]:
     low, high = fitted.pixel_size_range
     is_usual = low / _PIXEL_SIZE_SLACK <= np.mean(size) <= high * _PIXEL_SIZE_SLACK
@@ -228,6 +249,7 @@ def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[st
 def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
     """The DSM as the model should read it, with its filled holes known and its warnings added."""
     fitted = model.fitted
+    _require_known_pixels(surface, model)
     census = _Census(surface, model)
     if not census.known[HEIGHTS]:
         remedy = f"Land is 0 in {spelt('water')}."

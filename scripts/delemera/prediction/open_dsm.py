@@ -91,6 +91,9 @@ def with_context(
     """`others` may hold the DSM itself, copies of it, and DSMs of other places."""
     with ExitStack() as stack:
         reader = surface.reader
+        # A `surface` model reads an ortho that is not there as void.
+        absent = [side for side in fitted.orthos if side not in fitted.needed_orthos]
+        reader = reader.with_bands([*reader.bands, *absent])
         if "local" in fitted.context:
             reader = reader.with_surroundings()
         if fitted.reads_others:

@@ -1,26 +1,22 @@
-"""`delemera predict`, as a function, a command and the workflow's stage."""
+"""`delemera predict`: one DSM's map of error."""
 
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import Record
-from delemera.core.layout import Layout
+from delemera.core.errors import DelemeraError
+from delemera.core.files import FilePath
 from delemera.core.spelling import spelling, spelt
 from delemera.core.warnings import warn
-from delemera.geodata.records import StageRecord
-from delemera.geodata.skips import run_stage
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
-from delemera.model.folder import FilePath, Model, load_model, ready_model
-from delemera.prediction.dsm_list import listed_candidates
-from delemera.prediction.maps import FORMAT_TAG, TILE_SIZE, rate_dsm
+from delemera.model.folder import Model, ready_model
+from delemera.prediction.maps import TILE_SIZE, write_maps
 from delemera.prediction.open_dsm import candidate_of
 from delemera.prediction.outputs import require_free, tagged
-from delemera.search.folder import MODEL
+from delemera.prediction.products import Correction, ErrorMap
 
 _SMALLEST_TILE = 16
 
@@ -33,6 +29,7 @@ def predict_one(
     trust_code: bool,
     device: str | None,
     others: Sequence[str] = (),
+    kind: type[ErrorMap | Correction] = ErrorMap,
 ) -> list[str]:
     tile_size = TILE_SIZE if tile_size is None else tile_size
     if tile_size < _SMALLEST_TILE:
@@ -49,12 +46,43 @@ def predict_one(
         warn(warning)
 
     inputs = [*scene.rasters, *filter(None, [scene.water]), *others]
-    require_free([output], inputs, "prediction", tagged(FORMAT_TAG))
+    require_free(
+        [output], inputs, "prediction" if kind is ErrorMap else "correction", tagged(kind.tag)
+    )
     with ready_model(model, trust_code, device) as ready:
         wanted = [replace(scene.dsm, path=path) for path in others if ready.fitted.reads_others]
         candidates = [candidate_of(Path(source.path).name, source) for source in wanted]
-        rate_dsm(ready, scene, output, tell, tile_size, candidates)
+        write_maps(ready, scene, {output: kind(ready)}, tell, tile_size, candidates)
     return warnings
+
+
+def source_of(
+    dsm: FilePath, crs: str | None, z_unit: str | None, nodata: float | None, band: int | str | None
+) -> Source:
+    return Source("dsm", os.fspath(dsm), crs, z_unit, nodata, None if band is None else str(band))
+
+
+def scene_of(
+    dsm: Source,
+    left: FilePath | None,
+    right: FilePath | None,
+    water: FilePath | None,
+    bands: Mapping[str, FilePath],
+    pixel_size: float | None,
+) -> Scene:
+    return Scene(
+        Path(dsm.path).stem,
+        "",
+        dsm,
+        {side: os.fspath(file) for side, file in [("left", left), ("right", right)] if file},
+        os.fspath(water) if water else None,
+        bands={name: os.fspath(file) for name, file in bands.items()},
+        pixel_size=pixel_size,
+    )
+
+
+def paths_of(files: Sequence[FilePath]) -> list[str]:
+    return [os.fspath(path) for path in ([files] if isinstance(files, str | Path) else files)]
 
 
 def predict(
@@ -85,53 +113,8 @@ def predict(
     Returns the warnings, which are also logged and kept in the file's tags. Bad input raises
     `DelemeraError`. docs/prediction.md has the rest.
     """
-    band = None if dsm_band is None else str(dsm_band)
-    scene = Scene(
-        Path(dsm).stem,
-        "",
-        Source("dsm", os.fspath(dsm), dsm_crs, dsm_z_unit, dsm_nodata, band),
-        {side: os.fspath(file) for side, file in [("left", left), ("right", right)] if file},
-        os.fspath(water) if water else None,
-        bands={name: os.fspath(file) for name, file in (bands or {}).items()},
-        pixel_size=dsm_pixel_size,
-    )
-    paths = [os.fspath(path) for path in ([others] if isinstance(others, str | Path) else others)]
+    source = source_of(dsm, dsm_crs, dsm_z_unit, dsm_nodata, dsm_band)
+    scene = scene_of(source, left, right, water, bands or {}, dsm_pixel_size)
     with spelling("argument"):
-        return predict_one(model, scene, Path(output), tile_size, trust_code, device, paths)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PredictionRecord(StageRecord):
-    id: str
-    variant: str
-
-
-def predict_scene(
-    layout: Layout, variant: str, name: str, scene: Record, strict: bool
-) -> PredictionRecord:
-    output = layout.prediction(variant, name)
-    folder = layout.search(variant) / MODEL
-
-    record = PredictionRecord(id=name, variant=variant)
-
-    def work() -> PredictionRecord:
-        if not folder.exists():
-            cause = "the search ran out of time before it had a champion"
-            raise InputError(folder, cause, "Run the same command again to continue it.")
-        model = load_model(folder, trust_code=True)
-        dsm = Source(**scene["dsm"])
-        warnings: list[str] = []
-        row = Scene(
-            name,
-            "",
-            dsm,
-            scene["orthos"],
-            scene["water"],
-            bands=scene["bands"],
-            pixel_size=scene.get("pixel_size"),
-        )
-        others = listed_candidates(layout) if model.fitted.reads_others else []
-        rate_dsm(model, row, output, warnings.append, others=others)
-        return replace(record, warnings=warnings)
-
-    return run_stage(work, [output], record, strict)
+        options = tile_size, trust_code, device, paths_of(others)
+        return predict_one(model, scene, Path(output), *options)

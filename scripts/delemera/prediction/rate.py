@@ -1,5 +1,7 @@
 """`delemera rate`: a table's DSMs in order of their expected error."""
 
+import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -7,16 +9,17 @@ import numpy as np
 from scipy import special
 
 from delemera.core.errors import InputError
-from delemera.core.files import scratch_folder
+from delemera.core.files import FilePath, scratch_folder
 from delemera.core.progress import progress_bar
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.inputs.scene_table import Scene
 from delemera.model.calibration import Bound
-from delemera.model.folder import FilePath, Model, ready_model
-from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
-from delemera.prediction.maps import FORMAT_TAG
+from delemera.model.folder import Model, ready_model
+from delemera.prediction.dsm_table import Dsms, DsmTable, TablePredictor, row_warnings, write_rows
 from delemera.prediction.outputs import require_free, starts_with, tagged
+from delemera.prediction.products import FORMAT_TAG
+from delemera.prediction.rating_page import PAGE_START, write_rating_page
 
 _TINY = 1e-6
 
@@ -48,8 +51,7 @@ def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.n
     """Each pixel's mean error, which blunders put above its median, and its chance of 1 m."""
     if not bound.excesses:
         return _from_two_quantiles(bound, medians)
-    means = np.maximum(medians + np.interp(medians, bound.predictions, bound.excesses), 0)
-    return means, np.interp(medians, bound.predictions, bound.shares_within_1m)
+    return bound.means(medians), np.interp(medians, bound.predictions, bound.shares_within_1m)
 
 
 def expectation_of(model: Model, prediction: Path) -> Expectation | None:
@@ -78,6 +80,7 @@ def expectation_of(model: Model, prediction: Path) -> Expectation | None:
 
 
 RATINGS = "ratings.csv"
+PAGE = "report.html"
 
 
 @dataclass(frozen=True)
@@ -94,64 +97,101 @@ class Rating:
     status: str = "ok"
     reason: str = ""
     warnings: list[str] = field(default_factory=list)
+    expected_error_low: float | None = None
+    expected_error_high: float | None = None
+
+    @property
+    def badness(self) -> float:
+        return (self.mean_prediction if self.expected_error is None else self.expected_error) or 0
 
 
-def _rated(predictor: TablePredictor, scene: Scene, output: Path) -> tuple[float, Rating]:
-    warnings = predictor.write_map(scene, output)
-    expectation = expectation_of(predictor.model, output)
+def rating_of(model: Model, scene: Scene, prediction: Path, warnings: list[str]) -> Rating:
+    expectation = expectation_of(model, prediction)
     if expectation is None:
         raise InputError(scene.dsm.path, "all of it is water", "Land is 0 in `water`.")
-    return expectation.badness, Rating(scene.id, **asdict(expectation), warnings=warnings)
+    rating = Rating(scene.id, **asdict(expectation), warnings=warnings)
+    bound = model.description.bound
+    error = expectation.expected_error
+    if error is None or bound is None or bound.scene_factor is None:
+        return rating
+    factor = bound.scene_factor
+    return replace(rating, expected_error_low=error / factor, expected_error_high=error * factor)
+
+
+def ranked(ratings: list[Rating]) -> list[Rating]:
+    """The best first. One within the interval of the first of its rank ties with that one."""
+    rated = sorted((r for r in ratings if r.status == "ok"), key=lambda rating: rating.badness)
+    in_order = []
+    rank = 0
+    limit = -math.inf
+    for place, rating in enumerate(rated, start=1):
+        if rating.badness > limit:
+            rank = place
+            limit = rating.expected_error_high or rating.badness
+        in_order.append(replace(rating, rank=rank))
+    return in_order + [rating for rating in ratings if rating.status != "ok"]
 
 
 def map_in(folder: Path, scene: str) -> Path:
     return folder / f"{scene}.tif"
 
 
-def rank_table(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
-    """Writes each row's map. The best comes first, and rows that cannot be read come last."""
-    predictor = TablePredictor(model, table)
-    rated = []
-    skipped = []
+def rank_table(table: DsmTable, rate_one: Callable[[Scene], Rating]) -> list[Rating]:
+    """The best comes first, and rows that cannot be read come last."""
+    ratings = []
     with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
         for scene in table.scenes:
             try:
-                rated.append(_rated(predictor, scene, map_in(folder, scene.id)))
-                # An earlier run's ranks must not stand beside this one's maps, if it is killed.
-                (folder / RATINGS).unlink(missing_ok=True)
+                ratings.append(rate_one(scene))
             except InputError as error:
-                skipped.append(Rating(scene.id, status="skipped", reason=str(error)))
+                ratings.append(Rating(scene.id, status="skipped", reason=str(error)))
             progress.update()
-    if not rated:
-        table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in skipped))
-    rated.sort(key=lambda pair: pair[0])
-    return [replace(rating, rank=rank) for rank, (_, rating) in enumerate(rated, 1)] + skipped
+    if all(rating.status != "ok" for rating in ratings):
+        table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in ratings))
+    return ranked(ratings)
+
+
+def write_ratings(model: Model, table: DsmTable, ratings: list[Rating], folder: Path) -> None:
+    write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
+    maps = {rating.id: map_in(folder, rating.id) for rating in ratings if rating.rank}
+    write_rating_page(folder / PAGE, model, table, ratings, maps)
 
 
 def rate(
     model: Model | FilePath,
-    table: FilePath,
+    table: Dsms,
     output: FilePath,
     *,
     trust_code: bool = False,
     device: str | None = None,
 ) -> list[Rating]:
-    """Rank a scene table's DSMs, which need no `truth`, with a model or its folder.
+    """Rank a scene table's DSMs, or some DSM files, with a model, its folder or `"base"`.
 
-    The folder `output` gets `{id}.tif` as `predict` writes it, and `ratings.csv`. Returns that
-    file's rows, the best first. A row that cannot be read is skipped, and says why.
+    The folder `output` gets `{id}.tif` as `predict` writes it, `report.html` and `ratings.csv`.
+    Returns that file's rows, the best first. A row that cannot be read is skipped, and says why.
     """
-    dsms = DsmTable(Path(table))
+    dsms = DsmTable(table)
     folder = Path(output)
     maps = [map_in(folder, scene.id) for scene in dsms.scenes]
     require_free(maps, dsms.files, "prediction", tagged(FORMAT_TAG))
     require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))
+    require_free([folder / PAGE], dsms.files, "page of ratings", starts_with(PAGE_START))
     # Held throughout, so that two commands cannot mix their maps in one folder.
     with ready_model(model, trust_code, device) as ready, scratch_folder(folder / RATINGS):
-        ratings = rank_table(ready, dsms, folder)
+        predictor = TablePredictor(ready, dsms)
+
+        def rate_one(scene: Scene) -> Rating:
+            prediction = map_in(folder, scene.id)
+            warnings = predictor.write_map(scene, prediction)
+            # An earlier run's ranks must not stand beside this one's maps, if it is killed.
+            for name in (RATINGS, PAGE):
+                (folder / name).unlink(missing_ok=True)
+            return rating_of(ready, scene, prediction, warnings)
+
+        ratings = rank_table(dsms, rate_one)
         for rating in ratings:
             if rating.rank is None:
                 map_in(folder, rating.id).unlink(missing_ok=True)
-        write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
+        write_ratings(ready, dsms, ratings, folder)
     warn(*dsms.warnings, *row_warnings(ratings))
     return ratings

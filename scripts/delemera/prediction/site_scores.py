@@ -135,6 +135,7 @@ class Pixels:
     targets: np.ndarray
     errors: np.ndarray
     blocks: np.ndarray
+    bounds: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ class MappedPair:
             open_raster(self.water) as water,
             open_raster(self.prediction) as prediction,
             warped(prediction, self.grid) as predicted,
+            warped(prediction, self.grid, band=min(2, prediction.count)) as bounded,
         ):
             for window in self.grid.blocks():
                 # A gradient needs each pixel's neighbours.
@@ -163,11 +165,16 @@ class MappedPair:
                 if fitted.mask_water and not is_placeholder(water):
                     error[read_padded(water, wider) > 0] = np.nan
                 predictions = predicted(window)
+                bounds = bounded(window)
                 target = fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1]
                 known = np.isfinite(predictions + target)
                 numbers = blocks.numbers(self.grid.part(window))
                 yield Pixels(
-                    predictions[known], target[known], error[1:-1, 1:-1][known], numbers[known]
+                    predictions[known],
+                    target[known],
+                    error[1:-1, 1:-1][known],
+                    numbers[known],
+                    bounds[known],
                 )
 
 
@@ -240,7 +247,7 @@ class _PixelScores:
         sizes = np.abs(pixels.errors)
         totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
         if self._bound:
-            totals["covered"] = (pixels.targets <= self._bound.above(pixels.predictions)).sum()
+            totals["covered"] = (pixels.targets <= pixels.bounds).sum()
         self._totals.update({name: total.item() for name, total in totals.items()})
 
     def merge(self, other: Self) -> None:
@@ -267,7 +274,8 @@ class _PixelScores:
 class Scorer:
     """Scores site after site, and keeps what spans them.
 
-    `sample` has predictions, targets and blocks. `orders` pairs each scene's rating with its truth.
+    `sample` has predictions, targets, blocks and bounds. `orders` pairs each scene's rating
+    with its truth.
     """
 
     def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
@@ -346,7 +354,7 @@ class Scorer:
                 numbers = pixels.blocks + first_block
                 own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
                 known = np.isfinite(pixels.targets)
-                self.sample.add(known, pixels.predictions, pixels.targets, numbers)
+                self.sample.add(known, pixels.predictions, pixels.targets, numbers, pixels.bounds)
             whole.merge(own)
             score = own.score()
             if score.true_error is None:

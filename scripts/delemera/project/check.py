@@ -47,6 +47,7 @@ from delemera.project.inputs import (
     look_at_truth,
     require_no_image,
 )
+from delemera.targets.kinds import TARGETS
 
 logger = logging.getLogger(__name__)
 _COLUMNS = ("input", "CRS", "heights", "voids", "density", "overlap", "chips", "state")
@@ -84,6 +85,8 @@ class Check:
         self._look_at_pairs(pairs)
         training = [*table.scenes.values(), *(pair.scene for pair in table.pairs.values())]
         trained_with = {side for scene in training for side in scene.orthos}
+        if all(TARGETS[variant.target].is_surface for variant in settings.variants):
+            trained_with = set()
         for scene in table.without_truth.values():
             self._look_at_scene(scene, None)
             missing = sorted(trained_with - scene.orthos.keys())
@@ -250,6 +253,10 @@ def check_project(settings: Settings, table: SceneTable, output: Path, cores: in
     if table.ignored_columns:
         lines.append(f"Columns that are ignored: {', '.join(table.ignored_columns)}.")
     lines += warning_lines(check.warnings, _MOST_PROBLEMS)
+    if not table.site_of:
+        lines.append(
+            "No row has a `truth`, so `delemera run` rates and fuses them with the base model."
+        )
     if check.outlook:
         lines += [*check.outlook, describe_duration(check.workload, settings, cores)]
     text = "\n".join(lines)

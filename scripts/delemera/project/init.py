@@ -9,18 +9,20 @@ import statistics
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from delemera.config.dataset import ChipSettings
 from delemera.config.settings import Settings
-from delemera.core.errors import InputError
+from delemera.core.errors import InputError, list_problems
 from delemera.core.text import listed
-from delemera.geodata.crs.scene_grid import require_overlap, scene_grid
+from delemera.dataset.bands import ORTHOS
+from delemera.geodata.crs.scene_grid import overlap_share, require_overlap, scene_grid
 from delemera.geodata.pairs.loose import read_dsm
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.rasters import declared_by, open_image, opened
-from delemera.inputs.scene_table import Pair, Scene, load_schema
+from delemera.inputs.scene_table import Pair, Scene, SceneTable, load_schema
 from delemera.inputs.sources import RASTER_SUFFIXES, Source, find_tiles, is_file
 from delemera.project.forecast import (
     Coverage,
@@ -146,7 +148,9 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
     pairing = pair_by_name(rasters)
     table = FirstTable()
     doubts = no_dsms_among(list(pairing.layers))
-    table.notes += listed([f"Left out: {file} {why}." for file, why in doubts.items()], 8)
+    table.notes += listed(
+        [f"Left out: {_as_typed(file)} {why}." for file, why in doubts.items()], 8
+    )
     pairing.layers = {dsm: row for dsm, row in pairing.layers.items() if dsm not in doubts}
     for name, dsm in zip(_scene_ids(list(pairing.layers)), pairing.layers, strict=True):
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth
@@ -183,6 +187,30 @@ def unpair_misfits(table: FirstTable) -> None:
             except InputError as error:
                 misfits.append(f"Not paired: {row.pop(column)} {error.args[1]}.")
     table.notes += listed(misfits, 3)
+
+
+def table_of_files(patterns: list[str]) -> SceneTable:
+    """As `init` would list them, without any truth."""
+    first = make_first_table(patterns, None)
+    unpair_misfits(first)
+    if not first.rows:
+        raise list_problems("None of these files is a DSM:", first.notes)
+    table = SceneTable(warnings=first.notes)
+    for name, row in first.rows.items():
+        files = {column: str(_as_typed(path)) for column, path in row.items()}
+        table.without_truth[name] = Scene(
+            name,
+            "",
+            Source("dsm", files["dsm"]),
+            {side: files[side] for side in ORTHOS if side in files},
+            files.get("water"),
+            bands={c.removeprefix("band_"): f for c, f in files.items() if c.startswith("band_")},
+        )
+    return table
+
+
+def _as_typed(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _truth_coverage(path: Path) -> list[Coverage]:
@@ -263,3 +291,22 @@ def pair_chip_size(table: FirstTable) -> int | None:
         return None
     side = statistics.median_low(sides)
     return max(side, _SMALLEST_CHIP) if side <= largest else _SCENE_CHIP
+
+
+def _some_overlap(table: FirstTable) -> bool:
+    """Whether any two that will train share their middles."""
+    rows = [row for row in table.rows.values() if "truth" in row][:_MOST_SCENES]
+    grids = list(filter(None, (_grid_in_header(row["dsm"]) for row in rows)))
+    return any(overlap_share(first, [second]) > 0.25 for first, second in combinations(grids, 2))
+
+
+def first_variant(table: FirstTable) -> str:
+    """As lines of YAML. Ready-made error maps may have no sign, which `surface` needs."""
+    if any("error_map" in row for row in table.rows.values()):
+        return "  - local"
+    lines = ["  - name: surface", "    target: surface", "    start: base"]
+    if _some_overlap(table):
+        columns = {column for row in table.rows.values() if "truth" in row for column in row}
+        inputs = ["dsm", *(side for side in ORTHOS if side in columns), "others"]
+        lines.append(f"    inputs: [{', '.join(inputs)}]")
+    return "\n".join(lines)

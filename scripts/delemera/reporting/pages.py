@@ -17,6 +17,10 @@ def _number(value: float | None, digits: int = 2) -> str:
     return "" if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
 def _with_code(text: str) -> Markup:
     """Escaped text, with what stands between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
@@ -30,7 +34,7 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": _number, "with_code": _with_code}
+    pages.filters |= {"number": _number, "percent": _percent, "with_code": _with_code}
     return pages.get_template(name)
 
 

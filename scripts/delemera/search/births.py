@@ -13,12 +13,13 @@ from safetensors import SafetensorError, safe_open
 
 from delemera.cluster.runner import Runner
 from delemera.cluster.tasks import Failure, Finished, Progress, Task
+from delemera.config.genes import CHOICES
 from delemera.core.records import as_json, digest, parse
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.baselines import GridSearch, RandomSearch
 from delemera.evolution.individuals import Birth, Individual, Outcome, Space, Strategy
 from delemera.evolution.journal import Journal
-from delemera.network.genes import own_network_space
+from delemera.network.genes import TRAINER_GENES, PlainSpace, own_network_space
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_grid
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
@@ -145,12 +146,19 @@ def make_strategy(method: Method, births: int, weights: WeightsFolder) -> tuple[
     """The strategy, and how many births it can fill."""
     if method.grid is not None:
         own = own_network_space(method.network, {}).middle() if method.network else {}
-        genomes = [genome | own for genome in stock_grid(as_json(method.grid))]
+        genomes = [
+            genome | own | (method.architecture or {})
+            for genome in stock_grid(as_json(method.grid))
+        ]
         return GridSearch(genomes, method.seed), min(births, len(genomes))
     assert method.genes is not None
     space: Space = TiramisuSpace(method.genes)
     if method.network:
         space = own_network_space(method.network, method.genes)
+    if method.architecture:
+        ranges = {gene: method.genes[gene] for gene in (*TRAINER_GENES, "dropout")}
+        shape = {gene: [value] for gene, value in method.architecture.items()}
+        space = PlainSpace(ranges | shape, [*CHOICES, *shape])
     if method.pool is None or method.initial_population is None:
         return RandomSearch(space), births
     if method.inherit:

@@ -8,10 +8,11 @@ from typing import Self
 from delemera.config.genes import GridAxes, Ranges, gene_ranges
 from delemera.config.search import Budget, SearchSettings
 from delemera.config.settings import Settings
-from delemera.config.variants import NetworkChoice
+from delemera.config.variants import NetworkChoice, Variant
 from delemera.core.records import as_json, digest
 from delemera.core.stamps import BIRTHS_VERSION
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.variant_code import start_architecture
 from delemera.network.genes import Genome
 
 
@@ -29,14 +30,20 @@ class Method:
     initial_population: int | None = None
     inherit: bool | None = None
     stop_hopeless: bool | None = None
+    architecture: Genome | None = None
 
     @classmethod
     def of(cls, settings: Settings, variant: str) -> Self:
         # A driver that is run alone may be given a config that does not list its variant.
-        networks = {variant.name: variant.network for variant in settings.variants}
+        chosen = next((v for v in settings.variants if v.name == variant), Variant(variant))
         search = settings.search
-        network = networks.get(variant)
-        method = cls(search.strategy, settings.search_seed, settings.training, network)
+        method = cls(
+            search.strategy,
+            settings.search_seed,
+            settings.training,
+            chosen.network,
+            architecture=start_architecture(chosen),
+        )
         if search.strategy == "grid":
             return replace(method, grid=search.grid)
         method = replace(method, genes=gene_ranges(search.preset, search.genes))
@@ -60,7 +67,9 @@ class Conditions:
         """A run's settings.json."""
         used = {key: value for key, value in as_json(self.method).items() if value is not None}
         torch = ".".join(version("torch").split(".")[:2])
-        return used | {"data": as_json(self.data), "code": BIRTHS_VERSION, "torch": torch}
+        # A search from before there was a `start` goes on.
+        data = {k: v for k, v in as_json(self.data).items() if (k, v) != ("start", None)}
+        return used | {"data": data, "code": BIRTHS_VERSION, "torch": torch}
 
     @property
     def fingerprint(self) -> str:

@@ -37,7 +37,8 @@ class SurfaceAugmentation:
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """For each crop: whether it loses its orthos, a factor on its heights, and a lift."""
         is_bare = rng.random(count) < _SHARE_WITHOUT_ORTHOS
-        factors = np.exp(rng.uniform(*np.log(_EXAGGERATIONS).tolist(), size=count))
+        least, most = np.log(_EXAGGERATIONS)
+        factors = np.exp(rng.uniform(least, most, count))
         lifts = rng.uniform(*_TOWER_METRES, count) * (rng.random(count) < _SHARE_ON_TOWERS)
         return np.column_stack([is_bare, factors, lifts]).astype(np.float32)
 

@@ -9,7 +9,8 @@ import torch
 
 from delemera.cluster.tasks import Resources
 from delemera.core.errors import DelemeraError
-from delemera.dataset.bands import LabelledChip
+from delemera.dataset.bands import HEIGHTS, LabelledChip
+from delemera.dataset.derived import typical_roughness
 from delemera.model.calibration import Bound, fit_bound, scene_factor, widening
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
@@ -25,6 +26,7 @@ from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwor
 _CALIBRATION_CHIPS = 1024
 _CALIBRATION_PIXELS = 2**22
 _ALTITUDE_CHIPS = 4096
+_ROUGHNESS_CHIPS = 512
 
 
 def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndarray]:
@@ -102,13 +104,27 @@ def score_champion(order: ChampionScoring, resources: Resources) -> GroundScores
     return score_test_ground(_predictor(order.network, data, device), data, indices)
 
 
+def _roughnesses(data: VariantData) -> tuple[float, float] | None:
+    if data.fitted.roughness is None:
+        return None
+    store = data.store
+    indices = store.sample("train", _ROUGHNESS_CHIPS)
+    by_scene = []
+    for scene in np.unique(store.scenes[indices]):
+        chips = store.chips(indices[store.scenes[indices] == scene])
+        by_scene.append(typical_roughness(data.preprocessing.normalized(c)[HEIGHTS] for c in chips))
+    known = list(filter(None, by_scene))
+    return (min(known), max(known)) if known else None
+
+
 def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Description:
     store = data.store
     sample = data.store.sample("train", _ALTITUDE_CHIPS)
     altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
     tallest = tallest_right(store.chips(sample)) if data.fitted.normalize == "local" else None
     bound = calibrate(predictor, data)
-    return Description(genome, data.fitted, bound, altitudes, tallest, TrainedBlocks.of(store))
+    blocks = TrainedBlocks.of(store)
+    return Description(genome, data.fitted, bound, altitudes, tallest, blocks, _roughnesses(data))
 
 
 def save_champion(order: ChampionSaving, resources: Resources) -> None:

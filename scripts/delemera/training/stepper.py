@@ -11,6 +11,7 @@ from torch import Tensor, nn, optim
 from delemera.network.genes import TrainerGenes
 from delemera.training.data import VariantData, prefetched, ready_to_send
 from delemera.training.ranks import Ranks
+from delemera.training.start import start_network
 from delemera.training.tasks import Training
 
 _WARM_UP_SHARE = 0.2
@@ -93,6 +94,8 @@ class Stepper:
         self.predictor = data.predictor(self.network)
         self._target = data.fitted.prediction_target
         family.start_from(self.network, self._target.outputs_for(data.fitted.baselines.constant))
+        if parent is None:
+            parent = start_network(data, order.genome)
         if parent is not None:
             family.inherit(self.network, parent)
         family.place(self.network, ranks.device)

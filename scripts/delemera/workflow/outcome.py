@@ -75,6 +75,12 @@ def describe_outcome(project: Project, current: Mapping[str, Stamp], started: fl
         lines.append(f"{describe_summary(load(Summary, summary))}\n  results: {summary.parent}")
     lines += _warnings(current.values())
     lines += _predictions(project, current)
+    if is_new(layout.ratings() / "report.html"):
+        lines.append(f"The base model has rated the DSMs: {layout.ratings() / 'report.html'}")
+    if is_new(layout.fused()) and read_record(record_of(layout.fused()))["status"] == "ok":
+        lines.append(f"The fused DSM: {layout.fused()}")
+    if is_new(layout.accuracy("html")):
+        lines.append(f"Each DSM's accuracy: {layout.accuracy('html')} and {layout.accuracy('csv')}")
     if is_new(layout.preflight()):
         preflight = load(Preflight, layout.preflight())
         # One with faults has failed its job, and said so then.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from delemera.config.dataset import HoldOut
 from delemera.config.settings import Settings
-from delemera.core.errors import DelemeraError, InputError
+from delemera.core.errors import DelemeraError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import digest, file_stamps
@@ -25,13 +25,7 @@ def demo_folder(settings: Settings) -> Path:
 def load_table(settings: Settings) -> SceneTable:
     if settings.scenes is None:
         return demo_table(demo_folder(settings), settings.demo.scenes)
-    path = Path(settings.scenes)
-    table = read_scene_table(path)
-    if not (table.scenes or table.pairs):
-        remedy = "Name each DSM's LiDAR there. With a model at hand, use `delemera predict`."
-        cause = "no row has a `truth` or an `error_map`, so there is nothing to train on"
-        raise InputError(path, cause, "\n".join([remedy, *table.warnings]))
-    return table
+    return read_scene_table(Path(settings.scenes))
 
 
 def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
@@ -46,7 +40,7 @@ def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
                 f"{', '.join(listed(known))}. Correct it. A name like 01_04 needs quotes."
             )
     left = [name for name, site in table.site_of.items() if site not in hold_out.sites]
-    if all(name in hold_out.scenes for name in left):
+    if hold_out and all(name in hold_out.scenes for name in left):
         raise DelemeraError("`hold_out` leaves no scene to train on. Hold out fewer.")
 
 
@@ -85,6 +79,8 @@ class Project:
             scene = self.table.without_truth[name]
             return [*scene.rasters, *filter(None, [scene.water])]
         scene = self.table.scenes[name]
+        if stage == "accuracy":
+            return list(filter(None, [scene.classes]))
         if stage == "align":
             return list(filter(None, [scene.water, scene.exclude]))
         return [*scene.rasters, *self._geoid]

@@ -33,6 +33,9 @@ STAGES = {
     "cross_validate": ("run_folds",),
     "compare": ("run_comparison",),
     "predict": ("list_dsms", "predict_scene"),
+    "rate": ("rate_scene", "rank_dsms"),
+    "fuse": ("fuse_dsms",),
+    "accuracy": ("assess_scene", "write_accuracy"),
     "figures": ("draw_figures",),
     "report": ("checksum_inputs", "write_report"),
 }

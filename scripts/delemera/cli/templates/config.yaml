@@ -19,9 +19,9 @@ scenes: scenes.csv
 #  size: 256
 #  min_valid: 0.5
 
-# Each variant gets its own search and model. A bare name is a normalisation: clahe, global,
-# centred or local. `local` ignores altitude and hillsides, so its model can rate DSMs of other places.
-# A full entry is like {name: together, normalize: local, inputs: [dsm, others], mask_water: true}.
+# Each variant gets its own search and model. A `surface` model rates, corrects and fuses DSMs.
+# `start: base` begins from the model that comes with delemera, and `others` reads overlapping DSMs.
+# A bare name is a normalisation, for a model that only rates: clahe, global, centred or local.
 variants: [local]
 
 # To test on whole sites or scenes, and not on a fifth of the ground, name them here.

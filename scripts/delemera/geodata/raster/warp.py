@@ -30,8 +30,10 @@ class Layer(Protocol):
 
 
 @contextmanager
-def warped(dataset: Any, grid: Grid, resampling: str = "nearest") -> Iterator[Reader]:
-    """Read band 1 of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
+def warped(
+    dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1
+) -> Iterator[Reader]:
+    """Read a band of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
     with WarpedVRT(
         dataset,
         crs=grid.crs.to_wkt(),
@@ -43,11 +45,11 @@ def warped(dataset: Any, grid: Grid, resampling: str = "nearest") -> Iterator[Re
         dtype="float32",
         nodata=np.nan,
     ) as view:
-        yield lambda window: view.read(1, window=window)
+        yield lambda window: view.read(band, window=window)
 
 
-def warp(dataset: Any, grid: Grid, resampling: str = "nearest") -> np.ndarray:
-    with warped(dataset, grid, resampling) as read:
+def warp(dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1) -> np.ndarray:
+    with warped(dataset, grid, resampling, band) as read:
         return read(Window(0, 0, grid.width, grid.height))
 
 

@@ -1,0 +1,64 @@
+# How good each DSM is against its LiDAR. Nothing is trained.
+
+
+rule assess_scene:
+    """Measure one DSM's accuracy, and move it onto the LiDAR."""
+    input:
+        layout.errors("{scene}"),
+        layout.surface("{scene}"),
+        layout.aligned("{scene}"),
+        of_site(layout.truth),
+        stamp_flag=flag_for("assess_scene"),
+    output:
+        layout.registered("{scene}"),
+        record_of(layout.registered("{scene}")),
+        stamp_of(layout.registered("{scene}")),
+    log:
+        log_of("accuracy/{scene}"),
+    benchmark:
+        benchmark_of("accuracy/{scene}")
+    conda:
+        "../envs/geodata.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=15,
+    params:
+        command=command_of(
+            "assess_scene",
+            classes=lambda wildcards: project.table.scenes[wildcards.scene].classes,
+            stamps=lambda wildcards: project.stamps("accuracy", wildcards.scene),
+            strict=config["strict"],
+        ),
+    shell:
+        "{params.command:q}"
+
+
+rule write_accuracy:
+    """Write the table and the page of every DSM's accuracy."""
+    input:
+        [layout.registered(scene) for scene in SCENES],
+        [layout.errors(scene) for scene in SCENES],
+        stamp_flag=flag_for("write_accuracy"),
+    output:
+        layout.accuracy("csv"),
+        layout.accuracy("groups.csv"),
+        layout.accuracy("html"),
+        stamp_of(layout.accuracy("csv")),
+    log:
+        log_of("accuracy"),
+    benchmark:
+        benchmark_of("accuracy")
+    conda:
+        "../envs/report.yaml"
+    resources:
+        mem_mb=2000,
+        runtime=15,
+    params:
+        command=command_of("write_accuracy", table={"ids": SCENES}),
+    shell:
+        "{params.command:q}"
+
+
+rule accuracy:
+    input:
+        rules.write_accuracy.output,

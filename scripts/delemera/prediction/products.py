@@ -1,0 +1,94 @@
+"""What is read from a model for each pixel of a DSM, and the bands of the file that it makes."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from delemera.core.errors import DelemeraError
+from delemera.dataset.copies import CORRECTED_TAG
+from delemera.model.folder import Model
+from delemera.model.predictor import CORRECTION_DOUBT
+
+FORMAT_TAG = "DELEMERA_FORMAT"
+HEIGHT_BAND = "height_m"
+BOUND_BAND = "90% upper bound of absolute error (m)"
+
+
+class Product(Protocol):
+    tag: ClassVar[str]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """By band description."""
+
+    def read_out(self, inputs: np.ndarray) -> np.ndarray:
+        """(chip, layer, y, x), which may be blended from chip to chip."""
+
+    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
+        """`least_error` is above 0 where a height is known to be made up."""
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    model: Model
+    tag: ClassVar[str] = FORMAT_TAG
+
+    @property
+    def units(self) -> dict[str, str]:
+        model = self.model
+        target = model.fitted.prediction_target
+        return target.band_units(model.genome["loss"], model.description.bound)
+
+    def read_out(self, inputs: np.ndarray) -> np.ndarray:
+        return self.model.predictor.read_out(inputs)
+
+    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
+        target = self.model.fitted.prediction_target
+        target.doubt(layers, least_error)
+        return target.bands(layers, self.model.description.bound)
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Masked water keeps its height, and has no bound."""
+
+    model: Model
+    doubt: float = CORRECTION_DOUBT
+    tag: ClassVar[str] = CORRECTED_TAG
+
+    def __post_init__(self) -> None:
+        target = self.model.fitted.prediction_target
+        if not target.is_surface:
+            raise DelemeraError(
+                f"`correct` needs the true surface, and this model predicts the {target.label}. "
+                "Use a variant with `target: surface`, or name no model."
+            )
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {HEIGHT_BAND: "m", BOUND_BAND: "m"}
+
+    def read_out(self, inputs: np.ndarray) -> np.ndarray:
+        return self.model.predictor.corrections(inputs, self.doubt)
+
+    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
+        rise, own_bound = layers
+        bound = self.model.description.bound
+        factor = (bound and bound.corrected_factor) or 1
+        upper = np.maximum(factor * own_bound, 2 * least_error)
+        return np.stack([heights + np.nan_to_num(rise), upper], dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Vote(Correction):
+    """A DSM's part in a fusion: its likeliest surface, that one's bound, and how far it moved."""
+
+    doubt: float = 0.0
+
+    @property
+    def units(self) -> dict[str, str]:
+        return super().units | {"moved (m)": "m"}
+
+    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
+        return np.concatenate([super().bands(layers, heights, least_error), np.abs(layers[:1])])

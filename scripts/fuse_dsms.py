@@ -1,0 +1,13 @@
+"""Fuse the DSMs that `rate_scene` has mapped."""
+
+from pathlib import Path
+
+from delemera.core.job import RuleJob, run_rule
+from delemera.prediction.stages import fuse_rated
+
+
+def main(job: RuleJob) -> None:
+    fuse_rated(job.layout, Path(job.config["scenes"]))
+
+
+run_rule(main)

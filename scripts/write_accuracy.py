@@ -1,0 +1,11 @@
+"""Write accuracy.csv and accuracy.html."""
+
+from delemera.core.job import RuleJob, run_rule
+from delemera.reporting.accuracy_page import write_accuracy
+
+
+def main(job: RuleJob) -> None:
+    write_accuracy(job.layout, job.params["table"]["ids"])
+
+
+run_rule(main)
