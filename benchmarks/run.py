@@ -58,11 +58,12 @@ ROWS = {
     "findings": Row("findings results/bench/findings {data}/.."),
     "travel": Row("travel {data}/.. results/bench/travel"),
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
-    **{
-        f"rate_and_fuse_{site}_{variant}": _on_unseen(site, variant)
-        for site in ("explorer", "san_fernando")
-        for variant in ("local", "others")
-    },
+    "base_explorer": Row("surface base {data}/../explorer/sgm.csv"),
+    "base_san_fernando": Row("surface base {data}/sgm.csv --without 06_08"),
+    "base_s2p": Row("surface base {data}/s2p.csv"),
+    "base_fusions": Row("surface base {data}/../fused.csv --parts alone"),
+    "base_indiana": Row("surface base {data}/../indiana/scenes.csv --parts alone"),
+    "base_whu_tlc": Row("surface base {data}/../whu_tlc/scenes.csv --parts alone"),
     "verdicts": Row("verdicts results/bench/verdicts --data {data}/.."),
 }
 
