@@ -23,6 +23,7 @@ from rasterio.warp import Resampling, reproject
 from scipy import stats
 
 import delemera
+from delemera.model.folder import Model
 
 Row = dict[str, str]
 Figures = dict[str, float]
@@ -67,7 +68,7 @@ def bound_figures(name: str, bounds: np.ndarray, errors: np.ndarray) -> Figures:
     return {f"{name}coverage": (ratios <= 1).mean(), f"{name}widen": np.quantile(ratios, 0.9)}
 
 
-def score_dsm(model: delemera.Model, row: Row, others: list[str], folder: Path) -> Figures:
+def score_dsm(model: Model, row: Row, others: list[str], folder: Path) -> Figures:
     dsm = row["dsm"]
     rated = folder / "rated.tif"
     corrected = folder / "corrected.tif"
@@ -100,7 +101,7 @@ def score_dsm(model: delemera.Model, row: Row, others: list[str], folder: Path) 
     return found
 
 
-def score_dsms(model: delemera.Model, rows: list[Row], others: list[Row], folder: Path) -> Figures:
+def score_dsms(model: Model, rows: list[Row], others: list[Row], folder: Path) -> Figures:
     each = []
     for row in rows:
         companions = [other["dsm"] for other in others if other is not row]
@@ -116,7 +117,7 @@ def score_dsms(model: delemera.Model, rows: list[Row], others: list[Row], folder
     return found
 
 
-def score_fusion(model: delemera.Model, rows: list[Row], folder: Path) -> Figures:
+def score_fusion(model: Model, rows: list[Row], folder: Path) -> Figures:
     table = folder / "scenes.csv"
     with table.open("w") as stream:
         writer = csv.DictWriter(stream, ["id", "dsm", "left", "right"], extrasaction="ignore")

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -37,3 +38,14 @@ def small_project(tmp_path_factory):
     from tests.support.stages import Stages
 
     return Stages(tmp_path_factory.mktemp("small")).small_project()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("needs chromium, which .ci/run installs")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -44,10 +44,8 @@ def test_one_trusted_dsm_outvotes_two_that_share_a_blunder(echo, tmp_path, comma
     rows += [row(tmp_path, f"b{n}", noisy(n) + blunder, 0.2 + blunder / 3) for n in (1, 2)]
     table, output = write_rows(tmp_path / "t.csv", rows), tmp_path / "fused.tif"
     for _ in range(2):
-        assert command("fuse", echo, table, "-o", output, "--trust-code") == (
-            0,
-            f"Wrote {output}\n",
-        )
+        status, printed = command("fuse", echo, table, "-o", output, "--trust-code")
+        assert status == 0 and "Fused 3 DSMs" in printed and f"Wrote {output}\n" in printed
     with rasterio.open(output) as raster:
         (heights, count, doubt), place = raster.read(), raster.transform
     assert place == placed() and np.abs(heights - TRUTH).max() < 0.12

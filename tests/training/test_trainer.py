@@ -37,10 +37,20 @@ def test_every_optimiser_loss_and_schedule_learns(small_project, genes):
     assert evaluate(task(small_project, genes), RESOURCES).validation.skill > 0.1
 
 
-@pytest.mark.parametrize("target", ["gradient", "class"])
+@pytest.mark.parametrize("target", ["gradient", "class", "surface"])
 def test_the_other_targets_are_learned(small_project, target):
     small_project.fit({"name": target, "target": target})
     assert evaluate(task(small_project, variant=target), RESOURCES).validation.skill > 0.1
+
+
+def test_a_start_gives_its_weights_to_the_channels_of_the_same_name(small_project):
+    fitted = small_project.fit({"name": "started", "target": "surface", "start": "base"})
+    base = delemera.load_model("base")
+    order = task(small_project, base.genome | {"learning_rate": 0.0}, variant="started", epochs=1)
+    trained = run_training(order, RESOURCES, variant_data(order.data, None)).network
+    theirs = [base.fitted.channels.index(name) for name in fitted.channels]
+    assert theirs != list(range(len(theirs)))
+    torch.testing.assert_close(trained.first.weight, base.network.first.weight[:, theirs])
 
 
 def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, monkeypatch):

@@ -8,17 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 import delemera
 from delemera.core.layout import Layout
 from delemera.reporting.report import write_report
 from delemera.reporting.results import Results
+from tests.support.pages import opened
 from tests.support.stages import settings
 from tests.support.workflow import Workflow
 
 HOSTILE = "<script>alert(1)<b>$x^$"
-CHROMIUM = shutil.which("chromium")
 
 
 @pytest.fixture(scope="module")
@@ -91,23 +90,6 @@ def test_snakemakes_own_report_holds_ours(finished):
     finished.run("--report", "snakemake.html")
     page = (finished.folder / "snakemake.html").read_text()
     assert "report.html" in page and "sparsification.pdf" in page
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs chromium, which .ci/run installs")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-def opened(browser, path, width):
-    page, troubles = browser.new_page(viewport={"width": width, "height": 800}), []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda trouble: troubles.append(trouble))
-    page.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or troubles.append(r))
-    page.goto(path.as_uri())
-    return page, troubles
 
 
 @pytest.mark.parametrize("width", [360, 1280])

@@ -1,0 +1,102 @@
+"""What the workflow gives with no training: ratings and a fusion, or accuracy against LiDAR."""
+
+import numpy as np
+import pytest
+import rasterio
+
+import delemera
+from tests.support.files import placed, read_tif, town, write_tif
+from tests.support.pages import opened
+from tests.support.workflow import Workflow
+
+HOSTILE = "<script>alert(1)<b>$x^$"
+TRUTH = town(200)
+
+
+def noise(seed, deviation):
+    return np.random.default_rng(seed).normal(0, deviation, TRUTH.shape).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def without_truth(tmp_path_factory):
+    workflow = Workflow(tmp_path_factory.mktemp("no_truth"), scenes="", variants=["global"])
+    workflow.config["scenes"] = "scenes.csv"
+    for number, (name, deviation) in enumerate([("bad", 2), (HOSTILE, 0.2), ("fair", 0.6)]):
+        write_tif(workflow.folder / f"{number}.tif", TRUTH + noise(number, deviation))
+        workflow.add_scene(name, f"{number}.tif", "", write=False)
+    workflow.checked = workflow.run("check")
+    workflow.add_scene("absent", truth="", write=False)
+    workflow.output = workflow.run()
+    return workflow
+
+
+def test_a_table_with_no_truth_is_checked_rated_and_fused(without_truth, tmp_path):
+    assert "fair" in without_truth.checked and "UTM" in without_truth.checked
+    rows = without_truth.table("ratings/ratings.csv")
+    assert [row["id"] for row in rows] == [HOSTILE, "fair", "bad", "absent"]
+    assert rows[-1]["status"] == "skipped" and "absent.tif" in without_truth.output
+    delemera.fuse("base", without_truth.folder / "scenes.csv", tmp_path / "fused.tif")
+    by_rule, _ = read_tif(without_truth.results / "fused.tif")
+    assert np.abs(by_rule - read_tif(tmp_path / "fused.tif")[0]).mean() < 0.02
+    assert np.abs(by_rule - TRUTH).mean() < 0.3
+    assert without_truth.planned() == {}
+
+
+@pytest.fixture(scope="module")
+def assessed(tmp_path_factory):
+    """Noise of 0.1 m in the west and 0.5 m in the east, under a shift of 2 m and a rise of 7 m."""
+    workflow = Workflow(tmp_path_factory.mktemp("accuracy"), scenes="a")
+    classes = np.broadcast_to(np.where(np.arange(200) < 100, 1, 2).astype(np.uint8), (200, 200))
+    write_tif(workflow.folder / "classes.tif", classes)
+    workflow.planted = np.where(classes == 1, noise(0, 0.1), noise(1, 0.5))
+    write_tif(workflow.folder / "b.tif", TRUTH + workflow.planted + 7, placed(east=2))
+    workflow.add_scene(HOSTILE, "b.tif", write=False)
+    workflow.add_scene("absent", write=False)
+    workflow.columns.append("classes")
+    workflow.rows[1].append("classes.tif")
+    workflow.run("accuracy")
+    return workflow
+
+
+def test_accuracy_is_that_of_the_planted_errors(assessed):
+    found = {row["id"]: row for row in assessed.table("accuracy.csv")}
+    errors = assessed.planted
+    expected = {
+        "bias": errors.mean(),
+        "nmad": 1.4826 * np.median(np.abs(errors)),
+        "rmse": errors.std(),
+        "le90": np.quantile(np.abs(errors), 0.9),
+        "dx": 2,
+        "dz": 7,
+    }
+    assert {key: float(found[HOSTILE][key]) for key in expected} == pytest.approx(
+        expected, abs=0.03
+    )
+    assert float(found[HOSTILE]["correlation_length"]) < 1.5
+    assert found["absent"]["status"] == "skipped"
+    classes = [row for row in assessed.table("accuracy.groups.csv") if row["by"] == "class"]
+    assert {row["group"]: float(row["nmad"]) for row in classes} == pytest.approx(
+        {"1": 0.1, "2": 0.5}, abs=0.02
+    )
+    assert not (assessed.results / "chips.zarr").exists()
+
+
+def test_the_registered_dsm_lies_on_the_lidar(assessed):
+    with rasterio.open(assessed.results / "registered" / f"{HOSTILE}.tif") as raster:
+        assert raster.transform.almost_equals(placed(), 0.05)
+        np.testing.assert_allclose(raster.read(1), TRUTH + assessed.planted, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("project", "name", "pictures"),
+    [("without_truth", "ratings/report.html", 4), ("assessed", "accuracy.html", 6)],
+)
+def test_the_pages_fit_a_phone_and_show_users_text_as_text(
+    request, browser, project, name, pictures
+):
+    page, troubles = opened(browser, request.getfixturevalue(project).results / name, 360)
+    assert HOSTILE in page.inner_text("main") and "absent" in page.inner_text("main")
+    shown = page.evaluate("[...document.images].map(one => one.naturalWidth > 0)")
+    assert shown == [True] * pictures
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert troubles == []
