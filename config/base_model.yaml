@@ -3,18 +3,20 @@ scenes: ground/scenes.csv
 seed: 0
 chips:
   size: 64
-  min_valid: 0.3
+  min_valid: 0.25
+  # Each site lies in one block, whatever its pixels.
+  block_size: 1000
   # Real sites are its test, so nearly all of the generated ground trains.
   split: {train: 0.88, validation: 0.09, test: 0.03}
 variants:
   - {name: base, target: surface, inputs: [dsm, left, right, others]}
 training: {crop: 32, steps_per_epoch: 1000, max_gflops: 300, frozen_share: 0.3}
-# One fixed network, trained for 20 TFLOP.
+# One fixed network, trained for 12 TFLOP.
 search:
   strategy: random
   births: 1
   workers: 1
-  champion_factor: 66
+  champion_factor: 40
   genes:
     depth: [2, 2]
     blocks_per_level: [1, 1]

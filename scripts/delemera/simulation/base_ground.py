@@ -122,7 +122,7 @@ def _pair(land: Landscape, pipeline: _Pipeline, hardship: float, rng: np.random.
         images.append(image)
     bands = dsm_and_orthos(images, leans, frame, pipeline.matcher, pipeline.pixel)
     # The cameras' models are never exact.
-    bend = rng.uniform(0.03, 0.2) * noise(rng, len(bands[HEIGHTS]), 150)
+    bend = rng.uniform(0.05, 0.4) * noise(rng, len(bands[HEIGHTS]), 150)
     return bands | {HEIGHTS: pipeline.finished(bands[HEIGHTS] + bend)}
 
 
@@ -158,7 +158,7 @@ def write_site(folder: Path, seed: int, number: int) -> list[Row]:
     surveyed = land.surveyed(rng)
     low, high = np.quantile(surveyed, [0, 1]) / scale
     pipeline = _Pipeline.drawn(rng, pixel, low, high)
-    hardship = rng.uniform(0.3, 1.6)
+    hardship = rng.uniform(0.5, 1.8)
     pairs = [_pair(land, pipeline, hardship, rng) for _ in range(_PAIRS)]
     highest = cv2.dilate(surveyed, np.ones((2, 2), np.uint8)) if pixel > 0.4 else surveyed
     if scale > 1.5:

@@ -204,7 +204,7 @@ class Landscape:
         structures = [thing for thing in self.structures if thing.is_surveyed] + self._cars(rng)
         under = self._assembled(structures, []).heights
         heights = self._assembled(structures, [c for c in self.crowns if c.is_surveyed]).heights
-        gaps = self._noise(rng, 0.5) + 0.6 * self._noise(rng, 2) - rng.uniform(0.0, 1.3)
+        gaps = self._noise(rng, 0.5) + 0.6 * self._noise(rng, 2) - rng.uniform(-0.3, 1.3)
         depth = (0.5 * gaps).clip(0, 1) * (heights - under)
         return np.asarray(heights - depth + rng.normal(0, 0.03, heights.shape), np.float32)
 
