@@ -8,6 +8,8 @@ dependencies:
   - charset-normalizer>=3.3
   - jinja2>=3.1
   - jsonschema>=4.18
+  - laspy>=2.5
+  - lazrs-python
   - matplotlib-base>=3.8
   - numpy>=1.26
   - platformdirs>=4

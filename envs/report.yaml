@@ -11,6 +11,7 @@ dependencies:
   - numpy>=1.26
   - py-opencv>=4.8
   - pydantic>=2.7
+  - pyogrio>=0.9
   - pyproj>=3.6
   - pyyaml>=6
   - rasterio>=1.4

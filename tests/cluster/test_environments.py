@@ -31,6 +31,7 @@ LAZY = [
     ("delemera.dataset.store", "xarray"),
     ("delemera.inputs.sources", "rasterio"),
     ("delemera.targets.kinds", "torch"),
+    ("delemera.targets.mixture", "torch"),
 ]
 # A driver names these as text, and its workers import them.
 ON_WORKERS = [

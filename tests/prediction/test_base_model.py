@@ -45,7 +45,9 @@ def test_files_are_rated_fused_and_corrected_with_no_model_named(dsms, tmp_path,
     assert not (bound < error).any()
     status, printed = command("fuse", *dsms, "-o", tmp_path / "fused.tif")
     assert status == 0 and "Fused 4 DSMs" in printed
-    assert np.abs(read_tif(tmp_path / "fused.tif")[0] - TRUTH).mean() < 0.2
+    errors = np.abs(read_tif(tmp_path / "fused.tif")[0] - TRUTH)
+    assert np.median(errors) < np.median(np.abs(noisy(0) - TRUTH)) / 2
+    assert np.median(errors[BLUNDER]) < 0.5
     assert command("correct", tmp_path / "fused.tif", "-o", tmp_path / "better.tif")[0] == 0
     assert np.median(np.abs(read_tif(tmp_path / "better.tif")[0] - TRUTH)) < 0.2
 

@@ -47,7 +47,12 @@ def test_dsms_on_any_grid_are_ranked_and_a_bad_row_stops_no_other(echo, table, c
         ("lost", None),
         ("poor", None),
     ]
-    assert {file.name for file in folder.iterdir()} == {"=good.tif", "coarse.tif", "ratings.csv"}
+    assert {file.name for file in folder.iterdir()} == {
+        "=good.tif",
+        "coarse.tif",
+        "ratings.csv",
+        "report.html",
+    }
 
     write_rows(table, [{"id": "coarse", "dsm": "coarse.tif"}])
     with pytest.raises(delemera.DelemeraError, match=r"No DSM .* could be rated:\n.*`band_cost`"):

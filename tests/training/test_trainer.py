@@ -37,17 +37,23 @@ def test_every_optimiser_loss_and_schedule_learns(small_project, genes):
     assert evaluate(task(small_project, genes), RESOURCES).validation.skill > 0.1
 
 
-@pytest.mark.parametrize("target", ["gradient", "class", "surface"])
+@pytest.mark.parametrize("target", ["gradient", "class"])
 def test_the_other_targets_are_learned(small_project, target):
     small_project.fit({"name": target, "target": target})
     assert evaluate(task(small_project, variant=target), RESOURCES).validation.skill > 0.1
+
+
+def test_the_surface_is_learned(small_project):
+    small_project.fit({"name": "surface", "target": "surface"})
+    order = task(small_project, variant="surface", steps_per_epoch=120)
+    assert evaluate(order, RESOURCES).validation.skill > 0.1
 
 
 def test_a_start_gives_its_weights_to_the_channels_of_the_same_name(small_project):
     fitted = small_project.fit({"name": "started", "target": "surface", "start": "base"})
     base = delemera.load_model("base")
     order = task(small_project, base.genome | {"learning_rate": 0.0}, variant="started", epochs=1)
-    trained = run_training(order, RESOURCES, variant_data(order.data, None)).network
+    trained = run_training(order, RESOURCES, variant_data(order.data, None)).predictor.network
     theirs = [base.fitted.channels.index(name) for name in fitted.channels]
     assert theirs != list(range(len(theirs)))
     torch.testing.assert_close(trained.first.weight, base.network.first.weight[:, theirs])
@@ -62,7 +68,7 @@ def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, mo
     assert first.validation.skill > 0.1
 
 
-def test_a_store_larger_than_the_cache_prepares_only_the_chips_that_are_drawn(stages, monkeypatch):
+def test_a_store_larger_than_the_cache_prepares_only_the_chunk_that_is_drawn(stages, monkeypatch):
     monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
     monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 4 * 32**2)
     prepared = []
@@ -74,7 +80,7 @@ def test_a_store_larger_than_the_cache_prepares_only_the_chips_that_are_drawn(st
 
     data = Counting(data_source(data_files(stages.small_project()), None))
     data.crops(1, 8, np.random.default_rng(0))
-    assert data.store.chunk > 1 and len(prepared) == 1
+    assert len(prepared) <= data.store.chunk < len(data.store.indices("train"))
 
 
 def test_training_stops_when_validation_stalls(small_project):

@@ -4,30 +4,42 @@ python -m delemera.model.pack_base CHAMPION_FOLDER
 """
 
 import argparse
+import math
 from dataclasses import replace
+
+import torch
 
 from delemera.locations import BASE_MODEL
 from delemera.model.folder import load_model, save_model
+from delemera.model.training_ground import TrainedBlocks
+from delemera.targets.mixture import CANDIDATES
 
-# All that real ground gave it. `benchmarks.surface` measures these on San Fernando.
-_CALIBRATION = {"factor": 1.0, "corrected_factor": 1.0, "scene_factor": 1.2}
+# All that real ground gave it: `benchmarks.surface` measures these on San Fernando.
+_WIDER = 1.0
+_FACTOR = 1.0
+_CORRECTED_FACTOR = 1.0
+_SCENE_FACTOR = 1.2
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("champion")
     model = load_model(parser.parse_args().champion)
-    description = model.description
-    assert description.bound is not None
-    description = replace(
-        description,
-        bound=replace(description.bound, test_coverage=None, **_CALIBRATION),  # type: ignore[arg-type]
-        # No real DSM lies on generated ground.
-        trained_blocks=replace(description.trained_blocks, names=[])
-        if description.trained_blocks
-        else None,
-        is_base=True,
+    # Real heights scatter more than generated ones. Wider logistics tell every read-out so.
+    widths = slice(2 * len(CANDIDATES), 3 * len(CANDIDATES))
+    with torch.no_grad():
+        model.network.get_parameter("head.bias")[widths] += math.log(_WIDER)
+    assert model.description.bound is not None
+    bound = replace(
+        model.description.bound,
+        test_coverage=None,
+        factor=_FACTOR,
+        corrected_factor=_CORRECTED_FACTOR,
+        scene_factor=_SCENE_FACTOR,
     )
+    # No real DSM lies on generated ground.
+    nowhere = TrainedBlocks(1, [])
+    description = replace(model.description, bound=bound, trained_blocks=nowhere, is_base=True)
     save_model(BASE_MODEL, description, model.network, model.code_folder)
 
 
