@@ -81,6 +81,7 @@ def score_dsm(model: Model, row: Row, others: list[str], folder: Path) -> Figure
     seconds = time.process_time() - start
     said = band_on(rated, dsm)
     bound = model.description.bound
+    assert bound is not None
     found = {
         "skill": skill(said, errors),
         "true_error": np.nanmean(errors),

@@ -36,7 +36,7 @@ _MOST_PIXELS = 4_000_000
 _OPENING_METRES = 60
 _MOST_MARGIN = 256
 _LAGS = tuple(int(2 ** (step / 2)) for step in range(1, 19) if step != 3)
-_SHARE_OF_SILL = 0.9
+_NO_CORRELATION = 0.1
 _FEWEST_PAIRS = 200
 _HISTOGRAM_BINS = 81
 
@@ -132,40 +132,49 @@ def _by_class(
     return {names.get(int(n), f"{n:g}"): Figures.of(errors[numbers == n]) for n in present}
 
 
-class _Variogram:
-    """Dowd's, which blunders do not sway, along rows and columns. Its sill is the NMAD."""
+class _Pairs:
+    """The errors of pixels some way apart along a row or a column. Blunders sway no median."""
 
-    def __init__(self, pixel: float) -> None:
+    def __init__(self, pixel: float, median: float) -> None:
         self._pixel = pixel
-        self._differences = {lag: PixelSample(0.25, 200_000) for lag in _LAGS}
+        self._median = median
+        self._samples = {lag: PixelSample(0.25, 200_000) for lag in _LAGS}
 
     def add(self, errors: np.ndarray) -> None:
-        for lag, sample in self._differences.items():
-            for apart in (
-                errors[lag:, ::2] - errors[:-lag, ::2],
-                errors[::2, lag:] - errors[::2, :-lag],
+        errors = errors - self._median
+        for lag, sample in self._samples.items():
+            for ones, others in (
+                (errors[lag:, ::2], errors[:-lag, ::2]),
+                (errors[::2, lag:], errors[::2, :-lag]),
             ):
-                sample.add(np.isfinite(apart), np.abs(apart))
+                sample.add(np.isfinite(ones + others), np.abs(ones - others), np.abs(ones + others))
 
-    def points(self) -> list[tuple[float, float]]:
-        samples = {lag: sample.layers()[0] for lag, sample in self._differences.items()}
+    def _spreads(self) -> Iterator[tuple[float, float, float]]:
+        """Each distance, with the spread of the pairs' differences and of their sums."""
+        for lag, sample in self._samples.items():
+            differences, sums = sample.layers()
+            if differences.size >= _FEWEST_PAIRS:
+                yield lag * self._pixel, float(np.median(differences)), float(np.median(sums))
+
+    def variogram(self) -> list[tuple[float, float]]:
+        """Dowd's."""
         return [
-            (round(lag * self._pixel, 3), round(1.4826 * float(np.median(apart)) / math.sqrt(2), 5))
-            for lag, apart in samples.items()
-            if apart.size >= _FEWEST_PAIRS
+            (round(distance, 3), round(1.4826 * apart / math.sqrt(2), 5))
+            for distance, apart, _ in self._spreads()
         ]
 
-
-def correlation_length(points: list[tuple[float, float]]) -> float | None:
-    """The distance at which the variance first reaches nine tenths of the farthest ones'."""
-    if len(points) < 4:
+    def correlation_length(self) -> float | None:
+        """A variogram also rises where noise merely differs in size, so it cannot tell this."""
+        nearer = 0.0
+        before = 1.0
+        for distance, apart, summed in self._spreads():
+            correlation = (summed**2 - apart**2) / max(summed**2 + apart**2, 1e-12)
+            if correlation < _NO_CORRELATION:
+                crossing = np.interp(_NO_CORRELATION, [correlation, before], [distance, nearer])
+                return round(float(crossing), 2)
+            nearer = distance
+            before = correlation
         return None
-    distances, spreads = np.array([(0.0, 0.0), *points]).T
-    variances = np.maximum.accumulate(spreads**2)
-    sill = np.median(spreads[-3:] ** 2)
-    after = int(np.searchsorted(variances, _SHARE_OF_SILL * sill))
-    around = slice(max(after - 1, 0), after + 1)
-    return round(float(np.interp(_SHARE_OF_SILL * sill, variances[around], distances[around])), 2)
 
 
 def _write_registered(layout: Layout, scene: SceneRecord) -> None:
@@ -213,7 +222,7 @@ def _measured(
 ) -> Accuracy:
     sample = PixelSample(most=_MOST_PIXELS)
     pixel = scene.pixel_size[0], scene.pixel_size[-1]
-    variogram = _Variogram(float(np.mean(pixel)))
+    pairs = _Pairs(float(np.mean(pixel)), scene.statistics.median or 0)
     with ExitStack() as stack:
         error_map = stack.enter_context(open_raster(layout.errors(scene.id)))
         truth = partial(read_padded, stack.enter_context(open_raster(layout.aligned(scene.id))))
@@ -227,7 +236,7 @@ def _measured(
             slopes, heights = _slopes_and_heights(truth, window, pixel)
             numbers = cover.on(ground.part(window)) if cover else errors
             sample.add(np.isfinite(heights), errors, slopes, heights, numbers)
-            variogram.add(errors)
+            pairs.add(errors)
     errors, slopes, heights, numbers = sample.layers()
     whole = replace(Figures.of(errors), pixels=scene.statistics.pixels)
     groups = {
@@ -238,15 +247,14 @@ def _measured(
         groups["class"] = _by_class(errors, numbers, cover.names, classes)
     reach = max(1.5 * (whole.le90 or 0), 0.01)
     counts, edges = np.histogram(errors[np.isfinite(errors)], _HISTOGRAM_BINS, (-reach, reach))
-    points = variogram.points()
     return replace(
         record,
         whole=whole,
         groups=groups,
         histogram_edges=edges.astype(float).round(4).tolist(),
         histogram=(counts / np.isfinite(errors).sum()).round(6).tolist(),
-        variogram=points,
-        correlation_length=correlation_length(points),
+        variogram=pairs.variogram(),
+        correlation_length=pairs.correlation_length(),
     )
 
 
