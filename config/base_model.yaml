@@ -5,7 +5,7 @@ chips:
   size: 64
   min_valid: 0.25
   # Each site lies in one block, whatever its pixels.
-  block_size: 1000
+  block_size: 1250
   # Real sites are its test, so nearly all of the generated ground trains.
   split: {train: 0.88, validation: 0.09, test: 0.03}
 variants:
