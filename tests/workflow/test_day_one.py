@@ -38,7 +38,8 @@ def test_a_table_with_no_truth_is_checked_rated_and_fused(without_truth, tmp_pat
     delemera.fuse("base", without_truth.folder / "scenes.csv", tmp_path / "fused.tif")
     by_rule, _ = read_tif(without_truth.results / "fused.tif")
     assert np.abs(by_rule - read_tif(tmp_path / "fused.tif")[0]).mean() < 0.02
-    assert np.abs(by_rule - TRUTH).mean() < 0.3
+    plain = np.median([read_tif(without_truth.folder / f"{n}.tif")[0] for n in range(3)], axis=0)
+    assert np.median(np.abs(by_rule - TRUTH)) < np.median(np.abs(plain - TRUTH))
     assert without_truth.planned() == {}
 
 
