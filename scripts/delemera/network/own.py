@@ -12,7 +12,15 @@ from delemera.network.genes import OWN_GENE, Genome
 
 # What a module's side may have to be a multiple of, or exactly be.
 _MULTIPLES = (1, 8, 14, 16, 28, 32, 56, 64, 96, 112, 128, 224, 256, 384, 512, 518)
-_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "alloc_failed")
+_SIGNS_OF_NO_MEMORY = (
+    "out of memory",
+    "allocate memory",
+    "bad_alloc",
+    "alloc_failed",
+    # cuDNN's, when no algorithm's workspace fits.
+    "allocation_failed",
+    "unable to find an engine",
+)
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
+from delemera.dataset.bands import HEIGHTS
+from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import TrainerGenes
 from delemera.training.data import VariantData, prefetched, ready_to_send
 from delemera.training.ranks import Ranks
@@ -64,6 +66,18 @@ def rate_factor(schedule: str, progress: float) -> float:
 
 
 _LONGEST_GRADIENT = 5.0
+_COARSEST_STEP_METRES = 0.1
+
+
+def safe_precision(half: torch.dtype | None, fitted: FittedVariant) -> torch.dtype | None:
+    """None, for float32, if half precision would round the heights or overflow a raw band."""
+    if half is None or fitted.normalize == "none":
+        return None
+    if not fitted.reads_altitude:
+        return half
+    heights = fitted.moments[HEIGHTS]
+    reach = max(abs(end - heights.mean) for end in heights.range or [math.inf])
+    return half if reach * torch.finfo(half).eps <= _COARSEST_STEP_METRES else None
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -110,10 +124,15 @@ class Stepper:
         self._is_cpu = ranks.device.type == "cpu"
         if self._is_cpu:
             self._parameters = [as_one_parameter(self._parameters)]
-        self._parallel = ranks.parallel(family.fastest(self.network))
+        self._parallel = (
+            ranks.parallel(self.network, may_leave_unused=data.fitted.network is not None)
+            if ranks.count > 1
+            else family.fastest(self.network)
+        )
+        self._half = safe_precision(ranks.half_precision, data.fitted)
         self._optimizer = make_optimizer(self._parameters, self._genes)
         self._rate = self._optimizer.param_groups[0]["lr"]
-        self._scaler = torch.amp.GradScaler(enabled=ranks.half_precision == torch.float16)
+        self._scaler = torch.amp.GradScaler(enabled=self._half == torch.float16)
         self._generator = torch.default_generator
         if not self._is_cpu:
             self._generator = torch.cuda.default_generators[torch.cuda.current_device()]
@@ -165,7 +184,7 @@ class Stepper:
         if progress >= self._freeze_at and self._norms and self._norms[0].training:
             self._freeze_statistics()
         inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)
-        with ranks.autocast():
+        with torch.autocast(ranks.device.type, self._half, enabled=self._half is not None):
             output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
         pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
