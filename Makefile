@@ -3,7 +3,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-fast lint record-stages setup bench base-model
+.PHONY: demo test test-fast lint record-stages setup bench base-model check-gpu paper
 
 demo: setup
 	$(BIN)/delemera run --cores $(CORES)
@@ -32,6 +32,10 @@ record-stages: setup
 bench: setup
 	$(BIN)/python -m benchmarks.run $(ROWS) $(if $(AGAIN),--again) \
 		$(if $(SAN_FERNANDO),--san-fernando "$(SAN_FERNANDO)")
+
+# What only a GPU can show, in under 10 minutes. See docs/clusters.md.
+check-gpu: setup
+	$(BIN)/python -m benchmarks.gpu
 
 # Rebuilds scripts/delemera/model/base from generated ground. See docs/surface.md.
 base-model: setup

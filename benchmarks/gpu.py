@@ -1,102 +1,196 @@
-"""Training on a GPU: each precision's speed and memory, and recovery from running out.
+"""All that only a GPU can show, on a small generated town. It fails if a check does.
 
-python -m benchmarks.gpu [--chips N] [--out-of-memory]
+python -m benchmarks.gpu [--device cuda] [--steps 300]
+
+`--device cpu` rehearses it, and leaves out what needs a GPU's memory or half precision's speed.
 """
 
 import argparse
 import json
+import math
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+import rasterio
 import torch
 
+import delemera
 from benchmarks.gpu_search import write_store
-from delemera.config.loading import resolve_settings
+from benchmarks.ranks import GENOME, AtPrecision, skills
+from delemera.cluster.isolation import TaskProcesses
+from delemera.cluster.tasks import Resources, Task
 from delemera.config.search import Budget
-from delemera.core.files import Record
+from delemera.config.variants import ClaheSettings, Variant
 from delemera.core.layout import Layout
-from delemera.core.records import load
 from delemera.dataset.normalize import fit_variant
+from delemera.network.genes import Genome
 from delemera.network.tiramisu.genome import stock_genome
-from delemera.search.driver import run_search
-from delemera.search.folder import SUMMARY
-from delemera.search.summary import Summary
-from delemera.training.data import DataSource, VariantData
+from delemera.network.tiramisu.layers import Tiramisu
+from delemera.targets.kinds import TARGETS
+from delemera.training.birth import variant_data
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import DataFiles, Training
-from delemera.training.trainer import train
+from delemera.training.tasks import EVALUATE, Checkpoints, DataFiles, Training, TrainingReport
+from delemera.training.trainer import PausedError, train
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# Two seeds of so short a training differ by about as much.
+_SKILL_TOLERANCE = 0.05
+_TOWN = {
+    "demo": {"size": 160, "scenes": 3},
+    "chips": {"size": 64},
+    "variants": [{"name": name, "target": name, "normalize": "local"} for name in TARGETS],
+}
 
 
 @dataclass(frozen=True)
-class AtPrecision(Ranks):
-    dtype: torch.dtype | None = None
+class Check:
+    """It passes if `found` is within `tolerance` of `wanted`."""
+
+    name: str
+    found: float
+    wanted: float
+    tolerance: float = _SKILL_TOLERANCE
 
     @property
-    def half_precision(self) -> torch.dtype | None:
-        return self.dtype
+    def has_passed(self) -> bool:
+        return abs(self.found - self.wanted) <= self.tolerance
 
 
-def fitted_data(layout: Layout) -> VariantData:
-    settings = resolve_settings({"scenes": "unused", "variants": ["global"]})
-    fitted = fit_variant(layout, settings.variants[0], settings.clahe)
-    return VariantData(DataSource(layout.chips(), fitted, layout.root))
+def _training(layout: Layout, variant: str, genome: Genome, crop: int, steps: int) -> Training:
+    files = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
+    return Training(files, genome, Budget(crop, 1, steps, None, validation_chips=32), seed=0)
 
 
-def budget(steps: int) -> Budget:
-    return Budget(
-        crop=256, steps_per_epoch=steps, max_gflops=None, validation_chips=1, frozen_share=0
-    )
+def precisions(training: Training, name: str, device: torch.device) -> Iterator[Check]:
+    (on_cpu,) = skills([training], Ranks())
+    for precision, dtype in PRECISIONS.items():
+        if device.type == "cuda" or dtype != torch.float16:
+            (skill,) = skills([training], AtPrecision(device=device, dtype=dtype))
+            yield Check(f"skill at {name} in {precision}", skill, on_cpu)
 
 
-def stock(steps: int) -> Training:
-    return Training(DataFiles("", ""), stock_genome(), budget(steps), seed=0)
+def pausing(training: Training, device: torch.device, folder: Path) -> Check:
+    ranks = Ranks(device=device)
+    paused = replace(training, checkpoints=Checkpoints(str(folder / "state"), pause_at=0))
+    for _ in range(5):
+        with suppress(PausedError):
+            skills([paused], ranks)
+    resumed = replace(training, checkpoints=Checkpoints(str(folder / "state")))
+    return Check("skill after five pauses", *skills([resumed, training], ranks))
 
 
-def stock_cost(data: VariantData, ranks: Ranks, steps: int = 40) -> Record:
-    train(stock(2), data, ranks)
-    torch.cuda.reset_peak_memory_stats()
+def oversized_batch(layout: Layout) -> Check:
+    """Its maps need about twice the GPU's memory."""
+    memory = torch.cuda.get_device_properties(0).total_memory
+    genes = {"first_filters": 512, "batch_size": 2 * memory // (64**2 * 512 * 2 * 8)}
+    training = _training(layout, "absolute", GENOME | genes, 64, 2)
+    with closing(TaskProcesses(Resources(), [])) as processes:
+        report = processes.run(Task(EVALUATE, training))
+    steps = report.steps if isinstance(report, TrainingReport) else 0
+    return Check("steps with a batch too large for memory", steps, 2, 0)
+
+
+def prediction(layout: Layout, device: torch.device) -> Check:
+    dsm = next(layout.root.rglob("*dsm.tif"))
+    maps = []
+    for number, place in enumerate([device.type, "cpu"]):
+        delemera.predict("base", dsm, layout.root / f"{number}.tif", device=place)
+        with rasterio.open(layout.root / f"{number}.tif") as rated:
+            maps.append(rated.read(1))
+    difference = float(np.nanmax(np.abs(maps[0] / maps[1] - 1)))
+    return Check("a predicted error's largest relative change", difference, 0, 0.01)
+
+
+def _plain_seconds(genome: Genome, channels: int, ranks: Ranks, side: int, steps: int) -> float:
+    """The same layers in a bare loop, on one batch that is already on the device."""
+    device = ranks.device
+    network = Tiramisu(genome, channels).to(device)
+    optimizer = torch.optim.RMSprop(network.parameters(), 1e-4)
+    crops = torch.randn(genome["batch_size"], channels, side, side, device=device)
+    half = ranks.half_precision
     start = time.perf_counter()
-    report = train(stock(steps), data, ranks).report
-    seconds = time.perf_counter() - start
-    return {
-        "chips_per_second": round(steps * stock_genome()["batch_size"] / seconds, 1),
-        "seconds_per_tflop": round(seconds / report.gflops * 1e3, 4),
-        "peak_gb": round(torch.cuda.max_memory_allocated() / 1e9, 2),
+    for _ in range(steps):
+        with torch.autocast(device.type, half, enabled=half is not None):
+            loss = network(crops).abs().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    loss.item()
+    return time.perf_counter() - start
+
+
+def speeds(town: Layout, folder: Path, device: torch.device, steps: int) -> dict[str, float]:
+    """Steps a second, after a round that warms up."""
+    large = Layout(folder / "large")
+    write_store(large.chips(), 64, 256)
+    fit_variant(large, Variant("absolute"), ClaheSettings())
+    side = 256 if device.type == "cuda" else 64
+    stock = _training(large, "absolute", stock_genome(), side, math.ceil(steps / 10))
+    ranks = Ranks(device=device)
+    cases = {
+        "stock": (stock, ranks),
+        "stock, widths of 16": (replace(stock, genome=stock.genome | {"growth": 16}), ranks),
+        "small": (_training(town, "absolute", GENOME, 16, steps), ranks),
+        "small, on a core": (_training(town, "absolute", GENOME, 16, steps), Ranks()),
     }
+    found = {}
+    for _ in range(2):
+        for name, (training, place) in cases.items():
+            start = time.perf_counter()
+            report = train(training, variant_data(training.data, None), place).report
+            found[name] = report.steps / (time.perf_counter() - start)
+        channels = len(variant_data(stock.data, None).fitted.channels)
+        count = stock.budget.steps_per_epoch
+        seconds = _plain_seconds(stock.genome, channels, ranks, side, count)
+        found["stock, in plain torch"] = count / seconds
+    return found
 
 
-def search_with_oversized_batches(layout: Layout) -> Record:
-    """About half of the genomes ask for several times the memory of any GPU."""
-    genes = {"batch_size": [4, 2048], "first_filters": [256, 256], "depth": [1, 1]}
-    search = {"strategy": "random", "births": 8, "champion_factor": 1, "genes": genes}
-    given = {"scenes": "unused", "results": str(layout.root), "search": search}
-    settings = replace(resolve_settings(given), training=budget(3))
-    run_search("global", settings, None, None, None)
-    return dict(load(Summary, layout.search("global") / SUMMARY).statuses)
+def checks(layout: Layout, device: torch.device, steps: int) -> Iterator[Check]:
+    if device.type == "cuda":
+        # First, since a GPU may admit only one process.
+        yield oversized_batch(layout)
+    training = _training(layout, "absolute", GENOME, 32, steps)
+    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    if gpus > 1:
+        (together,) = skills([training], Ranks(count=gpus))
+        yield Check(f"skill on {gpus} GPUs", together, *skills([training], Ranks()))
+    for name in TARGETS:
+        yield from precisions(_training(layout, name, GENOME, 32, steps), name, device)
+    split, whole = (skills([training], Ranks(device=device, parts=parts))[0] for parts in (3, 1))
+    yield Check("skill with each batch in three passes", split, whole)
+    yield pausing(training, device, layout.root)
+    yield prediction(layout, device)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chips", type=int, default=1024, help="of 256 pixels, in the store")
-    parser.add_argument("--out-of-memory", action="store_true", help="also run that search")
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--steps", type=int, default=300)
     arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("This benchmark needs a GPU.")
-    found: Record = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
-    with tempfile.TemporaryDirectory() as scratch:
-        layout = Layout(Path(scratch))
-        write_store(layout.chips(), arguments.chips, 256)
-        data = fitted_data(layout)
-        for name, dtype in PRECISIONS.items():
-            found[name] = stock_cost(data, AtPrecision(device=torch.device("cuda"), dtype=dtype))
-        if arguments.out_of_memory:
-            torch.cuda.empty_cache()
-            found["out_of_memory"] = search_with_oversized_batches(layout)
-    print(json.dumps(found))
+    device = arguments.device
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("torch finds no GPU. docs/clusters.md says which build to install.")
+    torch.set_num_threads(1)
+    done = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "config.yaml").write_text(json.dumps(_TOWN))
+        layout = Layout(delemera.run(folder, "normalize"))
+        for check in checks(layout, device, arguments.steps):
+            result = "ok" if check.has_passed else "FAILED"
+            print(
+                f"{result}: {check.name} is {check.found:.3f}, for {check.wanted:.3f}", flush=True
+            )
+            done.append(check)
+        steps_a_second = speeds(layout, folder, device, arguments.steps)
+    print(json.dumps({"checks": list(map(asdict, done)), "steps_a_second": steps_a_second}))
+    raise SystemExit(not all(check.has_passed for check in done))
 
 
 if __name__ == "__main__":

@@ -31,12 +31,10 @@ PAPER = resolve_settings(read_config_file(CONFIG_FOLDER / "paper.yaml") | {"scen
 GPUS_A_NODE = 6
 INPUTS = 4
 SAMPLED_GENOMES = 200
-# More than any job of the preset's births can reach.
-ENDLESS_BIRTHS_A_NODE = 500
 PLANS = {
-    "node": "a worker for each node, as in paper.yaml, and no limit on births",
-    "gpu": "a worker for each GPU, and no limit on births",
-    "whole": "a worker for each node, and as many births for each as paper.yaml has",
+    "node": "a worker for each node, and a pool as large",
+    "gpu": "a worker for each GPU, and a pool as large",
+    "shipped": "paper.yaml as it is",
 }
 
 
@@ -88,10 +86,9 @@ def main() -> None:
             workers = nodes * GPUS_A_NODE // gpus
             epochs = [seconds / gpus for seconds in sampled]
             costs = Costs(_birth_seconds(epochs), _driver_seconds(ceiling, workers))
-            births = ENDLESS_BIRTHS_A_NODE * nodes
-            if plan == "whole":
-                births = PAPER.search.births * nodes // PAPER.cluster.nodes
-            search = replace(PAPER.search, births=births, pool=workers, initial_population=workers)
+            search = PAPER.search
+            if plan != "shipped":
+                search = replace(search, pool=workers, initial_population=workers)
             job = simulate(workers, costs, replace(PAPER, search=search), arguments.hours)
             jobs.append({"plan": plan, "nodes": nodes} | asdict(job))
             print("simulated", json.dumps(jobs[-1]), flush=True)

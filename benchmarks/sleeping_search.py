@@ -16,6 +16,7 @@ from delemera.cluster.dask_workers import DaskWorkers
 from delemera.cluster.tasks import Failure, Task
 from delemera.config.genes import PRESETS
 from delemera.config.search import SearchSettings
+from delemera.config.settings import Settings
 from delemera.evolution.algorithm import SteadyState, evolve
 from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
@@ -40,7 +41,9 @@ def cluster_of(workers: int) -> Iterator[Cluster]:
     with (
         dask.config.set(_QUIET),
         tempfile.TemporaryDirectory() as folder,
-        local_cluster(Path(folder), SearchSettings(workers=workers), None) as cluster,
+        local_cluster(
+            Path(folder), Settings(search=SearchSettings(workers=workers)), None
+        ) as cluster,
     ):
         yield cluster
 

@@ -89,7 +89,7 @@ def main() -> None:
     real = cache(lambda place: sites.real(folder, arguments.data.resolve(), place))
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-        workers = local_cluster(scratch, DEFAULTS.search, arguments.cores)
+        workers = local_cluster(scratch, DEFAULTS, arguments.cores)
         cluster = cache(lambda: stack.enter_context(workers))
 
         def measure(case: str, place: str, seed: int) -> Record:

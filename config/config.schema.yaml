@@ -470,6 +470,8 @@ $defs:
         type: string
       births: {default: 24, description: 'The number of evaluations, the initial population included', maximum: 10000000,
         minimum: 1, title: Births, type: integer}
+      fill: {default: false, description: 'In a batch job, go on past `births` until its wall time is spent', title: Fill,
+        type: boolean}
       pool: {default: 4, description: 'How many of the best can be parents. With many workers, use about one for each', minimum: 1,
         title: Pool, type: integer}
       initial_population:

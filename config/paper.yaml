@@ -28,6 +28,7 @@ search:
   stop_hopeless: false
   preset: paper
   births: 2000
+  fill: true # or most nodes would wait for hours, for the last births and the champion
   pool: 92
   initial_population: 92
   champion_factor: 3

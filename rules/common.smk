@@ -14,7 +14,7 @@ SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
 from delemera.cluster.ledger import abandoned_job_warnings
-from delemera.cluster.profile import site_of
+from delemera.cluster.profile import further_jobs, site_of
 from delemera.config.loading import (
     as_config,
     config_warnings,
@@ -65,6 +65,7 @@ try:
     project = Project(settings)
     CODE = {variant.name: VariantCode.of(variant).digest for variant in settings.variants}
     warnings += project.table.warnings
+    DIAGNOSIS_RETRIES = further_jobs(SITE, settings.cluster, trial_count(settings))
     if workflow.is_main_process and SITE and plans_jobs(sys.argv[1:]):
         most_jobs = workflow.resource_settings.nodes or 1
         submit_to(SITE, settings, IS_DRY_RUN, most_jobs, USES_CONDA, logger.warning)

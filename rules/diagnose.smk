@@ -49,6 +49,7 @@ rule run_trials:
         benchmark_of("trials")
     conda:
         SEARCH_ENVIRONMENT
+    retries: DIAGNOSIS_RETRIES
     threads: workflow.cores
     resources:
         mem_mb=4000,

@@ -12,8 +12,9 @@ from delemera.cluster.admission import (
     with_gpus,
     with_partitions,
 )
-from delemera.cluster.ledger import abandoned_job_warnings
+from delemera.cluster.ledger import abandoned_job_warnings, enter_job, jobs_in, open_ledger
 from delemera.cluster.machines import SITES, Request
+from delemera.cluster.profile import _cancel_leftovers, further_jobs
 from delemera.config.loading import resolve_settings
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -109,6 +110,7 @@ def test_frontiers_batch_script():
     for line in ("--account=ABC123", "--nodes=4", "--time=120", "--partition=batch"):
         assert f"#SBATCH {line}\n" in script
     assert re.search(r'MIOPEN_USER_DB_PATH="/tmp/', script)
+    assert 'PYTORCH_MIOPEN_SUGGEST_NHWC="1"' in script
     assert "bash '/a b/job.sh'" in script
 
 
@@ -147,12 +149,44 @@ def test_more_jobs_than_a_queue_takes_are_refused():
     require_admissible(SUMMIT, request(queue="debug"), True, searches=2, jobs=1)
 
 
-@pytest.mark.parametrize(("walltime", "nodes"), [(120, 5), (300, 46), (720, 92)])
-def test_the_diagnosis_takes_the_fewest_nodes_that_keep_its_wall_time(walltime, nodes):
-    given = cluster(nodes=500, walltime=walltime)
+@pytest.mark.parametrize(("walltime", "minutes", "again"), [(90, 90, 0), (720, 120, 5)])
+def test_the_diagnosis_takes_only_the_nodes_that_it_can_use(walltime, minutes, again):
+    given = cluster(nodes=92, walltime=walltime, worker_per="node")
     properties = {"rule": "run_trials", "resources": {"trainings": 30}}
     asked = adapter.request_for(SUMMIT, given, properties)
-    assert (asked.nodes, asked.minutes, asked.workers) == (nodes, walltime, 6 * nodes)
+    assert (asked.nodes, asked.minutes) == (30, minutes)
+    assert further_jobs("summit", given, 30) == again
+
+
+def test_a_users_allocation_flags_join_ours():
+    asked = request(options=['-alloc_flags "smt1 gpumps"'], search_options=["-alloc_flags NVME"])
+    script = adapter.batch_script("summit", asked, "name", "job")
+    assert re.findall("#BSUB -alloc_flags (.*)", script) == ['"smt1 gpumps NVME"']
+
+
+@pytest.mark.parametrize(
+    ("queue", "nodes", "hours", "for_data"),
+    [("batch-spi", 92, 12, "batch-spi"), ("batch-hm", 54, 24, "batch")],
+)
+def test_summits_other_queues(queue, nodes, hours, for_data):
+    require_admissible(SUMMIT, request(queue=queue, nodes=nodes, walltime=60 * hours), True)
+    assert adapter.request_for(SUMMIT, cluster(queue=queue), DATA_JOB).queue == for_data
+
+
+def test_a_job_that_could_not_be_launched_is_cancelled(install, tmp_path):
+    install({"bjobs": "echo PSUSP", "bkill": "echo $1 > killed"})
+    assert adapter.status(SUMMIT, "7") == "failed"
+    assert (tmp_path / "killed").read_text() == "7\n"
+
+
+@pytest.mark.parametrize(("state", "is_kept"), [("RUN", True), ("DONE", False)])
+def test_a_job_that_cannot_be_cancelled_stays_in_the_ledger(install, state, is_kept):
+    install({"bjobs": f"echo {state}", "bkill": "exit 255"})
+    ledger, lock = open_ledger()
+    enter_job(ledger, "7")
+    with lock:
+        _cancel_leftovers(SUMMIT, ledger)
+    assert jobs_in(ledger) == ["7"] * is_kept
 
 
 DATA_JOB = {"groupid": "scenes", "resources": {"runtime": 500}}

@@ -7,11 +7,13 @@ import sys
 import pytest
 import torch
 
-from delemera.cluster import hardware, isolation
+from delemera.cluster import connect, hardware, isolation
 from delemera.cluster.dask_workers import WorkerHealth
 from delemera.cluster.devices import check_device
 from delemera.cluster.tasks import Resources, UnusableGpus
+from delemera.config.loading import resolve_settings
 from delemera.core.errors import DelemeraError
+from delemera.model.folder import ready_model
 from delemera.training.tasks import PRELOAD
 
 
@@ -98,3 +100,35 @@ def test_too_low_a_hard_limit_on_files_is_refused(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
     with pytest.raises(DelemeraError, match="552 workers need"):
         hardware.allow_connections(552)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_shareable", "expected"),
+    [
+        ({}, True, (8, 1, False)),
+        ({"cluster": {"gpus_per_node": 1}}, True, (4, 2, True)),
+        ({"training": {"crop": 64}}, True, (4, 2, True)),
+        ({"training": {"crop": 64}}, False, (1, 8, True)),
+        ({"training": {"crop": 256}}, True, (1, 8, True)),
+        ({"training": {"crop": 256}, "cluster": {"gpus_per_node": 0}}, True, (8, 1, False)),
+    ],
+)
+def test_where_a_machine_with_a_gpu_and_8_cores_trains(monkeypatch, config, is_shareable, expected):
+    monkeypatch.setattr(connect, "count_gpus", lambda: 1)
+    monkeypatch.setattr(connect, "gpus_are_shareable", lambda: is_shareable)
+    workers, plan = connect.local_workers(resolve_settings({"scenes": "unused"} | config), 8)
+    assert (workers, plan.threads, plan.uses_gpus) == expected
+
+
+def test_a_callers_precision_setting_is_borne_and_kept():
+    convolutions = torch.backends.cudnn.conv
+    usual = convolutions.fp32_precision
+    convolutions.fp32_precision = "ieee"
+    try:
+        with ready_model("base", False, "cpu"):
+            assert convolutions.fp32_precision == "ieee"
+    finally:
+        convolutions.fp32_precision = usual
+    with ready_model("base", False, "cpu"):
+        assert convolutions.fp32_precision == "ieee"
+    assert convolutions.fp32_precision == usual == "tf32"

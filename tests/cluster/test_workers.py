@@ -28,6 +28,7 @@ from delemera.cluster.isolation import TaskProcesses
 from delemera.cluster.staging import staged, using_node_folder
 from delemera.cluster.tasks import Resources, Task, WorkerPlan
 from delemera.config.search import SearchSettings
+from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from tests.support.files import REPO
 from tests.support.tasks import task, wait_for
@@ -44,7 +45,7 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(REPO))
-        with local_cluster(folder, SearchSettings(workers=2), None) as started:
+        with local_cluster(folder, Settings(search=SearchSettings(workers=2)), None) as started:
             yield started, folder
 
 

@@ -1,18 +1,25 @@
 """The workers' side of the diagnosis, with real trainings."""
 
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import delemera
+from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import Chip, Moments
 from delemera.diagnosis.controls import CONTROLS
 from delemera.diagnosis.judge import judge_variant
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan
 from delemera.diagnosis.records import Order
 from delemera.diagnosis.rivals import features
+from delemera.diagnosis.runner import TrialRunner
 from delemera.diagnosis.tasks import run_trial
+from delemera.diagnosis.trials import gather_trials
+from delemera.diagnosis.verdict import reach_verdict
+from tests.support.inline_workers import InlineWorkers
 from tests.support.stages import settings
 from tests.support.tasks import RESOURCES, data_files
 from tests.support.trials import FITTED, trials
@@ -92,3 +99,38 @@ def test_the_simple_features_on_a_plane_with_agreeing_orthos():
     assert {name: values[16, 16] for name, values in found.items()} == pytest.approx(
         expected, abs=1e-4
     )
+
+
+class WorkersWithADeadline(InlineWorkers):
+    """From the `last` task on, a training pauses after one step."""
+
+    def __init__(self, last):
+        super().__init__()
+        self._left = last
+
+    def run(self, task):
+        self._left -= 1
+        order = task.argument
+        if self._left <= 0:
+            order = replace(order, checkpoints=replace(order.checkpoints, pause_at=0))
+        return super().run(replace(task, argument=order))
+
+
+def test_a_diagnosis_that_two_deadlines_cut_ends_with_the_same_verdict(small_project, tmp_path):
+    layout = small_project.layout
+    diagnose = {"quick": True, "runs": 2, "stock_steps": 0, "curves": False}
+    chosen = settings(variants=["global"], diagnose=diagnose, training={"steps_per_epoch": 6})
+
+    def diagnosed(folder, last=99):
+        workers = nullcontext(WorkersWithADeadline(last))
+        cluster = SimpleNamespace(workers=lambda *_: workers)
+        with ExitStack() as stack:
+            runner = TrialRunner(layout, chosen.search, stack, lambda: cluster, None, folder)
+            trials = gather_trials(layout, chosen, runner)
+        return reach_verdict(trials, SimpleNamespace(findings=()), 0.05, 0.95)
+
+    for last in (2, 4):
+        with pytest.raises(DelemeraError, match="Time ran out"):
+            diagnosed(tmp_path / "cut", last)
+        assert list(tmp_path.rglob("*.paused"))
+    assert diagnosed(tmp_path / "cut") == diagnosed(tmp_path / "unbroken")

@@ -87,6 +87,13 @@ def test_births_go_on_beside_a_provisional_champion(job, monkeypatch):
     assert not result.is_final
 
 
+def test_a_search_that_fills_its_job_goes_past_its_births_and_is_whole(job, monkeypatch):
+    monkeypatch.setattr(Clock, "reserve_for", lambda clock, _: setattr(clock, "champion_start", 4))
+    result = job(Workers(), deadline=16, births=2, fill=True)
+    assert result.is_final
+    assert result.budget == len(result.individuals) > 4
+
+
 def test_each_free_worker_trains_the_champion_and_scores_a_part(job, small_project, caplog):
     with caplog.at_level(logging.INFO):
         champion = job(workers := Workers(2)).champion

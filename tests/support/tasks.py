@@ -4,8 +4,10 @@ import hashlib
 import os
 import signal
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from delemera.cluster.tasks import Resources
 from delemera.config.search import Budget
@@ -56,6 +58,38 @@ def train_and_keep_weights(order, resources):
     content = b"".join(value.numpy().tobytes() for value in values)
     Path(folder, str(resources.rank)).write_text(hashlib.sha256(content).hexdigest())
     return trained.report
+
+
+def weights_after(order, resources):
+    from delemera.training.birth import run_training
+
+    network = run_training(order, resources).predictor.network
+    return {name: value.numpy() for name, value in network.state_dict().items()}
+
+
+def try_worker_with_a_sick_rank(order, resources):
+    from delemera.search.preflight_tasks import try_worker
+
+    sick = mock.patch("delemera.training.birth.train", side_effect=OSError("rank 1 is sick"))
+    with sick if resources.rank == 1 else nullcontext():
+        return try_worker(order, resources)
+
+
+def train_in_memory_for(order, resources):
+    """Only so many crops fit in a pass that has gradients."""
+    from delemera.training.birth import evaluate
+    from delemera.training.stepper import Stepper
+
+    training, crops = order
+    loss = Stepper._loss
+
+    def overflowing(stepper, inputs, targets):
+        if len(inputs) > crops:
+            raise RuntimeError("CUDA out of memory")
+        return loss(stepper, inputs, targets)
+
+    with mock.patch.object(Stepper, "_loss", overflowing):
+        return evaluate(training, resources)
 
 
 def wait_for(condition, seconds=120):

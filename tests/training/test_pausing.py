@@ -117,3 +117,13 @@ def test_staged_chips_give_the_same_crops_and_are_decoded_once_a_node(
     for staged in (tmp_path / "disk").glob("prepared-*/*"):
         staged.write_bytes(staged.read_bytes()[:-9])
     np.testing.assert_array_equal(crops(third), plain)
+
+
+def test_crops_are_the_same_when_several_threads_prepare_them(stages, monkeypatch):
+    monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 1)
+    source = data_source(data_files(stages.small_project()), None)
+    crops = []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        crops.append(VariantData(source).crops(9, 16, np.random.default_rng(0))[0])
+    np.testing.assert_array_equal(*crops)

@@ -1,35 +1,116 @@
 """Training on several ranks and in half precision, against one rank in float32."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from delemera.cluster.tasks import Resources
+from delemera.cluster.isolation import TaskProcesses
+from delemera.cluster.tasks import Resources, Task
 from delemera.core.records import load
 from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import FittedVariant
-from delemera.training.birth import run_training
+from delemera.network.own import is_out_of_memory
+from delemera.training.birth import evaluate
+from delemera.training.checkpoints import Checkpointer
+from delemera.training.ranks import Ranks
 from delemera.training.stepper import safe_precision
-from tests.support.tasks import task
+from delemera.training.tasks import EVALUATE, Checkpoints
+from tests.support.tasks import RESOURCES, task, weights_after
+
+SGD = {"optimizer": "sgd", "learning_rate": 0.05, "schedule": "constant"}
 
 
-def weights_after(order, resources):
-    network = run_training(order, resources).predictor.network
-    return {name: value.numpy() for name, value in network.state_dict().items()}
+@pytest.fixture(scope="module")
+def two_ranks():
+    with closing(
+        TaskProcesses(
+            Resources(ranks=2, uses_gpus=False), ["delemera.training.champion", "torch._dynamo"]
+        )
+    ) as processes:
+        yield lambda name, order: processes.run(Task(name, order, 120))
 
 
-def test_two_ranks_with_a_crop_each_train_as_one_does_with_both(small_project, tmp_path):
-    genes = {"batch_size": 2, "optimizer": "sgd", "learning_rate": 0.05}
-    order = task(small_project, genes, epochs=1, steps_per_epoch=6)
-    ranks = [Resources(n, 2, uses_gpus=False, meeting_file=str(tmp_path / "meet")) for n in (0, 1)]
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        together, _ = pool.map(weights_after, [order, order], ranks)
-    for name, alone in weights_after(order, Resources(uses_gpus=False)).items():
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_two_ranks_train_as_one_does_whatever_their_shares(small_project, two_ranks, batch):
+    order = task(small_project, SGD | {"batch_size": batch}, epochs=1, steps_per_epoch=6)
+    together = two_ranks("tests.support.tasks:weights_after", order)
+    for name, alone in weights_after(order, RESOURCES).items():
         np.testing.assert_allclose(together[name], alone, atol=2e-3, err_msg=name)
+
+
+def test_an_own_network_with_an_unused_parameter_trains_on_two_ranks(
+    small_project, two_ranks, tmp_path
+):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "def make(channels):\n"
+        "    network = torch.nn.Conv2d(channels, 1, 1)\n"
+        "    network.spare = torch.nn.Parameter(torch.ones(3))\n"
+        "    return network\n"
+    )
+    small_project.fit({"name": "spare", "network": f"{tmp_path}/net.py:make"})
+    assert two_ranks(EVALUATE, task(small_project, variant="spare", steps_per_epoch=3)).steps == 6
+
+
+def test_the_preflight_names_the_one_rank_that_fails_and_does_not_hang(small_project, two_ranks):
+    order = task(small_project, epochs=1, steps_per_epoch=12)
+    assert two_ranks("delemera.search.preflight_tasks:try_worker", order).steps_per_second > 0
+    failure = two_ranks("tests.support.tasks:try_worker_with_a_sick_rank", order)
+    assert (failure.status, failure.error) == ("unfit", "OSError: rank 1 is sick")
+
+
+def test_only_the_rank_that_writes_asks_for_a_save(small_project, tmp_path, monkeypatch):
+    monkeypatch.setattr("delemera.training.checkpoints._SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr(Ranks, "total", lambda _, own: own)
+    place = Checkpoints(str(tmp_path / "state"))
+    savers = [Checkpointer(place, task(small_project), Ranks(rank, 2), 99) for rank in (0, 1)]
+    assert [saver.is_due(10) for saver in savers] == [True, False]
+
+
+def test_a_batch_in_parts_has_the_whole_batchs_statistics_and_about_its_gradient(small_project):
+    order = task(small_project, SGD | {"batch_size": 4}, epochs=1, steps_per_epoch=1)
+    frozen = replace(order, genome=order.genome | {"learning_rate": 0.0})
+    start = weights_after(frozen, RESOURCES)
+    whole = weights_after(order, RESOURCES)
+    split = weights_after(order, Resources(batch_parts=4))
+    for name in (name for name in whole if "running" in name):
+        np.testing.assert_allclose(split[name], whole[name], atol=1e-4, err_msg=name)
+    steps = [np.concatenate([(end[n] - start[n]).ravel() for n in end]) for end in (whole, split)]
+    assert np.corrcoef(steps)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA out of memory",
+        "GET was unable to find an engine to execute this computation",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
+def test_each_of_a_gpus_words_for_no_memory_is_known(message):
+    assert is_out_of_memory(RuntimeError(message))
+    assert not is_out_of_memory(RuntimeError("an illegal memory access was encountered"))
+
+
+def test_a_batch_that_overflows_is_split_until_it_fits(small_project, two_ranks):
+    order = task(small_project, {"batch_size": 7}, epochs=1, steps_per_epoch=2)
+    assert two_ranks("tests.support.tasks:train_in_memory_for", (order, 1)).steps == 2
+    assert (
+        two_ranks("tests.support.tasks:train_in_memory_for", (order, 0)).status == "out_of_memory"
+    )
+
+
+def test_training_under_autocast_learns_as_in_float32(small_project, monkeypatch):
+    small_project.fit({"name": "centred", "normalize": "centred"})
+    order = task(small_project, variant="centred", epochs=1)
+    exact = evaluate(order, RESOURCES).validation.skill
+    monkeypatch.setattr(Ranks, "half_precision", torch.bfloat16)
+    rounded = evaluate(order, RESOURCES).validation.skill
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,11 @@ def status(site: Site, job: str) -> str:
     return known or (SUCCESS if success_mark(job).exists() else FAILED)
 
 
-def cancel(site: Site, jobs: list[str]) -> None:
-    if jobs:
-        run(scheduler_of(site).CANCEL, *jobs)
+def cancel(site: Site, jobs: list[str]) -> list[str]:
+    """Returns those that may still run. The command also fails for a job that has just ended."""
+    if not jobs or run(scheduler_of(site).CANCEL, *jobs).returncode == 0:
+        return []
+    return [job for job in jobs if status(site, job) == RUNNING]
 
 
 def failure_note(job: str) -> str:

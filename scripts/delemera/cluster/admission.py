@@ -81,14 +81,10 @@ def longest_minutes(site: Site, request: Request) -> float:
 
 
 def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
-    """A worker for each training, within the request, and enough nodes to keep its wall time."""
+    """A worker for each training, for as long as so few nodes may run. Trainings can pause."""
     needed = math.ceil(trainings / request.workers_per_node)
-    sizes = [needed, *(most + 1 for most, _ in _bins(site, request) if most >= needed)]
-    smaller = (replace(request, nodes=nodes) for nodes in sizes if nodes < request.nodes)
-    return next(
-        (request for request in smaller if request.minutes <= longest_minutes(site, request)),
-        request,
-    )
+    smaller = replace(request, nodes=min(needed, request.nodes))
+    return replace(smaller, minutes=int(min(request.minutes, longest_minutes(site, smaller))))
 
 
 def _size_problems(site: Site, request: Request) -> list[str]:

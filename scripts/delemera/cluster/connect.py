@@ -22,7 +22,13 @@ from distributed import Client, LocalCluster, Security
 from distributed.utils import get_ip_interface
 
 from delemera.cluster.dask_workers import SECONDS_TO_ANSWER, DaskWorkers, WorkerHealth
-from delemera.cluster.hardware import allow_connections, count_cores, count_gpus, has_gpu_driver
+from delemera.cluster.hardware import (
+    allow_connections,
+    count_cores,
+    count_gpus,
+    gpus_are_shareable,
+    has_gpu_driver,
+)
 from delemera.cluster.machines import SITES, Allocation, Request
 from delemera.cluster.tasks import WorkerPlan
 from delemera.config.cluster import ClusterSettings
@@ -34,6 +40,9 @@ from delemera.locations import SCRIPTS
 logger = logging.getLogger(__name__)
 
 _PREFIX = ".credentials-"
+_SMALL_CROP = 32
+_MODEST_CROP = 64
+_WORKERS_A_GPU = 4
 
 
 def security_from(folder: Path) -> Security:
@@ -151,21 +160,43 @@ def start_scheduler(
         yield client, dashboard
 
 
-@contextmanager
-def local_cluster(
-    folder: Path, search: SearchSettings, cores: int | None, uses_gpus: bool = True
-) -> Iterator[Cluster]:
-    """A worker for each GPU, or without one for each core."""
+def local_workers(settings: Settings, cores: int) -> tuple[int, WorkerPlan]:
+    """How many there are, and how each trains.
+
+    A small step is bound by Python, so a GPU takes it no faster than one core's compiled layers.
+    """
+    search = settings.search
     ranks = search.ranks or 1
-    gpus = count_gpus() if uses_gpus and not search.workers else 0
-    workers = search.workers or max(1, (gpus or cores or count_cores()) // ranks)
-    health = WorkerHealth(workers, has_gpus=uses_gpus and has_gpu_driver())
+    crop = min(settings.training.crop, settings.chips.size)
+    has_own_network = any(variant.network for variant in settings.variants)
+    is_small = crop <= _SMALL_CROP and search.preset == "laptop" and not has_own_network
+    asked = settings.cluster.gpus_per_node
+    gpus = count_gpus() if asked or (asked is None and not is_small) else 0
+    places = cores
+    if gpus:
+        is_shared = crop <= _MODEST_CROP and ranks == 1 and gpus_are_shareable()
+        places = max(gpus, min(cores, _WORKERS_A_GPU * gpus)) if is_shared else gpus
+    workers = search.workers or max(1, places // ranks)
+    threads = max(1, cores // (workers * ranks)) if gpus else 1
+    return workers, WorkerPlan(ranks, threads, uses_gpus=gpus > 0)
+
+
+@contextmanager
+def local_cluster(folder: Path, settings: Settings, cores: int | None) -> Iterator[Cluster]:
+    workers, plan = local_workers(settings, cores or count_cores())
+    if has_gpu_driver() and not plan.uses_gpus and settings.cluster.gpus_per_node != 0:
+        if count_gpus():
+            logger.info(
+                "Such small trainings use the CPU. `cluster.gpus_per_node: 1` uses the GPU."
+            )
+        else:
+            logger.warning("This machine has a GPU's driver, and torch finds no GPU.")
     with (
         fresh_credentials(folder) as credentials,
         start_scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
     ):
         logger.info("Local workers: %d.", workers)
-        yield Cluster(client, WorkerPlan(ranks, uses_gpus=uses_gpus), dashboard, health=health)
+        yield Cluster(client, plan, dashboard, health=WorkerHealth(workers, plan.uses_gpus))
 
 
 @contextmanager
@@ -271,4 +302,4 @@ def connect(
         return attached_cluster(settings.search, uses_gpus)
     if site:
         return allocation_cluster(folder, settings.search, settings.cluster, site)
-    return local_cluster(folder, settings.search, cores, uses_gpus)
+    return local_cluster(folder, settings, cores)

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import resource
+import shutil
 import socket
 import subprocess
 import sys
@@ -81,3 +82,12 @@ def count_gpus() -> int:
     question = "import torch; print(torch.cuda.device_count())"
     answer = subprocess.run([sys.executable, "-c", question], capture_output=True, check=True)
     return int(answer.stdout.split()[-1])
+
+
+def gpus_are_shareable() -> bool:
+    """Whether they admit several processes each. Summit's do not."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    modes = subprocess.run(query, capture_output=True, text=True).stdout
+    return set(modes.split()) == {"Default"}

@@ -29,7 +29,7 @@ from delemera.cluster.hardware import (
     node_name,
     take_turn,
 )
-from delemera.cluster.tasks import Failure, Finished, Resources, Task, WorkerPlan
+from delemera.cluster.tasks import BatchTooLarge, Failure, Finished, Resources, Task, WorkerPlan
 from delemera.core.errors import DelemeraError
 
 # One of these may come from outside, so a genome is blamed only if it happens every time.
@@ -70,12 +70,13 @@ def _serve(pipe: Connection, resources: Resources, folder: str) -> None:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     while True:
         try:
-            task: Task = pipe.recv()
+            task, parts = pipe.recv()
         except (EOFError, ConnectionError):
             return
         try:
             module, name = task.function.split(":")
-            result = getattr(import_module(module), name)(task.argument, resources)
+            function = getattr(import_module(module), name)
+            result = function(task.argument, replace(resources, batch_parts=parts))
         except MemoryError as error:
             result = Failure("out_of_memory", repr(error))
         except DelemeraError as error:
@@ -156,14 +157,14 @@ class TaskProcesses:
             kind = _PassingFailure if child.exitcode in (*_OUTSIDE_SIGNALS, 255) else Failure
             return kind("crashed", _describe_exit(child.exitcode))
 
-    def _attempt(self, task: Task) -> object:
+    def _attempt(self, task: Task, parts: int) -> object:
         if self._is_closed:
             return Failure("lost", "its driver has left")
         try:
             if not self._children:
                 self._start()
             for pipe in self._children:
-                pipe.send(task)
+                pipe.send((task, parts))
         except (EOFError, ConnectionError) as error:
             return _PassingFailure("lost", f"no training process: {error!r}")
         deadline = None if task.seconds is None else time.monotonic() + task.seconds
@@ -181,15 +182,19 @@ class TaskProcesses:
 
     def run(self, task: Task) -> object:
         """Rank 0's result, or the failure of any rank."""
-        for _ in range(_ATTEMPTS):
-            result = self._attempt(task)
-            if isinstance(result, Failure):
-                self._stop()
-            if not isinstance(result, _PassingFailure) or self._is_closed:
+        parts = 1
+        attempts = 1
+        while isinstance(result := self._attempt(task, parts), Failure):
+            self._stop()
+            if isinstance(result, BatchTooLarge):
+                parts *= 2
+            elif not isinstance(result, _PassingFailure):
                 break
-        return (
-            Failure(result.status, result.error) if isinstance(result, _PassingFailure) else result
-        )
+            elif attempts < _ATTEMPTS and not self._is_closed:
+                attempts += 1
+            else:
+                return Failure(result.status, result.error)
+        return result
 
 
 # The scheduler keeps its latest events, so a larger outcome is left for the driver to fetch.

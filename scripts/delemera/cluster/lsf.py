@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 from delemera.cluster.commands import FAILED, RUNNING, SUCCESS, refusal, run
@@ -11,6 +12,7 @@ CANCEL = "bkill"
 JOB_VARIABLE = "LSB_JOBID"
 # The options that a setting decides, and that setting.
 OWN_OPTIONS = {"-P": "project", "-q": "queue", "-nnodes": "nodes", "-W": "walltime"}
+_FLAGS = "-alloc_flags"
 
 
 def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
@@ -23,9 +25,20 @@ def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
         f"-J {name}",
         f"-o {log}.%J.log",
     ]
+    given = list(request.options)
     if request.is_search and site.node_disk_option:
-        options.append(site.node_disk_option)
-    return [f"#BSUB {option}" for option in (*options, *request.options)]
+        given.append(site.node_disk_option)
+    options += [option for option in given if not option.startswith(_FLAGS)]
+    # bsub takes only one of these.
+    flags = [
+        flag
+        for option in given
+        if option.startswith(_FLAGS)
+        for flag in re.findall(r"[\w:]+", option.removeprefix(_FLAGS))
+    ]
+    if flags:
+        options.append(f'{_FLAGS} "{" ".join(dict.fromkeys(flags))}"')
+    return [f"#BSUB {option}" for option in options]
 
 
 def data_launcher(site: Site) -> list[str]:
@@ -45,6 +58,14 @@ def status(job: str) -> str | None:
     """None if LSF no longer knows the job."""
     answer = run("bjobs", "-noheader", "-o", "stat", job)
     state = answer.stdout.split()
+    # LSF leaves a job so when it cannot launch it. It has done no work, and would wait for ever.
+    if state[-1:] == ["PSUSP"] and run(CANCEL, job).returncode == 0:
+        print(
+            f"\nLSF held batch job {job} before it began (PSUSP), so it was cancelled. "
+            f"`bhist -l {job}` says why.",
+            file=sys.stderr,
+        )
+        return FAILED
     if state:
         return {"DONE": SUCCESS, "EXIT": FAILED, "ZOMBI": FAILED}.get(state[-1], RUNNING)
     if "is not found" not in answer.stderr:

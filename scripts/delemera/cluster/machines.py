@@ -45,7 +45,7 @@ class Request:
 
     @classmethod
     def for_data(cls, site: "Site", cluster: ClusterSettings, minutes: int) -> Self:
-        queue = None if cluster.queue in site.one_job_queues else cluster.queue
+        queue = site.data_queues.get(cluster.queue or "", cluster.queue)
         return cls(
             cluster.project,
             cluster.data_queue or queue or site.default_queue,
@@ -82,8 +82,8 @@ class Site:
     # Where a job that names no queue goes. It is never written into a script.
     usual_queue: str | None = None
     charges_projects: bool = False
-    # These run one job of a user at a time, and data jobs come many at once.
-    one_job_queues: tuple[str, ...] = ()
+    # Data jobs come many at once, so they leave a queue that takes few for another.
+    data_queues: dict[str, str] = field(default_factory=dict)
     most_jobs: int | None = None
     has_launch_nodes: bool = False
     interface: str | None = None
@@ -121,6 +121,7 @@ def _srun(site: Site, request: Request) -> list[str]:
 
 
 _NODE_CACHE = "/tmp/delemera-cache-$USER"
+_SUMMIT_BINS = ((45, 120), (91, 360), (921, 720), (4608, 1440))
 SITES = {
     "summit": Site(
         "Summit",
@@ -129,13 +130,16 @@ SITES = {
         cores=42,
         gpus=6,
         queues={
-            "batch": ((45, 120), (91, 360), (921, 720), (4608, 1440)),
+            "batch": _SUMMIT_BINS,
+            "batch-spi": _SUMMIT_BINS,
+            "batch-hm": ((54, 1440),),
+            "batch-hm-spi": ((54, 1440),),
             "killable": ((91, 1440),),
             "debug": ((4608, 120),),
         },
         default_queue="batch",
         charges_projects=True,
-        one_job_queues=("debug",),
+        data_queues={"debug": "batch", "batch-hm": "batch", "batch-hm-spi": "batch-spi"},
         most_jobs=100,
         has_launch_nodes=True,
         interface="ib0",
@@ -155,12 +159,18 @@ SITES = {
         queues={"batch": ((91, 120), (183, 360), (9472, 720)), "extended": ((64, 1440),)},
         default_queue="batch",
         charges_projects=True,
-        one_job_queues=("extended",),
+        data_queues={"extended": "batch"},
         most_jobs=100,
         interface="hsn0",
         node_disk="/mnt/bb/$USER",
         node_disk_option="--constraint=nvme",
-        environment=dict.fromkeys(("MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"), _NODE_CACHE),
+        environment={
+            "MIOPEN_USER_DB_PATH": _NODE_CACHE,
+            "MIOPEN_CUSTOM_CACHE_DIR": _NODE_CACHE,
+            # Otherwise torch ignores channels-last, and MIOpen tunes each of a genome's shapes.
+            "PYTORCH_MIOPEN_SUGGEST_NHWC": "1",
+            "MIOPEN_FIND_MODE": "FAST",
+        },
     ),
     "slurm": Site("this Slurm cluster", "slurm", _srun),
 }

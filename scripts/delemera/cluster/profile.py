@@ -1,6 +1,7 @@
 """What the Snakefile does for a cluster profile, before its first job and after its last."""
 
 import atexit
+import math
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from delemera.cluster.adapter import Submitter, cancel, follow
 from delemera.cluster.admission import (
     budget_warnings,
+    fewest_nodes,
     require_admissible,
     with_gpus,
     with_partitions,
@@ -22,7 +24,8 @@ from delemera.cluster.machines import SITES, Request, Site
 from delemera.config.cluster import ClusterSettings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.text import listed
+from delemera.core.text import listed, name_some
+from delemera.core.warnings import warn
 from delemera.locations import WORKFLOW
 
 
@@ -30,6 +33,15 @@ def site_of(resource_names: Iterable[str]) -> str | None:
     """A profile names its site with a resource scope, such as `site_summit`."""
     names = set(resource_names)
     return next((site for site in SITES if f"site_{site}" in names), None)
+
+
+def further_jobs(site_name: str | None, cluster: ClusterSettings, trainings: int) -> int:
+    """How often a job that was cut to its few nodes' limit is submitted again."""
+    if site_name is None:
+        return 0
+    site = SITES[site_name]
+    whole = Request.for_search(site, cluster)
+    return math.ceil(whole.minutes / fewest_nodes(site, whole, trainings).minutes) - 1
 
 
 def _torch_is_for_cpus() -> bool:
@@ -73,8 +85,14 @@ def check_request(
 
 def _cancel_leftovers(site: Site, ledger: Path) -> None:
     """Snakemake cancels no job whose status it is checking when it is interrupted."""
-    cancel(site, jobs_in(ledger))
-    shutil.rmtree(ledger, ignore_errors=True)
+    left = cancel(site, jobs_in(ledger))
+    if left:
+        warn(
+            f"the batch jobs {name_some(left)} could not be cancelled. The next run with this "
+            "profile takes them over."
+        )
+    else:
+        shutil.rmtree(ledger, ignore_errors=True)
 
 
 def open_submissions(site_name: str, cluster: ClusterSettings) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-FailureStatus = Literal["diverged", "out_of_memory", "timeout", "error", "crashed", "lost"]
+FailureStatus = Literal["diverged", "out_of_memory", "timeout", "error", "crashed", "lost", "unfit"]
 Result = TypeVar("Result")
 
 
@@ -31,12 +31,18 @@ class Resources:
     uses_gpus: bool = True
     meeting_file: str = ""
     node_disk: str | None = None
+    batch_parts: int = 1
 
 
 @dataclass(frozen=True)
 class Failure:
     status: FailureStatus
     error: str
+
+
+@dataclass(frozen=True)
+class BatchTooLarge(Failure):
+    """The task is tried again, with twice the `batch_parts`."""
 
 
 @dataclass(frozen=True)

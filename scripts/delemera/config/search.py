@@ -42,6 +42,7 @@ class SearchSettings(Section):
     births: int = setting(
         24, "The number of evaluations, the initial population included", ge=1, le=10_000_000
     )
+    fill: bool = setting(False, "In a batch job, go on past `births` until its wall time is spent")
     pool: int = setting(
         4, "How many of the best can be parents. With many workers, use about one for each", ge=1
     )
@@ -63,7 +64,10 @@ class SearchSettings(Section):
     champion_factor: int = setting(64, "How many times a birth's budget the champion gets", ge=1)
     timeout: float = setting(60.0, "Minutes after which a birth counts as hung", gt=0)
     workers: int | None = setting(
-        None, "The size of a local cluster", shown="one per GPU, else per core", ge=1
+        None,
+        "The size of a local cluster",
+        shown="[by the trainings' size](../docs/clusters.md#gpus)",
+        ge=1,
     )
     ranks: int | None = setting(
         None, "Processes that train one network together", shown="by worker", ge=1

@@ -138,6 +138,8 @@ class ChipStore:
         if not (path / "zarr.json").is_file():
             raise DelemeraError(f"{path}: no chip store is there. Run the `chips` target first.")
         self.path = path
+        # For a rehearsal, it takes the place of every sample's size.
+        self.most_sampled: int | None = None
         self._group = zarr.open_group(path, mode="r")
         attributes = dict(self._group.attrs)
         require_format(path, attributes.get("format"), FORMAT)
@@ -198,6 +200,7 @@ class ChipStore:
     def sample(self, split: str, most: int | None) -> np.ndarray:
         """A split's indices, or always the same `most` of them."""
         indices = self.indices(split)
+        most = self.most_sampled or most
         if most is None or len(indices) <= most:
             return indices
         return np.sort(np.random.default_rng(0).choice(indices, most, replace=False))

@@ -104,7 +104,7 @@ class OneBatch(VariantData):
     ) -> tuple[np.ndarray, np.ndarray]:
         return self._inputs, self._targets
 
-    def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
+    def _batches(self, indices: np.ndarray, count: int) -> Iterator[Batch]:
         yield Batch([0] * len(self._inputs), self._inputs, self._values, self._inputs[:, 0])
 
 

@@ -43,7 +43,7 @@ from delemera.model.predictor import Predictor
 from delemera.scoring.chips import DivergedError
 from delemera.scoring.scores import NETWORK
 from delemera.search.folder import MODEL_SCORES
-from delemera.training.birth import data_source, join_ranks, run_training, variant_data
+from delemera.training.birth import data_source, run_training, variant_data
 from delemera.training.champion import score_test_ground
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks
@@ -136,7 +136,7 @@ def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Prog
     is_measured = trial.role not in CONTROLS and resources.rank == 0
     outcome = TrialOutcome("ok")
     if trial.model:
-        ranks = join_ranks(resources)
+        ranks = Ranks.join(resources)
         if is_measured:
             outcome = _measure_saved(
                 Path(order.data.store).parent / trial.model, data, trial, ranks

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -169,6 +169,22 @@ def _chosen(name: str | None, home: torch.device) -> torch.device:
 
 
 @contextmanager
+def _full_precision() -> Iterator[None]:
+    """TensorFloat-32 keeps three digits, so a GPU's map would differ from the CPU's."""
+    cudnn = torch.backends.cudnn
+    # From torch 2.9 on, the old switch raises once a caller has used the new one.
+    owner, name, exact = cudnn, "allow_tf32", cast(object, False)
+    if hasattr(cudnn, "conv"):
+        owner, name, exact = cudnn.conv, "fp32_precision", "ieee"
+    usual = getattr(owner, name)
+    setattr(owner, name, exact)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)
+
+
+@contextmanager
 def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -> Iterator[Model]:
     """By default on a GPU if there is one. A loaded model goes back to where it was."""
     if not isinstance(model, Model):
@@ -181,8 +197,7 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
         logger.info("Predicting on %s.", torch.cuda.get_device_name(chosen))
     try:
         family.place(network, chosen)
-        # TensorFloat-32 keeps three digits, so a GPU's map would differ from the CPU's.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with _full_precision():
             yield model
     except torch.cuda.OutOfMemoryError as error:
         raise DelemeraError(

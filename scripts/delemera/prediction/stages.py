@@ -1,9 +1,15 @@
 """The workflow's jobs for rows that have no truth: by a champion, or by the base model."""
 
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import torch
+
+from delemera.cluster.hardware import take_turn
 from delemera.core.errors import InputError
 from delemera.core.files import Record, read_record, scratch_folder
 from delemera.core.layout import Layout, record_of
@@ -12,7 +18,7 @@ from delemera.geodata.skips import run_stage
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.locations import BASE, BASE_MODEL
-from delemera.model.folder import Model, load_model
+from delemera.model.folder import Model, load_model, ready_model
 from delemera.prediction.dsm_list import listed_candidates
 from delemera.prediction.dsm_table import DsmTable, row_warnings
 from delemera.prediction.fuse import write_fusion
@@ -36,6 +42,14 @@ def _scene_in_order(name: str, order: Record) -> Scene:
     )
 
 
+@contextmanager
+def _free_device(layout: Layout) -> Iterator[str]:
+    """A GPU may admit one process, so each goes to one job at a time. The others use the CPU."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        turn = take_turn(str(layout.root.absolute()), claim)
+        yield f"cuda:{turn}" if turn < torch.cuda.device_count() else "cpu"
+
+
 def predict_scene(
     layout: Layout, variant: str, name: str, scene: Record, strict: bool
 ) -> PredictionRecord:
@@ -47,11 +61,11 @@ def predict_scene(
         if not folder.exists():
             cause = "the search ran out of time before it had a champion"
             raise InputError(folder, cause, "Run the same command again to continue it.")
-        model = load_model(folder, trust_code=True)
         warnings: list[str] = []
-        others = listed_candidates(layout) if model.fitted.reads_others else []
         row = _scene_in_order(name, scene)
-        write_maps(model, row, {output: ErrorMap(model)}, warnings.append, others=others)
+        with _free_device(layout) as device, ready_model(folder, True, device) as model:
+            others = listed_candidates(layout) if model.fitted.reads_others else []
+            write_maps(model, row, {output: ErrorMap(model)}, warnings.append, others=others)
         return replace(record, warnings=warnings)
 
     return run_stage(work, [output], record, strict)

@@ -1,6 +1,7 @@
 """One job of a variant's search: births until the budget or the time is spent, then a champion."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from delemera.search.watcher import NothingWorksError, SearchWatcher
 from delemera.training.tasks import PRELOAD, DataFiles
 
 logger = logging.getLogger(__name__)
+_ENDLESS_BIRTHS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,14 @@ class SearchJob:
         self._clock = clock
         self._births = Births(method, data, journal, clock, 60 * search.timeout)
         self.strategy: Strategy
-        self.strategy, self._budget = make_strategy(method, search.births, self._births.weights)
-        self.watcher = SearchWatcher(name, self._evaluated(), self._budget, clock, status_file)
+        most = search.births
+        self._fills = search.fill and math.isfinite(clock.end)
+        if search.fill:
+            most = _ENDLESS_BIRTHS if self._fills else max(most, len(journal.born))
+        self.strategy, self._budget = make_strategy(method, most, self._births.weights)
+        # So many make it whole.
+        self._least = min(search.births, self._budget)
+        self.watcher = SearchWatcher(name, self._evaluated(), self._least, clock, status_file)
 
     def _evaluated(self) -> list[Individual]:
         return self._journal.evaluated(self._budget)
@@ -69,7 +77,9 @@ class SearchJob:
         budget = self._budget
         earlier = self._evaluated()
         if earlier:
-            logger.info("%s: %d of %d births are already done.", self._name, len(earlier), budget)
+            logger.info(
+                "%s: %d of %d births are already done.", self._name, len(earlier), self._least
+            )
         if len(earlier) == budget and not any(individual.is_viable for individual in earlier):
             raise NothingWorksError(earlier)
         runner = Runner(task_workers, self.watcher.is_time_to_abandon)
@@ -89,12 +99,15 @@ class SearchJob:
         for _ in evolution:
             pass
         individuals = self._evaluated()
+        if self._fills and self._least <= len(candidates) < budget:
+            has_model = champion is not None and champion.scores is not None
+            return JobResult(individuals, len(individuals), champion, has_model)
         is_final = len(individuals) == budget
         if is_final and len(candidates) < budget and (last := champions.train_best(individuals)):
             is_final = last.scores is not None
             champion = last if is_final or champion is None else champion
         is_final = is_final and champion is not None and champion.scores is not None
-        return JobResult(individuals, budget, champion, is_final)
+        return JobResult(individuals, max(self._least, len(individuals)), champion, is_final)
 
 
 def search_variant(

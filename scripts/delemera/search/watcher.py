@@ -75,6 +75,8 @@ class SearchWatcher:
 
     def notice(self, individual: Individual) -> None:
         self._take(individual)
+        # A search that fills its job goes past its budget.
+        self.births = max(self.births, self._count)
         clock = self._clock
         now = self._clock.now()
         pace = (now - clock.start) / (self._count - self._count_at_start)
@@ -82,7 +84,7 @@ class SearchWatcher:
         if time.monotonic() - self._last_status >= _SECONDS_BETWEEN_STATUSES:
             self._last_status = time.monotonic()
             ends = min(now + left + clock.champion_seconds, clock.end)
-            self._publish(replace(self._status, ends=ends, done=self._count))
+            self._publish(replace(self._status, total=self.births, ends=ends, done=self._count))
         outcome = individual.outcome
         logger.info(
             "%s: %d/%d births, best skill %s, about %s left (birth %d: %s)",

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from delemera.cluster.staging import staged
-from delemera.cluster.tasks import Failure, Progress, Resources
+from delemera.cluster.tasks import BatchTooLarge, Failure, Progress, Resources
 from delemera.core.layout import context_of
 from delemera.core.records import as_json, digest, load
 from delemera.dataset.fitted import FittedVariant
@@ -41,11 +41,6 @@ def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
     return data
 
 
-def join_ranks(resources: Resources) -> Ranks:
-    torch.set_num_threads(resources.threads)
-    return Ranks.join(resources.rank, resources.ranks, resources.first_gpu, resources.meeting_file)
-
-
 def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | None:
     """None if a user has deleted the weights, or they are damaged."""
     if saved is None:
@@ -63,7 +58,7 @@ def run_training(
     order: Training, resources: Resources, data: VariantData | None = None
 ) -> Trained | Progress | Failure:
     """One that has paused gives its progress. A failure that is not raised is the genome's own."""
-    ranks = join_ranks(resources)
+    ranks = Ranks.join(resources)
     data = data or variant_data(order.data, resources.node_disk)
     try:
         return train(order, data, ranks, load_network(order.parent, data))
@@ -72,9 +67,10 @@ def run_training(
     except DivergedError as error:
         return Failure("diverged", str(error))
     except Exception as error:
-        if is_out_of_memory(error) or is_out_of_memory(error.__cause__):
-            return Failure("out_of_memory", str(error))
-        raise
+        if not (is_out_of_memory(error) or is_out_of_memory(error.__cause__)):
+            raise
+        can_split = order.genome["batch_size"] > ranks.count * ranks.parts
+        return (BatchTooLarge if can_split else Failure)("out_of_memory", str(error))
 
 
 def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:

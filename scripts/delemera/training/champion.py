@@ -19,8 +19,9 @@ from delemera.network.genes import Genome
 from delemera.scoring.chips import GroundScores, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import Predictions
-from delemera.training.birth import join_ranks, load_network, variant_data
+from delemera.training.birth import load_network, variant_data
 from delemera.training.data import VariantData
+from delemera.training.ranks import Ranks
 from delemera.training.tasks import ChampionSaving, ChampionScoring, SavedNetwork
 
 _CALIBRATION_CHIPS = 1024
@@ -96,7 +97,7 @@ def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> 
 
 def score_champion(order: ChampionScoring, resources: Resources) -> GroundScores | None:
     """To be merged with the other parts'."""
-    device = join_ranks(resources).device
+    device = Ranks.join(resources).device
     if resources.rank > 0:
         return None
     data = variant_data(order.data, resources.node_disk)
@@ -128,7 +129,7 @@ def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Descrip
 
 
 def save_champion(order: ChampionSaving, resources: Resources) -> None:
-    device = join_ranks(resources).device
+    device = Ranks.join(resources).device
     if resources.rank > 0:
         return
     data = variant_data(order.data, resources.node_disk)

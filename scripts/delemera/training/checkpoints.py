@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,7 +54,11 @@ class Checkpointer:
         layout = ranks.count, ranks.device.type
         self._identity = digest([order.genome, as_json(order.budget), order.seed, layout])
         self._began = time.time()
-        self._next_save = self._began + _SHORTEST_INTERVAL
+        self._plan_save(_SHORTEST_INTERVAL)
+
+    def _plan_save(self, seconds: float) -> None:
+        """Only rank 0 writes, so only it knows how long that takes."""
+        self._next_save = time.time() + seconds if self._ranks.rank == 0 else math.inf
 
     def load(self) -> State | None:
         """None if nothing is saved, or it is damaged, or it is another training's."""
@@ -92,5 +97,5 @@ class Checkpointer:
         except OSError as error:
             logger.warning("%s: cannot be saved, so a kill loses more: %s", self._path, error)
         interval = _WORK_PER_SAVE * (time.time() - start)
-        self._next_save = time.time() + min(max(interval, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+        self._plan_save(min(max(interval, _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
         return progress

@@ -1,7 +1,7 @@
 """A variant's chips as batches: random crops for training, whole chips for scoring."""
 
-import os
 import shutil
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -72,7 +72,7 @@ class StagedExamples:
         return None
 
     def write(self, examples: dict[int, Example]) -> None:
-        partial = self._folder / f".{os.getpid()}.partial"
+        partial = self._folder / f".{threading.get_native_id()}.partial"
         with suppress(OSError):
             self._folder.mkdir(exist_ok=True)
             if shutil.disk_usage(self._folder).free < _SPARE_BYTES:
@@ -143,6 +143,8 @@ def ready_to_send(values: np.ndarray, device: torch.device) -> Tensor:
 
 _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
+# A GPU is waited for after each batch, so it gets this many times more.
+_GPU_SCORING_FACTOR = 8
 _KEPT_STORED_PIXELS = 2**22
 # The share of crops with a few companions, with some, with none, and with all.
 _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
@@ -247,6 +249,18 @@ class VariantData:
             self._cache.popitem(last=False)
         return self._cache[index]
 
+    def _examples(self, indices: list[int]) -> list[Example]:
+        """A GPU's spare cores prepare chunks side by side. A user's step may not bear that."""
+        threads = 1 if self.fitted.steps else torch.get_num_threads()
+        missing = {
+            index // self.store.chunk: index for index in indices if index not in self._cache
+        }
+        if threads > 1 and len(missing) > 1:
+            with ThreadPoolExecutor(threads) as readers:
+                for examples in readers.map(self._read, list(missing.values())[: 2 * threads]):
+                    self._cache.update(examples)
+        return [self._example(index) for index in indices]
+
     def _chips_for(self, chips_used: float, rng: np.random.Generator) -> np.ndarray:
         if not self._is_sampled:
             return self._training
@@ -275,8 +289,10 @@ class VariantData:
             subsets = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
         draws = np.column_stack([draws, subsets])
         crops = []
-        for chip, top, left, flips_y, flips_x, swaps, subset in draws[share].tolist():
-            crop = self._example(int(chips[chip])).crop(top, left, side, subset)
+        examples = self._examples(chips[draws[share, 0]].tolist())
+        for example, draw in zip(examples, draws[share, 1:].tolist(), strict=True):
+            top, left, flips_y, flips_x, swaps, subset = draw
+            crop = example.crop(top, left, side, subset)
             crops.append(self.turned(crop, flips_y, flips_x, swaps))
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
         if self.augmentation:
@@ -285,10 +301,10 @@ class VariantData:
                 self.augmentation.apply(stacked, changes)
         return stacked[:, :-1], stacked[:, -1]
 
-    def _batches(self, indices: np.ndarray) -> Iterator[Batch]:
-        for start in range(0, len(indices), self.chips_per_batch):
-            chosen = indices[start : start + self.chips_per_batch].tolist()
-            examples = [self._example(index) for index in chosen]
+    def _batches(self, indices: np.ndarray, count: int) -> Iterator[Batch]:
+        for start in range(0, len(indices), count):
+            chosen = indices[start : start + count].tolist()
+            examples = self._examples(chosen)
             labels = np.stack([np.where(e.counted, e.layers[-1], np.nan) for e in examples])
             yield Batch(
                 chosen,
@@ -299,4 +315,6 @@ class VariantData:
 
     def batches(self, indices: np.ndarray, device: torch.device | None) -> Iterator[Batch]:
         """Whole chips, for a network on that device."""
-        return prefetched(self._batches(indices), device or torch.device("cpu"))
+        device = device or torch.device("cpu")
+        count = self.chips_per_batch * (1 if device.type == "cpu" else _GPU_SCORING_FACTOR)
+        return prefetched(self._batches(indices, count), device)

@@ -11,6 +11,7 @@ from torch import Tensor, nn, optim
 from delemera.dataset.bands import HEIGHTS
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import TrainerGenes
+from delemera.training.batch_norm import WholeBatchNorm
 from delemera.training.data import VariantData, prefetched, ready_to_send
 from delemera.training.ranks import Ranks
 from delemera.training.start import start_network
@@ -66,6 +67,8 @@ def rate_factor(schedule: str, progress: float) -> float:
 
 
 _LONGEST_GRADIENT = 5.0
+# A pass without gradients takes under a quarter of the memory.
+_PARTS_OF_A_SURVEY = 4
 _COARSEST_STEP_METRES = 0.1
 
 
@@ -101,7 +104,10 @@ class Stepper:
         self._seed = order.seed
         self._rng = np.random.default_rng(order.seed)
         self._crop = min(order.budget.crop, data.size)
-        self._batch = math.ceil(self._genes.batch_size / ranks.count) * ranks.count
+        self._batch = self._genes.batch_size
+        # With more ranks than crops, the rest go through the motions with a crop of no weight.
+        self._weight = float(ranks.rank < self._batch)
+        self._share = ranks.share if self._weight else slice(1)
         torch.manual_seed(order.seed)
         family = data.family
         self.network: nn.Module = data.new_network(order.genome)
@@ -124,12 +130,14 @@ class Stepper:
         self._is_cpu = ranks.device.type == "cpu"
         if self._is_cpu:
             self._parameters = [as_one_parameter(self._parameters)]
-        self._parallel = (
-            ranks.parallel(self.network, may_leave_unused=data.fitted.network is not None)
-            if ranks.count > 1
-            else family.fastest(self.network)
-        )
         self._half = safe_precision(ranks.half_precision, data.fitted)
+        # The compiled layers know only float32.
+        self._parallel = self.network if self._half else family.fastest(self.network)
+        if ranks.count > 1 or ranks.parts > 1:
+            self._whole_batch = WholeBatchNorm(self.network, ranks.count > 1, self._weight)
+            self._parallel = self.network
+        if ranks.count > 1:
+            self._parallel = ranks.parallel(self.network, data.fitted.network is not None)
         self._optimizer = make_optimizer(self._parameters, self._genes)
         self._rate = self._optimizer.param_groups[0]["lr"]
         self._scaler = torch.amp.GradScaler(enabled=self._half == torch.float16)
@@ -169,7 +177,7 @@ class Stepper:
 
     def _batches(self, count: int) -> Iterator[list[Tensor]]:
         for _ in range(count):
-            crops = self._data.crops(self._batch, self._crop, self._rng, self._ranks.share)
+            crops = self._data.crops(self._batch, self._crop, self._rng, self._share)
             yield [ready_to_send(values, self._ranks.device) for values in crops]
 
     def _freeze_statistics(self) -> None:
@@ -178,27 +186,50 @@ class Stepper:
         for norm in self._norms:
             norm.eval()
 
+    def _forward(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, self._half, enabled=self._half is not None):
+            output: Tensor = network(inputs.contiguous(memory_format=torch.channels_last))
+        return output.float()
+
+    def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Summed over the known pixels."""
+        output = self._target.with_inputs(self._forward(self._parallel, inputs), inputs)
+        losses = self._target.losses(output, targets.nan_to_num(), self._genes.loss)
+        return (losses * targets.isfinite()).sum()
+
+    def _passes(self, inputs: Tensor) -> list[tuple[slice, float]]:
+        """The crops of each, and their weight. All ranks must make as many."""
+        ranks = self._ranks
+        if ranks.parts == 1:
+            return [(slice(None), self._weight)]
+        most = math.ceil(self._batch / ranks.count)
+        size = math.ceil(most / ranks.parts)
+        if self._norms and self._norms[0].training:
+            with self._whole_batch.surveying():
+                self._forward(self.network, inputs[: _PARTS_OF_A_SURVEY * size])
+        return [
+            (slice(start, start + size), self._weight) if start < len(inputs) else (slice(1), 0)
+            for start in range(0, most, size)
+        ]
+
     def _step(self, batch: list[Tensor], progress: float) -> None:
-        genes = self._genes
         ranks = self._ranks
         if progress >= self._freeze_at and self._norms and self._norms[0].training:
             self._freeze_statistics()
         inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)
-        with torch.autocast(ranks.device.type, self._half, enabled=self._half is not None):
-            output = self._parallel(inputs.contiguous(memory_format=torch.channels_last))
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
-        pixels = ranks.total(targets.isfinite().sum()).clamp(min=1) / ranks.count
-        output = self._target.with_inputs(output.float(), inputs)
-        losses = self._target.losses(output, targets.nan_to_num(), genes.loss)
-        loss = (losses * targets.isfinite()).sum() / pixels
-        self._optimizer.param_groups[0]["lr"] = self._rate * rate_factor(genes.schedule, progress)
+        pixels = ranks.total(self._weight * targets.isfinite().sum()).clamp(min=1) / ranks.count
+        rate = self._rate * rate_factor(self._genes.schedule, progress)
+        self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad(set_to_none=not self._is_cpu)
-        self._scaler.scale(loss).backward()
+        for crops, weight in self._passes(inputs):
+            loss = self._loss(inputs[crops], targets[crops]) * weight / pixels
+            self._scaler.scale(loss).backward()
+            self._loss_sum += loss.detach()
         self._scaler.unscale_(self._optimizer)
         torch.nn.utils.clip_grad_norm_(self._parameters, _LONGEST_GRADIENT, foreach=True)
         self._scaler.step(self._optimizer)
         self._scaler.update()
-        self._loss_sum += loss.detach()
 
     def steps(self, numbers: range, total: int) -> Generator[int, None, None]:
         """Takes these of a training's `total` steps, and yields each one's number before it."""
