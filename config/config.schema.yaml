@@ -157,6 +157,15 @@ $defs:
         type: array
     title: ClusterSettings
     type: object
+  CodeChoice:
+    additionalProperties: false
+    description: The config calls `arguments` `with`, which Python cannot.
+    properties:
+      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
+      with: {additionalProperties: true, title: With, type: object}
+    required: [use]
+    title: CodeChoice
+    type: object
   CrossValidation:
     additionalProperties: false
     properties:
@@ -212,6 +221,39 @@ $defs:
           all
         title: Most Chips
     title: DiagnosisSettings
+    type: object
+  EvolvingChoice:
+    additionalProperties: false
+    description: 'A step or a network. A gene is `[lowest, highest]`, other options, or `{options: [...]}`.'
+    properties:
+      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
+      with: {additionalProperties: true, title: With, type: object}
+      genes:
+        additionalProperties:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            propertyNames: {const: options}
+            type: object
+        title: Genes
+        type: object
+    required: [use]
+    title: EvolvingChoice
     type: object
   GeneOverrides:
     additionalProperties: false
@@ -407,39 +449,6 @@ $defs:
         type: array
     title: HoldOut
     type: object
-  NetworkChoice:
-    additionalProperties: false
-    description: 'A gene is `[lowest, highest]`, any other list of options, or `{options: [...]}`.'
-    properties:
-      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
-      with: {additionalProperties: true, title: With, type: object}
-      genes:
-        additionalProperties:
-          anyOf:
-          - items:
-              anyOf:
-              - {type: boolean}
-              - {type: integer}
-              - {type: number}
-              - {type: string}
-              - {type: 'null'}
-            type: array
-          - additionalProperties:
-              items:
-                anyOf:
-                - {type: boolean}
-                - {type: integer}
-                - {type: number}
-                - {type: string}
-                - {type: 'null'}
-              type: array
-            propertyNames: {const: options}
-            type: object
-        title: Genes
-        type: object
-    required: [use]
-    title: NetworkChoice
-    type: object
   ReprojectSettings:
     additionalProperties: false
     properties:
@@ -481,6 +490,8 @@ $defs:
         default: null
         description: The births that are drawn at random
         title: Initial Population
+      begin_in_middle: {default: true, description: 'In `evolution`, the first birth is the middle of the genes'' ranges.
+          The paper''s is random', title: Begin In Middle, type: boolean}
       inherit: {default: true, description: 'In `evolution`, a child [starts from its parent''s weights](../docs/search.md#inheritance).
           The paper''s do not', title: Inherit, type: boolean}
       stop_hopeless: {default: true, description: 'In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that
@@ -555,15 +566,6 @@ $defs:
       test: {default: 0.2, description: The share that only a frozen champion sees, exclusiveMinimum: 0, title: Test, type: number}
     title: SplitShares
     type: object
-  StepChoice:
-    additionalProperties: false
-    description: The config calls `arguments` `with`, which Python cannot.
-    properties:
-      use: {pattern: '^(.+\.py|[\w.]+):\w+$', title: Use, type: string}
-      with: {additionalProperties: true, title: With, type: object}
-    required: [use]
-    title: StepChoice
-    type: object
   Variant:
     additionalProperties: false
     properties:
@@ -599,12 +601,12 @@ $defs:
       steps:
         default: []
         description: '[Your own preprocessing](../docs/own_pipeline.md#steps), in order, before `normalize`'
-        items: {$ref: '#/$defs/StepChoice'}
+        items: {$ref: '#/$defs/EvolvingChoice'}
         title: Steps
         type: array
       network:
         anyOf:
-        - {$ref: '#/$defs/NetworkChoice'}
+        - {$ref: '#/$defs/EvolvingChoice'}
         - {type: 'null'}
         default: null
         description: '[Your own network](../docs/own_pipeline.md#networks)'
@@ -616,6 +618,27 @@ $defs:
         description: '[Weights to begin from](../docs/surface.md#starting-from-a-model): `base`, a model''s folder, or a safetensors
           file for your own network'
         title: Start
+      loss:
+        anyOf:
+        - {$ref: '#/$defs/CodeChoice'}
+        - {type: 'null'}
+        default: null
+        description: '[Your own loss](../docs/own_pipeline.md#your-training)'
+      augment:
+        anyOf:
+        - {$ref: '#/$defs/CodeChoice'}
+        - {type: 'null'}
+        default: null
+        description: '[Your own change to the training crops](../docs/own_pipeline.md#your-training)'
+      explore:
+        default: []
+        description: '[The keys that the search may change](../docs/search.md#exploring): `normalize`, `steps`, `inputs`,
+          `mask_water` and `target`'
+        items:
+          enum: [normalize, steps, inputs, mask_water, target]
+          type: string
+        title: Explore
+        type: array
     required: [name]
     title: Variant
     type: object
@@ -652,6 +675,9 @@ properties:
       steps: []
       network: null
       start: null
+      loss: null
+      augment: null
+      explore: []
     - name: global
       normalize: global
       mask_water: false
@@ -662,6 +688,9 @@ properties:
       steps: []
       network: null
       start: null
+      loss: null
+      augment: null
+      explore: []
     description: A list of [variants](#variants). A bare name is a normalisation
     items:
       anyOf:

@@ -24,6 +24,7 @@ training:
   validation_chips: 512
 search:
   strategy: evolution
+  begin_in_middle: false
   inherit: false # every birth starts from random weights
   stop_hopeless: false
   preset: paper

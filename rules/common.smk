@@ -166,7 +166,7 @@ def searches():
 
 
 def context_of(variant):
-    return [layout.context(kind) for kind in settings.variant(variant).context]
+    return [layout.context(kind) for kind in settings.variant(variant).explored_context]
 
 
 def fold_recipe():

@@ -18,7 +18,7 @@ from typing_extensions import is_typeddict
 from delemera.config.genes import gene_problems
 from delemera.config.section import PATTERNS_IN_WORDS
 from delemera.config.settings import Settings
-from delemera.config.variants import NAMED_NORMALIZATIONS, NetworkChoice, StepChoice, Variant
+from delemera.config.variants import NAMED_NORMALIZATIONS, CodeChoice, EvolvingChoice, Variant
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.records import as_json, parse
 from delemera.core.text import decode, nearest
@@ -91,6 +91,7 @@ Config = dict[str, Any]
 CONFIG_FOLDER = WORKFLOW / "config"
 _KEY_OF_FIELD = {"arguments": "with"}
 _SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_CLOSE_SPELLING = 0.6
 _UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
 
 
@@ -158,7 +159,7 @@ def _spelt_out(value: Any, kind: Any) -> Any:
             value = {"normalize": value["name"], **value}
         if isinstance(value, Mapping) and value.get("target") == Surface.name:
             value = {"normalize": "local", **value}
-    if kind in (StepChoice, NetworkChoice):
+    if kind in (CodeChoice, EvolvingChoice):
         value = {"use": value} if isinstance(value, str) else _numbers_read(value)
     keys = _keys_of(kind)
     if keys:
@@ -185,7 +186,10 @@ def _describe(error: ErrorDetails) -> str:
         for part in path:
             kind = get_args(kind)[0] if isinstance(part, int) else _keys_of(kind).get(part)
             kind = _without_none(kind)
-        meant = ".".join(map(str, [*path, nearest(str(last), _keys_of(kind))]))
+        close = nearest(str(last), _keys_of(kind), _CLOSE_SPELLING)
+        if close is None:
+            return f"unknown key `{place}`; the keys there are {', '.join(_keys_of(kind))}"
+        meant = ".".join(map(str, [*path, close]))
         return f"unknown key `{place}`; did you mean `{meant}`?"
     if error["type"] == "string_pattern_mismatch":
         words = PATTERNS_IN_WORDS[error["ctx"]["pattern"]]
@@ -204,6 +208,8 @@ def _conflicts(settings: Settings) -> list[str]:
     problems = gene_problems(settings.search.preset, settings.search.genes)
     names = [variant.name.lower() for variant in settings.variants]
     problems += [f"two variants are named `{n}`" for n in sorted(set(names)) if names.count(n) > 1]
+    if settings.search.strategy == "grid" and any(v.explores for v in settings.variants):
+        problems.append("`search.strategy: grid` tries only the stock network, and cannot explore")
     if "{" in settings.results or "}" in settings.results:
         problems.append("`results`: Snakemake cannot write to a path with braces; choose another")
     return problems
@@ -244,9 +250,21 @@ def as_config(settings: Settings) -> Config:
     """The settings as plain values. Resolving those again changes nothing."""
     config = as_json(settings)
     for variant in config["variants"]:
-        for choice in [*variant["steps"], *filter(None, [variant["network"]])]:
+        others = (variant[key] for key in ("network", "loss", "augment"))
+        for choice in [*variant["steps"], *filter(None, others)]:
             choice["with"] = choice.pop("arguments")
     return config
+
+
+def as_pasted(variant: Variant) -> str:
+    """YAML that a config can take, with only the keys that matter."""
+    (given,) = as_config(Settings(variants=(variant,)))["variants"]
+    usual = as_json(Variant(""))
+    shown = {k: v for k, v in given.items() if v != usual[k] or k == "normalize"}
+    for choice in [*shown.get("steps", []), *(v for v in shown.values() if isinstance(v, dict))]:
+        for key in [key for key in choice if not choice[key]]:
+            del choice[key]
+    return yaml.safe_dump({"variants": [shown]}, sort_keys=False, default_flow_style=None)
 
 
 def config_warnings(user: Mapping[str, Any]) -> list[str]:

@@ -49,6 +49,10 @@ class SearchSettings(Section):
     initial_population: int | None = setting(
         None, "The births that are drawn at random", shown="the pool's size, and at least 8", ge=1
     )
+    begin_in_middle: bool = setting(
+        True,
+        "In `evolution`, the first birth is the middle of the genes' ranges. The paper's is random",
+    )
     inherit: bool = setting(
         True,
         "In `evolution`, a child [starts from its parent's weights](../docs/search.md#inheritance)."

@@ -9,6 +9,7 @@ from delemera.targets.kinds import TARGETS
 Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
 NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
+Explorable = Literal["normalize", "steps", "inputs", "mask_water", "target"]
 Gene = bool | int | float | str | None
 OTHERS = "others"
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class ClaheSettings(Section):
 
 
 @dataclass(frozen=True)
-class StepChoice(Section):
+class CodeChoice(Section):
     """The config calls `arguments` `with`, which Python cannot."""
 
     use: str = field(metadata={"pattern": FILE_AND_NAME})
@@ -32,8 +33,8 @@ class StepChoice(Section):
 
 
 @dataclass(frozen=True)
-class NetworkChoice(StepChoice):
-    """A gene is `[lowest, highest]`, any other list of options, or `{options: [...]}`."""
+class EvolvingChoice(CodeChoice):
+    """A step or a network. A gene is `[lowest, highest]`, other options, or `{options: [...]}`."""
 
     genes: dict[str, list[Gene] | dict[Literal["options"], list[Gene]]] = field(
         default_factory=dict
@@ -76,10 +77,10 @@ class Variant(Section):
         shown="the DSM and any orthos",
         min_length=1,
     )
-    steps: tuple[StepChoice, ...] = setting(
+    steps: tuple[EvolvingChoice, ...] = setting(
         (), "[Your own preprocessing](../docs/own_pipeline.md#steps), in order, before `normalize`"
     )
-    network: NetworkChoice | None = setting(
+    network: EvolvingChoice | None = setting(
         None, "[Your own network](../docs/own_pipeline.md#networks)", shown="the Tiramisu"
     )
     start: str | None = setting(
@@ -88,8 +89,42 @@ class Variant(Section):
         "folder, or a safetensors file for your own network",
     )
 
+    loss: CodeChoice | None = setting(
+        None, "[Your own loss](../docs/own_pipeline.md#your-training)", shown="the gene `loss`"
+    )
+    augment: CodeChoice | None = setting(
+        None, "[Your own change to the training crops](../docs/own_pipeline.md#your-training)"
+    )
+    explore: tuple[Explorable, ...] = setting(
+        (),
+        "[The keys that the search may change](../docs/search.md#exploring): `normalize`, "
+        "`steps`, `inputs`, `mask_water` and `target`",
+    )
+
+    def __post_init__(self) -> None:
+        if "target" in self.explore and not TARGETS[self.target].is_height_error:
+            raise ValueError(
+                f"skills at `{self.target}` cannot be compared with another target's. Take "
+                "`target` out of `explore`, or begin with `absolute` or `surface`"
+            )
+        if self.start and {"normalize", "target"} & set(self.explore):
+            raise ValueError(
+                "the weights in `start` suit one `normalize` and one `target`. Take those out of "
+                "`explore`, or remove `start`"
+            )
+
     def has_code(self) -> bool:
-        return bool(self.steps or self.network)
+        return bool(self.steps or self.network or self.loss or self.augment)
+
+    @property
+    def explores(self) -> bool:
+        return bool(self.explore) or any(step.genes for step in self.steps)
+
+    @property
+    def explored_context(self) -> list[str]:
+        """The kinds that it reads, or that a pipeline of its search may."""
+        may_be_local = bool({"normalize", "target"} & set(self.explore))
+        return sorted({*self.context, *(["local"] if may_be_local else [])})
 
     @property
     def context(self) -> list[str]:

@@ -49,7 +49,7 @@ VERSIONS = {
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
 # the diagnosis's trials again. A new version of the champion keeps both.
-BIRTHS_VERSION = 2
+BIRTHS_VERSION = 3
 CHAMPION_VERSION = 4
 
 

@@ -82,6 +82,8 @@ class FittedVariant:
     context: dict[str, str] = field(default_factory=dict)
     local_scale: float | None = None
     start: str | None = None
+    loss: Code | None = None
+    augment: Code | None = None
 
     @property
     def bands(self) -> list[str]:
@@ -112,6 +114,7 @@ class FittedVariant:
 
     @property
     def user_code(self) -> list[Code]:
+        """What a prediction runs. A loss and an augmentation are only for training."""
         return [*(step.code for step in self.steps), *filter(None, [self.network])]
 
 

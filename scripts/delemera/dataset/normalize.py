@@ -117,8 +117,8 @@ def _require_signed_errors(variant: Variant, store: ChipStore) -> None:
     else:
         return
     raise DelemeraError(
-        f"Variant `{variant.name}` has `target: surface`, which needs each pair's error as the DSM "
-        f"minus the truth, and {cause}. Give such maps, or set `target: absolute`."
+        f"Variant `{variant.name}` uses `target: surface`, which needs each pair's error as the "
+        f"DSM minus the truth, and {cause}. Give such maps, or keep to `target: absolute`."
     )
 
 
@@ -195,6 +195,8 @@ def fit(
         context={kind: store.context_digests[kind] for kind in variant.context},
         local_scale=local_heights.moments().deviation if is_local else None,
         start=code.start,
+        loss=code.loss,
+        augment=code.augment,
     )
     description = folder / str(code.start) / MODEL_DESCRIPTION
     if code.start and description.exists():
@@ -210,7 +212,7 @@ def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> Fitte
     has_pairs = layout.pair_records().exists() and any(
         pair.id in store.scenes for pair in read_pairs(layout)[:_SIGN_CHIPS]
     )
-    if has_pairs and TARGETS[variant.target].is_surface:
+    if has_pairs and (TARGETS[variant.target].is_surface or "target" in variant.explore):
         _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
     save(layout.normalization(variant.name), fitted)

@@ -9,7 +9,9 @@ from delemera.config.variants import Variant
 from delemera.core.errors import InputError
 from delemera.core.files import Record, read_record
 from delemera.core.user_code import Code, CodeFiles
+from delemera.dataset.fitted import FittedVariant
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
+from delemera.network.genes import middle_arguments
 
 _START = "start"
 _ARCHITECTURE = (
@@ -86,15 +88,24 @@ class VariantCode:
     network: Code | None
     digest: str | None
     start: str | None = None
+    loss: Code | None = None
+    augment: Code | None = None
+
+    @classmethod
+    def in_use(cls, fitted: FittedVariant, steps: list[Code]) -> Self:
+        """A fitted variant's, with other steps from the same copy."""
+        return cls(steps, fitted.network, fitted.code, fitted.start, fitted.loss, fitted.augment)
 
     @classmethod
     def of(cls, variant: Variant, copy_into: Path | None = None) -> Self:
         """`copy_into` is a results folder."""
         files = CodeFiles()
-        chosen = variant.network
-        steps = [files.add(step.use, step.arguments) for step in variant.steps]
-        network = files.add(chosen.use, chosen.arguments) if chosen else None
+        steps = [files.add(step.use, middle_arguments(step)) for step in variant.steps]
+        network, loss, augment = (
+            files.add(chosen.use, chosen.arguments) if chosen else None
+            for chosen in (variant.network, variant.loss, variant.augment)
+        )
         start = _add_start(files, variant) if variant.start else None
         if copy_into is not None:
             files.copy_to(code_folder(copy_into, files.digest))
-        return cls(steps, network, files.digest, start)
+        return cls(steps, network, files.digest, start, loss, augment)

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 from delemera.config.genes import CHOICES, Ranges
 from delemera.config.search import Budget
 from delemera.config.settings import Settings
-from delemera.config.variants import NetworkChoice
+from delemera.config.variants import EvolvingChoice
 from delemera.core.records import digest
 from delemera.dataset.variant_code import start_architecture
 from delemera.diagnosis.records import Trial
@@ -52,7 +52,7 @@ def _obeying(genome: Genome, genes: Ranges) -> Genome:
 def fixed_genomes(
     count: int,
     genes: Ranges,
-    network: NetworkChoice | None = None,
+    network: EvolvingChoice | None = None,
     architecture: Genome | None = None,
 ) -> list[Genome]:
     """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""

@@ -73,7 +73,9 @@ def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     trial = order.job
     control = CONTROLS.get(trial.role)
     if control:
-        return control(data_source(order.data, resources.node_disk))
+        # They test our trainer. The user's loss and augmentation are judged in paired runs.
+        source = data_source(order.data, resources.node_disk)
+        return control(replace(source, fitted=replace(source.fitted, loss=None, augment=None)))
     data = variant_data(order.data, resources.node_disk)
     if trial.share == 1:
         return data
@@ -121,6 +123,9 @@ def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutc
 
 def _measure_saved(folder: Path, data: VariantData, trial: Trial, ranks: Ranks) -> TrialOutcome:
     model = load_model(folder, trust_code=True)
+    # A search that explores may have chosen another pipeline.
+    if model.fitted != data.fitted:
+        data = VariantData(replace(data.source, fitted=model.fitted))
     predictor = model.predictor
     predictor.family.place(predictor.network, ranks.device)
     if trial.role != "champion":
@@ -164,9 +169,7 @@ def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progr
 def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
     job = order.job
     whole = data_source(order.data, None).fitted
-    code = VariantCode(
-        [whole.steps[place].code for place in job.kept], whole.network, whole.code, whole.start
-    )
+    code = VariantCode.in_use(whole, [whole.steps[place].code for place in job.kept])
     try:
         store = ChipStore(Path(order.data.store), job.split or whole.split, whole.context)
         return FittedChain(fit(store, job.variant, job.clahe, code))

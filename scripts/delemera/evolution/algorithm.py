@@ -2,15 +2,28 @@
 
 import heapq
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from delemera.evolution.individuals import Birth, Individual, Space, Strategy, Watcher, Workers
+from delemera.evolution.individuals import (
+    Birth,
+    Genome,
+    Individual,
+    Space,
+    Strategy,
+    Watcher,
+    Workers,
+)
 from delemera.evolution.journal import Journal
 
 
 class SteadyState:
-    def __init__(self, space: Space, pool_size: int, initial_population: int) -> None:
+    """The initial population begins with the `founders`, and the rest of it is random."""
+
+    def __init__(
+        self, space: Space, pool_size: int, initial_population: int, founders: Sequence[Genome] = ()
+    ) -> None:
         self._space = space
+        self._founders = founders
         self._pool_size = pool_size
         self._initial = initial_population
         self.pool: list[Individual] = []
@@ -28,6 +41,8 @@ class SteadyState:
             self.pool[weakest] = individual
 
     def propose(self, number: int, rng: random.Random) -> Birth:
+        if number < len(self._founders):
+            return Birth(number, None, self._founders[number])
         if number < self._initial or not self.pool:
             return Birth(number, None, self._space.sample(rng))
         tournament = rng.choice(self.pool), rng.choice(self.pool)

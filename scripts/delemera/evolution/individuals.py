@@ -56,6 +56,8 @@ class Individual:
 
 
 class Space(Protocol):
+    def middle(self) -> Genome: ...
+
     def sample(self, rng: random.Random) -> Genome: ...
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:

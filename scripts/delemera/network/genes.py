@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
-from delemera.config.variants import NetworkChoice
+from delemera.config.variants import EvolvingChoice
 
 # Each family has its own genes, and a user's network may have any.
 Genome = dict[str, Any]
@@ -16,6 +16,7 @@ Genome = dict[str, Any]
 OWN_GENE = "network."
 _STEP_SHARE = 0.25
 ANOTHER_MUTATION = 0.5
+_SAFE = {"optimizer": "adamw", "schedule": "one_cycle", "loss": "l1_root"}
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,15 @@ class PlainSpace:
         return self._value_at(gene, rng.random())
 
     def middle(self) -> Genome:
-        """Each range's midpoint, and each choice's first option."""
+        """Each range's midpoint and each choice's first option, but for a trainer that is safe."""
 
         def value(gene: str) -> object:
+            allowed = self._ranges[gene]
+            if gene in _SAFE and _SAFE[gene] in allowed:
+                return _SAFE[gene]
             if gene in self._choices:
-                return self._ranges[gene][0]
-            return (
-                sum(self._ranges[gene]) // 2 if self._is_whole(gene) else self._value_at(gene, 0.5)
-            )
+                return allowed[0]
+            return sum(allowed) // 2 if self._is_whole(gene) else self._value_at(gene, 0.5)
 
         return {gene: value(gene) for gene in self._genes}
 
@@ -105,16 +107,28 @@ def step_within(low: int, high: int, value: int, rng: random.Random, size: int =
     return rng.choice(steps) if steps else 0
 
 
-def own_network_space(network: NetworkChoice, ranges: Ranges) -> PlainSpace:
-    """Those of the trainer's genes that `ranges` has, and the genes that the user declares."""
-    genes = {name: ranges[name] for name in TRAINER_GENES if name in ranges}
-    choices = [*CHOICES]
-    for name, declared in network.genes.items():
+def declared_genes(choice: EvolvingChoice, prefix: str) -> tuple[Ranges, list[str]]:
+    """The user's genes under this prefix, and those of them that list options."""
+    genes = {}
+    choices = []
+    for name, declared in choice.genes.items():
         values: list[Any] = declared["options"] if isinstance(declared, dict) else declared
         is_pair = isinstance(declared, list) and len(values) == 2
         if is_pair and all(type(value) in (int, float) for value in values):
             values = sorted(values)
         else:
-            choices.append(OWN_GENE + name)
-        genes[OWN_GENE + name] = values
-    return PlainSpace(genes, choices)
+            choices.append(prefix + name)
+        genes[prefix + name] = values
+    return genes, choices
+
+
+def middle_arguments(step: EvolvingChoice) -> Genome:
+    """What a step is called with, outside a search."""
+    return step.arguments | PlainSpace(*declared_genes(step, "")).middle()
+
+
+def own_network_space(network: EvolvingChoice, ranges: Ranges) -> PlainSpace:
+    """Those of the trainer's genes that `ranges` has, and the genes that the user declares."""
+    trainer = {name: ranges[name] for name in TRAINER_GENES if name in ranges}
+    genes, choices = declared_genes(network, OWN_GENE)
+    return PlainSpace(trainer | genes, [*CHOICES, *choices])

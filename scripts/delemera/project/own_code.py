@@ -59,15 +59,19 @@ def _try_variant(variant: Variant, chip: Bands, settings: Settings, scratch: Pat
     folder = code_folder(scratch, code.digest)
     bands = {name: chip[name] for name in choose_bands(variant.inputs, list(chip), variant.name)}
     _, (bands,) = fit_steps(code.steps, folder, [bands])
+    channels = channels_of(variant, list(bands), has_holes=settings.chips.min_valid < 1)
+    size = settings.chips.size
+    crop = min(settings.training.crop, size)
+    # Steps need no torch.
+    if code.loss or code.augment:
+        from delemera.training.own_training import OwnTraining
+
+        OwnTraining(code.loss, code.augment, folder).rehearse(len(channels), crop)
     if variant.network and code.network:
-        # Only a network needs torch.
         from delemera.network.own import OwnFamily
 
         genome = own_network_space(variant.network, {}).middle()
         outputs = TARGETS[variant.target].outputs
-        channels = channels_of(variant, list(bands), has_holes=settings.chips.min_valid < 1)
-        size = settings.chips.size
-        crop = min(settings.training.crop, size)
         OwnFamily(code.network, folder).rehearse(genome, len(channels), outputs, crop, size)
 
 

@@ -17,11 +17,12 @@ from delemera.config.genes import CHOICES
 from delemera.core.records import as_json, digest, parse
 from delemera.evolution.algorithm import SteadyState
 from delemera.evolution.baselines import GridSearch, RandomSearch
-from delemera.evolution.individuals import Birth, Individual, Outcome, Space, Strategy
+from delemera.evolution.individuals import Birth, Genome, Individual, Outcome, Space, Strategy
 from delemera.evolution.journal import Journal
 from delemera.network.genes import TRAINER_GENES, PlainSpace, own_network_space
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_grid
 from delemera.search.clock import Clock
+from delemera.search.exploring import Exploration, ExploringSpace
 from delemera.search.fingerprint import Method
 from delemera.training.tasks import (
     EVALUATE,
@@ -122,9 +123,14 @@ class InheritingSteadyState(SteadyState):
     """
 
     def __init__(
-        self, space: Space, pool: int, initial_population: int, weights: WeightsFolder
+        self,
+        space: Space,
+        pool: int,
+        initial_population: int,
+        founders: list[Genome],
+        weights: WeightsFolder,
     ) -> None:
-        super().__init__(space, pool, initial_population)
+        super().__init__(space, pool, initial_population, founders)
         self._weights = weights
         self._best = -float("inf")
         self._kept: set[int] = set()
@@ -142,7 +148,9 @@ class InheritingSteadyState(SteadyState):
             self._since_tidying = 0
 
 
-def make_strategy(method: Method, births: int, weights: WeightsFolder) -> tuple[Strategy, int]:
+def make_strategy(
+    method: Method, births: int, journal: Journal, exploration: Exploration | None = None
+) -> tuple[Strategy, int]:
     """The strategy, and how many births it can fill."""
     if method.grid is not None:
         own = own_network_space(method.network, {}).middle() if method.network else {}
@@ -159,11 +167,16 @@ def make_strategy(method: Method, births: int, weights: WeightsFolder) -> tuple[
         ranges = {gene: method.genes[gene] for gene in (*TRAINER_GENES, "dropout")}
         shape = {gene: [value] for gene, value in method.architecture.items()}
         space = PlainSpace(ranges | shape, [*CHOICES, *shape])
+    founders = [space.middle()]
+    if exploration:
+        space = ExploringSpace(exploration, space, (b.genome for b in journal.born.values()))
+        founders = space.founders()
     if method.pool is None or method.initial_population is None:
         return RandomSearch(space), births
+    population = method.pool, method.initial_population, founders if method.begin_in_middle else []
     if method.inherit:
-        return InheritingSteadyState(space, method.pool, method.initial_population, weights), births
-    return SteadyState(space, method.pool, method.initial_population), births
+        return InheritingSteadyState(space, *population, WeightsFolder(journal)), births
+    return SteadyState(space, *population), births
 
 
 def outcome_of(done: Finished[TrainingReport]) -> Outcome:
@@ -182,8 +195,15 @@ class Births:
     """Turns a birth into a task, and a finished task into an individual."""
 
     def __init__(
-        self, method: Method, data: DataFiles, journal: Journal, clock: Clock, timeout: float
+        self,
+        method: Method,
+        data: DataFiles,
+        journal: Journal,
+        clock: Clock,
+        timeout: float,
+        exploration: Exploration | None = None,
     ) -> None:
+        self._exploration = exploration
         self._method = method
         self._data = data
         self._clock = clock
@@ -203,8 +223,13 @@ class Births:
                 self._early_stopping.observe(report_of(individual))
 
     def training(self, birth: Birth) -> Training:
-        seed = int(digest([self._method.seed, birth.number])[:8], 16)
+        exploration = self._exploration
+        # Pipelines are compared on the same crops, and from the same start.
+        seed = int(digest([self._method.seed, 0 if exploration else birth.number])[:8], 16)
         training = Training(self._data, birth.genome, self._method.training, seed)
+        if exploration:
+            data = exploration.data_files(self._data, birth.genome)
+            return replace(training, data=data, yardstick=exploration.yardstick)
         return self.weights.inheriting(training, birth) if self._method.inherit else training
 
     def network_of(self, birth: Birth) -> SavedNetwork | None:

@@ -22,6 +22,7 @@ from delemera.evolution.journal import Journal
 from delemera.search.births import Births, BirthWorkers, make_strategy
 from delemera.search.champion import ChampionResult, Champions
 from delemera.search.clock import Clock
+from delemera.search.exploring import Exploration, pool_shares
 from delemera.search.fingerprint import Conditions, Method
 from delemera.search.folder import RunFolder, locked
 from delemera.search.summary import Summary, describe_summary, summarize
@@ -52,19 +53,20 @@ class SearchJob:
         journal: Journal,
         clock: Clock,
         status_file: Path,
+        exploration: Exploration | None = None,
     ) -> None:
         self._name = name
         self._seed = method.seed
-        self._search = search
+        self._search = replace(search, inherit=bool(method.inherit))
         self._journal = journal
         self._clock = clock
-        self._births = Births(method, data, journal, clock, 60 * search.timeout)
+        self._births = Births(method, data, journal, clock, 60 * search.timeout, exploration)
         self.strategy: Strategy
         most = search.births
         self._fills = search.fill and math.isfinite(clock.end)
         if search.fill:
             most = _ENDLESS_BIRTHS if self._fills else max(most, len(journal.born))
-        self.strategy, self._budget = make_strategy(method, most, self._births.weights)
+        self.strategy, self._budget = make_strategy(method, most, journal, exploration)
         # So many make it whole.
         self._least = min(search.births, self._budget)
         self.watcher = SearchWatcher(name, self._evaluated(), self._least, clock, status_file)
@@ -124,7 +126,11 @@ def search_variant(
     run = RunFolder(layout.search(variant), conditions)
     data = DataFiles(str(layout.chips()), str(run.normalization))
     journal = Journal(run.journal)
-    job = SearchJob(variant, method, search, data, journal, Clock(search, deadline), run.status)
+    exploration = None
+    if method.explores:
+        exploration = Exploration(settings.variant(variant), settings.clahe, conditions.data)
+    clock = Clock(search, deadline)
+    job = SearchJob(variant, method, search, data, journal, clock, run.status, exploration)
     with ExitStack() as stack:
 
         @cache
@@ -145,7 +151,13 @@ def search_variant(
             conditions, result.individuals, result.budget, best, scores, result.is_final
         )
         summary = replace(summary, why_new=run.why_new)
-        run.publish(summary, champion.folder if champion else None)
+        winner = None
+        if exploration and best:
+            winner = exploration.pipeline(best.birth.genome).variant
+            summary = replace(summary, explored=exploration.explored(best.birth.genome))
+            shares = pool_shares(result.individuals, method.pool or 1, exploration)
+            summary = replace(summary, pool_shares=shares)
+        run.publish(summary, champion.folder if champion else None, winner)
     logger.info("%s", describe_summary(summary))
     return summary
 

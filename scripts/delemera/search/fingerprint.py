@@ -8,7 +8,7 @@ from typing import Self
 from delemera.config.genes import GridAxes, Ranges, gene_ranges
 from delemera.config.search import Budget, SearchSettings
 from delemera.config.settings import Settings
-from delemera.config.variants import NetworkChoice, Variant
+from delemera.config.variants import EvolvingChoice, Variant
 from delemera.core.records import as_json, digest
 from delemera.core.stamps import BIRTHS_VERSION
 from delemera.dataset.fitted import FittedVariant
@@ -23,7 +23,7 @@ class Method:
     strategy: str
     seed: int
     training: Budget
-    network: NetworkChoice | None = None
+    network: EvolvingChoice | None = None
     grid: GridAxes | None = None
     genes: Ranges | None = None
     pool: int | None = None
@@ -31,6 +31,8 @@ class Method:
     inherit: bool | None = None
     stop_hopeless: bool | None = None
     architecture: Genome | None = None
+    begin_in_middle: bool | None = None
+    explores: str | None = None
 
     @classmethod
     def of(cls, settings: Settings, variant: str) -> Self:
@@ -43,6 +45,9 @@ class Method:
             settings.training,
             chosen.network,
             architecture=start_architecture(chosen),
+            explores=digest([as_json(chosen), as_json(settings.clahe)])
+            if chosen.explores
+            else None,
         )
         if search.strategy == "grid":
             return replace(method, grid=search.grid)
@@ -53,7 +58,9 @@ class Method:
             method,
             pool=search.pool,
             initial_population=search.random_births,
-            inherit=search.inherit,
+            # Fitness must judge a pipeline, and not how long its lineage has trained.
+            inherit=search.inherit and not chosen.explores,
+            begin_in_middle=search.begin_in_middle,
             stop_hopeless=search.stop_hopeless,
         )
 
@@ -67,9 +74,7 @@ class Conditions:
         """A run's settings.json."""
         used = {key: value for key, value in as_json(self.method).items() if value is not None}
         torch = ".".join(version("torch").split(".")[:2])
-        # A search from before there was a `start` goes on.
-        data = {k: v for k, v in as_json(self.data).items() if (k, v) != ("start", None)}
-        return used | {"data": data, "code": BIRTHS_VERSION, "torch": torch}
+        return used | {"data": as_json(self.data), "code": BIRTHS_VERSION, "torch": torch}
 
     @property
     def fingerprint(self) -> str:
@@ -89,6 +94,7 @@ def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
     in_words = {
         "code": "this release of delemera trains differently",
         "torch": f"torch was {old.get('torch')} and is {new['torch']}",
+        "explores": "what the variant explores changed",
         "data": "the chips, the variant or its code changed",
     }
     reasons: list[str] = []

@@ -18,8 +18,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from delemera.config.loading import as_pasted
+from delemera.config.variants import Variant
 from delemera.core.errors import DelemeraError
-from delemera.core.files import atomic, read_record, write_record
+from delemera.core.files import atomic, read_record, write_record, write_text
 from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load, save
 from delemera.evolution.individuals import Individual
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 JOURNAL = "journal.jsonl"
 SUMMARY = "summary.json"
 MODEL = "model"
+BEST_VARIANT = "best_variant.yaml"
 FINISHED = ".finished"
 SCORES = "scores.json"
 # The published model's copy of them.
@@ -85,6 +88,7 @@ class RunFolder:
         self.journal.touch()
         if (self._top / JOURNAL).resolve() != self.journal.resolve():
             (self._top / SUMMARY).unlink(missing_ok=True)
+            (self._top / BEST_VARIANT).unlink(missing_ok=True)
             self._clear(MODEL)
         # Only the workflow sets this, so it looks again after the driver was run alone.
         (self._top / FINISHED).unlink(missing_ok=True)
@@ -120,8 +124,12 @@ class RunFolder:
         self.journal.touch()
         return kept
 
-    def publish(self, summary: Summary, champion: Path | None) -> None:
+    def publish(self, summary: Summary, champion: Path | None, winner: Variant | None) -> None:
+        """`winner` is the champion's pipeline, if the search explores."""
         self._clear(MODEL)
+        (self._top / BEST_VARIANT).unlink(missing_ok=True)
+        if winner:
+            write_text(self._top / BEST_VARIANT, as_pasted(winner))
         (self._top / MODEL_SCORES).unlink(missing_ok=True)
         if champion is not None:
             with atomic(self._top / MODEL_SCORES) as partial:

@@ -20,7 +20,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.evolution.journal import Journal
 from delemera.network.genes import Genome
-from delemera.search.births import WeightsFolder, make_strategy
+from delemera.search.births import make_strategy
 from delemera.search.clock import Clock
 from delemera.search.fingerprint import Method
 from delemera.search.folder import locked
@@ -68,8 +68,8 @@ def _trial_of(done: Finished[WorkerTrial]) -> WorkerTrial:
 
 def _genomes(method: Method, count: int, folder: Path) -> list[Genome]:
     """Such as the search begins with."""
-    weights = WeightsFolder(Journal(folder / "unused.jsonl"))
-    strategy, births = make_strategy(replace(method, pool=None), count, weights)
+    journal = Journal(folder / "unused.jsonl")
+    strategy, births = make_strategy(replace(method, pool=None), count, journal)
     return [strategy.propose(number, Random(number)).genome for number in range(births)]
 
 

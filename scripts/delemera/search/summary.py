@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from delemera.evolution.individuals import Individual
 from delemera.network.genes import Genome
 from delemera.scoring.scores import TestScores
+from delemera.search.exploring import Explored
 from delemera.search.fingerprint import Conditions
 from delemera.training.tasks import ChampionScores, TrainingReport
 
@@ -35,6 +36,8 @@ class Summary:
     baselines: dict[str, TestScores]
     devices: dict[str, int] = field(default_factory=dict)
     why_new: str | None = None
+    explored: Explored | None = None
+    pool_shares: dict[str, list[float]] = field(default_factory=dict)
 
 
 def summarize(
@@ -88,8 +91,15 @@ def describe_summary(summary: Summary) -> str:
         lines.append(f"  births trained on:        {', '.join(counts)}")
     if summary.why_new:
         lines.append(f"  {summary.why_new}")
+    if summary.explored:
+        lines.append(f"  The search {summary.explored.in_words()}: see best_variant.yaml.")
     if summary.test:
         lines.append(f"  champion on test ground:  {_in_words(summary.test)}")
+        if (summary.test.iou or 0) < (summary.test.iou_always_yes or 0):
+            lines.append(
+                f"  That IoU is below the {summary.test.iou_always_yes:.3f} of calling every error "
+                "large, so it shows no skill."
+            )
         lines.append(f"  height lookup:            {_in_words(summary.baselines['height_lookup'])}")
     elif summary.champion:
         lines.append(

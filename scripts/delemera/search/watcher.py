@@ -108,7 +108,7 @@ class SearchWatcher:
     def _stop_if_the_first_births_failed(self) -> None:
         """By number, not by order of finishing: a failure returns long before a success."""
         status = {individual.birth.number: individual.outcome.status for individual in self._failed}
-        if all(status.get(number) == "error" for number in range(_MOST_ERRORS)) or all(
+        if all(status.get(number) in ("error", "unfit") for number in range(_MOST_ERRORS)) or all(
             number in status for number in range(min(_MOST_FAILURES, self.births))
         ):
             raise NothingWorksError(self._failed)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from delemera.model.calibration import Bound
+
+    # The name of one of ours, or the user's function of the predictions and the targets.
+    Loss = str | Callable[[Tensor, Tensor], Tensor]
 
 # By name, in the order in which they are defined.
 TARGETS: dict[str, type[Target]] = {}
@@ -92,8 +96,8 @@ class Target(ABC):
         return output
 
     @abstractmethod
-    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
-        """(chip, y, x). `loss` is the genome's."""
+    def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
+        """(chip, y, x)."""
 
     @abstractmethod
     def read_out(self, output: Tensor, largest: float) -> Tensor:
@@ -176,12 +180,14 @@ class _Size(Target):
     def outputs_for(self, constant: float) -> list[float]:
         return [math.log(math.expm1(math.sqrt(max(constant, 1e-3))))]
 
-    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+    def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         return self._misses(self._size(output[:, 0]), targets, loss)
 
-    def _misses(self, predictions: Tensor, targets: Tensor, loss: str) -> Tensor:
+    def _misses(self, predictions: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         from torch.nn import functional
 
+        if callable(loss):
+            return loss(predictions, targets)
         if loss in ("l1", "mse"):
             misses: Tensor = (predictions - targets).abs() ** (2 if loss == "mse" else 1)
             return misses
@@ -250,7 +256,7 @@ class Surface(AbsoluteError):
         """Between its two estimates, which does better than either."""
         return (self._regressed(output, mixture) * mixture.distance(0.5)).sqrt()
 
-    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+    def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         mixture = self.mixture(output)
         misses = self._misses(self._regressed(output, mixture)[:, 0], targets.abs(), loss)
         return _WEIGHT_OF_ERROR * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
@@ -337,10 +343,12 @@ class LargeError(Target):
         constant = max(constant, 1e-3)
         return [math.log(constant / max(1 - constant, 1e-3))]
 
-    def losses(self, output: Tensor, targets: Tensor, loss: str) -> Tensor:
+    def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         """Cross-entropy, whatever the genome's loss."""
         from torch.nn import functional
 
+        if callable(loss):
+            return loss(output[:, 0].sigmoid(), targets)
         return functional.binary_cross_entropy_with_logits(output[:, 0], targets, reduction="none")
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:

@@ -9,8 +9,11 @@ from torch import nn
 from delemera.cluster.staging import staged
 from delemera.cluster.tasks import BatchTooLarge, Failure, Progress, Resources
 from delemera.core.layout import context_of
-from delemera.core.records import as_json, digest, load
+from delemera.core.records import as_json, digest, load, save
+from delemera.core.user_code import UserCodeError
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.normalize import fit
+from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import code_folder
 from delemera.network.own import is_out_of_memory
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
@@ -22,6 +25,10 @@ from delemera.training.trainer import PausedError, Trained, train
 
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
+    pipeline = files.pipeline
+    if pipeline and not Path(files.fitted).exists():
+        chips = ChipStore(Path(files.store), pipeline.split, pipeline.variant.context)
+        save(Path(files.fitted), fit(chips, pipeline.variant, pipeline.clahe, pipeline.code))
     fitted = load(FittedVariant, Path(files.fitted))
     store = files.store
     if node_disk:
@@ -59,18 +66,21 @@ def run_training(
 ) -> Trained | Progress | Failure:
     """One that has paused gives its progress. A failure that is not raised is the genome's own."""
     ranks = Ranks.join(resources)
-    data = data or variant_data(order.data, resources.node_disk)
     try:
+        data = data or variant_data(order.data, resources.node_disk)
         return train(order, data, ranks, load_network(order.parent, data))
     except PausedError as paused:
         return paused.progress
     except DivergedError as error:
         return Failure("diverged", str(error))
     except Exception as error:
-        if not (is_out_of_memory(error) or is_out_of_memory(error.__cause__)):
-            raise
-        can_split = order.genome["batch_size"] > ranks.count * ranks.parts
-        return (BatchTooLarge if can_split else Failure)("out_of_memory", str(error))
+        if is_out_of_memory(error) or is_out_of_memory(error.__cause__):
+            can_split = order.genome["batch_size"] > ranks.count * ranks.parts
+            return (BatchTooLarge if can_split else Failure)("out_of_memory", str(error))
+        # A step may need an input, or an earlier step, that this pipeline lacks.
+        if order.data.pipeline and isinstance(error, UserCodeError):
+            return Failure("unfit", str(error))
+        raise
 
 
 def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:

@@ -32,6 +32,7 @@ class History:
     inherited: bool
     epochs: list[ValidationScores] = field(default_factory=list)
     looks: list[float] = field(default_factory=list)
+    losses: list[tuple[int, float]] = field(default_factory=list)
 
     @property
     def best_epoch(self) -> int:

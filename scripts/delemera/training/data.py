@@ -26,6 +26,7 @@ from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Batch
 from delemera.training.augmentation import SurfaceAugmentation
+from delemera.training.own_training import OwnTraining
 
 _SPARE_BYTES = 2**31
 _MOST_USES = 4
@@ -170,6 +171,7 @@ class VariantData:
             )
         self.preprocessing = Preprocessing(fitted, source.code_folder)
         self.family = family_of(fitted.network, source.code_folder)
+        self.own_training = OwnTraining(fitted.loss, fitted.augment, source.code_folder)
         self.size: int = self.store.size
         self.chips_per_batch = max(1, _SCORING_PIXELS // self.size**2)
         self._training = self.store.indices("train")

@@ -100,6 +100,7 @@ class Stepper:
     ) -> None:
         self._genes = TrainerGenes.of(order.genome)
         self._data = data
+        self._loss_choice = data.own_training.loss or self._genes.loss
         self._ranks = ranks
         self._seed = order.seed
         self._rng = np.random.default_rng(order.seed)
@@ -147,7 +148,7 @@ class Stepper:
         self._loss_sum = torch.zeros((), device=ranks.device)
 
     def state(self) -> dict[str, Tensor]:
-        tensors = with_prefix("network", self.network.state_dict())
+        tensors = with_prefix("network", self.network.state_dict()) | {"loss": self._loss_sum}
         for index, moments in self._optimizer.state_dict()["state"].items():
             known = {name: value for name, value in moments.items() if value is not None}
             tensors |= with_prefix(f"optimizer/{index}", known)
@@ -157,6 +158,7 @@ class Stepper:
 
     def restore(self, tensors: Mapping[str, Tensor], steps_taken: int) -> None:
         self.network.load_state_dict(under_prefix("network", tensors))
+        self._loss_sum.copy_(tensors["loss"])
         moments = {
             index: {
                 # A fused optimiser needs each moment laid out as its parameter is.
@@ -172,8 +174,11 @@ class Stepper:
         for _ in range(steps_taken):
             self._data.crops(self._batch, self._crop, self._rng, slice(0))
 
-    def has_diverged(self) -> bool:
-        return not self._ranks.total(self._loss_sum).isfinite()
+    def take_loss(self) -> float:
+        """Summed over the steps since the last call."""
+        total = float(self._ranks.total(self._loss_sum)) / self._ranks.count
+        self._loss_sum.zero_()
+        return total
 
     def _batches(self, count: int) -> Iterator[list[Tensor]]:
         for _ in range(count):
@@ -194,7 +199,7 @@ class Stepper:
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Summed over the known pixels."""
         output = self._target.with_inputs(self._forward(self._parallel, inputs), inputs)
-        losses = self._target.losses(output, targets.nan_to_num(), self._genes.loss)
+        losses = self._target.losses(output, targets.nan_to_num(), self._loss_choice)
         return (losses * targets.isfinite()).sum()
 
     def _passes(self, inputs: Tensor) -> list[tuple[slice, float]]:
@@ -217,6 +222,7 @@ class Stepper:
         if progress >= self._freeze_at and self._norms and self._norms[0].training:
             self._freeze_statistics()
         inputs, targets = (values.to(ranks.device, non_blocking=True) for values in batch)
+        inputs, targets = self._data.own_training.augmented(inputs, targets)
         # Ranks' gradients are averaged, so this makes the mean over the whole batch's pixels.
         pixels = ranks.total(self._weight * targets.isfinite().sum()).clamp(min=1) / ranks.count
         rate = self._rate * rate_factor(self._genes.schedule, progress)

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from delemera.config.search import Budget
+from delemera.config.variants import ClaheSettings, Variant
+from delemera.dataset.splits import Split
+from delemera.dataset.variant_code import VariantCode
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.scores import TestScores
@@ -17,11 +20,33 @@ LOOKS = (0.25, 0.5)
 
 
 @dataclass(frozen=True)
+class Pipeline:
+    """What it takes to fit a variant."""
+
+    variant: Variant
+    clahe: ClaheSettings
+    code: VariantCode
+    split: Split | None
+
+
+@dataclass(frozen=True)
 class DataFiles:
-    """A chip store and a fitted variant. Workers cache by these, so neither file may change."""
+    """A chip store and a fitted variant. Workers cache by these, so neither file may change.
+
+    With a `pipeline`, the first worker that needs the fitted variant makes it.
+    """
 
     store: str
     fitted: str
+    pipeline: Pipeline | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Pipelines are validated alike: beside one constant, and on dry pixels if any masks water."""
+
+    constant: float
+    is_dry: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +78,7 @@ class Training:
     leave: str | None = None
     checkpoints: Checkpoints | None = None
     bars: tuple[float, ...] = ()
+    yardstick: Yardstick | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +90,10 @@ class ValidationScores:
 
 @dataclass(frozen=True)
 class TrainingReport:
-    """`validation` is the best epoch's, and `curve` and `looks` have each one's skill."""
+    """`validation` is the best epoch's, and `curve` and `looks` have each one's skill.
+
+    `losses` has a step, and the mean training loss since the last.
+    """
 
     validation: ValidationScores
     curve: list[float]
@@ -74,6 +103,7 @@ class TrainingReport:
     gflops: float
     parameters: int
     looks: list[float] = field(default_factory=list)
+    losses: list[tuple[int, float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from delemera.training.checkpoints import Checkpointer, History, State
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks
 from delemera.training.stepper import Stepper, under_prefix, with_prefix
-from delemera.training.tasks import LOOKS, Training, TrainingReport, ValidationScores
+from delemera.training.tasks import LOOKS, Training, TrainingReport, ValidationScores, Yardstick
 
 _CHIPS_OF_A_LOOK = 16
+_POINTS_OF_A_LOSS_CURVE = 20
 
 
 class PausedError(Exception):
@@ -41,15 +42,20 @@ class Trained:
 
 
 def _validate(
-    predictor: Predictor, data: VariantData, most_chips: int | None, ranks: Ranks
+    predictor: Predictor,
+    data: VariantData,
+    most_chips: int | None,
+    ranks: Ranks,
+    yardstick: Yardstick,
 ) -> ValidationScores:
     ranks.agree_on_buffers(predictor.network)
     scores = Scores(data.fitted.prediction_target)
-    constant = {CONSTANT: data.fitted.baselines.constant}
+    constant = {CONSTANT: yardstick.constant}
     indices = data.store.sample("validation", most_chips)[ranks.share]
     try:
         for chip in scored_chips(data, indices, predictor):
-            scores.add("validation", chip.targets, {**chip.predictions, **constant})
+            targets = data.chip(chip.index).dry(chip.targets) if yardstick.is_dry else chip.targets
+            scores.add("validation", targets, {**chip.predictions, **constant})
     except DivergedError:
         # The other ranks wait for this one's sums, and must all end alike.
         scores.add_sums(NETWORK, "validation", Sums(error=math.nan))
@@ -70,6 +76,7 @@ class _Trainer:
         self._ranks = ranks
         budget = order.budget
         self._budget = budget
+        self._yardstick = order.yardstick or Yardstick(data.fitted.baselines.constant, False)
         self._stepper = Stepper(order, data, ranks, parent)
         self._per_epoch = budget.steps_per_epoch
         if budget.max_gflops is not None:
@@ -92,30 +99,39 @@ class _Trainer:
                 self._stepper.restore(state.tensors, state.step)
         self._first_step = self._step
 
-    def _check_loss(self) -> None:
-        if self._stepper.has_diverged():
+    def _note_loss(self, step: int) -> None:
+        losses = self._history.losses
+        steps = step - (losses[-1][0] if losses else 0)
+        if not steps:
+            return
+        mean = self._stepper.take_loss() / steps
+        if not math.isfinite(mean):
             epoch = len(self._history.epochs) + 1
             raise DivergedError(f"the loss stopped being finite in epoch {epoch}")
+        losses.append((step, float(f"{mean:.4g}")))
 
     def _save_if_due(self, step: int) -> None:
         """Never before the first step, so that every start gains something."""
         checkpointer = self._checkpointer
         if checkpointer and step > self._first_step and checkpointer.is_due(step):
-            self._check_loss()
             tensors = self._stepper.state() | with_prefix("best", self._best_weights)
             progress = checkpointer.save(State(step, self._history, tensors))
             if checkpointer.is_time_to_pause():
                 raise PausedError(progress)
 
     def _train_until(self, end: int) -> None:
+        stride = math.ceil(self._total / _POINTS_OF_A_LOSS_CURVE)
         with closing(self._stepper.steps(range(self._step, end), self._total)) as steps:
             for step in steps:
+                if step % stride == 0:
+                    self._note_loss(step)
                 self._save_if_due(step)
         self._step = end
-        self._check_loss()
+        self._note_loss(end)
 
     def _scores(self, most_chips: int | None) -> ValidationScores:
-        return _validate(self._stepper.predictor, self._data, most_chips, self._ranks)
+        predictor = self._stepper.predictor
+        return _validate(predictor, self._data, most_chips, self._ranks, self._yardstick)
 
     def _looks_hopeless(self) -> bool:
         chips = min(_CHIPS_OF_A_LOOK, self._budget.validation_chips or _CHIPS_OF_A_LOOK)
@@ -158,6 +174,7 @@ class _Trainer:
             gflops=round(self._step * self._stepper.flops / 1e9, 3),
             parameters=sum(parameter.numel() for parameter in network.parameters()),
             looks=history.looks,
+            losses=history.losses,
         )
         return Trained(self._stepper.predictor, report)
 

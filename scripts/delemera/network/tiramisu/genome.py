@@ -6,6 +6,7 @@ is a list of dense blocks, and a block is its number of layers.
 
 import copy
 import itertools
+import math
 import random
 
 from delemera.config.genes import Ranges
@@ -54,6 +55,20 @@ class TiramisuSpace:
 
     def _blocks(self, gene: str, rng: random.Random) -> list[int]:
         return [self._count("layers_per_block", rng) for _ in range(self._count(gene, rng))]
+
+    def middle(self) -> Genome:
+        def blocks(gene: str) -> list[int]:
+            layers = math.ceil(sum(self._ranges["layers_per_block"]) / 2)
+            return [layers] * (sum(self._ranges[gene]) // 2)
+
+        levels = range(sum(self._ranges["depth"]) // 2)
+        return {
+            "encoder": [blocks("blocks_per_level") for _ in levels],
+            "bottleneck": blocks("bottleneck_blocks"),
+            "decoder": [blocks("blocks_per_level") for _ in levels],
+            **self._plain.middle(),
+            "dropout": self._ranges["dropout"][0],
+        }
 
     def sample(self, rng: random.Random) -> Genome:
         depth = self._count("depth", rng)
