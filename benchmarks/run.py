@@ -31,9 +31,12 @@ class Row:
     peer: str = ""
 
 
+_BOTH_SITES = "{data}/sgm.csv {data}/../explorer/sgm.csv"
+_SMALL_SEARCH = "--births 16 --champion-factor 24 --birth-gflops 15 --validation-chips 64"
 ROWS = {
-    "search_quality": Row(
-        "search_quality {data}/sgm.csv {data}/../explorer/sgm.csv --minutes 175",
+    "search_quality": Row(f"search_quality {_BOTH_SITES} {_SMALL_SEARCH}"),
+    "exploring": Row(
+        f"search_quality {_BOTH_SITES} {_SMALL_SEARCH} --damaged",
         peer="--no-deps optuna==4.5.0 colorlog tqdm",
     ),
     "training_step": Row("training_step"),

@@ -13,7 +13,9 @@ from optuna.pruners import HyperbandPruner, SuccessiveHalvingPruner
 from optuna.samplers import RandomSampler, TPESampler
 
 from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
+from delemera.config.search import SearchSettings
 from delemera.evolution.individuals import Birth, Genome, Individual
+from delemera.search.exploring import Exploration
 
 _MOST_BIRTHS = 9
 _REDUCTION = 3
@@ -73,3 +75,28 @@ class OptunaSearch:
             self._study.tell(trial, state=optuna.trial.TrialState.PRUNED)
         else:
             self._promoted.append(individual.birth)
+
+
+class PipelineTpe:
+    """TPE over a pipeline's choices, from the network and the founders that ours begins with."""
+
+    def __init__(self, exploration: Exploration, network: Genome, seed: int) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._options = exploration.options
+        self._network = network
+        # As many random trials as we have random births.
+        sampler = TPESampler(seed=seed, n_startup_trials=SearchSettings().random_births)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._study.enqueue_trial(exploration.space().middle())
+        self._study.enqueue_trial(exploration.plainest())
+        self._trials: dict[int, Any] = {}
+
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        trial = self._trials[number] = self._study.ask()
+        genes = {
+            gene: trial.suggest_categorical(gene, self._options[gene]) for gene in self._options
+        }
+        return Birth(number, None, self._network | genes)
+
+    def observe(self, individual: Individual) -> None:
+        self._study.tell(self._trials[individual.birth.number], individual.fitness)

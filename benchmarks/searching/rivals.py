@@ -1,21 +1,24 @@
 """The search and its rivals. Each trains until its FLOPs are spent, with the product's trainer."""
 
-import random
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.searching.fixed import FIXED, costing
 from delemera.cluster.tasks import Resources, Task
 from delemera.config.genes import GeneOverrides
 from delemera.config.settings import Settings
-from delemera.evolution.algorithm import SteadyState
-from delemera.evolution.individuals import Birth, Individual, Strategy
+from delemera.core.records import load
+from delemera.dataset.fitted import FittedVariant
+from delemera.evolution.individuals import Strategy
 from delemera.evolution.journal import Journal
 from delemera.network.tiramisu.genome import TiramisuSpace
 from delemera.search.clock import Clock
-from delemera.search.driver import JobResult, SearchJob
+from delemera.search.driver import SearchJob
+from delemera.search.exploring import Exploration
 from delemera.search.fingerprint import Method
 from delemera.training.birth import run_training, variant_data
 from delemera.training.champion import score_test_ground
@@ -52,71 +55,54 @@ class Run:
     cpu_seconds: float
     births: int = 0
     hopeless: int = 0
+    champion_birth: int = 0
+    choices: list[str] = field(default_factory=list)
 
 
-def _evolution(method: Method) -> tuple[TiramisuSpace, int, int]:
-    assert method.genes and method.pool and method.initial_population
-    return TiramisuSpace(method.genes), method.pool, method.initial_population
-
-
-class _NoMutation(SteadyState):
-    """A child only trains on from its parent."""
-
-    def propose(self, number: int, rng: random.Random) -> Birth:
-        birth = super().propose(number, rng)
-        genomes = {one.birth.number: one.birth.genome for one in self.pool}
-        return birth if birth.parent is None else replace(birth, genome=genomes[birth.parent])
-
-
-class _ByImprovement(SteadyState):
-    """Selects on the skill that one more birth would reach, if it gained as the last one did."""
-
-    def __init__(self, space: TiramisuSpace, pool: int, initial_population: int) -> None:
-        super().__init__(space, pool, initial_population)
-        self._skills: dict[int | None, float] = {}
-
-    def observe(self, individual: Individual) -> None:
-        skill = self._skills[individual.birth.number] = individual.fitness
-        expected = 2 * skill - self._skills.get(individual.birth.parent, skill)
-        super().observe(replace(individual, outcome=replace(individual.outcome, fitness=expected)))
-
-
-def _optuna(method: Method, is_asha: bool) -> Strategy:
+def _optuna(method: Method, _: Exploration | None, is_asha: bool) -> Strategy:
     from benchmarks.searching.optuna_peer import OptunaSearch
 
     assert method.genes
     return OptunaSearch(method.genes, method.seed, "asha" if is_asha else "hyperband")
 
 
+def _tpe(method: Method, exploration: Exploration | None) -> Strategy:
+    from benchmarks.searching.optuna_peer import PipelineTpe
+
+    assert method.genes and exploration
+    return PipelineTpe(exploration, TiramisuSpace(method.genes).middle(), method.seed)
+
+
 @dataclass(frozen=True)
 class Rival:
-    """`strategy` takes the place of ours. `compute` is its share of the FLOPs."""
+    """`changes` go over `search`, and `strategy` takes the place of ours."""
 
-    strategy: Callable[[Method], Strategy] | None = None
-    is_wide: bool = False
-    prunes: bool = False
-    compute: float = 1
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    strategy: Callable[[Method, Exploration | None], Strategy] | None = None
+    share_of_flops: float = 1
 
     def settings(self, usual: Settings) -> Settings:
-        search = usual.search
         search = replace(
-            search,
-            births=round(search.births * self.compute),
-            champion_factor=round(search.champion_factor * self.compute),
-            genes=WIDE if self.is_wide else search.genes,
-            stop_hopeless=search.stop_hopeless and not self.prunes,
+            usual.search,
+            births=round(usual.search.births * self.share_of_flops),
+            champion_factor=round(usual.search.champion_factor * self.share_of_flops),
+            **self.changes,
         )
         return replace(usual, search=search)
 
 
+_PRUNED = {"genes": WIDE, "stop_hopeless": False, "inherit": True}
 RIVALS = {
     "delemera": Rival(),
-    "no_mutation": Rival(lambda method: _NoMutation(*_evolution(method))),
-    "by_improvement": Rival(lambda method: _ByImprovement(*_evolution(method))),
-    "wide_delemera": Rival(is_wide=True),
-    "wide_delemera_half": Rival(is_wide=True, compute=0.5),
-    "wide_hyperband": Rival(lambda method: _optuna(method, False), is_wide=True, prunes=True),
-    "wide_asha": Rival(lambda method: _optuna(method, True), is_wide=True, prunes=True),
+    "half": Rival(share_of_flops=0.5),
+    "plain": Rival({"inherit": False, "stop_hopeless": False}),
+    "inheriting": Rival({"inherit": True, "stop_hopeless": False}),
+    "stopping": Rival({"inherit": False, "stop_hopeless": True}),
+    "random": Rival({"strategy": "random"}),
+    "tpe": Rival({"stop_hopeless": False}, _tpe),
+    "wide_delemera": Rival({"genes": WIDE}),
+    "wide_hyperband": Rival(_PRUNED, partial(_optuna, is_asha=False)),
+    "wide_asha": Rival(_PRUNED, partial(_optuna, is_asha=True)),
 }
 
 
@@ -138,33 +124,40 @@ def _birth_gflops(settings: Settings) -> float:
     return settings.training.max_gflops
 
 
-def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> tuple[Run, JobResult]:
+def search(rival: Rival, usual: Settings, data: DataFiles, folder: Path) -> Run:
     """The product's own job, on a clock whose seconds are GFLOPs."""
     began = time.process_time()
     settings = rival.settings(usual)
-    birth = _birth_gflops(usual)
+    gflops = _birth_gflops(usual)
     limits = replace(
         settings.search,
         births=_MOST_BIRTHS_FOR_ONE * settings.search.births,
-        time_limit=(settings.search.births - 0.5) * birth / 60,
+        time_limit=(settings.search.births - 0.5) * gflops / 60,
     )
     method = Method.of(settings, settings.variants[0].name)
-    method = replace(method, training=costing(method.training, birth))
+    method = replace(method, training=costing(method.training, gflops))
     workers = _CountingWorkers()
     clock = Clock(limits, None, lambda: workers.gflops)
     journal = Journal(folder / "journal.jsonl")
-    job = SearchJob("rival", method, limits, data, journal, clock, folder / "status.json")
+    exploration = None
+    if method.explores:
+        fitted = load(FittedVariant, Path(data.fitted))
+        exploration = Exploration(settings.variants[0], settings.clahe, fitted)
+    status = folder / "status.json"
+    job = SearchJob("rival", method, limits, data, journal, clock, status, exploration)
     if rival.strategy:
-        job.strategy = rival.strategy(method)
+        job.strategy = rival.strategy(method, exploration)
     result = job.run(lambda: workers)
     scores = result.champion.scores if result.champion else None
     assert scores and scores.test.skill is not None
     stops = [one.outcome.details.get("stopped") for one in result.individuals]
     skills = (scores.test.skill, scores.training.validation.skill)
-    seconds = time.process_time()
-    return Run(
-        *skills, workers.gflops, seconds - began, len(stops), stops.count("hopeless")
-    ), result
+    seconds = time.process_time() - began
+    assert result.champion
+    birth = result.champion.individual.birth
+    choices = exploration.choices(birth.genome) if exploration else []
+    counts = len(stops), stops.count("hopeless"), birth.number
+    return Run(*skills, workers.gflops, seconds, *counts, choices)
 
 
 def fixed_network(settings: Settings, data: DataFiles) -> Run:

@@ -28,19 +28,25 @@ class Site:
     def at(cls, path: Path, work: Path) -> "Site":
         """A scene table is first cut into chips of 64."""
         path = path.resolve()
-        name = path.stem if path.is_dir() else path.parent.name
+        name = path.parents[1].name if path.is_dir() else path.parent.name
         folder = work.absolute() / name
         if path.is_dir():
             return cls(name, path, folder)
-        workflow(folder, {"scenes": str(path), "chips": {"size": 64}}, "--", "chips")
+        config = {"scenes": str(path), "chips": {"size": 64}, "variants": ["local"]}
+        workflow(folder, config, "--", "normalize", "audit")
         return cls(name, Layout(folder / "results").chips(), folder)
 
     def data(self, settings: Settings) -> DataFiles:
         """For the settings' first variant, on the split of their seed."""
         variant = settings.variants[0]
         store = ChipStore(self.store, Split.of(settings), variant.context)
-        path = self.folder / f"{digest([store.digest, settings.seed, as_json(variant)])}.json"
+        path = (
+            self.folder
+            / "fitted"
+            / str(settings.seed)
+            / f"{digest([store.digest, settings.seed, as_json(variant)])}.json"
+        )
         if not path.exists():
-            code = VariantCode.of(variant, copy_into=self.folder)
+            code = VariantCode.of(variant, copy_into=self.store.parent)
             save(path, fit(store, variant, settings.clahe, code))
         return DataFiles(str(self.store), str(path))
