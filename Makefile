@@ -9,6 +9,11 @@ demo: setup
 	$(BIN)/delemera run --cores $(CORES)
 	$(BIN)/delemera fix --audit-only --cores $(CORES)
 
+# The paper's story at a laptop's size, on the demo or on the table SCENES. See docs/paper.md.
+paper: setup
+	$(BIN)/delemera run --cores $(CORES) --configfile config/paper.yaml config/paper_small.yaml \
+		$(if $(SCENES),--config "scenes=$(SCENES)")
+
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 

@@ -210,8 +210,8 @@ $defs:
       runs: {default: 6, description: The paired trainings of each variant, maximum: 1000, minimum: 2, title: Runs, type: integer}
       curves: {default: true, description: 'Train the [learning curves](../docs/verdict.md#what-limits-the-skill) that `limited_by`
           needs', title: Curves, type: boolean}
-      stock_steps: {default: 10, description: The stock Tiramisu baseline's training steps. 0 leaves it out, minimum: 0, title: Stock
-          Steps, type: integer}
+      stock_steps: {default: 0, description: 'The stock Tiramisu baseline''s training steps. Under 300, it is left out', minimum: 0,
+        title: Stock Steps, type: integer}
       most_chips:
         anyOf:
         - {minimum: 16, type: integer}
@@ -630,6 +630,14 @@ $defs:
         - {type: 'null'}
         default: null
         description: '[Your own change to the training crops](../docs/own_pipeline.md#your-training)'
+      strategy:
+        anyOf:
+        - enum: [evolution, random, grid]
+          type: string
+        - {type: 'null'}
+        default: null
+        description: This variant's own `search.strategy`
+        title: Strategy
       explore:
         default: []
         description: '[The keys that the search may change](../docs/search.md#exploring): `normalize`, `steps`, `inputs`,
@@ -677,6 +685,7 @@ properties:
       start: null
       loss: null
       augment: null
+      strategy: null
       explore: []
     - name: global
       normalize: global
@@ -690,6 +699,7 @@ properties:
       start: null
       loss: null
       augment: null
+      strategy: null
       explore: []
     description: A list of [variants](#variants). A bare name is a normalisation
     items:

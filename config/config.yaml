@@ -9,4 +9,3 @@ search:
   champion_factor: 3
 diagnose:
   runs: 4
-  stock_steps: 0

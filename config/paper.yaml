@@ -9,11 +9,17 @@ chips:
   size: 256
   min_valid: 1.0 # "Samples with missing data were removed"
 variants: # the paper's story, in its order
+  - {name: stock, derived_inputs: false, normalize: clahe, strategy: grid}
   - {name: clahe, derived_inputs: false}
   - {name: global, derived_inputs: false}
   - {name: dry, derived_inputs: false, mask_water: true}
   - {name: gradient, derived_inputs: false, mask_water: true, target: gradient}
   - {name: class, derived_inputs: false, mask_water: true, target: class}
+  # Past the paper: one search that may find the remedies by itself.
+  - name: exploring
+    derived_inputs: false
+    normalize: clahe
+    explore: [normalize, inputs, mask_water, target]
 training:
   crop: 256
   epochs: 20

@@ -30,7 +30,7 @@ from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.core.warnings import warning_lines
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.plan import Plan, trial_count
-from delemera.reporting.catalogue import SUFFIXES, TABLE_SUFFIXES, TABLES, figures_for
+from delemera.reporting.catalogue import TABLE_SUFFIXES, TABLES
 from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.simulation.demo import lidar_tiles
@@ -76,8 +76,6 @@ layout = project.layout
 RESULTS = layout.root
 SCENES = list(project.table.scenes)
 VARIANTS = list(project.variants)
-HAS_STEPS = any(variant.steps for variant in settings.variants)
-FIGURES = figures_for(settings.diagnose.quick, bool(SCENES), HAS_STEPS)
 RECIPES = Recipes(layout, rules)
 FLAG = Flag(layout, logger.info if IS_DRY_RUN else logger.debug)
 

@@ -47,9 +47,9 @@ rule run_trials:
         log_of("trials"),
     benchmark:
         benchmark_of("trials")
+    retries: DIAGNOSIS_RETRIES
     conda:
         SEARCH_ENVIRONMENT
-    retries: DIAGNOSIS_RETRIES
     threads: workflow.cores
     resources:
         mem_mb=4000,

@@ -10,18 +10,15 @@ rule draw_figures:
         PAIRS,
         stamp_flag=flag_for("draw_figures"),
     output:
-        [
-            report(
-                str(layout.figure(figure.name, suffix)),
-                category="Figures",
-                labels={"figure": figure.title, "format": suffix},
-            )
-            for figure in FIGURES
-            for suffix in SUFFIXES
-        ],
         layout.captions(),
+        report(
+            directory(layout.drawn_figures()),
+            patterns=["{figure}.{format}"],
+            category="Figures",
+            labels={"figure": "{figure}", "format": "{format}"},
+        ),
         [layout.table(name, suffix) for name in TABLES for suffix in TABLE_SUFFIXES],
-        stamp_of(layout.figure(FIGURES[0].name, SUFFIXES[0])),
+        stamp_of(layout.captions()),
     log:
         log_of("figures"),
     benchmark:

@@ -15,7 +15,8 @@ from delemera.core.text import name_some
 class Finding:
     """`remedy` and `patch` are a Remedy's sentence and data.
 
-    A finding about scenes has its `evidence` by scene. One about a variant has no scenes.
+    A finding about scenes has its `evidence` by scene. One about a variant has no scenes. One that
+    is `minor` is real, and not worth acting on, so it has no patch. `cost` is in words.
     """
 
     kind: str
@@ -29,6 +30,8 @@ class Finding:
     patch: Patch | None = None
     variant: str | None = None
     step: str | None = None
+    minor: bool = False
+    cost: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,14 @@ class Audit:
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Whatever makes the scores untrue comes first. The rest goes by impact."""
-    return sorted(findings, key=lambda finding: (not finding.corrupts_scores, -finding.impact))
+    """Whatever makes the scores untrue comes first, and what is minor last."""
+    return sorted(findings, key=lambda f: (f.minor, not f.corrupts_scores, -f.impact))
 
 
 def describe_findings(findings: Iterable[Finding]) -> list[str]:
     return [
-        f"{number}. {finding.kind}, at stage {finding.stage}. {finding.summary} {finding.remedy}"
+        f"{number}. {finding.kind}, at stage {finding.stage}. {finding.summary} "
+        f"{'' if finding.variant else f'It costs {finding.cost}. '}{finding.remedy}"
         for number, finding in enumerate(findings, start=1)
     ]
 
@@ -58,6 +62,7 @@ def describe_findings(findings: Iterable[Finding]) -> list[str]:
 Evidence = Mapping[str, str | float]
 # A scene that was left out costs data, which is far less harm than wrong labels.
 _MOST_HARM_IF_LEFT_OUT = 0.2
+_LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,7 @@ class Fault:
     `harm` is 1 where a scene's labels are wrong throughout, and near 0 where a stage made up for
     it. `cause` follows the scenes' names, and takes its numbers from the worst scene's evidence.
     `advice` is the remedy where there is no patch, and `caveat` follows a patch's own sentence.
+    If it `is_measured`, a symptom's extent is its share of the scene's error.
     """
 
     kind: str
@@ -76,13 +82,15 @@ class Fault:
     advice: str = ""
     caveat: str = ""
     corrupts_scores: bool = False
+    is_measured: bool = False
 
 
 @dataclass(frozen=True)
 class Symptom:
     """`extent` is the share of the scene, or of its error, that the fault touches.
 
-    One that `is_mild` is real, but too small beside the DSM's own error to corrupt a score.
+    One that `is_mild` is real, but too small beside the DSM's own error to corrupt a score. One
+    that `is_slight` is not worth mending, whatever its weight.
     """
 
     fault: Fault
@@ -92,6 +100,11 @@ class Symptom:
     trains: bool = True
     patch: Patch | None = None
     is_mild: bool = False
+    is_slight: bool = False
+
+    @property
+    def is_minor(self) -> bool:
+        return self.is_slight or (not self.fault.corrupts_scores and self.weight < _LEAST_WEIGHT)
 
     @property
     def weight(self) -> float:
@@ -113,11 +126,23 @@ def _summary(fault: Fault, symptoms: list[Symptom]) -> str:
     return f"{summary}."
 
 
+def _cost(fault: Fault, symptoms: list[Symptom], scene_count: int) -> str:
+    scenes = f"{len(symptoms)} of {scene_count} scenes"
+    if not any(symptom.trains for symptom in symptoms):
+        return f"the training data of {scenes}"
+    if fault.is_measured:
+        return f"up to {max(symptom.extent for symptom in symptoms):.0%} of the error in {scenes}"
+    if symptoms[0].is_minor:
+        return "next to nothing"
+    return f"the labels of {scenes}" if fault.corrupts_scores else f"some of the use of {scenes}"
+
+
 def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str) -> Finding:
     remedy = Remedy(fault.advice)
     patches = [symptom.patch for symptom in symptoms if symptom.patch]
     if patches:
         remedy = Remedy.applying(Patch.joining(patches), fault.caveat, table)
+    is_minor = symptoms[0].is_minor
     spoils_labels = any(symptom.trains and not symptom.is_mild for symptom in symptoms)
     return Finding(
         kind=fault.kind,
@@ -126,17 +151,19 @@ def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str
         summary=_summary(fault, symptoms),
         evidence={symptom.scene: symptom.evidence for symptom in symptoms},
         remedy=remedy.sentence,
-        patch=remedy.patch,
+        patch=None if is_minor else remedy.patch,
         impact=round(sum(symptom.weight for symptom in symptoms) / scene_count, 4),
-        corrupts_scores=fault.corrupts_scores and spoils_labels,
+        corrupts_scores=fault.corrupts_scores and spoils_labels and not is_minor,
+        minor=is_minor,
+        cost=_cost(fault, symptoms, scene_count),
     )
 
 
 def gather(symptoms: Iterable[Symptom], scene_count: int, table: str) -> list[Finding]:
-    """A finding for each fault. Scenes with no patch are kept apart from those with one."""
+    """A finding for each fault. Scenes with no patch, and minor ones, are kept apart."""
     groups = defaultdict(list)
     for symptom in symptoms:
-        groups[symptom.fault, symptom.patch is None].append(symptom)
+        groups[symptom.fault, symptom.patch is None, symptom.is_minor].append(symptom)
     return ranked(
-        _finding(fault, members, scene_count, table) for (fault, _), members in groups.items()
+        _finding(fault, members, scene_count, table) for (fault, *_), members in groups.items()
     )

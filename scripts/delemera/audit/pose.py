@@ -17,6 +17,7 @@ TILTED = Fault(
     harm=1.0,
     cause="the DSM rises over the truth by {tilt_east:+.1f} m/km eastwards and {tilt_north:+.1f} "
     "m/km northwards. That ramp is {ramp_m:.2f} m of the error, and no chip shows it",
+    is_measured=True,
     corrupts_scores=True,
 )
 TURNED = Fault(
@@ -49,6 +50,7 @@ _FORGIVEN_TURN_PIXELS = 2.0
 _FORGIVEN_TURN_METRES = 0.4
 _CORRUPTING_RAMP_OF_NMAD = 0.5
 _CORRUPTING_TURN_PIXELS = 2.0
+_SLIGHT_TURN_FACTOR = 1.4
 _DATUM_SIZED_METRES = 5.0
 
 
@@ -85,7 +87,9 @@ def _tilt(survey: Survey) -> Symptom | None:
     evidence = {"tilt_east": east.value, "tilt_north": north.value, "ramp_m": round(ramp, 3)}
     extent = ramp / max(scene.after.mae, ramp)
     is_mild = ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad
-    return Symptom(TILTED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
+    return Symptom(
+        TILTED, scene.id, evidence, extent, scene.trains, None, is_mild, is_slight=is_mild
+    )
 
 
 def _turn(survey: Survey) -> Symptom | None:
@@ -101,15 +105,20 @@ def _turn(survey: Survey) -> Symptom | None:
     evidence = {"degrees": rotation.value, "displacement_m": round(moved, 3)}
     extent = min(1.0, pixels / (2 * _CORRUPTING_TURN_PIXELS))
     is_mild = pixels < _CORRUPTING_TURN_PIXELS
-    return Symptom(TURNED, scene.id, evidence, extent, scene.trains, is_mild=is_mild)
+    is_slight = is_mild and pixels < _SLIGHT_TURN_FACTOR * least
+    return Symptom(TURNED, scene.id, evidence, extent, scene.trains, None, is_mild, is_slight)
 
 
 def audit_pose(survey: Survey) -> list[Symptom]:
     """Both faults are mended in one cell, so each one's patch names all that the scene needs."""
     symptoms = [symptom for symptom in (_tilt(survey), _turn(survey)) if symptom]
-    remove = sorted({*survey.scene.removed, *(symptom.fault.kind for symptom in symptoms)})
-    patch = Patch(cells={survey.scene.id: {"align_remove": " ".join(remove)}})
-    return [replace(symptom, patch=patch) for symptom in symptoms]
+    worth_it = {symptom.fault.kind for symptom in symptoms if not symptom.is_minor}
+
+    def patched(symptom: Symptom) -> Symptom:
+        remove = " ".join(sorted({*survey.scene.removed, *worth_it, symptom.fault.kind}))
+        return replace(symptom, patch=Patch(cells={survey.scene.id: {"align_remove": remove}}))
+
+    return list(map(patched, symptoms))
 
 
 def audit_offsets(scenes: list[SceneRecord]) -> list[Symptom]:
@@ -118,7 +127,7 @@ def audit_offsets(scenes: list[SceneRecord]) -> list[Symptom]:
     differ = bool(offsets) and max(offsets) - min(offsets) > _DATUM_SIZED_METRES
     patch = NORMALIZE_BY_SCENE if differ else None
     return [
-        Symptom(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch)
+        Symptom(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch, is_slight=not differ)
         for scene in scenes
         if abs(scene.dz) > _DATUM_SIZED_METRES
     ]
@@ -131,6 +140,7 @@ def _scaled(caveat: str) -> Fault:
         harm=1.0,
         cause="the DSM's heights vary {scale:.2f} times as much as the truth's",
         caveat=caveat,
+        is_measured=True,
         corrupts_scores=True,
     )
 
@@ -148,15 +158,19 @@ _LEAST_FACTOR = 1.06
 _LEAST_ROUGH_FACTOR = 1.6
 _SAME_FACTOR = 1.12
 _LEAST_CLOSE_SHARE = 0.2
-_CORRUPTING_OF_NMAD = 0.5
+_CORRUPTING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class WrongScale:
-    """One that `is_mild` is small, and so is the error that it makes beside the DSM's own."""
+    """One that `is_mild` is small, and so is the error that it makes beside the DSM's own.
+
+    Stereo is that far out of scale by itself, so such an error belongs in the labels.
+    """
 
     factor: float
     is_mild: bool = False
+    share_of_error: float = 1.0
 
 
 def _is_within(one: float, other: float, factor: float) -> bool:
@@ -186,7 +200,8 @@ def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
             return None
         error = abs(fitted.value - 1) * float(np.nanstd(survey.truth))
         is_small = _is_within(fitted.value, 1, _SAME_FACTOR)
-        return WrongScale(fitted.value, is_small and error < _CORRUPTING_OF_NMAD * scene.after.nmad)
+        share = error / max(scene.after.mae, error)
+        return WrongScale(fitted.value, is_small and share < _CORRUPTING_SHARE, share)
     if rough is None or _is_within(rough, 1, _LEAST_ROUGH_FACTOR):
         return None
     return WrongScale(rough)
@@ -214,10 +229,17 @@ def _symptom(
     else:
         fault = STRETCHED
         cells = {"dsm_z_unit": f"{dsm_metres:.4g}"}
-    extent = min(1.0, 2 * abs(math.log(scale)))
     evidence = {"scale": round(scale, 3)}
     patch = Patch(cells={scene.id: cells})
-    return Symptom(fault, scene.id, evidence, extent, scene.trains, patch, wrong.is_mild)
+    return Symptom(
+        fault,
+        scene.id,
+        evidence,
+        wrong.share_of_error,
+        scene.trains,
+        patch,
+        is_slight=wrong.is_mild,
+    )
 
 
 def audit_height_units(

@@ -117,8 +117,8 @@ MISMATCHED = Fault(
     harm=1.0,
     cause="the DSM matches the truth nowhere within {reach_m:.0f} m (correlation "
     "{correlation:.2f})",
-    advice="Check `truth`, `dsm_crs` and `truth_crs` on the row. If they are right, the DSM is "
-    "noise, or lies further off than `align.max_shift`.",
+    advice="Check `truth`, `dsm_crs` and `truth_crs` on the row. If they are right, the DSM lies "
+    "further off than `align.max_shift`.",
     caveat="Better, correct its `truth`, `dsm_crs` or `truth_crs`.",
     corrupts_scores=True,
 )
@@ -155,9 +155,20 @@ UNDETERMINED = Fault(
     stage="align",
     harm=0.2,
     cause="the shift is undetermined, because {reason} (NMAD {nmad_m:.1f} m)",
-    advice="Look at the DSM. If it is mostly noise, remove its row. If you know its shift, give "
-    "it in the columns `align_dx` and `align_dy`.",
+    advice="If you know its shift, give it in the columns `align_dx` and `align_dy`.",
 )
+NOISE = Fault(
+    kind="noise",
+    stage="reproject",
+    harm=1.0,
+    cause="the DSM is mostly noise. It is {roughness:.0f} times as rough as the truth, and "
+    "{within_1m:.0%} of it is within 1 m",
+    advice="Match its images again, or remove its row.",
+    caveat="Or match its images again.",
+    corrupts_scores=True,
+)
+_NOISE_ROUGHNESS = 3.0
+_NOISE_WITHIN_1M = 0.15
 
 _CLEAR_CORRELATION = 0.5
 _CLEAR_LEAD = 1.5
@@ -237,6 +248,19 @@ def _shifted(survey: Survey, dx: float, dy: float, match: Match, max_shift: floa
     return _symptom(survey, SHIFTED, evidence, patch)
 
 
+def _noise(survey: Survey) -> Symptom | None:
+    steps = [np.abs(np.diff(heights)) for heights in (survey.dsm, survey.truth)]
+    known = np.isfinite(steps[0] + steps[1])
+    scene = survey.scene
+    if not known.any() or scene.after.within_1m > _NOISE_WITHIN_1M:
+        return None
+    roughness = float(steps[0][known].mean() / max(steps[1][known].mean(), 0.1))
+    if roughness < _NOISE_ROUGHNESS:
+        return None
+    evidence = {"roughness": round(roughness, 1), "within_1m": scene.after.within_1m}
+    return _symptom(survey, NOISE, evidence, Patch(drop_rows=(scene.id,)) if scene.trains else None)
+
+
 def audit_registration(survey: Survey, max_shift: float) -> Registration:
     """At most one fault, because each of these brings the later ones with it."""
     scene = survey.scene
@@ -257,7 +281,10 @@ def audit_registration(survey: Survey, max_shift: float) -> Registration:
     if scene.far_shift:
         dx, dy = scene.far_shift
         return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
-    if not (is_clear or is_in_place or _surfaces_agree(survey)):
+    is_unmatched = not (is_clear or is_in_place or _surfaces_agree(survey))
+    if scale is None and (is_unmatched or not scene.trains) and (noise := _noise(survey)):
+        return Registration(noise)
+    if is_unmatched:
         evidence = {
             "correlation": round(match.correlation, 3),
             "reach_m": REACH_CELLS * survey.step,

@@ -1,12 +1,13 @@
 """What to do about a finding: a sentence, and the same change as data where it can be data."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from delemera.core.text import name_some
 
-Value = str | bool | int | float
+Value = str | bool | int | float | None
 # A closed ring of (longitude, latitude).
 Outline = tuple[tuple[float, float], ...]
 
@@ -123,7 +124,7 @@ NORMALIZE_BY_SCENE = Patch(
 
 
 def _setting(key: str, value: Value) -> str:
-    return f"`{key}: {str(value).lower() if isinstance(value, bool) else value}`"
+    return f"`{key}: {value if isinstance(value, str) else json.dumps(value)}`"
 
 
 def _distinct(changes: list[VariantChange]) -> list[VariantChange]:

@@ -19,7 +19,13 @@ from delemera.audit.pose import (
 )
 from delemera.audit.registration import UNDETERMINED, audit_registration
 from delemera.audit.survey import Lattice, SceneLayers, Survey, survey_scene
-from delemera.audit.truth import audit_bare_earth, audit_coarseness, beyond_the_truth, find_changes
+from delemera.audit.truth import (
+    audit_bare_earth,
+    audit_coarseness,
+    audit_vegetation,
+    beyond_the_truth,
+    find_changes,
+)
 from delemera.audit.values import RangeAudit, audit_fills, audit_masked_voids, audit_spread
 from delemera.audit.water import audit_water, find_water
 from delemera.core.layout import Layout
@@ -68,6 +74,7 @@ class _SiteAudit:
             self.sound.append(scene)
             yield from audit_pose(survey)
         yield from audit_spread(survey)
+        yield from audit_vegetation(survey)
         yield from audit_water(survey, masked, likely, self._always_masks)
         error = np.where(masked | likely, np.nan, survey.error - ramp_left(survey))
         heights = survey.dsm.copy()  # A view would keep the orthos in memory.

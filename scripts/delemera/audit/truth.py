@@ -1,4 +1,4 @@
-"""Faults of the truth: bare earth, cells that are too large, and ground that has since changed."""
+"""Faults of the truth: bare earth, coarse cells, its own trees, and ground that has changed."""
 
 import math
 from collections.abc import Iterator
@@ -90,7 +90,45 @@ def audit_coarseness(survey: Survey) -> list[Symptom]:
     evidence = {"cell_m": round(ratio * scene.pixel, 3), "ratio": round(ratio, 2)}
     extent = min(1.0, ratio / (2 * _CORRUPTING_RATIO))
     is_mild = ratio < _CORRUPTING_RATIO
-    return [Symptom(COARSE, scene.id, evidence, extent, scene.trains, is_mild=is_mild)]
+    return [Symptom(COARSE, scene.id, evidence, extent, scene.trains, is_slight=is_mild)]
+
+
+VEGETATION = Fault(
+    kind="vegetation",
+    stage="grid",
+    harm=1.0,
+    cause="trees stand in the truth where the DSM shows the ground, on {area_share:.1%} of it. "
+    "Bare branches and felled trees leave no sign in a DSM, so no network can predict that error",
+    advice="Use LiDAR of the images' season. Or, if crowns do not matter to you, name their "
+    "outlines in the column `exclude`.",
+    is_measured=True,
+)
+_WIDEST_CROWN_METRES = 25.0
+_ROUGH_CROWN_METRES = 1.0
+_LEAST_SHARE_IN_TREES = 0.02
+_SHARE_IN_TREES_TO_MEND = 0.15
+
+
+def audit_vegetation(survey: Survey) -> list[Symptom]:
+    """A crown is raised and bends both ways throughout. A roof does so only at its corners."""
+    truth = survey.truth
+    known = np.isfinite(survey.error)
+    if not known.any():
+        return []
+    filled = np.nan_to_num(truth, nan=float(np.nanmedian(truth)))
+    ground = ndimage.grey_opening(filled, math.ceil(_WIDEST_CROWN_METRES / survey.step))
+    bends = [np.abs(ndimage.convolve1d(filled, [1, -2, 1], axis)) for axis in (0, 1)]
+    is_rough = ndimage.median_filter(np.minimum(*bends), 3) > _ROUGH_CROWN_METRES
+    shows_ground = np.abs(truth + survey.error - ground) < _OBJECT_METRES
+    is_missed = is_rough & shows_ground & (survey.error < -_OBJECT_METRES)
+    sizes = np.abs(np.nan_to_num(survey.error))
+    share = float(sizes[is_missed].sum() / max(sizes.sum(), 1e-9))
+    if share < _LEAST_SHARE_IN_TREES:
+        return []
+    evidence = {"area_share": round(is_missed[known].mean(), 4), "error_share": round(share, 4)}
+    scene = survey.scene
+    is_slight = share < _SHARE_IN_TREES_TO_MEND
+    return [Symptom(VEGETATION, scene.id, evidence, share, scene.trains, is_slight=is_slight)]
 
 
 CHANGED = Fault(
@@ -101,6 +139,7 @@ CHANGED = Fault(
     "({difference_m:+.1f} m at {place}). That is {error_share:.1%} of the error, and the ground "
     "has probably changed",
     caveat="LiDAR from nearer the images' date would keep that ground.",
+    is_measured=True,
 )
 
 _CHANGE_METRES = 2.5

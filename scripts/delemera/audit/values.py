@@ -9,6 +9,7 @@ import numpy as np
 from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.survey import Survey
+from delemera.core.spelling import PREDICTION_BAND
 
 
 def _fill(role: str, stage: str) -> Fault:
@@ -158,6 +159,8 @@ class RangeAudit:
 
     def add(self, survey: Survey) -> None:
         for channel, values in (survey.orthos | survey.bands).items():
+            if channel.startswith(PREDICTION_BAND):
+                continue
             # Zeros are often fill, or the background of a sparse mask.
             sizes = np.abs(values[np.isfinite(values) & (values != 0)])
             if sizes.size:

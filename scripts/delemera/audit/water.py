@@ -8,13 +8,16 @@ from delemera.audit.remedies import Patch, VariantChange
 from delemera.audit.survey import Survey
 
 _SHARES = "is {pixel_share:.0%} of the pixels and holds {error_share:.0%} of the error"
-UNMASKED = Fault(kind="water", stage="normalize", harm=1.0, cause=f"water {_SHARES}")
+UNMASKED = Fault(
+    kind="water", stage="normalize", harm=1.0, cause=f"water {_SHARES}", is_measured=True
+)
 UNKNOWN = Fault(
     kind="water",
     stage="align",
     harm=1.0,
     cause=f"low, level ground that looks like water and is in no mask {_SHARES}",
     advice="If it is water, name a mask in the `water` column, and use `mask_water: true`.",
+    is_measured=True,
 )
 _MASK_IT = Patch(variants=(VariantChange(None, {"mask_water": True}),))
 

@@ -17,7 +17,8 @@ from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
 from delemera.core.warnings import as_warning
 from delemera.locations import WORKFLOW
-from delemera.reporting.fix_summary import FixSummary, describe_gain
+from delemera.reporting.fix_summary import MINOR, FixSummary, describe_gain
+from delemera.reporting.tensorboard import write_logs
 from delemera.search.folder import JOURNAL, describe_search, driver_of
 from delemera.workflow.api import CONFIG, project_command, project_configs, results_folder
 
@@ -177,16 +178,24 @@ def _add_watch_arguments(parser: argparse.ArgumentParser) -> None:
         "folder", nargs="?", type=Path, default=Path(), metavar="DIR",
         help="a project, its results folder, or one variant's search folder (default: here)",
     )  # fmt: skip
+    about = "also write each birth's curves for TensorBoard"
+    parser.add_argument("--tensorboard", action="store_true", help=about)
 
 
-def _states(folder: Path, now: float) -> list[str]:
+def _states(folder: Path, now: float, writes_logs: bool) -> list[str]:
+    def state(search: Path) -> str:
+        words = describe_search(search, now)
+        if writes_logs:
+            words += f"\n  curves: tensorboard --logdir {shlex.quote(str(write_logs(search)))}"
+        return words
+
     if (folder / JOURNAL).is_file():
-        return [describe_search(folder, now)]
+        return [state(folder)]
     config = read_config_files(project_configs(folder))
     for results in (folder, results_folder(folder, config)):
         layout = Layout(results)
         journals = sorted(layout.search("*").parent.glob(f"*/{JOURNAL}"))
-        states = [describe_search(journal.parent, now) for journal in journals if journal.is_file()]
+        states = [state(journal.parent) for journal in journals if journal.is_file()]
         if layout.diagnosis().is_dir():
             states.append(describe_diagnosis(layout, now))
         if states:
@@ -198,7 +207,7 @@ def _states(folder: Path, now: float) -> list[str]:
 
 
 def watch_command(arguments: argparse.Namespace) -> None:
-    print("\n".join(_states(arguments.folder, time.time())))
+    print("\n".join(_states(arguments.folder, time.time(), arguments.tensorboard)))
 
 
 def _add_fix_arguments(parser: argparse.ArgumentParser) -> None:
@@ -215,10 +224,14 @@ def _lines(summary: FixSummary) -> list[str]:
     lines = ["", "Mended:" if summary.applied else "Nothing was mended."]
     for number, done in enumerate(summary.applied, start=1):
         lines.append(f"{number}. {done.kind}. {done.summary} {done.change}")
-    if summary.left:
+    to_do = [left for left in summary.left if left.why != MINOR]
+    if to_do:
         lines += ["", "Left:"]
-    for number, left in enumerate(summary.left, start=1):
+    for number, left in enumerate(to_do, start=1):
         lines.append(f"{number}. {left.kind}, as {left.why}. {left.summary} {left.remedy}")
+    minor = dict.fromkeys(left.kind for left in summary.left if left.why == MINOR)
+    if minor:
+        lines.append(f"Minor, and left alone: {', '.join(minor)}.")
     return [*lines, "", *(describe_gain(name, gain) for name, gain in summary.variants.items())]
 
 

@@ -208,8 +208,11 @@ def _conflicts(settings: Settings) -> list[str]:
     problems = gene_problems(settings.search.preset, settings.search.genes)
     names = [variant.name.lower() for variant in settings.variants]
     problems += [f"two variants are named `{n}`" for n in sorted(set(names)) if names.count(n) > 1]
-    if settings.search.strategy == "grid" and any(v.explores for v in settings.variants):
-        problems.append("`search.strategy: grid` tries only the stock network, and cannot explore")
+    problems += [
+        f"variant `{variant.name}` explores, and the strategy `grid` cannot; choose another"
+        for variant in settings.variants
+        if variant.explores and settings.search_of(variant).strategy == "grid"
+    ]
     if "{" in settings.results or "}" in settings.results:
         problems.append("`results`: Snakemake cannot write to a path with braces; choose another")
     return problems

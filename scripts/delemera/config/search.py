@@ -1,10 +1,10 @@
 """Settings for training, the search and the diagnosis."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from delemera.config.genes import GeneOverrides, GridAxes, Preset
 from delemera.config.section import Section, setting, subsection
+from delemera.config.variants import Strategy
 
 _FEWEST_RANDOM_BIRTHS = 8
 
@@ -36,9 +36,7 @@ class Budget(Section):
 
 @dataclass(frozen=True)
 class SearchSettings(Section):
-    strategy: Literal["evolution", "random", "grid"] = setting(
-        "evolution", "`evolution`, `random` or `grid`"
-    )
+    strategy: Strategy = setting("evolution", "`evolution`, `random` or `grid`")
     births: int = setting(
         24, "The number of evaluations, the initial population included", ge=1, le=10_000_000
     )
@@ -109,7 +107,7 @@ class DiagnosisSettings(Section):
         "`limited_by` needs",
     )
     stock_steps: int = setting(
-        10, "The stock Tiramisu baseline's training steps. 0 leaves it out", ge=0
+        0, "The stock Tiramisu baseline's training steps. Under 300, it is left out", ge=0
     )
     most_chips: int | None = setting(
         512,

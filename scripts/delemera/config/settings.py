@@ -1,6 +1,6 @@
 """The whole config. The schema, the defaults and the reference all come from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from delemera.config.cluster import ClusterSettings
 from delemera.config.dataset import ChipSettings, CrossValidation, HoldOut
@@ -60,3 +60,9 @@ class Settings(Section):
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)
+
+    def search_of(self, variant: Variant) -> SearchSettings:
+        """Fitness must judge an explored pipeline, and not how long its lineage has trained."""
+        search = self.search
+        inherits = search.inherit and not variant.explores
+        return replace(search, strategy=variant.strategy or search.strategy, inherit=inherits)

@@ -9,6 +9,7 @@ from delemera.targets.kinds import TARGETS
 Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
 NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
+Strategy = Literal["evolution", "random", "grid"]
 Explorable = Literal["normalize", "steps", "inputs", "mask_water", "target"]
 Gene = bool | int | float | str | None
 OTHERS = "others"
@@ -94,6 +95,9 @@ class Variant(Section):
     )
     augment: CodeChoice | None = setting(
         None, "[Your own change to the training crops](../docs/own_pipeline.md#your-training)"
+    )
+    strategy: Strategy | None = setting(
+        None, "This variant's own `search.strategy`", shown="`search.strategy`"
     )
     explore: tuple[Explorable, ...] = setting(
         (),

@@ -95,6 +95,10 @@ class Layout:
     def captions(self) -> Path:
         return self.root / "figures" / "captions.txt"
 
+    def drawn_figures(self) -> Path:
+        """Copies for Snakemake's report. It cannot know beforehand which will be drawn."""
+        return self.root / ".drawn_figures"
+
     def table(self, name: str, suffix: str) -> Path:
         return self.root / "tables" / f"{name}.{suffix}"
 

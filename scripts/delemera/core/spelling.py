@@ -10,6 +10,9 @@ from typing import Literal
 
 Spelling = Literal["column", "flag", "argument"]
 _BAND_PREFIX = "band_"
+# The chips keep the column `prediction_NAME` as a band whose name no `band_NAME` can have.
+PREDICTION_BAND = "prediction-"
+PREDICTION_COLUMN = "prediction_"
 _current: ContextVar[Spelling] = ContextVar("spelling", default="column")
 
 
@@ -20,6 +23,13 @@ def spelling(kind: Spelling) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+def band_column(name: str) -> str:
+    """The table's column for one of a scene's bands."""
+    if name.startswith(PREDICTION_BAND):
+        return PREDICTION_COLUMN + name.removeprefix(PREDICTION_BAND)
+    return _BAND_PREFIX + name
 
 
 def spelt(column: str) -> str:

@@ -50,3 +50,9 @@ def name_some(names: list[str], most: int = 4) -> str:
 def two_places(value: float) -> str:
     """Never "-0.00"."""
     return f"{value:z.2f}"
+
+
+def with_interval(value: float, interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return two_places(value)
+    return f"{two_places(value)} ({two_places(interval[0])} to {two_places(interval[1])})"

@@ -1,6 +1,7 @@
 """Variants, and chains of steps, compared in pairs: the same genomes, seeds and pixels."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.records import TrialOutcome, VariantTrials
 from delemera.scoring.intervals import Difference, Interval, holm, paired_difference
+from delemera.search.exploring import Explored
 
 _FEWEST_RUNS = 2
 _FEWEST_BLOCKS = 5
@@ -59,6 +61,7 @@ def _choices(fitted: FittedVariant) -> dict[str, object]:
         "inputs": (fitted.bands, fitted.reads_others),
         "steps": [step.code for step in fitted.steps],
         "network": fitted.network,
+        "training": (fitted.loss, fitted.augment),
     }
 
 
@@ -143,15 +146,51 @@ def _corrected(gains: list[Difference | None]) -> list[Difference | None]:
     return [replace(gain, p=next(adjusted)) if gain else None for gain in gains]
 
 
+def is_harm(gain: Difference | None, margin: float, confidence: float) -> bool:
+    """`gain` is that of leaving something out. Only harm is blamed, so the test has one side."""
+    return gain is not None and gain.effect >= margin / 2 and gain.p / 2 < 1 - confidence
+
+
+def training_costs(trials: VariantTrials, confidence: float) -> dict[str, Difference]:
+    """By key of the variant: the skill that is gained without it."""
+    pixels = "dry" if trials.fitted.mask_water else "all"
+    paired = (paired_gains(runs, trials.paired, pixels) for runs in trials.without.values())
+    gains = _corrected([paired_difference(*pair, confidence) if pair else None for pair in paired])
+    return {key: gain for key, gain in zip(trials.without, gains, strict=True) if gain}
+
+
+@dataclass(frozen=True)
+class ExploredGain(Explored):
+    """Skills of fresh paired runs, since the winner of a search is flattered."""
+
+    before: float | None = None
+    after: float | None = None
+    interval: Interval | None = None
+
+
+def explored_gain(trials: VariantTrials, confidence: float) -> ExploredGain | None:
+    explored = trials.explored
+    if explored is None:
+        return None
+    both = [run for run in (*trials.paired, *trials.own_pipeline) if run.is_ok]
+    pixels = "all" if all("all" in run.errors for run in both) else "dry"
+    paired = paired_gains(trials.paired, trials.own_pipeline, pixels)
+    if paired is None:
+        return ExploredGain(explored.went, explored.came)
+    gain = paired_difference(*paired, confidence)
+    errors = [
+        sum(own for own, _ in run.errors[pixels].values()) for run in trials.paired if run.is_ok
+    ]
+    after = 1 - float(np.mean(errors) / paired[1].sum())
+    return ExploredGain(explored.went, explored.came, after - gain.effect, after, gain.interval)
+
+
 def step_costs(trials: VariantTrials, margin: float, confidence: float) -> list[StepCost]:
     if not trials.chains:
         return []
     chains = _Chains(trials, confidence)
     whole = tuple(range(len(trials.fitted.steps)))
-
-    def is_clear(gain: Difference | None) -> bool:
-        # Only harm is blamed, so the test has one side.
-        return gain is not None and gain.effect >= margin / 2 and gain.p / 2 < 1 - confidence
+    is_clear = partial(is_harm, margin=margin, confidence=confidence)
 
     costs = _corrected([chains.gain(whole[:at] + whole[at + 1 :], whole) for at in whole])
     drops = _corrected([chains.gain(whole[:at], whole[: at + 1]) for at in whole])

@@ -11,8 +11,9 @@ from delemera.config.dataset import CrossValidation
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
-from delemera.core.records import save
+from delemera.core.records import load, save
 from delemera.core.text import name_some
+from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import Fold, make_folds, unit_of
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.plan import Plan
@@ -78,12 +79,13 @@ def cross_validate(
     store = ChipStore(layout.chips())
     folder = layout.cross_validation()
     folds = _usable_folds(store, settings.cross_validation)
+    variants = [(v, load(FittedVariant, layout.normalization(v.name))) for v in settings.variants]
     with locked(folder), ExitStack() as whole_run:
         cluster = cache(lambda: whole_run.enter_context(connect(folder, settings, site, cores)))
         # Each phase ends its training processes, so that the next has their memory.
         with ExitStack() as phase:
             runner = TrialRunner(layout, settings.search, phase, cluster, deadline, folder)
-            fits = fit_folds(layout, settings, folds, runner)
+            fits = fit_folds(variants, settings.clahe, folds, runner)
         unfitted = next((fit for fit in fits if fit.fitted is None), None)
         if unfitted:
             raise DelemeraError(f"Fold {unfitted.fold.number} cannot be fitted. {unfitted.error}")

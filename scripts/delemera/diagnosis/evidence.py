@@ -5,12 +5,18 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
-from delemera.diagnosis.comparisons import StepCost, step_costs
-from delemera.diagnosis.plan import CONTROL_NAMES, SHUFFLED_CONTROL
+from delemera.diagnosis.comparisons import (
+    ExploredGain,
+    StepCost,
+    explored_gain,
+    step_costs,
+    training_costs,
+)
+from delemera.diagnosis.plan import CONTROL_NAMES, FEWEST_STOCK_STEPS, SHUFFLED_CONTROL
 from delemera.diagnosis.records import CurveRuns, SearchProgress, TrialOutcome, VariantTrials
 from delemera.locations import BASE
 from delemera.scoring.chips import Breakdown, PredictorScores
-from delemera.scoring.intervals import Interval, gain_interval
+from delemera.scoring.intervals import Difference, Interval, gain_interval
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores, skill
 
 
@@ -84,6 +90,8 @@ def learning_curves(
         if run.test and run.steps:
             over_steps.setdefault(run.steps, []).append(by_block(run.test["network"].blocks))
     over_ground = {p.share: finished(p) for p in [*trials.ground_curve, trials.steps_curve[-1]]}
+    if trials.search is None:
+        over_ground[1].append(by_block(tested[NETWORK].blocks))
     constant = by_block(tested["constant"].blocks)
     return (
         _curve(over_steps, constant, margin / 3, confidence),
@@ -92,9 +100,8 @@ def learning_curves(
 
 
 _CONTROL_SKILL = 0.25
+_FAIR_STEPS = 50
 STOCK = "stock_tiramisu"
-# With fewer, the stock network has barely left its start.
-_STOCK_TRAINED_STEPS = 300
 BASELINE_NAMES = {
     "constant": "constant",
     "height_lookup": "height lookup",
@@ -140,7 +147,7 @@ class BaselineScores(TestScores):
 
     @property
     def is_quotable(self) -> bool:
-        return self.steps is None or self.steps >= _STOCK_TRAINED_STEPS
+        return self.steps is None or self.steps >= FEWEST_STOCK_STEPS
 
 
 @dataclass(frozen=True)
@@ -176,6 +183,11 @@ class Evidence(TestScores):
     ground_curve: Curve | None = None
     step_costs: list[StepCost] = field(default_factory=list)
     preprocessing_loss: Loss | None = None
+    training_costs: dict[str, Difference] = field(default_factory=dict)
+    explored: ExploredGain | None = None
+    training_blocks: int | None = None
+    # The steps that its network got and was to get, if its FLOPs ran out early.
+    cut_short: tuple[int, int] | None = None
 
     @property
     def quotable(self) -> dict[str, BaselineScores]:
@@ -228,6 +240,14 @@ def _preprocessing_loss(references: dict[str, PredictorScores], confidence: floa
     return Loss(table.skill("raw_trees") - table.skill("trees"), interval)
 
 
+def _cut_short(trials: VariantTrials) -> tuple[int, int] | None:
+    """A control trains the champion's network on a birth's budget."""
+    control = trials.learns_planted_target
+    steps = control.steps if control else None
+    asked = trials.asked_steps or 0
+    return (steps, asked) if steps and steps < min(_FAIR_STEPS, asked / 2) else None
+
+
 def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
     controls = {name: getattr(trials, name) for name in CONTROL_NAMES}
     evidence = Evidence(
@@ -238,6 +258,10 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
         search=trials.search,
         failed_runs=sum(not run.is_ok for run in trials.paired),
         step_costs=step_costs(trials, margin, confidence),
+        training_costs=training_costs(trials, confidence),
+        explored=explored_gain(trials, confidence),
+        training_blocks=trials.inspection.training_blocks if trials.inspection else None,
+        cut_short=_cut_short(trials),
     )
     champion = trials.champion
     if champion is None or not champion.test:

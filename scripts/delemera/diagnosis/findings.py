@@ -8,9 +8,10 @@ from delemera.audit.remedies import Remedy
 from delemera.core.text import name_some
 from delemera.dataset.bands import ORTHOS, column_of
 from delemera.dataset.fitted import FittedVariant
-from delemera.diagnosis.comparisons import Comparison, StepCost
+from delemera.diagnosis.comparisons import Comparison, StepCost, is_harm
 from delemera.diagnosis.judge import VariantVerdict
 from delemera.diagnosis.records import SharedGround, Trials, VariantTrials
+from delemera.scoring.intervals import Difference
 
 _SCALING = {"normalize", "clahe"}
 
@@ -23,6 +24,7 @@ def _finding(
     evidence: Mapping[str, object],
     remedy: Remedy,
 ) -> Finding:
+    effect = evidence.get("effect")
     return Finding(
         kind=kind,
         stage="normalize",
@@ -34,6 +36,7 @@ def _finding(
         corrupts_scores=False,
         patch=remedy.patch,
         variant=variant,
+        cost=f"{effect:.2f} of skill" if isinstance(effect, float) else "the meaning of its skill",
     )
 
 
@@ -126,6 +129,22 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
     return replace(finding, step=step.step)
 
 
+def _harmful_training(fitted: FittedVariant, key: str, cost: Difference, skill: float) -> Finding:
+    code = {"loss": fitted.loss, "augment": fitted.augment}.get(key)
+    use = code.use if code else key
+    low, high = cost.interval
+    finding = _finding(
+        "training",
+        fitted.name,
+        cost.effect / (max(skill, 0) + cost.effect),
+        f"The `{key}` of variant {fitted.name}{f', `{use}`,' if code else ''} costs "
+        f"{cost.effect:.2f} of skill ({low:z.2f} to {high:.2f}), in paired runs without it.",
+        {"key": key, "effect": cost.effect, "interval": [low, high], "p_holm": cost.p},
+        Remedy.setting_in_variant(fitted.name, key, None),
+    )
+    return replace(finding, stage="search", step=use)
+
+
 def _one_class(fitted: FittedVariant) -> Finding | None:
     rate = fitted.baselines.constant
     if not fitted.prediction_target.is_one_class(rate):
@@ -146,6 +165,7 @@ def variant_findings(
     verdicts: dict[str, VariantVerdict],
     comparisons: list[Comparison],
     margin: float,
+    confidence: float,
 ) -> Iterator[Finding]:
     for name, verdict in verdicts.items():
         fitted = trials[name].fitted
@@ -160,6 +180,9 @@ def variant_findings(
         if fitted.normalize == "local":
             lost = None
         yield from filter(None, [*steps, lost, _one_class(fitted)])
+        for key, cost in verdict.training_costs.items():
+            if is_harm(cost, margin, confidence):
+                yield _harmful_training(fitted, key, cost, verdict.skill or 0)
 
 
 _MOST_LIKENESS = 0.9
@@ -183,6 +206,7 @@ def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
         patch=remedy.patch,
         impact=1.0,
         corrupts_scores=True,
+        cost="the meaning of its skill",
         variant=variant,
     )
 
@@ -200,6 +224,7 @@ def _ground_in_two_splits(ground: SharedGround) -> Finding:
         "without georeferencing one `site` if they overlap or are copies.",
         impact=round(ground.shared / ground.checked, 4),
         corrupts_scores=True,
+        cost="the meaning of every skill",
     )
 
 

@@ -24,6 +24,8 @@ FAILURES = {
 }
 _TRY_AGAIN = "See logs/trials.log, mend the cause, and run again with `--forcerun run_trials`."
 _CHECK_TRAINER = "Check `search.genes` (the learning rate first) and the `training` budget."
+_MORE_FLOPS = "Raise `training.max_gflops`, or set it to null."
+_FEWEST_TRAINING_BLOCKS = 10
 _CONTINUE = "The same command continues the search."
 LimitedBy = Literal["labels", "preprocessing", "model", "ground", "inputs"]
 
@@ -66,6 +68,11 @@ def _more_ground(evidence: Evidence, margin: float) -> str:
     )
 
 
+def _no_fair_trial(cut_short: tuple[int, int]) -> str:
+    steps, asked = cut_short
+    return f"the network had no fair trial, since its size left it {steps} of its {asked} steps"
+
+
 def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
     failed = [name for name, control in evidence.controls.items() if control.passed is False]
     interval = evidence.interval if evidence.test_blocks >= FEWEST_TEST_BLOCKS else None
@@ -74,6 +81,8 @@ def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
             return _unsure("there is skill, but a control did not finish", _TRY_AGAIN)
         reason = f"its skill is clearly above the margin of {margin:g}"
         return Decision(verdict="learnable", reason=reason)
+    if evidence.cut_short and SHUFFLED_CONTROL not in failed:
+        return _unsure(_no_fair_trial(evidence.cut_short), _MORE_FLOPS)
     if failed:
         why = f"the network {' and '.join(FAILURES[name] for name in failed)}"
         return _trainer_fault(f"{why}, so the data cannot be judged")
@@ -181,10 +190,15 @@ def _by_findings(name: str, findings: list[Finding]) -> Limit | None:
             whole = "the normalisation" if finding.kind == "normalization" else "the whole chain"
             what = f"the step `{finding.step}`" if finding.step else whole
             return "preprocessing", f"{what} clearly costs skill"
+    for finding in findings:
+        if finding.variant == name and finding.kind == "training":
+            return "model", f"`{finding.step}` clearly costs skill"
     return None
 
 
 def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
+    if variant.cut_short:
+        return "model", _no_fair_trial(variant.cut_short)
     failed = [
         n
         for n in POSITIVE_CONTROLS
@@ -192,6 +206,10 @@ def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
     ]
     if failed:
         return "model", f"the network {' and '.join(FAILURES[name] for name in failed)}"
+    # On so little, trees beat any network and more steps help, whatever the network.
+    blocks = variant.training_blocks
+    if blocks is not None and blocks < _FEWEST_TRAINING_BLOCKS:
+        return "ground", f"only {blocks} blocks of ground train"
     for name in OWN_INPUTS:
         rival = variant.quotable.get(name)
         if rival and rival.leads_by(margin / 2):

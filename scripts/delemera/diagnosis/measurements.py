@@ -1,19 +1,23 @@
 """What a worker measures of a trained network on held-out ground, and the chips that it shows."""
 
 import heapq
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, level_of
+from delemera.core.spelling import PREDICTION_BAND
+from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, column_of, level_of
 from delemera.dataset.fitted import target_values
 from delemera.dataset.others import summary
 from delemera.dataset.scene_reader import SceneReader
 from delemera.diagnosis.records import (
+    CHAMPION,
     TRAINING_CONSTANT,
     BlockErrors,
     ExampleChip,
+    OwnPredictions,
     Picture,
     ReliabilityBin,
     SiteErrors,
@@ -183,9 +187,11 @@ def _picture(values: np.ndarray) -> Picture:
     return list(np.where(np.isfinite(cut), cut, np.array(None)).tolist())
 
 
-def _example(chip: ScoredChip, data: VariantData) -> ExampleChip:
+def _example(chip: ScoredChip, data: VariantData, in_full: bool = False) -> ExampleChip:
+    """`in_full`, it has what tells a wrong label from a hard place."""
     stored = data.chip(chip.index)
     target = data.preprocessing.target(stored)
+    ortho = next((stored.bands[side] for side in ORTHOS if side in stored.bands), None)
     return ExampleChip(
         chip=chip.index,
         scene=chip.scene,
@@ -193,6 +199,11 @@ def _example(chip: ScoredChip, data: VariantData) -> ExampleChip:
         dsm=_picture(chip.heights),
         target=_picture(target),
         predicted=_picture(np.where(np.isfinite(target), chip.predictions[NETWORK], np.nan)),
+        # A map of sizes does not tell the truth.
+        truth=_picture(chip.heights - stored.error)
+        if in_full and (stored.error < 0).any()
+        else None,
+        ortho=_picture(ortho) if in_full and ortho is not None else None,
     )
 
 
@@ -209,19 +220,55 @@ def example_chips(predictor: Predictor, data: VariantData) -> list[ExampleChip]:
     return [_example(chip, data) for chip in scored_chips(data, np.array(list(chosen)), predictor)]
 
 
-def suspect_chips(predictor: Predictor, data: VariantData, most: int | None) -> list[ExampleChip]:
-    """Held-out chips whose labels most exceed what the DSM's look suggests, one for each block."""
+def suspect_chips(chips: Iterable[ScoredChip], data: VariantData) -> list[ExampleChip]:
+    """Those whose labels most exceed their predictions, one for each block."""
 
     def surprise(chip: ScoredChip) -> float:
         labels = data.preprocessing.target(data.chip(chip.index))
         excess = np.log1p(np.abs(labels)) - np.log1p(np.abs(chip.predictions[NETWORK]))
         return float(np.nansum(excess.clip(0)))
 
-    worst: dict[str, tuple[float, int]] = {}
-    for chip in scored_chips(data, held_out_indices(data, most), predictor):
-        worst[chip.block] = max(worst.get(chip.block, (-1, 0)), (surprise(chip), chip.index))
-    chosen = np.array([index for _, index in heapq.nlargest(_SUSPECTS, worst.values())])
-    return [_example(chip, data) for chip in scored_chips(data, chosen, predictor)]
+    worst: dict[str, tuple[float, ScoredChip]] = {}
+    for chip in chips:
+        size = surprise(chip)
+        if chip.block not in worst or size > worst[chip.block][0]:
+            worst[chip.block] = size, chip
+    ordered = heapq.nlargest(_SUSPECTS, worst.values(), key=lambda suspect: suspect[0])
+    return [_example(chip, data, in_full=True) for _, chip in ordered]
+
+
+def score_own_predictions(
+    predictor: Predictor, data: VariantData, most_chips: int | None
+) -> dict[str, OwnPredictions]:
+    """By NAME. Only test ground counts, and of a raster only its first band."""
+    target = data.fitted.prediction_target
+    if not target.is_height_error:
+        return {}
+    bands = {
+        column_of(band).removeprefix(PREDICTION_BAND): band
+        for band in reversed(data.store.bands)
+        if band.startswith(PREDICTION_BAND)
+    }
+    indices = data.store.sample("test", most_chips)
+
+    def scored(band: str, scores: GroundScores) -> Iterator[ScoredChip]:
+        for chip in scored_chips(data, indices, predictor):
+            stored = data.chip(chip.index)
+            theirs = stored.bands[band]
+            predictions = {NETWORK: theirs, CHAMPION: chip.predictions[NETWORK]}
+            targets = np.where(np.isfinite(theirs), chip.targets, np.nan)
+            chip = replace(chip, targets=targets, predictions=predictions)
+            if chip.known.any():
+                constant = {CONSTANT: data.fitted.baselines.constant}
+                scores.add(chip, stored.error, {**predictions, **constant})
+                yield chip
+
+    found = {}
+    for name, band in sorted(bands.items()):
+        scores = GroundScores(target)
+        suspects = suspect_chips(scored(band, scores), data)
+        found[name] = OwnPredictions(scores.tested(), scores.breakdown(), suspects)
+    return found
 
 
 def step_pictures(data: VariantData) -> StepPictures:

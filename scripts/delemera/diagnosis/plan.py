@@ -29,6 +29,7 @@ _TRAINER = {
 _OWN_NETWORK_RATE = 0.005
 # The usual rate would undo what a saved model has learned.
 _START_RATE = 0.003
+_OWN_START_RATE = 0.001
 _SHAPES = (
     {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]]},
     {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]]},
@@ -54,10 +55,12 @@ def fixed_genomes(
     genes: Ranges,
     network: EvolvingChoice | None = None,
     architecture: Genome | None = None,
+    has_start: bool = False,
 ) -> list[Genome]:
     """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
     if network is not None:
-        trainer = _obeying(_TRAINER | {"learning_rate": _OWN_NETWORK_RATE}, genes)
+        rate = _OWN_START_RATE if has_start else _OWN_NETWORK_RATE
+        trainer = _obeying(_TRAINER | {"learning_rate": rate}, genes)
         return [trainer | own_network_space(network, {}).middle() for _ in range(count)]
     if architecture is not None:
         trainer = _obeying(_TRAINER | {"learning_rate": _START_RATE, "dropout": 0.0}, genes)
@@ -77,8 +80,12 @@ _FOLD_SHAPES = 3
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
 # Shares of the training blocks, and how many runs a curve has at each.
-_GROUND_RUNS = {0.25: 1, 0.5: 2}
+_GROUND_RUNS = {0.5: 2}
 _CURVE_RUNS = 2
+# With fewer, the stock network has barely left its start, and is not trained at all.
+FEWEST_STOCK_STEPS = 300
+# A user's network may be far larger than ours, and is not judged on a few steps.
+_OWN_NETWORK_FLOPS = 10
 
 
 def chains_of(count: int) -> list[tuple[int, ...]]:
@@ -117,17 +124,23 @@ class Plan:
         genes = cast(Ranges, settings.search.genes)
         return cls(
             quick=section.quick,
-            stock_steps=section.stock_steps,
+            stock_steps=section.stock_steps if section.stock_steps >= FEWEST_STOCK_STEPS else 0,
             most_chips=section.most_chips,
             seed=settings.search_seed,
             budget=budget,
             genomes={
-                v.name: fixed_genomes(section.runs, genes, v.network, start_architecture(v))
+                v.name: fixed_genomes(
+                    section.runs, genes, v.network, start_architecture(v), bool(v.start)
+                )
                 for v in settings.variants
             },
             champion_factor=min(settings.search.champion_factor, _QUICK_FACTOR),
             curves=section.curves,
         )
+
+    def for_own_network(self) -> Self:
+        gflops = self.budget.max_gflops and _OWN_NETWORK_FLOPS * self.budget.max_gflops
+        return replace(self, budget=replace(self.budget, max_gflops=gflops))
 
     def _trial(self, role: str, genome: Genome, budget: Budget, run: int = 0) -> Trial:
         seed = int(digest([self.seed, role, run])[:8], 16)
@@ -158,7 +171,11 @@ class Plan:
 
     def steps_curve(self, genome: Genome) -> list[list[Trial]]:
         factors = sorted({1, self.champion_factor}) if self.curves else []
-        return [self._curve_point(genome, factor, _CURVE_RUNS) for factor in factors]
+        points = [self._curve_point(genome, factor, _CURVE_RUNS) for factor in factors]
+        # A quick champion is one of the longest runs.
+        if self.quick and points:
+            points[-1].pop()
+        return points
 
     def ground_curve(self, genome: Genome) -> list[list[Trial]]:
         """Its last point, with all of the ground, is the other curve's."""

@@ -10,11 +10,13 @@ from delemera.dataset.splits import Split
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores
+from delemera.search.exploring import Explored
 from delemera.training.tasks import Checkpoints, DataFiles, Training, ValidationScores
 
 # By block of ground: the network's summed error, and the constant's.
 BlockErrors = dict[str, tuple[float, float]]
 TRAINING_CONSTANT = "training_constant"
+CHAMPION = "champion"
 Picture = list[list[float | None]]
 
 
@@ -37,6 +39,17 @@ class ExampleChip:
     dsm: Picture
     target: Picture
     predicted: Picture
+    truth: Picture | None = None
+    ortho: Picture | None = None
+
+
+@dataclass(frozen=True)
+class OwnPredictions:
+    """A `prediction_NAME` column as "network", beside "champion" and "constant" on its pixels."""
+
+    tested: dict[str, PredictorScores]
+    breakdown: Breakdown
+    suspects: list[ExampleChip]
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,8 @@ class TrialOutcome:
     away: dict[str, SiteErrors] = field(default_factory=dict)
     at_home: dict[str, SiteErrors] = field(default_factory=dict)
     beside_base: dict[str, PredictorScores] = field(default_factory=dict)
+    predictions: dict[str, OwnPredictions] = field(default_factory=dict)
+    losses: list[tuple[int, float]] = field(default_factory=list)
 
     @property
     def is_ok(self) -> bool:
@@ -154,11 +169,17 @@ class Inspection:
 
     likeness: dict[str, float]
     steps: StepPictures | None = None
+    training_blocks: int | None = None
 
 
 @dataclass(frozen=True)
 class VariantTrials:
-    """`genome` is the champion's. A trial that was not run is None."""
+    """`genome` is the champion's. A trial that was not run is None.
+
+    `without` has the paired runs without each of the user's `loss`, `augment` and `start`. If the
+    search explored, `fitted` is its champion's pipeline, and `own_pipeline` has the paired runs of
+    the user's. `asked_steps` is what a paired run takes, unless its FLOPs run out.
+    """
 
     fitted: FittedVariant
     paired: list[TrialOutcome]
@@ -173,6 +194,10 @@ class VariantTrials:
     ground_curve: list[CurveRuns] = field(default_factory=list)
     chains: list[ChainRuns] = field(default_factory=list)
     inspection: Inspection | None = None
+    without: dict[str, list[TrialOutcome]] = field(default_factory=dict)
+    explored: Explored | None = None
+    own_pipeline: list[TrialOutcome] = field(default_factory=list)
+    asked_steps: int | None = None
 
 
 @dataclass(frozen=True)

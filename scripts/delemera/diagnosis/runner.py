@@ -14,12 +14,12 @@ from delemera.cluster.connect import Cluster
 from delemera.cluster.runner import UNFINISHED, ResultFile, Runner, TaskWorkers, Ticket
 from delemera.cluster.tasks import Failure, Task
 from delemera.config.search import SearchSettings
-from delemera.config.settings import Settings
+from delemera.config.variants import ClaheSettings, Variant
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_table
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
-from delemera.core.records import as_json, digest, load, save
+from delemera.core.records import as_json, digest, save
 from delemera.core.stamps import BIRTHS_VERSION, VERSIONS
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
@@ -154,14 +154,16 @@ class FittedFold:
 
 
 def fit_folds(
-    layout: Layout, settings: Settings, folds: Iterable[Fold], runner: TrialRunner
+    variants: Iterable[tuple[Variant, FittedVariant]],
+    clahe: ClaheSettings,
+    folds: Iterable[Fold],
+    runner: TrialRunner,
 ) -> list[FittedFold]:
     tickets = []
     fitted_folds = []
-    for variant in settings.variants:
-        whole = load(FittedVariant, layout.normalization(variant.name))
+    for variant, whole in variants:
         for fold in folds:
-            job = FitChain(variant, settings.clahe, tuple(range(len(variant.steps))), fold.split)
+            job = FitChain(variant, clahe, tuple(range(len(variant.steps))), fold.split)
             tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
     for name, fold, ticket in tickets:
         result = runner.result(ticket)

@@ -18,8 +18,10 @@ from delemera.diagnosis.measurements import (
     errors_by_site,
     errors_for_comparison,
     example_chips,
+    held_out_indices,
     reliability,
     score_base_model,
+    score_own_predictions,
     score_references,
     step_pictures,
     suspect_chips,
@@ -40,7 +42,7 @@ from delemera.diagnosis.rivals import SimpleBaselines
 from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
-from delemera.scoring.chips import DivergedError
+from delemera.scoring.chips import DivergedError, scored_chips
 from delemera.scoring.scores import NETWORK
 from delemera.search.folder import MODEL_SCORES
 from delemera.training.birth import data_source, run_training, variant_data
@@ -51,6 +53,7 @@ from delemera.training.tasks import ChampionScores
 from delemera.training.trainer import Trained
 
 _HOME_CHIPS = 256
+_MOST_SUSPECTED = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +96,7 @@ def _measure_champion(
     """A search has scored its champion already, and only the rivals are left."""
     own = {NETWORK: searched.tested} if searched and searched.tested else {}
     indices = data.store.sample("test", most_chips)
+    held_out = held_out_indices(data, most_chips or _MOST_SUSPECTED)
     rivals = SimpleBaselines(data.store, data.fitted)
     scores = score_test_ground(None if own else predictor, data, indices, rivals.predict)
     return TrialOutcome(
@@ -102,7 +106,8 @@ def _measure_champion(
         references=score_references(predictor, data),
         breakdown=searched.breakdown if searched and own else scores.breakdown(),
         reliability=reliability(predictor, data, bound),
-        suspects=suspect_chips(predictor, data, most_chips),
+        suspects=suspect_chips(scored_chips(data, held_out, predictor), data),
+        predictions=score_own_predictions(predictor, data, most_chips),
         beside_base=score_base_model(predictor, data),
     )
 
@@ -152,7 +157,8 @@ def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Prog
         return trained
     if is_measured:
         outcome = _measure(trained.predictor, data, trial)
-    return replace(outcome, validation=trained.report.validation, steps=trained.report.steps)
+    report = trained.report
+    return replace(outcome, validation=report.validation, steps=report.steps, losses=report.losses)
 
 
 def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
@@ -180,7 +186,8 @@ def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
 def inspect(order: Order[Inspect], resources: Resources) -> Inspection:
     data = variant_data(order.data, resources.node_disk)
     likeness = likeness_to_truth(data.store, data.fitted.bands)
-    return Inspection(likeness, step_pictures(data) if data.fitted.steps else None)
+    blocks = len(np.unique(data.store.blocks[data.store.indices("train")]))
+    return Inspection(likeness, step_pictures(data) if data.fitted.steps else None, blocks)
 
 
 def find_shared_ground(order: Order[FindSharedGround], resources: Resources) -> SharedGround:

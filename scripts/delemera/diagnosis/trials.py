@@ -9,9 +9,11 @@ from delemera.cluster.connect import connect
 from delemera.cluster.runner import Ticket
 from delemera.cluster.tasks import Failure
 from delemera.config.settings import Settings
+from delemera.config.variants import Variant
+from delemera.core.files import read_record
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS
-from delemera.core.records import load, save
+from delemera.core.records import load, parse, save
 from delemera.core.text import name_some
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
@@ -35,9 +37,37 @@ from delemera.diagnosis.records import (
     VariantTrials,
 )
 from delemera.diagnosis.runner import TrialRunner, fit_folds, try_folds
+from delemera.locations import BASE, MODEL_DESCRIPTION
+from delemera.search.exploring import Exploration, Explored
 from delemera.search.fingerprint import longer_genome
 from delemera.search.folder import MODEL, SUMMARY, locked
 from delemera.search.summary import Summary
+
+
+def as_searched(
+    layout: Layout, settings: Settings, name: str
+) -> tuple[Variant, FittedVariant, Explored | None]:
+    """A variant that explores is judged with its champion's pipeline."""
+    variant = settings.variant(name)
+    fitted = load(FittedVariant, layout.normalization(name))
+    if settings.diagnose.quick or not variant.explores:
+        return variant, fitted, None
+    summary = load(Summary, layout.search(name) / SUMMARY)
+    if summary.champion is None or summary.test is None:
+        return variant, fitted, None
+    winner = Exploration(variant, settings.clahe, fitted).pipeline(summary.champion.genome).variant
+    description = read_record(layout.search(name) / MODEL / MODEL_DESCRIPTION)
+    return winner, parse(FittedVariant, description["preprocessing"]), summary.explored
+
+
+def _without_own_training(variant: Variant, fitted: FittedVariant) -> dict[str, FittedVariant]:
+    """By the key that is left out. The base model is a baseline already."""
+    others = {
+        "loss": replace(fitted, loss=None),
+        "augment": replace(fitted, augment=None),
+        "start": fitted if variant.start == BASE else replace(fitted, start=None),
+    }
+    return {key: other for key, other in others.items() if other != fitted}
 
 
 def travel_trials(
@@ -56,7 +86,8 @@ def travel_trials(
             "ground, or have too little of their own."
         )
     runner.expected += 2 * len(travel_folds.folds) * len(settings.variants)
-    fits = fit_folds(layout, settings, travel_folds.folds, runner)
+    searched = [as_searched(layout, settings, variant.name)[:2] for variant in settings.variants]
+    fits = fit_folds(searched, settings.clahe, travel_folds.folds, runner)
     return try_folds(fits, lambda fit: plan.fold(fit.variant), runner)
 
 
@@ -93,17 +124,24 @@ class _VariantRun:
         self._layout = layout
         self._name = name
         self._runner = runner
-        self._plan = Plan.of(settings)
-        self.fitted = load(FittedVariant, layout.normalization(name))
+        self._variant, self.fitted, self._explored = as_searched(layout, settings, name)
+        plan = Plan.of(settings)
+        self._plan = plan.for_own_network() if self._variant.network else plan
         self._champion: Trial | None = None
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
         self._curves: dict[str, list[tuple[float, Tickets]]] = {"steps": [], "ground": []}
         self._chains: list[tuple[tuple[int, ...], Tickets, str | None]] = []
         self._fits = {kept: self._fit(kept) for kept in chains_of(len(self.fitted.steps))}
         self._paired = self._train(self._plan.paired(name))
+        self._without = {
+            key: self._train(self._plan.paired(name), fitted)
+            for key, fitted in _without_own_training(self._variant, self.fitted).items()
+        }
+        own = load(FittedVariant, layout.normalization(name))
+        self._own_pipeline = [] if own == self.fitted else self._train(self._plan.paired(name), own)
         self._inspection = runner.submit(self.fitted, Inspect(), Inspection)
         if self._plan.stock_steps:
-            tiramisu = replace(self.fitted, network=None)
+            tiramisu = replace(self.fitted, network=None, start=None, loss=None, augment=None)
             (self._by_role["stock"],) = self._train([self._plan.stock()], tiramisu)
 
     @property
@@ -111,12 +149,13 @@ class _VariantRun:
         plan = self._plan
         refitted = sum(ticket is not None for ticket in self._fits.values())
         curves = sum(map(len, [*plan.steps_curve({}), *plan.ground_curve({})]))
-        first = len(self._paired) + len(self._by_role) + 1
+        paired = [self._paired, self._own_pipeline, *self._without.values()]
+        first = sum(map(len, paired)) + len(self._by_role) + 1
         return first + refitted * (1 + len(self._paired)) + 1 + len(CONTROL_NAMES) + curves
 
     def _fit(self, kept: tuple[int, ...]) -> Ticket[FittedChain] | None:
         """None for the variant as it is. A chain is always scaled, so no step's scale matters."""
-        variant = self._settings.variant(self._name)
+        variant = self._variant
         if variant.normalize == "none":
             variant = replace(variant, normalize="global")
         elif len(kept) == len(variant.steps):
@@ -143,9 +182,8 @@ class _VariantRun:
         champion = self._champion
         if champion is None:
             return
-        genome = (
-            champion.genome if plan.quick else longer_genome(champion.genome, self._settings.search)
-        )
+        search = self._settings.search_of(self._settings.variant(self._name))
+        genome = champion.genome if plan.quick else longer_genome(champion.genome, search)
         trials = [champion, *plan.controls(genome)]
         self._by_role |= zip([trial.role for trial in trials], self._train(trials), strict=True)
         for name, curve in (("steps", plan.steps_curve), ("ground", plan.ground_curve)):
@@ -182,6 +220,10 @@ class _VariantRun:
             ground_curve=curves["ground"],
             chains=[ChainRuns(kept, self._outcomes(runs), why) for kept, runs, why in self._chains],
             inspection=None if isinstance(inspection, Failure) else inspection,
+            without={key: self._outcomes(runs) for key, runs in self._without.items()},
+            explored=self._explored,
+            own_pipeline=self._outcomes(self._own_pipeline),
+            asked_steps=self._plan.budget.steps_per_epoch,
         )
 
 

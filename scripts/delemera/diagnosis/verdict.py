@@ -1,17 +1,19 @@
 """verdict.json: the trials and the audit, judged, and the answer in a few plain sentences."""
 
 import csv
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from delemera.audit.findings import Audit, Finding, ranked
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
-from delemera.core.text import name_some, two_places
-from delemera.diagnosis.comparisons import Comparison, compare_variants
+from delemera.core.text import name_some, two_places, with_interval
+from delemera.diagnosis.comparisons import Comparison, ExploredGain, compare_variants
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.findings import leak_findings, variant_findings
 from delemera.diagnosis.judge import VariantVerdict, corrupting, judge_variant, with_limit
+from delemera.diagnosis.own_predictions import PredictionVerdict, judge_predictions
 from delemera.diagnosis.pooling import Travel, recommended, travel_of, travel_sentences
 from delemera.diagnosis.records import Trials
 from delemera.locations import BASE
@@ -40,6 +42,8 @@ class Verdict:
     data: DataUsed | None = None
     travel: dict[str, Travel] = field(default_factory=dict)
     recommended: str | None = None
+    predictions: dict[str, PredictionVerdict] = field(default_factory=dict)
+    next: str = ""
 
 
 _LIMITS = {
@@ -49,6 +53,42 @@ _LIMITS = {
     "ground": "the amount of ground",
     "inputs": "its inputs",
 }
+
+
+def _variants(names: list[str]) -> str:
+    return f"{'variant' if len(names) == 1 else 'variants'} {name_some(names)}"
+
+
+def showcase(verdict: Verdict) -> str | None:
+    """The variant that wins most comparisons, of those for the absolute error if there are any.
+
+    The champions' test skills choose nothing, so that they stay unbiased.
+    """
+
+    def merit(name: str) -> tuple[bool, int]:
+        wins = sum(pair.better == name for pair in verdict.comparisons)
+        return verdict.variants[name].question == "absolute", wins
+
+    scored = (name for name, variant in verdict.variants.items() if variant.skill is not None)
+    return max(scored, key=merit, default=None)
+
+
+def _next_step(verdict: Verdict, results: str) -> str:
+    if any(finding.patch for finding in verdict.findings):
+        return "Run `delemera fix`. It mends a copy of the project, and measures the gain."
+    first = next(iter(corrupting(verdict.findings)), None)
+    if first:
+        return first.remedy
+    name = verdict.recommended or showcase(verdict) or next(iter(verdict.variants))
+    variant = verdict.variants[name]
+    if variant.verdict != "learnable":
+        return variant.next
+    if verdict.quick:
+        return "Run `delemera run`, not in quick mode. It searches, and leaves a model."
+    model = shlex.quote(f"{results}/search/{name}/model")
+    if variant.question == "absolute":
+        return f"Rate DSMs that have no LiDAR: `delemera rate {model} DSM... -o rated`."
+    return f"Map a DSM that has no LiDAR: `delemera predict {model} DSM -o map.tif`."
 
 
 def _damage(findings: list[Finding]) -> str:
@@ -61,10 +101,14 @@ def _damage(findings: list[Finding]) -> str:
     parts = []
     if steps:
         parts.append(
-            f"it is damaged by the {'step' if len(steps) == 1 else 'steps'} {name_some(steps)}"
+            f"the data is damaged by your {'step' if len(steps) == 1 else 'steps'} "
+            f"{name_some(steps)}"
         )
     if others:
-        parts.append(f"the normalize stage damages it in {name_some(others)}")
+        parts.append(f"the preprocessing of {_variants(others)} damages the data")
+    trainings = [f"`{f.step}` in {f.variant}" for f in findings if f.kind == "training"]
+    if trainings:
+        parts.append(f"your {name_some(trainings)} holds the training back")
     return ", and ".join(parts)
 
 
@@ -90,11 +134,10 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
         sound = [n for n in learnable if variants[n].limited_by != "preprocessing"] or learnable
         if not damage and all(variants[name].limited_by == "model" for name in sound):
             damage = "the model limits the skill"
-        return f"The data can be learned with {name_some(sound)}" + (
-            f", and {damage}." if damage else "."
-        )
+        can = f"A network can learn where these DSMs are wrong (see {_variants(sound)})"
+        return f"{can}, but {damage}." if damage else f"{can}."
     if damage:
-        return f"The data holds a signal, and {damage}."
+        return f"The data holds a signal, but {damage}."
     if having("trainer_fault") and any(variant.best_rival(margin) for variant in variants.values()):
         return "The model is at fault: the data holds a signal, which the network misses."
     if having("trainer_fault"):
@@ -104,48 +147,79 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
     return "The data is at fault: the trainer works, and finds no signal in it."
 
 
+def _rival_sentence(variant: VariantVerdict, margin: float) -> str:
+    """Of the best baseline that the network does not clearly beat."""
+    rivals = {
+        baseline: scores
+        for baseline, scores in variant.quotable.items()
+        if scores.as_good
+        and baseline != BASE
+        and (variant.verdict == "learnable" or scores.is_above(margin))
+    }
+    if not rivals:
+        return ""
+    best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
+    if BASELINE_NAMES[best] in variant.limit_reason + variant.reason:
+        return ""
+    if scores.network_lead is not None and scores.network_lead[1] < 0:
+        how = "clearly more than the network"
+    elif scores.gap < 0:
+        how = "more than the network, though not clearly"
+    else:
+        how = "about as much as the network"
+    steps = f" after {scores.steps} steps" if scores.steps else ""
+    skill = two_places(scores.skill or 0)
+    return f"The {BASELINE_NAMES[best]} baseline scores {skill}{steps}, {how}."
+
+
+def _base_sentence(variant: VariantVerdict) -> str:
+    base = variant.baselines.get(BASE)
+    if not base or not base.network_lead:
+        return ""
+    low, high = base.network_lead
+    change = f"adds {with_interval(base.gap, (low, high))}"
+    if base.gap < 0:
+        change = f"is behind it by {with_interval(-base.gap, (-high, -low))}"
+    skill = two_places(base.skill or 0)
+    return f"The base model, which needs no LiDAR, scores {skill}, so this training {change}."
+
+
 def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
-    words = [f"{name}: {variant.verdict.replace('_', ' ')}."]
+    words = [f"Variant {name}: {variant.verdict.replace('_', ' ')}."]
     if variant.interval:
-        low, high = variant.interval
-        words.append(
-            f"Skill {two_places(variant.skill or 0)} ({two_places(low)} to {two_places(high)})."
-        )
+        words.append(f"Skill {with_interval(variant.skill or 0, variant.interval)}.")
+    moderate = variant.moderate_skill
+    if moderate is not None and abs(moderate - (variant.skill or 0)) > margin:
+        is_on_blunders = moderate < (variant.skill or 0) / 2
+        opening = "Most of that is on blunders: without" if is_on_blunders else "Without"
+        words.append(f"{opening} the errors over 20 m, it is {two_places(moderate)}.")
     if variant.verdict != "learnable":
         words += [f"{variant.reason[0].upper()}{variant.reason[1:]}.", variant.next]
     if variant.limited_by and variant.limit_reason != variant.reason:
         words.append(f"It is limited by {_LIMITS[variant.limited_by]}: {variant.limit_reason}.")
-    rivals = {
-        baseline: scores
-        for baseline, scores in variant.baselines.items()
-        if scores.as_good
-        and baseline != BASE
-        and scores.is_quotable
-        and (variant.verdict == "learnable" or scores.is_above(margin))
-    }
-    if rivals:
-        best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
-        is_ahead = scores.network_lead is not None and scores.network_lead[1] < 0
-        how = "does better than" if is_ahead else "is not clearly behind"
-        steps = f", after {scores.steps} steps" if scores.steps else ""
-        rival = f"The {BASELINE_NAMES[best]} baseline ({two_places(scores.skill or 0)}{steps})"
-        if BASELINE_NAMES[best] not in variant.limit_reason + variant.reason:
-            words.append(f"{rival} {how} the network.")
-    base = variant.baselines.get(BASE)
-    if base and base.network_lead:
-        lead = " to ".join(map(two_places, base.network_lead))
-        words.append(
-            f"The base model, which needs no LiDAR, scores {two_places(base.skill or 0)}, so this "
-            f"training {'adds' if base.gap > 0 else 'is behind it, at'} {two_places(base.gap)} "
-            f"({lead})."
-        )
-    skill = variant.moderate_skill
-    if skill is not None and abs(skill - (variant.skill or 0)) > margin:
-        words.append(f"Without the errors over 20 m, its skill is {two_places(skill)}.")
+    words += [_rival_sentence(variant, margin), _base_sentence(variant)]
     if variant.search and variant.search.plateaued is not None:
         has_stopped = variant.search.plateaued
-        words.append(f"The search {'has plateaued' if has_stopped else 'was still improving'}.")
-    return " ".join(words)
+        words.append(f"The search {'had stopped' if has_stopped else 'was still'} improving.")
+    if (variant.iou or 0) < (variant.iou_always_yes or 0):
+        words.append(
+            f"Its IoU of {two_places(variant.iou or 0)} is below the "
+            f"{two_places(variant.iou_always_yes or 0)} of calling every error large."
+        )
+    return " ".join(filter(None, words))
+
+
+def _explored_sentence(name: str, explored: ExploredGain) -> str:
+    words = f"The search of {name} {explored.in_words()}."
+    if explored.before is None or explored.after is None or explored.interval is None:
+        return words
+    gain = with_interval(explored.after - explored.before, explored.interval)
+    outcome = "which confirms it" if explored.interval[0] > 0 else "so no gain is confirmed"
+    return (
+        f"{words} In fresh paired runs of small networks, skill goes from "
+        f"{two_places(explored.before)} to {two_places(explored.after)}, a change of {gain}, "
+        f"{outcome}. That pipeline is in search/{name}/best_variant.yaml."
+    )
 
 
 def _comparison_sentence(pair: Comparison) -> str:
@@ -168,9 +242,19 @@ def write_answer(verdict: Verdict) -> list[str]:
     variants = verdict.variants
     comparisons = verdict.comparisons
     sentences = [_headline(variants, verdict.findings, verdict.margin)]
+    theirs = [judged.sentence(name) for name, judged in verdict.predictions.items()]
+    sentences = sentences + theirs if corrupting(verdict.findings) else theirs + sentences
+    if theirs:
+        sentences.append(
+            "That holds only if your model never trained on the test ground, which "
+            "chips.geojson outlines."
+        )
     if verdict.data and verdict.data.scenes_left_out:
         sentences.append(_left_out_sentence(verdict.data))
-    sentences += [_variant_sentence(n, variant, verdict.margin) for n, variant in variants.items()]
+    for name, variant in variants.items():
+        sentences.append(_variant_sentence(name, variant, verdict.margin))
+        if variant.explored:
+            sentences.append(_explored_sentence(name, variant.explored))
     is_brief = len(comparisons) <= 3
     sentences += [_comparison_sentence(p) for p in comparisons if is_brief or p.significant]
     sentences += travel_sentences(verdict.travel, verdict.recommended)
@@ -193,7 +277,12 @@ def _data_used(chip_table: Path) -> DataUsed:
 
 
 def reach_verdict(
-    trials: Trials, audit: Audit, margin: float, confidence: float, data: DataUsed | None = None
+    trials: Trials,
+    audit: Audit,
+    margin: float,
+    confidence: float,
+    data: DataUsed | None = None,
+    results: str = "results",
 ) -> Verdict:
     tried = trials.variants
     variants = {
@@ -202,7 +291,7 @@ def reach_verdict(
     }
     comparisons = compare_variants(list(tried.values()), confidence)
     compared = {name for pair in comparisons for name in (pair.better, pair.worse)}
-    own = variant_findings(tried, variants, comparisons, margin)
+    own = variant_findings(tried, variants, comparisons, margin, confidence)
     findings = ranked([*audit.findings, *own, *leak_findings(trials)])
     travel = {
         name: travelled
@@ -222,12 +311,21 @@ def reach_verdict(
         travel=travel,
         recommended=recommended(travel, tried, corrupting(findings)),
     )
-    return replace(verdict, answer=write_answer(verdict))
+    best = showcase(verdict)
+    champion = tried[best].champion if best else None
+    if best and champion:
+        predictions = {
+            name: judge_predictions(theirs, best, verdict.variants[best], margin, confidence)
+            for name, theirs in champion.predictions.items()
+        }
+        verdict = replace(verdict, predictions=predictions)
+    return replace(verdict, answer=write_answer(verdict), next=_next_step(verdict, results))
 
 
 def write_verdict(layout: Layout, margin: float, confidence: float) -> Verdict:
     trials = load(Trials, layout.trials())
     audit = Audit.load(layout.audit())
-    verdict = reach_verdict(trials, audit, margin, confidence, _data_used(layout.chip_table()))
+    data = _data_used(layout.chip_table())
+    verdict = reach_verdict(trials, audit, margin, confidence, data, str(layout.root))
     save(layout.verdict(), verdict)
     return verdict

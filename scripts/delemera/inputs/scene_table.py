@@ -18,6 +18,7 @@ from jsonschema.exceptions import best_match
 from delemera.core import limits
 from delemera.core.errors import InputError, list_problems
 from delemera.core.records import digest
+from delemera.core.spelling import PREDICTION_BAND, PREDICTION_COLUMN
 from delemera.core.text import decode, nearest, plain_number
 from delemera.inputs.sources import PAIRS_SITE, Source
 from delemera.locations import WORKFLOW
@@ -150,6 +151,7 @@ _SPLIT_WORDS = {
 # As a spreadsheet writes them, with a point or a comma between the thousands.
 _GROUPED_FILL = r"-?(9[.,]999|99[.,]999|999[.,]999|32[.,]76[78]|65[.,]535)"
 _BAND_PREFIX = "band_"
+_RASTERS = (_BAND_PREFIX, PREDICTION_COLUMN)
 # The chip store's own arrays and coordinates, and the inputs that a variant can name.
 _TAKEN_BAND_NAMES = frozenset(
     {"dsm", "left", "right", "others", "error", "valid", "water", "counted", "scene", "site"}
@@ -266,8 +268,12 @@ def _removed(row: dict[str, str]) -> tuple[str, ...] | None:
 
 
 def _bands(row: dict[str, str]) -> dict[str, str]:
-    columns = sorted(column for column in row if column.startswith(_BAND_PREFIX))
-    return {column.removeprefix(_BAND_PREFIX): row[column] for column in columns}
+    def name(column: str) -> str:
+        if column.startswith(PREDICTION_COLUMN):
+            return PREDICTION_BAND + column.removeprefix(PREDICTION_COLUMN)
+        return column.removeprefix(_BAND_PREFIX)
+
+    return {name(column): row[column] for column in sorted(row) if column.startswith(_RASTERS)}
 
 
 def split_named(word: str) -> str | None:
@@ -363,7 +369,7 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
 
 
 def is_path_column(column: str) -> bool:
-    return column in _PATH_COLUMNS or column.startswith(_BAND_PREFIX)
+    return column in _PATH_COLUMNS or column.startswith(_RASTERS)
 
 
 def located_rows(path: Path) -> list[dict[str, str]]:
@@ -377,9 +383,9 @@ def located_rows(path: Path) -> list[dict[str, str]]:
 
 def read_scene_table(path: Path) -> SceneTable:
     known = list(load_schema("scenes")["properties"])
-    rows = read_rows(path, ["id", "dsm"], lambda c: c in known or c.startswith(_BAND_PREFIX))
+    rows = read_rows(path, ["id", "dsm"], lambda c: c in known or c.startswith(_RASTERS))
     others = sorted({column for row in rows.values() for column in row} - set(known))
-    band_columns = [column for column in others if column.startswith(_BAND_PREFIX)]
+    band_columns = [column for column in others if column.startswith(_RASTERS)]
     table = SceneTable(ignored_columns=[c for c in others if c and c not in band_columns])
     for column in table.ignored_columns:
         meant = nearest(column, known, cutoff=0.8)

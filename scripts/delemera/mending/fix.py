@@ -27,7 +27,7 @@ from delemera.diagnosis.verdict import Verdict
 from delemera.geodata.records import SceneRecord
 from delemera.mending.comparison import ComparisonOrder, Gains
 from delemera.mending.draft import Draft, RefusedError
-from delemera.reporting.fix_summary import Applied, FixSummary, Gain, Left, SceneChange
+from delemera.reporting.fix_summary import MINOR, Applied, FixSummary, Gain, Left, SceneChange
 from delemera.reporting.pages import error_maps_digest, write_fix_pages
 from delemera.workflow.api import QUICK_CONFIG, LoggedRuns, project_configs
 from delemera.workflow.mended_copy import require_unedited
@@ -107,6 +107,8 @@ class Mending:
             self.look(look)
 
     def _why_left(self, finding: Finding) -> str:
+        if finding.minor:
+            return MINOR
         if finding.patch is None:
             return "it needs a person"
         try:

@@ -31,7 +31,7 @@ class _MendedGround:
         seen = old.store.blocks[np.isin(old.store.splits, ("train", "validation"))]
         trained_rows = old.store.scenes[np.isin(old.store.blocks, seen)]
         # A loose pair's block is no place, but the pair lies whole in one split.
-        is_loose = np.char.find(store.blocks.astype(str), "/") >= 0
+        is_loose = np.array(["/" in block for block in store.blocks.tolist()])
         is_unseen = ~np.where(
             is_loose, np.isin(store.scenes, trained_rows), np.isin(store.blocks, seen)
         )

@@ -10,6 +10,7 @@ from rasterio.windows import Window
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
 from delemera.core.files import write_text
+from delemera.core.spelling import PREDICTION_COLUMN, band_column
 from delemera.core.text import listed
 from delemera.core.warnings import warning_lines
 from delemera.geodata.crs.ground import true_ground
@@ -142,7 +143,7 @@ class Check:
         except InputError as error:
             self._fail(row, error)
         water = {"water": scene.water} if scene.water and grid else {}
-        bands = {f"band_{name}": path for name, path in scene.bands.items()}
+        bands = {band_column(name): path for name, path in scene.bands.items()}
         for role, path in (scene.orthos | bands | water).items():
             try:
                 self._look_at_image(path, role, grid, tagged)
@@ -160,7 +161,7 @@ class Check:
         with open_image(path, role, dsm, tagged) as image:
             image.read(_last_pixel(image.grid))
             require_overlap(path, role, image.grid, dsm)
-            if role.startswith("band_"):
+            if role.startswith(("band_", PREDICTION_COLUMN)):
                 self._look_at_band(image, role)
             else:
                 self.warnings += ortho_warnings(image, role)

@@ -11,6 +11,7 @@ from rasterio.windows import Window
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
+from delemera.core.spelling import band_column
 from delemera.core.text import name_some
 from delemera.dataset.bands import column_of
 from delemera.dataset.pair_groups import (
@@ -189,7 +190,8 @@ class PairsSummary:
             for column, count in Counter(map(column_of, pair.layers)).items():
                 firsts[column].setdefault(count, f"{count} bands in pair {pair.id}")
         return [
-            f"`band_{column}` has {name_some(list(first.values()))}. Give all the same bands."
+            f"`{band_column(column)}` has {name_some(list(first.values()))}. "
+            "Give all the same bands."
             for column, first in firsts.items()
             if len(first) > 1
         ]

@@ -16,7 +16,6 @@ from delemera.reporting.style import (
     SKY,
     Drawn,
     new_figure,
-    nothing_to_show,
     shortened,
 )
 
@@ -91,8 +90,6 @@ def architecture(results: Results) -> Drawn:
         for name, variant_trials in results.trials.items()
         if variant_trials.genome and not variant_trials.fitted.network
     }
-    if not genomes:
-        return nothing_to_show("No variant has a Tiramisu as its champion.")
     heights = [0.75 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
     figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
     rows: list[Row] = []

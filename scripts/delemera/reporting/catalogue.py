@@ -6,20 +6,22 @@ from pathlib import Path
 SUFFIXES = ("png", "pdf", "csv")
 TABLES = ("skills", "verdicts", "comparisons", "findings")
 TABLE_SUFFIXES = ("csv", "tex")
+FEWEST_BIRTHS_FOR_GENES = 40
 TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`module` has a function called `name` that draws it. results.py fills in `caption`."""
+    """`module` has a function called `name` that draws it. results.py fills in `caption`.
+
+    It is drawn only if the run has what it `needs`.
+    """
 
     name: str
     module: str
     title: str
     caption: str
-    needs_search: bool = False
-    needs_truth: bool = False
-    needs_steps: bool = False
+    needs: str = "champion"
 
 
 FIGURES = (
@@ -38,6 +40,7 @@ FIGURES = (
         "The same {paired}, trained on each variant and scored on common held-out pixels. Small "
         "marks are single pairs of runs. A filled mark is significant after Holm's correction; "
         "the {confidence} intervals are not corrected.",
+        "comparison",
     ),
     Entry(
         "steps",
@@ -46,7 +49,7 @@ FIGURES = (
         "A training chip after each step, with its own range of colours, above the skill "
         "of the chain up to there: the mean of {paired}. A step's cost is what the whole chain "
         "gains without it, with a {confidence} interval. Red is blamed.",
-        needs_steps=True,
+        "steps",
     ),
     Entry(
         "curves",
@@ -55,6 +58,7 @@ FIGURES = (
         "Test skill of each champion's network trained afresh, for longer and on more of the "
         "training blocks, with {confidence} intervals over {blocks} test blocks. A curve that "
         "still rises says what limits the skill. {champion}",
+        "curves",
     ),
     Entry(
         "breakdown",
@@ -80,6 +84,14 @@ FIGURES = (
         "on the ground. Grey is void. {champion}",
     ),
     Entry(
+        "your_suspects",
+        "chips",
+        "Where your model misses most",
+        "The test chips whose true error most exceeds your own prediction, one for each block. "
+        "Grey is void.",
+        "predictions",
+    ),
+    Entry(
         "calibration",
         "evidence",
         "Calibration",
@@ -93,15 +105,17 @@ FIGURES = (
         "Sparsification curves",
         "The mean target that is left on test ground as the pixels rated worst are removed. Lower "
         "is better, and the oracle removes the truly worst first. The legend gives the area "
-        "between a curve and the oracle's (AUSE). {champion}",
+        "between a curve and the oracle's (AUSE). Trees and the base model are on a sample of "
+        "the pixels. {champion}",
     ),
     Entry(
         "dsms",
         "maps",
-        "A good and a poor DSM",
-        "The most and the least complete DSM of the same ground, less their vertical offsets, and "
-        "their errors against the LiDAR. Nothing is trained. Grey is void.",
-        needs_truth=True,
+        "The best and the worst DSM",
+        "The DSMs of one ground with the lowest and the highest mean error, less their vertical "
+        "offsets, and their errors against the LiDAR. Shares are of the heights that a DSM has. "
+        "Nothing is trained. Grey is void.",
+        "truth",
     ),
     Entry(
         "normalizations",
@@ -109,6 +123,7 @@ FIGURES = (
         "One chip under each normalisation",
         "The heights of one training chip of {side} pixels as the network gets them, and their "
         "distribution. Grey is void.",
+        "chips",
     ),
     Entry(
         "alignment",
@@ -116,7 +131,7 @@ FIGURES = (
         "Alignment before and after",
         "The DSM that was moved furthest, and every scene's spread of error (NMAD). The median "
         "error is removed from both maps, so they differ by the horizontal shift alone.",
-        needs_truth=True,
+        "truth",
     ),
     Entry(
         "splits",
@@ -124,7 +139,7 @@ FIGURES = (
         "The splits",
         "Blocks of ground that hold chips, over the LiDAR, for up to four sites. No ground is in "
         "two splits.",
-        needs_truth=True,
+        "ground",
     ),
     Entry(
         "architecture",
@@ -133,6 +148,7 @@ FIGURES = (
         "Drawn from each genome. A box is a dense block with its number of layers, and the number "
         "beside a level counts the maps that leave it. {champion} That training may use another "
         "optimiser than its birth did.",
+        "tiramisu",
     ),
     Entry(
         "fitness",
@@ -141,7 +157,7 @@ FIGURES = (
         "The paper's evidence: {births} births, scored on validation ground. The best so far "
         "rises even by chance, so the verdict does not rest on it. An IoU counts only above that "
         "of calling every error large.",
-        needs_search=True,
+        "search",
     ),
     Entry(
         "timeline",
@@ -149,7 +165,7 @@ FIGURES = (
         "The asynchronous search",
         "Each bar is one of {births} births on one worker. No worker waits for another. Time "
         "during which no search ran is cut out, and grey births failed.",
-        needs_search=True,
+        "search",
     ),
     Entry(
         "genes",
@@ -159,16 +175,14 @@ FIGURES = (
         "births, less what chance would give, with 95% intervals from resampling births. "
         "Relatives share many genes, and may inherit weights, so this is association and not "
         "cause.",
-        needs_search=True,
+        "many_births",
+    ),
+    Entry(
+        "choices",
+        "search",
+        "What the search chose",
+        "Each choice of the pipeline's share of the pool, after each of {births} births. A choice "
+        "that costs nothing may drift either way, so the verdict tests the winner in fresh runs.",
+        "exploring",
     ),
 )
-
-
-def figures_for(is_quick: bool, has_truth: bool, has_steps: bool) -> list[Entry]:
-    return [
-        entry
-        for entry in FIGURES
-        if (has_truth or not entry.needs_truth)
-        and (has_steps or not entry.needs_steps)
-        and not (is_quick and entry.needs_search)
-    ]

@@ -1,6 +1,5 @@
 """Single chips: what the network sees after each step, and what it predicts."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.gridspec import GridSpecBase
 
 from delemera.core.files import Row
 from delemera.dataset.preprocessing import read_bands, run_steps
-from delemera.dataset.steps import normalization_steps
+from delemera.dataset.steps import localised, normalization_steps
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis.comparisons import StepCost
 from delemera.diagnosis.records import ExampleChip, StepPictures, TrialOutcome
@@ -24,7 +23,6 @@ from delemera.reporting.style import (
     Drawn,
     limits,
     new_figure,
-    nothing_to_show,
     pixel_rows,
     shortened,
     show_map,
@@ -33,38 +31,56 @@ from delemera.reporting.style import (
 _CANDIDATES = 64
 
 
+def _champion(results: Results) -> TrialOutcome:
+    champion = results.trials[str(results.showcase)].champion
+    assert champion is not None
+    return champion
+
+
 def predictions(results: Results) -> Drawn:
-    return _beside_predictions(results, lambda champion: champion.examples)
+    return _beside_predictions(results, _champion(results).examples, str(results.showcase))
 
 
 def suspects(results: Results) -> Drawn:
-    return _beside_predictions(results, lambda champion: champion.suspects)
+    return _beside_predictions(results, _champion(results).suspects, str(results.showcase))
 
 
-def _beside_predictions(
-    results: Results, chosen: Callable[[TrialOutcome], list[ExampleChip]]
-) -> Drawn:
-    trials = results.trials.get(name := results.showcase or "")
-    if not trials or not trials.champion or not (examples := chosen(trials.champion)):
-        return nothing_to_show("No variant has a scored champion.")
-    figure, axes = new_figure(len(examples), 3, 0.25 + 1.9 * len(examples))
+def your_suspects(results: Results) -> Drawn:
+    name, own = next(pair for pair in _champion(results).predictions.items() if pair[1].suspects)
+    return _beside_predictions(results, own.suspects, name)
+
+
+def _beside_predictions(results: Results, examples: list[ExampleChip], name: str) -> Drawn:
+    label = results.trials[str(results.showcase)].fitted.prediction_target.label
+    titles = {
+        "ortho": "ortho",
+        "truth": "LiDAR",
+        "dsm": "DSM",
+        "target": "true error",
+        "predicted": f"by {shortened(name, 14)}",
+    }
+    keys = [key for key in titles if all(getattr(example, key) for example in examples)]
+    figure, grid = new_figure(len(examples), len(keys), 0.25 + 5.7 / len(keys) * len(examples))
     rows = []
-    for (left, middle, right), example in zip(axes, examples, strict=True):
-        layers = {
-            key: np.array(getattr(example, key), float) for key in ("dsm", "target", "predicted")
-        }
+    for row, example in zip(grid, examples, strict=True):
+        axes = dict(zip(keys, row, strict=True))
+        layers = {key: np.array(getattr(example, key), float) for key in keys}
         pixel = example.pixel_size
+        if "ortho" in layers:
+            show_map(axes["ortho"], layers["ortho"], pixel, "gray", limits(layers["ortho"]))
+        heights = [key for key in ("truth", "dsm") if key in layers]
         low, high = limits(layers["target"], tail=0.03)
-        span = min(low, 0), high
-        image = show_map(left, layers["dsm"], pixel, HEIGHTS, limits(layers["dsm"]))
-        figure.colorbar(image, ax=left, label="height (m)", extend="both", shrink=0.9)
-        show_map(middle, layers["target"], pixel, SIZES, span)
-        image = show_map(right, layers["predicted"], pixel, SIZES, span)
-        label = trials.fitted.prediction_target.label
-        figure.colorbar(image, ax=[middle, right], label=label, extend="max", shrink=0.9)
-        left.set_title(f"{shortened(example.scene, 16)}, chip {example.chip}")
-        middle.set_title("true error")
-        right.set_title(f"predicted by {shortened(name, 18)}")
+        scales = (
+            (heights, HEIGHTS, limits(*(layers[key] for key in heights)), "height (m)"),
+            (["target", "predicted"], SIZES, (min(low, 0), high), label),
+        )
+        for shown, colours, span, unit in scales:
+            for key in shown:
+                image = show_map(axes[key], layers[key], pixel, colours, span)
+            figure.colorbar(image, ax=[axes[key] for key in shown], label=unit, shrink=0.9)
+        for key, axis in axes.items():
+            axis.set_title(titles[key])
+        row[0].set_title(f"{shortened(example.scene, 16)}\n{titles[keys[0]]}, chip {example.chip}")
         labels: Row = {"variant": name, "scene": example.scene, "chip": example.chip}
         rows += pixel_rows(labels, pixel, **layers)
     return Drawn(figure, rows)
@@ -72,19 +88,24 @@ def _beside_predictions(
 
 def normalizations(results: Results) -> Drawn:
     """The fullest of the training chips with more relief than most."""
-    store = ChipStore(results.layout.chips())
+    variants = [trials.fitted for trials in results.trials.values()]
+    local = next((fitted for fitted in variants if fitted.normalize == "local"), None)
+    store = ChipStore(results.layout.chips(), context=["local"] if local else [])
     chips = list(store.chips(store.sample("train", _CANDIDATES)))
     reliefs = [np.ptp(limits(chip.heights, tail=0.2)) for chip in chips]
     varied = [c for c, relief in zip(chips, reliefs, strict=True) if relief >= np.median(reliefs)]
     chip = max(varied, key=lambda chip: int(np.isfinite(chip.heights).sum()))
-    fitted = next(iter(results.trials.values())).fitted
+    fitted = local or variants[0]
     fitted = replace(fitted, clahe=results.clahe, inputs=["dsm"], stepped=None)
     heights = read_bands(chip, ["dsm"], fitted.mask_water)
     layers = {"height_m": chip.heights}
     for method in ("clahe", "global", "centred"):
         steps = normalization_steps(replace(fitted, normalize=method))
         layers[method] = run_steps(steps, heights)["dsm"]
-    figure, axes = new_figure(2, 4, 3.3, height_ratios=[2.6, 1])
+    if local:
+        above_ground = localised(heights, heights, chip.context)
+        layers["local"] = run_steps(normalization_steps(fitted), above_ground)["dsm"]
+    figure, axes = new_figure(2, len(layers), 3.3, height_ratios=[2.6, 1])
     pixel = chip.pixel_size
     for (above, below), (name, values) in zip(axes.T, layers.items(), strict=True):
         is_raw = name == "height_m"
@@ -164,8 +185,6 @@ def steps(results: Results) -> Drawn:
         if variant_trials.inspection and variant_trials.inspection.steps
         if (costs := results.verdict.variants[name].step_costs)
     }
-    if not chains:
-        return nothing_to_show("No chain of steps could be measured.")
     heights = [
         [min(WIDTH_INCHES / len(pictures.stages), 1.8)] * len(pictures.stages[-1]) + [_SKILL_INCHES]
         for pictures, _ in chains.values()

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
 from delemera.core.files import Row
-from delemera.diagnosis.evidence import BASELINE_NAMES, Curve
+from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Curve, Evidence
+from delemera.diagnosis.own_predictions import PredictionVerdict
 from delemera.model.calibration import LEVEL
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
@@ -18,29 +19,30 @@ from delemera.reporting.style import (
     SKY,
     Drawn,
     new_figure,
-    nothing_to_show,
     panels,
     shortened,
     variant_look,
 )
 from delemera.scoring.chips import GroupScores
 
-_UNSCORED = "No variant has a scored champion."
 _LINES = ("-", "--", "-.", (0, (1, 1)))
 
 
 def skills(results: Results) -> Drawn:
-    if not results.scored:
-        return nothing_to_show(_UNSCORED)
     figure, axes = panels(len(results.scored), 3, 2.4, sharex=True)
     rows = []
     margin = results.verdict.margin
     variants = [results.verdict.variants[name] for name in results.scored]
     shown = [b for b in BASELINE_NAMES if any(b in variant.quotable for variant in variants)]
     predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
+    own = {f"your {name}": judged for name, judged in results.verdict.predictions.items()}
+    predictors += own
     for index, (axis, name, variant) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
+            scores: Evidence | BaselineScores | PredictionVerdict | None
             scores = variant if predictor == "champion" else variant.baselines.get(predictor)
+            if predictor in own and own[predictor].variant == name:
+                scores = own[predictor]
             if not scores:
                 continue
             low, high = scores.interval or (None, None)
@@ -63,8 +65,6 @@ def skills(results: Results) -> Drawn:
 
 def comparisons(results: Results) -> Drawn:
     pairs = results.verdict.comparisons
-    if not pairs:
-        return nothing_to_show("No two variants could be compared.")
     figure, ((axis,),) = new_figure(1, 1, 0.8 + 0.4 * len(pairs))
     rows = []
     for place, pair in enumerate(pairs):
@@ -86,14 +86,16 @@ def comparisons(results: Results) -> Drawn:
 
 
 def sparsification(results: Results) -> Drawn:
-    if not results.scored:
-        return nothing_to_show(_UNSCORED)
     figure, axes = panels(len(results.scored), 2, 3.1)
     rows = []
     for axis, name in zip(axes, results.scored, strict=True):
         trials = results.trials[name]
         assert trials.champion is not None
-        tested = dict(trials.champion.test)
+        champion = trials.champion
+        tested = champion.beside_base | champion.references | champion.test
+        # Without preprocessing of its own, a variant's trees are the raw ones.
+        if tested.get("raw_trees") == tested.get("trees"):
+            tested.pop("raw_trees", None)
         if trials.stock and "stock_tiramisu" in results.verdict.variants[name].quotable:
             tested["stock_tiramisu"] = trials.stock.test["network"]
         curves = {predictor: scores.curves for predictor, scores in tested.items()}
@@ -151,13 +153,11 @@ def curves(results: Results) -> Drawn:
                 low, high = point.interval or (None, None)
                 labels: Row = {"variant": name, "over": over, "at": point.at, "runs": point.runs}
                 rows.append(labels | {"skill": point.skill, "low": low, "high": high})
-    if not rows:
-        return nothing_to_show("No learning curve was measured.")
     steps.set(title="Longer training", xlabel="training steps", ylabel="skill", xscale="log")
     steps.xaxis.set_major_formatter("{x:,.0f}")
     steps.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     steps.xaxis.set_minor_locator(NullLocator())
-    ground.set(title="More ground", xlabel="share of the training blocks", xticks=[0.25, 0.5, 1])
+    ground.set(title="More ground", xlabel="share of the training blocks", xticks=[0.5, 1])
     figure.legend(*steps.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return Drawn(figure, rows)
 
@@ -181,18 +181,20 @@ def _plot_groups(axis: Axes, shown: list[str], variants: dict[str, dict[str, Gro
 
 def breakdown(results: Results) -> Drawn:
     breakdowns = {n: v.breakdown for n, v in results.verdict.variants.items() if v.breakdown}
-    if not breakdowns or results.showcase not in breakdowns:
-        return nothing_to_show("No variant has a scored champion.")
+    own = results.verdict.predictions.items()
+    breakdowns |= {f"your {name}": judged.breakdown for name, judged in own if judged.breakdown}
     parts = {
         "scene": {name: breakdown.by_scene for name, breakdown in breakdowns.items()},
         "site": {name: breakdown.by_site for name, breakdown in breakdowns.items()},
         "true error (m)": {name: breakdown.by_size for name, breakdown in breakdowns.items()},
     }
-    first = breakdowns[results.showcase]
-    shown = [_extremes(first.by_scene), _extremes(first.by_site), list(first.by_size)]
-    figure, (axes,) = new_figure(1, 3, 1.3 + 0.16 * max(map(len, shown)))
-    for axis, groups, (by, variants) in zip(axes, shown, parts.items(), strict=True):
-        _plot_groups(axis, groups, variants)
+    first = breakdowns[str(results.showcase)]
+    groups = [_extremes(first.by_scene), _extremes(first.by_site), list(first.by_size)]
+    shown = {by: names for by, names in zip(parts, groups, strict=True) if len(names) > 1}
+    shown = shown or {"scene": groups[0]}
+    figure, (axes,) = new_figure(1, len(shown), 1.3 + 0.16 * max(map(len, shown.values())))
+    for axis, (by, names) in zip(axes, shown.items(), strict=True):
+        _plot_groups(axis, names, parts[by])
         axis.set_title(f"By {by}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     rows = [
@@ -205,9 +207,9 @@ def breakdown(results: Results) -> Drawn:
 
 
 def calibration(results: Results) -> Drawn:
-    trials = results.trials.get(results.showcase or "")
-    if not trials or not trials.champion or not (bins := trials.champion.reliability):
-        return nothing_to_show("No variant has a scored champion.")
+    trials = results.trials[str(results.showcase)]
+    assert trials.champion is not None
+    bins = trials.champion.reliability
     target = trials.fitted.prediction_target
     predicted = [bin_.predicted for bin_ in bins]
     has_bound = bins[0].covered is not None

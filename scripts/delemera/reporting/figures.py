@@ -1,9 +1,11 @@
 """The figures stage: PNG and PDF with the numbers as CSV, and tables, always in the same bytes."""
 
+import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Evidence
 from delemera.diagnosis.verdict import Verdict
 from delemera.reporting.catalogue import FIGURES, SUFFIXES, Entry
 from delemera.reporting.results import Results, caption_of
-from delemera.reporting.style import SETTINGS, Drawn, add_panel_letters, nothing_to_show
+from delemera.reporting.style import SETTINGS, Drawn, add_panel_letters
 
 _IN_LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -41,6 +43,8 @@ def _skills(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
                 tested.mae,
                 tested.ause,
             )
+    for name, own in verdict.predictions.items():
+        yield own.variant, f"your {name}", own.skill, *(own.interval or (None, None)), own.mae, None
 
 
 def _verdicts(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
@@ -62,6 +66,7 @@ def _findings(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
             finding.variant,
             len(finding.scenes),
             float(finding.impact),
+            str(finding.minor).lower(),
         )
 
 
@@ -69,7 +74,7 @@ _TABLES = {
     "skills": (_skills, "variant predictor skill low high mae ause"),
     "verdicts": (_verdicts, "variant verdict limited_by skill moderate_skill test_blocks"),
     "comparisons": (_comparisons, "better worse effect low high p_holm blocks"),
-    "findings": (_findings, "kind stage variant scenes impact"),
+    "findings": (_findings, "kind stage variant scenes impact minor"),
 }
 
 
@@ -101,7 +106,7 @@ _NO_DATES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None
 
 
 def _remove_figures_not_drawn(results: Results) -> None:
-    """Quick mode draws no search, and an earlier run's must not pass for this one's."""
+    """An earlier run's must not pass for this one's."""
     for entry in set(FIGURES) - set(results.figures):
         for suffix in SUFFIXES:
             results.layout.figure(entry.name, suffix).unlink(missing_ok=True)
@@ -116,8 +121,6 @@ def _styled() -> Iterator[None]:
 
 
 def _draw(entry: Entry, results: Results) -> Drawn:
-    if entry.needs_truth and not any(scene.trains for scene in results.usable_scenes):
-        return nothing_to_show("No row with a truth could be used.")
     module = import_module(f"delemera.reporting.{entry.module}")
     drawn: Drawn = getattr(module, entry.name)(results)
     add_panel_letters(drawn.figure)
@@ -146,8 +149,11 @@ def draw_figures(results: Results) -> None:
                     drawn.figure.savefig(partial, format=suffix, metadata=metadata)
                 # Laid out once, which halves the time and makes the two files alike.
                 drawn.figure.set_layout_engine(None)
-            columns = list(drawn.rows[0]) if drawn.rows else ["nothing_to_show"]
+            columns = list(drawn.rows[0]) if drawn.rows else []
             write_table(results.layout.figure(entry.name, "csv"), columns, drawn.rows)
+    results.layout.drawn_figures().mkdir(exist_ok=True)
+    for entry, suffix in product(results.figures, SUFFIXES):
+        shutil.copy(results.layout.figure(entry.name, suffix), results.layout.drawn_figures())
     captions = (f"{e.name}: {e.title}. {caption_of(e, results)}\n" for e in results.figures)
     write_text(results.layout.captions(), "\n".join(captions))
     write_tables(results)

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from delemera.audit.remedies import Patch
 
+# Why such a finding is left.
+MINOR = "it is minor"
+
 
 @dataclass(frozen=True)
 class Applied:

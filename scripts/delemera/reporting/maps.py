@@ -30,7 +30,6 @@ from delemera.reporting.style import (
     add_scale_bar,
     limits,
     new_figure,
-    nothing_to_show,
     panels,
     pixel_rows,
     shortened,
@@ -78,10 +77,9 @@ def _read(path: Path, lattice: Lattice, ground: Grid, cells: Cells) -> np.ndarra
         return np.asarray(lattice.sample(raster, ground, cells)[0])
 
 
-def _good_and_poor(results: Results) -> tuple[list[SceneRecord], Lattice, Cells]:
-    """By completeness: the share of the ground that is within 1 m."""
+def _best_and_worst(results: Results) -> tuple[list[SceneRecord], Lattice, Cells]:
     aligned = [scene for scene in results.usable_scenes if scene.trains]
-    good, *others = sorted(aligned, key=lambda scene: -scene.statistics.completeness)
+    good, *others = sorted(aligned, key=lambda scene: scene.statistics.mae)
     lattice = _lattice(results, good)
     own = _covered(results, good, lattice)
     for poor in (scene for scene in reversed(others) if scene.site == good.site):
@@ -97,7 +95,7 @@ def _symmetric(*errors: np.ndarray) -> tuple[float, float]:
 
 
 def dsms(results: Results) -> Drawn:
-    scenes, lattice, cells = _good_and_poor(results)
+    scenes, lattice, cells = _best_and_worst(results)
     layout = results.layout
     heights = []
     errors = []
@@ -114,9 +112,9 @@ def dsms(results: Results) -> Drawn:
             above, heights[index], lattice.step, HEIGHTS, limits(*heights, tail=0.03)
         )
         error = show_map(below, errors[index], lattice.step, SIGNED, _symmetric(*errors))
-        above.set_title(f"{('good', 'poor')[index]}: {shortened(scene.id)}")
+        above.set_title(f"{('best', 'worst')[index]}: {shortened(scene.id)}")
         below.set_title(
-            f"whole scene: NMAD {statistics.nmad:.2f} m, {statistics.completeness:.0%} within 1 m"
+            f"whole scene: MAE {statistics.mae:.2f} m, {statistics.within_1m:.0%} within 1 m"
         )
         layers = {"height_m": heights[index], "error_m": errors[index]}
         rows += pixel_rows({"scene": scene.id}, lattice.step, **layers)
@@ -138,7 +136,8 @@ def alignment(results: Results) -> Drawn:
         "before_m": before - scene.before.median,
         "after_m": _read(layout.errors(name), *where),
     }
-    figure, ((first, second, spreads),) = new_figure(1, 3, 3.5, width_ratios=[1, 1, 0.85])
+    widths = [1, 1, 0.85] if len(scenes) > 1 else [1, 1]
+    figure, ((first, second, *more),) = new_figure(1, len(widths), 3.5, width_ratios=widths)
     for axis, values in zip((first, second), layers.values(), strict=True):
         image = show_map(axis, values, lattice.step, SIGNED, _symmetric(*layers.values()))
     first.set_title(f"{shortened(name, 22)}, before")
@@ -149,10 +148,11 @@ def alignment(results: Results) -> Drawn:
     )  # fmt: skip
     nmads = np.array([[scene.before.nmad, scene.after.nmad] for scene in scenes])
     span = 0, 1.1 * max(nmads.max(), 0.01)
-    spreads.plot(span, span, color=GREY, linewidth=0.6)
-    spreads.plot(*nmads.T, "o", color=BLUE, alpha=0.7, clip_on=False)
-    spreads.set(xlabel="NMAD before (m)", ylabel="NMAD after (m)", xlim=span, ylim=span)
-    spreads.set(aspect=1, title="every scene")
+    for spreads in more:
+        spreads.plot(span, span, color=GREY, linewidth=0.6)
+        spreads.plot(*nmads.T, "o", color=BLUE, alpha=0.7, clip_on=False)
+        spreads.set(xlabel="NMAD before (m)", ylabel="NMAD after (m)", xlim=span, ylim=span)
+        spreads.set(aspect=1, title="every scene")
     rows = [
         {"panel": "nmad", "scene": scene.id, "x_m": None, "y_m": None}
         | dict(zip(layers, pair, strict=True))
@@ -218,8 +218,6 @@ def _draw_site(axis: Axes, results: Results, blocks: list[_Block]) -> None:
 
 def splits(results: Results) -> Drawn:
     blocks = _blocks(results)
-    if not blocks:
-        return nothing_to_show("No row with a truth gave a chip.")
     sites = [site for site, _ in Counter(block.site for block in blocks).most_common(_MOST_SITES)]
     figure, axes = panels(len(sites), 2, 4.6 if len(sites) == 1 else 3.2)
     for axis, site in zip(axes, sites, strict=True):

@@ -12,12 +12,12 @@ from pathlib import Path
 import yaml
 from PIL import Image
 
+from delemera.audit.findings import Finding
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
 from delemera.core.files import read_record, read_table, write_text
 from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES
-from delemera.diagnosis.judge import corrupting
 from delemera.diagnosis.verdict import Verdict
 from delemera.geodata.pairs.records import (
     ASSUMED_PIXEL_METRES,
@@ -138,10 +138,13 @@ class _NextStep:
     tag: str
 
 
+def _step_for(finding: Finding) -> _NextStep:
+    cost = "" if finding.variant else f" It costs {finding.cost}."
+    return _NextStep(finding.summary + cost, finding.remedy, finding.kind)
+
+
 def _next_steps(verdict: Verdict) -> list[_NextStep]:
-    steps = [
-        _NextStep(finding.summary, finding.remedy, finding.kind) for finding in verdict.findings
-    ]
+    steps = [_step_for(finding) for finding in verdict.findings if not finding.minor]
     for name, variant in verdict.variants.items():
         if variant.next:
             why = f"Variant {name}: {variant.reason}."
@@ -153,12 +156,12 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
     verdict = results.verdict
     layout = results.layout
     searches = [] if verdict.quick else list(verdict.variants)
+    set_aside = [entry for entry in FIGURES if entry not in results.figures]
     page = template("report.html").render(
         fix_section=fix_section(layout, results.scene_ids),
         verdict=verdict,
         steps=_next_steps(verdict),
-        showcase=results.showcase,
-        is_corrupt=bool(corrupting(verdict.findings)),
+        minor=[_step_for(finding) for finding in verdict.findings if finding.minor],
         baseline_names=BASELINE_NAMES,
         figures=[
             (f, caption_of(f, results), _embedded(layout.figure(f.name, "png")))
@@ -167,7 +170,7 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
         pairs=pairs_section(results.layout, results.pairs),
-        figures_left_out=[f.title for f in FIGURES if f.needs_truth and f not in results.figures],
+        figures_left_out=[f.title for f in set_aside if f.needs in ("truth", "ground")],
         skipped=[
             *(scene for scene in results.scenes if scene.is_skipped),
             *(pair for pair in results.pairs if not pair.is_usable),

@@ -12,11 +12,13 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.diagnosis.plateau import evaluated_births
 from delemera.diagnosis.records import Trials, VariantTrials
-from delemera.diagnosis.verdict import Verdict
+from delemera.diagnosis.verdict import Verdict, showcase
 from delemera.evolution.individuals import Individual
 from delemera.geodata.pairs.records import PairRecord, read_pairs
 from delemera.geodata.records import SceneRecord
-from delemera.reporting.catalogue import Entry, figures_for
+from delemera.reporting.catalogue import FEWEST_BIRTHS_FOR_GENES, FIGURES, Entry
+from delemera.search.folder import SUMMARY
+from delemera.search.summary import Summary
 
 
 @dataclass
@@ -46,8 +48,32 @@ class Results:
 
     @property
     def figures(self) -> list[Entry]:
-        has_steps = any(variant_trials.fitted.steps for variant_trials in self.trials.values())
-        return figures_for(self.verdict.quick, bool(self.scene_ids), has_steps)
+        """Those that have something to show."""
+        variants = self.verdict.variants.values()
+        left_out = set(self.verdict.data.scenes_left_out if self.verdict.data else ())
+        has = {
+            "champion": bool(self.scored),
+            "truth": any(scene.trains for scene in self.usable_scenes),
+            "ground": any(scene.id not in left_out for scene in self.usable_scenes),
+            "comparison": bool(self.verdict.comparisons),
+            "steps": any(
+                trials.inspection and trials.inspection.steps and trials.chains
+                for trials in self.trials.values()
+            ),
+            "curves": any(variant.steps_curve or variant.ground_curve for variant in variants),
+            "predictions": any(
+                judged.suspect_chips for judged in self.verdict.predictions.values()
+            ),
+            "search": any(summary.births > 1 for summary in self.searches.values()),
+            "many_births": any(
+                summary.statuses.get("ok", 0) >= FEWEST_BIRTHS_FOR_GENES
+                for summary in self.searches.values()
+            ),
+            "exploring": any(summary.pool_shares for summary in self.searches.values()),
+            "tiramisu": any(t.genome and not t.fitted.network for t in self.trials.values()),
+            "chips": True,
+        }
+        return [entry for entry in FIGURES if has[entry.needs]]
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -80,16 +106,12 @@ class Results:
 
     @property
     def showcase(self) -> str | None:
-        """The variant that wins most comparisons, of those for the absolute error if there are any.
+        return showcase(self.verdict)
 
-        The champions' test skills choose nothing, so that they stay unbiased.
-        """
-
-        def merit(name: str) -> tuple[bool, int]:
-            wins = sum(pair.better == name for pair in self.verdict.comparisons)
-            return self.verdict.variants[name].question == "absolute", wins
-
-        return max(self.scored, key=merit, default=None)
+    @cached_property
+    def searches(self) -> dict[str, Summary]:
+        names = [] if self.verdict.quick else self.trials
+        return {name: load(Summary, self.layout.search(name) / SUMMARY) for name in names}
 
 
 def _span(values: Iterable[int | None]) -> str:

@@ -16,6 +16,7 @@ from delemera.core.files import Row
 from delemera.core.records import parse
 from delemera.evolution.individuals import Individual
 from delemera.network.genes import Genome
+from delemera.reporting.catalogue import FEWEST_BIRTHS_FOR_GENES
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     BLUE,
@@ -26,14 +27,12 @@ from delemera.reporting.style import (
     Drawn,
     limits,
     new_figure,
-    nothing_to_show,
     panels,
     shortened,
 )
 from delemera.training.tasks import TrainingReport, ValidationScores
 
 _PAUSE_SECONDS = 60
-_FEWEST_BIRTHS = 40
 _LOWEST_SKILL = -0.2
 _RESAMPLES = 200
 _SIDES = (-0.4, -0.4, 0.4, 0.4)
@@ -213,9 +212,7 @@ def genes(results: Results) -> Drawn:
         name: [individual for individual in born if individual.is_viable]
         for name, born in results.births.items()
     }
-    enough = {n: births for n, births in viable.items() if len(births) >= _FEWEST_BIRTHS}
-    if not enough:
-        return nothing_to_show(f"Ranking the genes takes {_FEWEST_BIRTHS} births or more.")
+    enough = {n: births for n, births in viable.items() if len(births) >= FEWEST_BIRTHS_FOR_GENES}
     figure, axes = panels(len(enough), 3, 2.8, sharex=True)
     rows = []
     for axis, (name, births) in zip(axes, enough.items(), strict=True):
@@ -228,4 +225,26 @@ def genes(results: Results) -> Drawn:
         axis.set(title=f"{shortened(name, 16)}: {len(births)} births")
         axis.set(xlabel="share explained", xlim=(0, 1))
         axis.tick_params(labelbottom=True)
+    return Drawn(figure, rows)
+
+
+def choices(results: Results) -> Drawn:
+    shares = {name: s.pool_shares for name, s in results.searches.items() if s.pool_shares}
+    heights = [0.7 + 0.2 * len(variant_shares) for variant_shares in shares.values()]
+    figure, axes = new_figure(len(shares), 1, sum(heights), height_ratios=heights)
+    rows: list[Row] = []
+    for (axis,), (name, variant_shares) in zip(axes, shares.items(), strict=True):
+        labels = sorted(variant_shares)
+        table = np.array([variant_shares[label] for label in labels])
+        extent = 0.5, table.shape[1] + 0.5, len(labels) - 0.5, -0.5
+        image = axis.imshow(table, "Blues", vmin=0, vmax=1, aspect="auto", extent=extent)
+        axis.set_yticks(range(len(labels)), [shortened(c.replace("`", ""), 40) for c in labels])
+        axis.set(title=shortened(name), xlabel="births finished")
+        axis.locator_params(axis="x", integer=True)
+        rows += [
+            {"variant": name, "choice": label, "finished": order, "share": share}
+            for label in labels
+            for order, share in enumerate(variant_shares[label], start=1)
+        ]
+    figure.colorbar(image, ax=axes, label="share of the pool")
     return Drawn(figure, rows)

@@ -57,12 +57,6 @@ def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figu
     return figure, list(axes.flat[:count])
 
 
-def nothing_to_show(why: str) -> Drawn:
-    figure = Figure((WIDTH_INCHES, 0.6))
-    figure.text(0.5, 0.5, why, ha="center", va="center", color=GREY)
-    return Drawn(figure)
-
-
 class Look(TypedDict):
     color: str
     marker: str

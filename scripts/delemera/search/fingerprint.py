@@ -38,7 +38,7 @@ class Method:
     def of(cls, settings: Settings, variant: str) -> Self:
         # A driver that is run alone may be given a config that does not list its variant.
         chosen = next((v for v in settings.variants if v.name == variant), Variant(variant))
-        search = settings.search
+        search = settings.search_of(chosen)
         method = cls(
             search.strategy,
             settings.search_seed,
@@ -58,8 +58,7 @@ class Method:
             method,
             pool=search.pool,
             initial_population=search.random_births,
-            # Fitness must judge a pipeline, and not how long its lineage has trained.
-            inherit=search.inherit and not chosen.explores,
+            inherit=search.inherit,
             begin_in_middle=search.begin_in_middle,
             stop_hopeless=search.stop_hopeless,
         )

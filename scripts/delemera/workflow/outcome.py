@@ -10,6 +10,7 @@ from delemera.core.files import read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
 from delemera.core.stamps import VERSIONS, Stamp
+from delemera.core.text import listed
 from delemera.core.warnings import as_warning, warning_lines
 from delemera.diagnosis.pooling import describe_folds
 from delemera.search.folder import FINISHED, SUMMARY
@@ -18,6 +19,7 @@ from delemera.search.summary import Summary, describe_summary
 from delemera.workflow.project import Project
 
 _MOST_FINDINGS = 5
+_SKILL = "Skill is the share of a constant guess's error that is removed: 0 is none, and 1 is all."
 
 
 def _warnings(stamps: Iterable[Stamp]) -> Iterator[str]:
@@ -49,18 +51,33 @@ def _predictions(project: Project, current: Container[str]) -> Iterator[str]:
         yield f"{rated} of {len(wanted)} predictions are in {folder}."
 
 
+def _findings(findings: list[Finding]) -> list[str]:
+    described = describe_findings(finding for finding in findings if not finding.minor)
+    lines = ["Findings, the gravest first:" if described else "The audit found no fault to mend."]
+    lines += listed(described, _MOST_FINDINGS)
+    minor = dict.fromkeys(finding.kind for finding in findings if finding.minor)
+    if minor:
+        lines.append(f"Minor, and not worth acting on: {', '.join(minor)}.")
+    return lines
+
+
 def _answer(source: Path, has_pairs: bool) -> list[str]:
     """From the verdict, or from the audit alone."""
     record = read_record(source)
-    findings = describe_findings(parse(list[Finding], record["findings"]))
-    lines = ["", "Findings, the gravest first:" if findings else "The audit found no fault."]
-    lines += findings[:_MOST_FINDINGS]
-    if len(findings) > _MOST_FINDINGS:
-        lines.append(f"and {len(findings) - _MOST_FINDINGS} more.")
+    findings = parse(list[Finding], record["findings"])
+    lines = [""]
+    if "answer" in record:
+        headline, *details = record["answer"]
+        lines += [headline, f"Next: {record['next']}", "", *details, _SKILL, ""]
+    lines += _findings(findings)
     if has_pairs:
         lines.append("Audits that need a truth were left out for the ready-made pairs.")
-    lines += ["", *record.get("answer", [])]
-    return [textwrap.fill(line, 100, subsequent_indent="   ") for line in lines]
+    if "answer" not in record and any(finding.patch for finding in findings):
+        lines.append("Next: run `delemera fix`, which mends a copy of the project.")
+    wrapper = textwrap.TextWrapper(
+        100, subsequent_indent="   ", break_on_hyphens=False, break_long_words=False
+    )
+    return list(map(wrapper.fill, lines))
 
 
 def describe_outcome(project: Project, current: Mapping[str, Stamp], started: float) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from delemera.core.errors import InputError
-from delemera.core.spelling import spelt
+from delemera.core.spelling import band_column, spelt
 from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
 from delemera.geodata.crs.reference import Reference
 from delemera.geodata.pairs.pixels import (
@@ -171,7 +171,7 @@ def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Input
                 "To keep each as a channel, name the file in a `band_NAME` column."
             )
     for column, path in scene.bands.items():
-        bands = _read_beside(Source(f"band_{column}", path), dsm).bands
+        bands = _read_beside(Source(band_column(column), path), dsm).bands
         for name, band in zip(channel_names(column, len(bands)), bands, strict=True):
             layers[name] = channel_values(band)
     return Inputs(layers, heights.unit, warnings)

@@ -11,7 +11,7 @@ from rasterio.windows import Window
 
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
-from delemera.core.spelling import for_a_table, spelt, spelt_with_place
+from delemera.core.spelling import band_column, for_a_table, spelt, spelt_with_place
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid
@@ -83,7 +83,9 @@ def open_layers(
             layers.warnings += ortho_warnings(image, side)
             add(side, image, blends=True)
         for name, file in bands.items():
-            image = stack.enter_context(open_image(file, f"band_{name}", dsm.grid, dsm.tagged_crs))
+            image = stack.enter_context(
+                open_image(file, band_column(name), dsm.grid, dsm.tagged_crs)
+            )
             channels = image.channels()
             layers.bands[name] = channel_names(name, len(channels))
             for description, channel in zip(layers.bands[name], channels, strict=True):
@@ -120,7 +122,7 @@ def write_surface(
 
         write_raster(path, grid, blocks(), list(layers.readers))
     given = [(side, file, [side]) for side, file in orthos.items()]
-    given += [(f"band_{name}", file, layers.bands[name]) for name, file in bands.items()]
+    given += [(band_column(name), file, layers.bands[name]) for name, file in bands.items()]
     for column, file, names in given:
         if not any(filled[name] for name in names):
             remedy = f"Correct {spelt_with_place(column)}{for_a_table(', or leave it empty')}."
