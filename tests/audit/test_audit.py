@@ -233,3 +233,23 @@ def test_an_audit_of_version_one_loads(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"format": 1, "scenes": 1, "findings": [finding]}))
     (loaded,) = Audit.load(tmp_path / "a.json").findings
     assert (loaded.scenes, loaded.patch, loaded.variant) == (("a",), None, None)
+
+
+def test_trees_that_only_the_truth_has_are_named(site):
+    rng = np.random.default_rng(0)
+    crowns = np.zeros_like(TRUTH)
+    crowns[20:220, 30:60] = rng.uniform(4, 14, (200, 30))
+    site.add_truth("wooded", np.where(TRUTH < 24, TRUTH + crowns, TRUTH))
+    site.add("a", site="wooded")
+    (found,) = site.findings(scenes="a")
+    assert (found["kind"], found["minor"], found["patch"]) == ("vegetation", False, None)
+    assert "% of the error in 1 of 1 scenes" in found["cost"]
+
+
+def test_a_slight_error_of_scale_is_minor_and_never_listed_with_a_large_one(site):
+    level = np.median(TRUTH)
+    for scene, scale in [("a", 1.07), ("b", 1.25)]:
+        site.add(scene, stereo_like(level + scale * (TRUTH - level), ord(scene)))
+    large, slight = (found for found in site.findings() if found["kind"] == "height_scale")
+    assert (large["scenes"], large["minor"], list(large["patch"]["cells"])) == (["b"], False, ["b"])
+    assert (slight["scenes"], slight["minor"], slight["patch"]) == (["a"], True, None)

@@ -8,8 +8,17 @@ from delemera.audit.findings import Audit, Finding
 from delemera.core.user_code import Code
 from delemera.dataset.fitted import FittedStep
 from delemera.diagnosis.plan import chains_of
-from delemera.diagnosis.records import ChainRuns, CurveRuns, SearchProgress, Trials
+from delemera.diagnosis.records import (
+    ChainRuns,
+    CurveRuns,
+    Inspection,
+    OwnPredictions,
+    SearchProgress,
+    Trials,
+)
 from delemera.diagnosis.verdict import DataUsed, reach_verdict
+from delemera.scoring.chips import Breakdown
+from delemera.search.exploring import Explored
 from tests.support.trials import on_test_ground, paired_runs, trials
 
 
@@ -107,3 +116,58 @@ def test_a_weak_network_that_failed_its_controls_is_not_plain_good_news():
 def test_the_answer_says_what_was_left_out():
     answer = verdict(trials(0.3), data=DataUsed(5, ["a", "b", "c"], 90, 10)).answer
     assert answer[1].startswith("3 of 5 DSMs gave no chips")
+
+
+@pytest.mark.parametrize(("without", "is_named"), [(0.4, True), (0.21, False), (0.1, False)])
+def test_a_harmful_loss_is_named_and_patched_away(without, is_named):
+    own = trials(0.2, fitted={"loss": Code("train.py:loss", "train.py")})
+    reached = verdict(replace(own, without={"loss": paired_runs(without, seed=1)}))
+    assert [finding.step for finding in reached.findings] == ["train.py:loss"] * is_named
+    assert ("delemera fix" in reached.next) == is_named
+    for finding in reached.findings:
+        assert finding.patch.variants[0].settings == {"loss": None}
+        assert "`train.py:loss`" in reached.answer[0]
+        assert reached.variants["one"].limited_by == "model"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "answer"),
+    [
+        (0.3, 0.3, "as_good"),
+        (0.0, 0.3, "no_skill"),
+        (0.12, 0.3, "behind"),
+        (0.5, 0.3, "ahead"),
+        (0.0, 0.0, "no_signal"),
+    ],
+)
+def test_the_users_own_model_gets_its_answer(theirs, ours, answer):
+    found = trials(ours)
+    tested = found.champion.test | {"champion": found.champion.test["network"]}
+    own = OwnPredictions(tested | on_test_ground(theirs).test, Breakdown({}, {}, {}), [])
+    reached = verdict(replace(found, champion=replace(found.champion, predictions={"unet": own})))
+    judged = reached.predictions["unet"]
+    assert (judged.verdict, judged.lead) == (answer, pytest.approx(ours - theirs))
+    assert reached.answer[0].startswith("Your model `unet`")
+
+
+def test_a_network_that_got_few_of_its_steps_is_not_blamed():
+    found = trials(0.0, learns_planted_target=0.0)
+    control = replace(found.learns_planted_target, steps=22)
+    judged = verdict(replace(found, learns_planted_target=control, asked_steps=150)).variants["one"]
+    assert (judged.verdict, "22 of its 150" in judged.reason) == ("inconclusive", True)
+    assert verdict(found).variants["one"].verdict == "trainer_fault"
+
+
+@pytest.mark.parametrize(("blocks", "limit"), [(4, "ground"), (40, "model")])
+def test_trees_that_lead_on_very_little_ground_do_not_blame_the_model(blocks, limit):
+    found = replace(measured(trees=0.4), inspection=Inspection({}, None, blocks))
+    assert verdict(found).variants["one"].limited_by == limit
+
+
+@pytest.mark.parametrize(("before", "words"), [(0.1, "confirms it"), (0.3, "no gain is confirmed")])
+def test_what_a_search_chose_is_tested_in_fresh_runs(before, words):
+    explored = Explored(["`normalize: clahe`"], ["`normalize: global`"])
+    reached = verdict(replace(trials(0.3), explored=explored, own_pipeline=paired_runs(before, 1)))
+    gain = reached.variants["one"].explored
+    assert (gain.before, gain.after) == pytest.approx((before, 0.3), abs=0.01)
+    assert words in reached.answer[2]

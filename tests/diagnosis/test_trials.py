@@ -26,7 +26,7 @@ from tests.support.trials import FITTED, trials
 
 
 def plan(steps, **genes):
-    config = settings(training={"steps_per_epoch": steps, "crop": 8}, diagnose={"stock_steps": 1})
+    config = settings(training={"steps_per_epoch": steps, "crop": 8}, diagnose={"stock_steps": 300})
     return Plan.of(replace(config, search=replace(config.search, genes=genes)))
 
 
@@ -82,7 +82,7 @@ def test_block_sums_match_the_store_and_never_hold_training_ground(run, small_pr
 
 
 def test_the_stock_network_is_scored_with_its_steps(run):
-    outcome = run(replace(plan(5).stock(), most_chips=1))
+    outcome = run(replace(replace(plan(5), stock_steps=1).stock(), most_chips=1))
     assert outcome.steps == 1
     assert outcome.test["network"].scores.pixels > 0
 

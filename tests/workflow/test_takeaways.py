@@ -13,6 +13,7 @@ import delemera
 from delemera.core.layout import Layout
 from delemera.reporting.report import write_report
 from delemera.reporting.results import Results
+from tests.support.files import stereo_like, town, write_tif
 from tests.support.pages import opened
 from tests.support.stages import settings
 from tests.support.workflow import Workflow
@@ -32,6 +33,12 @@ def finished(tmp_path_factory):
     )
     workflow.add_scene(HOSTILE, "<script>alert(2)</script>.tif")
     workflow.add_scene("absent", "<img src=x onerror=alert(3)>.tif", write=False)
+    truth = town(200)
+    write_tif(workflow.folder / "oracle.tif", np.abs(stereo_like(truth, 0) - truth))
+    write_tif(workflow.folder / "flat.tif", np.full_like(truth, 0.3))
+    workflow.columns += ["prediction_oracle", "prediction_flat"]
+    workflow.rows = [[*row, "", ""] for row in workflow.rows]
+    workflow.rows[0][-2:] = "oracle.tif", "flat.tif"
     workflow.output = workflow.run()
     workflow.verdict = json.loads((workflow.results / "verdict.json").read_text())
     return workflow
@@ -40,8 +47,17 @@ def finished(tmp_path_factory):
 def test_quick_mode_answers_on_the_terminal_without_a_search(finished):
     assert finished.verdict["variants"]["global"]["verdict"] == "learnable"
     assert {"better", "worse", "significant"} <= finished.verdict["comparisons"][0].keys()
-    assert " ".join(finished.verdict["answer"]) in " ".join(finished.output.split())
+    headline, *details = finished.verdict["answer"]
+    shown = " ".join([headline, "Next:", finished.verdict["next"], *details])
+    assert shown in " ".join(finished.output.split())
     assert not (finished.results / "search").exists()
+
+
+def test_the_users_own_predictions_are_scored_where_they_have_any(finished):
+    oracle, flat = (finished.verdict["predictions"][name] for name in ("oracle", "flat"))
+    assert (oracle["verdict"], flat["verdict"]) == ("ahead", "no_skill")
+    assert oracle["skill"] > 0.8
+    assert list(oracle["breakdown"]["by_scene"]) == ["a"]
 
 
 def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):
@@ -53,7 +69,7 @@ def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):
     assert finished.planned("figures") == {"draw_figures": 1, "figures": 1}
     assert "trainings (" not in finished.run("--forcerun", "run_trials")
     assert figures() == before
-    assert len(before) == 13 * 3 + 1
+    assert len(before) == 14 * 3 + 1
 
 
 def test_a_figures_numbers_are_the_verdicts(finished):
@@ -99,11 +115,11 @@ def test_the_report_opens_alone_and_shows_users_text_as_text(finished, browser, 
     )
     page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
     text = page.inner_text("main")
-    assert page.inner_text(".headline") == finished.verdict["answer"][0]
+    assert page.inner_text(".headline") == finished.verdict["answer"][0].replace("`", "")
     for shown in (HOSTILE, "<script>alert(2)</script>.tif", "<img src=x onerror=alert(3)>.tif: no"):
         assert shown in text
     assert hashlib.sha256((finished.folder / "a.tif").read_bytes()).hexdigest() in text
-    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True] * 13
+    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True] * 14
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert troubles == []
 

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import signal
@@ -32,7 +33,9 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
         "diagnose": {"runs": 2, "stock_steps": 0, "curves": False},
     }  # fmt: skip
     workflow = Workflow(tmp_path, scenes="")
-    workflow.config = merge(PAPER, smaller)
+    workflow.config = copy.deepcopy(merge(PAPER, smaller))
+    # The stock network takes a second a step. test_driver.py runs its grid.
+    del workflow.config["variants"][0]
     assert "champion on test ground" in workflow.run()
     with rasterio.open(workflow.results / "errors/pair_00.tif") as errors:
         assert errors.crs.to_epsg() == 4326
@@ -47,12 +50,16 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
         assert model.preprocessing["channels"] == ["dsm", "left", "right"]
         assert model.preprocessing["normalize"] == variant
     verdict = json.loads((workflow.results / "verdict.json").read_text())
-    assert list(verdict["variants"]) == ["clahe", "global", "dry", "gradient", "class"]
+    assert list(verdict["variants"]) == ["clahe", "global", "dry", "gradient", "class", "exploring"]
     assert verdict["unranked"] == ["gradient", "class"]
     for variant, found in verdict["variants"].items():
         assert found["skill"] == pytest.approx(workflow.summary(variant)["test"]["skill"], abs=1e-5)
         assert "left_right" in found["baselines"]
-    assert len(list(workflow.results.glob("figures/*.pdf"))) == 16
+    assert len(list(workflow.results.glob("figures/*.pdf"))) == 15
+    pasted = yaml.safe_load((workflow.results / "search/exploring/best_variant.yaml").read_text())
+    model = delemera.load_model(workflow.results / "search/exploring/model")
+    assert pasted["variants"][0]["normalize"] == model.preprocessing["normalize"]
+    assert "went" in verdict["variants"]["exploring"]["explored"]
     assert "No problems found" in workflow.run("check")
 
 
