@@ -103,7 +103,7 @@ def test_written_tables_hold_no_formula(tmp_path):
     assert (tmp_path / "a.csv").read_text() == "id,dz\n'=1+1,-2.5\n"
 
 
-def test_rows_without_truth_belong_to_no_site_and_cannot_be_the_only_ones(tmp_path):
+def test_rows_without_truth_belong_to_no_site_and_a_misspelt_truth_is_refused(tmp_path):
     table = read(tmp_path, "id,dsm,truth,site\na,a.tif,l.laz,s\nb,b.tif,,\nc,c.tif,,s\n")
     assert [list(part) for part in (table.scenes, table.sites)] == [["a"], ["s"]]
     assert list(table.without_truth) == ["b", "c"]

@@ -53,7 +53,7 @@ def signed(small_project, tmp_path_factory):
     project = Stages(folder)
     shutil.copytree(small_project.layout.root, project.layout.root)
     fit_variant(project.layout, Variant("signed", target=SignedError.name), ClaheSettings())
-    yield task(project, variant="signed", steps_per_epoch=200)
+    yield task(project, variant="signed", steps_per_epoch=300)
     del TARGETS[SignedError.name]
 
 

@@ -117,7 +117,8 @@ def test_nan_needs_no_tag_and_hides_no_other_void(site):
     assert site.findings(scenes="c") == []
     dsm[-12:] = -9999
     site.add("c", dsm)
-    assert site.findings(scenes="c")[0]["patch"]["cells"] == {"c": {"dsm_nodata": "-9999"}}
+    (masked,) = site.findings(scenes="c")
+    assert masked["minor"] and "`dsm_nodata` to -9999" in masked["remedy"]
 
 
 def test_what_corrupts_the_scores_ranks_first(site):
@@ -249,7 +250,8 @@ def test_trees_that_only_the_truth_has_are_named(site):
 def test_a_slight_error_of_scale_is_minor_and_never_listed_with_a_large_one(site):
     level = np.median(TRUTH)
     for scene, scale in [("a", 1.07), ("b", 1.25)]:
-        site.add(scene, stereo_like(level + scale * (TRUTH - level), ord(scene)))
+        noise = np.random.default_rng(ord(scene)).normal(0, 1, TRUTH.shape)
+        site.add(scene, level + scale * (TRUTH - level) + noise)
     large, slight = (found for found in site.findings() if found["kind"] == "height_scale")
     assert (large["scenes"], large["minor"], list(large["patch"]["cells"])) == (["b"], False, ["b"])
     assert (slight["scenes"], slight["minor"], slight["patch"]) == (["a"], True, None)

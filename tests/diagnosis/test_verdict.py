@@ -81,7 +81,7 @@ def test_a_losing_normalisation_is_named_and_another_target_is_not_ranked():
     assert (finding.kind, finding.stage) == ("normalization", "normalize")
     assert "`normalize: global`" in finding.remedy
     assert reached.unranked == ["slope"]
-    assert "the normalize stage damages it in clahe" in reached.answer[0]
+    assert "the preprocessing of variant clahe damages" in reached.answer[0]
 
 
 def test_what_local_gives_up_at_home_is_told_and_is_no_finding():
@@ -133,7 +133,7 @@ def test_skill_on_corrupt_labels_is_not_good_news():
     answer = verdict([feet], one=trials(0.9)).answer
     assert answer[0].startswith("The data is at fault, at stage reproject (height_scale in a)")
     rare = verdict([replace(feet, impact=1 / 1500)], one=trials(0.3))
-    assert rare.answer[0].startswith("The data can be learned")
+    assert rare.answer[0].startswith("A network can learn")
 
 
 def test_the_plateau_is_about_the_second_half_of_the_births():

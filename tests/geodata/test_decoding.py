@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from rasterio.windows import Window
 
@@ -58,7 +58,7 @@ def stored_rasters(draw, dtypes):
     dtype = draw(st.sampled_from(dtypes))
     odd = [value for value in ODD_VALUES if fits(value, dtype)]
     rng = np.random.default_rng(draw(st.integers(0, 99)))
-    values = draw(st.sampled_from([1, 200])) + rng.uniform(0, 40, SIDE**2)
+    values = draw(st.sampled_from([1, 200])) + np.sort(rng.uniform(0, 40, SIDE**2))
     planted = draw(st.lists(st.sampled_from(odd), max_size=6))
     values[: len(planted)] = planted
     values[SIDE**2 - draw(st.sampled_from([0, 30, SIDE**2])) :] = 0
@@ -75,10 +75,11 @@ def stored_rasters(draw, dtypes):
 
 
 def heights_or_void(read):
-    """A raster with no height at all is refused."""
+    """A raster with no height at all is refused. So is fill as a pair, and an image as a DSM."""
     try:
         return read()
     except InputError as error:
+        assume("which is fill" not in str(error) and "is no DSM" not in str(error))
         assert "every pixel is void" in str(error)
         return np.full((SIDE, SIDE), np.nan)
 

@@ -27,7 +27,7 @@ from tests.support.tasks import RESOURCES, data_files, task
 
 STEPS = """
 def erase(bands):
-    return bands | {"dsm": 0 * bands["dsm"]}
+    return {name: 0 * values for name, values in bands.items()}
 
 def add_copy(bands, factor):
     return bands | {"copy": factor * bands["dsm"]}

@@ -32,7 +32,7 @@ def test_weights_are_kept_while_a_child_or_the_pool_needs_them_and_few_others(tm
 
     journal, rng, running = Journal(tmp_path / "journal"), random.Random(0), []
     lineage = WeightsFolder(journal)
-    strategy = InheritingSteadyState(Space(), 4, 4, lineage)
+    strategy = InheritingSteadyState(Space(), 4, 4, [], lineage)
     (tmp_path / "weights").mkdir()
     for number in range(400):
         journal.add_birth(birth := strategy.propose(number, rng))

@@ -96,7 +96,7 @@ def test_each_of_a_gpus_words_for_no_memory_is_known(message):
 
 
 def test_a_batch_that_overflows_is_split_until_it_fits(small_project, two_ranks):
-    order = task(small_project, {"batch_size": 7}, epochs=1, steps_per_epoch=2)
+    order = task(small_project, {"batch_size": 3}, epochs=1, steps_per_epoch=2)
     assert two_ranks("tests.support.tasks:train_in_memory_for", (order, 1)).steps == 2
     assert (
         two_ranks("tests.support.tasks:train_in_memory_for", (order, 0)).status == "out_of_memory"

@@ -161,13 +161,13 @@ NOISE = Fault(
     kind="noise",
     stage="reproject",
     harm=1.0,
-    cause="the DSM is mostly noise. It is {roughness:.0f} times as rough as the truth, and "
+    cause="the DSM is mostly noise. It is {roughness:.1f} times as rough as the truth, and "
     "{within_1m:.0%} of it is within 1 m",
-    advice="Match its images again, or remove its row.",
+    advice="Check that `truth` is of this ground. Then match again, or remove the row.",
     caveat="Or match its images again.",
     corrupts_scores=True,
 )
-_NOISE_ROUGHNESS = 3.0
+_NOISE_ROUGHNESS = 1.8
 _NOISE_WITHIN_1M = 0.15
 
 _CLEAR_CORRELATION = 0.5

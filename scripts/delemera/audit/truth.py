@@ -105,8 +105,8 @@ VEGETATION = Fault(
 )
 _WIDEST_CROWN_METRES = 25.0
 _ROUGH_CROWN_METRES = 1.0
-_LEAST_SHARE_IN_TREES = 0.02
-_SHARE_IN_TREES_TO_MEND = 0.15
+_LEAST_SHARE_IN_TREES = 0.05
+_SHARE_IN_TREES_TO_MEND = 0.2
 
 
 def audit_vegetation(survey: Survey) -> list[Symptom]:

@@ -24,7 +24,7 @@ class Bound:
 
     A `surface` model gives each pixel a bound of its own. `factor` widens that one in place of the
     margins, and `corrected_factor` that of a corrected height. `scene_factor` is how far off a
-    whole scene's expected error is, nine times in ten.
+    whole scene's expected error is, nine times in ten. `floor` is added to either bound.
     """
 
     level: float
@@ -37,12 +37,13 @@ class Bound:
     factor: float | None = None
     corrected_factor: float | None = None
     scene_factor: float | None = None
+    floor: float = 0.0
 
     def of_layers(self, layers: np.ndarray) -> np.ndarray:
         """From the target's (layer, ...)."""
         if self.factor is None:
             return self.above(layers[0])
-        return np.asarray(np.maximum(layers[0], self.factor * layers[1]))
+        return np.asarray(np.maximum(layers[0], self.factor * layers[1] + self.floor))
 
     def means(self, predictions: np.ndarray) -> np.ndarray:
         """Blunders put a pixel's mean error above its median."""

@@ -14,11 +14,10 @@ from delemera.model.folder import load_model, save_model
 from delemera.model.training_ground import TrainedBlocks
 from delemera.targets.mixture import CANDIDATES
 
-# All that real ground gave it: `benchmarks.surface` measures these on San Fernando.
-_WIDER = 1.0
-_FACTOR = 1.0
-_CORRECTED_FACTOR = 1.0
-_SCENE_FACTOR = 1.2
+# All that real ground gave it: these were chosen on San Fernando, for both of its matchers.
+_WIDER = 2.0
+_FLOOR_METRES = 0.6
+_SCENE_FACTOR = 1.3
 
 
 def main() -> None:
@@ -33,8 +32,9 @@ def main() -> None:
     bound = replace(
         model.description.bound,
         test_coverage=None,
-        factor=_FACTOR,
-        corrected_factor=_CORRECTED_FACTOR,
+        factor=1.0,
+        corrected_factor=1.0,
+        floor=_FLOOR_METRES,
         scene_factor=_SCENE_FACTOR,
     )
     # No real DSM lies on generated ground.

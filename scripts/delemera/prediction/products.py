@@ -76,7 +76,7 @@ class Correction:
         rise, own_bound = layers
         bound = self.model.description.bound
         factor = (bound and bound.corrected_factor) or 1
-        upper = np.maximum(factor * own_bound, 2 * least_error)
+        upper = np.maximum(factor * own_bound + (bound.floor if bound else 0), 2 * least_error)
         return np.stack([heights + np.nan_to_num(rise), upper], dtype=np.float32)
 
 

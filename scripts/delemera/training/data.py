@@ -105,7 +105,8 @@ class ChipSampler:
 
     def _next_chip(self) -> int:
         if not self._coming:
-            self._coming.extend(self._chunks[self.rng.integers(len(self._chunks))].tolist())
+            order = self.rng.permutation(len(self._chunks))
+            self._coming.extend(np.concatenate([self._chunks[at] for at in order]).tolist())
         return self._coming.popleft()
 
     def next_chips(self, chips_used: float) -> np.ndarray:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from delemera.config.dataset import HoldOut
 from delemera.config.settings import Settings
-from delemera.core.errors import DelemeraError
+from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import digest, file_stamps
-from delemera.core.text import listed
+from delemera.core.text import listed, nearest
 from delemera.inputs.scene_table import SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
 from delemera.simulation.demo import demo_table, lidar_tiles
@@ -25,7 +25,15 @@ def demo_folder(settings: Settings) -> Path:
 def load_table(settings: Settings) -> SceneTable:
     if settings.scenes is None:
         return demo_table(demo_folder(settings), settings.demo.scenes)
-    return read_scene_table(Path(settings.scenes))
+    path = Path(settings.scenes)
+    table = read_scene_table(path)
+    # With no truth, a run would rate the DSMs and train nothing.
+    for column in [] if table.site_of else table.ignored_columns:
+        meant = nearest(column, ["truth", "error_map"], cutoff=0.8)
+        if meant:
+            cause = f"has nothing to train on, and its column `{column}` is unknown"
+            raise InputError(path, cause, f"Did you mean `{meant}`? Otherwise remove the column.")
+    return table
 
 
 def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
