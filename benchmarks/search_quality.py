@@ -38,13 +38,14 @@ from delemera.core.records import as_json, digest, load, save
 FIXED = "fixed"
 BY_HAND = "by_hand"
 FIX = "fix"
-FROM_SOUND = [FIXED, "delemera", "plain", "inheriting", "stopping"]
+FROM_SOUND = [FIXED, "delemera", "plain", "stopping", "both"]
 FROM_DAMAGED = [BY_HAND, "delemera", "half", "random", "tpe", FIX]
 COMPARISONS = [
     *(("delemera", other) for other in (FIXED, BY_HAND, "random", "tpe", FIX)),
     ("half", "tpe"),
     ("plain", FIXED),
-    ("inheriting", "plain"),
+    ("delemera", "plain"),
+    ("both", "delemera"),
     ("stopping", "plain"),
     ("wide_delemera", "wide_hyperband"),
     ("wide_delemera", "wide_asha"),

@@ -494,7 +494,7 @@ $defs:
           The paper''s is random', title: Begin In Middle, type: boolean}
       inherit: {default: true, description: 'In `evolution`, a child [starts from its parent''s weights](../docs/search.md#inheritance).
           The paper''s do not', title: Inherit, type: boolean}
-      stop_hopeless: {default: true, description: 'In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that
+      stop_hopeless: {default: false, description: 'In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that
           is too far behind to enter the pool. The paper stops none', title: Stop Hopeless, type: boolean}
       seed:
         anyOf:

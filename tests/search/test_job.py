@@ -125,6 +125,7 @@ def test_if_no_champion_can_be_trained_the_first_cause_is_given(job):
 
 def test_only_evolution_with_stop_hopeless_takes_looks(job):
     for search, looks in [({}, 2), ({"stop_hopeless": False}, 0), ({"strategy": "random"}, 0)]:
+        search = {"stop_hopeless": True} | search
         (birth,) = job(Workers(), folder=str(len(str(search))), births=1, **search).individuals
         assert len(birth.outcome.details["looks"]) == looks
 

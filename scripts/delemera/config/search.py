@@ -57,7 +57,7 @@ class SearchSettings(Section):
         " The paper's do not",
     )
     stop_hopeless: bool = setting(
-        True,
+        False,
         "In `evolution`, [stop a birth](../docs/search.md#hopeless-births) that is too far behind "
         "to enter the pool. The paper stops none",
     )
