@@ -1,12 +1,17 @@
 """A scene table whose every row is to be predicted, and what is told of each row."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, TypeVar
+from warnings import catch_warnings
+
+import torch
 
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import FilePath, write_table
@@ -22,6 +27,9 @@ from delemera.prediction.products import ErrorMap, Product
 from delemera.project.init import table_of_files
 
 Dsms = FilePath | Sequence[FilePath]
+R = TypeVar("R")
+_SMALL_PIXELS = 2**21
+_MOST_THREADS = 4
 
 
 class DsmTable:
@@ -78,11 +86,31 @@ class TablePredictor:
         self.model = model
         # Each is read through once, so that a damaged DSM spoils no other row.
         grids = table.readable_grids(glance=False) if model.fitted.reads_others else {}
+        is_small = all(grid.width * grid.height <= _SMALL_PIXELS for grid in grids.values())
+        is_plain = model.predictor.device.type == "cpu" and not model.fitted.user_code
+        # Most of such a row's time goes to its companions, where torch's own threads are idle.
+        self._threads = torch.get_num_threads() if grids and is_small and is_plain else 1
         self._candidates = [
             candidate_of(scene.id, scene.dsm, grids[scene.id])
             for scene in table.scenes
             if scene.id in grids
         ]
+
+    def each(self, work: Callable[[Scene], R], scenes: Iterable[Scene]) -> Iterator[R]:
+        """In order. Small DSMs are worked on side by side, each on one core."""
+        if self._threads == 1:
+            yield from map(work, scenes)
+            return
+        caller = copy_context()
+        pool = ThreadPoolExecutor(min(self._threads, _MOST_THREADS))
+        torch.set_num_threads(1)
+        # The readers' own filters of warnings are not safe among threads.
+        with catch_warnings(action="ignore"):
+            try:
+                yield from pool.map(lambda scene: caller.copy().run(work, scene), scenes)
+            finally:
+                pool.shutdown(cancel_futures=True)
+                torch.set_num_threads(self._threads)
 
     def write_map(self, scene: Scene, output: Path, product: Product | None = None) -> list[str]:
         """Returns the warnings. A row that cannot be read raises InputError."""

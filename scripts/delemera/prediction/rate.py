@@ -136,15 +136,21 @@ def map_in(folder: Path, scene: str) -> Path:
     return folder / f"{scene}.tif"
 
 
-def rank_table(table: DsmTable, rate_one: Callable[[Scene], Rating]) -> list[Rating]:
+def rank_table(
+    table: DsmTable, rate_one: Callable[[Scene], Rating], predictor: TablePredictor | None = None
+) -> list[Rating]:
     """The best comes first, and rows that cannot be read come last."""
+
+    def rated_or_skipped(scene: Scene) -> Rating:
+        try:
+            return rate_one(scene)
+        except InputError as error:
+            return Rating(scene.id, status="skipped", reason=str(error))
+
     ratings = []
     with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
-        for scene in table.scenes:
-            try:
-                ratings.append(rate_one(scene))
-            except InputError as error:
-                ratings.append(Rating(scene.id, status="skipped", reason=str(error)))
+        for rating in (predictor.each if predictor else map)(rated_or_skipped, table.scenes):
+            ratings.append(rating)
             progress.update()
     if all(rating.status != "ok" for rating in ratings):
         table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in ratings))
@@ -188,7 +194,7 @@ def rate(
                 (folder / name).unlink(missing_ok=True)
             return rating_of(ready, scene, prediction, warnings)
 
-        ratings = rank_table(dsms, rate_one)
+        ratings = rank_table(dsms, rate_one, predictor)
         for rating in ratings:
             if rating.rank is None:
                 map_in(folder, rating.id).unlink(missing_ok=True)
