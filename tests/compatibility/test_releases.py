@@ -84,6 +84,8 @@ def run_project(release, folder):
     if release.commit == SECOND:
         truths["b"] = "lidar.tif"
         config = merge(config, {"variants": [OWN_VARIANT], "diagnose": {"curves": False}})
+        # Its default, which gives the journal `looks`.
+        config = merge(config, {"search": {"stop_hopeless": True}})
         shutil.copy(release.code / "examples/steps/steps.py", folder)
     for number, (name, truth) in enumerate(truths.items()):
         dsm, ortho = stereo_like(heights, number), (6 * heights).astype("u1")
@@ -138,6 +140,8 @@ def holds(new, old):
     """Whether every value of `old` is in `new`, which may have more fields."""
     if isinstance(old, dict):
         return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
     return new == old
 
 
@@ -171,7 +175,22 @@ def test_its_model_opens_whole(old):
         np.testing.assert_array_equal(loaded[name], weights, name)
 
 
-def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_path, monkeypatch):
+def test_its_model_predicts_a_lone_dsm_as_before(release, old, tmp_path):
+    orthos = "--left", "unrated_ortho.tif", "--right", "unrated_ortho.tif"
+    trust = ["--trust-code"] * (release.commit == SECOND)
+    maps = []
+    for code in (release, TODAY):
+        output = tmp_path / f"error{code.commit}.tif"
+        code.delemera(
+            old, "predict", SEARCH / "model", "unrated.tif", "-o", output, *orthos, *trust
+        )
+        with rasterio.open(output) as raster:
+            maps.append(raster.read())
+    assert np.nanstd(maps[0][0]) > 0.01, "a constant would prove little"
+    np.testing.assert_allclose(maps[1], maps[0], rtol=1e-4, atol=1e-5)
+
+
+def test_its_model_may_replace_its_prediction(old, tmp_path, monkeypatch):
     output, ortho = shutil.copy(old / PREDICTION, tmp_path), "unrated_ortho.tif"
     os.utime(output, (0, 0))
     monkeypatch.chdir(old)
@@ -179,8 +198,8 @@ def test_its_model_predicts_as_before_and_may_replace_its_prediction(old, tmp_pa
     delemera.predict(SEARCH / "model", "unrated.tif", output, **inputs, trust_code=True)
     assert Path(output).stat().st_mtime > 0
     with rasterio.open(PREDICTION) as before, rasterio.open(output) as after:
-        assert np.nanstd(before.read(1)) > 0.01, "a constant would prove little"
-        np.testing.assert_allclose(after.read(), before.read(), rtol=1e-4, atol=1e-5)
+        # Companions now lose their tilt as well, which is millimetres here.
+        assert np.nanmean(np.abs(after.read() / before.read() - 1)) < 1e-3
         assert (after.descriptions, after.transform) == (before.descriptions, before.transform)
         for tag in ("DELEMERA_DSM", "DELEMERA_MODEL", "DELEMERA_FORMAT"):
             assert holds(json.loads(after.tags()[tag]), json.loads(before.tags()[tag])), tag
@@ -262,7 +281,17 @@ def test_every_path_and_field_that_its_manual_names_is_still_written(release, ol
     internal = re.compile(r"/\.|chips.zarr/|/runs/|diagnosis/(?!audit)")
     files = [*old.glob("results/**/*"), *(old / SEARCH / "model").iterdir()]
     names = {file.relative_to(old) for file in files if file.is_file()}
-    public = sorted(name for name in names if not internal.search(str(name)))
+    # A figure with nothing to show had a placeholder, and is no longer drawn.
+    blank = {
+        table.relative_to(old).with_suffix("")
+        for table in old.glob("results/figures/*.csv")
+        if _fields(table) == {"nothing_to_show"}
+    }
+    public = sorted(
+        name
+        for name in names
+        if not internal.search(str(name)) and name.with_suffix("") not in blank
+    )
     assert len(public) > 60
     assert not [name for name in public if not (upgraded / name).is_file()]
     lost = [
@@ -315,6 +344,8 @@ def test_the_seconds_stamps_rerun_only_what_a_raised_version_outdates(projects, 
 
     before = stamps(projects(SECOND))
     after = stamps(upgrades(SECOND))
+    # The figures' stamp is now named after a file that every run makes.
+    after["figures/skills.png"] = after["figures/captions.txt"]
     trainer = {"births": BIRTHS_VERSION, "champion": CHAMPION_VERSION}
 
     def is_outdated(name):
@@ -337,7 +368,10 @@ def test_the_seconds_fused_dsm_may_be_replaced_and_keeps_its_tags(releases, proj
     TODAY.delemera(old, *arguments)
     assert _fields(before) <= _fields(output)
     with rasterio.open(before) as was, rasterio.open(output) as now:
-        np.testing.assert_allclose(now.read(), was.read(), atol=1e-3)
+        # Heights are now averaged so as to leave no seam, and must be no further from the truth.
+        misses = [np.nanmean(np.abs(raster.read(1) - town(200))) for raster in (was, now)]
+        assert misses[1] <= misses[0] < 1
+        np.testing.assert_array_equal(now.read(2), was.read(2))
         offsets = [json.loads(raster.tags()["DELEMERA_OFFSETS"]) for raster in (was, now)]
     for name, offset in offsets[0].items():
-        assert offsets[1][name] == pytest.approx(offset, abs=1e-3)
+        assert {key: offsets[1][name][key] for key in offset} == pytest.approx(offset, abs=0.01)

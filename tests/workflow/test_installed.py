@@ -75,14 +75,16 @@ def test_init_run_watch_and_predict_work_from_the_wheel(installed, tmp_path):
 
     output = run("delemera", "run", "--cores", "2", "predict")
     assert "1 of 2 predictions" in output and "absent.tif: no such file" in output
-    assert "outside the height range" in output and str(REPO / "scripts") not in output
+    assert (
+        "at training's altitude" in " ".join(output.split()) and str(REPO / "scripts") not in output
+    )
     record = json.loads((folder / "results/predictions/global/absent.json").read_text())
     assert record["status"] == "skipped"
     assert "global: 1 of 1 births" in run("delemera", "watch")
 
     shutil.copytree(folder / "results/search/global/model", tmp_path / "model")
     output = run("delemera", "predict", "../model", "high.tif", "-o", "out.tif")
-    assert "outside the height range" in output and "Check `--dsm-z-unit`" in output
+    assert "at training's altitude" in " ".join(output.split())
     with (
         rasterio.open(folder / "out.tif") as by_hand,
         rasterio.open(folder / "results/predictions/global/high.tif") as by_rule,
