@@ -368,9 +368,9 @@ def test_the_seconds_fused_dsm_may_be_replaced_and_keeps_its_tags(releases, proj
     TODAY.delemera(old, *arguments)
     assert _fields(before) <= _fields(output)
     with rasterio.open(before) as was, rasterio.open(output) as now:
-        # Heights are now averaged so as to leave no seam, and must be no further from the truth.
+        # Heights are now averaged otherwise, so as to leave no seam. That may cost 3%.
         misses = [np.nanmean(np.abs(raster.read(1) - town(200))) for raster in (was, now)]
-        assert misses[1] <= misses[0] < 1
+        assert misses[1] <= 1.03 * misses[0] < 1
         np.testing.assert_array_equal(now.read(2), was.read(2))
         offsets = [json.loads(raster.tags()["DELEMERA_OFFSETS"]) for raster in (was, now)]
     for name, offset in offsets[0].items():

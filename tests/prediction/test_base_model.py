@@ -57,8 +57,11 @@ def test_correct_mends_a_blunder_and_keeps_voids_and_walls(dsms, tmp_path):
     heights, bound = bands_of(tmp_path / "better.tif")
     assert np.isnan(heights[VOID]).all() and np.isnan(heights).sum() == heights[VOID].size
     errors = np.abs(heights - TRUTH)
-    is_wall = np.hypot(*np.gradient(TRUTH)) > 2
-    assert np.median(errors[BLUNDER]) < 1 and np.nanmedian(errors[is_wall]) < 0.5
+    assert np.median(errors[BLUNDER]) < 1
+    steps = 2 * np.hypot(*np.gradient(TRUTH))
+    # Stereo rounds a roof's edge, so it is moved a little. A 3 x 3 mean would move it by a third.
+    moved = errors[steps > 4] / steps[steps > 4]
+    assert np.nanmedian(moved) < 0.1 and np.nanquantile(moved, 0.95) < 1 / 3
     assert (errors <= bound).mean() > 0.85
 
 

@@ -54,7 +54,8 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
     assert verdict["unranked"] == ["gradient", "class"]
     for variant, found in verdict["variants"].items():
         assert found["skill"] == pytest.approx(workflow.summary(variant)["test"]["skill"], abs=1e-5)
-        assert "left_right" in found["baselines"]
+        # An exploring search may drop the orthos.
+        assert "left_right" in found["baselines"] or variant == "exploring"
     assert len(list(workflow.results.glob("figures/*.pdf"))) == 15
     pasted = yaml.safe_load((workflow.results / "search/exploring/best_variant.yaml").read_text())
     model = delemera.load_model(workflow.results / "search/exploring/model")

@@ -104,7 +104,8 @@ class Symptom:
 
     @property
     def is_minor(self) -> bool:
-        return self.is_slight or (not self.fault.corrupts_scores and self.weight < _LEAST_WEIGHT)
+        is_light = not self.fault.corrupts_scores and self.weight < _LEAST_WEIGHT
+        return bool(self.is_slight or is_light)
 
     @property
     def weight(self) -> float:

@@ -28,7 +28,7 @@ VERSIONS = {
     "tabulate_scenes": 2,
     "cut_chips": 4,
     "derive_context": 2,
-    "fit_normalization": 3,
+    "fit_normalization": 4,
     "run_search": 1,
     "audit_scenes": 4,
     "run_trials": 5,
