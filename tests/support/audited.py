@@ -1,5 +1,7 @@
 """A site of three scenes, in which a test plants a fault."""
 
+import json
+
 import numpy as np
 from scipy import ndimage
 
@@ -38,7 +40,8 @@ class Site(Stages):
         self.grid(path, site=name, **overrides)
 
     def findings(self, always_masks=False, scenes="abc"):
-        return as_json(audit_scenes(self.layout, list(scenes), always_masks, 3))["findings"]
+        audit = as_json(audit_scenes(self.layout, list(scenes), always_masks, 3))
+        return json.loads(json.dumps(audit))["findings"]
 
     def only_finding(self, kind, scenes):
         """The last scene's evidence, with the finding's patch, remedy and whether it corrupts."""
