@@ -94,3 +94,13 @@ def test_dsms_within_the_interval_of_the_first_of_their_rank_tie():
         (1.5, 3),
         (2.0, 5),
     ]
+
+
+@pytest.mark.parametrize(("pixel", "share"), [(0.3, 1), (1, 1), (1.5, 0.5), (2, 0), (4, 0)])
+def test_what_fine_pixels_taught_it_fades_on_coarse_ones(pixel, share):
+    model = delemera.load_model("base")
+    inputs = np.zeros((1, len(model.fitted.channels), 64, 64), np.float32)
+    added = model.predictor_at(pixel).output(inputs) - model.predictor.output(inputs)
+    shifts = np.array(model.description.output_shifts.shifts)
+    assert shifts.any()
+    assert added[0, : len(shifts), 9, 9].numpy() == pytest.approx(share * shifts, abs=1e-5)

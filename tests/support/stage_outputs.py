@@ -75,6 +75,9 @@ def outputs_of(results):
         stage = stages.setdefault(stamp["rule"], {"version": stamp["version"], "files": {}})
         stage["after"] = sorted({rule_of[name] for name in stamp["after"]})
         stage["files"] |= _summaries(results, stamp["results"])
+    if figures := stages.get("draw_figures"):
+        drawn = [str(path.relative_to(results)) for path in sorted(results.glob("figures/*.csv"))]
+        figures["files"] |= _summaries(results, drawn)
     if search := stages.get("run_search"):
         journal, model = _SEARCH / "journal.jsonl", _SEARCH / "model/model.json"
         births = {"version": BIRTHS_VERSION, "files": _summaries(results, [journal])}

@@ -145,7 +145,8 @@ def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, Predi
     indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
     for chip in scored_chips(data, indices, predictor):
         stored = data.chip(chip.index)
-        (theirs,) = base.predictor(base.pipeline.inputs(_as_the_base_model_reads(stored))[None])
+        inputs = base.pipeline.inputs(_as_the_base_model_reads(stored))
+        (theirs,) = base.predictor_at(stored.pixel_size)(inputs[None])
         constant = np.full_like(theirs, data.fitted.baselines.constant)
         scores.add(chip, stored.error, {**chip.predictions, BASE: theirs, CONSTANT: constant})
     return scores.tested()

@@ -16,6 +16,21 @@ _FEWEST_SCENES = 3
 
 
 @dataclass(frozen=True)
+class OutputShifts:
+    """What real ground adds to each output of a network that never trained there.
+
+    They hold for pixels up to `pixel_size`, and fade to nothing at twice that.
+    """
+
+    shifts: list[float]
+    pixel_size: float
+
+    def at(self, pixel_size: float) -> list[float]:
+        share = float(np.clip(2 - pixel_size / self.pixel_size, 0, 1))
+        return [share * shift for shift in self.shifts]
+
+
+@dataclass(frozen=True)
 class Bound:
     """For each band of predictions, the margin above them that covers `level` of the targets.
 

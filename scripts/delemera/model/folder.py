@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -21,7 +21,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.inputs.sources import is_file
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
-from delemera.model.calibration import Bound
+from delemera.model.calibration import Bound, OutputShifts
 from delemera.model.predictor import Predictor
 from delemera.model.training_ground import Altitudes, TrainedBlocks
 from delemera.network.families import family_of
@@ -47,6 +47,7 @@ class Description:
     trained_blocks: TrainedBlocks | None = None
     roughnesses: tuple[float, float] | None = None
     is_base: bool = False
+    output_shifts: OutputShifts | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ class Model:
     def preprocessing(self) -> dict[str, Any]:
         """The fitted variant, as model.json has it."""
         return as_json(self.fitted)
+
+    def predictor_at(self, pixel_size: float) -> Predictor:
+        shifts = self.description.output_shifts
+        return replace(self.predictor, shifts=shifts and shifts.at(pixel_size))
 
     def predict_chip(
         self,

@@ -23,6 +23,7 @@ class Predictor:
     network: nn.Module
     family: Family
     fitted: FittedVariant
+    shifts: list[float] | None = None
 
     @property
     def device(self) -> torch.device:
@@ -33,6 +34,8 @@ class Predictor:
         """From (chip, channel, y, x), as the target reads it. It is always in float32."""
         chips = on_device(inputs, self.device)
         output = self.family.fastest(self.network).eval()(chips)
+        if self.shifts:
+            output = output + output.new_tensor(self.shifts)[:, None, None]
         return self.fitted.prediction_target.with_inputs(output, chips)
 
     def read_out(self, inputs: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,8 @@ def predict_tile(
     ]
     weights = np.zeros(is_known.shape, np.float32)
     blank = np.zeros((1, len(model.fitted.channels), side, side), np.float32)
-    total = np.zeros((product.read_out(blank).shape[1], *is_known.shape), np.float32)
+    read_out = partial(product.read_out, pixel_size=ground.pixel_size)
+    total = np.zeros((read_out(blank).shape[1], *is_known.shape), np.float32)
     taper = _taper(side)
     step = max(1, _BATCH_PIXELS // side**2)
     for start in range(0, len(places), step):
@@ -116,7 +118,7 @@ def predict_tile(
         filled = [place for place in batch if is_known[place].any()]
         if filled:
             inputs = np.stack([model.pipeline.inputs(ground.part(place)) for place in filled])
-            for place, layers in zip(filled, product.read_out(inputs), strict=True):
+            for place, layers in zip(filled, read_out(inputs), strict=True):
                 total[:, *place] += taper * layers
                 weights[place] += taper
         advance(tile.width * tile.height * len(batch) / len(places))

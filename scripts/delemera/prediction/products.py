@@ -22,7 +22,7 @@ class Product(Protocol):
     def units(self) -> dict[str, str]:
         """By band description."""
 
-    def read_out(self, inputs: np.ndarray) -> np.ndarray:
+    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
         """(chip, layer, y, x), which may be blended from chip to chip."""
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
@@ -40,8 +40,8 @@ class ErrorMap:
         target = model.fitted.prediction_target
         return target.band_units(model.genome["loss"], model.description.bound)
 
-    def read_out(self, inputs: np.ndarray) -> np.ndarray:
-        return self.model.predictor.read_out(inputs)
+    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
+        return self.model.predictor_at(pixel_size).read_out(inputs)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         target = self.model.fitted.prediction_target
@@ -69,8 +69,8 @@ class Correction:
     def units(self) -> dict[str, str]:
         return {HEIGHT_BAND: "m", BOUND_BAND: "m"}
 
-    def read_out(self, inputs: np.ndarray) -> np.ndarray:
-        return self.model.predictor.corrections(inputs, self.doubt)
+    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
+        return self.model.predictor_at(pixel_size).corrections(inputs, self.doubt)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         rise, own_bound = layers
