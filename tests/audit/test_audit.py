@@ -40,6 +40,12 @@ def test_a_dsm_of_another_town(site):
     assert site.only_finding("mismatched_pair", "c")["correlation"] < 0.4
 
 
+def test_a_dsm_of_noise_is_not_called_misaligned(site):
+    noise = np.random.default_rng(0).normal(0, 15, TRUTH.shape)
+    site.add("c", TRUTH.mean() + np.kron(noise[::3, ::3], np.ones((3, 3))))
+    assert [found["kind"] for found in site.findings()] == ["noise"]
+
+
 def test_flat_ground_is_no_mismatch(site):
     flat = np.full(TRUTH.shape, 20, "f4")
     site.grid(write_tif(site.folder / "flat.tif", flat), site="flat")

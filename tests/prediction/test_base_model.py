@@ -48,7 +48,8 @@ def test_files_are_rated_fused_and_corrected_with_no_model_named(dsms, tmp_path,
     errors = np.abs(read_tif(tmp_path / "fused.tif")[0] - TRUTH)
     assert np.median(errors) < np.median(np.abs(noisy(0) - TRUTH)) / 2
     assert np.median(errors[BLUNDER]) < 0.5
-    assert command("correct", tmp_path / "fused.tif", "-o", tmp_path / "better.tif")[0] == 0
+    status, printed = command("correct", tmp_path / "fused.tif", "-o", tmp_path / "better.tif")
+    assert status == 0 and "Warning" not in printed
     assert np.median(np.abs(read_tif(tmp_path / "better.tif")[0] - TRUTH)) < 0.2
 
 

@@ -282,7 +282,9 @@ def audit_registration(survey: Survey, max_shift: float) -> Registration:
         dx, dy = scene.far_shift
         return Registration(_shifted(survey, dx, dy, match, max_shift), scale)
     is_unmatched = not (is_clear or is_in_place or _surfaces_agree(survey))
-    if scale is None and (is_unmatched or not scene.trains) and (noise := _noise(survey)):
+    # Heights in feet are rough too. A smaller scale, fitted to noise, does not explain it.
+    is_stretched = scale is not None and scale >= _NOISE_ROUGHNESS
+    if not is_stretched and (is_unmatched or not scene.trains) and (noise := _noise(survey)):
         return Registration(noise)
     if is_unmatched:
         evidence = {

@@ -14,6 +14,7 @@ from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, MomentSums
+from delemera.dataset.copies import is_derived
 from delemera.dataset.derived import typical_roughness
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.ground import Ground
@@ -287,7 +288,9 @@ def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
             f"{name_some(companions.copies)} had no say in its rating: each repeats it or another "
             "DSM, or was made by `fuse` or `correct`."
         )
-    if fitted.reads_others and not (companions and companions.kept):
+    # A fusion has already heard the other DSMs.
+    is_alone = fitted.reads_others and not (companions and companions.kept)
+    if is_alone and not is_derived(surface.path):
         warnings.append(
             "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
             f"DSMs of the place, as rows of a table or as {spelt('others')}."

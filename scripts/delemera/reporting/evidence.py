@@ -124,7 +124,14 @@ def sparsification(results: Results) -> Drawn:
         axis.set(title=shortened(name), xlabel="pixels removed (%)", ylabel=f"mean {unit}")
         # A baseline that ranks backwards would climb, and flatten the rest.
         axis.set(xlim=(0, 100), ylim=(0, max(1.2 * lines["oracle"][0], 1e-6)))
-        axis.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.22), columnspacing=1)
+        # From the panel's left edge: a centred legend that is wider pushes the label off the page.
+        axis.legend(
+            ncols=2,
+            loc="upper left",
+            bbox_to_anchor=(-0.05, -0.22),
+            columnspacing=0.6,
+            handlelength=1.5,
+        )
     return Drawn(figure, rows)
 
 
