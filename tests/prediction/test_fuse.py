@@ -128,6 +128,15 @@ def rough(seed, shape=TRUTH.shape):
     return np.random.default_rng(seed).normal(0, 0.15, shape)
 
 
+def test_copies_of_a_tilted_dsm_do_not_tilt_the_fusion(echo, tmp_path):
+    tilted = TRUTH + rough(0) + 0.01 * 0.5 * np.arange(TRUTH.shape[1])
+    rows = [row(tmp_path, f"tilted{up}", tilted + up, 0.2) for up in range(4)]
+    rows += [row(tmp_path, f"level{seed}", TRUTH + rough(seed), 0.2) for seed in (1, 2, 3)]
+    _, _, offsets, _ = fused(echo, tmp_path, rows)
+    assert offsets["tilted0"]["tilt_east"] == pytest.approx(10, abs=2)
+    assert offsets["level1"]["tilt_east"] == pytest.approx(0, abs=2)
+
+
 def test_cloud_on_most_of_an_overlap_moves_nothing(echo, tmp_path):
     cloudy = (TRUTH + rough(1))[:, 80:]
     rows, columns = np.indices((130, 50))

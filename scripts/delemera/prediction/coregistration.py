@@ -181,8 +181,8 @@ def _shifts(count: int, links: Links, pixel: float) -> np.ndarray:
     return np.column_stack([robust_solution(terms, d, noise, shares, *sizes) for d in measured.T])
 
 
-def _planes(pieces: Sequence[Piece], links: Links) -> np.ndarray:
-    """(piece, 3): the level at its centre, and its two tilts."""
+def _planes(pieces: Sequence[Piece], links: Links, votes: np.ndarray) -> np.ndarray:
+    """(piece, 3): the level at its centre, and its two tilts. Only voters hold the whole level."""
     tied = {
         pair: link.ties.chosen(slice(None, None, 1 + len(link.ties) // _MOST_TIES_EACH))
         for pair, link in links.items()
@@ -199,7 +199,8 @@ def _planes(pieces: Sequence[Piece], links: Links) -> np.ndarray:
         blocks.append(sparse.coo_array((values.ravel(), (rows, columns)), (len(ties), 3 * count)))
     ties = Ties.joined(list(tied.values()))
     shares = np.concatenate([own.shares for own in tied.values()])
-    sizes = np.tile(USUAL_PLANE, count), np.tile(WIDEST_PLANE, count)
+    usual = np.where(votes[:, None], USUAL_PLANE, WIDEST_PLANE)
+    sizes = usual.ravel(), np.tile(WIDEST_PLANE, count)
     planes = robust_solution(sparse.vstack(blocks), ties.rise, ties.noise, shares, *sizes)
     return planes.reshape(count, 3)
 
@@ -214,7 +215,8 @@ def _placed(pieces: Sequence[Piece], links: Links, copies: Container[int] = ()) 
     """All overlaps are solved together. Each group then moves to its voters' median position."""
     count = len(pieces)
     shifts = _shifts(count, links, max(pixel_metres(pieces[0].grid)))
-    planes = _planes(pieces, links)
+    votes = np.array([not (n in copies or piece.is_derived) for n, piece in enumerate(pieces)])
+    planes = _planes(pieces, links, votes)
     shifted = [pair for pair, link in links.items() if link.determined]
     levelled = [pair for pair, link in links.items() if link.ties]
     for values, pairs in (
@@ -223,7 +225,7 @@ def _placed(pieces: Sequence[Piece], links: Links, copies: Container[int] = ()) 
         (planes[:, 0], levelled),
     ):
         for group in map(sorted, _groups(count, pairs).subsets()):
-            voters = [n for n in group if n not in copies and not pieces[n].is_derived] or group
+            voters = [n for n in group if votes[n]] or group
             values[group] -= _middle(values[voters])
     determined = set(chain(*shifted))
     offsets = (
