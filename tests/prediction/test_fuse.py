@@ -137,6 +137,19 @@ def test_copies_of_a_tilted_dsm_do_not_tilt_the_fusion(echo, tmp_path):
     assert offsets["level1"]["tilt_east"] == pytest.approx(0, abs=2)
 
 
+def test_cloud_fills_no_void_of_the_others_but_a_tower_does(echo, tmp_path):
+    cloudy, *clear = (TRUTH + rough(seed) for seed in range(3))
+    cloudy[:70, :70] = 320 + rough(3)[:70, :70]
+    cloudy[100:110, 120:130] += 80
+    for heights in clear:
+        heights[30:40, 30:40] = np.nan
+        heights[100:110, 120:130] = np.nan
+    rows = [row(tmp_path, f"d{n}", heights, 0.2) for n, heights in enumerate([cloudy, *clear])]
+    (heights, *_), *_ = fused(echo, tmp_path, rows)
+    assert np.isnan(heights[31:39, 31:39]).all() and np.isnan(heights).sum() < 150
+    assert (heights - TRUTH)[101:109, 121:129] == pytest.approx(80, abs=1)
+
+
 def test_cloud_on_most_of_an_overlap_moves_nothing(echo, tmp_path):
     cloudy = (TRUTH + rough(1))[:, 80:]
     rows, columns = np.indices((130, 50))

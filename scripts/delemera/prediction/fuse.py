@@ -33,7 +33,7 @@ from delemera.prediction.coregistration import (
     shared_areas,
 )
 from delemera.prediction.dsm_table import Dsms, DsmTable, TablePredictor, row_warnings
-from delemera.prediction.merging import Merged, best_layers, merged
+from delemera.prediction.merging import Merged, best_layers, made_by_cloud, merged
 from delemera.prediction.outputs import require_free, tagged
 from delemera.prediction.products import BOUND_BAND, HEIGHT_BAND, Vote
 from delemera.prediction.rate import Rating, map_in, rank_table, rating_of
@@ -160,16 +160,21 @@ class _Fusion:
         present = [
             self._pieces[n] for n in np.flatnonzero(shared_areas(self._boxes, box_of(window)))
         ]
-        if not self._is_surface:
-            return np.stack(astuple(merged(present, window)))
-        votes = [
-            replace(p, heights=p.errors, error_band=2, error_scale=1 / _BOUND_OVER_MEDIAN)
-            for p in present
-        ]
-        fused = merged(votes, window)
         (heights, *_), _ = best_layers(present, window)
+        fused = merged(list(map(self._vote, present)), window)
+        is_cloud = made_by_cloud(heights, fused.heights)
+        fused.heights[is_cloud] = np.nan
+        fused.errors[is_cloud] = np.nan
+        if not self._is_surface:
+            return np.stack(astuple(fused))
         self._compare(fused, known_median(heights))
         return np.stack([fused.heights, fused.count, fused.errors * _BOUND_OVER_MEDIAN])
+
+    def _vote(self, piece: Piece) -> Piece:
+        if not self._is_surface:
+            return piece
+        scale = 1 / _BOUND_OVER_MEDIAN
+        return replace(piece, heights=piece.errors, error_band=2, error_scale=scale)
 
     def _compare(self, fused: Merged, median: np.ndarray) -> None:
         """Expected errors, with the truth at a Laplace distance from the fused height."""

@@ -15,6 +15,9 @@ _SAME_SURFACE_METRES = 0.7
 _FADE_PIXELS = 16
 # Masked water has a height and no prediction. It counts only where nothing else does.
 _UNRATED_METRES = 1e4
+_CLOUD_METRES = 50.0
+_CLOUD_PIXELS = 41
+_MOST_RISE_METRES = 20.0
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -77,6 +80,26 @@ def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, np
         is_better = own[1] < errors.max(axis=0)
         layers[:, errors.argmax(axis=0)[is_better], *np.nonzero(is_better)] = own[:, is_better]
     return layers, count
+
+
+def made_by_cloud(heights: np.ndarray, fused: np.ndarray) -> np.ndarray:
+    """Where one DSM alone has a height, at a level that the others outvote all around it.
+
+    Or where the result is far above every DSM: beside a cloud, a model takes the ground for a pit.
+    `heights` is (DSM, y, x), as they were given.
+    """
+
+    def around(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+        total = local_mean(np.where(where, values, 0).astype(np.float32), _CLOUD_PIXELS)
+        return np.asarray(total / local_mean(where.astype(np.float32), _CLOUD_PIXELS).clip(1e-4))
+
+    count = np.isfinite(heights).sum(axis=0)
+    highest = np.fmax.reduce(heights)
+    is_outvoted = (count > 1) & (highest - fused > _CLOUD_METRES)
+    halfway = around((highest + fused) / 2, is_outvoted)
+    is_under_cloud = around(is_outvoted, count > 1) > 0.25
+    is_cloud = (count == 1) & is_under_cloud & (highest > halfway)
+    return np.asarray(is_cloud | (fused - highest > _MOST_RISE_METRES))
 
 
 @dataclass(frozen=True)
