@@ -76,7 +76,7 @@ class Model:
 
     def predictor_at(self, pixel_size: float) -> Predictor:
         shifts = self.description.output_shifts
-        return replace(self.predictor, shifts=shifts and shifts.at(pixel_size))
+        return replace(self.predictor, shifts=shifts.at(pixel_size) if shifts else None)
 
     def predict_chip(
         self,
