@@ -46,6 +46,24 @@ def test_the_ground_follows_a_hill_and_passes_under_a_blunder():
     assert np.abs(ground_under(heights, pixel=2) - hill)[40:-40, 40:-40].max() < 2.5
 
 
+def test_a_wide_cloud_does_not_lift_the_ground():
+    heights = np.random.default_rng(0).normal(20, 0.3, (240, 240)).astype(np.float32)
+    heights[:, 90:] += 300
+    assert np.abs(ground_under(heights) - 20).max() < 1
+
+
+def test_the_ground_around_a_low_fill_is_no_cloud():
+    heights = np.random.default_rng(0).normal(400, 0.3, (640, 640)).astype(np.float32)
+    heights[264:376, 264:376] = 0
+    assert np.abs(ground_under(heights) - 400).max() < 1
+
+
+def test_a_steep_mountainside_is_no_cloud():
+    rows, columns = np.indices((400, 400)) * 2.0
+    side = (1.2 * columns + 30 * np.sin(rows / 250)).astype(np.float32)
+    assert np.abs(ground_under(side, pixel=2) - side)[40:-40, 40:-40].max() < 2.5
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200)])
 def test_a_sliver_has_a_ground(shape):
     np.testing.assert_allclose(ground_under(np.full(shape, 40, np.float32)), 40, atol=1e-3)

@@ -66,6 +66,18 @@ def test_correct_mends_a_blunder_and_keeps_voids_and_walls(dsms, tmp_path):
     assert (errors <= bound).mean() > 0.85
 
 
+@pytest.mark.parametrize("above", [80, 300])
+def test_correct_does_not_raise_the_ground_between_clouds(above, tmp_path):
+    heights = noisy(0)
+    clear = np.s_[:, 40:88]
+    cloudy = heights + above
+    cloudy[clear] = heights[clear]
+    dsm = write_tif(tmp_path / "cloudy.tif", cloudy, placed(1))
+    delemera.correct("base", dsm, tmp_path / "better.tif")
+    rises = (read_tif(tmp_path / "better.tif")[0] - heights)[clear]
+    assert rises.max() <= 5 and np.median(rises) < 0.5
+
+
 def test_altitude_and_slope_change_little(dsms, tmp_path):
     hill = (300 + 0.05 * np.arange(128)).astype(np.float32)
     raised = write_tif(tmp_path / "raised.tif", read_tif(dsms[0])[0] + hill, nodata=np.nan)

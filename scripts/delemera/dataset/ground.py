@@ -6,7 +6,7 @@ move. It follows any altitude and any even slope, so heights above it depend on 
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -34,6 +34,10 @@ _TOLERANCE_METRES = 2.0
 _ROUNDS = 8
 # Where there is little ground, the surface leans towards the whole DSM's plane.
 _STIFFNESS = 0.05
+# No terrain stands higher above a patch of ground than a cliff, and a steep slope beyond it.
+_CLIFF_METRES = 100.0
+_STEEPEST = 2.0
+_PATCH_CELLS = 5
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,22 @@ class _Cells:
     def weights(self, residuals: np.ndarray) -> np.ndarray:
         """Those that lead a least-squares fit to about the median."""
         return np.asarray(self.shares / np.hypot(1, residuals / _TOLERANCE_METRES * 3**0.5))
+
+
+def _without_cloud(cells: _Cells, cell_metres: float) -> _Cells:
+    """A wide cloud would outvote the ground beside it, which would then look like a pit."""
+    import cv2
+
+    is_known = cells.shares > 0
+    patch = np.ones((_PATCH_CELLS, _PATCH_CELLS), np.uint8)
+    highest = cv2.dilate(np.where(is_known, cells.heights, -np.inf), patch)
+    lowest = cv2.erode(np.where(is_known, cells.heights, np.inf), patch)
+    is_filled = cv2.blur(cells.shares, patch.shape) > 0.5
+    # A patch at exactly one height may be a fill value, far below the ground.
+    ceiling = np.where(is_filled & (lowest < cells.heights), highest + _CLIFF_METRES, np.inf)
+    for _ in range(math.ceil(4 * _REACH_METRES / cell_metres)):
+        ceiling = np.minimum(ceiling, cv2.erode(ceiling, patch[:3, :3]) + _STEEPEST * cell_metres)
+    return replace(cells, shares=np.where(cells.heights > ceiling, 0, cells.shares))
 
 
 def _whole_plane(cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +152,7 @@ class Ground:
         """`read` gives a window of the heights, with NaN in voids and outside."""
         fewest = math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_CELLS))
         side = max(fewest, min(round(_CELL_METRES / pixel_size), BLOCK))
-        cells = _Cells.of(read, shape, side)
+        cells = _without_cloud(_Cells.of(read, shape, side), side * pixel_size)
         plane, residuals = _whole_plane(cells)
         reach = max(2.0, _REACH_METRES / (side * pixel_size))
         return cls(plane + _moving_plane(cells, residuals, reach), side)

@@ -17,7 +17,6 @@ _FADE_PIXELS = 16
 _UNRATED_METRES = 1e4
 _CLOUD_METRES = 50.0
 _CLOUD_PIXELS = 41
-_MOST_RISE_METRES = 20.0
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -85,7 +84,6 @@ def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, np
 def made_by_cloud(heights: np.ndarray, fused: np.ndarray) -> np.ndarray:
     """Where one DSM alone has a height, at a level that the others outvote all around it.
 
-    Or where the result is far above every DSM: beside a cloud, a model takes the ground for a pit.
     `heights` is (DSM, y, x), as they were given.
     """
 
@@ -98,8 +96,7 @@ def made_by_cloud(heights: np.ndarray, fused: np.ndarray) -> np.ndarray:
     is_outvoted = (count > 1) & (highest - fused > _CLOUD_METRES)
     halfway = around((highest + fused) / 2, is_outvoted)
     is_under_cloud = around(is_outvoted, count > 1) > 0.25
-    is_cloud = (count == 1) & is_under_cloud & (highest > halfway)
-    return np.asarray(is_cloud | (fused - highest > _MOST_RISE_METRES))
+    return np.asarray((count == 1) & is_under_cloud & (highest > halfway))
 
 
 @dataclass(frozen=True)

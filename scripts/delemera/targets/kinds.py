@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from delemera.targets.mixture import CANDIDATES, UNTRAINED, Mixture
+from delemera.targets.mixture import CANDIDATES, UNTRAINED, Mixture, is_far_above_every_dsm
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -280,6 +280,8 @@ class Surface(AbsoluteError):
 
         mixture = self.mixture(output)
         rise = mixture.nearest_likely(doubt)
+        # Ground between clouds can look like a deep pit, so it stays where it was measured.
+        rise = rise.masked_fill(is_far_above_every_dsm(rise, output[:, self.outputs :]), 0)
         return torch.cat([rise, mixture.distance(0.9, rise)], dim=1)
 
     def predicts_mean(self, loss: str) -> bool:

@@ -26,6 +26,8 @@ UNTRAINED = [
 _UNIT_METRES = 0.5
 _NARROWEST_METRES = 0.03
 _HALVINGS = 8
+# Higher limits gain under 1% on San Fernando.
+_MOST_RISE_METRES = 5.0
 
 
 def squashed(metres: np.ndarray) -> np.ndarray:
@@ -38,6 +40,12 @@ def in_metres(squashed: np.ndarray) -> np.ndarray:
 
 def _in_metres(squashed: Tensor) -> Tensor:
     return _UNIT_METRES * (2 * squashed).sinh()
+
+
+def is_far_above_every_dsm(rise: Tensor, candidates: Tensor) -> Tensor:
+    """`candidates` are as for `Mixture.of`."""
+    highest = candidates[:, : len(_OF_COMPANIONS)].amax(dim=1, keepdim=True).clamp(min=0)
+    return rise > _in_metres(highest) + _MOST_RISE_METRES
 
 
 def _solve(
