@@ -88,6 +88,15 @@ def test_altitude_and_slope_change_little(dsms, tmp_path):
     assert np.nanmean(np.abs(maps[1] - maps[0])) < 0.1 * np.nanmean(maps[0])
 
 
+def test_its_interval_is_wider_than_its_ties(dsms, tmp_path):
+    best = delemera.rate("base", dsms, tmp_path / "rated")[0]
+    assert best.expected_error_high / best.expected_error == pytest.approx(1.95, abs=0.02)
+    ratings = [
+        Rating(str(e), expected_error=e, expected_error_high=1.95 * e) for e in (1, 1.2, 1.4)
+    ]
+    assert [rating.rank for rating in ranked(ratings, 1.5)] == [1, 1, 3]
+
+
 def test_pixels_far_from_its_own_are_refused(tmp_path):
     dsm = write_tif(tmp_path / "srtm.tif", TRUTH, placed(30))
     with pytest.raises(delemera.DelemeraError, match=r"srtm\.tif: has pixels of 30 m"):

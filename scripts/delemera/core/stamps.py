@@ -50,7 +50,7 @@ VERSIONS = {
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
 # the diagnosis's trials again. A new version of the champion keeps both.
 BIRTHS_VERSION = 3
-CHAMPION_VERSION = 4
+CHAMPION_VERSION = 5
 
 
 # For each file, its size and its modification time in nanoseconds.

@@ -39,7 +39,8 @@ class Bound:
 
     A `surface` model gives each pixel a bound of its own. `factor` widens that one in place of the
     margins, and `corrected_factor` that of a corrected height. `scene_factor` is how far off a
-    whole scene's expected error is, nine times in ten. `floor` is added to either bound.
+    whole scene's expected error is, nine times in ten. `site_factor` is how much further all scenes
+    of another site or matcher are off alike. `floor` is added to either bound.
     """
 
     level: float
@@ -53,6 +54,7 @@ class Bound:
     corrected_factor: float | None = None
     scene_factor: float | None = None
     floor: float = 0.0
+    site_factor: float = 1.0
 
     def of_layers(self, layers: np.ndarray) -> np.ndarray:
         """From the target's (layer, ...)."""

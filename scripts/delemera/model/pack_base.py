@@ -25,6 +25,8 @@ _LEANING = {
 }
 _FLOOR_METRES = 0.4
 _SCENE_FACTOR = 1.3
+# With it, the interval also holds for that site's second matcher.
+_SITE_FACTOR = 1.5
 _FINE_PIXEL_METRES = 1.0
 
 
@@ -49,6 +51,7 @@ def main() -> None:
         corrected_factor=1.0,
         floor=_FLOOR_METRES,
         scene_factor=_SCENE_FACTOR,
+        site_factor=_SITE_FACTOR,
     )
     description = replace(
         model.description,

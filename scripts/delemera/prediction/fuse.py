@@ -77,7 +77,7 @@ def _rated(model: Model, table: DsmTable, folder: Path) -> list[Rating]:
         warnings = predictor.write_map(scene, path, Vote(model))
         return Rating(scene.id, mean_prediction=_mean_of_band(path, 3), warnings=warnings)
 
-    return rank_table(table, rate_one, predictor)
+    return rank_table(model, table, rate_one, predictor)
 
 
 def _registered(table: DsmTable, maps: dict[str, Path], scratch: Path) -> list[list[Piece]]:

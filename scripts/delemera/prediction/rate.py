@@ -114,12 +114,15 @@ def rating_of(model: Model, scene: Scene, prediction: Path, warnings: list[str])
     error = expectation.expected_error
     if error is None or bound is None or bound.scene_factor is None:
         return rating
-    factor = bound.scene_factor
+    factor = bound.scene_factor * bound.site_factor
     return replace(rating, expected_error_low=error / factor, expected_error_high=error * factor)
 
 
-def ranked(ratings: list[Rating]) -> list[Rating]:
-    """The best first. One within the interval of the first of its rank ties with that one."""
+def ranked(ratings: list[Rating], site_factor: float = 1.0) -> list[Rating]:
+    """The best first. One within the interval of the first of its rank ties with that one.
+
+    The interval's `site_factor` is left out of that, since it moves all DSMs alike.
+    """
     rated = sorted((r for r in ratings if r.status == "ok"), key=lambda rating: rating.badness)
     in_order = []
     rank = 0
@@ -127,7 +130,7 @@ def ranked(ratings: list[Rating]) -> list[Rating]:
     for place, rating in enumerate(rated, start=1):
         if rating.badness > limit:
             rank = place
-            limit = rating.expected_error_high or rating.badness
+            limit = (rating.expected_error_high or 0) / site_factor or rating.badness
         in_order.append(replace(rating, rank=rank))
     return in_order + [rating for rating in ratings if rating.status != "ok"]
 
@@ -137,7 +140,10 @@ def map_in(folder: Path, scene: str) -> Path:
 
 
 def rank_table(
-    table: DsmTable, rate_one: Callable[[Scene], Rating], predictor: TablePredictor | None = None
+    model: Model,
+    table: DsmTable,
+    rate_one: Callable[[Scene], Rating],
+    predictor: TablePredictor | None = None,
 ) -> list[Rating]:
     """The best comes first, and rows that cannot be read come last."""
 
@@ -154,7 +160,8 @@ def rank_table(
             progress.update()
     if all(rating.status != "ok" for rating in ratings):
         table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in ratings))
-    return ranked(ratings)
+    bound = model.description.bound
+    return ranked(ratings, bound.site_factor if bound else 1.0)
 
 
 def write_ratings(model: Model, table: DsmTable, ratings: list[Rating], folder: Path) -> None:
@@ -194,7 +201,7 @@ def rate(
                 (folder / name).unlink(missing_ok=True)
             return rating_of(ready, scene, prediction, warnings)
 
-        ratings = rank_table(dsms, rate_one, predictor)
+        ratings = rank_table(ready, dsms, rate_one, predictor)
         for rating in ratings:
             if rating.rank is None:
                 map_in(folder, rating.id).unlink(missing_ok=True)

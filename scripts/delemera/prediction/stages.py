@@ -101,7 +101,8 @@ def _ranked(layout: Layout, path: Path) -> tuple[Model, DsmTable, list[Rating]]:
     model = load_model(BASE_MODEL)
     table = DsmTable(path)
     table.scenes = [scene for scene in table.scenes if layout.rating(scene.id).exists()]
-    return model, table, rank_table(table, partial(_recorded_rating, model, layout.ratings()))
+    rate_one = partial(_recorded_rating, model, layout.ratings())
+    return model, table, rank_table(model, table, rate_one)
 
 
 def rank_rated(layout: Layout, table: Path) -> None:
