@@ -2,7 +2,7 @@
 
 python -m benchmarks.paper_scale [--scenes 150 1500] [--folder FOLDER]
 
-1,500 scenes need about 35 GB of disk. The second variant is added last, to show what one costs.
+1,500 scenes need about 25 GB of disk. The second variant is added last, to show what one costs.
 """
 
 import argparse
