@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import shapely
@@ -103,7 +104,9 @@ def try_once(
     scenes = np.roll(sound, -trial).tolist()[: ladder.scenes]
     site = clean.copy(scratch, scenes)
     planted = ladder.plant(site, scenes, strength, np.random.default_rng(trial))
-    findings = site.audit()
+    # A minor finding counts as found, but has no patch, and so no outline to check.
+    with mock.patch("delemera.audit.findings._LEAST_WEIGHT", 0):
+        findings = site.audit()
     added = {kind for kind, scene in named(findings) - natural if scene in planted.scenes}
     is_found = _is_found(ladder.kind, planted, findings)
     return Outcome(scenes[0], is_found, sorted(added - {ladder.kind}))
