@@ -56,15 +56,37 @@ def _cannot_write(path: Path, partial: Path, cause: str) -> Exception:
     return DelemeraError(f"Cannot write {path} ({cause}). Check its disk, and run again.")
 
 
+def _sidecar(raster: Path) -> Path:
+    """GDAL keeps statistics here, and any CRS that a GeoTIFF cannot hold."""
+    return raster.with_name(f"{raster.name}.aux.xml")
+
+
+def _remove_pyramids(path: Path) -> None:
+    """GDAL would show the overviews and the mask that a GIS built for an earlier file."""
+    with open_raster(path) as raster:
+        beside = [Path(file) for file in raster.files[1:]]
+    for file in beside:
+        if file.suffix.lower() in (".ovr", ".msk", ".aux", ".rrd"):
+            file.unlink(missing_ok=True)
+            _sidecar(file).unlink(missing_ok=True)
+
+
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Like `atomic`, and gives the true cause when GDAL cannot write."""
+def _writing(path: Path) -> Iterator[Path]:
+    """Like `atomic`, for a raster with its sidecars. Gives the true cause if GDAL cannot write."""
     with atomic(path) as partial:
+        _sidecar(partial).unlink(missing_ok=True)
         try:
             yield partial.absolute()
+            _sidecar(path).unlink(missing_ok=True)
+            if _sidecar(partial).exists():
+                _sidecar(partial).replace(_sidecar(path))
         except (RasterioError, CPLE_BaseError) as error:
             require_sound_machine(path, error)
             raise _cannot_write(path, partial, first_cause(error)) from error
+        finally:
+            _sidecar(partial).unlink(missing_ok=True)
+    _remove_pyramids(path)
 
 
 def _cannot_read(path: str | Path, error: Exception, cause: str) -> DelemeraError:
@@ -89,7 +111,7 @@ def write_raster(
     """Write (window, values) blocks. Floats have NaN for unknown; integers have no nodata."""
     is_float = dtype == "float32"
     checksums = []
-    with writing(path) as partial:
+    with _writing(path) as partial:
         with rasterio.open(
             partial,
             "w",
@@ -159,7 +181,7 @@ def write_cog(
     """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
     draft = scratch / "draft.tif"
     write_raster(draft, grid, blocks, list(units))
-    with writing(path) as partial:
+    with _writing(path) as partial:
         with rasterio.open(draft.absolute(), "r+") as raster:
             raster.units = tuple(units.values())
             raster.update_tags(**tags)
