@@ -7,7 +7,9 @@ rule assess_scene:
         layout.errors("{scene}"),
         layout.surface("{scene}"),
         layout.aligned("{scene}"),
+        layout.own_pixels("{scene}"),
         of_site(layout.truth),
+        of_site(layout.water),
         stamp_flag=flag_for("assess_scene"),
     output:
         layout.registered("{scene}"),
@@ -25,7 +27,7 @@ rule assess_scene:
     params:
         command=command_of(
             "assess_scene",
-            classes=lambda wildcards: project.table.scenes[wildcards.scene].classes,
+            files=lambda wildcards: project.ground_files(wildcards.scene),
             stamps=lambda wildcards: project.stamps("accuracy", wildcards.scene),
             strict=config["strict"],
         ),

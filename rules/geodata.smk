@@ -41,6 +41,7 @@ rule reproject_truth:
         layout.reprojected("{scene}"),
         record_of(layout.reprojected("{scene}")),
         layout.surface("{scene}"),
+        layout.own_pixels("{scene}"),
         stamp_of(layout.reprojected("{scene}")),
     log:
         log_of("reproject/{scene}"),

@@ -1,13 +1,13 @@
-"""One DSM's accuracy against its LiDAR, and the DSM moved onto that LiDAR. Nothing is trained.
+"""One DSM's accuracy against its LiDAR. Nothing is trained.
 
 docs/accuracy.md defines each figure.
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -15,18 +15,21 @@ import numpy as np
 from rasterio.windows import Window
 from scipy import ndimage
 
+from delemera.audit.registered_dsm import write_registered
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
-from delemera.geodata.align.pose import MetricGrid, labelled_ground
-from delemera.geodata.crs.datums import offsets_in
-from delemera.geodata.land_cover import MOST_CLASSES, open_land_cover
-from delemera.geodata.raster.geotiff import open_raster, read_padded, write_cog
+from delemera.geodata.align.pose import labelled_ground
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
+from delemera.geodata.masks import open_scene_masks
+from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import Reader, warp
-from delemera.geodata.records import SceneRecord, StageRecord
+from delemera.geodata.records import SceneRecord, StageRecord, TruthRecord
 from delemera.geodata.skips import run_stage
-from delemera.geodata.statistics import ErrorStatistics
+from delemera.geodata.statistics import COMPLETE_WITHIN_METRES, ErrorStatistics
+from delemera.geodata.unreached import Unreached, lidar_reach
 from delemera.scoring.pixel_sample import PixelSample
 
 SLOPE_EDGES = (0, 5, 15, 30, 45, 90)
@@ -55,14 +58,14 @@ class Figures:
     completeness: float | None = None
 
     @classmethod
-    def of(cls, errors: np.ndarray) -> Self:
-        """One for each pixel that has a truth, with NaN where the DSM has no height."""
+    def of(cls, errors: np.ndarray, completeness: float | None) -> Self:
+        """The figures of a sample of errors."""
+        if not errors.size:
+            return cls(completeness=completeness)
         statistics = ErrorStatistics()
-        statistics.add(errors, np.zeros_like(errors))
+        statistics.add(errors)
         usual = statistics.record()
-        known = errors[np.isfinite(errors)].astype(np.float64)
-        if not known.size:
-            return cls(completeness=0.0)
+        known = errors.astype(np.float64)
         return cls(
             pixels=known.size,
             bias=round(float(known.mean()), 5),
@@ -71,7 +74,7 @@ class Figures:
             mae=usual.mae,
             rmse=usual.rmse,
             le90=round(float(np.quantile(np.abs(known), 0.9)), 5),
-            completeness=usual.completeness,
+            completeness=completeness,
         )
 
 
@@ -98,38 +101,79 @@ def _widened(window: Window, margin: int) -> Window:
 
 
 def _slopes_and_heights(
-    truth: Reader, window: Window, pixel: tuple[float, float]
+    truth: Resampler, ground: Grid, window: Window
 ) -> tuple[np.ndarray, np.ndarray]:
     """The truth's slope in degrees, and its height above the ground."""
+    pixel = pixel_metres(ground)
     margin = int(np.clip(_OPENING_METRES / min(pixel), 3, _MOST_MARGIN))
-    heights = truth(_widened(window, margin))
+    heights = truth.interpolated(ground.part(_widened(window, margin)))
     inside = np.s_[margin:-margin, margin:-margin]
     slopes = np.degrees(np.arctan(np.hypot(*np.gradient(heights, pixel[1], pixel[0]))))
     lowest = ndimage.minimum_filter(np.nan_to_num(heights, nan=np.inf), margin | 1)
-    ground = ndimage.maximum_filter(np.where(np.isinf(lowest), -np.inf, lowest), margin | 1)
-    return slopes[inside], (heights - ground)[inside]
+    terrain = ndimage.maximum_filter(np.where(np.isinf(lowest), -np.inf, lowest), margin | 1)
+    return slopes[inside], (heights - terrain)[inside]
 
 
-def _between(
-    errors: np.ndarray, values: np.ndarray, edges: tuple[float, ...]
-) -> dict[str, Figures]:
-    groups = {}
-    for low, high in pairwise(edges):
-        name = f"under {high}" if low == -math.inf else f"{low} to {high}"
-        inside = (values >= low) & (values < high)
-        if inside.any():
-            groups[f"over {low}" if high == math.inf else name] = Figures.of(errors[inside])
-    return groups
+def _range_numbers(values: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
+    return np.where(np.isfinite(values), np.digitize(values, edges[1:-1]), np.nan).astype("f4")
 
 
-def _by_class(
-    errors: np.ndarray, numbers: np.ndarray, names: dict[int, str], path: str
-) -> dict[str, Figures]:
-    present = np.unique(numbers[np.isfinite(numbers)])
-    if len(present) > MOST_CLASSES or (present % 1).any():
-        cause = f"has {len(present):,} values, and classes are up to {MOST_CLASSES} whole numbers"
-        raise InputError(path, cause, "Name a raster of land cover in `classes`.")
-    return {names.get(int(n), f"{n:g}"): Figures.of(errors[numbers == n]) for n in present}
+def _range_names(edges: tuple[float, ...]) -> dict[int, str]:
+    def name(low: float, high: float) -> str:
+        if low == -math.inf:
+            return f"under {high}"
+        return f"over {low}" if high == math.inf else f"{low} to {high}"
+
+    return {number: name(low, high) for number, (low, high) in enumerate(pairwise(edges))}
+
+
+class _Groups:
+    """The ground by slope, height and class, with how much of each group's LiDAR the DSM meets."""
+
+    def __init__(self, truth: Resampler, ground: Grid, cover: LandCover | None) -> None:
+        self._truth = truth
+        self._ground = ground
+        self._cover = cover
+        self.names = {"slope": _range_names(SLOPE_EDGES), "height": _range_names(HEIGHT_EDGES)}
+        if cover:
+            self.names["class"] = cover.names
+        self._lidar = {by: defaultdict[float, float](float) for by in self.names}
+        self._close = {by: Counter[float]() for by in self.names}
+
+    def _numbers(self, window: Window) -> list[np.ndarray]:
+        slopes, heights = _slopes_and_heights(self._truth, self._ground, window)
+        numbers = [_range_numbers(slopes, SLOPE_EDGES), _range_numbers(heights, HEIGHT_EDGES)]
+        if self._cover:
+            numbers.append(self._cover.on(self._ground.part(window)))
+            self._require_classes(self._cover, numbers[-1])
+        return numbers
+
+    def add(self, window: Window, lidar: np.ndarray, close: np.ndarray) -> list[np.ndarray]:
+        """Count a window's dry LiDAR, and where the DSM is close to it. Returns its groups."""
+        layers = self._numbers(window)
+        for by, numbers in zip(self.names, layers, strict=True):
+            for number in np.unique(numbers[np.isfinite(numbers)]).tolist():
+                inside = numbers == number
+                self._lidar[by][number] += float(lidar[inside].sum())
+                self._close[by][number] += int(close[inside].sum())
+        return layers
+
+    def _require_classes(self, cover: LandCover, numbers: np.ndarray) -> None:
+        seen = np.union1d(numbers[np.isfinite(numbers)], list(self._lidar["class"]))
+        if len(seen) > MOST_CLASSES or (seen % 1).any():
+            cause = f"has {len(seen):,} values, and classes are up to {MOST_CLASSES} whole numbers"
+            raise InputError(cover.path, cause, "Name a raster of land cover in `classes`.")
+
+    def figures(self, by: str, errors: np.ndarray, numbers: np.ndarray) -> dict[str, Figures]:
+        """Each group's, from a sample of the errors with their groups' numbers."""
+        groups = {}
+        for number, lidar in sorted(self._lidar[by].items()):
+            own = errors[numbers == number]
+            if lidar or own.size:
+                completeness = round(self._close[by][number] / lidar, 5) if lidar else None
+                name = self.names[by].get(int(number), f"{number:g}")
+                groups[name] = Figures.of(own, completeness)
+        return groups
 
 
 class _Pairs:
@@ -177,88 +221,65 @@ class _Pairs:
         return None
 
 
-def _write_registered(layout: Layout, scene: SceneRecord) -> None:
-    """Only its georeferencing and its level change, so no height is interpolated."""
-    output = layout.registered(scene.id)
-    with (
-        scratch_folder(output) as scratch,
-        open_raster(layout.surface(scene.id)) as dsm,
-        open_raster(layout.aligned(scene.id)) as aligned,
-        open_raster(layout.truth(scene.site)) as truth,
-    ):
-        grid = Grid.of(dsm)
-        ground = labelled_ground(scene, grid)
-        frame = MetricGrid(grid, (scene.centre[0], scene.centre[1]))
-        knots = np.array(scene.datum_offsets) if scene.datum_offsets else None
-        scale = (scene.height_scale or 1) if "scale" in scene.removed else 1
+@dataclass(frozen=True)
+class GroundFiles:
+    """The files in a row's columns of these names."""
 
-        def undone(heights: np.ndarray, window: Window) -> np.ndarray:
-            heights = heights - offsets_in(knots, grid, window)
-            if "tilt" in scene.removed:
-                east, north = frame.metres(grid.part(window))
-                heights = (
-                    heights
-                    - ((scene.tilt_east or 0) * east + (scene.tilt_north or 0) * north[:, None])
-                    / 1000
-                )
-            return np.asarray(heights / scale, np.float32)
-
-        levels = ErrorStatistics()
-        for window in grid.blocks():
-            levels.add(
-                undone(aligned.read(1, window=window), window), warp(truth, ground.part(window))
-            )
-        level = np.float32(levels.median() or 0)
-
-        def blocks() -> Iterator[tuple[Window, np.ndarray]]:
-            for window in grid.blocks():
-                yield window, undone(dsm.read(1, window=window), window)[None] - level
-
-        write_cog(output, ground, blocks(), {"height_m": "m"}, {}, scratch)
+    classes: str | None = None
+    water: str | None = None
+    exclude: str | None = None
 
 
-def _measured(
-    layout: Layout, scene: SceneRecord, classes: str | None, record: Accuracy
-) -> Accuracy:
+def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Accuracy) -> Accuracy:
     sample = PixelSample(most=_MOST_PIXELS)
-    pixel = scene.pixel_size[0], scene.pixel_size[-1]
-    pairs = _Pairs(float(np.mean(pixel)), scene.statistics.median or 0)
+    pairs = _Pairs(float(np.mean(scene.pixel_size)), scene.statistics.median or 0)
     with ExitStack() as stack:
         error_map = stack.enter_context(open_raster(layout.errors(scene.id)))
-        truth = partial(read_padded, stack.enter_context(open_raster(layout.aligned(scene.id))))
+        aligned = stack.enter_context(open_raster(layout.aligned(scene.id)))
+        truth = stack.enter_context(open_raster(layout.truth(scene.site)))
+        scratch = stack.enter_context(scratch_folder(layout.registered(scene.id)))
         ground = labelled_ground(scene, Grid.of(error_map))
+        around = math.hypot(scene.dx, scene.dy) + lidar_reach(ground, Grid.of(truth))
+        masks = stack.enter_context(
+            open_scene_masks(layout, scene, files.water, files.exclude, around, scratch)
+        )
         cover = None
-        if classes:
-            scratch = stack.enter_context(scratch_folder(layout.registered(scene.id)))
-            cover = stack.enter_context(open_land_cover(classes, ground, scratch))
+        if files.classes:
+            cover = stack.enter_context(open_land_cover(files.classes, ground, around, scratch))
+        groups = _Groups(Resampler(truth), ground, cover)
+        reached = 0
         for window in ground.blocks():
             errors = error_map.read(1, window=window)
-            slopes, heights = _slopes_and_heights(truth, window, pixel)
-            numbers = cover.on(ground.part(window)) if cover else errors
-            sample.add(np.isfinite(heights), errors, slopes, heights, numbers)
+            has_truth = np.isfinite(aligned.read(1, window=window))
+            water, excluded = masks.covering(ground.part(window))
+            reached += int((has_truth | excluded).sum())
+            is_close = (np.abs(errors) < COMPLETE_WITHIN_METRES) & ~water
+            numbers = groups.add(window, has_truth & ~water, is_close)
+            sample.add(np.isfinite(errors), errors, *numbers)
             pairs.add(errors)
-    errors, slopes, heights, numbers = sample.layers()
-    whole = replace(Figures.of(errors), pixels=scene.statistics.pixels)
-    groups = {
-        "slope": _between(errors, slopes, SLOPE_EDGES),
-        "height": _between(errors, heights, HEIGHT_EDGES),
+        valid_share = TruthRecord.beside(layout.truth(scene.site)).valid_share
+        for window, lidar in Unreached(ground, truth, valid_share, masks).tiles(reached):
+            groups.add(window, lidar, np.zeros(lidar.shape, bool))
+    errors, *numbers = sample.layers()
+    whole = Figures.of(errors, scene.statistics.completeness)
+    by_group = {
+        by: groups.figures(by, errors, own) for by, own in zip(groups.names, numbers, strict=True)
     }
-    if classes and cover:
-        groups["class"] = _by_class(errors, numbers, cover.names, classes)
     reach = max(1.5 * (whole.le90 or 0), 0.01)
-    counts, edges = np.histogram(errors[np.isfinite(errors)], _HISTOGRAM_BINS, (-reach, reach))
+    counts, edges = np.histogram(errors, _HISTOGRAM_BINS, (-reach, reach))
     return replace(
         record,
-        whole=whole,
-        groups=groups,
+        whole=replace(whole, pixels=scene.statistics.pixels),
+        groups=by_group,
         histogram_edges=edges.astype(float).round(4).tolist(),
-        histogram=(counts / np.isfinite(errors).sum()).round(6).tolist(),
+        histogram=(counts / errors.size).round(6).tolist(),
         variogram=pairs.variogram(),
         correlation_length=pairs.correlation_length(),
     )
 
 
-def assess_scene(layout: Layout, name: str, classes: str | None, strict: bool) -> Accuracy:
+def assess_scene(layout: Layout, name: str, files: GroundFiles, strict: bool) -> Accuracy:
+    """Measure one DSM's accuracy, and write it moved onto its LiDAR."""
     scene = SceneRecord.read(layout, name)
     record = Accuracy(id=name, status=scene.status, reason=scene.reason)
     if not scene.is_skipped and not scene.trains:
@@ -267,8 +288,8 @@ def assess_scene(layout: Layout, name: str, classes: str | None, strict: bool) -
         )
 
     def work() -> Accuracy:
-        _write_registered(layout, scene)
+        write_registered(layout, scene)
         placed = replace(record, dx=scene.dx, dy=scene.dy, dz=scene.dz, pixel_size=scene.pixel)
-        return _measured(layout, scene, classes, placed)
+        return _measured(layout, scene, files, placed)
 
     return run_stage(work, [layout.registered(name)], record, strict)

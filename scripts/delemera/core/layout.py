@@ -19,6 +19,10 @@ class Layout:
         """The DSM in metres and its orthos, as named bands on the scene's grid."""
         return self.root / "reprojected" / "dsm" / f"{scene}.tif"
 
+    def own_pixels(self, scene: str) -> Path:
+        """The DSM in metres on its own grid, or a placeholder if that is the scene's."""
+        return self.root / "reprojected" / "own_grid" / f"{scene}.tif"
+
     def reprojected(self, scene: str) -> Path:
         return self.root / "reprojected" / f"{scene}.tif"
 

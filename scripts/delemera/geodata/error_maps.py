@@ -24,11 +24,13 @@ def map_errors(layout: Layout, scene: str) -> SceneRecord:
 
             def blocks() -> Iterator[tuple[Window, np.ndarray]]:
                 for window in grid.blocks():
-                    heights = dsm.read(1, window=window), truth.read(1, window=window)
-                    statistics.add(*heights)
-                    yield window, heights[0] - heights[1]
+                    errors = dsm.read(1, window=window) - truth.read(1, window=window)
+                    statistics.add(errors)
+                    yield window, errors
 
             write_raster(layout.errors(scene), grid, blocks(), ["dsm_minus_truth_m"])
-        return replace(before, statistics=statistics.record(), warnings=[])
+        # Completeness is of dry ground, and alignment knows where that is.
+        found = replace(statistics.record(), completeness=before.after.completeness)
+        return replace(before, statistics=found, warnings=[])
 
     return run_stage(work, [layout.errors(scene)], before, strict=False)

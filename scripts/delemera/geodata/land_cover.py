@@ -23,11 +23,12 @@ _FIELDS = ("class", "classes", "landcover", "land_cover", "cover", "label", "typ
 class LandCover:
     """`on` gives each pixel's number, or NaN. A number without one of the `names` is its own."""
 
+    path: str
     on: Callable[[Grid], np.ndarray]
     names: dict[int, str] = field(default_factory=dict)
 
 
-def _polygon_classes(path: Path, ground: Grid) -> LandCover:
+def _polygon_classes(path: Path, ground: Grid, reach: float) -> LandCover:
     import pyogrio
 
     # Whatever is wrong with the file as a whole is said in a mask's words.
@@ -50,7 +51,7 @@ def _polygon_classes(path: Path, ground: Grid) -> LandCover:
     def polygons_of(value: object) -> Polygons:
         literal = "'{}'".format(value.replace("'", "''")) if isinstance(value, str) else value
         name = fields[chosen].replace('"', '""')
-        return Polygons(path, ground, "classes", where=f'"{name}" = {literal}')
+        return Polygons(path, ground, "classes", reach, where=f'"{name}" = {literal}')
 
     layers = list(map(polygons_of, values))
 
@@ -60,16 +61,17 @@ def _polygon_classes(path: Path, ground: Grid) -> LandCover:
             numbers[layer.on(grid) > 0] = number
         return numbers
 
-    return LandCover(on, dict(enumerate(map(str, values))))
+    return LandCover(str(path), on, dict(enumerate(map(str, values))))
 
 
 @contextmanager
-def open_land_cover(path: str, ground: Grid, scratch: Path) -> Iterator[LandCover]:
+def open_land_cover(path: str, ground: Grid, reach: float, scratch: Path) -> Iterator[LandCover]:
+    """Open the classes of this ground, and of `reach` metres around it."""
     if is_vector_file(path):
-        yield _polygon_classes(Path(path), ground)
+        yield _polygon_classes(Path(path), ground, reach)
         return
     with open_image(path, "classes", ground) as image:
         require_overlap(path, "classes", image.grid, ground)
         save_layer(image, scratch / "classes.tif")
     with open_raster(scratch / "classes.tif") as raster:
-        yield LandCover(lambda grid: warp(raster, grid))
+        yield LandCover(path, lambda grid: warp(raster, grid))

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,16 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
+from delemera.core.layout import Layout
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import convert, pixel_metres
 from delemera.geodata.crs.reference import is_in_range
 from delemera.geodata.crs.scene_grid import require_overlap
-from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import Layer, warp
+from delemera.geodata.records import SceneRecord
 from delemera.inputs.sources import is_file
 
 _VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".fgb", ".kml", ".gml")
@@ -159,6 +162,60 @@ def open_mask(
         write_raster(copy, layer.grid, blocks, [column], "uint8")
     with open_raster(copy) as dataset:
         yield Mask(dataset)
+
+
+@dataclass(frozen=True)
+class SceneMasks:
+    water: Mask | None = None
+    exclude: Mask | None = None
+
+    @property
+    def given(self) -> list[Mask]:
+        return [mask for mask in (self.water, self.exclude) if mask]
+
+    def covering(self, ground: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """Where there is water, and where the ground is excluded."""
+        nothing = np.zeros((ground.height, ground.width), bool)
+        return (
+            self.water.covers(ground) if self.water else nothing,
+            self.exclude.covers(ground) if self.exclude else nothing,
+        )
+
+    def hide(self, ground: Grid, cell: float) -> np.ndarray:
+        """Which cells are mostly under either. Between two CRSs it is faster than `covering`."""
+        hidden = np.zeros((ground.height, ground.width), bool)
+        for mask in self.given:
+            hidden |= mask.share(ground, cell) > 0.5
+        return hidden
+
+
+@contextmanager
+def open_scene_masks(
+    layout: Layout,
+    scene: SceneRecord,
+    water: str | None,
+    exclude: str | None,
+    reach: float,
+    scratch: Path,
+) -> Iterator[SceneMasks]:
+    """Open a row's masks, out to `reach` metres. With no `water`, the site's LiDAR gives it."""
+    grid = grid_of(layout.surface(scene.id))
+    as_given = Grid.from_record(scene.dsm.grid)
+    with ExitStack() as stack:
+
+        def opened(path: str | None, column: str) -> Mask | None:
+            if path is None:
+                return None
+            copy = scratch / f"{column}.tif"
+            return stack.enter_context(open_mask(path, column, grid, as_given, reach, copy))
+
+        wet = opened(water, "water")
+        if wet:
+            wet.is_inverted = scene.water_inverted
+        else:
+            classified = stack.enter_context(open_raster(layout.water(scene.site)))
+            wet = None if is_placeholder(classified) else Mask(classified)
+        yield SceneMasks(wet, opened(exclude, "exclude"))
 
 
 def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:

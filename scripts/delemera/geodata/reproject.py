@@ -1,42 +1,65 @@
 """The reproject stage: the truth, the DSM and its orthos on one WGS84 grid."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from rasterio.windows import Window
 
 from delemera.config.geodata import ReprojectSettings
+from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
 from delemera.geodata.crs.datums import conversion_knots, offsets_in, unconverted_warnings
-from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.reference import describe_unit
 from delemera.geodata.crs.scene_grid import forced_crs, scene_grid
-from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.own_pixels import open_own_pixels
+from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.raster.layers import write_surface
-from delemera.geodata.raster.warp import warped
+from delemera.geodata.raster.warp import ComputedLayer, save_layer, warp, warped
 from delemera.geodata.records import SceneRecord, TruthRecord
 from delemera.geodata.skips import run_stage
 from delemera.inputs.sources import Source
 
 
+def _keep_own_pixels(dsm: HeightRaster, grid: Grid, path: Path) -> None:
+    own = near_in_longitude(dsm.grid, grid)
+    if own == grid:
+        write_placeholder(path)
+    else:
+        save_layer(ComputedLayer(own, dsm.read), path, "height_m")
+
+
 def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None) -> int:
     """Returns how many pixels have both heights. None may, until alignment moves the truth."""
+    output = layout.reprojected(scene)
     shared = 0
-    with open_raster(layout.truth(site)) as truth, open_raster(layout.surface(scene)) as surface:
-        grid = Grid.of(surface)
+    with ExitStack() as stack:
+        truth = stack.enter_context(open_raster(layout.truth(site)))
+        own = stack.enter_context(open_own_pixels(layout, scene))
+        grid = own.scene_grid
+        readers = {"height_m": stack.enter_context(warped(truth, grid))}
+        if own.are_resampled:
+            copy = stack.enter_context(scratch_folder(output)) / "truth.tif"
+            under = own.truth_under(
+                partial(warp, truth), Grid.of(truth).crs, lambda part: part, copy
+            )
+            readers["height_at_dsm_pixel_m"] = stack.enter_context(under)
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:
             nonlocal shared
-            with warped(truth, grid) as read:
-                for window in grid.blocks():
-                    heights = read(window) + offsets_in(knots, grid, window)
-                    shared += int(np.isfinite(heights + surface.read(1, window=window)).sum())
-                    yield window, heights
+            for window in grid.blocks():
+                heights = np.stack([read(window) for read in readers.values()])
+                heights += offsets_in(knots, grid, window)
+                shared += int(np.isfinite(heights[-1] + own.surface.read(1, window=window)).sum())
+                yield window, heights
 
-        write_raster(layout.reprojected(scene), grid, blocks(), ["height_m"])
+        write_raster(output, grid, blocks(), list(readers))
     return shared
 
 
@@ -77,6 +100,7 @@ def reproject_scene(
             dsm.require_heights()
             grid = scene_grid(source.path, dsm.grid, forced_crs(settings.crs))
             surface = write_surface(dsm, orthos, grid, layout.surface(scene), bands)
+            _keep_own_pixels(dsm, grid, layout.own_pixels(scene))
             as_read = dsm.record()
         datums = truth.vertical_datum, dsm.reference.vertical
         knots = conversion_knots(*datums, settings.geoid, grid)
@@ -97,4 +121,5 @@ def reproject_scene(
             warnings=warnings,
         )
 
-    return run_stage(work, [layout.reprojected(scene), layout.surface(scene)], before, strict)
+    rasters = [layout.reprojected(scene), layout.surface(scene), layout.own_pixels(scene)]
+    return run_stage(work, rasters, before, strict)

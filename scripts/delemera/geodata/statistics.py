@@ -23,16 +23,15 @@ class ErrorStatistics:
     """Counts and means are exact. Medians are too, until there are over four million pixels."""
 
     def __init__(self) -> None:
-        self._pixels = self._truth_pixels = self._close = 0
+        self._pixels = self._close = 0
         self._absolute = self._squares = 0.0
         self._kept = np.empty(0, np.float32)
         self._keep_share = 1.0
         self._rng = np.random.default_rng(0)
 
-    def add(self, dsm: np.ndarray, truth: np.ndarray) -> None:
-        error = dsm - truth
+    def add(self, error: np.ndarray) -> None:
+        """Add a block of differences, with NaN where they are unknown."""
         error = error[np.isfinite(error)]
-        self._truth_pixels += int(np.isfinite(truth).sum())
         self._pixels += error.size
         self._close += int((np.abs(error) < COMPLETE_WITHIN_METRES).sum())
         self._absolute += float(np.abs(error).sum(dtype=np.float64))
@@ -47,14 +46,15 @@ class ErrorStatistics:
     def median(self) -> float | None:
         return _median(self._kept) if self._pixels else None
 
-    def record(self) -> Statistics:
+    def record(self, lidar_pixels: float = math.nan) -> Statistics:
+        """Completeness is a share of `lidar_pixels`, and is unknown without them."""
         median = self.median()
         if median is None:
             return Statistics()
         return Statistics(
             pixels=self._pixels,
             # As in the IARPA challenge, a void in the DSM counts against it.
-            completeness=round(self._close / self._truth_pixels, 5),
+            completeness=round(self._close / lidar_pixels, 5),
             median=round(median, 5),
             nmad=round(_NORMAL_MAD * _median(np.abs(self._kept - median)), 5),
             rmse=round(math.sqrt(self._squares / self._pixels), 5),

@@ -31,9 +31,8 @@ from delemera.geodata.lidar.spill import open_spill
 from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
 from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits
 from delemera.geodata.raster.heights import open_heights
-from delemera.geodata.raster.layers import Placed
 from delemera.geodata.raster.rasters import open_image
-from delemera.geodata.raster.warp import save_layer, warp
+from delemera.geodata.raster.warp import ComputedLayer, save_layer, warp
 from delemera.geodata.records import TruthRecord
 from delemera.geodata.skips import run_stage
 from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
@@ -240,7 +239,7 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                     raster.require_heights()
                 copy = truth if len(tiles) == 1 else scratch / f"{index}.tif"
                 grid = near_in_longitude(raster.grid, seen[0].footprint if seen else None)
-                save_layer(Placed(raster, grid), copy, "height_m")
+                save_layer(ComputedLayer(grid, raster.read), copy, "height_m")
                 heights[copy] = grid
                 seen.append(Tile(raster.path, raster.reference, grid))
                 untagged += raster.record().untagged_voids
@@ -262,6 +261,9 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 ["height_m"],
             )
             require_even_seams(seen, truth)
+            # Tiles may overlap, or have pixels of several sizes.
+            with open_raster(truth) as mosaic:
+                valid = sum(int(np.isfinite(mosaic.read(window=w)).sum()) for w in grid.blocks())
         if classes:
             masks = ((window, cover == WATER_CLASS) for window, cover in _mosaic(grid, classes))
             write_raster(water, grid, masks, ["water"], "uint8")
@@ -271,7 +273,7 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
         **seen[0].reference.record(),
         tiles=len(tiles),
         cell_size=max(pixel_metres(grid)),
-        valid_share=min(1.0, valid / (grid.width * grid.height)),
+        valid_share=valid / (grid.width * grid.height),
         untagged_voids=untagged,
         warnings=list(dict.fromkeys(warnings + tile_unit_warnings(seen, source))),
     )

@@ -199,7 +199,7 @@ def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRe
         remove=scene.remove,
     )
     record = map_errors(layout, scene.id)
-    for spent in (layout.surface, layout.reprojected, layout.aligned):
+    for spent in (layout.surface, layout.own_pixels, layout.reprojected, layout.aligned):
         spent(scene.id).unlink()
     return record
 

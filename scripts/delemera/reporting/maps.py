@@ -72,9 +72,9 @@ def _middle(*areas: Cells) -> Cells:
     return sides[0], sides[1]
 
 
-def _read(path: Path, lattice: Lattice, ground: Grid, cells: Cells) -> np.ndarray:
+def _read(path: Path, lattice: Lattice, ground: Grid, cells: Cells, band: int = 0) -> np.ndarray:
     with open_raster(path) as raster:
-        return np.asarray(lattice.sample(raster, ground, cells)[0])
+        return np.asarray(lattice.sample(raster, ground, cells)[band])
 
 
 def _best_and_worst(results: Results) -> tuple[list[SceneRecord], Lattice, Cells]:
@@ -131,7 +131,7 @@ def alignment(results: Results) -> Drawn:
     ground = _ground(results, scene)
     where = (lattice, ground, _middle(_covered(results, scene, lattice)))
     name = scene.id
-    before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where)
+    before = _read(layout.surface(name), *where) - _read(layout.reprojected(name), *where, band=-1)
     layers = {
         "before_m": before - scene.before.median,
         "after_m": _read(layout.errors(name), *where),

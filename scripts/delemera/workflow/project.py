@@ -157,6 +157,10 @@ class Project:
             settings=asdict(self._settings.align),
         )
 
+    def ground_files(self, name: str) -> dict[str, str | None]:
+        scene = self.table.scenes[name]
+        return {"classes": scene.classes, "water": scene.water, "exclude": scene.exclude}
+
     def dsm_sources(self) -> dict[str, Record]:
         """Of every row, with or without a truth."""
         scenes = self.table.scenes | self.table.without_truth

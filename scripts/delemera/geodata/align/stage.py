@@ -1,10 +1,10 @@
 """The align stage: move the truth, never the DSM, and resample it once from the gridded LiDAR."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,19 +23,20 @@ from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.datums import offsets_in
 from delemera.geodata.crs.ground import true_ground
 from delemera.geodata.crs.scene_grid import can_reach, no_overlap
-from delemera.geodata.masks import Mask, marks_land, open_mask
+from delemera.geodata.masks import Mask, SceneMasks, marks_land, open_scene_masks
+from delemera.geodata.own_pixels import open_own_pixels
 from delemera.geodata.raster.geotiff import (
-    is_placeholder,
     open_raster,
     read_padded,
     write_placeholder,
     write_raster,
 )
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import warp
-from delemera.geodata.records import SceneRecord, Statistics, Uncertainty
+from delemera.geodata.raster.warp import Reader, warp
+from delemera.geodata.records import SceneRecord, TruthRecord, Uncertainty
 from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import ErrorStatistics
+from delemera.geodata.unreached import Unreached, lidar_reach
 
 COARSE_TRUTH = 3.0
 _DATUM_SIZED_METRES = 5.0
@@ -162,40 +163,6 @@ class _Row:
     remove: Collection[str]
 
 
-@dataclass(frozen=True)
-class _Masks:
-    water: Mask | None
-    exclude: Mask | None
-
-    def covering(self, ground: Grid) -> tuple[np.ndarray, np.ndarray]:
-        """Where there is water, and where the ground is excluded."""
-        nothing = np.zeros((ground.height, ground.width), bool)
-        return (
-            self.water.covers(ground) if self.water else nothing,
-            self.exclude.covers(ground) if self.exclude else nothing,
-        )
-
-
-def _open_masks(
-    stack: ExitStack, layout: Layout, before: SceneRecord, row: _Row, grid: Grid, reach: float
-) -> _Masks:
-    """The scene's own water mask, or else the site's."""
-    scratch = stack.enter_context(scratch_folder(layout.aligned_water(before.id)))
-    as_given = Grid.from_record(before.dsm.grid)
-
-    def opened(path: str | None, column: str) -> Mask | None:
-        if path is None:
-            return None
-        copy = scratch / f"{column}.tif"
-        return stack.enter_context(open_mask(path, column, grid, as_given, reach, copy))
-
-    water = opened(row.water, "water")
-    if water is None:
-        classified = stack.enter_context(open_raster(layout.water(before.site)))
-        water = None if is_placeholder(classified) else Mask(classified)
-    return _Masks(water, opened(row.exclude, "exclude"))
-
-
 def _applied(estimate: Estimate, row: _Row) -> tuple[Pose, list[str]]:
     """The part of the pose that moves the truth, and what it removes besides the shift."""
     fit = estimate.fit
@@ -218,8 +185,8 @@ class _MovedTruth:
 
     def __init__(
         self,
-        read: Callable[[Grid], np.ndarray],
-        masks: _Masks,
+        read: Reader,
+        masks: SceneMasks,
         grid: Grid,
         frame: MetricGrid,
         pose: Pose,
@@ -238,10 +205,9 @@ class _MovedTruth:
 
     def _block(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Heights, the part of them that is removed scale, and the masks."""
-        ground = self.ground(window)
         pose = self._pose
-        water, excluded = self._masks.covering(ground)
-        heights = self._read(ground)
+        water, excluded = self._masks.covering(self.ground(window))
+        heights = self._read(window)
         heights[excluded] = np.nan
         stretch = heights * np.float32(pose.scale - 1)
         east, north = self._frame.metres(self._grid.part(window))
@@ -250,7 +216,7 @@ class _MovedTruth:
         return heights, stretch, water, excluded
 
 
-def _nothing_shared(path: str, row: _Row, masks: _Masks, grid: Grid, truth: Grid) -> InputError:
+def _nothing_shared(path: str, row: _Row, masks: SceneMasks, grid: Grid, truth: Grid) -> InputError:
     if row.known_shift:
         cause = "has no dry pixel in common with the truth at its known shift"
         remedy = "`align_dx` and `align_dy` are the metres that the DSM lies east and north of it."
@@ -265,15 +231,16 @@ def _nothing_shared(path: str, row: _Row, masks: _Masks, grid: Grid, truth: Grid
     return InputError(path, cause, remedy)
 
 
-def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: _Masks) -> Statistics:
+def _as_it_lies(surface: DatasetReader, reprojected: Path, masks: SceneMasks) -> ErrorStatistics:
     statistics = ErrorStatistics()
     grid = Grid.of(surface)
     with open_raster(reprojected) as truth:
         for window in grid.blocks():
-            heights = read_padded(truth, window)
+            # Under a DSM that was resampled, a second band has the truth at its own pixels.
+            heights = read_padded(truth, window, band=truth.count)
             heights[np.logical_or(*masks.covering(grid.part(window)))] = np.nan
-            statistics.add(read_padded(surface, window), heights)
-    return statistics.record()
+            statistics.add(read_padded(surface, window) - heights)
+    return statistics
 
 
 def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | None:
@@ -282,7 +249,7 @@ def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | 
     stretches = []
     for window in Grid.of(surface).blocks():
         heights, stretch, water, _ = moved.block(window)
-        statistics.add(read_padded(surface, window), np.where(water, np.nan, heights))
+        statistics.add(read_padded(surface, window) - np.where(water, np.nan, heights))
         stretches.append(stretch[::31, ::31].ravel())
     median = statistics.median()
     if median is None:
@@ -291,24 +258,33 @@ def _level(surface: DatasetReader, moved: _MovedTruth) -> tuple[float, float] | 
     return median, float(np.nanmedian(known)) if np.isfinite(known).any() else 0.0
 
 
-def _write_truth(
-    path: Path, surface: DatasetReader, moved: _MovedTruth, offset: float
-) -> tuple[Statistics, float]:
-    """Returns the statistics on dry ground, and the share of the scene that is excluded."""
-    statistics = ErrorStatistics()
+@dataclass
+class _Written:
+    """The errors on dry ground, and counts of the scene's pixels."""
+
+    errors: ErrorStatistics = field(default_factory=ErrorStatistics)
+    with_truth: int = 0
+    with_dry_truth: int = 0
+    excluded: int = 0
+
+
+def _write_truth(path: Path, surface: DatasetReader, moved: _MovedTruth, offset: float) -> _Written:
+    written = _Written()
     grid = Grid.of(surface)
-    excluded_pixels = []
 
     def blocks() -> Iterator[tuple[Window, np.ndarray]]:
         for window in grid.blocks():
             heights, _, water, excluded = moved.block(window)
             heights = heights + np.float32(offset)
-            statistics.add(read_padded(surface, window), np.where(water, np.nan, heights))
-            excluded_pixels.append(int(excluded.sum()))
+            dry = np.where(water, np.nan, heights)
+            written.errors.add(read_padded(surface, window) - dry)
+            written.with_truth += int(np.isfinite(heights).sum())
+            written.with_dry_truth += int(np.isfinite(dry).sum())
+            written.excluded += int(excluded.sum())
             yield window, heights
 
     write_raster(path, grid, blocks(), ["height_m"])
-    return statistics.record(), sum(excluded_pixels) / (grid.width * grid.height)
+    return written
 
 
 def _write_water(path: Path, water: Mask | None, moved: _MovedTruth, grid: Grid) -> None:
@@ -325,15 +301,22 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
     start = row.known_shift or Pose()
     knots = np.array(before.datum_offsets) if before.datum_offsets else None
     with ExitStack() as stack:
-        surface = stack.enter_context(open_raster(layout.surface(scene)))
         gridded = stack.enter_context(open_raster(layout.truth(before.site)))
-        grid = Grid.of(surface)
+        site = Grid.of(gridded)
+        own = stack.enter_context(open_own_pixels(layout, scene))
+        surface = own.surface
+        grid = own.scene_grid
         truth = Resampler(gridded)
         reach = 0.0 if row.known_shift else settings.max_shift
-        if not can_reach(true_ground(grid, start.dx, start.dy), [Grid.of(gridded)], reach):
-            raise _nothing_shared(path, row, _Masks(None, None), grid, Grid.of(gridded))
-        masks = _open_masks(stack, layout, before, row, grid, settings.max_shift + start.reach)
-        reader = PatchReader(surface, truth, [m for m in (masks.water, masks.exclude) if m], knots)
+        if not can_reach(true_ground(grid, start.dx, start.dy), [site], reach):
+            raise _nothing_shared(path, row, SceneMasks(), grid, site)
+        scratch = stack.enter_context(scratch_folder(layout.aligned(scene)))
+        reach = settings.max_shift + start.reach + lidar_reach(grid, site)
+        masks = stack.enter_context(
+            open_scene_masks(layout, before, row.water, row.exclude, reach, scratch)
+        )
+        in_place = stack.enter_context(own.in_place(scratch / "dsm.tif"))
+        reader = PatchReader(in_place, truth, masks.given, knots)
         warnings = []
         if row.water and masks.water:
             overview = reader.frame.ground(reader.overview, start)
@@ -349,18 +332,20 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
             reader.centre_on_shared_ground()
             estimate = estimate_pose(reader, settings.max_shift)
 
-        def read_truth(ground: Grid) -> np.ndarray:
-            is_nearest = settings.resampling == "nearest"
-            return warp(gridded, ground) if is_nearest else truth.interpolated(ground)
-
         pose, removed = _applied(estimate, row)
-        moved = _MovedTruth(read_truth, masks, grid, reader.frame, pose, knots)
+        ground_of = partial(reader.frame.ground, pose=pose)
+        read = partial(warp, gridded) if settings.resampling == "nearest" else truth.interpolated
+        under = own.truth_under(read, site.crs, ground_of, scratch / "truth.tif")
+        moved = _MovedTruth(stack.enter_context(under), masks, grid, reader.frame, pose, knots)
         level = _level(surface, moved)
         if level is None:
-            raise _nothing_shared(path, row, masks, grid, Grid.of(gridded))
-        after, excluded_share = _write_truth(layout.aligned(scene), surface, moved, level[0])
+            raise _nothing_shared(path, row, masks, grid, site)
+        written = _write_truth(layout.aligned(scene), surface, moved, level[0])
         _write_water(layout.aligned_water(scene), masks.water, moved, grid)
         unmoved = _as_it_lies(surface, layout.reprojected(scene), masks)
+        valid_share = TruthRecord.beside(layout.truth(before.site)).valid_share
+        unreached = Unreached(ground_of(grid), gridded, valid_share, masks)
+        dry_lidar = written.with_dry_truth + unreached.pixels(written.with_truth + written.excluded)
 
     fit = estimate.fit
     far = estimate.far
@@ -386,10 +371,10 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         centre=reader.frame.centre,
         cost_ratio=estimate.cost_ratio,
         truth_coarseness=round(reader.truth_cell / max(reader.pixel), 3),
-        excluded_share=round(excluded_share, 5),
+        excluded_share=round(written.excluded / (grid.width * grid.height), 5),
         water_inverted=bool(masks.water and masks.water.is_inverted),
-        before=unmoved,
-        after=after,
+        before=unmoved.record(dry_lidar),
+        after=written.errors.record(dry_lidar),
     )
     return replace(aligned, warnings=warnings + warnings_for(aligned, estimate))
 

@@ -40,7 +40,7 @@ class Summary:
         self._is_signed = False
 
     def add(self, layers: dict[str, np.ndarray], error: np.ndarray) -> None:
-        self._statistics.add(error, np.zeros_like(error))
+        self._statistics.add(error)
         self._is_signed |= bool((error < 0).any())
         known = np.flatnonzero(np.isfinite(error))
         known = known[:: 1 + len(known) // _SAMPLES_A_BLOCK]
@@ -52,8 +52,6 @@ class Summary:
         if not statistics["pixels"]:
             cause = "has no valid pixel where its DSM has a height"
             raise InputError(error_map, cause, "Check `error_map`, its nodata and `exclude`.")
-        # Completeness counts the truth's ground, which is unknown here.
-        del statistics["completeness"]
         samples = {name: np.concatenate(parts) for name, parts in self._samples.items()}
         layers = tuple(name for name in samples if name != "error")
         heights = samples.pop("dsm")

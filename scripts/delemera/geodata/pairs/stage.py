@@ -28,9 +28,9 @@ from delemera.geodata.pairs.records import PairRecord, PairRecords, pair_warning
 from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import HeightRaster, open_heights
-from delemera.geodata.raster.layers import Placed, write_surface
+from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.rasters import Image, opened
-from delemera.geodata.raster.warp import Layer, Reader, on_grid
+from delemera.geodata.raster.warp import ComputedLayer, Layer, Reader, on_grid
 from delemera.inputs.scene_table import Pair, SceneTable
 from delemera.inputs.sources import Source
 
@@ -83,7 +83,7 @@ def write_pair_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> Pair
         grid = scene_grid(scene.dsm.path, dsm.grid, forced)
 
         def on_the_grid(layer: Layer, name: str) -> Reader:
-            placed = Placed(layer, near_in_longitude(layer.grid, grid))
+            placed = ComputedLayer(near_in_longitude(layer.grid, grid), layer.read)
             return stack.enter_context(on_grid(placed, grid, scratch / f"{name}.tif"))
 
         masks = {

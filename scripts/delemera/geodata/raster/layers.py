@@ -17,7 +17,7 @@ from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid
 from delemera.geodata.raster.heights import HeightRaster
 from delemera.geodata.raster.rasters import Image, open_image
-from delemera.geodata.raster.warp import Layer, Reader, on_grid
+from delemera.geodata.raster.warp import ComputedLayer, Layer, Reader, on_grid
 
 # Past this many layers, smaller blocks keep a job's memory low.
 _MANY_LAYERS = 16
@@ -31,17 +31,6 @@ class Layers:
     readers: dict[str, Reader] = field(default_factory=dict)
     bands: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Placed:
-    """A layer's pixels, on a grid that names the same ground in other longitudes."""
-
-    layer: Layer
-    grid: Grid
-
-    def read(self, window: Window) -> np.ndarray:
-        return self.layer.read(window)
 
 
 def channel_names(name: str, count: int) -> list[str]:
@@ -73,7 +62,7 @@ def open_layers(
         def add(name: str, layer: Layer, blends: bool) -> None:
             # A raster that shares the DSM's pixels must keep sharing them.
             resampling = "bilinear" if blends and layer.grid != dsm.grid else "nearest"
-            placed = Placed(layer, near_in_longitude(layer.grid, grid))
+            placed = ComputedLayer(near_in_longitude(layer.grid, grid), layer.read)
             reader = on_grid(placed, grid, scratch / f"{name}.tif", resampling)
             layers.readers[name] = stack.enter_context(reader)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,6 +28,17 @@ class Layer(Protocol):
     def grid(self) -> Grid: ...
 
     def read(self, window: Window) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class ComputedLayer:
+    """A layer whose windows a function makes."""
+
+    grid: Grid
+    compute: Reader
+
+    def read(self, window: Window) -> np.ndarray:
+        return self.compute(window)
 
 
 @contextmanager

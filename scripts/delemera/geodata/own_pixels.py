@@ -1,0 +1,120 @@
+"""A DSM's own pixels, where the scene's grid is another.
+
+Nearest neighbour moves each height by up to half a pixel. On a slope or at a wall that would count
+as error, so the truth is read at the DSM's own pixels, and then takes the same way as the DSM.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import rasterio.warp
+from affine import Affine
+from pyproj import CRS
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from delemera.core.layout import Layout
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
+from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.warp import ComputedLayer, Reader, on_grid, save_layer
+
+
+def _converted(source: CRS, target: CRS, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """With GDAL's choice of datum shift, as the rasters are, and not pyproj's."""
+    return np.array(rasterio.warp.transform(source.srs, target.srs, x, y))
+
+
+class OwnPixels:
+    """`dsm` has the heights on their own grid, and `surface` on the scene's. They may be one."""
+
+    def __init__(self, dsm: DatasetReader, surface: DatasetReader) -> None:
+        self.dsm = dsm
+        self.surface = surface
+        self.grid = Grid.of(dsm)
+        self.scene_grid = Grid.of(surface)
+        self.are_resampled = replace(self.grid, crs=self.scene_grid.crs) != self.scene_grid
+
+    def on(self, ground: Grid, by_way_of: CRS) -> Grid:
+        """Where these pixels really are, given where those of the scene's grid really are.
+
+        The shifts between three datums need not add up, so the answer holds for a raster in the
+        CRS `by_way_of`.
+        """
+        own = self.grid
+        if not self.are_resampled:
+            return replace(ground, crs=own.crs)
+        # The centre, and the middles of the right and the bottom edge.
+        columns = own.width * np.array([0.5, 1, 0.5])
+        rows = own.height * np.array([0.5, 0.5, 1])
+        places = _converted(own.crs, ground.crs, *apply(own.transform, columns, rows))
+        moved = apply(ground.transform, *apply(~self.scene_grid.transform, *places))
+        on_the_way = _converted(ground.crs, by_way_of, *moved)
+        centre, right, bottom = _converted(by_way_of, own.crs, *on_the_way).T
+        if ground.is_north_up:
+            return own.moved(*(centre - own.centre).tolist())
+        across = (right - centre) / columns[0]
+        down = (bottom - centre) / rows[0]
+        corner = centre - across * columns[0] - down * rows[0]
+        transform = np.column_stack([across, down, corner]).ravel().tolist()
+        return replace(own, transform=Affine(*transform))
+
+    @contextmanager
+    def truth_under(
+        self,
+        read: Callable[[Grid], np.ndarray],
+        crs: CRS,
+        ground_of: Callable[[Grid], Grid],
+        copy: Path,
+    ) -> Iterator[Reader]:
+        """Read the truth on the scene's grid, at the place where each height was measured.
+
+        `read` gives the truth, which is in `crs`, on any grid. `ground_of` gives where a part of
+        the scene really is.
+        """
+        scene = self.scene_grid
+
+        def at_centres(window: Window) -> np.ndarray:
+            return read(ground_of(scene.part(window)))
+
+        if not self.are_resampled:
+            yield at_centres
+            return
+        ground = self.on(ground_of(scene), by_way_of=crs)
+        layer = ComputedLayer(self.grid, lambda window: read(ground.part(window)))
+        with on_grid(layer, scene, copy) as carried:
+
+            def under(window: Window) -> np.ndarray:
+                # The scene's corners lie outside the DSM's own grid.
+                is_void = np.isnan(read_padded(self.surface, window))
+                return np.where(is_void, at_centres(window), carried(window))
+
+            yield under
+
+    @contextmanager
+    def in_place(self, copy: Path) -> Iterator[DatasetReader]:
+        """The DSM on the scene's grid, interpolated so that nothing moves. Alignment fits this."""
+        if not self.are_resampled:
+            yield self.surface
+            return
+        dsm = Resampler(self.dsm)
+        scene = self.scene_grid
+
+        def interpolated(window: Window) -> np.ndarray:
+            return dsm.averaged(scene.part(window), min(dsm.cell))
+
+        save_layer(ComputedLayer(scene, interpolated), copy)
+        with open_raster(copy) as raster:
+            yield raster
+
+
+@contextmanager
+def open_own_pixels(layout: Layout, scene: str) -> Iterator[OwnPixels]:
+    """Open what the reproject stage kept of a scene's DSM."""
+    with ExitStack() as stack:
+        surface = stack.enter_context(open_raster(layout.surface(scene)))
+        dsm = stack.enter_context(open_raster(layout.own_pixels(scene)))
+        yield OwnPixels(surface if is_placeholder(dsm) else dsm, surface)
