@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rasterio
+from scipy import ndimage
 
 import delemera
-from delemera.model.training_ground import TrainedBlocks
+from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.scoring.pixel_sample import PixelSample
 from tests.support.files import NORTH, WEST, placed, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
@@ -87,6 +88,33 @@ def test_a_recalibrated_copy_has_the_same_band_1_and_a_bound_that_holds(echo, ta
         with pytest.raises(delemera.DelemeraError, match="exists, and would be lost"):
             delemera.evaluate(model, table, tmp_path / "scores", recalibrate=taken)
     assert (echo / "model.json").read_bytes() == before
+
+
+def recalibrated(model, folder, errors):
+    """How often the saved model's band 2 holds once it is loaded, and how often it was said to."""
+    truth = town(160)
+    write_tif(folder / "lidar.tif", truth)
+    dsm = write_tif(folder / "a.tif", (truth + errors).astype("f4"))
+    known = {"id": "a", "dsm": "a.tif", "truth": "lidar.tif", "align_dx": 0, "align_dy": 0}
+    table = write_rows(folder / "t.csv", [known])
+    found = delemera.evaluate(model, table, folder / "scores", recalibrate=folder / "new")
+    delemera.predict(folder / "new", dsm, folder / "map.tif")
+    with rasterio.open(folder / "map.tif") as raster:
+        held = np.mean(np.abs(errors - np.median(errors)) <= raster.read(2))
+    return held, found.recalibrated.coverage
+
+
+def test_the_base_models_recalibrated_bound_holds_as_reported_once_loaded(tmp_path):
+    noise = np.random.default_rng(0).standard_normal((160, 160))
+    unseen = ndimage.gaussian_filter(noise, 3)
+    unseen /= unseen.std()
+    held, said = recalibrated("base", tmp_path / "hard", unseen)
+    assert (held, said) == pytest.approx((0.9, 0.9), abs=0.015)
+    # Here band 1 alone is mostly above the error, and the bound is never under band 1.
+    held, said = recalibrated("base", tmp_path / "easy", 0.3 * noise)
+    assert 0.89 < held == pytest.approx(said, abs=0.01)
+    held, said = recalibrated(tmp_path / "easy/new", tmp_path / "again", unseen)
+    assert (held, said) == pytest.approx((0.9, 0.9), abs=0.015)
 
 
 def test_a_table_without_truth_is_sent_to_rate(echo, tmp_path):

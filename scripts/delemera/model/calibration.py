@@ -1,7 +1,7 @@
 """A bound that the true target stays under nine times in ten."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import NormalDist
 
@@ -113,3 +113,22 @@ def fit_bound(
             shares.append(float(np.mean(targets[inside] <= 1)))
     factor = None if own_bounds is None else widening(own_bounds, targets)
     return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares, factor)
+
+
+def refit_bound(old: Bound, layers: np.ndarray, targets: np.ndarray) -> Bound:
+    """Fit a model's bound again, to other ground. `layers` are as `Bound.of_layers` takes them."""
+    predictions = layers[0]
+    new = replace(fit_bound(predictions, targets), scene_factor=old.scene_factor)
+    if old.factor is None:
+        return new
+    # The floor is widened with the rest, so that the bounds keep their shape.
+    bounds = old.factor * layers[1] + old.floor
+    # No bound is under its prediction, so a target that is needs no width. A factor of 0 could
+    # never be widened again.
+    wider = max(widening(bounds, np.where(targets > predictions, targets, 0)), 0.01)
+    return replace(
+        new,
+        factor=wider * old.factor,
+        floor=wider * old.floor,
+        corrected_factor=widening(bounds, targets) * (old.corrected_factor or 1),
+    )

@@ -17,7 +17,7 @@ from delemera.core.records import save
 from delemera.core.warnings import silenced, warn
 from delemera.geodata import skips
 from delemera.inputs.sources import is_file
-from delemera.model.calibration import LEVEL, Bound, fit_bound
+from delemera.model.calibration import LEVEL, Bound, refit_bound
 from delemera.model.folder import Model, ready_model, save_model
 from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
 from delemera.prediction.outputs import require_free, require_writable, starts_with
@@ -36,12 +36,8 @@ def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> 
         raise InputError(folder, "exists, and would be lost", "Remove it, or name a new folder.")
 
 
-def _fitted(layers: np.ndarray, targets: np.ndarray, is_surface: bool) -> Bound:
-    return fit_bound(layers[0], targets, layers[1] if is_surface else None)
-
-
 def _coverage_elsewhere(
-    layers: np.ndarray, targets: np.ndarray, blocks: np.ndarray, is_surface: bool
+    old: Bound, layers: np.ndarray, targets: np.ndarray, blocks: np.ndarray
 ) -> float | None:
     """Each half of the blocks tests a bound that was fitted to the other half."""
     is_even = blocks % 2 == 0
@@ -49,22 +45,22 @@ def _coverage_elsewhere(
         return None
     covered = 0
     for half in (is_even, ~is_even):
-        bound = _fitted(layers[:, ~half], targets[~half], is_surface)
+        bound = refit_bound(old, layers[:, ~half], targets[~half])
         covered += int((targets[half] <= bound.of_layers(layers[:, half])).sum())
     return covered / len(targets)
 
 
 def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
-    """`sample` has the predictions, targets, blocks and bounds."""
-    predicted, targets, blocks, bounds = sample
-    old = model.description.bound or Bound(LEVEL, [], [], 0)
-    is_surface = model.fitted.prediction_target.is_surface
-    layers = np.stack([predicted, bounds / (old.factor or 1)])
-    coverage = _coverage_elsewhere(layers, targets, blocks, is_surface)
-    bound = _fitted(layers, targets, is_surface)
-    bound = replace(bound, test_coverage=coverage, scene_factor=old.scene_factor)
-    if old.factor and old.corrected_factor and bound.factor:
-        bound = replace(bound, corrected_factor=old.corrected_factor * bound.factor / old.factor)
+    """Save the model with a bound that is fitted to a sample of scored pixels.
+
+    `sample` has the targets, their blocks, the predictions and their own bounds.
+    """
+    targets, blocks, *read_out = sample
+    layers = np.stack(read_out)
+    own_factor = 1.0 if model.fitted.prediction_target.is_surface else None
+    old = model.description.bound or Bound(LEVEL, [], [], 0, factor=own_factor)
+    coverage = _coverage_elsewhere(old, layers, targets, blocks)
+    bound = replace(refit_bound(old, layers, targets), test_coverage=coverage)
     description = replace(model.description, bound=bound)
     save_model(folder.resolve(), description, model.network, model.code_folder)
     return Recalibration(str(folder), bound.pixels, coverage)

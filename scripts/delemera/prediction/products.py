@@ -50,6 +50,21 @@ class ErrorMap:
 
 
 @dataclass(frozen=True)
+class Uncalibrated(ErrorMap):
+    """The layers that a bound is applied to, so that `evaluate` can try any bound on them."""
+
+    @property
+    def units(self) -> dict[str, str]:
+        target = self.model.fitted.prediction_target
+        names = ["prediction", "own bound"] if target.is_surface else ["prediction"]
+        return dict.fromkeys(names, target.unit)
+
+    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
+        self.model.fitted.prediction_target.doubt(layers, least_error)
+        return layers[: len(self.units)]
+
+
+@dataclass(frozen=True)
 class Correction:
     """Masked water keeps its height, and has no bound."""
 

@@ -19,6 +19,7 @@ from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.align.stage import align_scene
 from delemera.geodata.crs.ground import convert, pixel_metres, utm_zone
@@ -32,8 +33,8 @@ from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
-from delemera.model.training_ground import TrainedBlocks
 from delemera.prediction.dsm_table import TablePredictor
+from delemera.prediction.products import Uncalibrated
 from delemera.prediction.rate import expectation_of
 from delemera.scoring.intervals import Interval
 from delemera.scoring.pixel_sample import PixelSample
@@ -129,13 +130,13 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Those with both a prediction and a target."""
+    """Those with both a prediction and a target. `own_bounds` are a `surface` model's."""
 
     predictions: np.ndarray
     targets: np.ndarray
     errors: np.ndarray
     blocks: np.ndarray
-    bounds: np.ndarray
+    own_bounds: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class MappedPair:
             open_raster(self.water) as water,
             open_raster(self.prediction) as prediction,
             warped(prediction, self.grid) as predicted,
-            warped(prediction, self.grid, band=min(2, prediction.count)) as bounded,
+            warped(prediction, self.grid, band=prediction.count) as bounded,
         ):
             for window in self.grid.blocks():
                 # A gradient needs each pixel's neighbours.
@@ -165,7 +166,7 @@ class MappedPair:
                 if fitted.mask_water and not is_placeholder(water):
                     error[read_padded(water, wider) > 0] = np.nan
                 predictions = predicted(window)
-                bounds = bounded(window)
+                own_bounds = bounded(window)
                 target = fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1]
                 known = np.isfinite(predictions + target)
                 numbers = blocks.numbers(self.grid.part(window))
@@ -174,7 +175,7 @@ class MappedPair:
                     target[known],
                     error[1:-1, 1:-1][known],
                     numbers[known],
-                    bounds[known],
+                    own_bounds[known],
                 )
 
 
@@ -247,7 +248,8 @@ class _PixelScores:
         sizes = np.abs(pixels.errors)
         totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
         if self._bound:
-            totals["covered"] = (pixels.targets <= pixels.bounds).sum()
+            bounds = self._bound.of_layers(np.stack([pixels.predictions, pixels.own_bounds]))
+            totals["covered"] = (pixels.targets <= bounds).sum()
         self._totals.update({name: total.item() for name, total in totals.items()})
 
     def merge(self, other: Self) -> None:
@@ -274,7 +276,7 @@ class _PixelScores:
 class Scorer:
     """Scores site after site, and keeps what spans them.
 
-    `sample` has predictions, targets, blocks and bounds. `orders` pairs each scene's rating
+    `sample` has targets, blocks, predictions and own bounds. `orders` pairs each scene's rating
     with its truth.
     """
 
@@ -298,7 +300,7 @@ class Scorer:
             return _Mapped(replace(skipped(scene, cause), warnings=record.warnings))
         prediction = layout.prediction("model", scene.id)
         try:
-            warnings = self._predictor.write_map(scene, prediction)
+            warnings = self._predictor.write_map(scene, prediction, Uncalibrated(self._model))
         except InputError as error:
             return _Mapped(skipped(scene, str(error)))
         expected = expectation_of(self._model, prediction)
@@ -354,7 +356,8 @@ class Scorer:
                 numbers = pixels.blocks + first_block
                 own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
                 known = np.isfinite(pixels.targets)
-                self.sample.add(known, pixels.predictions, pixels.targets, numbers, pixels.bounds)
+                layers = pixels.predictions, pixels.own_bounds
+                self.sample.add(known, pixels.targets, numbers, *layers)
             whole.merge(own)
             score = own.score()
             if score.true_error is None:
