@@ -16,7 +16,8 @@ if TYPE_CHECKING:  # The driver holds folds, and must not import zarr.
 
 _BLOCK_FOLDS = 5
 _MOST_TRAVEL_FOLDS = 4
-_MOST_SHARED = 0.1
+# A site that shares more of its ground with training is no new place.
+MOST_SHARED = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Fold:
         """Two names for one place are no test of a new one."""
         splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
         named = list(map(self.split.hold_out.names, store.scenes.tolist(), store.sites.tolist()))
-        return bool(np.sum(splits[named] == UNUSED) > _MOST_SHARED * sum(named))
+        return bool(np.sum(splits[named] == UNUSED) > MOST_SHARED * sum(named))
 
 
 def _with_every_split(fold: Fold, store: ChipStore) -> Fold:

@@ -27,6 +27,7 @@ from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing, read_bands, run_steps
 from delemera.dataset.steps import UserStep, centred, fit_steps, localised
 from delemera.dataset.store import ChipStore
+from delemera.dataset.trained_blocks import StartGround
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
 from delemera.locations import MODEL_DESCRIPTION
@@ -215,6 +216,9 @@ def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> Fitte
     if has_pairs and (TARGETS[variant.target].is_surface or "target" in variant.explore):
         _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
+    start_ground = StartGround.of(fitted, code_folder(layout.root, code.digest))
+    if start_ground:
+        warn(*start_ground.warnings(store, variant.name))
     save(layout.normalization(variant.name), fitted)
     if fitted.mask_water and not fitted.water_pixels:
         warn(

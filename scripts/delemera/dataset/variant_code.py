@@ -1,5 +1,6 @@
 """The user's code that one variant uses. The Snakefile reads this, so it imports nothing heavy."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
 from delemera.network.genes import middle_arguments
 
 _START = "start"
+START_GROUND = "ground.json"
 _ARCHITECTURE = (
     "encoder",
     "bottleneck",
@@ -55,11 +57,16 @@ def _add_start(files: CodeFiles, variant: Variant) -> str:
     """Copied like code, so that a change to it reruns the variant and cannot upset a search."""
     given = os.path.expanduser(str(variant.start))  # noqa: PTH111
     weights = Path(given)
-    if start_description(variant):
+    description = start_description(variant)
+    if description:
         weights = model_folder(given) / MODEL_WEIGHTS
         files.contents[f"{_START}/{MODEL_DESCRIPTION}"] = weights.with_name(
             MODEL_DESCRIPTION
         ).read_bytes()
+        # The base model has seen no real ground.
+        if not description.get("is_base"):
+            ground = {key: description.get(key) for key in ("preprocessing", "trained_blocks")}
+            files.contents[f"{_START}/{START_GROUND}"] = json.dumps({"format": 1} | ground).encode()
     elif not variant.network:
         cause = f"holds bare weights, and variant {variant.name} has no `network` to take them"
         raise InputError(weights, cause, "Name the model's folder in `start`.")

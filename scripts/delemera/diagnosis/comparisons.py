@@ -44,7 +44,11 @@ def paired_gains(
         for one, other in zip(ones, others, strict=False)
         if one.is_ok and other.is_ok
     ]
-    if len(pairs) < _FEWEST_RUNS or len(blocks := sorted(pairs[0][0])) < _FEWEST_BLOCKS:
+    if len(pairs) < _FEWEST_RUNS:
+        return None
+    # A variant is not scored on the ground that its `start` has seen.
+    blocks = sorted(pairs[0][0].keys() & pairs[0][1].keys())
+    if len(blocks) < _FEWEST_BLOCKS:
         return None
     errors = np.array([[[run[block] for block in blocks] for run in pair] for pair in pairs])
     gains = errors[:, 1, :, 0] - errors[:, 0, :, 0]

@@ -7,23 +7,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from delemera.cluster.devices import gpu_or_cpu, named_device
 from delemera.core.errors import DelemeraError
 from delemera.core.files import FilePath, atomic
 from delemera.core.records import as_json, load, save
 from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.inputs.sources import is_file
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
 from delemera.model.calibration import Bound, OutputShifts
 from delemera.model.predictor import Predictor
-from delemera.model.training_ground import Altitudes, TrainedBlocks
+from delemera.model.training_ground import Altitudes
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
@@ -163,47 +165,23 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
     return Model(description, pipeline, predictor, path.absolute() / _CODE)
 
 
-def _chosen(name: str | None, home: torch.device) -> torch.device:
-    if name is None:
-        return torch.device("cuda") if home.type == "cpu" and torch.cuda.is_available() else home
-    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    name = "cuda:0" if str(name) == "cuda" else str(name)
-    if name not in usable:
-        raise DelemeraError(f"There is no device {name!r} here. Use {' or '.join(usable)}.")
-    return torch.device(name)
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """TensorFloat-32 keeps three digits, so a GPU's map would differ from the CPU's."""
-    cudnn = torch.backends.cudnn
-    # From torch 2.9 on, the old switch raises once a caller has used the new one.
-    owner, name, exact = cudnn, "allow_tf32", cast(object, False)
-    if hasattr(cudnn, "conv"):
-        owner, name, exact = cudnn.conv, "fp32_precision", "ieee"
-    usual = getattr(owner, name)
-    setattr(owner, name, exact)
-    try:
-        yield
-    finally:
-        setattr(owner, name, usual)
-
-
 @contextmanager
 def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -> Iterator[Model]:
-    """By default on a GPU if there is one. A loaded model goes back to where it was."""
+    """Put a model on `device`, by default a GPU that works, and then back where it was."""
     if not isinstance(model, Model):
         model = load_model(model, trust_code=trust_code)
     network = model.network
     family = model.predictor.family
     home = next(network.parameters()).device
-    chosen = _chosen(device, home)
+    if device is not None:
+        chosen = named_device(str(device))
+    else:
+        chosen = gpu_or_cpu() if home.type == "cpu" else home
     if chosen.type == "cuda":
         logger.info("Predicting on %s.", torch.cuda.get_device_name(chosen))
     try:
         family.place(network, chosen)
-        with _full_precision():
-            yield model
+        yield model
     except torch.cuda.OutOfMemoryError as error:
         raise DelemeraError(
             "The GPU has too little free memory. Add `--device cpu` to the command, or "

@@ -7,10 +7,10 @@ import argparse
 import math
 from dataclasses import replace
 
+from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.locations import BASE_MODEL
 from delemera.model.calibration import OutputShifts
 from delemera.model.folder import load_model, save_model
-from delemera.model.training_ground import TrainedBlocks
 from delemera.targets.mixture import CANDIDATES
 
 # All that real ground gave it. These were chosen on San Fernando, whose pixels are under a metre.

@@ -1,4 +1,4 @@
-"""What a model has seen: its blocks of ground, their altitudes and their tall objects.
+"""What a model has seen: the altitudes of its ground, and the tall objects on it.
 
 The range of its heights cannot tell altitudes: towers and blunders stretch it, and it spans the gap
 between two sites. A model that saw nothing tall and true takes a tower for a blunder.
@@ -9,16 +9,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from pyproj import CRS
 
 from delemera.dataset.bands import HEIGHTS, Chip, LabelledChip, level_of
 from delemera.dataset.derived import roughness
-from delemera.dataset.store import ChipStore
-from delemera.geodata.crs.ground import convert
-from delemera.geodata.raster.grid import Grid, apply
 
 _USUAL_SHARE = 0.8
-_FAR_APART_METRES = 50_000
 
 
 @dataclass(frozen=True)
@@ -79,31 +74,3 @@ def share_far_taller(chips: Iterable[Chip], tallest: float) -> float:
         tall += int((is_smooth & (_above_ground(chip) > limit)).sum())
         known += int(np.isfinite(chip.heights).sum())
     return tall / max(known, 1)
-
-
-@dataclass(frozen=True)
-class TrainedBlocks:
-    """The blocks of ground that trained or validated, as EPSG_EAST_NORTH, of `size` metres."""
-
-    size: float
-    names: list[str]
-
-    @classmethod
-    def of(cls, store: ChipStore) -> Self:
-        """Loose pairs lie in no block of ground."""
-        seen = store.blocks[np.isin(store.splits, ("train", "validation"))].tolist()
-        return cls(store.block_size, sorted({name for name in seen if "/" not in name}))
-
-    def covers(self, ground: Grid) -> np.ndarray:
-        """(y, x)."""
-        blocks = np.array([name.split("_") for name in self.names], int).reshape(-1, 3)
-        rows, columns = np.indices((ground.height, ground.width)) + 0.5
-        covered = np.zeros(rows.shape, bool)
-        for epsg in np.unique(blocks[:, 0]).tolist():
-            zone = CRS.from_epsg(epsg)
-            own = blocks[blocks[:, 0] == epsg, 1:] @ [1, 1j]
-            centre = complex(*convert(ground.crs, zone, *ground.centre))
-            if np.abs(own * self.size - centre).min() < _FAR_APART_METRES:
-                x, y = convert(ground.crs, zone, *apply(ground.transform, columns, rows))
-                covered |= np.isin(x // self.size + 1j * (y // self.size), own)
-        return covered

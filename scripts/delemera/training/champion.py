@@ -11,10 +11,11 @@ from delemera.cluster.tasks import Resources
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import HEIGHTS, LabelledChip
 from delemera.dataset.derived import typical_roughness
+from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.model.calibration import Bound, fit_bound, scene_factor, widening
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
-from delemera.model.training_ground import Altitudes, TrainedBlocks, tallest_right
+from delemera.model.training_ground import Altitudes, tallest_right
 from delemera.network.genes import Genome
 from delemera.scoring.chips import GroundScores, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
@@ -124,7 +125,7 @@ def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Descrip
     altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
     tallest = tallest_right(store.chips(sample)) if data.fitted.normalize == "local" else None
     bound = calibrate(predictor, data)
-    blocks = TrainedBlocks.of(store)
+    blocks = TrainedBlocks.of(store, data.start_ground)
     return Description(genome, data.fitted, bound, altitudes, tallest, blocks, _roughnesses(data))
 
 

@@ -21,6 +21,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.others import OTHERS_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
+from delemera.dataset.trained_blocks import StartGround
 from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
@@ -170,6 +171,9 @@ class VariantData:
                 f"{source.store} has changed since variant `{fitted.name}` was fitted. Run the "
                 "`normalize` target again."
             )
+        self.start_ground = StartGround.of(fitted, source.code_folder)
+        if self.start_ground:
+            self.store.splits = self.start_ground.unseen_splits(self.store, fitted.name)
         self.preprocessing = Preprocessing(fitted, source.code_folder)
         self.family = family_of(fitted.network, source.code_folder)
         self.own_training = OwnTraining(fitted.loss, fitted.augment, source.code_folder)

@@ -1,0 +1,177 @@
+"""The ground that a model has seen. Neither it nor a model that starts from it is scored there."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pyproj import CRS
+
+from delemera.core.errors import DelemeraError
+from delemera.core.records import load
+from delemera.dataset.blocks import Block
+from delemera.dataset.fitted import FittedVariant
+from delemera.dataset.folds import MOST_SHARED
+from delemera.dataset.splits import UNUSED
+from delemera.dataset.store import ChipStore
+from delemera.dataset.variant_code import START_GROUND
+from delemera.geodata.crs.ground import convert
+from delemera.geodata.raster.grid import Grid, apply
+
+_FAR_APART_METRES = 50_000
+
+
+def _numbers(names: Iterable[str]) -> np.ndarray:
+    """(block, 3): each one's zone, east and north."""
+    return np.array([name.split("_") for name in names], int).reshape(-1, 3)
+
+
+def _is_on_ground(block: str) -> bool:
+    """Loose pairs lie in no block of ground."""
+    return "/" not in block
+
+
+def _overlapping(names: list[str], size: float, store: ChipStore) -> set[str]:
+    """Name every block of the store's size that overlaps one of these, which are `size` wide."""
+    blocks = _numbers(names)
+    zones = set(_numbers(filter(_is_on_ground, set(store.blocks.tolist())))[:, 0].tolist())
+    overlapping = set()
+    for own_zone in np.unique(blocks[:, 0]).tolist():
+        east, north = blocks[blocks[:, 0] == own_zone, 1:].T
+        corners = size * np.add.outer(east, [0, 0, 1, 1]), size * np.add.outer(north, [0, 1, 0, 1])
+        # Two surveys of one place may each have a zone of their own.
+        neighbours = {zone for zone in zones if (zone % 100 - own_zone % 100) % 60 in (0, 1, 59)}
+        for zone in {own_zone, *neighbours}:
+            places = convert(CRS.from_epsg(own_zone), CRS.from_epsg(zone), *corners)
+            for x, y in zip(*np.round(np.divide(places, store.block_size), 6), strict=True):
+                spans = [range(math.floor(axis.min()), math.ceil(axis.max())) for axis in (x, y)]
+                overlapping |= {Block(zone, *place).name for place in product(*spans)}
+    return overlapping
+
+
+@dataclass(frozen=True)
+class TrainedBlocks:
+    """The blocks of ground that trained or validated, as EPSG_EAST_NORTH, of `size` metres.
+
+    Those in `inherited` trained a model that this one started from. They are among the `names`.
+    """
+
+    size: float
+    names: list[str]
+    inherited: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, store: ChipStore, start: "StartGround | None") -> Self:
+        """The blocks of a model that is trained on this store, and those of its start."""
+        seen = store.blocks[np.isin(store.splits, ("train", "validation"))].tolist()
+        own = set(filter(_is_on_ground, seen))
+        trained, validated = start.blocks_in(store) if start else (set(), set())
+        return cls(store.block_size, sorted(own | trained | validated), sorted(trained))
+
+    def covers(self, ground: Grid) -> np.ndarray:
+        """Whether each pixel lies in one of the blocks, as (y, x)."""
+        blocks = _numbers(self.names)
+        rows, columns = np.indices((ground.height, ground.width)) + 0.5
+        covered = np.zeros(rows.shape, bool)
+        for epsg in np.unique(blocks[:, 0]).tolist():
+            zone = CRS.from_epsg(epsg)
+            own = blocks[blocks[:, 0] == epsg, 1:] @ [1, 1j]
+            centre = complex(*convert(ground.crs, zone, *ground.centre))
+            if np.abs(own * self.size - centre).min() < _FAR_APART_METRES:
+                x, y = convert(ground.crs, zone, *apply(ground.transform, columns, rows))
+                covered |= np.isin(x // self.size + 1j * (y // self.size), own)
+        return covered
+
+
+@dataclass(frozen=True)
+class StartGround:
+    """What the model in a variant's `start` has seen. These are two fields of its model.json."""
+
+    preprocessing: FittedVariant
+    trained_blocks: TrainedBlocks | None = None
+
+    @classmethod
+    def of(cls, fitted: FittedVariant, code_folder: Path) -> Self | None:
+        """None unless the variant starts from a model that has seen real ground."""
+        path = code_folder / str(fitted.start) / START_GROUND
+        return load(cls, path) if fitted.start and path.exists() else None
+
+    def blocks_in(self, store: ChipStore) -> tuple[set[str], set[str]]:
+        """Where it trained and where it validated, as blocks of the store's size."""
+        blocks = self.trained_blocks
+        if blocks is None:
+            return set(), set()
+        split = self.preprocessing.split
+        validated = {
+            name for name in blocks.names if split and split.of_block(name) == "validation"
+        }
+        trained = set(blocks.names) - validated | set(blocks.inherited)
+        return (
+            _overlapping(sorted(trained), blocks.size, store),
+            _overlapping(sorted(validated), blocks.size, store),
+        )
+
+    def _is_seen(self, store: ChipStore) -> np.ndarray:
+        """By chip: whether it validates where the start trained, or tests where it has been."""
+        trained, validated = (np.isin(store.blocks, list(seen)) for seen in self.blocks_in(store))
+        theirs = self.preprocessing
+        if theirs.split and theirs.chips_digest == store.digest:
+            # With the very same chips, loose pairs can be followed too.
+            splits = theirs.split.of_chips(store.blocks, store.scenes, store.sites)
+            trained |= splits == "train"
+            validated |= splits == "validation"
+        is_test = store.splits == "test"
+        return is_test & (trained | validated) | (store.splits == "validation") & trained
+
+    def _remedy(self) -> str:
+        theirs = self.preprocessing
+        if not (theirs.split and self.trained_blocks):
+            return "Add ground that it never saw."
+        return (
+            "Add ground that it never saw, or split the ground as its own project did: with "
+            f"`seed: {theirs.split.seed}`, `chips.size: {theirs.window}`, `chips.block_size: "
+            f"{self.trained_blocks.size:g}`, and the same `chips.split` and `hold_out`."
+        )
+
+    def unseen_splits(self, store: ChipStore, variant: str) -> np.ndarray:
+        """Each chip's split. One that would be scored where the start has been is in none."""
+        is_seen = self._is_seen(store)
+        start = f"Variant {variant} starts from a model that was trained on"
+        for site in store.split.hold_out.sites:
+            tested = (store.sites == site) & (store.splits == "test")
+            if is_seen[tested].sum() > MOST_SHARED * tested.sum():
+                raise DelemeraError(
+                    f"{start} {site}, so that is no new site to it. Hold out another site, or "
+                    "remove `start`."
+                )
+        splits = np.where(is_seen, UNUSED, store.splits)
+        for split in ("test", "validation"):
+            if split not in splits:
+                raise DelemeraError(f"{start} all of its {split} ground. {self._remedy()}")
+        return splits
+
+    def warnings(self, store: ChipStore, variant: str) -> list[str]:
+        """What is not scored, and what cannot be known. Raises if nothing is left to score."""
+        is_left_out = self.unseen_splits(store, variant) != store.splits
+        warnings = []
+        if is_left_out.any():
+            test, validation = (
+                f"{is_left_out[store.splits == split].sum():,} of its "
+                f"{len(store.indices(split)):,} {split} chips"
+                for split in ("test", "validation")
+            )
+            warnings.append(
+                f"variant {variant} starts from a model that was trained on {test} and "
+                f"{validation}, so it is scored only on the rest. {self._remedy()}"
+            )
+        is_recorded = self.trained_blocks and all(map(_is_on_ground, store.blocks))
+        if not is_recorded and self.preprocessing.chips_digest != store.digest:
+            unknown = "ready-made pairs" if self.trained_blocks else "places"
+            warnings.append(
+                f"variant {variant} starts from a model that does not record which {unknown} it "
+                "was trained on. If any are in this project, the variant's scores are too high."
+            )
+        return warnings
