@@ -71,6 +71,7 @@ rule write_verdict:
     input:
         layout.trials(),
         layout.audit(),
+        layout.chips(),
         layout.chip_table(),
         stamp_flag=flag_for("write_verdict"),
     output:

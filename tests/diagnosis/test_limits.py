@@ -7,6 +7,7 @@ import pytest
 from delemera.audit.findings import Audit, Finding
 from delemera.core.user_code import Code
 from delemera.dataset.fitted import FittedStep
+from delemera.dataset.given_predictions import PredictionCheck
 from delemera.diagnosis.plan import chains_of
 from delemera.diagnosis.records import (
     ChainRuns,
@@ -22,8 +23,9 @@ from delemera.search.exploring import Explored
 from tests.support.trials import on_test_ground, paired_runs, trials
 
 
-def verdict(one, findings=(), data=None):
-    return reach_verdict(Trials(True, {}, {"one": one}), Audit(1, findings), 0.05, 0.95, data)
+def verdict(one, findings=(), data=None, checks=None):
+    tried = Trials(True, {}, {"one": one})
+    return reach_verdict(tried, Audit(1, findings), 0.05, 0.95, data, checks=checks)
 
 
 def chain(skill_of):
@@ -144,10 +146,12 @@ def test_the_users_own_model_gets_its_answer(theirs, ours, answer):
     found = trials(ours)
     tested = found.champion.test | {"champion": found.champion.test["network"]}
     own = OwnPredictions(tested | on_test_ground(theirs).test, Breakdown({}, {}, {}), [])
-    reached = verdict(replace(found, champion=replace(found.champion, predictions={"unet": own})))
+    found = replace(found, champion=replace(found.champion, predictions={"unet": own}))
+    reached = verdict(found, checks={"unet": PredictionCheck(cover=0.8)})
     judged = reached.predictions["unet"]
     assert (judged.verdict, judged.lead) == (answer, pytest.approx(ours - theirs))
     assert reached.answer[0].startswith("Your model `unet`")
+    assert "the 80% of the test pixels that it predicts" in reached.answer[0]
 
 
 def test_a_network_that_got_few_of_its_steps_is_not_blamed():

@@ -36,9 +36,10 @@ def finished(tmp_path_factory):
     truth = town(200)
     write_tif(workflow.folder / "oracle.tif", np.abs(stereo_like(truth, 0) - truth))
     write_tif(workflow.folder / "flat.tif", np.full_like(truth, 0.3))
-    workflow.columns += ["prediction_oracle", "prediction_flat"]
-    workflow.rows = [[*row, "", ""] for row in workflow.rows]
-    workflow.rows[0][-2:] = "oracle.tif", "flat.tif"
+    write_tif(workflow.folder / "cm.tif", 100 * np.abs(stereo_like(truth, 0) - truth))
+    workflow.columns += ["prediction_cm", "prediction_oracle", "prediction_flat"]
+    workflow.rows = [[*row, "", "", ""] for row in workflow.rows]
+    workflow.rows[0][-3:] = "cm.tif", "oracle.tif", "flat.tif"
     workflow.output = workflow.run()
     workflow.verdict = json.loads((workflow.results / "verdict.json").read_text())
     return workflow
@@ -58,6 +59,14 @@ def test_the_users_own_predictions_are_scored_where_they_have_any(finished):
     assert (oracle["verdict"], flat["verdict"]) == ("ahead", "no_skill")
     assert oracle["skill"] > 0.8
     assert list(oracle["breakdown"]["by_scene"]) == ["a"]
+    assert oracle["cover"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_predictions_in_another_unit_get_no_score(finished):
+    judged = finished.verdict["predictions"]["cm"]
+    assert (judged["verdict"], judged["skill"]) == ("inconclusive", None)
+    assert "`prediction_cm` cannot be judged" in finished.output
+    assert "times too large" in (finished.results / "report.html").read_text()
 
 
 def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):

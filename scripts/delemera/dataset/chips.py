@@ -25,6 +25,7 @@ from delemera.dataset.blocks import (
     pixel_reach,
     place_chips,
 )
+from delemera.dataset.given_predictions import prediction_warnings
 from delemera.dataset.pair_groups import (
     Twins,
     earlier_numbers,
@@ -36,7 +37,7 @@ from delemera.dataset.pair_groups import (
 )
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
 from delemera.dataset.splits import SPLITS, UNUSED, Box, Split, ground_of
-from delemera.dataset.store import ChipLabels, StoreWriter
+from delemera.dataset.store import ChipLabels, ChipStore, StoreWriter
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
 from delemera.geodata.pairs.records import PairRecord
@@ -363,6 +364,7 @@ def cut_chips(
     )
     write_table(layout.chip_table(), ("id", *columns, "lost_to"), rows)
     warn(*loss_warnings(read_table(layout.chip_table())))
+    warn(*prediction_warnings(ChipStore(layout.chips())))
     write_footprints(layout.chip_footprints(), features)
     if chosen:
         write_record(layout.block_sizes(), chosen)

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.core.spelling import PREDICTION_BAND
-from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, column_of, level_of
+from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, level_of
 from delemera.dataset.fitted import target_values
+from delemera.dataset.given_predictions import prediction_bands
 from delemera.dataset.others import summary
 from delemera.dataset.scene_reader import SceneReader
 from delemera.diagnosis.records import (
@@ -241,15 +241,10 @@ def suspect_chips(chips: Iterable[ScoredChip], data: VariantData) -> list[Exampl
 def score_own_predictions(
     predictor: Predictor, data: VariantData, most_chips: int | None
 ) -> dict[str, OwnPredictions]:
-    """By NAME. Only test ground counts, and of a raster only its first band."""
+    """Score each `prediction_NAME` column on test ground, by NAME."""
     target = data.fitted.prediction_target
     if not target.is_height_error:
         return {}
-    bands = {
-        column_of(band).removeprefix(PREDICTION_BAND): band
-        for band in reversed(data.store.bands)
-        if band.startswith(PREDICTION_BAND)
-    }
     indices = data.store.sample("test", most_chips)
 
     def scored(band: str, scores: GroundScores) -> Iterator[ScoredChip]:
@@ -265,7 +260,7 @@ def score_own_predictions(
                 yield chip
 
     found = {}
-    for name, band in sorted(bands.items()):
+    for name, band in prediction_bands(data.store).items():
         scores = GroundScores(target)
         suspects = suspect_chips(scored(band, scores), data)
         found[name] = OwnPredictions(scores.tested(), scores.breakdown(), suspects)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from delemera.config.search import FEWEST_TEST_BLOCKS
 from delemera.core.text import two_places, with_interval
+from delemera.dataset.given_predictions import PredictionCheck
 from delemera.diagnosis.evidence import Suspect
 from delemera.diagnosis.judge import VariantVerdict
 from delemera.diagnosis.records import CHAMPION, OwnPredictions
@@ -25,7 +26,10 @@ _IN_WORDS: dict[Answer, str] = {
 
 @dataclass(frozen=True)
 class PredictionVerdict:
-    """One of verdict.json's `predictions`. `lead` is that of `variant`'s champion."""
+    """One of verdict.json's `predictions`. `lead` is that of `variant`'s champion.
+
+    `cover` is the share of the test pixels that it predicts. With a `reason`, it has no scores.
+    """
 
     verdict: Answer
     variant: str
@@ -38,16 +42,25 @@ class PredictionVerdict:
     moderate_skill: float | None = None
     breakdown: Breakdown | None = None
     suspect_chips: list[Suspect] = field(default_factory=list)
+    cover: float | None = None
+    reason: str = ""
 
     def sentence(self, name: str) -> str:
+        if self.reason:
+            return f"Your model `{name}` cannot be judged: {self.reason}"
         words = f"Your model `{name}` {_IN_WORDS[self.verdict]}."
         if self.skill is None or self.lead is None:
             return f"{words} It predicts no test pixel."
-        return (
-            f"{words} On {self.test_blocks} test blocks its skill is "
+        words += (
+            f" On {self.test_blocks} test blocks its skill is "
             f"{with_interval(self.skill, self.interval)}, and that of variant {self.variant} is "
             f"{two_places(self.skill + self.lead)}."
         )
+        if self.cover is not None and round(self.cover, 2) < 1:
+            words += (
+                f" Both are scored on the {self.cover:.0%} of the test pixels that it predicts."
+            )
+        return words
 
 
 def _answer(table: ErrorTable, ours: VariantVerdict, margin: float, confidence: float) -> Answer:
@@ -65,10 +78,16 @@ def _answer(table: ErrorTable, ours: VariantVerdict, margin: float, confidence: 
 
 
 def judge_predictions(
-    own: OwnPredictions, variant: str, ours: VariantVerdict, margin: float, confidence: float
+    own: OwnPredictions,
+    check: PredictionCheck,
+    variant: str,
+    ours: VariantVerdict,
+    margin: float,
+    confidence: float,
 ) -> PredictionVerdict:
-    if not own.tested:
-        return PredictionVerdict("inconclusive", variant)
+    """Compare a user's predictions with the champion of `variant`, if they pass their check."""
+    if check.fault or not own.tested:
+        return PredictionVerdict("inconclusive", variant, cover=check.cover, reason=check.fault)
     table = ErrorTable.of({name: scores.blocks for name, scores in own.tested.items()})
     theirs = own.tested[NETWORK]
     return PredictionVerdict(
@@ -83,4 +102,5 @@ def judge_predictions(
         moderate_skill=theirs.moderate_skill,
         breakdown=own.breakdown,
         suspect_chips=[Suspect(suspect.chip, suspect.scene) for suspect in own.suspects],
+        cover=check.cover,
     )

@@ -2,6 +2,7 @@
 
 import csv
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from delemera.audit.findings import Audit, Finding, ranked
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.core.text import name_some, two_places, with_interval
+from delemera.dataset.given_predictions import PredictionCheck, check_predictions
+from delemera.dataset.store import ChipStore
 from delemera.diagnosis.comparisons import Comparison, ExploredGain, compare_variants
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.findings import leak_findings, variant_findings
@@ -244,7 +247,7 @@ def write_answer(verdict: Verdict) -> list[str]:
     sentences = [_headline(variants, verdict.findings, verdict.margin)]
     theirs = [judged.sentence(name) for name, judged in verdict.predictions.items()]
     sentences = sentences + theirs if corrupting(verdict.findings) else theirs + sentences
-    if theirs:
+    if any(judged.skill is not None for judged in verdict.predictions.values()):
         sentences.append(
             "That holds only if your model never trained on the test ground, which "
             "chips.geojson outlines."
@@ -283,7 +286,9 @@ def reach_verdict(
     confidence: float,
     data: DataUsed | None = None,
     results: str = "results",
+    checks: Mapping[str, PredictionCheck] | None = None,
 ) -> Verdict:
+    """Judge the trials and the audit. `checks` are those of the user's own predictions."""
     tried = trials.variants
     variants = {
         name: judge_variant(variant_trials, margin, confidence)
@@ -313,9 +318,10 @@ def reach_verdict(
     )
     best = showcase(verdict)
     champion = tried[best].champion if best else None
-    if best and champion:
+    if best and champion and checks:
+        ours = verdict.variants[best]
         predictions = {
-            name: judge_predictions(theirs, best, verdict.variants[best], margin, confidence)
+            name: judge_predictions(theirs, checks[name], best, ours, margin, confidence)
             for name, theirs in champion.predictions.items()
         }
         verdict = replace(verdict, predictions=predictions)
@@ -326,6 +332,7 @@ def write_verdict(layout: Layout, margin: float, confidence: float) -> Verdict:
     trials = load(Trials, layout.trials())
     audit = Audit.load(layout.audit())
     data = _data_used(layout.chip_table())
-    verdict = reach_verdict(trials, audit, margin, confidence, data, str(layout.root))
+    checks = check_predictions(ChipStore(layout.chips()))
+    verdict = reach_verdict(trials, audit, margin, confidence, data, str(layout.root), checks)
     save(layout.verdict(), verdict)
     return verdict

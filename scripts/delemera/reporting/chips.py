@@ -46,8 +46,8 @@ def suspects(results: Results) -> Drawn:
 
 
 def your_suspects(results: Results) -> Drawn:
-    name, own = next(pair for pair in _champion(results).predictions.items() if pair[1].suspects)
-    return _beside_predictions(results, own.suspects, name)
+    name = next(name for name, own in results.verdict.predictions.items() if own.suspect_chips)
+    return _beside_predictions(results, _champion(results).predictions[name].suspects, name)
 
 
 def _beside_predictions(results: Results, examples: list[ExampleChip], name: str) -> Drawn:

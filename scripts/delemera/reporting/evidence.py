@@ -35,7 +35,8 @@ def skills(results: Results) -> Drawn:
     variants = [results.verdict.variants[name] for name in results.scored]
     shown = [b for b in BASELINE_NAMES if any(b in variant.quotable for variant in variants)]
     predictors = ["champion", *(baseline for baseline in shown if baseline != "constant")]
-    own = {f"your {name}": judged for name, judged in results.verdict.predictions.items()}
+    judged = results.verdict.predictions.items()
+    own = {f"your {name}": one for name, one in judged if one.skill is not None}
     predictors += own
     for index, (axis, name, variant) in enumerate(zip(axes, results.scored, variants, strict=True)):
         for place, predictor in enumerate(predictors):
