@@ -1,15 +1,22 @@
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+import delemera
 from delemera.config.genes import PRESETS
+from delemera.core.user_code import Code
+from delemera.diagnosis.records import VariantTrials
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
-from delemera.reporting.architecture import levels_of
+from delemera.reporting.architecture import architecture, levels_of, title_of
 from delemera.reporting.figures import as_latex
 from delemera.reporting.search import explained_share, share_interval
 from delemera.reporting.style import pixel_rows
+from tests.support.trials import FITTED
 
 GENOMES = [TiramisuSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
 
@@ -19,7 +26,29 @@ def test_the_drawn_widths_are_the_networks(genome):
     network = Tiramisu(genome, 3)
     levels = [*network.encoder, network.bottleneck, *network.decoder]
     expected = [network.first.out_channels, *(level.outputs for level in levels), 1]
-    assert [level.maps for level in levels_of(genome)] == expected
+    assert [level.maps for level in levels_of(genome, 1)] == expected
+
+
+def test_a_surface_model_is_drawn_with_its_own_outputs_and_loss():
+    base = delemera.load_model("base")
+    outputs = base.network(torch.zeros(1, len(base.fitted.channels), 16, 16)).shape[1]
+    results = SimpleNamespace(trials={"base": VariantTrials(base.fitted, [], base.genome)})
+    drawn = architecture(results)
+    assert (drawn.rows[-1]["part"], drawn.rows[-1]["maps"]) == ("head", outputs) != ("head", 1)
+    assert "log-likelihood" in drawn.figure.axes[0].get_title("left")
+
+
+@pytest.mark.parametrize(
+    ("changes", "loss"),
+    [
+        ({}, "l1"),
+        ({"target": "class"}, "cross-entropy"),
+        ({"target": "class", "loss": Code("train.py:focal", "train.py")}, "train.py:focal"),
+    ],
+)
+def test_the_named_loss_is_the_one_that_trained(changes, loss):
+    title = title_of(stock_genome() | {"loss": "l1"}, replace(FITTED, **changes))
+    assert title.endswith(f"loss: {loss}")
 
 
 def test_a_gene_that_decides_fitness_stands_out_from_one_that_does_not():

@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from delemera.core.files import Row
+from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import Genome
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
@@ -32,8 +33,8 @@ class Level(NamedTuple):
     maps: int
 
 
-def levels_of(genome: Genome) -> list[Level]:
-    """In the order that data passes through them."""
+def levels_of(genome: Genome, outputs: int) -> list[Level]:
+    """A Tiramisu's levels, in the order that data passes through them."""
     growth = genome["growth"]
     depth = len(genome["encoder"])
     width = genome["first_filters"]
@@ -49,7 +50,7 @@ def levels_of(genome: Genome) -> list[Level]:
         # Only the last level passes on what it was given.
         width = growth * blocks[-1] if level else width + skips[0] + growth * sum(blocks)
         levels.append(Level("decoder", level, blocks, width))
-    levels.append(Level("head", 0, [], 1))
+    levels.append(Level("head", 0, [], outputs))
     return levels
 
 
@@ -84,24 +85,31 @@ def _draw(axis: Axes, genome: Genome, levels: list[Level]) -> None:
     axis.set_axis_off()
 
 
+def title_of(genome: Genome, fitted: FittedVariant) -> str:
+    """The genes that the drawing does not show, and the loss that the network was trained with."""
+    chosen = fitted.loss.use if fitted.loss else genome["loss"]
+    loss = fitted.prediction_target.describe_loss(shortened(chosen), is_own=bool(fitted.loss))
+    return (
+        f"{shortened(fitted.name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
+        f"{genome['dropout']:g}, batch {genome['batch_size']}, born with {genome['optimizer']} at "
+        f"{genome['learning_rate']:g}\nloss: {loss}"
+    )
+
+
 def architecture(results: Results) -> Drawn:
     genomes = {
         name: variant_trials.genome
         for name, variant_trials in results.trials.items()
         if variant_trials.genome and not variant_trials.fitted.network
     }
-    heights = [0.75 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
+    heights = [0.9 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
     figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
     rows: list[Row] = []
     for (axis,), (name, genome) in zip(axes, genomes.items(), strict=True):
-        levels = levels_of(genome)
+        fitted = results.trials[name].fitted
+        levels = levels_of(genome, fitted.prediction_target.outputs)
         _draw(axis, genome, levels)
-        axis.set_title(
-            f"{shortened(name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
-            f"{genome['dropout']:g}, batch {genome['batch_size']}, loss {genome['loss']}, "
-            f"born with {genome['optimizer']} at {genome['learning_rate']:g}",
-            loc="left",
-        )
+        axis.set_title(title_of(genome, fitted), loc="left")
         for level in levels:
             blocks = " ".join(map(str, level.blocks))
             rows.append({"variant": name, **level._asdict(), "blocks": blocks})

@@ -99,6 +99,10 @@ class Target(ABC):
     def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         """(chip, y, x)."""
 
+    def describe_loss(self, loss: str, is_own: bool = False) -> str:
+        """What `losses` computes when it is given one of our losses by name, or the user's own."""
+        return loss
+
     @abstractmethod
     def read_out(self, output: Tensor, largest: float) -> Tensor:
         """(chip, layer, y, x). The first layer is the prediction, and `bands` gets them all.
@@ -261,6 +265,9 @@ class Surface(AbsoluteError):
         misses = self._misses(self._regressed(output, mixture)[:, 0], targets.abs(), loss)
         return _WEIGHT_OF_ERROR * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
 
+    def describe_loss(self, loss: str, is_own: bool = False) -> str:
+        return f"mixture's negative log-likelihood + {_WEIGHT_OF_ERROR:g} x {loss}"
+
     def predictions(self, output: Tensor, largest: float) -> Tensor:
         return self._error(output, self.mixture(output))[:, 0]
 
@@ -352,6 +359,9 @@ class LargeError(Target):
         if callable(loss):
             return loss(output[:, 0].sigmoid(), targets)
         return functional.binary_cross_entropy_with_logits(output[:, 0], targets, reduction="none")
+
+    def describe_loss(self, loss: str, is_own: bool = False) -> str:
+        return loss if is_own else "cross-entropy"
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:
         return output.sigmoid()
