@@ -1,4 +1,4 @@
-"""The layouts are those in the source and manuals of s2p, CARS and Ames Stereo Pipeline."""
+"""The layouts are those in the source and manuals of s2p, CARS, Ames Stereo Pipeline and MicMac."""
 
 import numpy as np
 import pytest
@@ -71,6 +71,17 @@ def test_ames_stereo_pipeline(tmp_path):
     assert paired(tmp_path, " ".join(f"run-{end}.tif" for end in ends.split())) == {
         "run-DEM.tif": {"left": "run-DRG.tif", "band_intersection_error": "run-IntersectionErr.tif"}
     }
+
+
+def test_micmac_gives_the_last_step_of_each_run(tmp_path):
+    steps = "Z_Num7_DeZoom2 Z_Num8_DeZoom1 Z_Num9_DeZoom1 Z_Num10_DeZoom1"
+    names = [f"a/{step}_STD-MALT" for step in steps.split()]
+    names += ["a/Correl_STD-MALT_Num_8", "a/AutoMask_STD-MALT_Num_8", "a/Masq_STD-MALT_DeZoom1"]
+    names += ["b/Z_Num6_DeZoom4_STD-MALT", "b/Z_Num7_DeZoom2_STD-MALT"]
+    assert list(paired(tmp_path, " ".join(f"{name}.tif" for name in names))) == [
+        "a/Z_Num10_DeZoom1_STD-MALT.tif",
+        "b/Z_Num7_DeZoom2_STD-MALT.tif",
+    ]
 
 
 def test_a_word_that_is_part_of_a_dsms_own_name_pairs_nothing(tmp_path):

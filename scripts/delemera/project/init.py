@@ -156,7 +156,9 @@ def make_first_table(patterns: list[str], truth: str | None) -> FirstTable:
         table.rows[name] = {"dsm": dsm} | pairing.layers[dsm] | given_truth
     if pairing.left_out:
         names = ", ".join(listed([short_name(file) for file in pairing.left_out], 5))
-        table.notes.append(f"Left out, because their names say that they are no DSMs: {names}.")
+        table.notes.append(
+            f"Left out, because their names say that they are no finished DSMs: {names}."
+        )
     return table
 
 

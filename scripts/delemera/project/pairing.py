@@ -2,6 +2,7 @@
 
 s2p writes `dsm.tif` and `confidence.tif`. CARS writes `dsm.tif`, `image.tif` (once `color.tif` or
 `clr.tif`) and `performance_map.tif`. ASP writes `PREFIX-DEM.tif`, `PREFIX-DRG.tif` and more.
+MicMac keeps each step of its pyramid as `Z_Num7_DeZoom2_NAME.tif`, and the last is the DSM.
 """
 
 import re
@@ -50,6 +51,8 @@ _ASP_WORKING_FILE = re.compile(
     r"-([LRDBF]|RD|PC|[lr]Mask|GoodPixelMap|F-corrected|L-R-disp-diff|[LR]-cropped)"
     r"(_sub(_spread)?)?$"
 )
+_MICMAC_STEP = re.compile(r"Z_Num(\d+)_DeZoom\d+_(.*)")
+_MICMAC_WORKING_FILE = re.compile(r"(Correl|AutoMask)_.+_Num_\d+|Masq_.+_DeZoom\d+")
 # The tiles of s2p, and the intermediate results of CARS.
 _WORKING_FOLDER = re.compile(r"row_\d+_height_\d+|dump_dir|intermediate_data|depth_map")
 
@@ -134,10 +137,23 @@ def _is_working_file(file: Path, asp_runs: set[Path]) -> bool:
     return prefix != file.stem and file.parent / prefix in asp_runs
 
 
+def _micmac_working_files(files: list[Path]) -> set[Path]:
+    """Every step of a run but its last, and the steps' masks and correlations."""
+    runs = defaultdict[tuple[Path, str], list[tuple[int, Path]]](list)
+    for file in files:
+        step = _MICMAC_STEP.fullmatch(file.stem)
+        if step:
+            runs[file.parent, step[2]].append((int(step[1]), file))
+    earlier = {file for steps in runs.values() for _, file in sorted(steps)[:-1]}
+    return earlier | {file for file in files if _MICMAC_WORKING_FILE.fullmatch(file.stem)}
+
+
 def pair_by_name(given: list[Path]) -> Pairing:
     """A file is a DSM unless its name makes it another's layer."""
     asp_runs = {f.parent / f.stem.removesuffix("-DEM") for f in given if f.stem.endswith("-DEM")}
-    finished = [file for file in given if not _is_working_file(file, asp_runs)] or given
+    working = {file for file in given if _is_working_file(file, asp_runs)}
+    working |= _micmac_working_files(given)
+    finished = [file for file in given if file not in working] or given
     owners: defaultdict[Key, list[Path]] = defaultdict(list)
     for file in finished:
         for key in _keys_as_dsm(file):
