@@ -40,6 +40,7 @@ from delemera.workflow.project import Project, demo_folder
 from delemera.workflow.reruns import (
     Flag,
     Recipes,
+    forced_rules,
     keep_angle_brackets,
     keep_unstamped_answer,
     kept_for_jobs,
@@ -120,7 +121,8 @@ def flag_for(rule):
             return []
         # Snakemake has these settings only once it plans.
         lift_default_rate_limit(workflow.scheduling_settings)
-        is_raised = FLAG.is_raised_for(RECIPES.of(rule, wildcards))
+        is_forced = rule in forced_rules(workflow.dag_settings)
+        is_raised = FLAG.is_raised_for(RECIPES.of(rule, wildcards), is_forced)
         return str(FLAG.path) if is_raised else ancient(str(FLAG.path))
 
     return flag

@@ -98,6 +98,11 @@ def test_a_setting_reruns_its_stage_and_those_after(finished, change, first):
     assert finished.planned(**change) == from_rule(first)
 
 
+def test_forcing_a_stage_by_its_name_redoes_it_and_those_after(finished):
+    assert finished.planned("-R", "align") == from_rule("align_truth") | {"align": 1}
+    assert finished.planned("--force", "align") == {"align_truth": 2, "align": 1}
+
+
 def test_every_rule_that_makes_something_has_a_version():
     rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
     bodies = re.split(r"^rule ", rules, flags=re.M)[1:]

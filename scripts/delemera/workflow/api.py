@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 
 from delemera.config.loading import Config, read_config_files
 from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import read_record
 from delemera.core.job import BRIEF
 from delemera.core.layout import Layout
 from delemera.core.records import load
 from delemera.locations import SNAKEFILE, WORKFLOW
+from delemera.workflow.stages import STAGES, rules_of_target
 
 if TYPE_CHECKING:
     from delemera.diagnosis.verdict import Verdict
@@ -37,6 +39,19 @@ def results_folder(folder: Path, config: Config) -> Path:
     return folder / Path(str(config.get("results", "results"))).expanduser()
 
 
+def _only_draws(words: Iterable[str]) -> bool:
+    """Whether every target among these words is drawn from stored results."""
+    rules = {rule for word in words for rule in rules_of_target(word)}
+    return bool(rules) and rules <= {*STAGES["figures"], *STAGES["report"]}
+
+
+def _has_quick_verdict(folder: Path, configs: Sequence[str], overrides: Sequence[str]) -> bool:
+    config = read_config_files(list(map(Path, configs)))
+    config |= {key: value for key, _, value in (pair.partition("=") for pair in overrides)}
+    verdict = Layout(results_folder(folder, config)).verdict()
+    return verdict.is_file() and bool(read_record(verdict).get("quick"))
+
+
 def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
     """Snakemake with the user's words, the folder's config beneath theirs, and cores if none."""
     end = words.index("--") if "--" in words else len(words)
@@ -44,11 +59,16 @@ def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
     parser.add_argument("-d", "--directory", type=Path, default=Path())
     parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
     parser.add_argument("--profile", "--executor", "-e", "--jobs", "-j", nargs="?", const="given")
-    known, _ = parser.parse_known_args(words[:end])
+    parser.add_argument("-R", "--forcerun", nargs="*", default=[])
+    parser.add_argument("-C", "--config", nargs="*", default=[])
+    known, others = parser.parse_known_args(words[:end])
     has_own_limit = known.profile or os.environ.get("SNAKEMAKE_PROFILE")
     own = project_configs(known.directory)
     read_config_files(own)  # Snakemake would name neither the file nor the line at fault.
     files = [*map(str, own), *known.configfile]
+    # The figures of a quick verdict need no search.
+    if _only_draws([*others, *words[end:]]):
+        quick = quick or _has_quick_verdict(known.directory, files, known.config)
     if quick:
         files.append(str(QUICK_CONFIG))
     # Of two values for an option, Snakemake takes the later.

@@ -21,6 +21,7 @@ from delemera.core.files import atomic
 from delemera.core.layout import Layout
 from delemera.core.records import digest
 from delemera.core.stamps import VERSIONS, Recipe, Stamp, Stamps
+from delemera.workflow.stages import rules_of_target
 
 _FOLDER = Path(".snakemake/delemera")
 # Snakemake names it as the reason for a job.
@@ -154,12 +155,13 @@ class Flag:
         _FLAG.write_text(f"{time.time_ns()}\n", encoding="utf-8")
         return _FLAG
 
-    def is_raised_for(self, recipe: Recipe) -> bool:
+    def is_raised_for(self, recipe: Recipe, is_forced: bool) -> bool:
+        """Whether the job must run: because its stamp is out of date, or because the user asks."""
         why = self._stamps.why_out_of_date(recipe)
-        if why is None:
+        if why is None and not is_forced:
             return False
         name = recipe.results[0]
-        if self._stamps.get(name):
+        if why and self._stamps.get(name):
             self._tell(f"{self._layout.root / name} is out of date: {why}.")
         # Results that another machine's clock dated ahead would not be older than the flag.
         now = self.path.stat().st_mtime
@@ -169,6 +171,15 @@ class Flag:
                     os.utime(file, (now - 1, now - 1))
                 break
         return True
+
+
+def forced_rules(settings: Any) -> set[str]:
+    """The rules of the stages that `--forcerun` or `--force` names, from Snakemake's `DAGSettings`.
+
+    Snakemake itself would force only the rule `align`, which names the results and makes none.
+    """
+    names = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+    return {rule for name in names for rule in rules_of_target(name)}
 
 
 def kept_for_jobs(content: object, is_dry_run: bool) -> str:

@@ -16,29 +16,8 @@ from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
+from delemera.workflow.stages import STAGES
 
-# In the order in which they are shown. A rule that is not here only names a target.
-STAGES = {
-    "demo": ("generate_lidar", "generate_stereo"),
-    "grid": ("grid_lidar",),
-    "reproject": ("reproject_truth",),
-    "align": ("align_truth",),
-    "errors": ("map_errors", "gather_pairs", "tabulate_scenes"),
-    "audit": ("audit_scenes",),
-    "chips": ("cut_chips", "derive_context"),
-    "normalize": ("fit_normalization",),
-    "preflight": ("preflight",),
-    "search": ("run_search",),
-    "diagnose": ("run_trials", "write_verdict"),
-    "cross_validate": ("run_folds",),
-    "compare": ("run_comparison",),
-    "predict": ("list_dsms", "predict_scene"),
-    "rate": ("rate_scene", "rank_dsms"),
-    "fuse": ("fuse_dsms",),
-    "accuracy": ("assess_scene", "write_accuracy"),
-    "figures": ("draw_figures",),
-    "report": ("checksum_inputs", "write_report"),
-}
 _STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
 # These run early, long before the rest of their stage.
 _EARLY = ("checksum_inputs", "list_dsms")

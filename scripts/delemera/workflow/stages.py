@@ -1,0 +1,32 @@
+"""The workflow's stages, each with the rules that do its work. Most stages are targets too."""
+
+# In the order in which they are shown.
+STAGES = {
+    "demo": ("generate_lidar", "generate_stereo"),
+    "grid": ("grid_lidar",),
+    "reproject": ("reproject_truth",),
+    "align": ("align_truth",),
+    "errors": ("map_errors", "gather_pairs", "tabulate_scenes"),
+    "audit": ("audit_scenes",),
+    "chips": ("cut_chips", "derive_context"),
+    "normalize": ("fit_normalization",),
+    "preflight": ("preflight",),
+    "search": ("run_search",),
+    "diagnose": ("run_trials", "write_verdict"),
+    "cross_validate": ("run_folds",),
+    "compare": ("run_comparison",),
+    "predict": ("list_dsms", "predict_scene"),
+    "rate": ("rate_scene", "rank_dsms"),
+    "fuse": ("fuse_dsms",),
+    "accuracy": ("assess_scene", "write_accuracy"),
+    "figures": ("draw_figures",),
+    "report": ("checksum_inputs", "write_report"),
+}
+_RULES = tuple(rule for rules in STAGES.values() for rule in rules)
+
+
+def rules_of_target(name: str) -> tuple[str, ...]:
+    """The rules that a stage, a rule or `all` stands for. Any other name stands for none."""
+    if name == "all":
+        return _RULES
+    return STAGES.get(name, (name,) if name in _RULES else ())
