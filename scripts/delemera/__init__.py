@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from delemera.core.platform import require_platform
+
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
@@ -25,4 +27,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'delemera' has no attribute {name!r}")
+    if name != "DelemeraError":
+        require_platform()
     return getattr(import_module(_HOMES[name]), name)

@@ -9,11 +9,14 @@ import pytest
 import yaml
 from snakemake.cli import parse_args
 
+import delemera as package
+from delemera.__main__ import main
+from delemera.core.files import write_record
 from delemera.core.progress import STATUS, Status
 from delemera.core.records import save
 from delemera.inputs.scene_table import read_scene_table
 from delemera.search.folder import locked
-from delemera.workflow.api import project_command
+from delemera.workflow.api import QUICK_CONFIG, project_command
 from tests.support.files import REPO
 from tests.support.stages import resolve_config
 
@@ -72,6 +75,38 @@ def test_run_puts_the_folders_config_beneath_the_users(
     _, parsed = parse_args(project_command(words.split())[3:])
     assert [path.name for path in parsed.configfile] == configs
     assert (list(parsed.targets), parsed.cores) == (targets, 3)
+
+
+@pytest.mark.parametrize(
+    ("words", "was_quick", "is_quick"),
+    [
+        ("figures", True, True),
+        ("-c 2 -R draw_figures -- report figures", True, True),
+        ("figures", False, False),
+        ("figures search", True, False),
+        ("-R figures", True, False),
+        ("", True, False),
+        ("--config results=other -- figures", True, False),
+    ],
+)
+def test_only_drawing_follows_a_quick_verdict(tmp_path, monkeypatch, words, was_quick, is_quick):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("results: out\n")
+    write_record(tmp_path / "out/verdict.json", {"quick": was_quick})
+    assert (str(QUICK_CONFIG) in project_command(words.split())) == is_quick
+
+
+def test_on_windows_the_command_and_the_library_say_what_they_need(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(SystemExit, match="Error: delemera needs Linux"):
+        main()
+    with pytest.raises(package.DelemeraError, match="needs Linux"):
+        package.rate("base", [], "rated")
+
+
+def test_the_command_starts_without_posix_modules():
+    program = "import sys; sys.modules.update(fcntl=None, resource=None); import delemera.__main__"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_run_names_the_line_of_a_config_that_is_no_yaml(tmp_path):

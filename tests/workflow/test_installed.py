@@ -52,6 +52,12 @@ def test_the_wheel_holds_every_file_of_the_library_and_the_workflow(installed):
     assert wanted <= set(zipfile.ZipFile(installed[1]).namelist())
 
 
+def test_the_wheel_declares_its_platform(installed):
+    with zipfile.ZipFile(installed[1]) as wheel:
+        (metadata,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
+        assert b"Classifier: Operating System :: POSIX :: Linux" in wheel.read(metadata)
+
+
 def test_init_run_watch_and_predict_work_from_the_wheel(installed, tmp_path):
     folder, environment = tmp_path / "my project", dict(os.environ)
     environment.pop("PYTHONPATH", None)
