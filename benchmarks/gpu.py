@@ -10,9 +10,11 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ import torch
 
 import delemera
 from benchmarks.gpu_search import write_store
-from benchmarks.ranks import GENOME, AtPrecision, skills
+from benchmarks.ranks import GENOME, AtPrecision, finished, skills
 from delemera.cluster.isolation import TaskProcesses
 from delemera.cluster.tasks import Resources, Task
 from delemera.config.search import Budget
@@ -34,7 +36,7 @@ from delemera.network.tiramisu.layers import Tiramisu
 from delemera.targets.kinds import TARGETS
 from delemera.training.birth import variant_data
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import EVALUATE, Checkpoints, DataFiles, Training, TrainingReport
+from delemera.training.tasks import EVALUATE, Checkpoints, DataFiles, Training
 from delemera.training.trainer import PausedError, train
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -51,7 +53,6 @@ _TOWN = {
 class Check:
     """It passes if `found` is within `tolerance` of `wanted`."""
 
-    name: str
     found: float
     wanted: float
     tolerance: float = _SKILL_TOLERANCE
@@ -61,17 +62,44 @@ class Check:
         return abs(self.found - self.wanted) <= self.tolerance
 
 
+Checks = dict[str, Callable[[], Check]]
+
+
+def run_checks(checks: Checks) -> dict[str, Check | None]:
+    """Run and print each. One that raises is None: its traceback is printed, and the rest go on."""
+    done: dict[str, Check | None] = {}
+    for name, measure in checks.items():
+        try:
+            done[name] = check = measure()
+        except Exception:
+            done[name] = None
+            print(f"FAILED: {name}\n{traceback.format_exc()}", flush=True)
+        else:
+            result = "ok" if check.has_passed else "FAILED"
+            print(f"{result}: {name} is {check.found:.3f}, for {check.wanted:.3f}", flush=True)
+    return done
+
+
 def _training(layout: Layout, variant: str, genome: Genome, crop: int, steps: int) -> Training:
     files = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
     return Training(files, genome, Budget(crop, 1, steps, None, validation_chips=32), seed=0)
 
 
-def precisions(training: Training, name: str, device: torch.device) -> Iterator[Check]:
-    (on_cpu,) = skills([training], Ranks())
-    for precision, dtype in PRECISIONS.items():
-        if device.type == "cuda" or dtype != torch.float16:
-            (skill,) = skills([training], AtPrecision(device=device, dtype=dtype))
-            yield Check(f"skill at {name} in {precision}", skill, on_cpu)
+def alike(training: Training, ranks: Ranks, plain: Ranks) -> Check:
+    return Check(*skills([training], ranks), *skills([training], plain))
+
+
+def precisions(training: Training, name: str, device: torch.device) -> Checks:
+    on_cpu = cache(partial(skills, [training], Ranks()))
+
+    def check(dtype: torch.dtype | None) -> Check:
+        return Check(*skills([training], AtPrecision(device=device, dtype=dtype)), *on_cpu())
+
+    return {
+        f"skill at {name} in {precision}": partial(check, dtype)
+        for precision, dtype in PRECISIONS.items()
+        if device.type == "cuda" or dtype != torch.float16
+    }
 
 
 def pausing(training: Training, device: torch.device, folder: Path) -> Check:
@@ -81,7 +109,7 @@ def pausing(training: Training, device: torch.device, folder: Path) -> Check:
         with suppress(PausedError):
             skills([paused], ranks)
     resumed = replace(training, checkpoints=Checkpoints(str(folder / "state")))
-    return Check("skill after five pauses", *skills([resumed, training], ranks))
+    return Check(*skills([resumed, training], ranks))
 
 
 def oversized_batch(layout: Layout) -> Check:
@@ -91,8 +119,7 @@ def oversized_batch(layout: Layout) -> Check:
     training = _training(layout, "absolute", GENOME | genes, 64, 2)
     with closing(TaskProcesses(Resources(), [])) as processes:
         report = processes.run(Task(EVALUATE, training))
-    steps = report.steps if isinstance(report, TrainingReport) else 0
-    return Check("steps with a batch too large for memory", steps, 2, 0)
+    return Check(finished(report).steps, 2, 0)
 
 
 def prediction(layout: Layout, device: torch.device) -> Check:
@@ -103,7 +130,7 @@ def prediction(layout: Layout, device: torch.device) -> Check:
         with rasterio.open(layout.root / f"{number}.tif") as rated:
             maps.append(rated.read(1))
     difference = float(np.nanmax(np.abs(maps[0] / maps[1] - 1)))
-    return Check("a predicted error's largest relative change", difference, 0, 0.01)
+    return Check(difference, 0, 0.01)
 
 
 def _plain_seconds(genome: Genome, channels: int, ranks: Ranks, side: int, steps: int) -> float:
@@ -151,21 +178,23 @@ def speeds(town: Layout, folder: Path, device: torch.device, steps: int) -> dict
     return found
 
 
-def checks(layout: Layout, device: torch.device, steps: int) -> Iterator[Check]:
-    if device.type == "cuda":
-        # First, since a GPU may admit only one process.
-        yield oversized_batch(layout)
+def checks(layout: Layout, device: torch.device, steps: int) -> Checks:
+    """In the order in which they must run, since a GPU may admit only one process."""
     training = _training(layout, "absolute", GENOME, 32, steps)
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    found: Checks = {}
+    if gpus:
+        found["steps with a batch too large for memory"] = partial(oversized_batch, layout)
     if gpus > 1:
-        (together,) = skills([training], Ranks(count=gpus))
-        yield Check(f"skill on {gpus} GPUs", together, *skills([training], Ranks()))
+        found[f"skill on {gpus} GPUs"] = partial(alike, training, Ranks(count=gpus), Ranks())
     for name in TARGETS:
-        yield from precisions(_training(layout, name, GENOME, 32, steps), name, device)
-    split, whole = (skills([training], Ranks(device=device, parts=parts))[0] for parts in (3, 1))
-    yield Check("skill with each batch in three passes", split, whole)
-    yield pausing(training, device, layout.root)
-    yield prediction(layout, device)
+        found |= precisions(_training(layout, name, GENOME, 32, steps), name, device)
+    in_parts = partial(alike, training, Ranks(device=device, parts=3), Ranks(device=device))
+    return found | {
+        "skill with each batch in three passes": in_parts,
+        "skill after five pauses": partial(pausing, training, device, layout.root),
+        "a predicted error's largest relative change": partial(prediction, layout, device),
+    }
 
 
 def main() -> None:
@@ -177,20 +206,15 @@ def main() -> None:
     if device.type == "cuda" and not torch.cuda.is_available():
         raise SystemExit("torch finds no GPU. docs/clusters.md says which build to install.")
     torch.set_num_threads(1)
-    done = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "config.yaml").write_text(json.dumps(_TOWN))
         layout = Layout(delemera.run(folder, "normalize"))
-        for check in checks(layout, device, arguments.steps):
-            result = "ok" if check.has_passed else "FAILED"
-            print(
-                f"{result}: {check.name} is {check.found:.3f}, for {check.wanted:.3f}", flush=True
-            )
-            done.append(check)
+        done = run_checks(checks(layout, device, arguments.steps))
         steps_a_second = speeds(layout, folder, device, arguments.steps)
-    print(json.dumps({"checks": list(map(asdict, done)), "steps_a_second": steps_a_second}))
-    raise SystemExit(not all(check.has_passed for check in done))
+    found = {name: asdict(check) if check else None for name, check in done.items()}
+    print(json.dumps({"checks": found, "steps_a_second": steps_a_second}))
+    raise SystemExit(not all(check and check.has_passed for check in done.values()))
 
 
 if __name__ == "__main__":

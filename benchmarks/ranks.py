@@ -16,12 +16,13 @@ from typing import cast
 import torch
 
 from delemera.cluster.isolation import TaskProcesses
-from delemera.cluster.tasks import Resources, Task
+from delemera.cluster.tasks import Failure, Resources, Task
 from delemera.config.search import Budget
 from delemera.core.layout import Layout
 from delemera.diagnosis.plan import fixed_genomes
 from delemera.training.birth import variant_data
 from delemera.training.ranks import Ranks
+from delemera.training.stepper import safe_precision
 from delemera.training.tasks import EVALUATE, PRELOAD, DataFiles, Training, TrainingReport
 from delemera.training.trainer import train
 
@@ -45,13 +46,23 @@ WAYS = {
 }
 
 
+def finished(report: object) -> TrainingReport:
+    """The report of a training in another process. Raises with the text of its failure."""
+    if isinstance(report, Failure):
+        raise RuntimeError(f"{report.status}: {report.error}")
+    return cast(TrainingReport, report)
+
+
 def skills(trainings: list[Training], ranks: Ranks) -> list[float]:
     if ranks.count == 1:
         data = variant_data(trainings[0].data, None)
+        asked = ranks.dtype if isinstance(ranks, AtPrecision) else None
+        if safe_precision(asked, data.fitted) != asked:
+            raise ValueError(f"{data.fitted.name} trains in float32, not {asked}. Use `local`.")
         return [train(training, data, ranks).skill for training in trainings]
     with closing(TaskProcesses(Resources(ranks=ranks.count), list(PRELOAD))) as processes:
         reports = [processes.run(Task(EVALUATE, training)) for training in trainings]
-    return [cast(TrainingReport, report).validation.skill for report in reports]
+    return [finished(report).validation.skill for report in reports]
 
 
 def main() -> None:

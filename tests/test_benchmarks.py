@@ -6,10 +6,14 @@ import pytest
 from scipy.stats import ttest_rel
 
 from benchmarks import run
+from benchmarks.gpu import Check, run_checks
+from benchmarks.ranks import WAYS, finished, skills
 from benchmarks.searching.paired import gain
 from benchmarks.simulated_job import Costs, simulate
 from benchmarks.utilisation import utilisation
+from delemera.cluster.tasks import Failure
 from tests.support.stages import settings
+from tests.support.tasks import task
 
 SEARCH = {"champion_factor": 1, "timeout": 240, "births": 400, "inherit": False}
 FREE = {"starting_workers": 0, "loading": 0, "saving_share": 0, "scoring": 0}
@@ -79,3 +83,20 @@ def test_a_paired_gain_has_scipys_interval():
     assert gain(ours, theirs).interval == pytest.approx(
         tuple(ttest_rel(ours, theirs).confidence_interval())
     )
+
+
+def test_a_gpu_check_that_fails_gives_its_text_and_ends_no_other(capsys):
+    checks = {
+        "six GPUs": lambda: finished(Failure("error", "NCCL cannot reach rank 3")),
+        "far": lambda: Check(0.1, 0.3),
+        "near": lambda: Check(0.29, 0.3),
+    }
+    done = run_checks(checks)
+    assert [check and check.has_passed for check in done.values()] == [None, False, True]
+    assert "NCCL cannot reach rank 3" in capsys.readouterr().out
+
+
+def test_half_precision_is_not_measured_on_a_variant_that_would_train_in_float32(small_project):
+    small_project.fit({"name": "raw", "normalize": "none"})
+    with pytest.raises(ValueError, match="trains in float32"):
+        skills([task(small_project, variant="raw")], WAYS["bfloat16"])

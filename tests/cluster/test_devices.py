@@ -1,20 +1,27 @@
 """GPUs that cannot be used. torch's answers are stood in for, since the tests have no GPU."""
 
 import resource
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
+import delemera
 from delemera.cluster import connect, hardware, isolation
 from delemera.cluster.dask_workers import WorkerHealth
-from delemera.cluster.devices import check_device
+from delemera.cluster.devices import check_device, true_float32
 from delemera.cluster.tasks import Resources, UnusableGpus
 from delemera.config.loading import resolve_settings
 from delemera.core.errors import DelemeraError
-from delemera.model.folder import ready_model
+from delemera.core.layout import Layout
+from delemera.core.warnings import collecting_warnings
+from delemera.locations import BASE_MODEL
+from delemera.prediction.stages import predict_scene
 from delemera.training.tasks import PRELOAD
+from tests.support.files import read_tif, stereo_like, town, write_tif
 
 
 @pytest.fixture
@@ -125,10 +132,45 @@ def test_a_callers_precision_setting_is_borne_and_kept():
     usual = convolutions.fp32_precision
     convolutions.fp32_precision = "ieee"
     try:
-        with ready_model("base", False, "cpu"):
+        with true_float32():
             assert convolutions.fp32_precision == "ieee"
     finally:
         convolutions.fp32_precision = usual
-    with ready_model("base", False, "cpu"):
+    with true_float32():
         assert convolutions.fp32_precision == "ieee"
     assert convolutions.fp32_precision == usual == "tf32"
+
+
+@pytest.fixture(params=["driver is too old", "no kernel image"])
+def unusable_gpu(request, pretend, monkeypatch):
+    """torch counts one GPU in both cases. With an old driver, it does not call it available."""
+    pretend(cuda="13.0", gpus=1)
+    if "driver" in request.param:
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "init", raising(f"The NVIDIA {request.param}"))
+    else:
+        ones = torch.ones
+        fail = raising(f"CUDA error: {request.param} is available")
+        monkeypatch.setattr(
+            torch, "ones", lambda *a, **k: (fail if "cuda" in str(k) else ones)(*a, **k)
+        )
+    return request.param
+
+
+def test_prediction_leaves_an_unusable_gpu_for_the_cpu(unusable_gpu, tmp_path):
+    dsm = write_tif(tmp_path / "a.tif", stereo_like(town(64)))
+    with collecting_warnings() as warnings:
+        delemera.predict("base", dsm, tmp_path / "map.tif")
+    assert np.isfinite(read_tif(tmp_path / "map.tif")[0]).all()
+    assert "predicting on the CPU" in warnings[0] and unusable_gpu in warnings[0]
+    with pytest.raises(DelemeraError, match=f"cuda:0 cannot be used.*{unusable_gpu}"):
+        delemera.predict("base", dsm, tmp_path / "map.tif", device="cuda")
+
+
+def test_a_workflows_prediction_leaves_an_unusable_gpu_for_the_cpu(unusable_gpu, tmp_path):
+    layout = Layout(tmp_path / "results")
+    shutil.copytree(BASE_MODEL, layout.search("surface") / "model")
+    dsm = {"role": "dsm", "path": str(write_tif(tmp_path / "a.tif", stereo_like(town(64))))}
+    order = {"dsm": dsm, "orthos": {}, "water": None, "bands": {}}
+    layout.dsm_list().write_text('{"format": 1, "dsms": []}')
+    assert predict_scene(layout, "surface", "a", order, strict=True).status == "ok"

@@ -13,12 +13,14 @@ from delemera.core.records import load
 from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.own import is_out_of_memory
+from delemera.training.batch_norm import WholeBatchNorm
 from delemera.training.birth import evaluate
 from delemera.training.checkpoints import Checkpointer
 from delemera.training.ranks import Ranks
 from delemera.training.stepper import safe_precision
 from delemera.training.tasks import EVALUATE, Checkpoints
 from tests.support.tasks import RESOURCES, task, weights_after
+
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "schedule": "constant"}
 
@@ -130,3 +132,51 @@ def test_half_precision_is_used_only_where_it_keeps_the_heights(
     moments = {"dsm": Moments(highest / 2, highest / 2, (0, highest))}
     fitted = replace(fitted, normalize=normalize, moments=moments)
     assert safe_precision(half, fitted) == (half if is_used else None)
+
+
+def test_under_cudas_autocast_the_whole_batchs_norm_keeps_no_float32_maps(monkeypatch):
+    """CUDA's autocast widens the operands of `addcmul`. The CPU's is made to do so here."""
+    addcmul = torch.addcmul
+
+    def as_on_cuda(*operands):
+        widens = torch.is_autocast_enabled("cpu")
+        return addcmul(*(one.float() if widens else one for one in operands))
+
+    monkeypatch.setattr(torch, "addcmul", as_on_cuda)
+    norm = torch.nn.BatchNorm2d(8)
+    maps = (torch.randn(2, 8, 16, 16) + 5).bfloat16().requires_grad_()
+    expected = norm(maps.float())
+    WholeBatchNorm(norm, is_shared=False, weight=1)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, id), torch.autocast("cpu"):
+        output = norm(maps)
+    assert {one.dtype for one in kept if one.shape == maps.shape} == {torch.bfloat16}
+    torch.testing.assert_close(output, expected.bfloat16())
+
+
+def test_convolutions_never_run_in_tensorfloat_32(small_project):
+    seen = set()
+
+    def note(*_):
+        seen.add(torch.backends.cudnn.conv.fp32_precision)
+
+    def watch(module, _, output):
+        note()
+        if output.requires_grad:
+            output.register_hook(note)
+
+    with torch.nn.modules.module.register_module_forward_hook(watch):
+        evaluate(task(small_project, epochs=1, steps_per_epoch=2), RESOURCES)
+    assert seen == {"ieee"}
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+def test_beside_a_gpu_each_step_seeds_the_cpu_too(monkeypatch):
+    on_gpu = []
+    monkeypatch.setattr(torch.cuda, "manual_seed", on_gpu.append)
+    draws = []
+    for seed in (5, 6, 5):
+        Ranks(device=torch.device("cuda")).seed(seed)
+        draws.append(torch.rand(1).item())
+    assert on_gpu == [5, 6, 5]
+    assert draws[0] == draws[2] != draws[1]

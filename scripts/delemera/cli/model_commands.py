@@ -25,7 +25,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str
     model = "MODEL is a folder such as results/search/surface/model; by default, the base model"
     add("paths", nargs="+", metavar=f"[MODEL] {inputs}", help=f"{about}. {model}")
     add("--trust-code", action="store_true", help="run the Python code that the model carries")
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one that works)")
 
 
 def _model_and_one(paths: list[str], kind: str) -> tuple[str, str]:

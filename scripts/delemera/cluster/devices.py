@@ -1,31 +1,44 @@
-"""The device that a training process would use, or why it cannot. No driver imports this."""
+"""The device that training or prediction would use, or why it cannot. No driver imports this."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
 
 import torch
 
 from delemera.cluster.hardware import gpus_of_job
 from delemera.cluster.tasks import Resources, UnusableGpus
+from delemera.core.errors import DelemeraError
+from delemera.core.warnings import warn
 
 _GUIDE = "docs/clusters.md says how to get one"
 
 
-def _why_none_is_available(held: str) -> UnusableGpus:
-    start = f"the job holds GPUs ({held}), but torch {torch.__version__}"
-    if torch.version.cuda is None and torch.version.hip is None:
-        return UnusableGpus(
-            "error",
-            f"{start} is built for CPUs alone. Install a build for these GPUs: {_GUIDE}.",
-            is_everywhere=True,
-        )
+def _is_built_for_cpus() -> bool:
+    return torch.version.cuda is None and torch.version.hip is None
+
+
+def _why_torch_finds_none() -> str:
+    if _is_built_for_cpus():
+        return f"torch {torch.__version__} is built for CPUs alone"
     cause = "it finds none"
     try:
         torch.cuda.init()
     except RuntimeError as error:
-        cause = str(error).splitlines()[0]
+        cause = str(error).splitlines()[0].rstrip(".")
     build = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+    return f"torch {torch.__version__}, built for {build}, cannot use them: {cause}"
+
+
+def _unusable_in_job(held: str) -> UnusableGpus:
+    cause = f"the job holds GPUs ({held}), but {_why_torch_finds_none()}"
+    if _is_built_for_cpus():
+        remedy = f"Install a build for these GPUs: {_GUIDE}."
+        return UnusableGpus("error", f"{cause}. {remedy}", is_everywhere=True)
     return UnusableGpus(
         "error",
-        f"{start}, built for {build}, cannot use them: {cause.rstrip('.')}. Load the driver's "
-        f"modules in `cluster.setup`, or install a build that the driver supports: {_GUIDE}.",
+        f"{cause}. Load the driver's modules in `cluster.setup`, or install a build that the "
+        f"driver supports: {_GUIDE}.",
     )
 
 
@@ -51,7 +64,7 @@ def check_device(_: None, resources: Resources) -> str | UnusableGpus:
     """The name of what this worker trains on, such as `cpu` or `6 x Tesla V100-SXM2-16GB`."""
     if not torch.cuda.is_available():
         held = gpus_of_job()
-        return _why_none_is_available(held) if held else "cpu"
+        return _unusable_in_job(held) if held else "cpu"
     if resources.ranks > (count := torch.cuda.device_count()):
         return UnusableGpus(
             "error",
@@ -61,3 +74,53 @@ def check_device(_: None, resources: Resources) -> str | UnusableGpus:
         )
     name = _try_gpu((resources.first_gpu + resources.rank) % count)
     return f"{resources.ranks} x {name}" if resources.ranks > 1 and isinstance(name, str) else name
+
+
+def _why_unusable(index: int) -> str | None:
+    """For a GPU that torch counts. It counts those that its build cannot use too."""
+    if not torch.cuda.is_available():
+        return (
+            f"this machine has GPUs, but {_why_torch_finds_none()}. Install a build that the "
+            f"driver supports: {_GUIDE}."
+        )
+    tried = _try_gpu(index)
+    return None if isinstance(tried, str) else tried.error
+
+
+def gpu_or_cpu(index: int = 0) -> torch.device:
+    """That GPU if it is there and computes, or else the CPU. One that fails draws a warning."""
+    if index >= torch.cuda.device_count():
+        return torch.device("cpu")
+    why = _why_unusable(index)
+    if why:
+        warn(f"predicting on the CPU, because {why}")
+    return torch.device("cpu") if why else torch.device("cuda", index)
+
+
+def named_device(name: str) -> torch.device:
+    """The device that a user asks for, as `cpu`, `cuda` or `cuda:N`. Raises unless it computes."""
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    name = "cuda:0" if name == "cuda" else name
+    if name not in present:
+        raise DelemeraError(f"There is no device {name!r} here. Use {' or '.join(present)}.")
+    device = torch.device(name)
+    why = _why_unusable(device.index) if device.type == "cuda" else None
+    if why:
+        raise DelemeraError(f"The device {name} cannot be used: {why} Or use the device cpu.")
+    return device
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """Keep a GPU's float32 convolutions from TensorFloat-32, which rounds as float16 does."""
+    cudnn = torch.backends.cudnn
+    # From torch 2.9 on, the old switch raises once a caller has used the new one.
+    owner, name, exact = cudnn, "allow_tf32", cast(object, False)
+    if hasattr(cudnn, "conv"):
+        owner, name, exact = cudnn.conv, "fp32_precision", "ieee"
+    usual = getattr(owner, name)
+    setattr(owner, name, exact)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from delemera.cluster.devices import true_float32
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.families import Family
 from delemera.targets.kinds import Surface
@@ -33,7 +34,8 @@ class Predictor:
     def output(self, inputs: np.ndarray) -> Tensor:
         """From (chip, channel, y, x), as the target reads it. It is always in float32."""
         chips = on_device(inputs, self.device)
-        output = self.family.fastest(self.network).eval()(chips)
+        with true_float32():
+            output = self.family.fastest(self.network).eval()(chips)
         if self.shifts:
             output = output + output.new_tensor(self.shifts)[:, None, None]
         return self.fitted.prediction_target.with_inputs(output, chips)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import torch
-
+from delemera.cluster.devices import gpu_or_cpu
 from delemera.cluster.hardware import take_turn
 from delemera.core.errors import InputError
 from delemera.core.files import Record, read_record, scratch_folder
@@ -47,7 +46,7 @@ def _free_device(layout: Layout) -> Iterator[str]:
     """A GPU may admit one process, so each goes to one job at a time. The others use the CPU."""
     with socket.socket(socket.AF_UNIX) as claim:
         turn = take_turn(str(layout.root.absolute()), claim)
-        yield f"cuda:{turn}" if turn < torch.cuda.device_count() else "cpu"
+        yield str(gpu_or_cpu(turn))
 
 
 def predict_scene(

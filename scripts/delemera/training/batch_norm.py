@@ -10,8 +10,21 @@ from functools import partial
 from typing import cast
 
 import torch
-from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
+from torch import Tensor, distributed, nn
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Every rank's loss depends on the sum, so the gradients are summed over the ranks too."""
+
+    @staticmethod
+    def forward(_: object, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: object, *gradients: Tensor) -> Tensor:
+        return _SumOverRanks.forward(context, *gradients)
 
 
 def _track(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor) -> None:
@@ -52,7 +65,7 @@ class WholeBatchNorm:
             [counts, values.sum(pixels, dtype=torch.float32), lengths.square()]
         )
         if self._is_shared:
-            sums = all_reduce(sums)
+            sums = _SumOverRanks.apply(sums)
         count = sums[0].detach()
         moments = sums[1:] / count
         is_part = norm in self._surveyed and not self._is_surveying
@@ -67,4 +80,7 @@ class WholeBatchNorm:
             _track(norm, mean, variance * count / (count - 1))
         scale = (variance + norm.eps).rsqrt() * (norm.weight if norm.affine else 1)
         shift = (norm.bias if norm.affine else 0) - mean * scale
-        return torch.addcmul(shift[:, None, None], values, scale[:, None, None]).to(values.dtype)
+        # CUDA's autocast would keep a float32 copy of the values for the backward pass.
+        with torch.autocast(values.device.type, enabled=False):
+            normalized = torch.addcmul(shift[:, None, None], values, scale[:, None, None])
+        return normalized.to(values.dtype)

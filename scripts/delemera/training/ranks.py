@@ -38,6 +38,12 @@ class Ranks:
     def share(self) -> slice:
         return slice(self.rank, None, self.count)
 
+    def seed(self, seed: int) -> None:
+        """Seed what a step draws from. Beside a GPU, a user's code may still draw on the CPU."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
     def parallel(self, network: nn.Module, may_leave_unused: bool) -> nn.Module:
         devices = [self.device] if self.device.type == "cuda" else None
         return nn.parallel.DistributedDataParallel(

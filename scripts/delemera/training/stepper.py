@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
+from delemera.cluster.devices import true_float32
 from delemera.dataset.bands import HEIGHTS
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import TrainerGenes
@@ -142,9 +143,6 @@ class Stepper:
         self._optimizer = make_optimizer(self._parameters, self._genes)
         self._rate = self._optimizer.param_groups[0]["lr"]
         self._scaler = torch.amp.GradScaler(enabled=self._half == torch.float16)
-        self._generator = torch.default_generator
-        if not self._is_cpu:
-            self._generator = torch.cuda.default_generators[torch.cuda.current_device()]
         self._loss_sum = torch.zeros((), device=ranks.device)
 
     def state(self) -> dict[str, Tensor]:
@@ -244,5 +242,6 @@ class Stepper:
         with closing(prefetched(self._batches(len(numbers)), ranks.device)) as batches:
             for number, batch in zip(numbers, batches, strict=True):
                 yield number
-                self._generator.manual_seed(hash((self._seed, ranks.rank, number)))
-                self._step(batch, number / total)
+                ranks.seed(hash((self._seed, ranks.rank, number)))
+                with true_float32():
+                    self._step(batch, number / total)
