@@ -18,7 +18,7 @@ CHIPS = np.arange(20)[:, None, None]
 @pytest.mark.parametrize(
     ("predicted", "words"),
     [
-        (100 * ERRORS, "about 100.0 times too large"),
+        (100 * ERRORS, "about 100 times too large"),
         (100 * MEDIANS, "times too large"),
         (MEDIANS / 0.3048, "about 3.[2-4] times too large"),
         (MEDIANS / 50, "times too small"),

@@ -258,7 +258,9 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
             sample.add(np.isfinite(errors), errors, *numbers)
             pairs.add(errors)
         valid_share = TruthRecord.beside(layout.truth(scene.site)).valid_share
-        for window, lidar in Unreached(ground, truth, valid_share, masks).tiles(reached):
+        # Few large squares, since heights above the ground need a wide margin around each.
+        unreached = Unreached(ground, truth, valid_share, masks, side=256, count=32)
+        for window, lidar in unreached.tiles(reached):
             groups.add(window, lidar, np.zeros(lidar.shape, bool))
     errors, *numbers = sample.layers()
     whole = Figures.of(errors, scene.statistics.completeness)

@@ -53,7 +53,9 @@ def write_registered(layout: Layout, scene: SceneRecord) -> None:
             levels.add(undone - warp(truth, ground.part(window)))
         level = levels.median() or 0
 
-        added_under = stack.enter_context(on_grid(added, own.grid, scratch / "added.tif"))
+        # It is smooth, so it may be interpolated, which is far faster between two CRSs.
+        on_own_grid = on_grid(added, own.grid, scratch / "added.tif", "bilinear")
+        added_under = stack.enter_context(on_own_grid)
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:
             for window in own.grid.blocks():

@@ -45,9 +45,10 @@ def _wrong_unit(
     weights = np.cumsum(predicted[is_positive][order], dtype=float)
     factor = float(ratios[order][np.searchsorted(weights, weights[-1] / 2)])
     misses = (np.abs(guess - errors).sum() for guess in (factor * predicted, np.median(errors)))
-    if 1 / farthest < factor < farthest or skill(*misses) < least_skill:
+    if not factor or 1 / farthest < factor < farthest or skill(*misses) < least_skill:
         return ""
-    size = f"{1 / factor:,.1f} times too large" if factor < 1 else f"{factor:,.1f} times too small"
+    times = float(f"{max(factor, 1 / factor):.2g}")
+    size = f"{times:,g} times too {'large' if factor < 1 else 'small'}"
     return (
         f"its values follow the errors, but are about {size} to be metres. Convert them to "
         "metres, and undo any scaling that its training applied."

@@ -9,6 +9,7 @@ from pathlib import Path
 from delemera.audit.findings import Audit, Finding, ranked
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
+from delemera.core.spelling import PREDICTION_COLUMN
 from delemera.core.text import name_some, two_places, with_interval
 from delemera.dataset.given_predictions import PredictionCheck, check_predictions
 from delemera.dataset.store import ChipStore
@@ -82,6 +83,9 @@ def _next_step(verdict: Verdict, results: str) -> str:
     first = next(iter(corrupting(verdict.findings)), None)
     if first:
         return first.remedy
+    unjudged = [f"`{PREDICTION_COLUMN}{n}`" for n, own in verdict.predictions.items() if own.reason]
+    if unjudged:
+        return f"Correct the rasters in {name_some(unjudged)}, and run again."
     name = verdict.recommended or showcase(verdict) or next(iter(verdict.variants))
     variant = verdict.variants[name]
     if variant.verdict != "learnable":

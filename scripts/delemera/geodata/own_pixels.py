@@ -5,7 +5,7 @@ as error, so the truth is read at the DSM's own pixels, and then takes the same 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,9 @@ from delemera.geodata.align.resample import Resampler
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import ComputedLayer, Reader, on_grid, save_layer
+
+# Gives a raster's values on any grid.
+GridReader = Callable[[Grid], np.ndarray]
 
 
 def _converted(source: CRS, target: CRS, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -62,30 +65,33 @@ class OwnPixels:
         transform = np.column_stack([across, down, corner]).ravel().tolist()
         return replace(own, transform=Affine(*transform))
 
+    def carried(
+        self, read: GridReader, crs: CRS, ground: Grid, copy: Path
+    ) -> AbstractContextManager[Reader]:
+        """Read a raster in `crs` at the DSM's own pixels, and warp that as the DSM was warped.
+
+        `ground` is where the scene's grid really is.
+        """
+        own_ground = self.on(ground, by_way_of=crs)
+        layer = ComputedLayer(self.grid, lambda window: read(own_ground.part(window)))
+        return on_grid(layer, self.scene_grid, copy)
+
     @contextmanager
     def truth_under(
-        self,
-        read: Callable[[Grid], np.ndarray],
-        crs: CRS,
-        ground_of: Callable[[Grid], Grid],
-        copy: Path,
+        self, read: GridReader, crs: CRS, ground_of: Callable[[Grid], Grid], copy: Path
     ) -> Iterator[Reader]:
         """Read the truth on the scene's grid, at the place where each height was measured.
 
-        `read` gives the truth, which is in `crs`, on any grid. `ground_of` gives where a part of
-        the scene really is.
+        `ground_of` gives where a part of the scene really is.
         """
-        scene = self.scene_grid
 
         def at_centres(window: Window) -> np.ndarray:
-            return read(ground_of(scene.part(window)))
+            return read(ground_of(self.scene_grid.part(window)))
 
         if not self.are_resampled:
             yield at_centres
             return
-        ground = self.on(ground_of(scene), by_way_of=crs)
-        layer = ComputedLayer(self.grid, lambda window: read(ground.part(window)))
-        with on_grid(layer, scene, copy) as carried:
+        with self.carried(read, crs, ground_of(self.scene_grid), copy) as carried:
 
             def under(window: Window) -> np.ndarray:
                 # The scene's corners lie outside the DSM's own grid.

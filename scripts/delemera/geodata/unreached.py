@@ -1,8 +1,7 @@
 """The LiDAR that lies outside a DSM's raster. Completeness counts it, as it counts any void."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 import numpy as np
@@ -65,55 +64,62 @@ def _sample_around(ground: Grid, span: Window, side: int, count: int) -> Iterato
             yield square
 
 
-@dataclass(frozen=True)
 class Unreached:
-    """`ground` is the scene's grid where it really is. `valid_share` is of the truth's cells."""
+    """`ground` is the scene's grid where it really is. `valid_share` is of the truth's cells.
 
-    ground: Grid
-    truth: DatasetReader
-    valid_share: float
-    masks: SceneMasks
+    A LiDAR that is far larger than the scene is not read whole. Its area is known, and `count`
+    squares of `side` cells show what it holds.
+    """
 
-    def _lidar_pixels(self) -> float:
-        cell_area = math.prod(pixel_metres(Grid.of(self.truth)))
-        area = self.valid_share * self.truth.width * self.truth.height * cell_area
-        return float(area / math.prod(pixel_metres(self.ground)))
+    def __init__(
+        self,
+        ground: Grid,
+        truth: DatasetReader,
+        valid_share: float,
+        masks: SceneMasks,
+        side: int = 128,
+        count: int = 128,
+    ) -> None:
+        self._ground = ground
+        self._truth = Resampler(truth)
+        self._masks = masks
+        self._pixel = pixel_metres(ground)
+        area = valid_share * truth.width * truth.height * math.prod(self._truth.cell)
+        self._lidar_pixels = area / math.prod(self._pixel)
+        span = lidar_window(ground, Grid.of(truth))
+        side = math.ceil(side * min(1, max(self._truth.cell) / min(self._pixel)))
+        most_read = max(count * side**2, 4 * ground.width * ground.height)
+        self._is_sampled = span.width * span.height > most_read
+        if self._is_sampled:
+            self._windows = list(_sample_around(ground, span, side, count))
+        else:
+            self._windows = list(_blocks_around(ground, span))
 
-    def tiles(
-        self, reached: float, side: int = 128, count: int = 128
-    ) -> Iterator[tuple[Window, np.ndarray]]:
+    def _has_lidar(self, window: Window) -> np.ndarray:
+        return np.isfinite(self._truth.interpolated(self._ground.part(window)))
+
+    def _weights(self, reached: float) -> Iterable[np.ndarray]:
+        """For each window, how many pixels of LiDAR each of its pixels stands for."""
+        if not self._is_sampled:
+            return map(self._has_lidar, self._windows)
+        squares = np.array(list(map(self._has_lidar, self._windows)))
+        if not squares.any():
+            # The sample missed a thin survey, whose area still counts.
+            squares = ~squares
+        return squares * max(0, self._lidar_pixels - reached) / max(squares.sum(), 1)
+
+    def tiles(self, reached: float) -> Iterator[tuple[Window, np.ndarray]]:
         """Windows outside the scene, with how many pixels of dry LiDAR each pixel stands for.
 
-        `reached` counts the pixels inside that have LiDAR. A LiDAR that is far larger than the
-        scene is not read whole: its area is known, and `count` squares of `side` cells show what
-        it holds.
+        `reached` counts the pixels inside the scene that have LiDAR.
         """
-        ground = self.ground
-        truth = Resampler(self.truth)
-        pixel = min(pixel_metres(ground))
-        side = math.ceil(side * min(1, max(truth.cell) / pixel))
-        span = lidar_window(ground, Grid.of(self.truth))
-        most = max(count * side**2, 4 * ground.width * ground.height)
-        is_sampled = span.width * span.height > most
-        windows = (
-            _sample_around(ground, span, side, count)
-            if is_sampled
-            else _blocks_around(ground, span)
-        )
-        found = ((w, np.isfinite(truth.interpolated(ground.part(w)))) for w in windows)
-        weight = 1.0
-        if is_sampled:
-            squares = list(found)
-            if not any(has_lidar.any() for _, has_lidar in squares):
-                # The sample missed a thin survey, whose area still counts.
-                squares = [(window, ~has_lidar) for window, has_lidar in squares]
-            seen = sum(int(has_lidar.sum()) for _, has_lidar in squares)
-            weight = max(0, self._lidar_pixels() - reached) / max(seen, 1)
-            found = (square for square in squares)
-        for window, has_lidar in found:
-            if has_lidar.any():
-                yield window, weight * (has_lidar & ~self.masks.hide(ground.part(window), pixel))
+        for window, weights in zip(self._windows, self._weights(reached), strict=True):
+            if weights.any():
+                is_hidden = self._masks.hide(self._ground.part(window), min(self._pixel))
+                yield window, weights * ~is_hidden
 
     def pixels(self, reached: float) -> float:
         """How many of the scene's pixels the dry LiDAR outside it would fill."""
+        if self._is_sampled and not self._masks.given:
+            return max(0, self._lidar_pixels - reached)
         return sum(float(weights.sum()) for _, weights in self.tiles(reached))
