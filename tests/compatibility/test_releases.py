@@ -32,6 +32,7 @@ from tests.support.workflow import TINY
 
 FIRST = "f4585a6"
 SECOND = "46b455f"
+THIRD = "8b49ea6"
 SEARCH = Path("results/search/global")
 PREDICTION = Path("results/predictions/global/unrated.tif")
 # The second release's variant keeps the first's name, and uses all that a model can carry.
@@ -375,3 +376,15 @@ def test_the_seconds_fused_dsm_may_be_replaced_and_keeps_its_tags(releases, proj
         offsets = [json.loads(raster.tags()["DELEMERA_OFFSETS"]) for raster in (was, now)]
     for name, offset in offsets[0].items():
         assert {key: offsets[1][name][key] for key in offset} == pytest.approx(offset, abs=0.01)
+
+
+def test_an_upgrade_from_the_third_grids_and_trains_nothing_again(projects, upgrades):
+    old, new = projects(THIRD), upgrades(THIRD)
+
+    def times(project, pattern):
+        found = project.glob(f"results/{pattern}")
+        return {path.relative_to(project): path.stat().st_mtime_ns for path in found}
+
+    for kept in ("truth/*.tif", "search/*/runs/**/*.safetensors", "diagnosis/kept/*"):
+        assert times(new, kept) == times(old, kept) != {}
+    assert times(new, "errors/*.tif") != times(old, "errors/*.tif")

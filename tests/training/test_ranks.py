@@ -21,7 +21,6 @@ from delemera.training.stepper import safe_precision
 from delemera.training.tasks import EVALUATE, Checkpoints
 from tests.support.tasks import RESOURCES, task, weights_after
 
-
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "schedule": "constant"}
 
 

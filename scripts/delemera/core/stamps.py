@@ -37,14 +37,14 @@ VERSIONS = {
     "write_verdict": 7,
     "draw_figures": 5,
     "checksum_inputs": 1,
-    "write_report": 4,
+    "write_report": 5,
     "list_dsms": 1,
     "predict_scene": 3,
     "rate_scene": 1,
     "rank_dsms": 1,
     "fuse_dsms": 1,
     "assess_scene": 2,
-    "write_accuracy": 1,
+    "write_accuracy": 2,
 }
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains
