@@ -24,8 +24,10 @@ CHIPS = np.arange(20)[:, None, None]
         (MEDIANS / 50, "times too small"),
         (SIGNS * ERRORS, "(49|50|51)% of its values are below 0"),
         (np.log(MEDIANS), "below 0"),
-        (np.where(ERRORS < 0.3, 0.15, np.nan), "only 3.% of the pixels.* the easy ones"),
-        (np.where(np.abs(ERRORS - MEDIANS) < 5, MEDIANS, np.nan), "only 9.% .* the easy ones"),
+        (np.where(ERRORS < 0.3, 0.15, np.nan), "only 3.% of the pixels.* no fair sample"),
+        (np.where(np.abs(ERRORS - MEDIANS) < 5, MEDIANS, np.nan), "only 9.% .* no fair sample"),
+        (np.where(np.abs(ERRORS / ERRORS.mean() - 1) < 0.3, ERRORS.mean(), np.nan), "no fair"),
+        (np.full_like(ERRORS, 50), "times too large"),
     ],
 )
 def test_what_cannot_be_judged_is_named(predicted, words):
@@ -54,3 +56,9 @@ def test_holes_that_do_not_follow_the_error_are_only_counted(is_given, cover):
     errors = ERRORS * np.where(CHIPS < 5, 1, 4)
     predicted = np.where(is_given, errors, np.nan)
     assert PredictionCheck.of(predicted, errors) == PredictionCheck(cover)
+
+
+def test_a_constant_for_the_easy_chips_alone_is_not_judged():
+    errors = ERRORS * np.where(CHIPS < 5, 1, 4)
+    predicted = np.where(CHIPS < 5, np.full_like(errors, 0.5), np.nan)
+    assert "only 25% of the pixels" in PredictionCheck.of(predicted, errors).fault

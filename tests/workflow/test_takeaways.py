@@ -65,7 +65,7 @@ def test_the_users_own_predictions_are_scored_where_they_have_any(finished):
 def test_predictions_in_another_unit_get_no_score(finished):
     judged = finished.verdict["predictions"]["cm"]
     assert (judged["verdict"], judged["skill"]) == ("inconclusive", None)
-    assert "`prediction_cm` cannot be judged" in finished.output
+    assert "`prediction_cm` gets no score" in finished.output
     assert "`prediction_cm`" in finished.verdict["next"]
     assert "times too large" in (finished.results / "report.html").read_text()
 

@@ -32,39 +32,55 @@ def _wrong_sign(predicted: np.ndarray, most_negative: float = 0.1) -> str:
     )
 
 
-def _wrong_unit(
-    predicted: np.ndarray, errors: np.ndarray, farthest: float = 2.5, least_skill: float = 0.05
-) -> str:
-    """The factor that fits best is far from 1, and gives it skill. A foot's is 3.28."""
+def _spread(errors: np.ndarray) -> float:
+    """The mean miss of the best constant."""
+    return float(np.abs(errors - np.median(errors)).mean())
+
+
+def _has_skill(predicted: np.ndarray, errors: np.ndarray, least: float = 0.05) -> bool:
+    return skill(float(np.abs(predicted - errors).mean()), _spread(errors)) >= least
+
+
+def _best_factor(predicted: np.ndarray, errors: np.ndarray) -> float:
+    """The absolute misses are least at the median of the ratios, weighted by the predictions."""
     is_positive = predicted > 0
     if not is_positive.any():
-        return ""
-    # The absolute misses are least at the median of the ratios, weighted by the predictions.
+        return 1.0
     ratios = errors[is_positive] / predicted[is_positive]
     order = np.argsort(ratios)
     weights = np.cumsum(predicted[is_positive][order], dtype=float)
-    factor = float(ratios[order][np.searchsorted(weights, weights[-1] / 2)])
-    misses = (np.abs(guess - errors).sum() for guess in (factor * predicted, np.median(errors)))
-    if not factor or 1 / farthest < factor < farthest or skill(*misses) < least_skill:
+    return float(ratios[order][np.searchsorted(weights, weights[-1] / 2)]) or 1.0
+
+
+def _wrong_unit(
+    predicted: np.ndarray, errors: np.ndarray, doubtful: float = 2.5, absurd: float = 10
+) -> str:
+    """Values that are `doubtful` times too large or small, and have skill once that is mended.
+
+    A foot is 3.28. Those that are `absurd` times too large on average need show no skill.
+    """
+    factor = _best_factor(predicted, errors)
+    times = max(factor, 1 / factor)
+    is_rescued = times >= doubtful and _has_skill(factor * predicted, errors)
+    if not is_rescued and np.median(predicted) <= absurd * errors.mean():
         return ""
-    times = float(f"{max(factor, 1 / factor):.2g}")
-    size = f"{times:,g} times too {'large' if factor < 1 else 'small'}"
     return (
-        f"its values follow the errors, but are about {size} to be metres. Convert them to "
-        "metres, and undo any scaling that its training applied."
+        f"its values are about {float(f'{times:.2g}'):,g} times too "
+        f"{'large' if factor < 1 else 'small'} for the typical error. Give the median absolute "
+        "error in metres, and not another unit, a scaled value or a standard deviation."
     )
 
 
 def _uneven_cover(errors: np.ndarray, is_predicted: np.ndarray, tolerance: float = 0.2) -> str:
-    """Holes that follow the error leave a question that is not the one our network was given."""
-    whole = float(errors.mean())
-    scored = float(errors[is_predicted].mean())
-    if abs(scored - whole) <= tolerance * whole:
+    """Where the holes depend on the error, the pixels that are left pose an easier question."""
+    scored = errors[is_predicted]
+    if all(abs(of(scored) - of(errors)) <= tolerance * of(errors) for of in (np.mean, _spread)):
         return ""
     return (
-        f"it predicts only {is_predicted.mean():.0%} of the pixels in its test chips, and those "
-        f"are the {'easy' if scored < whole else 'hard'} ones. Their mean error is {scored:.2f} m, "
-        f"and that of all is {whole:.2f} m. Give a value for every pixel that has a height."
+        f"it predicts only {is_predicted.mean():.0%} of the pixels, and they are no fair sample. "
+        f"Their errors are {scored.mean():.2f} m on average and vary by {_spread(scored):.2f} m, "
+        f"against {errors.mean():.2f} and {_spread(errors):.2f} m for all. Give a value for every "
+        "pixel that has a height."
     )
 
 
@@ -82,8 +98,10 @@ class PredictionCheck:
         is_scored = is_labelled & np.isfinite(predicted)
         if not is_scored.any():
             return cls(0.0)
-        # It may be given for some DSMs or some ground alone.
-        is_asked = is_labelled & is_scored.any(axis=(1, 2), keepdims=True)
+        is_asked = is_labelled
+        if _has_skill(predicted[is_scored], errors[is_scored]):
+            # Its skill is not owed to the choice of chips, so it may be given for only some.
+            is_asked = is_labelled & is_scored.any(axis=(1, 2), keepdims=True)
         fault = (
             _wrong_sign(predicted[is_scored])
             or _wrong_unit(predicted[is_scored], errors[is_scored])
@@ -108,7 +126,7 @@ def check_predictions(store: ChipStore, most_pixels: int = 2**23) -> dict[str, P
 def prediction_warnings(store: ChipStore) -> list[str]:
     """Say which columns cannot be judged, before any training is spent beside them."""
     return [
-        f"`{PREDICTION_COLUMN}{name}` cannot be judged: {check.fault}"
+        f"`{PREDICTION_COLUMN}{name}` gets no score: {check.fault}"
         for name, check in check_predictions(store).items()
         if check.fault
     ]

@@ -47,7 +47,7 @@ class PredictionVerdict:
 
     def sentence(self, name: str) -> str:
         if self.reason:
-            return f"Your model `{name}` cannot be judged: {self.reason}"
+            return f"Your model `{name}` gets no score: {self.reason}"
         words = f"Your model `{name}` {_IN_WORDS[self.verdict]}."
         if self.skill is None or self.lead is None:
             return f"{words} It predicts no test pixel."
