@@ -11,12 +11,15 @@ import delemera
 from delemera.core.errors import DelemeraError
 from delemera.core.warnings import collecting_warnings
 from delemera.diagnosis.comparisons import paired_gains
+from delemera.diagnosis.cross_validation import cross_validate
+from delemera.diagnosis.records import FindTravelFolds, Order
+from delemera.diagnosis.tasks import find_travel_folds
 from delemera.geodata.raster.geotiff import grid_of
 from delemera.training.birth import data_source
 from delemera.training.data import VariantData
 from tests.support.files import placed, stereo_like, town, write_tif
-from tests.support.stages import Stages
-from tests.support.tasks import data_files, saved_model, task
+from tests.support.stages import Stages, settings
+from tests.support.tasks import RESOURCES, data_files, saved_model, task
 from tests.support.trials import paired_runs
 
 
@@ -104,6 +107,17 @@ def test_with_no_unseen_ground_the_remedy_is_the_starts_split(parent, tmp_path):
 def test_the_starts_own_site_cannot_be_held_out_as_new(parent, tmp_path):
     with pytest.raises(DelemeraError, match="trained on a, so that is no new site"):
         trained(project(tmp_path, "ab", hold_out={"sites": ["a"]}), parent.model)
+
+
+def test_folds_that_the_start_has_seen_are_known_before_any_training(parent, tmp_path):
+    child = project(tmp_path, "ab")
+    variant = {"name": "global", "start": str(parent.model)}
+    child.fit(variant)
+    travel = find_travel_folds(Order(FindTravelFolds(), data_files(child)), RESOURCES)
+    assert ([fold.tested for fold in travel.folds], travel.untested) == ([("b",)], ["a"])
+    config = settings(variants=[variant], results=str(child.layout.root))
+    with pytest.raises(DelemeraError, match=r"cannot be cross-validated.* fold 1 is scored on"):
+        cross_validate(config, None, 1, None)
 
 
 def test_a_start_with_no_record_of_its_ground_draws_a_warning(parent, tmp_path):

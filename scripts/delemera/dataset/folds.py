@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -90,6 +91,12 @@ class TravelFolds:
     folds: list[Fold]
     untested: list[str]
 
+    def without(self, folds: Iterable[Fold]) -> TravelFolds:
+        """With these folds' sites untested too."""
+        dropped = list(folds)
+        sites = [site for fold in self.folds if fold in dropped for site in fold.tested]
+        return TravelFolds([f for f in self.folds if f not in dropped], self.untested + sites)
+
 
 def travel_folds(store: ChipStore) -> TravelFolds:
     """Sites that the user holds out answer the question themselves."""
@@ -99,7 +106,5 @@ def travel_folds(store: ChipStore) -> TravelFolds:
         folds = [Fold(1, tuple(sorted(map(str, tested))), store.split)]
     elif unit_of(store, CrossValidation()) == "site":
         folds = make_folds(store, CrossValidation("site", _MOST_TRAVEL_FOLDS))
-    usable = [fold for fold in folds if not fold.lacking(store) and not fold.shares_ground(store)]
-    return TravelFolds(
-        usable, [site for fold in folds if fold not in usable for site in fold.tested]
-    )
+    unusable = (fold for fold in folds if fold.lacking(store) or fold.shares_ground(store))
+    return TravelFolds(folds, []).without(unusable)

@@ -14,7 +14,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.records import load
 from delemera.dataset.blocks import Block
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.folds import MOST_SHARED
+from delemera.dataset.folds import MOST_SHARED, Fold
 from delemera.dataset.splits import UNUSED
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import START_GROUND
@@ -152,6 +152,14 @@ class StartGround:
             if split not in splits:
                 raise DelemeraError(f"{start} all of its {split} ground. {self._remedy()}")
         return splits
+
+    def spoils(self, fold: Fold, chips: Path) -> bool:
+        """Whether a fold of these chips could not be scored on ground that is new to the start."""
+        try:
+            self.unseen_splits(ChipStore(chips, fold.split), "")
+        except DelemeraError:
+            return True
+        return False
 
     def warnings(self, store: ChipStore, variant: str) -> list[str]:
         """What is not scored, and what cannot be known. Raises if nothing is left to score."""

@@ -16,6 +16,8 @@ from delemera.core.text import name_some
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import Fold, make_folds, unit_of
 from delemera.dataset.store import ChipStore
+from delemera.dataset.trained_blocks import StartGround
+from delemera.dataset.variant_code import code_folder
 from delemera.diagnosis.plan import Plan
 from delemera.diagnosis.pooling import write_fold_table
 from delemera.diagnosis.records import Trial
@@ -40,6 +42,17 @@ def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
                 "train. Give them one `site`, or set `cross_validation.by` to `block`."
             )
     return folds
+
+
+def _require_new_ground(layout: Layout, fitted: FittedVariant, folds: list[Fold]) -> None:
+    start = StartGround.of(fitted, code_folder(layout.root, fitted.code))
+    spoilt = next((fold for fold in folds if start and start.spoils(fold, layout.chips())), None)
+    if spoilt:
+        raise DelemeraError(
+            f"Variant {fitted.name} cannot be cross-validated: the model in its `start` was "
+            f"trained on the ground that fold {spoilt.number} is scored on. Remove `start`, or "
+            "name a model that was trained elsewhere, such as `base`."
+        )
 
 
 def _searched(
@@ -80,6 +93,8 @@ def cross_validate(
     folder = layout.cross_validation()
     folds = _usable_folds(store, settings.cross_validation)
     variants = [(v, load(FittedVariant, layout.normalization(v.name))) for v in settings.variants]
+    for _, fitted in variants:
+        _require_new_ground(layout, fitted, folds)
     with locked(folder), ExitStack() as whole_run:
         cluster = cache(lambda: whole_run.enter_context(connect(folder, settings, site, cores)))
         # Each phase ends its training processes, so that the next has their memory.

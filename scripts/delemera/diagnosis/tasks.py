@@ -12,6 +12,7 @@ from delemera.dataset.folds import TravelFolds, travel_folds
 from delemera.dataset.normalize import fit
 from delemera.dataset.splits import UNUSED, Split
 from delemera.dataset.store import ChipStore
+from delemera.dataset.trained_blocks import StartGround
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.controls import CONTROLS, likeness_to_truth, shared_ground
 from delemera.diagnosis.measurements import (
@@ -196,4 +197,7 @@ def find_shared_ground(order: Order[FindSharedGround], resources: Resources) -> 
 
 
 def find_travel_folds(order: Order[FindTravelFolds], resources: Resources) -> TravelFolds:
-    return travel_folds(ChipStore(Path(order.data.store)))
+    source = data_source(order.data, None)
+    found = travel_folds(ChipStore(source.store))
+    start = StartGround.of(source.fitted, source.code_folder)
+    return found.without(fold for fold in found.folds if start and start.spoils(fold, source.store))

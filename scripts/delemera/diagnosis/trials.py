@@ -75,15 +75,23 @@ def travel_trials(
 ) -> dict[str, list[FoldOutcome]]:
     """By variant. With one site there are none."""
     plan = Plan.of(settings)
-    any_variant = load(FittedVariant, layout.normalization(settings.variants[0].name))
-    travel_folds = runner.result(runner.submit(any_variant, FindTravelFolds(), TravelFolds))
-    if isinstance(travel_folds, Failure):
-        return {}
+    # Only a `start` changes which folds suit a variant. All are compared on the same ones.
+    first, *others = settings.variants
+    asked = [first, *(variant for variant in others if variant.start not in (None, BASE))]
+    answers = []
+    for variant in asked:
+        fitted = load(FittedVariant, layout.normalization(variant.name))
+        answer = runner.result(runner.submit(fitted, FindTravelFolds(), TravelFolds))
+        if isinstance(answer, Failure):
+            return {}
+        answers.append(answer)
+    travel_folds = answers[0].without(
+        fold for fold in answers[0].folds if any(fold not in one.folds for one in answers)
+    )
     if travel_folds.untested:
         warn(
-            f"travel is not measured to {name_some(travel_folds.untested)}. "
-            "The other sites share that "
-            "ground, or have too little of their own."
+            f"travel is not measured to {name_some(travel_folds.untested)}. The other sites share "
+            "that ground or have too little of their own, or a variant's `start` was trained there."
         )
     runner.expected += 2 * len(travel_folds.folds) * len(settings.variants)
     searched = [as_searched(layout, settings, variant.name)[:2] for variant in settings.variants]
