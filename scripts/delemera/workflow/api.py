@@ -39,10 +39,11 @@ def results_folder(folder: Path, config: Config) -> Path:
     return folder / Path(str(config.get("results", "results"))).expanduser()
 
 
-def _only_draws(words: Iterable[str]) -> bool:
-    """Whether every target among these words is drawn from stored results."""
-    rules = {rule for word in words for rule in rules_of_target(word)}
-    return bool(rules) and rules <= {*STAGES["figures"], *STAGES["report"]}
+def _stages_among(words: Iterable[str]) -> set[str]:
+    """The stages that these words of a command line name, by their targets or their rules."""
+    names = ("report" if word.endswith("/report.html") else word for word in words)
+    rules = {rule for name in names for rule in rules_of_target(name)}
+    return {stage for stage, own in STAGES.items() if rules.intersection(own)}
 
 
 def _has_quick_verdict(folder: Path, configs: Sequence[str], overrides: Sequence[str]) -> bool:
@@ -67,7 +68,8 @@ def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
     read_config_files(own)  # Snakemake would name neither the file nor the line at fault.
     files = [*map(str, own), *known.configfile]
     # The figures of a quick verdict need no search.
-    if _only_draws([*others, *words[end:]]):
+    asked = _stages_among([*others, *words[end:]]) or _stages_among(known.forcerun)
+    if asked & {"figures", "report"} and not asked & {"search", "diagnose", "predict"}:
         quick = quick or _has_quick_verdict(known.directory, files, known.config)
     if quick:
         files.append(str(QUICK_CONFIG))
