@@ -10,6 +10,7 @@ rule assess_scene:
         layout.own_pixels("{scene}"),
         of_site(layout.truth),
         of_site(layout.water),
+        of_site(layout.cover),
         stamp_flag=flag_for("assess_scene"),
     output:
         layout.registered("{scene}"),

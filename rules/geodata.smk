@@ -10,6 +10,7 @@ rule grid_lidar:
         layout.truth("{site}"),
         record_of(layout.truth("{site}")),
         layout.water("{site}"),
+        layout.cover("{site}"),
         stamp_of(layout.truth("{site}")),
     log:
         log_of("grid/{site}"),
@@ -68,6 +69,7 @@ rule align_truth:
         rules.reproject_truth.output,
         of_site(layout.truth),
         of_site(layout.water),
+        of_site(layout.cover),
         lambda wildcards: project.inputs("align", wildcards.scene),
         stamp_flag=flag_for("align_truth"),
     output:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from delemera.audit.accuracy import GroundFiles, assess_scene
-from tests.support.files import NORTH, UTM, WEST, placed, town, write_tif
+from delemera.mending.draft import write_exclusions
+from tests.support.files import UTM, placed, town, write_tif
+from tests.support.stages import Stages
 
 TRUTH = town(300)
 
@@ -54,20 +56,58 @@ def test_masked_ground_counts_neither_for_nor_against(stages, tmp_path, column, 
     assert accuracy.whole.completeness == pytest.approx(100 / 200, abs=0.002)
 
 
-def test_a_lidar_far_larger_than_the_dsm_is_sampled_with_its_distant_water(stages, tmp_path):
+def polygon(path, *boxes):
+    """An outline and its holes, each as left, top, right and bottom in the truth's pixels."""
+    rings = [
+        [placed() @ corner for corner in ((a, b), (c, b), (c, d), (a, d), (a, b))]
+        for a, b, c, d in boxes
+    ]
+    shape = {"type": "Polygon", "coordinates": rings}
+    named = {"type": "name", "properties": {"name": UTM}}
+    features = [{"type": "Feature", "properties": {}, "geometry": shape}]
+    path.write_text(json.dumps({"type": "FeatureCollection", "crs": named, "features": features}))
+    return path
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """2,400 x 1,800 pixels of LiDAR, of which the lowest 200 rows are classed as water."""
+    stages = Stages(tmp_path_factory.mktemp("large"))
     truth = np.tile(TRUTH, (8, 8))
     truth[1800:] = np.nan
-    stages.grid(write_tif(tmp_path / "truth.tif", truth))
-    east = [WEST + 800, WEST + 1200]
-    ring = [[east[0], NORTH], [east[1], NORTH], [east[1], NORTH - 1200], [east[0], NORTH - 1200]]
-    lake = {"type": "Polygon", "coordinates": [[*ring, ring[0]]]}
-    named = {"type": "name", "properties": {"name": UTM}}
-    features = [{"type": "Feature", "properties": {}, "geometry": lake}]
-    water = tmp_path / "water.geojson"
-    water.write_text(json.dumps({"type": "FeatureCollection", "crs": named, "features": features}))
-    assert assessed(stages, "dry", TRUTH).whole.completeness == round(300**2 / (1800 * 2400), 5)
-    found = assessed(stages, "wet", TRUTH, water).whole.completeness
-    assert found == pytest.approx(300**2 / (1800 * 1600), rel=0.05)
+    classes = np.where(np.indices(truth.shape)[0] >= 1600, 9, 2).astype("u1")
+    write_tif(stages.folder / "X_CLS.tif", classes)
+    stages.grid(write_tif(stages.folder / "X_DSM.tif", truth))
+    return stages
+
+
+@pytest.mark.parametrize(
+    ("column", "boxes", "dry_pixels", "tolerance"),
+    [
+        (None, [], 2400 * 1600, 1e-3),
+        ("water", [(1600, 0, 2400, 2400)], 1600 * 1800, 0.01),
+        ("exclude", [(0, 1800, 2400, 2400)], 2400 * 1600, 1e-3),
+        ("exclude", [(-50, -50, 2450, 2450), (-9, -9, 410, 370)], 410 * 370, 1e-4),
+    ],
+)
+def test_a_lidar_far_larger_than_the_dsm(large, tmp_path, column, boxes, dry_pixels, tolerance):
+    masks = {column: polygon(tmp_path / "mask.geojson", *boxes)} if column else {}
+    accuracy = assessed(large, "a", TRUTH, **masks)
+    assert accuracy.whole.completeness == pytest.approx(300**2 / dry_pixels, rel=tolerance)
+    by_height = accuracy.groups["height"].values()
+    in_groups = sum(own.pixels / own.completeness for own in by_height if own.completeness)
+    assert in_groups == pytest.approx(dry_pixels, rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["polygons", "raster"])
+def test_fix_keeps_what_the_user_excluded_far_from_the_dsm(stages, tmp_path, kind):
+    stages.grid(write_tif(tmp_path / "truth.tif", TRUTH))
+    own = columns(tmp_path / "own.tif", 100, 300)
+    if kind == "polygons":
+        own = polygon(tmp_path / "own.geojson", (100, -9, 309, 309))
+    assert assessed(stages, "a", TRUTH[:, :120], exclude=own).whole.completeness == 1
+    joined = write_exclusions(stages.layout, "a", (), str(own), max_shift=5)
+    assert assessed(stages, "a", TRUTH[:, :120], exclude=joined).whole.completeness == 1
 
 
 def test_tiles_that_overlap_count_their_ground_once(stages, tmp_path):

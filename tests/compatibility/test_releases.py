@@ -378,13 +378,13 @@ def test_the_seconds_fused_dsm_may_be_replaced_and_keeps_its_tags(releases, proj
         assert {key: offsets[1][name][key] for key in offset} == pytest.approx(offset, abs=0.01)
 
 
-def test_an_upgrade_from_the_third_grids_and_trains_nothing_again(projects, upgrades):
+def test_an_upgrade_from_the_third_trains_nothing_again(projects, upgrades):
     old, new = projects(THIRD), upgrades(THIRD)
 
     def times(project, pattern):
         found = project.glob(f"results/{pattern}")
         return {path.relative_to(project): path.stat().st_mtime_ns for path in found}
 
-    for kept in ("truth/*.tif", "search/*/runs/**/*.safetensors", "diagnosis/kept/*"):
+    for kept in ("search/*/runs/**/*.safetensors", "diagnosis/kept/*"):
         assert times(new, kept) == times(old, kept) != {}
     assert times(new, "errors/*.tif") != times(old, "errors/*.tif")

@@ -26,7 +26,7 @@ from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
 from delemera.geodata.masks import open_scene_masks
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.records import SceneRecord, StageRecord, TruthRecord
+from delemera.geodata.records import SceneRecord, StageRecord
 from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import COMPLETE_WITHIN_METRES, ErrorStatistics
 from delemera.geodata.unreached import Unreached, lidar_reach
@@ -243,25 +243,24 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
         masks = stack.enter_context(
             open_scene_masks(layout, scene, files.water, files.exclude, around, scratch)
         )
-        cover = None
+        classes = None
         if files.classes:
-            cover = stack.enter_context(open_land_cover(files.classes, ground, around, scratch))
-        groups = _Groups(Resampler(truth), ground, cover)
+            classes = stack.enter_context(open_land_cover(files.classes, ground, around, scratch))
+        groups = _Groups(Resampler(truth), ground, classes)
         reached = 0
         for window in ground.blocks():
             errors = error_map.read(1, window=window)
-            has_truth = np.isfinite(aligned.read(1, window=window))
-            water, excluded = masks.covering(ground.part(window))
-            reached += int((has_truth | excluded).sum())
-            is_close = (np.abs(errors) < COMPLETE_WITHIN_METRES) & ~water
-            numbers = groups.add(window, has_truth & ~water, is_close)
+            is_dry = ~masks.covering(ground.part(window))[0]
+            has_dry_truth = np.isfinite(aligned.read(1, window=window)) & is_dry
+            reached += int(has_dry_truth.sum())
+            is_close = (np.abs(errors) < COMPLETE_WITHIN_METRES) & is_dry
+            numbers = groups.add(window, has_dry_truth, is_close)
             sample.add(np.isfinite(errors), errors, *numbers)
             pairs.add(errors)
-        valid_share = TruthRecord.beside(layout.truth(scene.site)).valid_share
-        # Few large squares, since heights above the ground need a wide margin around each.
-        unreached = Unreached(ground, truth, valid_share, masks, side=256, count=32)
-        for window, lidar in unreached.tiles(reached):
-            groups.add(window, lidar, np.zeros(lidar.shape, bool))
+        cover = stack.enter_context(open_raster(layout.cover(scene.site)))
+        for window, lidar in Unreached(ground, truth, cover, masks).tiles(reached):
+            if lidar.any():
+                groups.add(window, lidar, np.zeros(lidar.shape, bool))
     errors, *numbers = sample.layers()
     whole = Figures.of(errors, scene.statistics.completeness)
     by_group = {

@@ -15,6 +15,10 @@ class Layout:
     def water(self, site: str) -> Path:
         return self.root / "truth" / "water" / f"{site}.tif"
 
+    def cover(self, site: str) -> Path:
+        """A small map of where the site has LiDAR."""
+        return self.root / "truth" / "cover" / f"{site}.tif"
+
     def surface(self, scene: str) -> Path:
         """The DSM in metres and its orthos, as named bands on the scene's grid."""
         return self.root / "reprojected" / "dsm" / f"{scene}.tif"

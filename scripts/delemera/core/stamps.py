@@ -20,7 +20,7 @@ VERSIONS = {
     "generate_stereo": 1,
     "check_inputs": 1,
     "check_code": 1,
-    "grid_lidar": 2,
+    "grid_lidar": 3,
     "reproject_truth": 5,
     "align_truth": 3,
     "map_errors": 2,

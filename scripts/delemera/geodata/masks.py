@@ -15,7 +15,7 @@ from rasterio.windows import Window
 from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.geodata.align.resample import Resampler
-from delemera.geodata.crs.ground import convert, pixel_metres
+from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
 from delemera.geodata.crs.reference import is_in_range
 from delemera.geodata.crs.scene_grid import require_overlap
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, write_raster
@@ -104,6 +104,13 @@ class Polygons:
     def read(self, window: Window) -> np.ndarray:
         return self.on(self.grid.part(window))
 
+    def rings(self) -> Iterator[list[np.ndarray]]:
+        """Each polygon's outline and holes, as (point, 2) in the DSM's CRS."""
+        import shapely
+
+        for polygon in shapely.get_parts(self._shapes.geometries):
+            yield [np.array(ring.coords) for ring in shapely.get_rings(polygon)]
+
 
 def is_vector_file(path: str | Path) -> bool:
     return Path(path).suffix.lower() in _VECTOR_SUFFIXES and is_file(path)
@@ -126,6 +133,17 @@ _RIPPLE_METRES = 0.05
 _RIVER_SLOPE = 0.005
 
 
+def _traced(mask: DatasetReader, side: int = 256) -> Iterator[list[np.ndarray]]:
+    """In small squares, so that no edge is long enough to bend in another CRS."""
+    from rasterio.features import shapes
+
+    grid = Grid.of(mask)
+    for window in grid.blocks(side):
+        marks = mask.read(1, window=window)
+        for shape, _ in shapes(marks, marks > 0, 4, grid.part(window).transform):
+            yield list(map(np.array, shape["coordinates"]))
+
+
 class Mask:
     """`is_inverted` takes the ground that the file leaves unmarked."""
 
@@ -140,6 +158,13 @@ class Mask:
         marks = source.on(ground) if isinstance(source, Polygons) else warp(source, ground)
         covered: np.ndarray = marks == 0 if self.is_inverted else marks > 0
         return covered
+
+    def rings_in_degrees(self) -> Iterator[list[np.ndarray]]:
+        """The marked ground as polygons: each one's outline and holes, as (point, 2)."""
+        source = self._source
+        grid = source.grid if isinstance(source, Polygons) else Grid.of(source)
+        for rings in source.rings() if isinstance(source, Polygons) else _traced(source):
+            yield [np.column_stack(convert(grid.crs, LONLAT, *ring.T)) for ring in rings]
 
     def share(self, ground: Grid, cell: float) -> np.ndarray:
         """About how much of each cell, `cell` metres wide, is masked."""
@@ -166,8 +191,16 @@ def open_mask(
 
 @dataclass(frozen=True)
 class SceneMasks:
+    """`is_water_classified` where the water comes from the LiDAR, and not from a user's file."""
+
     water: Mask | None = None
     exclude: Mask | None = None
+    is_water_classified: bool = False
+
+    @property
+    def from_files(self) -> list[Mask]:
+        water = None if self.is_water_classified else self.water
+        return [mask for mask in (water, self.exclude) if mask]
 
     @property
     def given(self) -> list[Mask]:
@@ -215,7 +248,7 @@ def open_scene_masks(
         else:
             classified = stack.enter_context(open_raster(layout.water(scene.site)))
             wet = None if is_placeholder(classified) else Mask(classified)
-        yield SceneMasks(wet, opened(exclude, "exclude"))
+        yield SceneMasks(wet, opened(exclude, "exclude"), is_water_classified=water is None)
 
 
 def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:

@@ -36,6 +36,7 @@ from delemera.geodata.raster.warp import ComputedLayer, save_layer, warp
 from delemera.geodata.records import TruthRecord
 from delemera.geodata.skips import run_stage
 from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
+from delemera.geodata.unreached import write_cover
 from delemera.inputs.sources import (
     CLOUD_SUFFIXES,
     TEXT_SUFFIXES,
@@ -295,7 +296,8 @@ def grid_site(
             record = grid_clouds(tiles, source, settings, truth, water)
         else:
             record = copy_rasters(tiles, source, truth, water)
+        write_cover(truth, water, layout.cover(site))
         warnings = record.warnings + warnings_by_name(source.path, tiles)
         return replace(record, site=site, warnings=warnings)
 
-    return run_stage(work, [truth, water], TruthRecord(site=site), strict)
+    return run_stage(work, [truth, water, layout.cover(site)], TruthRecord(site=site), strict)

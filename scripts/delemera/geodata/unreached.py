@@ -1,20 +1,50 @@
 """The LiDAR that lies outside a DSM's raster. Completeness counts it, as it counts any void."""
 
 import math
-from collections.abc import Iterable, Iterator
-from itertools import product
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+from affine import Affine
 from rasterio.io import DatasetReader
-from rasterio.windows import Window, intersect
+from rasterio.windows import Window
 
-from delemera.geodata.align.resample import Resampler
+from delemera.geodata.align.resample import Resampler, block_means
 from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
 from delemera.geodata.masks import SceneMasks
-from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded, write_raster
+from delemera.geodata.raster.grid import BLOCK, Grid, apply
+from delemera.geodata.raster.warp import warp
+
+_OVERVIEW_SIDE = 512
 
 
-def lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) -> Window:
+def _overview_of(grid: Grid) -> tuple[Grid, int]:
+    """A coarse grid that covers this one, and how many pixels one of its cells is wide."""
+    step = math.ceil(max(grid.width, grid.height) / _OVERVIEW_SIDE)
+    t = grid.transform
+    transform = Affine(t.a * step, t.b * step, t.c, t.d * step, t.e * step, t.f)
+    sides = math.ceil(grid.width / step), math.ceil(grid.height / step)
+    return Grid(grid.crs, transform, *sides), step
+
+
+def write_cover(truth: Path, water: Path, cover: Path) -> None:
+    """Write a small map of where a site has LiDAR, so that no scene need read all of it."""
+    with open_raster(truth) as heights, open_raster(water) as classified:
+        overview, step = _overview_of(Grid.of(heights))
+        shares = np.zeros((2, overview.height, overview.width), np.float32)
+        for cells in overview.blocks(max(1, BLOCK // step)):
+            window = Window(*(step * number for number in cells.flatten()))
+            has_lidar = is_dry = np.isfinite(read_padded(heights, window))
+            if not is_placeholder(classified):
+                is_dry = has_lidar & (read_padded(classified, window) == 0)
+            for band, marks in zip(shares, (has_lidar, is_dry), strict=True):
+                band[cells.toslices()] = block_means(marks.astype(np.float32), step)
+    whole = Window(0, 0, overview.width, overview.height)
+    write_raster(cover, overview, [(whole, shares)], ["share_with_lidar", "share_with_dry_lidar"])
+
+
+def _lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) -> Window:
     """The pixels of `ground`, inside it or not, that the truth's raster spans near the scene."""
     outline = convert(truth.crs, ground.crs, *near_in_longitude(truth, ground).outline())
     margin = farthest_metres / min(pixel_metres(ground))
@@ -30,8 +60,8 @@ def lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) -> 
 
 
 def lidar_reach(ground: Grid, truth: Grid) -> float:
-    """How many metres `lidar_window` extends past the scene's edges."""
-    (top, bottom), (left, right) = lidar_window(ground, truth).toranges()
+    """How many metres past the scene's edges its masks must be read."""
+    (top, bottom), (left, right) = _lidar_window(ground, truth).toranges()
     pixels = max(0, -left, -top, right - ground.width, bottom - ground.height)
     return float(pixels * max(pixel_metres(ground)))
 
@@ -52,74 +82,105 @@ def _blocks_around(ground: Grid, span: Window) -> Iterator[Window]:
             yield Window(*corner, block.width, block.height)
 
 
-def _sample_around(ground: Grid, span: Window, side: int, count: int) -> Iterator[Window]:
-    """About `count` squares, spread evenly over `span`, less those that touch the grid."""
-    across = max(1, round(math.sqrt(count * span.width / span.height)))
-    down = max(1, count // across)
-    columns = span.col_off + (np.arange(across) + 0.5) * span.width / across - side / 2
-    rows = span.row_off + (np.arange(down) + 0.5) * span.height / down - side / 2
-    for row, column in product(rows, columns):
-        square = Window(round(column), round(row), side, side)
-        if not intersect(square, Window(0, 0, ground.width, ground.height)):
-            yield square
+class _Overview:
+    """The site's dry LiDAR under a scene's masks, in coarse cells of the scene's own grid."""
+
+    def __init__(self, ground: Grid, span: Window, cover: DatasetReader, masks: SceneMasks) -> None:
+        self._ground = ground
+        self._span = span
+        cells, self._step = _overview_of(ground.part(span))
+        # The second band has already lost the water that the LiDAR's own classes mark.
+        band = 2 if masks.is_water_classified else 1
+        lidar = np.nan_to_num(warp(cover, cells, "bilinear", band))
+        self._shares = lidar.copy()
+        for mask in masks.from_files:
+            self._shares *= 1 - mask.share(cells, min(pixel_metres(cells)))
+        area = cover.read(band).sum(dtype=float) * math.prod(pixel_metres(Grid.of(cover)))
+        unmasked = self._shares.sum(dtype=float) / (lidar.sum(dtype=float) or 1)
+        self.pixels = float(unmasked * area / math.prod(pixel_metres(ground)))
+
+    def bounds(self) -> Window:
+        """The scene's pixels that hold it all. An area narrower than a cell lies at the scene."""
+        spans = []
+        rows, columns = np.nonzero(self._shares > 1e-6)
+        for cells, first, side in (
+            (columns, self._span.col_off, self._ground.width),
+            (rows, self._span.row_off, self._ground.height),
+        ):
+            places = [0, side, *(first + self._step * cells).tolist()]
+            spans.append((min(places) - 2 * self._step, max(places) + 3 * self._step))
+        (left, right), (top, bottom) = spans
+        return Window(left, top, right - left, bottom - top)
+
+    def squares(self, side: int, count: int) -> list[Window]:
+        """Windows that are spread over it in proportion to its area, outside the scene."""
+        rows, columns = (np.indices(self._shares.shape).reshape(2, -1) + 0.5) * self._step
+        rows += self._span.row_off
+        columns += self._span.col_off
+        is_inside = (rows >= 0) & (rows < self._ground.height)
+        is_inside &= (columns >= 0) & (columns < self._ground.width)
+        summed = np.cumsum(self._shares.ravel() * ~is_inside, dtype=float)
+        drawn = np.searchsorted(summed, (np.arange(count) + 0.5) / count * summed[-1])
+        return [
+            Window(round(columns[cell] - side / 2), round(rows[cell] - side / 2), side, side)
+            for cell in drawn
+        ]
 
 
 class Unreached:
-    """`ground` is the scene's grid where it really is. `valid_share` is of the truth's cells.
+    """`ground` is the scene's grid where it really is, and `cover` is what `write_cover` wrote.
 
-    A LiDAR that is far larger than the scene is not read whole. Its area is known, and `count`
-    squares of `side` cells show what it holds.
+    Dry LiDAR is counted pixel by pixel if it lies within `most_cells`, or within four times the
+    scene's area. More of it is measured on the cover.
     """
 
     def __init__(
         self,
         ground: Grid,
         truth: DatasetReader,
-        valid_share: float,
+        cover: DatasetReader,
         masks: SceneMasks,
-        side: int = 128,
-        count: int = 128,
+        most_cells: int = 2**21,
     ) -> None:
         self._ground = ground
         self._truth = Resampler(truth)
         self._masks = masks
-        self._pixel = pixel_metres(ground)
-        area = valid_share * truth.width * truth.height * math.prod(self._truth.cell)
-        self._lidar_pixels = area / math.prod(self._pixel)
-        span = lidar_window(ground, Grid.of(truth))
-        side = math.ceil(side * min(1, max(self._truth.cell) / min(self._pixel)))
-        most_read = max(count * side**2, 4 * ground.width * ground.height)
-        self._is_sampled = span.width * span.height > most_read
-        if self._is_sampled:
-            self._windows = list(_sample_around(ground, span, side, count))
-        else:
-            self._windows = list(_blocks_around(ground, span))
+        self._pixel = min(pixel_metres(ground))
+        self._pixels_a_cell = min(1, max(self._truth.cell) / self._pixel)
+        most_pixels = max(most_cells * self._pixels_a_cell**2, 4 * ground.width * ground.height)
+        self._span = _lidar_window(ground, Grid.of(truth))
+        self._overview = None
+        if self._span.width * self._span.height > most_pixels:
+            overview = _Overview(ground, self._span, cover, masks)
+            self._span = overview.bounds()
+            if self._span.width * self._span.height > most_pixels:
+                self._overview = overview
 
-    def _has_lidar(self, window: Window) -> np.ndarray:
-        return np.isfinite(self._truth.interpolated(self._ground.part(window)))
+    def _is_dry_lidar(self, window: Window) -> np.ndarray:
+        part = self._ground.part(window)
+        is_dry = np.isfinite(self._truth.interpolated(part))
+        if is_dry.any():
+            is_dry &= ~self._masks.hide(part, self._pixel)
+        return np.asarray(is_dry)
 
-    def _weights(self, reached: float) -> Iterable[np.ndarray]:
-        """For each window, how many pixels of LiDAR each of its pixels stands for."""
-        if not self._is_sampled:
-            return map(self._has_lidar, self._windows)
-        squares = np.array(list(map(self._has_lidar, self._windows)))
-        if not squares.any():
-            # The sample missed a thin survey, whose area still counts.
-            squares = ~squares
-        return squares * max(0, self._lidar_pixels - reached) / max(squares.sum(), 1)
+    def pixels(self, reached: int) -> float:
+        """How many of the scene's pixels it would fill. `reached` counts dry LiDAR in the scene."""
+        if self._overview:
+            return max(0, self._overview.pixels - reached)
+        return sum(float(is_dry.sum()) for _, is_dry in self.tiles(reached))
 
-    def tiles(self, reached: float) -> Iterator[tuple[Window, np.ndarray]]:
+    def tiles(
+        self, reached: int, side: int = 256, count: int = 32
+    ) -> Iterator[tuple[Window, np.ndarray]]:
         """Windows outside the scene, with how many pixels of dry LiDAR each pixel stands for.
 
-        `reached` counts the pixels inside the scene that have LiDAR.
+        Where there is too much to count, they are a sample of `count` squares of `side` cells.
         """
-        for window, weights in zip(self._windows, self._weights(reached), strict=True):
-            if weights.any():
-                is_hidden = self._masks.hide(self._ground.part(window), min(self._pixel))
-                yield window, weights * ~is_hidden
-
-    def pixels(self, reached: float) -> float:
-        """How many of the scene's pixels the dry LiDAR outside it would fill."""
-        if self._is_sampled and not self._masks.given:
-            return max(0, self._lidar_pixels - reached)
-        return sum(float(weights.sum()) for _, weights in self.tiles(reached))
+        if self._overview is None:
+            for window in _blocks_around(self._ground, self._span):
+                yield window, self._is_dry_lidar(window)
+            return
+        windows = self._overview.squares(math.ceil(side * self._pixels_a_cell), count)
+        squares = np.array(list(map(self._is_dry_lidar, windows)))
+        weights = squares * self.pixels(reached) / max(squares.sum(), 1)
+        yield from zip(windows, weights, strict=True)

@@ -11,10 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import yaml
-from rasterio import features
-from rasterio.windows import Window
 
 from delemera.audit.remedies import Outline, Patch, VariantChange
 from delemera.config.loading import CONFIG_FOLDER, Config, merge, read_config_file, resolve_settings
@@ -23,11 +20,11 @@ from delemera.core.files import scratch_folder, write_text
 from delemera.core.layout import Layout
 from delemera.core.records import digest
 from delemera.dataset.bands import column_of
-from delemera.geodata.crs.ground import LONLAT, convert
 from delemera.geodata.masks import open_mask
-from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.geotiff import grid_of
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord
+from delemera.geodata.unreached import lidar_reach
 from delemera.inputs.scene_table import SceneTable, is_path_column, located_rows
 from delemera.workflow.mended_copy import write_copy
 
@@ -35,23 +32,18 @@ Polygon = list[Outline]
 
 
 def _already_excluded(layout: Layout, scene: str, path: str, max_shift: float) -> Iterator[Polygon]:
-    """A mask or polygons, traced on the scene's pixels as far as alignment could move them."""
+    """The user's mask or polygons, over the scene and all of its LiDAR."""
     record = SceneRecord.read(layout, scene)
-    with open_raster(layout.surface(scene)) as surface:
-        grid = Grid.of(surface)
+    grid = grid_of(layout.surface(scene))
     reach = max_shift + math.hypot(record.dx, record.dy)
-    margin = math.ceil(reach / min(record.pixel_size))
-    wide = grid.part(Window(-margin, -margin, grid.width + 2 * margin, grid.height + 2 * margin))
+    reach += lidar_reach(grid, grid_of(layout.truth(record.site)))
     as_given = Grid.from_record(record.dsm.grid)
     with (
         scratch_folder(layout.fix() / "exclude") as scratch,
         open_mask(path, "exclude", grid, as_given, reach, scratch / "mask.tif") as mask,
     ):
-        for part in map(wide.part, wide.blocks()):
-            covered = mask.covers(part)
-            for shape, _ in features.shapes(covered.astype(np.uint8), covered, 4, part.transform):
-                rings = [convert(grid.crs, LONLAT, *np.array(r).T) for r in shape["coordinates"]]
-                yield [tuple(map(tuple, np.transpose(ring).round(8).tolist())) for ring in rings]
+        for rings in mask.rings_in_degrees():
+            yield [tuple(map(tuple, ring.round(8).tolist())) for ring in rings]
 
 
 def write_exclusions(

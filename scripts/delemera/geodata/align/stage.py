@@ -33,7 +33,7 @@ from delemera.geodata.raster.geotiff import (
 )
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import Reader, warp
-from delemera.geodata.records import SceneRecord, TruthRecord, Uncertainty
+from delemera.geodata.records import SceneRecord, Uncertainty
 from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import ErrorStatistics
 from delemera.geodata.unreached import Unreached, lidar_reach
@@ -263,7 +263,6 @@ class _Written:
     """The errors on dry ground, and counts of the scene's pixels."""
 
     errors: ErrorStatistics = field(default_factory=ErrorStatistics)
-    with_truth: int = 0
     with_dry_truth: int = 0
     excluded: int = 0
 
@@ -278,7 +277,6 @@ def _write_truth(path: Path, surface: DatasetReader, moved: _MovedTruth, offset:
             heights = heights + np.float32(offset)
             dry = np.where(water, np.nan, heights)
             written.errors.add(read_padded(surface, window) - dry)
-            written.with_truth += int(np.isfinite(heights).sum())
             written.with_dry_truth += int(np.isfinite(dry).sum())
             written.excluded += int(excluded.sum())
             yield window, heights
@@ -343,9 +341,9 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         written = _write_truth(layout.aligned(scene), surface, moved, level[0])
         _write_water(layout.aligned_water(scene), masks.water, moved, grid)
         unmoved = _as_it_lies(surface, layout.reprojected(scene), masks)
-        valid_share = TruthRecord.beside(layout.truth(before.site)).valid_share
-        unreached = Unreached(ground_of(grid), gridded, valid_share, masks)
-        dry_lidar = written.with_dry_truth + unreached.pixels(written.with_truth + written.excluded)
+        cover = stack.enter_context(open_raster(layout.cover(before.site)))
+        unreached = Unreached(ground_of(grid), gridded, cover, masks)
+        dry_lidar = written.with_dry_truth + unreached.pixels(written.with_dry_truth)
 
     fit = estimate.fit
     far = estimate.far
