@@ -15,6 +15,7 @@ rule cut_chips:
         directory(layout.chips()),
         layout.chip_table(),
         layout.chip_footprints(),
+        layout.prediction_checks(),
         stamp_of(layout.chips()),
     log:
         log_of("chips"),

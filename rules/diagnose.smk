@@ -71,8 +71,8 @@ rule write_verdict:
     input:
         layout.trials(),
         layout.audit(),
-        layout.chips(),
         layout.chip_table(),
+        layout.prediction_checks(),
         stamp_flag=flag_for("write_verdict"),
     output:
         layout.verdict(),

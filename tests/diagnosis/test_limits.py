@@ -152,6 +152,9 @@ def test_the_users_own_model_gets_its_answer(theirs, ours, answer):
     assert (judged.verdict, judged.lead) == (answer, pytest.approx(ours - theirs))
     assert reached.answer[0].startswith("Your model `unet`")
     assert "the 80% of the test pixels that it predicts" in reached.answer[0]
+    refused = verdict(found, checks={"unet": PredictionCheck(1, "it is in feet.")})
+    assert refused.answer[0] == "Your model `unet` gets no score: it is in feet."
+    assert refused.predictions["unet"].skill is None and "`prediction_unet`" in refused.next
 
 
 def test_a_network_that_got_few_of_its_steps_is_not_blamed():

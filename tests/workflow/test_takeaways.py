@@ -66,7 +66,6 @@ def test_predictions_in_another_unit_get_no_score(finished):
     judged = finished.verdict["predictions"]["cm"]
     assert (judged["verdict"], judged["skill"]) == ("inconclusive", None)
     assert "`prediction_cm` gets no score" in finished.output
-    assert "`prediction_cm`" in finished.verdict["next"]
     assert "times too large" in (finished.results / "report.html").read_text()
 
 

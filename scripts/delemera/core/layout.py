@@ -64,6 +64,9 @@ class Layout:
     def chip_footprints(self) -> Path:
         return self.root / "chips.geojson"
 
+    def prediction_checks(self) -> Path:
+        return self.root / "prediction_checks.json"
+
     def block_sizes(self) -> Path:
         return self.root / "blocks.json"
 

@@ -26,7 +26,7 @@ VERSIONS = {
     "map_errors": 2,
     "gather_pairs": 2,
     "tabulate_scenes": 2,
-    "cut_chips": 4,
+    "cut_chips": 5,
     "derive_context": 2,
     "fit_normalization": 4,
     "run_search": 1,

@@ -25,7 +25,7 @@ from delemera.dataset.blocks import (
     pixel_reach,
     place_chips,
 )
-from delemera.dataset.given_predictions import prediction_warnings
+from delemera.dataset.given_predictions import check_predictions
 from delemera.dataset.pair_groups import (
     Twins,
     earlier_numbers,
@@ -364,7 +364,7 @@ def cut_chips(
     )
     write_table(layout.chip_table(), ("id", *columns, "lost_to"), rows)
     warn(*loss_warnings(read_table(layout.chip_table())))
-    warn(*prediction_warnings(ChipStore(layout.chips())))
+    check_predictions(ChipStore(layout.chips()), layout.prediction_checks())
     write_footprints(layout.chip_footprints(), features)
     if chosen:
         write_record(layout.block_sizes(), chosen)

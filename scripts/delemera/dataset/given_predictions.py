@@ -1,13 +1,21 @@
 """Whether a user's `prediction_NAME` column can be judged, by its sign, its unit and its cover."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from delemera.core.records import save
 from delemera.core.spelling import PREDICTION_BAND, PREDICTION_COLUMN
+from delemera.core.warnings import warn
 from delemera.dataset.bands import column_of
-from delemera.dataset.store import ChipStore
 from delemera.scoring.scores import skill
+
+if TYPE_CHECKING:  # The verdict reads the checks on a login node, and must not import zarr.
+    from delemera.dataset.store import ChipStore
 
 
 def prediction_bands(store: ChipStore) -> dict[str, str]:
@@ -92,7 +100,7 @@ class PredictionCheck:
     fault: str = ""
 
     @classmethod
-    def of(cls, predicted: np.ndarray, errors: np.ndarray) -> "PredictionCheck":
+    def of(cls, predicted: np.ndarray, errors: np.ndarray) -> PredictionCheck:
         """Both are (chip, y, x), with NaN where they are unknown. The errors are absolute."""
         is_labelled = np.isfinite(errors)
         is_scored = is_labelled & np.isfinite(predicted)
@@ -110,8 +118,15 @@ class PredictionCheck:
         return cls(float(is_scored.sum() / is_labelled.sum()), fault)
 
 
-def check_predictions(store: ChipStore, most_pixels: int = 2**23) -> dict[str, PredictionCheck]:
-    """Check each `prediction_NAME` column on a sample of the test chips, by NAME."""
+@dataclass(frozen=True)
+class PredictionChecks:
+    """By NAME."""
+
+    columns: dict[str, PredictionCheck]
+
+
+def check_predictions(store: ChipStore, output: Path, most_pixels: int = 2**23) -> None:
+    """Check each `prediction_NAME` column on a sample of the test chips, and warn of faults."""
     checks = {}
     indices = store.sample("test", 1 + most_pixels // store.size**2)
     for name, band in prediction_bands(store).items():
@@ -120,13 +135,6 @@ def check_predictions(store: ChipStore, most_pixels: int = 2**23) -> dict[str, P
             for chip in store.chips(indices)
         ]
         checks[name] = PredictionCheck.of(*np.stack(layers, axis=1))
-    return checks
-
-
-def prediction_warnings(store: ChipStore) -> list[str]:
-    """Say which columns cannot be judged, before any training is spent beside them."""
-    return [
-        f"`{PREDICTION_COLUMN}{name}` gets no score: {check.fault}"
-        for name, check in check_predictions(store).items()
-        if check.fault
-    ]
+        if checks[name].fault:
+            warn(f"`{PREDICTION_COLUMN}{name}` gets no score: {checks[name].fault}")
+    save(output, PredictionChecks(checks))

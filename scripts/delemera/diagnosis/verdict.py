@@ -11,8 +11,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.core.spelling import PREDICTION_COLUMN
 from delemera.core.text import name_some, two_places, with_interval
-from delemera.dataset.given_predictions import PredictionCheck, check_predictions
-from delemera.dataset.store import ChipStore
+from delemera.dataset.given_predictions import PredictionCheck, PredictionChecks
 from delemera.diagnosis.comparisons import Comparison, ExploredGain, compare_variants
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.findings import leak_findings, variant_findings
@@ -336,7 +335,7 @@ def write_verdict(layout: Layout, margin: float, confidence: float) -> Verdict:
     trials = load(Trials, layout.trials())
     audit = Audit.load(layout.audit())
     data = _data_used(layout.chip_table())
-    checks = check_predictions(ChipStore(layout.chips()))
+    checks = load(PredictionChecks, layout.prediction_checks()).columns
     verdict = reach_verdict(trials, audit, margin, confidence, data, str(layout.root), checks)
     save(layout.verdict(), verdict)
     return verdict
