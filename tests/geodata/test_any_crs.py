@@ -112,3 +112,23 @@ def test_a_truth_on_a_third_datum(stages, tmp_path):
     assert stages.errors(dsm)["statistics"]["rmse"] == pytest.approx(NOISE, rel=0.03)
     with registered(stages) as raster:
         assert raster.transform.almost_equals(ed50, 0.03)
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:4167"])
+@pytest.mark.parametrize("remove", [[], ["rotation"]])
+@pytest.mark.parametrize("columns", [slice(0, 240), slice(0, 150), slice(90, 240)])
+def test_a_site_in_degrees_across_longitude_180(stages, tmp_path, crs, remove, columns):
+    """The DSM's middle lies on either side of the line, which runs down the LiDAR's column 110."""
+    truth = town()
+    dsm = noisy(truth)[:, columns].astype("f4")
+    whole = Affine(4.7e-6, 0, 180 - 110 * 4.7e-6, 0, -4.5e-6, -17)
+    stages.grid(write_tif(tmp_path / "truth.tif", truth, whole, crs))
+    place = whole @ Affine.translation(columns.start, 0)
+    path = write_tif(tmp_path / "a.tif", dsm + 2, place, crs)
+    found = stages.errors(path, align={"remove": remove})["statistics"]
+    assert found["rmse"] == pytest.approx(NOISE, rel=0.03)
+    assert found["pixels"] == pytest.approx(dsm.size, rel=0.01)
+    assert found["completeness"] == pytest.approx(dsm.size / truth.size, abs=0.01)
+    with registered(stages) as raster:
+        assert raster.transform.c % 360 == pytest.approx(place.c, abs=3e-7)
+        np.testing.assert_allclose(raster.read(1), dsm, atol=0.01)

@@ -62,5 +62,5 @@ def write_registered(layout: Layout, scene: SceneRecord) -> None:
                 undone = (own.dsm.read(1, window=window) - added_under(window)) / scale
                 yield window, undone - level
 
-        placed = own.on(ground, by_way_of=ground.crs)
+        placed = own.on(ground, by_way_of=ground)
         write_cog(output, placed, blocks(), {"height_m": "m"}, {}, scratch)

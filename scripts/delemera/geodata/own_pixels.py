@@ -10,25 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import rasterio.warp
 from affine import Affine
-from pyproj import CRS
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from delemera.core.layout import Layout
 from delemera.geodata.align.resample import Resampler
+from delemera.geodata.crs.ground import convert_as_gdal
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import ComputedLayer, Reader, on_grid, save_layer
 
 # Gives a raster's values on any grid.
 GridReader = Callable[[Grid], np.ndarray]
-
-
-def _converted(source: CRS, target: CRS, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """With GDAL's choice of datum shift, as the rasters are, and not pyproj's."""
-    return np.array(rasterio.warp.transform(source.srs, target.srs, x, y))
 
 
 class OwnPixels:
@@ -41,11 +35,11 @@ class OwnPixels:
         self.scene_grid = Grid.of(surface)
         self.are_resampled = replace(self.grid, crs=self.scene_grid.crs) != self.scene_grid
 
-    def on(self, ground: Grid, by_way_of: CRS) -> Grid:
+    def on(self, ground: Grid, by_way_of: Grid) -> Grid:
         """Where these pixels really are, given where those of the scene's grid really are.
 
         The shifts between three datums need not add up, so the answer holds for a raster in the
-        CRS `by_way_of`.
+        CRS of `by_way_of`.
         """
         own = self.grid
         if not self.are_resampled:
@@ -53,10 +47,10 @@ class OwnPixels:
         # The centre, and the middles of the right and the bottom edge.
         columns = own.width * np.array([0.5, 1, 0.5])
         rows = own.height * np.array([0.5, 0.5, 1])
-        places = _converted(own.crs, ground.crs, *apply(own.transform, columns, rows))
+        places = convert_as_gdal(own.crs, ground, *apply(own.transform, columns, rows))
         moved = apply(ground.transform, *apply(~self.scene_grid.transform, *places))
-        on_the_way = _converted(ground.crs, by_way_of, *moved)
-        centre, right, bottom = _converted(by_way_of, own.crs, *on_the_way).T
+        on_the_way = convert_as_gdal(ground.crs, by_way_of, *moved)
+        centre, right, bottom = convert_as_gdal(by_way_of.crs, own, *on_the_way).T
         if ground.is_north_up:
             return own.moved(*(centre - own.centre).tolist())
         across = (right - centre) / columns[0]
@@ -66,19 +60,19 @@ class OwnPixels:
         return replace(own, transform=Affine(*transform))
 
     def carried(
-        self, read: GridReader, crs: CRS, ground: Grid, copy: Path
+        self, read: GridReader, truth: Grid, ground: Grid, copy: Path
     ) -> AbstractContextManager[Reader]:
-        """Read a raster in `crs` at the DSM's own pixels, and warp that as the DSM was warped.
+        """Read the truth at the DSM's own pixels, and warp that as the DSM was warped.
 
-        `ground` is where the scene's grid really is.
+        `truth` is the grid of what `read` reads, and `ground` is where the scene's really is.
         """
-        own_ground = self.on(ground, by_way_of=crs)
+        own_ground = self.on(ground, by_way_of=truth)
         layer = ComputedLayer(self.grid, lambda window: read(own_ground.part(window)))
         return on_grid(layer, self.scene_grid, copy)
 
     @contextmanager
     def truth_under(
-        self, read: GridReader, crs: CRS, ground_of: Callable[[Grid], Grid], copy: Path
+        self, read: GridReader, truth: Grid, ground_of: Callable[[Grid], Grid], copy: Path
     ) -> Iterator[Reader]:
         """Read the truth on the scene's grid, at the place where each height was measured.
 
@@ -91,7 +85,7 @@ class OwnPixels:
         if not self.are_resampled:
             yield at_centres
             return
-        with self.carried(read, crs, ground_of(self.scene_grid), copy) as carried:
+        with self.carried(read, truth, ground_of(self.scene_grid), copy) as carried:
 
             def under(window: Window) -> np.ndarray:
                 # The scene's corners lie outside the DSM's own grid.

@@ -46,7 +46,7 @@ def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None
         readers = {"height_m": stack.enter_context(warped(truth, grid))}
         if own.are_resampled:
             copy = stack.enter_context(scratch_folder(output)) / "truth.tif"
-            under = own.carried(partial(warp, truth), Grid.of(truth).crs, grid, copy)
+            under = own.carried(partial(warp, truth), Grid.of(truth), grid, copy)
             readers["height_at_dsm_pixel_m"] = stack.enter_context(under)
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:

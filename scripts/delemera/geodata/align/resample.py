@@ -4,11 +4,10 @@ import math
 from functools import lru_cache
 
 import numpy as np
-import rasterio.warp
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.crs.ground import convert_as_gdal, pixel_metres
 from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 
@@ -217,13 +216,7 @@ class Resampler:
         columns = _knot_weights(grid.width)[0]
         rows = _knot_weights(grid.height)[0]
         x, y = apply(grid.transform, *np.meshgrid(columns, rows))
-        if grid.crs != self._grid.crs:
-            # GDAL's choice of datum shift, as in the other stages, and not pyproj's.
-            placed = rasterio.warp.transform(grid.crs.srs, self._dataset.crs, x.ravel(), y.ravel())
-            x, y = np.reshape(placed, (2, *x.shape))
-        if self._grid.crs.is_geographic:
-            x = x - 360 * np.round((x - self._grid.centre[0]) / 360)
-        return np.stack(apply(~self._grid.transform, x, y))
+        return np.stack(apply(~self._grid.transform, *convert_as_gdal(grid.crs, self._grid, x, y)))
 
     def averaged(self, grid: Grid, pixel: float) -> np.ndarray:
         """Bilinear, from means of as many cells as fit in `pixel` metres. Voids weigh nothing."""

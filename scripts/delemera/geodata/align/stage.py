@@ -333,7 +333,7 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         pose, removed = _applied(estimate, row)
         ground_of = partial(reader.frame.ground, pose=pose)
         read = partial(warp, gridded) if settings.resampling == "nearest" else truth.interpolated
-        under = own.truth_under(read, site.crs, ground_of, scratch / "truth.tif")
+        under = own.truth_under(read, site, ground_of, scratch / "truth.tif")
         moved = _MovedTruth(stack.enter_context(under), masks, grid, reader.frame, pose, knots)
         level = _level(surface, moved)
         if level is None:

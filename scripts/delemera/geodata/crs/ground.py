@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import rasterio.warp
 from pyproj import CRS, Geod, Transformer
 
 from delemera.geodata.raster.grid import Grid
@@ -21,6 +22,20 @@ def transformer(source: CRS, target: CRS) -> Transformer:
 def convert(source: CRS, target: CRS, x: Any, y: Any) -> tuple[Any, Any]:
     """Coordinates in another CRS, always easting or longitude first."""
     return transformer(source, target).transform(x, y)
+
+
+def convert_as_gdal(source: CRS, onto: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Points in a grid's CRS, as (2, ...), with the datum shift that GDAL warps rasters by.
+
+    pyproj may choose another. Longitudes are those nearest to the grid's.
+    """
+    places = np.array([x, y])
+    if source != onto.crs:
+        flat = rasterio.warp.transform(source.srs, onto.crs.srs, x.ravel(), y.ravel())
+        places = np.reshape(flat, places.shape)
+    if onto.crs.is_geographic:
+        places[0] -= 360 * np.round((places[0] - onto.centre[0]) / 360)
+    return places
 
 
 def utm_zone(crs: CRS, x: float, y: float) -> CRS:

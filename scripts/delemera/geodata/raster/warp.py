@@ -1,12 +1,14 @@
 """Resampling with GDAL, by the exact transform."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from affine import Affine
 from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
@@ -41,12 +43,29 @@ class ComputedLayer:
         return self.compute(window)
 
 
+def _placements(dataset: Any) -> list[Affine]:
+    """A raster's transform, and beside longitude 180 the same ground a full turn away.
+
+    GDAL would find no pixel at -179.9 in a raster that calls that place 180.1.
+    """
+    grid = Grid.of(dataset)
+    if not grid.crs.is_geographic:
+        return [grid.transform]
+    longitudes, _ = grid.outline(2)
+    is_near = {-360: longitudes.max() > 179, 360: longitudes.min() < -179}
+    return [grid.transform, *(grid.moved(turn, 0).transform for turn in is_near if is_near[turn])]
+
+
 @contextmanager
 def warped(
     dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1
 ) -> Iterator[Reader]:
     """Read a band of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
-    with WarpedVRT(
+    placements = _placements(dataset)
+    # GDAL finds the pixels to read from a few points, which would stop short of longitude 180.
+    options = {"SAMPLE_STEPS": "ALL"} if len(placements) > 1 else {}
+    view_of = partial(
+        WarpedVRT,
         dataset,
         crs=grid.crs.to_wkt(),
         transform=grid.transform,
@@ -56,8 +75,11 @@ def warped(
         tolerance=_TOLERANCE[resampling],
         dtype="float32",
         nodata=np.nan,
-    ) as view:
-        yield lambda window: view.read(band, window=window)
+        **options,
+    )
+    with ExitStack() as stack:
+        views = [stack.enter_context(view_of(src_transform=t)) for t in placements]
+        yield lambda window: reduce(np.fmax, (view.read(band, window=window) for view in views))
 
 
 def warp(dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1) -> np.ndarray:
