@@ -12,13 +12,14 @@ import torch
 import delemera
 from delemera.cluster import connect, hardware, isolation
 from delemera.cluster.dask_workers import WorkerHealth
-from delemera.cluster.devices import check_device, true_float32
+from delemera.cluster.devices import check_device
 from delemera.cluster.tasks import Resources, UnusableGpus
 from delemera.config.loading import resolve_settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.warnings import collecting_warnings
 from delemera.locations import BASE_MODEL
+from delemera.model.folder import ready_model
 from delemera.prediction.stages import predict_scene
 from delemera.training.tasks import PRELOAD
 from tests.support.files import read_tif, stereo_like, town, write_tif
@@ -132,11 +133,11 @@ def test_a_callers_precision_setting_is_borne_and_kept():
     usual = convolutions.fp32_precision
     convolutions.fp32_precision = "ieee"
     try:
-        with true_float32():
+        with ready_model("base", False, "cpu"):
             assert convolutions.fp32_precision == "ieee"
     finally:
         convolutions.fp32_precision = usual
-    with true_float32():
+    with ready_model("base", False, "cpu"):
         assert convolutions.fp32_precision == "ieee"
     assert convolutions.fp32_precision == usual == "tf32"
 

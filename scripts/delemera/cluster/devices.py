@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import torch
 
@@ -115,11 +114,11 @@ def true_float32() -> Iterator[None]:
     """Keep a GPU's float32 convolutions from TensorFloat-32, which rounds as float16 does."""
     cudnn = torch.backends.cudnn
     # From torch 2.9 on, the old switch raises once a caller has used the new one.
-    owner, name, exact = cudnn, "allow_tf32", cast(object, False)
-    if hasattr(cudnn, "conv"):
-        owner, name, exact = cudnn.conv, "fp32_precision", "ieee"
+    has_new_switch = hasattr(cudnn, "conv")
+    owner = cudnn.conv if has_new_switch else cudnn
+    name = "fp32_precision" if has_new_switch else "allow_tf32"
     usual = getattr(owner, name)
-    setattr(owner, name, exact)
+    setattr(owner, name, "ieee" if has_new_switch else False)
     try:
         yield
     finally:
