@@ -7,6 +7,7 @@ rule assess_scene:
         layout.errors("{scene}"),
         layout.surface("{scene}"),
         layout.aligned("{scene}"),
+        layout.aligned_water("{scene}"),
         layout.own_pixels("{scene}"),
         of_site(layout.truth),
         of_site(layout.water),

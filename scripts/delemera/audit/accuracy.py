@@ -24,7 +24,7 @@ from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
 from delemera.geodata.masks import open_scene_masks
-from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord, StageRecord
 from delemera.geodata.skips import run_stage
@@ -236,6 +236,7 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
     with ExitStack() as stack:
         error_map = stack.enter_context(open_raster(layout.errors(scene.id)))
         aligned = stack.enter_context(open_raster(layout.aligned(scene.id)))
+        water = stack.enter_context(open_raster(layout.aligned_water(scene.id)))
         truth = stack.enter_context(open_raster(layout.truth(scene.site)))
         scratch = stack.enter_context(scratch_folder(layout.registered(scene.id)))
         ground = labelled_ground(scene, Grid.of(error_map))
@@ -250,7 +251,7 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
         reached = 0
         for window in ground.blocks():
             errors = error_map.read(1, window=window)
-            is_dry = ~masks.covering(ground.part(window))[0]
+            is_dry = ~(read_padded(water, window) > 0)
             has_dry_truth = np.isfinite(aligned.read(1, window=window)) & is_dry
             reached += int(has_dry_truth.sum())
             is_close = (np.abs(errors) < COMPLETE_WITHIN_METRES) & is_dry

@@ -203,7 +203,7 @@ class SceneMasks:
         return [mask for mask in (water, self.exclude) if mask]
 
     @property
-    def given(self) -> list[Mask]:
+    def present(self) -> list[Mask]:
         return [mask for mask in (self.water, self.exclude) if mask]
 
     def covering(self, ground: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -217,7 +217,7 @@ class SceneMasks:
     def hide(self, ground: Grid, cell: float) -> np.ndarray:
         """Which cells are mostly under either. Between two CRSs it is faster than `covering`."""
         hidden = np.zeros((ground.height, ground.width), bool)
-        for mask in self.given:
+        for mask in self.present:
             hidden |= mask.share(ground, cell) > 0.5
         return hidden
 

@@ -162,7 +162,6 @@ def grid_clouds(
         dropped_points=dict(+read.dropped),
         cell_size=max(axis.size for axis in cells),
         points_per_m2=kept / max(totals.filled, 1) / (cells[0].size * cells[1].size),
-        valid_share=totals.filled / (grid.width * grid.height),
         warnings=[
             *_far_point_warnings(source.path, read.dropped["stray"], totals.isolated),
             *dropped_warnings(source.path, artefacts, read.by_class),
@@ -262,9 +261,6 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
                 ["height_m"],
             )
             require_even_seams(seen, truth)
-            # Tiles may overlap, or have pixels of several sizes.
-            with open_raster(truth) as mosaic:
-                valid = sum(int(np.isfinite(mosaic.read(window=w)).sum()) for w in grid.blocks())
         if classes:
             masks = ((window, cover == WATER_CLASS) for window, cover in _mosaic(grid, classes))
             write_raster(water, grid, masks, ["water"], "uint8")
@@ -274,7 +270,6 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
         **seen[0].reference.record(),
         tiles=len(tiles),
         cell_size=max(pixel_metres(grid)),
-        valid_share=valid / (grid.width * grid.height),
         untagged_voids=untagged,
         warnings=list(dict.fromkeys(warnings + tile_unit_warnings(seen, source))),
     )
@@ -296,8 +291,8 @@ def grid_site(
             record = grid_clouds(tiles, source, settings, truth, water)
         else:
             record = copy_rasters(tiles, source, truth, water)
-        write_cover(truth, water, layout.cover(site))
+        valid_share = write_cover(truth, water, layout.cover(site))
         warnings = record.warnings + warnings_by_name(source.path, tiles)
-        return replace(record, site=site, warnings=warnings)
+        return replace(record, site=site, valid_share=valid_share, warnings=warnings)
 
     return run_stage(work, [truth, water, layout.cover(site)], TruthRecord(site=site), strict)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from affine import Affine
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -22,26 +21,31 @@ _OVERVIEW_SIDE = 512
 def _overview_of(grid: Grid) -> tuple[Grid, int]:
     """A coarse grid that covers this one, and how many pixels one of its cells is wide."""
     step = math.ceil(max(grid.width, grid.height) / _OVERVIEW_SIDE)
-    t = grid.transform
-    transform = Affine(t.a * step, t.b * step, t.c, t.d * step, t.e * step, t.f)
-    sides = math.ceil(grid.width / step), math.ceil(grid.height / step)
-    return Grid(grid.crs, transform, *sides), step
+    padded = grid.part(Window(0, 0, grid.width + step - 1, grid.height + step - 1))
+    return padded.coarser(step), step
 
 
-def write_cover(truth: Path, water: Path, cover: Path) -> None:
-    """Write a small map of where a site has LiDAR, so that no scene need read all of it."""
+def write_cover(truth: Path, water: Path, cover: Path) -> float:
+    """Write a small map of where a site has LiDAR, so that no scene need read all of it.
+
+    Returns the share of the truth's cells that have a height.
+    """
+    valid = 0
     with open_raster(truth) as heights, open_raster(water) as classified:
-        overview, step = _overview_of(Grid.of(heights))
+        grid = Grid.of(heights)
+        overview, step = _overview_of(grid)
         shares = np.zeros((2, overview.height, overview.width), np.float32)
         for cells in overview.blocks(max(1, BLOCK // step)):
             window = Window(*(step * number for number in cells.flatten()))
             has_lidar = is_dry = np.isfinite(read_padded(heights, window))
+            valid += int(has_lidar.sum())
             if not is_placeholder(classified):
                 is_dry = has_lidar & (read_padded(classified, window) == 0)
             for band, marks in zip(shares, (has_lidar, is_dry), strict=True):
                 band[cells.toslices()] = block_means(marks.astype(np.float32), step)
     whole = Window(0, 0, overview.width, overview.height)
     write_raster(cover, overview, [(whole, shares)], ["share_with_lidar", "share_with_dry_lidar"])
+    return valid / (grid.width * grid.height)
 
 
 def _lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) -> Window:

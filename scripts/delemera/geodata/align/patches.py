@@ -6,7 +6,6 @@ from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
-from affine import Affine
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -59,17 +58,11 @@ class PatchReader:
         width = self.grid.width
         height = self.grid.height
         self._step = min(max(_OVERVIEW_PIXELS, max(width, height) // _OVERVIEW_SIDE), width, height)
-        self.overview = self._coarser(self._step)
+        self.overview = self.grid.coarser(self._step)
         self.overview_cell = self._step * min(self.pixel)
         whole = Window(0, 0, self.overview.width, self.overview.height)
         self._is_shared = self._has_dsm = np.isfinite(read_means(surface, whole, self._step))
         self._worth = self._has_dsm.astype(np.float32)
-
-    def _coarser(self, factor: int) -> Grid:
-        grid = self.grid
-        t = self.grid.transform
-        transform = Affine(t.a * factor, 0, t.c, 0, t.e * factor, t.f)
-        return Grid(grid.crs, transform, grid.width // factor, grid.height // factor)
 
     def _read_truth(self, part: Grid, pose: Pose, factor: int, masked: float) -> np.ndarray:
         ground = self.frame.ground(part, pose)
@@ -122,7 +115,7 @@ class PatchReader:
 
     def read(self, pose: Pose, factor: int, side: int, most: int, margin: int) -> Patches:
         """About `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
-        grid = self._coarser(factor)
+        grid = self.grid.coarser(factor)
         windows = self._windows(grid, side, most)
         dsm = []
         truth = []

@@ -309,12 +309,12 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         if not can_reach(true_ground(grid, start.dx, start.dy), [site], reach):
             raise _nothing_shared(path, row, SceneMasks(), grid, site)
         scratch = stack.enter_context(scratch_folder(layout.aligned(scene)))
-        reach = settings.max_shift + start.reach + lidar_reach(grid, site)
+        around = settings.max_shift + start.reach + lidar_reach(grid, site)
         masks = stack.enter_context(
-            open_scene_masks(layout, before, row.water, row.exclude, reach, scratch)
+            open_scene_masks(layout, before, row.water, row.exclude, around, scratch)
         )
         in_place = stack.enter_context(own.in_place(scratch / "dsm.tif"))
-        reader = PatchReader(in_place, truth, masks.given, knots)
+        reader = PatchReader(in_place, truth, masks.present, knots)
         warnings = []
         if row.water and masks.water:
             overview = reader.frame.ground(reader.overview, start)

@@ -76,6 +76,12 @@ class Grid:
         x, y = apply(t, window.col_off, window.row_off)
         return type(self)(self.crs, Affine(t.a, t.b, x, t.d, t.e, y), window.width, window.height)
 
+    def coarser(self, factor: int) -> Self:
+        """Cells of `factor` x `factor` pixels. Pixels that fill no whole cell are left out."""
+        t = self.transform
+        transform = Affine(t.a * factor, t.b * factor, t.c, t.d * factor, t.e * factor, t.f)
+        return type(self)(self.crs, transform, self.width // factor, self.height // factor)
+
     def moved(self, east: float, north: float) -> Self:
         """The same pixels elsewhere, in the CRS's units."""
         t = self.transform
