@@ -15,7 +15,7 @@ from delemera.core.records import load
 from delemera.dataset.blocks import Block
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import MOST_SHARED, Fold
-from delemera.dataset.splits import UNUSED
+from delemera.dataset.splits import UNUSED, Split
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import START_GROUND
 from delemera.geodata.crs.ground import convert
@@ -40,12 +40,13 @@ def _overlapping(names: list[str], size: float, store: ChipStore) -> set[str]:
     zones = set(_numbers(filter(_is_on_ground, set(store.blocks.tolist())))[:, 0].tolist())
     overlapping = set()
     for own_zone in np.unique(blocks[:, 0]).tolist():
-        east, north = blocks[blocks[:, 0] == own_zone, 1:].T
-        corners = size * np.add.outer(east, [0, 0, 1, 1]), size * np.add.outer(north, [0, 1, 0, 1])
+        in_zone = blocks[blocks[:, 0] == own_zone]
+        east = size * np.add.outer(in_zone[:, 1], [0, 0, 1, 1])
+        north = size * np.add.outer(in_zone[:, 2], [0, 1, 0, 1])
         # Two surveys of one place may each have a zone of their own.
         neighbours = {zone for zone in zones if (zone % 100 - own_zone % 100) % 60 in (0, 1, 59)}
         for zone in {own_zone, *neighbours}:
-            places = convert(CRS.from_epsg(own_zone), CRS.from_epsg(zone), *corners)
+            places = convert(CRS.from_epsg(own_zone), CRS.from_epsg(zone), east, north)
             for x, y in zip(*np.round(np.divide(places, store.block_size), 6), strict=True):
                 spans = [range(math.floor(axis.min()), math.ceil(axis.max())) for axis in (x, y)]
                 overlapping |= {Block(zone, *place).name for place in product(*spans)}
@@ -114,17 +115,17 @@ class StartGround:
             _overlapping(sorted(validated), blocks.size, store),
         )
 
-    def _is_seen(self, store: ChipStore) -> np.ndarray:
+    def _is_seen(self, store: ChipStore, splits: np.ndarray) -> np.ndarray:
         """By chip: whether it validates where the start trained, or tests where it has been."""
         trained, validated = (np.isin(store.blocks, list(seen)) for seen in self.blocks_in(store))
         theirs = self.preprocessing
         if theirs.split and theirs.chips_digest == store.digest:
             # With the very same chips, loose pairs can be followed too.
-            splits = theirs.split.of_chips(store.blocks, store.scenes, store.sites)
-            trained |= splits == "train"
-            validated |= splits == "validation"
-        is_test = store.splits == "test"
-        return is_test & (trained | validated) | (store.splits == "validation") & trained
+            their_splits = theirs.split.of_chips(store.blocks, store.scenes, store.sites)
+            trained |= their_splits == "train"
+            validated |= their_splits == "validation"
+        is_seen_test = (splits == "test") & (trained | validated)
+        return np.asarray(is_seen_test | (splits == "validation") & trained)
 
     def _remedy(self) -> str:
         theirs = self.preprocessing
@@ -136,30 +137,32 @@ class StartGround:
             f"{self.trained_blocks.size:g}`, and the same `chips.split` and `hold_out`."
         )
 
+    def _dealt(self, store: ChipStore, split: Split) -> tuple[np.ndarray, str]:
+        """Each chip's split, less the seen ones. If none can be scored, what the start has seen."""
+        dealt = split.of_chips(store.blocks, store.scenes, store.sites)
+        is_seen = self._is_seen(store, dealt)
+        splits = np.where(is_seen, UNUSED, dealt)
+        for site in split.hold_out.sites:
+            tested = (store.sites == site) & (dealt == "test")
+            if is_seen[tested].sum() > MOST_SHARED * tested.sum():
+                remedy = "Hold out another site, or remove `start`."
+                return splits, f"{site}, so that is no new site to it. {remedy}"
+        for part in ("test", "validation"):
+            if part not in splits:
+                return splits, f"all of its {part} ground. {self._remedy()}"
+        return splits, ""
+
     def unseen_splits(self, store: ChipStore, variant: str) -> np.ndarray:
         """Each chip's split. One that would be scored where the start has been is in none."""
-        is_seen = self._is_seen(store)
-        start = f"Variant {variant} starts from a model that was trained on"
-        for site in store.split.hold_out.sites:
-            tested = (store.sites == site) & (store.splits == "test")
-            if is_seen[tested].sum() > MOST_SHARED * tested.sum():
-                raise DelemeraError(
-                    f"{start} {site}, so that is no new site to it. Hold out another site, or "
-                    "remove `start`."
-                )
-        splits = np.where(is_seen, UNUSED, store.splits)
-        for split in ("test", "validation"):
-            if split not in splits:
-                raise DelemeraError(f"{start} all of its {split} ground. {self._remedy()}")
+        splits, seen = self._dealt(store, store.split)
+        if seen:
+            raise DelemeraError(f"Variant {variant} starts from a model that was trained on {seen}")
         return splits
 
-    def spoils(self, fold: Fold, chips: Path) -> bool:
-        """Whether a fold of these chips could not be scored on ground that is new to the start."""
-        try:
-            self.unseen_splits(ChipStore(chips, fold.split), "")
-        except DelemeraError:
-            return True
-        return False
+    def spoils(self, fold: Fold, store: ChipStore) -> bool:
+        """Whether a fold could not be scored on ground that is new to the start."""
+        _, seen = self._dealt(store, fold.split)
+        return bool(seen)
 
     def warnings(self, store: ChipStore, variant: str) -> list[str]:
         """What is not scored, and what cannot be known. Raises if nothing is left to score."""

@@ -63,6 +63,7 @@ def _add_start(files: CodeFiles, variant: Variant) -> str:
         files.contents[f"{_START}/{MODEL_DESCRIPTION}"] = weights.with_name(
             MODEL_DESCRIPTION
         ).read_bytes()
+        # A file of its own, so that a search which was scored without it is not continued.
         # The base model has seen no real ground.
         if not description.get("is_base"):
             ground = {key: description.get(key) for key in ("preprocessing", "trained_blocks")}

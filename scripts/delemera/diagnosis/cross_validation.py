@@ -44,9 +44,9 @@ def _usable_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
     return folds
 
 
-def _require_new_ground(layout: Layout, fitted: FittedVariant, folds: list[Fold]) -> None:
-    start = StartGround.of(fitted, code_folder(layout.root, fitted.code))
-    spoilt = next((fold for fold in folds if start and start.spoils(fold, layout.chips())), None)
+def _require_new_ground(store: ChipStore, fitted: FittedVariant, folds: list[Fold]) -> None:
+    start = StartGround.of(fitted, code_folder(store.path.parent, fitted.code))
+    spoilt = next((fold for fold in folds if start and start.spoils(fold, store)), None)
     if spoilt:
         raise DelemeraError(
             f"Variant {fitted.name} cannot be cross-validated: the model in its `start` was "
@@ -94,7 +94,7 @@ def cross_validate(
     folds = _usable_folds(store, settings.cross_validation)
     variants = [(v, load(FittedVariant, layout.normalization(v.name))) for v in settings.variants]
     for _, fitted in variants:
-        _require_new_ground(layout, fitted, folds)
+        _require_new_ground(store, fitted, folds)
     with locked(folder), ExitStack() as whole_run:
         cluster = cache(lambda: whole_run.enter_context(connect(folder, settings, site, cores)))
         # Each phase ends its training processes, so that the next has their memory.

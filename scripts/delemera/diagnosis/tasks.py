@@ -198,6 +198,7 @@ def find_shared_ground(order: Order[FindSharedGround], resources: Resources) -> 
 
 def find_travel_folds(order: Order[FindTravelFolds], resources: Resources) -> TravelFolds:
     source = data_source(order.data, None)
-    found = travel_folds(ChipStore(source.store))
+    store = ChipStore(source.store)
+    found = travel_folds(store)
     start = StartGround.of(source.fitted, source.code_folder)
-    return found.without(fold for fold in found.folds if start and start.spoils(fold, source.store))
+    return found.without(fold for fold in found.folds if start and start.spoils(fold, store))

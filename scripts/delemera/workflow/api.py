@@ -17,7 +17,7 @@ from delemera.core.job import BRIEF
 from delemera.core.layout import Layout
 from delemera.core.records import load
 from delemera.locations import SNAKEFILE, WORKFLOW
-from delemera.workflow.stages import STAGES, rules_of_target
+from delemera.workflow.stages import STAGE_OF, rules_of_target
 
 if TYPE_CHECKING:
     from delemera.diagnosis.verdict import Verdict
@@ -42,8 +42,7 @@ def results_folder(folder: Path, config: Config) -> Path:
 def _stages_among(words: Iterable[str]) -> set[str]:
     """The stages that these words of a command line name, by their targets or their rules."""
     names = ("report" if word.endswith("/report.html") else word for word in words)
-    rules = {rule for name in names for rule in rules_of_target(name)}
-    return {stage for stage, own in STAGES.items() if rules.intersection(own)}
+    return {STAGE_OF[rule] for name in names for rule in rules_of_target(name)}
 
 
 def _has_quick_verdict(folder: Path, configs: Sequence[str], overrides: Sequence[str]) -> bool:

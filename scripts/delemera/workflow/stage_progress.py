@@ -16,9 +16,8 @@ from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import load
-from delemera.workflow.stages import STAGES
+from delemera.workflow.stages import STAGE_OF, STAGES
 
-_STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
 # These run early, long before the rest of their stage.
 _EARLY = ("checksum_inputs", "list_dsms")
 _TERMINAL_SECONDS = 1
@@ -37,14 +36,14 @@ class StageProgress:
     """`rules` has an entry for each job that will run."""
 
     def __init__(self, rules: Iterable[str], layout: Layout) -> None:
-        counts = Counter(_STAGE_OF.get(rule) for rule in rules if rule not in _EARLY)
+        counts = Counter(STAGE_OF.get(rule) for rule in rules if rule not in _EARLY)
         self._stages = {name: _Stage(name, counts[name]) for name in STAGES if counts[name]}
         self._layout = layout
         self._stopped = threading.Event()
         self._line = tqdm(bar_format="{desc}", leave=False, disable=None, dynamic_ncols=True)
 
     def _stage(self, rule: str) -> _Stage | None:
-        return None if rule in _EARLY else self._stages.get(_STAGE_OF.get(rule, ""))
+        return None if rule in _EARLY else self._stages.get(STAGE_OF.get(rule, ""))
 
     def start(self, rule: str) -> None:
         stage = self._stage(rule)

@@ -22,11 +22,11 @@ STAGES = {
     "figures": ("draw_figures",),
     "report": ("checksum_inputs", "write_report"),
 }
-_RULES = tuple(rule for rules in STAGES.values() for rule in rules)
+STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
 
 
 def rules_of_target(name: str) -> tuple[str, ...]:
     """The rules that a stage, a rule or `all` stands for. Any other name stands for none."""
     if name == "all":
-        return _RULES
-    return STAGES.get(name, (name,) if name in _RULES else ())
+        return tuple(STAGE_OF)
+    return STAGES.get(name, (name,) if name in STAGE_OF else ())
