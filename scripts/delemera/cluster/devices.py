@@ -114,8 +114,8 @@ def true_float32() -> Iterator[None]:
     """Keep a GPU's float32 convolutions from TensorFloat-32, which rounds as float16 does."""
     cudnn = torch.backends.cudnn
     # From torch 2.9 on, the old switch raises once a caller has used the new one.
-    has_new_switch = hasattr(cudnn, "conv")
-    owner = cudnn.conv if has_new_switch else cudnn
+    owner = getattr(cudnn, "conv", cudnn)
+    has_new_switch = owner is not cudnn
     name = "fp32_precision" if has_new_switch else "allow_tf32"
     usual = getattr(owner, name)
     setattr(owner, name, "ieee" if has_new_switch else False)
