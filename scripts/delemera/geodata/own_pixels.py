@@ -7,6 +7,7 @@ as error, so the truth is read at the DSM's own pixels, and then takes the same 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,14 +86,19 @@ class OwnPixels:
         if not self.are_resampled:
             yield at_centres
             return
-        with self.carried(read, truth, ground_of(self.scene_grid), copy) as carried:
+        on_own_grid = copy.with_stem(f"{copy.stem}_on_own_grid")
+        with self.carried(read, truth, ground_of(self.scene_grid), on_own_grid) as carried:
 
             def under(window: Window) -> np.ndarray:
                 # The scene's corners lie outside the DSM's own grid.
                 is_void = np.isnan(read_padded(self.surface, window))
-                return np.where(is_void, at_centres(window), carried(window))
+                heights = carried(window)
+                return np.where(is_void, at_centres(window), heights) if is_void.any() else heights
 
-            yield under
+            # Alignment reads it twice, and the exact warp is slow.
+            save_layer(ComputedLayer(self.scene_grid, under), copy)
+        with open_raster(copy) as raster:
+            yield partial(read_padded, raster)
 
     @contextmanager
     def in_place(self, copy: Path) -> Iterator[DatasetReader]:
