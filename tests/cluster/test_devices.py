@@ -4,6 +4,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -12,14 +13,13 @@ import torch
 import delemera
 from delemera.cluster import connect, hardware, isolation
 from delemera.cluster.dask_workers import WorkerHealth
-from delemera.cluster.devices import check_device
+from delemera.cluster.devices import check_device, true_float32
 from delemera.cluster.tasks import Resources, UnusableGpus
 from delemera.config.loading import resolve_settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
 from delemera.core.warnings import collecting_warnings
 from delemera.locations import BASE_MODEL
-from delemera.model.folder import ready_model
 from delemera.prediction.stages import predict_scene
 from delemera.training.tasks import PRELOAD
 from tests.support.files import read_tif, stereo_like, town, write_tif
@@ -133,13 +133,22 @@ def test_a_callers_precision_setting_is_borne_and_kept():
     usual = convolutions.fp32_precision
     convolutions.fp32_precision = "ieee"
     try:
-        with ready_model("base", False, "cpu"):
+        with true_float32():
             assert convolutions.fp32_precision == "ieee"
     finally:
         convolutions.fp32_precision = usual
-    with ready_model("base", False, "cpu"):
+    with true_float32():
         assert convolutions.fp32_precision == "ieee"
     assert convolutions.fp32_precision == usual == "tf32"
+
+
+def test_two_threads_keep_true_float32_until_the_last_has_left():
+    convolutions = torch.backends.cudnn.conv
+    with ExitStack() as second:
+        with true_float32():
+            second.enter_context(true_float32())
+        assert convolutions.fp32_precision == "ieee"
+    assert convolutions.fp32_precision == "tf32"
 
 
 @pytest.fixture(params=["driver is too old", "no kernel image"])

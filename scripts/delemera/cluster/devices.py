@@ -1,5 +1,6 @@
 """The device that training or prediction would use, or why it cannot. No driver imports this."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -109,6 +110,12 @@ def named_device(name: str) -> torch.device:
     return device
 
 
+# The setting is the process's. Each thread that needs it adds what it found, and the last to
+# leave puts back what the first found.
+_found_settings: list[object] = []
+_setting_lock = threading.Lock()
+
+
 @contextmanager
 def true_float32() -> Iterator[None]:
     """Keep a GPU's float32 convolutions from TensorFloat-32, which rounds as float16 does."""
@@ -117,9 +124,11 @@ def true_float32() -> Iterator[None]:
     owner = getattr(cudnn, "conv", cudnn)
     has_new_switch = owner is not cudnn
     name = "fp32_precision" if has_new_switch else "allow_tf32"
-    usual = getattr(owner, name)
-    setattr(owner, name, "ieee" if has_new_switch else False)
+    with _setting_lock:
+        _found_settings.append(getattr(owner, name))
+        setattr(owner, name, "ieee" if has_new_switch else False)
     try:
         yield
     finally:
-        setattr(owner, name, usual)
+        with _setting_lock:
+            setattr(owner, name, _found_settings.pop())

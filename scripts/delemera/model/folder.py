@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from delemera.cluster.devices import gpu_or_cpu, named_device, true_float32
+from delemera.cluster.devices import gpu_or_cpu, named_device
 from delemera.core.errors import DelemeraError
 from delemera.core.files import FilePath, atomic
 from delemera.core.records import as_json, load, save
@@ -181,9 +181,7 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
         logger.info("Predicting on %s.", torch.cuda.get_device_name(chosen))
     try:
         family.place(network, chosen)
-        # Threads that predict side by side would restore each other's setting, not the caller's.
-        with true_float32():
-            yield model
+        yield model
     except torch.cuda.OutOfMemoryError as error:
         raise DelemeraError(
             "The GPU has too little free memory. Add `--device cpu` to the command, or "
