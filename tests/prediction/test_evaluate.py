@@ -115,6 +115,13 @@ def test_the_base_models_recalibrated_bound_holds_as_reported_once_loaded(tmp_pa
     assert 0.89 < held == pytest.approx(said, abs=0.01)
     held, said = recalibrated(tmp_path / "easy/new", tmp_path / "again", unseen)
     assert (held, said) == pytest.approx((0.9, 0.9), abs=0.015)
+    # The fit to the easy DSM leaves no trace in the bound of a corrected DSM.
+    bounds = []
+    for folder in (tmp_path / "hard", tmp_path / "again"):
+        delemera.correct(folder / "new", folder / "a.tif", folder / "corrected.tif")
+        with rasterio.open(folder / "corrected.tif") as raster:
+            bounds.append(raster.read(2))
+    np.testing.assert_allclose(*bounds, rtol=1e-3)
 
 
 def test_a_table_without_truth_is_sent_to_rate(echo, tmp_path):

@@ -121,14 +121,12 @@ def refit_bound(old: Bound, layers: np.ndarray, targets: np.ndarray) -> Bound:
     new = replace(fit_bound(predictions, targets), scene_factor=old.scene_factor)
     if old.factor is None:
         return new
-    # The floor is widened with the rest, so that the bounds keep their shape.
-    bounds = old.factor * layers[1] + old.floor
-    # No bound is under its prediction, so a target that is needs no width. A factor of 0 could
-    # never be widened again.
-    wider = max(widening(bounds, np.where(targets > predictions, targets, 0)), 0.01)
+    # All are widened alike, so that a copy which is fitted again forgets the earlier fit. A factor
+    # of 0 could never be widened again.
+    wider = max(widening(old.factor * layers[1] + old.floor, targets), 0.01)
     return replace(
         new,
         factor=wider * old.factor,
         floor=wider * old.floor,
-        corrected_factor=widening(bounds, targets) * (old.corrected_factor or 1),
+        corrected_factor=wider * (old.corrected_factor or 1),
     )
