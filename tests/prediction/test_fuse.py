@@ -11,6 +11,7 @@ from rasterio.warp import reproject, transform
 from scipy import ndimage
 
 import delemera
+from delemera.geodata.statistics import weighted_median
 from delemera.prediction import merging as fusion
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
 from tests.support.tables import row, write_rows
@@ -100,7 +101,7 @@ def test_the_weighted_median_is_the_median_of_repeated_values():
     values, weights = rng.normal(size=(6, 200)), rng.integers(1, 4, (6, 200))
     values[0, :50], weights[0, :50] = np.nan, 0
     expected = [np.median(np.repeat(*pair)) for pair in zip(values.T, weights.T, strict=True)]
-    np.testing.assert_allclose(fusion.weighted_median(values, weights), expected)
+    np.testing.assert_allclose(weighted_median(values, weights), expected)
 
 
 def test_past_the_limit_each_pixel_keeps_its_best_dsms(echo, tmp_path, monkeypatch):

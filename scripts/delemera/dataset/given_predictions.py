@@ -12,6 +12,7 @@ from delemera.core.records import save
 from delemera.core.spelling import PREDICTION_BAND, PREDICTION_COLUMN
 from delemera.core.warnings import warn
 from delemera.dataset.bands import column_of
+from delemera.geodata.statistics import mean_deviation, weighted_median
 from delemera.scoring.scores import skill
 
 if TYPE_CHECKING:  # The verdict reads the checks on a login node, and must not import zarr.
@@ -40,13 +41,8 @@ def _wrong_sign(predicted: np.ndarray, most_negative: float = 0.1) -> str:
     )
 
 
-def _spread(errors: np.ndarray) -> float:
-    """The mean miss of the best constant."""
-    return float(np.abs(errors - np.median(errors)).mean())
-
-
 def _has_skill(predicted: np.ndarray, errors: np.ndarray, least: float = 0.05) -> bool:
-    return skill(float(np.abs(predicted - errors).mean()), _spread(errors)) >= least
+    return skill(float(np.abs(predicted - errors).mean()), mean_deviation(errors)) >= least
 
 
 def _best_factor(predicted: np.ndarray, errors: np.ndarray) -> float:
@@ -55,9 +51,7 @@ def _best_factor(predicted: np.ndarray, errors: np.ndarray) -> float:
     if not is_positive.any():
         return 1.0
     ratios = errors[is_positive] / predicted[is_positive]
-    order = np.argsort(ratios)
-    weights = np.cumsum(predicted[is_positive][order], dtype=float)
-    return float(ratios[order][np.searchsorted(weights, weights[-1] / 2)]) or 1.0
+    return float(weighted_median(ratios, predicted[is_positive])) or 1.0
 
 
 def _wrong_unit(
@@ -82,13 +76,14 @@ def _wrong_unit(
 def _uneven_cover(errors: np.ndarray, is_predicted: np.ndarray, tolerance: float = 0.2) -> str:
     """Where the holes depend on the error, the pixels that are left pose an easier question."""
     scored = errors[is_predicted]
-    if all(abs(of(scored) - of(errors)) <= tolerance * of(errors) for of in (np.mean, _spread)):
+    measures = np.mean, mean_deviation
+    if all(abs(of(scored) - of(errors)) <= tolerance * of(errors) for of in measures):
         return ""
     return (
         f"it predicts only {is_predicted.mean():.0%} of the pixels, and they are no fair sample. "
-        f"Their errors are {scored.mean():.2f} m on average and vary by {_spread(scored):.2f} m, "
-        f"against {errors.mean():.2f} and {_spread(errors):.2f} m for all. Give a value for every "
-        "pixel that has a height."
+        f"Their errors are {scored.mean():.2f} m on average and vary by "
+        f"{mean_deviation(scored):.2f} m, against {errors.mean():.2f} and "
+        f"{mean_deviation(errors):.2f} m for all. Give a value for every pixel that has a height."
     )
 
 

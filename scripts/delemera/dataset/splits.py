@@ -25,6 +25,11 @@ def _given_split(block: str) -> str | None:
     return match[1] if match else None
 
 
+def is_loose(block: str) -> bool:
+    """Whether a block is of ready-made pairs that lie on no known ground."""
+    return "/" in block
+
+
 def ground_of(block: str) -> str:
     """The parts of a group of pairs are one piece of ground."""
     return block.rpartition("/")[2]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from delemera.core.records import load
 from delemera.dataset.blocks import Block
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import MOST_SHARED, Fold
-from delemera.dataset.splits import UNUSED, Split
+from delemera.dataset.splits import UNUSED, Split, is_loose
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import START_GROUND
 from delemera.geodata.crs.ground import convert
@@ -29,15 +29,10 @@ def _numbers(names: Iterable[str]) -> np.ndarray:
     return np.array([name.split("_") for name in names], int).reshape(-1, 3)
 
 
-def _is_on_ground(block: str) -> bool:
-    """Loose pairs lie in no block of ground."""
-    return "/" not in block
-
-
 def _overlapping(names: list[str], size: float, store: ChipStore) -> set[str]:
     """Name every block of the store's size that overlaps one of these, which are `size` wide."""
     blocks = _numbers(names)
-    zones = set(_numbers(filter(_is_on_ground, set(store.blocks.tolist())))[:, 0].tolist())
+    zones = set(_numbers(filterfalse(is_loose, set(store.blocks.tolist())))[:, 0].tolist())
     overlapping = set()
     for own_zone in np.unique(blocks[:, 0]).tolist():
         in_zone = blocks[blocks[:, 0] == own_zone]
@@ -68,7 +63,7 @@ class TrainedBlocks:
     def of(cls, store: ChipStore, start: "StartGround | None") -> Self:
         """The blocks of a model that is trained on this store, and those of its start."""
         seen = store.blocks[np.isin(store.splits, ("train", "validation"))].tolist()
-        own = set(filter(_is_on_ground, seen))
+        own = set(filterfalse(is_loose, seen))
         trained, validated = start.blocks_in(store) if start else (set(), set())
         return cls(store.block_size, sorted(own | trained | validated), sorted(trained))
 
@@ -178,7 +173,7 @@ class StartGround:
                 f"variant {variant} starts from a model that was trained on {test} and "
                 f"{validation}, so it is scored only on the rest. {self._remedy()}"
             )
-        is_recorded = self.trained_blocks and all(map(_is_on_ground, store.blocks))
+        is_recorded = self.trained_blocks and not any(map(is_loose, store.blocks))
         if not is_recorded and self.preprocessing.chips_digest != store.digest:
             unknown = "ready-made pairs" if self.trained_blocks else "places"
             warnings.append(

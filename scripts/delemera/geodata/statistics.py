@@ -19,6 +19,26 @@ def _median(values: np.ndarray) -> float:
     return (float(lower) + float(parted[half])) / 2
 
 
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Along the first axis. A void has no weight. Two values that tie give their mean."""
+    order = np.argsort(values, axis=0)
+    ranked = np.take_along_axis(values, order, 0)
+    below = np.take_along_axis(weights, order, 0)
+    below = below.cumsum(axis=0, dtype=np.float64)
+    half = below[-1] / 2
+    low, high = (
+        np.take_along_axis(ranked, reached.argmax(axis=0)[None], 0)[0]
+        for reached in (below >= half, below > half)
+    )
+    return np.asarray((low + high) / 2)
+
+
+def mean_deviation(values: np.ndarray) -> float:
+    """The known values' mean distance from their median, which is the best constant's miss."""
+    known = values[np.isfinite(values)]
+    return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
+
+
 class ErrorStatistics:
     """Counts and means are exact. Medians are too, until there are over four million pixels."""
 

@@ -8,6 +8,7 @@ import torch
 
 from delemera.cluster.tasks import Failure, Progress, Resources
 from delemera.dataset.bands import LabelledChip
+from delemera.dataset.splits import is_loose
 from delemera.diagnosis.records import Order
 from delemera.mending.comparison import SideErrors, SideTraining
 from delemera.scoring.chips import Batch, DivergedError, scored_chips
@@ -31,9 +32,9 @@ class _MendedGround:
         seen = old.store.blocks[np.isin(old.store.splits, ("train", "validation"))]
         trained_rows = old.store.scenes[np.isin(old.store.blocks, seen)]
         # A loose pair's block is no place, but the pair lies whole in one split.
-        is_loose = np.array(["/" in block for block in store.blocks.tolist()])
+        are_loose = np.array([is_loose(block) for block in store.blocks.tolist()])
         is_unseen = ~np.where(
-            is_loose, np.isin(store.scenes, trained_rows), np.isin(store.blocks, seen)
+            are_loose, np.isin(store.scenes, trained_rows), np.isin(store.blocks, seen)
         )
         indices = store.sample("test", most_chips)
         self.indices = indices[is_unseen[indices]]

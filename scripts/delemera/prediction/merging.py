@@ -7,6 +7,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.dataset.derived import local_mean
+from delemera.geodata.statistics import weighted_median
 from delemera.prediction.coregistration import Piece
 
 MOST_AT_A_PIXEL = 32
@@ -17,20 +18,6 @@ _FADE_PIXELS = 16
 _UNRATED_METRES = 1e4
 _CLOUD_METRES = 50.0
 _CLOUD_PIXELS = 41
-
-
-def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Along the first axis. A void has no weight. Two values that tie give their mean."""
-    order = np.argsort(values, axis=0)
-    ranked = np.take_along_axis(values, order, 0)
-    below = np.take_along_axis(weights, order, 0)
-    below = below.cumsum(axis=0, dtype=np.float64)
-    half = below[-1] / 2
-    low, high = (
-        np.take_along_axis(ranked, reached.argmax(axis=0)[None], 0)[0]
-        for reached in (below >= half, below > half)
-    )
-    return np.asarray((low + high) / 2)
 
 
 def fused_heights(heights: np.ndarray, errors: np.ndarray, fades: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from delemera.geodata.align.patches import (
 )
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.search import CLEAR_PROMINENCE, Peak, find_peak
+from delemera.geodata.statistics import mean_deviation
 
 _COARSE_METRES = 1.5
 _FINE_METRES = (0.1, 0.6)
@@ -167,11 +168,6 @@ def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose, slack: float = 
     return bool(mean > 2.5 * error + slack)
 
 
-def _mean_size(differences: np.ndarray) -> float:
-    known = differences[np.isfinite(differences)]
-    return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
-
-
 def _noise_doubt(fit: Fit, pixel: float) -> str:
     """A DSM that is further from the truth than a plane is, unless its unit explains that."""
     limit = max(fit.relief[0], _NOISY_METRES, _NOISY_PIXELS * pixel)
@@ -205,10 +201,10 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
             if rival.pose.distance(best) > math.hypot(*fit.weakest):
                 fit = replace(fit, weakest=(rival.pose.dx - best.dx, rival.pose.dy - best.dy))
     errors = samples.errors_at(best)
-    changes = [_mean_size(samples.errors_at(other) - errors) for other in others]
+    changes = [mean_deviation(samples.errors_at(other) - errors) for other in others]
     worst = others[int(np.argmax(changes))]
     doubt = ""
-    if max(changes) > max(_HARMLESS_METRES, _HARMLESS_SHARE * _mean_size(errors)):
+    if max(changes) > max(_HARMLESS_METRES, _HARMLESS_SHARE * mean_deviation(errors)):
         doubt = (
             f"shifts of ({best.dx:.1f}, {best.dy:.1f}) m and ({worst.dx:.1f}, {worst.dy:.1f}) m "
             f"fit equally well, and their labels differ by a mean of {max(changes):.2f} m"
