@@ -34,7 +34,7 @@ rule all:
                 *([] if config["diagnose"]["quick"] else rules.predict.input),
             ]
             if project.table.site_of
-            else [*rules.rate.input, *rules.fuse.input]
+            else ratings_and_fusion
         ),
 
 

@@ -55,7 +55,7 @@ def _write_order(folder: Path) -> None:
     """As the rule would, so that Snakemake's own start is not timed."""
     order = {"source": {"role": "truth", "path": "lidar.laz"}, "settings": {}}
     recipe = Recipe("grid_lidar", 0, ["truth/lidar.tif"], {"order": json.dumps(order)}, [], [])
-    job = {"wildcards": {"site": "lidar"}, "threads": 1, "log": "log", "recipe": asdict(recipe)}
+    job = {"wildcards": {"site": "lidar"}, "threads": 1, "log": "log", "recipes": [asdict(recipe)]}
     (folder / "config").write_text(json.dumps({"results": "results", "strict": True}))
     (folder / "order").write_text(json.dumps(job))
     (folder / "results/stamps/truth").mkdir(parents=True)

@@ -20,13 +20,13 @@ from rasterio.windows import Window
 from scipy import ndimage
 
 import delemera
-from delemera.geodata.align.arrays import register
+from delemera.geodata.align.shift import Windows, refine_shift, search_shift
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import warp
 from delemera.inputs.scene_table import read_scene_table
-from delemera.model.folder import Model
 
 _MARGIN = 24
+_REACH = 20
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def planted(dsms: list[Dsm], rng: np.random.Generator) -> tuple[list[Dsm], list[
     return mix, clean
 
 
-def fused_errors(model: Model, dsms: list[Dsm], grid: Grid, truth: np.ndarray) -> np.ndarray:
+def fused_errors(model: str, dsms: list[Dsm], grid: Grid, truth: np.ndarray) -> np.ndarray:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for number, dsm in enumerate(dsms):
@@ -77,9 +77,10 @@ def fused_errors(model: Model, dsms: list[Dsm], grid: Grid, truth: np.ndarray) -
         delemera.fuse(model, folder / "dsms.csv", folder / "fused.tif")
         with rasterio.open(folder / "fused.tif") as raster:
             pixel = grid.transform.a
-            offset = register(warp(raster, grid), truth, (pixel, pixel))
-            assert offset is not None
-            errors = warp(raster, grid.moved(offset.dx, offset.dy), "bilinear") - truth
+            both = Windows(warp(raster, grid)[None], truth[None], np.zeros((1, 2)), (pixel, pixel))
+            shift = refine_shift(both, search_shift(both, _REACH), _REACH)
+            assert shift is not None
+            errors = warp(raster, grid.moved(*shift), "bilinear") - truth
     return np.asarray(errors[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN])
 
 
@@ -103,7 +104,7 @@ def main() -> None:
     (site,) = table.sites.values()
     with rasterio.open(site.path) as raster:
         truth = warp(raster, grid)
-    model = delemera.load_model(arguments.model)
+    model = arguments.model
     ratios = []
     for seed in range(arguments.mixes):
         rng = np.random.default_rng(seed)

@@ -29,7 +29,7 @@ from delemera.geodata.crs.ground import utm_zone
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.records import SceneRecord
 from delemera.inputs.scene_table import Scene, read_scene_table
-from delemera.prediction.maps import chip_stride
+from delemera.prediction.blending import chip_stride
 
 TILE_SIZES = (100, 333)
 

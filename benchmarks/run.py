@@ -61,6 +61,7 @@ ROWS = {
     "findings": Row("findings results/bench/findings {data}/.."),
     "travel": Row("travel {data}/.. results/bench/travel"),
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
+    "stacks": Row("stacks {data}/../explorer/sgm results/bench/stacks"),
     "base_explorer": Row("surface base {data}/../explorer/sgm.csv"),
     "base_san_fernando": Row("surface base {data}/sgm.csv --without 06_08"),
     "base_s2p": Row("surface base {data}/s2p.csv"),

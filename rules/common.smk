@@ -133,10 +133,11 @@ def config_for_jobs():
     return kept_for_jobs(config, IS_DRY_RUN)
 
 
-def command_of(rule, script=None, **params):
+def command_of(rule, script=None, stands_for=(), **params):
     """The command that runs a rule's script. A change to these `params` makes it run again.
 
-    Snakemake does not track a function of `threads`, so only the stamp judges them.
+    Snakemake does not track a function of `threads`, so only the stamp judges them. A rule
+    that `stands_for` others does their work, and writes their stamps.
     """
     RECIPES.declare(rule, params)
     python = "python" if USES_CONDA else sys.executable
@@ -147,7 +148,11 @@ def command_of(rule, script=None, **params):
             "wildcards": values,
             "threads": threads,
             "log": str(getattr(rules, rule).log[0]).format(**values),
-            "recipe": asdict(RECIPES.of(rule, wildcards)) if rule in VERSIONS else None,
+            "recipes": [
+                asdict(RECIPES.of(stage, wildcards))
+                for stage in stands_for or [rule]
+                if stage in VERSIONS
+            ],
         }
         files = config_for_jobs(), kept_for_jobs(order, IS_DRY_RUN)
         return [python, str(SCRIPTS / f"{script or rule}.py"), JOB_FLAG, *files]
@@ -180,9 +185,17 @@ def fold_recipe():
     return recipe | {"training": config["training"], "trials": trials}
 
 
-def dsm_list_for(wildcards):
+def stack_for(wildcards):
     reads_others = "others" in settings.variant(wildcards.variant).context
-    return [layout.dsm_list()] if reads_others else []
+    return [layout.stack()] if reads_others else []
+
+
+def ratings_and_fusion(wildcards):
+    """From one job if both are to be made, since it then reads the DSMs once."""
+    recipes = [RECIPES.of(rule, wildcards) for rule in ("rate_dsms", "fuse_dsms")]
+    if all(FLAG.is_raised_for(recipe, False) for recipe in recipes):
+        return rules.rate_and_fuse.output
+    return [*rules.rate_dsms.output, *rules.fuse_dsms.output]
 
 
 def prepare_run():

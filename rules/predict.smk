@@ -1,27 +1,28 @@
 # Error maps for the scenes that have no truth. No other rule depends on those scenes.
 
 
-rule list_dsms:
-    """Record where each DSM lies, for the predictions that read `others`."""
+rule register_dsms:
+    """Register the DSMs to each other, for the predictions that read `others`."""
     input:
-        stamp_flag=flag_for("list_dsms"),
+        stamp_flag=flag_for("register_dsms"),
     output:
-        layout.dsm_list(),
-        stamp_of(layout.dsm_list()),
+        layout.stack(),
+        stamp_of(layout.stack()),
     log:
-        log_of("list_dsms"),
+        log_of("register_dsms"),
     benchmark:
-        benchmark_of("list_dsms")
+        benchmark_of("register_dsms")
     conda:
         "../envs/predict.yaml"
+    threads: workflow.cores
     resources:
-        mem_mb=1000,
+        mem_mb=2000,
         runtime=10 + (len(SCENES) + len(project.table.without_truth)) // 30,
     params:
         command=command_of(
-            "list_dsms",
-            dsms=lambda wildcards: project.dsm_sources(),
-            stamps=lambda wildcards: project.dsm_stamps(),
+            "register_dsms",
+            rows=lambda wildcards: project.stack_rows(),
+            stamps=lambda wildcards: project.stack_stamps(),
         ),
     shell:
         "{params.command:q}"
@@ -32,7 +33,7 @@ rule predict_scene:
     input:
         rules.run_search.output,
         lambda wildcards: project.inputs("predict", wildcards.scene),
-        dsm_list_for,
+        stack_for,
         stamp_flag=flag_for("predict_scene"),
     output:
         layout.prediction("{variant}", "{scene}"),

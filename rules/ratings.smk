@@ -1,70 +1,43 @@
-# With no truth in the table, the base model rates and fuses the DSMs.
+# With no truth in the table, the base model rates and fuses the DSMs. Each job drives dask.
 
-UNRATED = list(project.table.without_truth)
+UNRATED = {
+    "rows": lambda wildcards: project.stack_rows(with_inputs=True),
+    "stamps": lambda wildcards: project.stack_stamps(with_inputs=True),
+    "settings": {key: config[key] for key in ("grid", "reproject", "align", "strict")},
+}
+RATINGS = layout.ratings() / "ratings.csv"
 
 
-rule rate_scene:
-    """Map one DSM's error, and give its part in the fusion."""
+rule rate_dsms:
+    """Map each DSM's error, rank the DSMs, and write their page."""
     input:
-        lambda wildcards: project.inputs("predict", wildcards.scene),
-        layout.dsm_list(),
-        stamp_flag=flag_for("rate_scene"),
+        stamp_flag=flag_for("rate_dsms"),
     output:
-        layout.rating("{scene}"),
-        record_of(layout.rating("{scene}")),
-        layout.vote("{scene}"),
-        stamp_of(layout.rating("{scene}")),
-    log:
-        log_of("rate/{scene}"),
-    benchmark:
-        benchmark_of("rate/{scene}")
-    conda:
-        "../envs/predict.yaml"
-    resources:
-        mem_mb=2000,
-        runtime=60,
-    params:
-        command=command_of(
-            "rate_scene",
-            scene=lambda wildcards: project.prediction_params(wildcards.scene),
-            stamps=lambda wildcards: project.stamps("predict", wildcards.scene),
-            strict=config["strict"],
-        ),
-    shell:
-        "{params.command:q}"
-
-
-rule rank_dsms:
-    """Rank the DSMs, and write their page."""
-    input:
-        [layout.rating(scene) for scene in UNRATED],
-        stamp_flag=flag_for("rank_dsms"),
-    output:
-        layout.ratings() / "ratings.csv",
+        RATINGS,
         layout.ratings() / "report.html",
-        stamp_of(layout.ratings() / "ratings.csv"),
+        stamp_of(RATINGS),
     log:
-        log_of("rank"),
+        log_of("rate"),
     benchmark:
-        benchmark_of("rank")
+        benchmark_of("rate")
     conda:
         "../envs/predict.yaml"
+    threads: workflow.cores
     resources:
-        mem_mb=2000,
-        runtime=10 + len(UNRATED) // 30,
+        mem_mb=4000,
+        runtime=config["cluster"]["walltime"],
     params:
-        command=command_of("rank_dsms", table={"ids": UNRATED}),
+        command=command_of("rate_dsms", "rate_and_fuse", **UNRATED),
     shell:
         "{params.command:q}"
 
 
 rule fuse_dsms:
-    """Register the DSMs to each other, and merge them."""
+    """Register the DSMs to each other, and merge them. A job that fails keeps the last fusion."""
     input:
-        [layout.rating(scene) for scene in UNRATED],
         stamp_flag=flag_for("fuse_dsms"),
     output:
-        layout.fused(),
+        update(layout.fused()),
         record_of(layout.fused()),
         stamp_of(layout.fused()),
     log:
@@ -73,18 +46,49 @@ rule fuse_dsms:
         benchmark_of("fuse")
     conda:
         "../envs/predict.yaml"
+    threads: workflow.cores
     resources:
         mem_mb=4000,
-        runtime=20 + len(UNRATED) // 15,
+        runtime=config["cluster"]["walltime"],
     params:
-        command=command_of("fuse_dsms", table={"ids": UNRATED}),
+        command=command_of("fuse_dsms", "rate_and_fuse", **UNRATED),
     shell:
         "{params.command:q}"
 
 
+rule rate_and_fuse:
+    """Do the work of both rules above, in one pass over the DSMs."""
+    input:
+        stamp_flag=flag_for("fuse_dsms"),
+    output:
+        RATINGS,
+        layout.ratings() / "report.html",
+        stamp_of(RATINGS),
+        update(layout.fused()),
+        record_of(layout.fused()),
+        stamp_of(layout.fused()),
+    log:
+        log_of("rate_and_fuse"),
+    benchmark:
+        benchmark_of("rate_and_fuse")
+    conda:
+        "../envs/predict.yaml"
+    threads: workflow.cores
+    resources:
+        mem_mb=4000,
+        runtime=config["cluster"]["walltime"],
+    params:
+        command=command_of("rate_and_fuse", stands_for=("rate_dsms", "fuse_dsms")),
+    shell:
+        "{params.command:q}"
+
+
+ruleorder: rate_dsms > fuse_dsms > rate_and_fuse
+
+
 rule rate:
     input:
-        rules.rank_dsms.output,
+        rules.rate_dsms.output,
 
 
 rule fuse:

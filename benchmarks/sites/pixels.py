@@ -8,12 +8,16 @@ from typing import Self
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.cluster.pool import ThreadPool
 from delemera.core.layout import Layout
 from delemera.dataset.bands import Chip, LabelledChip
-from delemera.dataset.companions import Candidate, open_companions
-from delemera.dataset.context import stored_candidate
+from delemera.dataset.others import summary
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
+from delemera.inputs.scene_table import Scene
+from delemera.inputs.sources import Source
+from delemera.stack.companions import companions_of
+from delemera.stack.registration import Survey
 
 _MOST_CHIPS = 400
 _SHARE_OF_PIXELS = 0.1
@@ -66,15 +70,13 @@ class Pixels:
         for scene in np.unique(store.scenes[self.indices]).tolist():
             site = store.sites[store.scenes == scene][0]
             pool = np.unique(store.scenes[(store.sites == site) & (store.scenes != scene)])
-            drawn: list[Candidate] = [
-                stored_candidate(layout, name) for name in rng.permutation(pool)[:count].tolist()
-            ]
-            own = stored_candidate(layout, scene)
-            with own.open() as heights, open_companions(heights, drawn) as companions:
-                for place in np.flatnonzero(store.scenes[self.indices] == scene).tolist():
-                    chip = self.chips[place]
-                    row, column = store.corners[self.indices[place]]
-                    window = Window(int(column), int(row), store.size, store.size)
-                    context = chip.context | companions.summary_of(chip.heights, window)
-                    chips[place] = replace(chip, context=context)
+            names = [scene, *rng.permutation(pool)[:count].tolist()]
+            rows = [Scene(name, "", Source("dsm", str(layout.surface(name)))) for name in names]
+            stack = Survey.of(rows, ThreadPool.of()).registered(ThreadPool.of())
+            companions = companions_of(stack, stack.by_id[scene]).reader()
+            for place in np.flatnonzero(store.scenes[self.indices] == scene).tolist():
+                chip = self.chips[place]
+                row, column = store.corners[self.indices[place]]
+                theirs = companions.read(Window(int(column), int(row), store.size, store.size))
+                chips[place] = replace(chip, context=chip.context | summary(chip.heights, theirs))
         return replace(self, chips=[chips[place] for place in range(len(chips))])

@@ -24,7 +24,6 @@ groups:
   map_errors: scenes
   fit_normalization: variants
   predict_scene: predictions
-  rate_scene: predictions
   assess_scene: accuracy
 group-components:
   demo: 56

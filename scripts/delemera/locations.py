@@ -11,6 +11,8 @@ SNAKEFILE = WORKFLOW / "Snakefile"
 
 
 BASE = "base"
+# In place of a model, for a fusion that needs none.
+MEDIAN = "median"
 BASE_MODEL = LIBRARY / "model" / BASE
 MODEL_DESCRIPTION = "model.json"
 MODEL_WEIGHTS = "weights.safetensors"

@@ -182,5 +182,5 @@ def test_a_workflows_prediction_leaves_an_unusable_gpu_for_the_cpu(unusable_gpu,
     shutil.copytree(BASE_MODEL, layout.search("surface") / "model")
     dsm = {"role": "dsm", "path": str(write_tif(tmp_path / "a.tif", stereo_like(town(64))))}
     order = {"dsm": dsm, "orthos": {}, "water": None, "bands": {}}
-    layout.dsm_list().write_text('{"format": 1, "dsms": []}')
+    layout.stack().write_text('{"format": 1, "members": []}')
     assert predict_scene(layout, "surface", "a", order, strict=True).status == "ok"

@@ -33,6 +33,7 @@ LAZY = [
     ("delemera.targets.kinds", "torch"),
     ("delemera.targets.mixture", "torch"),
 ]
+SCRIPTS = {"preflight": "run_preflight", "rate_dsms": "rate_and_fuse", "fuse_dsms": "rate_and_fuse"}
 # A driver names these as text, and its workers import them.
 ON_WORKERS = [
     "delemera.diagnosis.tasks",
@@ -69,7 +70,7 @@ def graph():
 
 @pytest.mark.parametrize(("rule", "environment"), list(rules_with_environments()))
 def test_a_rules_environment_has_what_it_imports(graph, rule, environment):
-    (script,) = (REPO / "scripts").glob("*preflight.py" if rule == "preflight" else f"{rule}.py")
+    script = REPO / "scripts" / f"{SCRIPTS.get(rule, rule)}.py"
     ours = re.findall(r"^ *from (delemera\S*) import", script.read_text(), re.M)
     if environment == "search":
         ours += ON_WORKERS

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from rasterio.windows import Window
 
-from delemera.dataset.derived import known_median
 from delemera.dataset.ground import Ground, Surroundings
 from delemera.dataset.steps import localised
+from delemera.geodata.statistics import known_median
 from tests.support.files import town
 
 

@@ -15,8 +15,7 @@ from delemera.core.errors import InputError
 from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.inputs.scene_table import Pair, Scene
 from delemera.inputs.sources import Source
-from delemera.prediction.maps import is_unplaced, read_unplaced
-from delemera.prediction.open_dsm import open_surface
+from delemera.prediction.open_dsm import open_dsm
 from tests.support.files import UTM, read_tif, write_tif
 from tests.support.stages import Stages
 from tests.support.trials import FITTED
@@ -100,9 +99,7 @@ def as_pair(source, folder):
 
 
 def in_prediction(source, folder):
-    if is_unplaced(source):
-        return read_unplaced(Scene("a", "", source, pixel_size=1), FITTED).read(WHOLE)
-    with open_surface(source, {}, None, folder) as dsm:
+    with open_dsm(Scene("a", "", source, pixel_size=1), FITTED, folder) as dsm:
         return dsm.read(WHOLE)
 
 

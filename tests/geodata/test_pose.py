@@ -9,8 +9,8 @@ from affine import Affine
 from pyproj import Transformer
 
 import delemera
-from delemera.geodata.align.arrays import register
 from delemera.geodata.align.resample import interpolate
+from delemera.geodata.align.shift import Windows, refine_shift, search_shift
 from delemera.geodata.raster.grid import apply
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, stereo_like, town, write_tif
 
@@ -205,9 +205,10 @@ def test_a_water_mask_whose_ones_are_land_is_inverted(stages, tmp_path, marks_la
 
 
 def test_one_array_is_registered_to_another():
+    def shift(heights, reference):
+        both = Windows(heights[None], reference[None], np.zeros((1, 2)), (0.5, 0.5))
+        return refine_shift(both, search_shift(both, 20), 20)
+
     reference, heights = TOWN[10:-10, 10:-10], stereo_like(TOWN)[13:-7, 5:-15] + 2
-    offset = register(heights, reference, (0.5, 0.5))
-    assert offset.determined
-    assert (offset.dx, offset.dy, offset.dz) == pytest.approx((2.5, 1.5, 2), abs=0.03)
-    flat = register(0 * reference + 3, 0 * reference, (0.5, 0.5))
-    assert (flat.dx, flat.dy, flat.dz, flat.determined) == (0, 0, 3, False)
+    assert shift(heights, reference) == pytest.approx((2.5, 1.5), abs=0.03)
+    assert shift(0 * reference + 3, 0 * reference) is None

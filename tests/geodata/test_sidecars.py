@@ -21,7 +21,7 @@ def write(request, tmp_path):
         if request.param == "plain":
             write_raster(path, grid, blocks, ["a"])
         else:
-            write_cog(path, grid, blocks, {"a": "m"}, {}, tmp_path)
+            write_cog(path, grid, blocks, {"a": "m"}, tmp_path)
         return path
 
     return written

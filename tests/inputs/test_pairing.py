@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from delemera.project.init import make_first_table
+from delemera.project.listing import make_first_table
 from delemera.project.pairing import pair_by_name
 from tests.support.files import placed, stereo_like, town, write_tif
 

@@ -18,7 +18,8 @@ from delemera.geodata.pairs.records import PairRecord, read_pairs
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import warp
 from delemera.project.check import check_project
-from delemera.project.init import FirstTable, add_pairs
+from delemera.project.init import add_pairs
+from delemera.project.listing import FirstTable
 from delemera.project.own_code import check_own_code
 from delemera.reporting.maps import splits
 from delemera.reporting.results import Results

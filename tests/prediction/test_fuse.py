@@ -12,7 +12,6 @@ from scipy import ndimage
 
 import delemera
 from delemera.geodata.statistics import weighted_median
-from delemera.prediction import merging as fusion
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, town
 from tests.support.tables import row, write_rows
 
@@ -48,7 +47,7 @@ def test_one_trusted_dsm_outvotes_two_that_share_a_blunder(echo, tmp_path, comma
         status, printed = command("fuse", echo, table, "-o", output, "--trust-code")
         assert status == 0 and "Fused 3 DSMs" in printed and f"Wrote {output}\n" in printed
     with rasterio.open(output) as raster:
-        (heights, count, doubt), place = raster.read(), raster.transform
+        (heights, count, doubt, _), place = raster.read(), raster.transform
     assert place == placed() and np.abs(heights - TRUTH).max() < 0.12
     assert (count == 3 - np.isnan(holed)).all()
     np.testing.assert_allclose(doubt, np.where(blunder, 0.4, 0.2), atol=1e-3)
@@ -67,7 +66,7 @@ def test_shifted_dsms_in_other_grids_and_units_land_on_their_median_position(ech
         row(tmp_path, "other", noisy(3) - 1, 0.2, placed(east=-4.5, north=1)),
         row(tmp_path, "degrees", in_degrees, 3, degrees, "EPSG:4326"),
     ]
-    (heights, count, _), place, offsets, warnings = fused(echo, tmp_path, rows)
+    (heights, count, *_), place, offsets, warnings = fused(echo, tmp_path, rows)
     found = [[offsets[one["id"]][key] for key in ("dx", "dy", "dz")] for one in rows]
     planted = [[3, -2, 16], [0, 0, 0], [0, 0, 0], [-4.5, 1, -1], [0, 0, 0]]
     np.testing.assert_allclose(found, planted, atol=0.15)
@@ -87,12 +86,14 @@ def test_a_chain_of_overlaps_is_one_surface_and_a_stranger_is_named(echo, tmp_pa
     (heights, *_), _, _, (warning,) = fused(echo, tmp_path, rows)
     assert np.abs(heights[:120, :400] - wide).max() < 0.05
     assert np.isnan(heights[120:140]).all() and (heights[140:, :40] == wide[:40, :40]).all()
-    assert "2 groups that share no ground, around west and apart" in warning
+    assert "2 groups that share no ground, around apart and east" in warning
 
-    before = read_tif(tmp_path / "fused.tif")[0]
     rows[-1] = row(tmp_path, "apart", wide[:40, :40], 0.3, placed(east=9000, north=9000))
+    (before, *_), _, _, (warning,) = fused(echo, tmp_path, rows)
+    np.testing.assert_array_equal(before[:120, :400], heights[:120, :400])
+    assert warning.startswith("apart was skipped") and "lies far from the other" in warning
     with pytest.raises(delemera.DelemeraError, match="lie far apart"):
-        fused(echo, tmp_path, rows)
+        fused(echo, tmp_path, rows[-2:])
     np.testing.assert_array_equal(read_tif(tmp_path / "fused.tif")[0], before)
 
 
@@ -104,23 +105,12 @@ def test_the_weighted_median_is_the_median_of_repeated_values():
     np.testing.assert_allclose(weighted_median(values, weights), expected)
 
 
-def test_past_the_limit_each_pixel_keeps_its_best_dsms(echo, tmp_path, monkeypatch):
-    monkeypatch.setattr(fusion, "MOST_AT_A_PIXEL", 1)
-    rng = np.random.default_rng(0)
-    heights = np.array([noisy(seed)[:64, :64] for seed in range(3)], np.float32)
-    errors = rng.permuted(np.broadcast_to([[[1]], [[2]], [[3]]], heights.shape), axis=0)
-    rows = [row(tmp_path, f"d{n}", heights[n], errors[n]) for n in range(3)]
-    (result, count, _), *_ = fused(echo, tmp_path, rows)
-    best = np.take_along_axis(heights, errors.argmin(axis=0)[None], 0)[0]
-    assert np.abs(result - best).max() < 0.005 and (count == 3).all()
-
-
 def test_a_raised_copy_has_no_vote(echo, tmp_path):
     blundered = noisy(0)
     blundered[50:80, 60:100] += 15
     rows = [row(tmp_path, "a", blundered, 0.2), row(tmp_path, "copy", blundered + 2, 0.2)]
     rows.append(row(tmp_path, "other", noisy(1), 0.1))
-    (heights, count, _), *_ = fused(echo, tmp_path, rows)
+    (heights, count, *_), *_ = fused(echo, tmp_path, rows)
     assert np.abs(heights - TRUTH).max() < 0.12
     assert (count == 2).all()
 
@@ -203,7 +193,7 @@ def test_its_own_output_has_no_vote(echo, tmp_path):
     (first, *_), *_ = fused(echo, tmp_path, rows)
     (tmp_path / "fused.tif").rename(tmp_path / "old.tif")
     rows.append({"id": "old", "dsm": "old.tif", "band_cost": "d0_cost.tif"})
-    (again, count, _), _, _, (warning,) = fused(echo, tmp_path, rows)
+    (again, count, *_), _, _, (warning,) = fused(echo, tmp_path, rows)
     assert (count == 3).all() and "Only gaps were filled from old" in warning
     assert np.abs(again - first).mean() < 0.01
 

@@ -265,5 +265,5 @@ def test_nothing_but_an_earlier_prediction_is_replaced(rate):
 def test_progress_counts_up_to_the_whole(rate, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     rate(dsm(), tile_size=90)
-    shares = re.findall(r"out.tif: +(\d+)%", capsys.readouterr().err)
+    shares = re.findall(r"computing tiles: +(\d+)%", capsys.readouterr().err)
     assert (shares[0], shares[-1]) == ("0", "100")

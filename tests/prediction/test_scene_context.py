@@ -1,6 +1,7 @@
 """Prediction derives, with no LiDAR, the context that training stored."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,14 @@ from rasterio.windows import Window
 
 import delemera
 from delemera.dataset.store import ChipStore
-from delemera.inputs.sources import Source
+from delemera.inputs.scene_table import Scene
 from delemera.model.folder import load_model, save_model
-from delemera.prediction.dsm_list import listed_candidates, write_dsm_list
-from delemera.prediction.open_dsm import open_surface, with_context
+from delemera.prediction.open_dsm import open_dsm
+from delemera.stack.companions import companions_of
 from delemera.training.birth import run_training, variant_data
 from delemera.training.champion import describe
 from tests.support.files import read_tif, write_tif
+from tests.support.stacks import registered
 from tests.support.tasks import RESOURCES, task
 
 
@@ -41,15 +43,13 @@ def rated(project, output, dsm, others=()):
 def test_a_dsm_alone_gives_the_network_the_inputs_that_its_chips_did(project, tmp_path):
     model = load_model(project.folder / "model")
     store = ChipStore(project.layout.chips(), context=model.fitted.context)
-    sources = {name: Source("dsm", str(project.folder / f"{name}.tif")) for name in "abc"}
-    write_dsm_list(project.layout, sources)
-    with (
-        open_surface(sources["b"], {}, None, tmp_path) as bare,
-        with_context(bare, model.fitted, listed_candidates(project.layout)) as surface,
-    ):
+    stack = registered(project.folder / f"{name}.tif" for name in "ab")
+    member = stack.by_id["b"]
+    with open_dsm(Scene("b", "", member.dsm.source), model.fitted, tmp_path) as bare:
+        reader = replace(bare.reader, companions=companions_of(stack, member).reader())
         own = np.flatnonzero(store.scenes == "b")
         for (row, column), stored in zip(store.corners[own], store.chips(own), strict=True):
-            derived = surface.reader.chip(Window(int(column), int(row), 32, 32))
+            derived = reader.chip(Window(int(column), int(row), 32, 32))
             inputs = [model.pipeline.inputs(chip) for chip in (derived, stored)]
             np.testing.assert_allclose(*inputs, atol=1e-4)
 

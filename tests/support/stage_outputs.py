@@ -15,7 +15,7 @@ from tests.support.workflow import Workflow
 RECORD = REPO / "tests/workflow/stage_outputs.json"
 # Rules that `measure` does not run. Nothing guards their versions.
 NOT_RUN = {"check_code", "gather_pairs", "run_comparison", "run_folds"}
-NOT_RUN |= {"rate_scene", "rank_dsms", "fuse_dsms"}
+NOT_RUN |= {"rate_dsms", "fuse_dsms"}
 # What only other variants ask for.
 _MORE_TARGETS = (
     "results/chips.local.zarr",

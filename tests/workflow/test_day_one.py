@@ -37,10 +37,50 @@ def test_a_table_with_no_truth_is_checked_rated_and_fused(without_truth, tmp_pat
     assert rows[-1]["status"] == "skipped" and "absent.tif" in without_truth.output
     delemera.fuse("base", without_truth.folder / "scenes.csv", tmp_path / "fused.tif")
     by_rule, _ = read_tif(without_truth.results / "fused.tif")
-    assert np.abs(by_rule - read_tif(tmp_path / "fused.tif")[0]).mean() < 0.02
+    np.testing.assert_array_equal(by_rule, read_tif(tmp_path / "fused.tif")[0])
+    assert without_truth.output.count("rule rate_and_fuse:") == 1
+    assert "rule fuse_dsms:" not in without_truth.output
     plain = np.median([read_tif(without_truth.folder / f"{n}.tif")[0] for n in range(3)], axis=0)
     assert np.median(np.abs(by_rule - TRUTH)) < np.median(np.abs(plain - TRUTH))
     assert without_truth.planned() == {}
+
+
+def test_a_fusion_is_made_again_and_is_never_lost(tmp_path):
+    workflow = Workflow(tmp_path, scenes="")
+    workflow.config |= {"scenes": "scenes.csv", "reproject": {"crs": "EPSG:4326"}}
+    for number, name in enumerate(["a", "b", "far", "further"]):
+        place = placed(east=5000 * max(number - 1, 0), north=5000 * max(number - 1, 0))
+        write_tif(tmp_path / f"{name}.tif", (TRUTH + noise(number, 0.3))[:96, :96], place)
+    for name in "ab":
+        workflow.add_scene(name, truth="", write=False)
+    assert "`reproject.crs` is ignored" in workflow.run("fuse")
+    assert not (workflow.results / "ratings").exists()
+    fused = workflow.results / "fused.tif"
+    good = read_tif(fused)[0]
+    fused.unlink()
+    assert workflow.planned("fuse") == {"fuse_dsms": 1, "fuse": 1}
+
+    workflow.add_scene("far", truth="", write=False)
+    assert "far was skipped" in workflow.run()
+    np.testing.assert_array_equal(read_tif(fused)[0], good)
+    assert len(workflow.table("ratings/ratings.csv")) == 3
+    assert "lies far from the other DSMs" in workflow.run(fails=True, strict=True)
+    np.testing.assert_array_equal(read_tif(fused)[0], good)
+    workflow.add_scene("further", truth="", write=False)
+    assert "fused.tif is from an earlier run" in workflow.run()
+    np.testing.assert_array_equal(read_tif(fused)[0], good)
+
+
+def test_pixels_that_the_base_model_refuses_still_get_a_fusion(tmp_path):
+    workflow = Workflow(tmp_path, scenes="")
+    workflow.config["scenes"] = "scenes.csv"
+    for number in range(3):
+        write_tif(tmp_path / f"{number}.tif", TRUTH + noise(number, 0.3), placed(30))
+        workflow.add_scene(str(number), truth="", write=False)
+    assert "the DSMs' registered median" in workflow.run()
+    assert np.abs(read_tif(workflow.results / "fused.tif")[0] - TRUTH).mean() < 0.2
+    assert {row["status"] for row in workflow.table("ratings/ratings.csv")} == {"skipped"}
+    assert "No DSM could be rated" in (workflow.results / "ratings/report.html").read_text()
 
 
 @pytest.fixture(scope="module")

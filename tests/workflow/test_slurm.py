@@ -17,7 +17,7 @@ from delemera.cluster.admission import require_admissible, with_gpus, with_parti
 from delemera.cluster.machines import SITES, Request
 from delemera.config.cluster import ClusterSettings
 from delemera.core.errors import DelemeraError
-from tests.support.files import REPO, stereo_like, town, write_tif
+from tests.support.files import REPO, placed, stereo_like, town, write_tif
 from tests.support.tasks import wait_for
 from tests.support.workflow import Workflow
 
@@ -115,6 +115,22 @@ def test_a_users_variant_goes_from_search_to_prediction_through_hang_ups_and_a_c
     np.testing.assert_allclose(by_job, first_band(by_hand), rtol=1e-5)
     weights = load_file(next(model.glob("*.safetensors")))
     assert any(name.endswith("up.0.0.weight") for name in weights)  # A layer of the U-Net
+
+
+def test_a_batch_jobs_nodes_rate_and_fuse_as_one_core_does(tmp_path):
+    workflow = Workflow(tmp_path, scenes="", cluster={"nodes": 2, "interface": "lo"})
+    workflow.config["scenes"] = "scenes.csv"
+    for number in range(3):
+        heights = stereo_like(town(1100), number)[:64]
+        write_tif(tmp_path / f"{number}.tif", heights + number, placed(east=0.7 * number))
+        workflow.add_scene(str(number), truth="", write=False)
+    workflow.run(*PROFILE)
+    assert queued(tmp_path) == [("rate_and_fuse", "batch")]
+    assert "srun --nodes=2" in (workflow.results / "logs/rate_and_fuse.log").read_text()
+    delemera.fuse("base", tmp_path / "scenes.csv", tmp_path / "fused.tif", cores=1)
+    by_job = first_band(workflow.results / "fused.tif")
+    np.testing.assert_array_equal(by_job, first_band(tmp_path / "fused.tif"))
+    assert len(workflow.table("ratings/ratings.csv")) == 3
 
 
 def test_a_job_with_unusable_gpus_stops_with_a_remedy_that_works(workflow, tmp_path):

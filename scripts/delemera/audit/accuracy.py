@@ -26,6 +26,7 @@ from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
 from delemera.geodata.masks import open_scene_masks
 from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.warp import layer_of
 from delemera.geodata.records import SceneRecord, StageRecord
 from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import COMPLETE_WITHIN_METRES, ErrorStatistics
@@ -247,7 +248,7 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
         classes = None
         if files.classes:
             classes = stack.enter_context(open_land_cover(files.classes, ground, around, scratch))
-        groups = _Groups(Resampler(truth), ground, classes)
+        groups = _Groups(Resampler(layer_of(truth)), ground, classes)
         reached = 0
         for window in ground.blocks():
             errors = error_map.read(1, window=window)

@@ -5,7 +5,7 @@ import numpy as np
 from delemera.audit.findings import Fault, Symptom
 from delemera.audit.remedies import Patch
 from delemera.audit.survey import SceneLayers
-from delemera.dataset.copies import is_copy, spread
+from delemera.stack.copies import is_copy, spread
 
 DUPLICATE = Fault(
     kind="duplicate_scene",
@@ -31,8 +31,9 @@ def _twins(scenes: list[SceneLayers], areas: dict[str, int]) -> dict[str, dict[s
             # Neighbouring tiles of one DSM share only a strip.
             if 2 * np.isfinite(differences).sum() <= min(areas[layers.scene], areas[other.scene]):
                 continue
-            if is_copy(layers.dsm, theirs, noise=spreads[layers.scene]):
-                difference = spread(differences)
+            difference = spread(differences)
+            # The LiDAR rules most pairs out quickly: they differ by as much as their errors.
+            if difference <= max(spreads[layers.scene], 0.01) / 2 and is_copy(layers.dsm, theirs):
                 twins.setdefault(layers.scene, {})[other.scene] = difference
                 twins.setdefault(other.scene, {})[layers.scene] = difference
     return twins

@@ -13,9 +13,9 @@ from delemera.audit.remedies import Patch
 from delemera.audit.values import RangeAudit
 from delemera.core.layout import Layout
 from delemera.dataset.bands import ORTHOS
-from delemera.dataset.copies import is_copy, spread
 from delemera.dataset.scene_reader import TrainingScenes
 from delemera.geodata.pairs.records import PairRecord
+from delemera.stack.copies import is_copy, spread
 
 FLAT = Fault(
     kind="flat_target",

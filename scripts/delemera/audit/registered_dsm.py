@@ -63,4 +63,4 @@ def write_registered(layout: Layout, scene: SceneRecord) -> None:
                 yield window, undone - level
 
         placed = own.on(ground, by_way_of=ground)
-        write_cog(output, placed, blocks(), {"height_m": "m"}, {}, scratch)
+        write_cog(output, placed, blocks(), {"height_m": "m"}, scratch)

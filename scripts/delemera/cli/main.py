@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 from delemera.cli import model_commands, project_commands
-from delemera.core.job import logged
+from delemera.core.job import keep_freed_memory, logged
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -32,6 +32,7 @@ def _parsed(words: list[str]) -> argparse.Namespace:
 
 def main() -> None:
     words = sys.argv[1:]
+    keep_freed_memory()
     with logged(None, terminal_level=logging.INFO):
         # argparse would drop the `--` that comes before Snakemake's targets.
         if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):

@@ -5,17 +5,25 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from delemera.cli import Command
 from delemera.core.errors import DelemeraError
 from delemera.core.spelling import spelling
 from delemera.core.text import listed, name_some
 from delemera.inputs.sources import RASTER_SUFFIXES, names_a_table
-from delemera.locations import BASE, MODEL_DESCRIPTION, model_folder
+from delemera.locations import BASE, MEDIAN, MODEL_DESCRIPTION, model_folder
 
 if TYPE_CHECKING:
     from delemera.prediction.site_scores import Evaluation, Score
+
+
+class _TableOptions(TypedDict):
+    exclude: str | None
+    cores: int | None
+    scheduler: str | None
+    trust_code: bool
+    device: str | None
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str) -> None:
@@ -28,6 +36,13 @@ def add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one that works)")
 
 
+def _add_pool_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--cores", metavar="N", type=int, help="of this machine (default: all)")
+    about = "a running dask cluster that sees the same files, or its scheduler file"
+    add("--scheduler", metavar="ADDRESS", help=about)
+
+
 def _model_and_one(paths: list[str], kind: str) -> tuple[str, str]:
     starts_with_a_dsm = Path(paths[0]).suffix.lower() in RASTER_SUFFIXES
     if len(paths) > 2 or (len(paths) == 2 and starts_with_a_dsm):
@@ -38,7 +53,7 @@ def _model_and_one(paths: list[str], kind: str) -> tuple[str, str]:
 
 def _model_and_dsms(paths: list[str]) -> tuple[str, list[str]]:
     first, *rest = paths
-    has_model = (model_folder(first) / MODEL_DESCRIPTION).exists()
+    has_model = first == MEDIAN or (model_folder(first) / MODEL_DESCRIPTION).exists()
     is_meant_as_one = len(rest) == 1 and names_a_table(Path(rest[0]))
     is_absent = not os.path.lexists(first) and not Path(first).suffix
     return (first, rest) if rest and (has_model or is_meant_as_one or is_absent) else (BASE, paths)
@@ -49,6 +64,19 @@ def add_table_arguments(parser: argparse.ArgumentParser, output: str, about: str
     dsms = "a scene table with `id` and `dsm`, or DSM files, whose orthos are found by name"
     add_model_arguments(parser, "(TABLE | DSM ...)", dsms)
     parser.add_argument("-o", "--output", required=True, metavar=output, help=about)
+    changed = "a mask or polygons of ground that changed, which registration ignores"
+    parser.add_argument("--exclude", metavar="FILE", help=changed)
+    _add_pool_arguments(parser)
+
+
+def _table_options(arguments: argparse.Namespace) -> _TableOptions:
+    return {
+        "exclude": arguments.exclude,
+        "cores": arguments.cores,
+        "scheduler": arguments.scheduler,
+        "trust_code": arguments.trust_code,
+        "device": arguments.device,
+    }
 
 
 def shown(value: float | None, form: str) -> str:
@@ -84,10 +112,11 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dsm-band", metavar="BAND", help="the number or name of the band with the heights")
     add("--dsm-pixel-size", metavar="METRES", type=float, help="for a DSM with no georeferencing")
     add("--tile-size", metavar="PIXELS", type=int, help="sets the memory used, not the result")
+    _add_pool_arguments(parser)
 
 
 def _one_dsm_command(arguments: argparse.Namespace, corrects: bool) -> None:
-    from delemera.prediction.predict import predict_one, scene_of, source_of
+    from delemera.prediction.predict import Options, predict_one, scene_of, source_of
     from delemera.prediction.products import Correction, ErrorMap
 
     model, dsm = _model_and_one(arguments.paths, "DSM")
@@ -95,9 +124,11 @@ def _one_dsm_command(arguments: argparse.Namespace, corrects: bool) -> None:
     files = arguments.left, arguments.right, arguments.water, dict(arguments.band)
     scene = scene_of(source_of(dsm, *overrides), *files, arguments.dsm_pixel_size)
     output = Path(arguments.output)
-    options = arguments.tile_size, arguments.trust_code, arguments.device, arguments.others
+    pool = arguments.cores, arguments.scheduler
+    options = Options(arguments.tile_size, *pool, arguments.trust_code, arguments.device)
+    kind = Correction if corrects else ErrorMap
     with spelling("flag"):
-        predict_one(model, scene, output, *options, Correction if corrects else ErrorMap)
+        predict_one(model, scene, output, arguments.others, options, kind)
     print(f"Wrote {output}")
 
 
@@ -110,7 +141,7 @@ def _add_rate_arguments(parser: argparse.ArgumentParser) -> None:
 def rate_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.rate import PAGE, RATINGS, rate
 
-    options = {"trust_code": arguments.trust_code, "device": arguments.device}
+    options = _table_options(arguments)
     ratings = rate(*_model_and_dsms(arguments.paths), arguments.output, **options)
     lines = [
         f"{rating.rank:>4}  {shown(rating.expected_error, '.2f'):>18}  "
@@ -131,17 +162,13 @@ def rate_command(arguments: argparse.Namespace) -> None:
 
 def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_arguments(parser, "OUT.tif", "a cloud-optimised GeoTIFF, with the heights in band 1")
+    parser.epilog = f"With `{MEDIAN}` for MODEL, the result is the registered median."
 
 
 def fuse_command(arguments: argparse.Namespace) -> None:
     from delemera.prediction.fuse import fuse
 
-    fuse(
-        *_model_and_dsms(arguments.paths),
-        arguments.output,
-        trust_code=arguments.trust_code,
-        device=arguments.device,
-    )
+    fuse(*_model_and_dsms(arguments.paths), arguments.output, **_table_options(arguments))
     print(f"Wrote {arguments.output}")
 
 

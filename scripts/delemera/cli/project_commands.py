@@ -97,14 +97,8 @@ def _write(folder: Path, contents: dict[str, str | Path]) -> list[str]:
 def init_command(arguments: argparse.Namespace) -> None:
     # The other commands need not wait for GDAL.
     from delemera.project.forecast import describe_forecast
-    from delemera.project.init import (
-        add_pairs,
-        first_variant,
-        make_first_table,
-        pair_chip_size,
-        propose_chips,
-        unpair_misfits,
-    )
+    from delemera.project.init import add_pairs, first_variant, pair_chip_size, propose_chips
+    from delemera.project.listing import make_first_table, unpair_misfits
 
     folder = arguments.folder
     table = make_first_table(arguments.dsms, arguments.truth)

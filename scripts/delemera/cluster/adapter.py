@@ -53,7 +53,7 @@ def scheduler_of(site: Site) -> ModuleType:
 def request_for(site: Site, cluster: ClusterSettings, properties: Record) -> Request:
     search = Request.for_search(site, cluster)
     rule = properties.get("rule")
-    if rule in ("run_search", "run_folds"):
+    if rule in ("run_search", "run_folds", "rate_dsms", "fuse_dsms", "rate_and_fuse"):
         return search
     if rule == "preflight":
         return replace(search, minutes=min(search.minutes, _PREFLIGHT_MINUTES))

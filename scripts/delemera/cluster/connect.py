@@ -200,10 +200,12 @@ def local_cluster(folder: Path, settings: Settings, cores: int | None) -> Iterat
 
 
 @contextmanager
-def attached_cluster(search: SearchSettings, uses_gpus: bool = True) -> Iterator[Cluster]:
+def attached_cluster(
+    search: SearchSettings, uses_gpus: bool = True, option: str = "`search.scheduler`"
+) -> Iterator[Cluster]:
     """TLS, if the cluster has it, comes from the user's own dask configuration."""
     where = search.scheduler or ""
-    remedy = "`search.scheduler` must be a running scheduler's address, or its scheduler file."
+    remedy = f"{option} must be a running scheduler's address, or its scheduler file."
     if "://" not in where and ":" not in Path(where).name and not Path(where).is_file():
         raise DelemeraError(f"{where}: no such file. {remedy}")
     try:

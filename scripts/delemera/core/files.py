@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from delemera.core.errors import DelemeraError
+from delemera.core.errors import DelemeraError, InputError
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +21,12 @@ Record = dict[str, Any]
 # A line of a table, by column.
 Cell = str | int | float | bool | None
 Row = dict[str, Cell]
+
+
+def paths_of(files: FilePath | Sequence[FilePath] | None) -> list[str]:
+    """One path, several or none, as a list."""
+    many = [files] if isinstance(files, str | os.PathLike) else files or []
+    return [os.fspath(path) for path in many]
 
 
 def _remove(path: Path) -> None:
@@ -90,6 +96,29 @@ def scratch_folder(output: Path) -> Iterator[Path]:
     with _beside(output, "scratch") as folder:
         folder.mkdir()
         yield folder
+
+
+@contextmanager
+def resumable_folder(output: Path) -> Iterator[Path]:
+    """Like `scratch_folder`, but work that is stopped or fails leaves it for the next attempt."""
+    folder = output.with_name(f".{output.name}.tiles")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with _alone(folder.with_name(f"{folder.name}.lock"), output):
+        try:
+            yield folder
+        except InputError:
+            # Other input will make other tiles.
+            _remove(folder)
+            raise
+        _remove(folder)
+
+
+def keep_only(folder: Path) -> None:
+    """Make this folder, if need be, the only thing in its parent."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for other in folder.parent.iterdir():
+        if other != folder:
+            _remove(other)
 
 
 def write_text(path: Path, text: str) -> None:

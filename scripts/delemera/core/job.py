@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,7 @@ def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Itera
         sys.exit(1)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc returns each large array to the kernel, and then pays a fault for each page again."""
     tune = getattr(ctypes.CDLL(None), "mallopt", None)
     if tune:
@@ -75,13 +75,17 @@ def _keep_freed_memory() -> None:
 
 @dataclass(frozen=True)
 class RuleJob:
-    """What a rule asks of its script. A rule that declares no result has no recipe."""
+    """What a rule asks of its script. It has a recipe for each stage whose results it makes."""
 
     config: Record
     wildcards: dict[str, str]
     threads: int
     log: str
-    recipe: Recipe | None
+    recipes: list[Recipe]
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self.recipes[0] if self.recipes else None
 
     @property
     def layout(self) -> Layout:
@@ -110,10 +114,11 @@ def run_rule(main: Callable[[RuleJob], object], terminal_level: int = logging.ER
     if not is_rule_job():
         sys.exit("This script is one rule's entry. Run its target with snakemake.")
     config, order = (json.loads(Path(file).read_bytes()) for file in sys.argv[2:])
-    recipe = order.pop("recipe")
-    job = RuleJob(config, recipe=Recipe(**recipe) if recipe else None, **order)
-    _keep_freed_memory()
+    recipes = [Recipe(**recipe) for recipe in order.pop("recipes")]
+    job = RuleJob(config, recipes=recipes, **order)
+    keep_freed_memory()
     gc.freeze()  # The collector would otherwise walk every imported module as Python exits.
-    stamping = Stamps(job.layout).stamping(job.recipe) if job.recipe else nullcontext()
-    with logged(job.log, terminal_level), stamping:
+    with logged(job.log, terminal_level), ExitStack() as stampings:
+        for recipe in recipes:
+            stampings.enter_context(Stamps(job.layout).stamping(recipe))
         main(job)

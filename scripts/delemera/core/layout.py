@@ -145,12 +145,6 @@ class Layout:
         """In a project with no truth."""
         return self.root / "ratings"
 
-    def rating(self, scene: str) -> Path:
-        return self.ratings() / f"{scene}.tif"
-
-    def vote(self, scene: str) -> Path:
-        return self.root / "votes" / f"{scene}.tif"
-
     def fused(self) -> Path:
         return self.root / "fused.tif"
 
@@ -160,8 +154,8 @@ class Layout:
     def accuracy(self, suffix: str) -> Path:
         return self.root / f"accuracy.{suffix}"
 
-    def dsm_list(self) -> Path:
-        return self.root / "dsms.json"
+    def stack(self) -> Path:
+        return self.root / "stack.json"
 
     def name_of(self, result: str | Path) -> str:
         return os.path.relpath(result, self.root)

@@ -24,11 +24,11 @@ class Status:
 
 
 def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
-    """Short work shows nothing, and a batch job's log gets few updates."""
+    """Short or nameless work shows nothing, and a batch job's log gets few updates."""
     return tqdm(
         desc=name,
         total=total,
-        disable=is_brief(),
+        disable=is_brief() or not name,
         delay=_QUIET_SECONDS,
         mininterval=0.5 if sys.stderr.isatty() else 30,
         bar_format="{l_bar}{bar}| {elapsed}, about {remaining} left",

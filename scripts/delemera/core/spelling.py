@@ -25,6 +25,10 @@ def spelling(kind: Spelling) -> Iterator[None]:
         _current.reset(token)
 
 
+def current_spelling() -> Spelling:
+    return _current.get()
+
+
 def band_column(name: str) -> str:
     """The table's column for one of a scene's bands."""
     if name.startswith(PREDICTION_BAND):

@@ -4,49 +4,32 @@ Each kind has a store of its own beside the chips, made only if a variant reads 
 """
 
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.cluster.pool import ThreadPool
 from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
 from delemera.dataset.bands import Bands
-from delemera.dataset.companions import (
-    Candidate,
-    Companions,
-    StoredHeights,
-    open_companions,
-    reopen_companions,
-)
-from delemera.dataset.copies import is_derived
 from delemera.dataset.ground import Surroundings
 from delemera.dataset.others import subset_summaries, summary
 from delemera.dataset.scene_reader import TrainingScenes
 from delemera.dataset.store import ChipStore, LayerWriter
-from delemera.geodata.align.arrays import Offset
-from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.geodata.pairs.records import PairRecord
-from delemera.geodata.raster.geotiff import open_raster
-from delemera.geodata.raster.grid import Grid
+from delemera.inputs.scene_table import Scene
+from delemera.inputs.sources import Source
+from delemera.stack.companions import Companions, companions_of
+from delemera.stack.members import Stack
+from delemera.stack.registration import Survey
+from delemera.stack.sources import UnusableDsms, lineage_of
 
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def _open_heights(path: Path) -> Iterator[StoredHeights]:
-    with open_raster(path) as raster:
-        yield StoredHeights(raster, Grid.of(raster))
-
-
-def stored_candidate(layout: Layout, scene: str, file: str = "") -> Candidate:
-    with _open_heights(path := layout.surface(scene)) as heights:
-        return Candidate(scene, heights.grid, partial(_open_heights, path), file)
 
 
 def _windows_by_scene(store: ChipStore) -> dict[str, list[Window]]:
@@ -64,14 +47,37 @@ def _surroundings(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
         yield from map(surroundings.read, windows)
 
 
-def _offsets(candidates: dict[str, Candidate], held_out: set[str], name: str) -> dict[str, Offset]:
-    """Of a scene's companions. One that is held out accompanies only its like."""
-    if is_derived(candidates[name].file):
-        return {}
-    barred = {name} if name in held_out else {name, *held_out}
-    allowed = [candidate for candidate in candidates.values() if candidate.name not in barred]
-    with candidates[name].open() as own, open_companions(own, allowed) as companions:
-        return {companion.name: companion.offset for companion in companions.kept}
+def _stack_of(scenes: TrainingScenes, names: Iterable[str]) -> Stack:
+    """Of the heights as the stages stored them. Whether `fuse` made one, its own file tells."""
+    pool = ThreadPool.of()
+    stored = [
+        Scene(name, "", Source("dsm", str(scenes.home(name).surface(name)), None, "m", math.nan))
+        for name in names
+    ]
+    survey = Survey.of(stored, pool)
+    survey.dsms = [
+        replace(dsm, made_from=lineage_of(scenes.on_ground[dsm.id].dsm.path)[0])
+        for dsm in survey.dsms
+    ]
+    stack = survey.registered(pool)
+    if survey.skipped:
+        raise UnusableDsms(survey.skipped)
+    return stack
+
+
+def _companions(store: ChipStore, scenes: TrainingScenes, names: Set[str]) -> dict[str, Companions]:
+    """A scene that is held out accompanies only its like, and moves no other."""
+    held_out = {
+        name
+        for name, scene in scenes.on_ground.items()
+        if store.split.hold_out.names(name, scene.site)
+    }
+    found: dict[str, Companions] = {}
+    for own, barred in (names - held_out, held_out), (names & held_out, set()):
+        if own:
+            stack = _stack_of(scenes, [name for name in scenes.on_ground if name not in barred])
+            found |= {name: companions_of(stack, stack.by_id[name]) for name in own}
+    return found
 
 
 def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
@@ -79,36 +85,22 @@ def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 
     A loose pair has none.
     """
-    candidates = {
-        name: stored_candidate(scenes.home(name), name, scene.dsm.path)
-        for name, scene in scenes.on_ground.items()
-    }
-    held_out = {
-        name
-        for name, scene in scenes.on_ground.items()
-        if store.split.hold_out.names(name, scene.site)
-    }
     windows = _windows_by_scene(store)
-    placed = [name for name in windows if name in candidates]
-    registered = map_in_processes(partial(_offsets, candidates, held_out), placed)
-    offsets = dict(zip(placed, registered, strict=True))
-    if not any(offsets.values()):
+    companions = _companions(store, scenes, windows.keys() & scenes.on_ground.keys())
+    if not any(own.kept for own in companions.values()):
         raise DelemeraError(
             "A variant lists the input `others`, and no DSM in the table overlaps a different one. "
             "Add georeferenced scenes of the same ground, or take `others` out of `inputs`."
         )
     for name, own_windows in windows.items():
         rng = np.random.default_rng(list(name.encode()))
-        with ExitStack() as stack:
-            scene = stack.enter_context(scenes.open(name))
-            companions = Companions()
-            if name in offsets:
-                logger.info("%s: %s", name, offsets[name])
-                chosen = [(candidates[other], offset) for other, offset in offsets[name].items()]
-                companions = stack.enter_context(reopen_companions(candidates[name].grid, chosen))
+        own = companions.get(name, Companions())
+        logger.info("%s: %s", name, {other.id: other.offset for other in own.kept})
+        reader = own.reader()
+        with scenes.open(name) as scene:
             for window in own_windows:
                 heights = scene.heights(window)
-                theirs = companions.read(window)
+                theirs = reader.read(window)
                 yield summary(heights, theirs) | subset_summaries(heights, theirs, rng)
 
 

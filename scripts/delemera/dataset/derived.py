@@ -30,14 +30,6 @@ def local_mean(values: np.ndarray, size: int) -> np.ndarray:
     return means
 
 
-def known_median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
-    ranked = np.sort(values, axis=0)
-    count = np.isfinite(values).sum(axis=0, keepdims=True)
-    low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
-    return np.asarray((low + high) / 2)
-
-
 def roughness(heights: np.ndarray) -> np.ndarray:
     return local_mean(np.abs(heights - local_mean(heights, 3)), _NEAR)
 

@@ -21,9 +21,8 @@ from delemera.dataset.bands import (
     deviation_of,
     level_of,
 )
-from delemera.dataset.derived import known_median
-from delemera.geodata.raster.grid import BLOCK
-from delemera.geodata.raster.warp import Reader
+from delemera.geodata.raster.grid import BLOCK, Reader
+from delemera.geodata.statistics import known_median
 
 _CELL_METRES = 8.0
 _MOST_CELLS = 2**20

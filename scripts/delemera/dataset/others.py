@@ -3,7 +3,8 @@
 import numpy as np
 
 from delemera.dataset.bands import Bands, Chip
-from delemera.dataset.derived import known_median, local_mean
+from delemera.dataset.derived import local_mean
+from delemera.geodata.statistics import known_median
 
 # The context's layers. Those of a subset of the companions begin with its name and a dot.
 MEDIAN = "median"

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from rasterio.io import DatasetReader
@@ -15,14 +15,18 @@ from delemera.config.dataset import ChipSettings
 from delemera.core.layout import Layout
 from delemera.dataset.bands import HEIGHTS, LIFT, Bands, Chip, LabelledChip, in_order
 from delemera.dataset.blocks import chip_starts
-from delemera.dataset.companions import Companions
 from delemera.dataset.ground import Surroundings
+from delemera.dataset.others import summary
 from delemera.dataset.same_ground import Glimpse
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES, PairRecord
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
-from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import Reader
+from delemera.geodata.raster.grid import Grid, Reader, cut
 from delemera.geodata.records import SceneRecord
+
+if TYPE_CHECKING:
+    from delemera.stack.companions import CompanionReader
+
+_STRIP_PIXELS = 2**18
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,15 @@ def _void(window: Window) -> np.ndarray:
     return np.full((window.height, window.width), np.nan, np.float32)
 
 
-def _read_array(values: np.ndarray, window: Window) -> np.ndarray:
-    padded = _void(window)
-    top = max(window.row_off, 0)
-    left = max(window.col_off, 0)
-    bottom = max(window.row_off + window.height, 0)
-    right = max(window.col_off + window.width, 0)
-    part = values[top:bottom, left:right]
-    padded[top - window.row_off :, left - window.col_off :][: len(part), : part.shape[1]] = part
-    return padded
+def _summary_in(window: Window, heights: np.ndarray, companions: "CompanionReader") -> Bands:
+    """Strip by strip, since the companions of a large window would not all fit in memory."""
+    step = max(1, _STRIP_PIXELS // window.width)
+    parts = []
+    for top in range(0, window.height, step):
+        strip = heights[top : top + step]
+        place = Window(window.col_off, window.row_off + top, window.width, len(strip))
+        parts.append(summary(strip, companions.read(place)))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class SceneReader:
     water: Reader | None = None
     error: Reader = field(default=_void)
     surroundings: Surroundings | None = None
-    companions: Companions | None = None
+    companions: "CompanionReader | None" = None
     lift: Reader | None = None
 
     @classmethod
@@ -92,11 +96,11 @@ class SceneReader:
         error: np.ndarray | None = None,
     ) -> Self:
         return cls(
-            {name: partial(_read_array, values) for name, values in bands.items()},
+            {name: partial(cut, values) for name, values in bands.items()},
             bands[HEIGHTS].shape,
             pixel_size,
-            partial(_read_array, water),
-            _void if error is None else partial(_read_array, error),
+            partial(cut, water),
+            _void if error is None else partial(cut, error),
         )
 
     @classmethod
@@ -126,7 +130,7 @@ class SceneReader:
         bands = {name: read(window) for name, read in self.bands.items()}
         context = self.surroundings.read(window) if self.surroundings else {}
         if self.companions:
-            context |= self.companions.summary_of(bands[HEIGHTS], window)
+            context |= _summary_in(window, bands[HEIGHTS], self.companions)
         if self.lift:
             context[LIFT] = self.lift(window)
         is_water = (self.water or _void)(window) > 0

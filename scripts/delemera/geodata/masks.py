@@ -21,7 +21,7 @@ from delemera.geodata.crs.scene_grid import require_overlap
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import open_image
-from delemera.geodata.raster.warp import Layer, warp
+from delemera.geodata.raster.warp import Layer, layer_of, warp
 from delemera.geodata.records import SceneRecord
 from delemera.inputs.sources import is_file
 
@@ -150,7 +150,7 @@ class Mask:
     def __init__(self, source: DatasetReader | Polygons) -> None:
         self._source = source
         self.is_inverted = False
-        self._means = source if isinstance(source, Polygons) else Resampler(source)
+        self._means = source if isinstance(source, Polygons) else Resampler(layer_of(source))
 
     def covers(self, ground: Grid) -> np.ndarray:
         """Whether each pixel's centre is masked."""

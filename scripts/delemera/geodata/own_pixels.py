@@ -19,8 +19,8 @@ from delemera.core.layout import Layout
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import convert_as_gdal
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded
-from delemera.geodata.raster.grid import Grid, apply
-from delemera.geodata.raster.warp import ComputedLayer, Reader, on_grid, save_layer
+from delemera.geodata.raster.grid import Grid, Reader, apply
+from delemera.geodata.raster.warp import ComputedLayer, layer_of, on_grid, save_layer
 
 # Gives a raster's values on any grid.
 GridReader = Callable[[Grid], np.ndarray]
@@ -106,7 +106,7 @@ class OwnPixels:
         if not self.are_resampled:
             yield self.surface
             return
-        dsm = Resampler(self.dsm)
+        dsm = Resampler(layer_of(self.dsm))
         scene = self.scene_grid
 
         def interpolated(window: Window) -> np.ndarray:

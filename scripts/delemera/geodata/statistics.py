@@ -8,7 +8,7 @@ from delemera.geodata.records import Statistics
 
 COMPLETE_WITHIN_METRES = 1.0
 _MOST_KEPT = 4_000_000
-_NORMAL_MAD = 1.4826
+NORMAL_MAD = 1.4826
 
 
 def _median(values: np.ndarray) -> float:
@@ -17,6 +17,14 @@ def _median(values: np.ndarray) -> float:
     parted = np.partition(values, half)
     lower = parted[half] if len(values) % 2 else parted[:half].max()
     return (float(lower) + float(parted[half])) / 2
+
+
+def known_median(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
+    ranked = np.sort(values, axis=0)
+    count = np.isfinite(values).sum(axis=0, keepdims=True, dtype=np.int32)
+    low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
+    return np.asarray((low + high) / 2)
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -76,7 +84,7 @@ class ErrorStatistics:
             # As in the IARPA challenge, a void in the DSM counts against it.
             completeness=round(self._close / lidar_pixels, 5),
             median=round(median, 5),
-            nmad=round(_NORMAL_MAD * _median(np.abs(self._kept - median)), 5),
+            nmad=round(NORMAL_MAD * _median(np.abs(self._kept - median)), 5),
             rmse=round(math.sqrt(self._squares / self._pixels), 5),
             mae=round(self._absolute / self._pixels, 5),
             within_1m=round(self._close / self._pixels, 5),

@@ -13,7 +13,7 @@ from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
 from delemera.geodata.masks import SceneMasks
 from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_padded, write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid, apply
-from delemera.geodata.raster.warp import warp
+from delemera.geodata.raster.warp import layer_of, warp
 
 _OVERVIEW_SIDE = 512
 
@@ -147,7 +147,7 @@ class Unreached:
         most_cells: int = 2**21,
     ) -> None:
         self._ground = ground
-        self._truth = Resampler(truth)
+        self._truth = Resampler(layer_of(truth))
         self._masks = masks
         self._pixel = min(pixel_metres(ground))
         self._pixels_a_cell = min(1, max(self._truth.cell) / self._pixel)

@@ -209,6 +209,7 @@ class SceneTable:
     without_truth: dict[str, Scene] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list, compare=False)
     pairs: dict[str, Pair] = field(default_factory=dict)
+    filled_columns: list[str] = field(default_factory=list, compare=False)
 
     @property
     def site_of(self) -> dict[str, str]:
@@ -396,6 +397,7 @@ def read_scene_table(path: Path) -> SceneTable:
         remedy = "Add a row for each stereo DSM, or remove `scenes` from the config for the demo."
         raise InputError(path, "lists no scene", remedy)
 
+    table.filled_columns = sorted({column for row in rows.values() for column in row if column})
     path_columns = (*_PATH_COLUMNS, *band_columns)
     problems = _band_problems(band_columns)
     first_line = dict[str, int]()

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -228,7 +229,20 @@ def write_checksums(output: Path, files: list[str]) -> None:
     write_table(output, ("path", "bytes", "sha256"), map(_row, sorted(set(with_sidecars(files)))))
 
 
+def has_raster_suffix(path: Path) -> bool:
+    return path.suffix.lower() in (*RASTER_SUFFIXES, *_RARER_RASTER_SUFFIXES)
+
+
+def is_sidecar(path: Path, among: Container[Path]) -> bool:
+    """Whether a file only describes a raster, as a shell's dsm/* also names such files."""
+    suffix = path.suffix.lower()
+    if path.with_suffix("") in among or path.name.lower().endswith(".aux.xml"):
+        return True
+    is_dfc2019 = suffix == ".txt" and path.with_suffix(".tif") in among
+    return is_dfc2019 or suffix in (*_IMAGE_SIDECARS, ".hdr", ".stx", ".sgrd", ".rdc")
+
+
 def names_a_table(path: Path) -> bool:
     """Where a scene table and DSMs are both taken. A folder or a glob stands for DSMs."""
-    is_raster = path.suffix.lower() in (*RASTER_SUFFIXES, *_RARER_RASTER_SUFFIXES, *ARRAY_SUFFIXES)
+    is_raster = has_raster_suffix(path) or path.suffix.lower() in ARRAY_SUFFIXES
     return not (is_raster or path.is_dir() or (set(str(path)) & set("*?") and not is_file(path)))

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from delemera.core.files import FilePath
+from delemera.core.files import FilePath, paths_of
 from delemera.core.spelling import spelling
 from delemera.model.folder import Model
-from delemera.prediction.maps import TILE_SIZE
-from delemera.prediction.predict import paths_of, predict_one, scene_of, source_of
+from delemera.prediction.per_dsm import TILE_SIZE
+from delemera.prediction.predict import Options, predict_one, scene_of, source_of
 from delemera.prediction.products import Correction
 
 
@@ -27,6 +27,8 @@ def correct(
     dsm_band: int | str | None = None,
     dsm_pixel_size: float | None = None,
     tile_size: int = TILE_SIZE,
+    cores: int | None = None,
+    scheduler: str | None = None,
     trust_code: bool = False,
     device: str | None = None,
 ) -> list[str]:
@@ -38,5 +40,5 @@ def correct(
     source = source_of(dsm, dsm_crs, dsm_z_unit, dsm_nodata, dsm_band)
     scene = scene_of(source, left, right, water, bands or {}, dsm_pixel_size)
     with spelling("argument"):
-        options = tile_size, trust_code, device, paths_of(others)
-        return predict_one(model, scene, Path(output), *options, Correction)
+        options = Options(tile_size, cores, scheduler, trust_code, device)
+        return predict_one(model, scene, Path(output), paths_of(others), options, Correction)

@@ -1,35 +1,27 @@
 """A scene table whose every row is to be predicted, and what is told of each row."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from contextvars import copy_context
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NoReturn, Protocol, TypeVar
-from warnings import catch_warnings
+from typing import NoReturn, Protocol
 
-import torch
-
+from delemera.cluster.pool import Pool
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import FilePath, write_table
-from delemera.core.text import listed
-from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.heights import open_heights
+from delemera.core.text import listed, name_some
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.inputs.sources import is_file, names_a_table
-from delemera.model.folder import Model
-from delemera.prediction.maps import write_maps
-from delemera.prediction.open_dsm import candidate_of
-from delemera.prediction.products import ErrorMap, Product
-from delemera.project.init import table_of_files
+from delemera.project.listing import table_of_files
+from delemera.stack.links import REACH_METRES
+from delemera.stack.registration import Survey
+
+logger = logging.getLogger(__name__)
 
 Dsms = FilePath | Sequence[FilePath]
-R = TypeVar("R")
-_SMALL_PIXELS = 2**21
-_MOST_THREADS = 4
+_STACK_COLUMNS = ("id", "water", "exclude", "align_dx", "align_dy")
 
 
 class DsmTable:
@@ -52,11 +44,16 @@ class DsmTable:
         pairs = {name: replace(pair.scene, site="") for name, pair in table.pairs.items()}
         rows = table.scenes | table.without_truth | pairs
         self._error_maps = [pair.error_map.path for pair in table.pairs.values()]
+        self._table = table
         self.path = path
         self._name = str(path) if len(paths) == 1 else "these files"
         self.sites = table.sites
         self.warnings = table.warnings
         self.scenes = [rows[name] for name in sorted(rows)]
+
+    @property
+    def by_id(self) -> dict[str, Scene]:
+        return {scene.id: scene for scene in self.scenes}
 
     @property
     def files(self) -> list[str]:
@@ -66,59 +63,38 @@ class DsmTable:
         truths = [site.path for site in self.sites.values()]
         return [str(self.path), *rasters, *masks, *truths, *self._error_maps]
 
-    def readable_grids(self, glance: bool) -> dict[str, Grid]:
-        """Without the DSMs that cannot be read. Predicting those says why."""
-        grids = {}
-        for scene in self.scenes:
-            with suppress(InputError), open_heights(scene.dsm.path, scene.dsm, glance) as dsm:
-                dsm.require_surface()
-                grids[scene.id] = dsm.grid
-        return grids
+    def tell_of_unread(self, read: Collection[str] = ()) -> None:
+        """Name the filled columns that neither the stack nor a model, which reads `read`, uses."""
+        unread = [
+            column
+            for column in self._table.filled_columns
+            if column not in (*_STACK_COLUMNS, *read) and not column.startswith("dsm")
+        ]
+        told = "\n".join(self.warnings)
+        # These could be expected to change the result. The others belong to other commands.
+        odd = [
+            column for column in unread if column in ("align_remove", *self._table.ignored_columns)
+        ]
+        self.warnings += [
+            f"{self.path}: column `{column}` is ignored."
+            + (" Tilts are always removed, and no rotation or scale." * (column == "align_remove"))
+            for column in odd
+            if f"`{column}` is ignored" not in told
+        ]
+        usual = [f"`{column}`" for column in unread if column not in odd]
+        if usual:
+            logger.info("Not read from %s: %s.", self.path, name_some(usual, len(usual)))
+
+    def surveyed(
+        self, pool: Pool, exclude: FilePath | None = None, reach: float = REACH_METRES
+    ) -> Survey:
+        """Survey every row's DSM. `exclude` is a mask of ground that changed."""
+        survey = Survey.of(self.scenes, pool, os.fspath(exclude) if exclude else None, reach)
+        self.warnings += survey.warnings
+        return survey
 
     def give_up(self, what: str, reasons: Iterable[str]) -> NoReturn:
         raise list_problems(f"No DSM in {self._name} could be {what}:", listed(list(reasons)))
-
-
-class TablePredictor:
-    """A model that reads `others` takes each row's companions from the other rows."""
-
-    def __init__(self, model: Model, table: DsmTable) -> None:
-        self.model = model
-        # Each is read through once, so that a damaged DSM spoils no other row.
-        grids = table.readable_grids(glance=False) if model.fitted.reads_others else {}
-        is_small = all(grid.width * grid.height <= _SMALL_PIXELS for grid in grids.values())
-        is_plain = model.predictor.device.type == "cpu" and not model.fitted.user_code
-        # Most of such a row's time goes to its companions, where torch's own threads are idle.
-        self._threads = torch.get_num_threads() if grids and is_small and is_plain else 1
-        self._candidates = [
-            candidate_of(scene.id, scene.dsm, grids[scene.id])
-            for scene in table.scenes
-            if scene.id in grids
-        ]
-
-    def each(self, work: Callable[[Scene], R], scenes: Iterable[Scene]) -> Iterator[R]:
-        """In order. Small DSMs are worked on side by side, each on one core."""
-        if self._threads == 1:
-            yield from map(work, scenes)
-            return
-        caller = copy_context()
-        pool = ThreadPoolExecutor(min(self._threads, _MOST_THREADS))
-        torch.set_num_threads(1)
-        # The readers' own filters of warnings are not safe among threads.
-        with catch_warnings(action="ignore"):
-            try:
-                yield from pool.map(lambda scene: caller.copy().run(work, scene), scenes)
-            finally:
-                pool.shutdown(cancel_futures=True)
-                torch.set_num_threads(self._threads)
-
-    def write_map(self, scene: Scene, output: Path, product: Product | None = None) -> list[str]:
-        """Returns the warnings. A row that cannot be read raises InputError."""
-        warnings: list[str] = []
-        others = [candidate for candidate in self._candidates if candidate.name != scene.id]
-        outputs = {output: product or ErrorMap(self.model)}
-        write_maps(self.model, scene, outputs, warnings.append, others=others)
-        return warnings
 
 
 _DECIMALS = 6
@@ -133,6 +109,10 @@ class DsmRow(Protocol):
 
     @property
     def warnings(self) -> list[str]: ...
+
+
+def reasons_of(skipped: Mapping[str, InputError]) -> list[str]:
+    return [f"{name}: {skipped[name]}" for name in sorted(skipped)]
 
 
 def row_warnings(rows: Sequence[DsmRow]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
+from delemera.cluster.pool import Pool, ThreadPool
 from delemera.config.loading import read_config_file, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
@@ -16,12 +17,17 @@ from delemera.core.progress import progress_bar
 from delemera.core.records import save
 from delemera.core.warnings import silenced, warn
 from delemera.geodata import skips
+from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import is_file
 from delemera.model.calibration import LEVEL, Bound, refit_bound
-from delemera.model.folder import Model, ready_model, save_model
-from delemera.prediction.dsm_table import DsmTable, TablePredictor, row_warnings, write_rows
+from delemera.model.folder import Model, save_model
+from delemera.prediction.dsm_table import DsmTable, row_warnings, write_rows
 from delemera.prediction.outputs import require_free, require_writable, starts_with
+from delemera.prediction.per_dsm import Mapper, open_mapper
+from delemera.prediction.predict import write_map
+from delemera.prediction.products import Uncalibrated
 from delemera.prediction.site_scores import Evaluation, Recalibration, SceneScore, Scorer, skipped
+from delemera.stack.registration import Survey
 
 
 def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> None:
@@ -80,8 +86,20 @@ def _settings(table: Path, config: FilePath | None) -> Settings:
     return settings
 
 
-def _score_sites(model: Model, table: DsmTable, settings: Settings, beside: Path) -> Scorer:
-    scorer = Scorer(TablePredictor(model, table), settings)
+def _score_sites(
+    mapper: Mapper, table: DsmTable, settings: Settings, beside: Path, pool: Pool
+) -> Scorer:
+    everyone = table.surveyed(pool) if mapper.model.fitted.reads_others else None
+    if everyone:
+        everyone.registered(pool)
+
+    def write_own_map(scene: Scene, output: Path) -> list[str]:
+        warnings: list[str] = []
+        survey = everyone or Survey.of([scene], pool)
+        write_map(mapper, survey, scene, output, pool, warnings.append)
+        return warnings
+
+    scorer = Scorer(mapper.model, write_own_map, settings)
     count = sum(bool(scene.site) for scene in table.scenes)
     # The stages' warnings are told once, at the end.
     with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, silenced(skips.logger):
@@ -130,10 +148,14 @@ def evaluate(
     settings = _settings(dsms.path, config)
     require_free([folder / SCORES], dsms.files, "score", starts_with('{\n  "format"'))
     require_free([folder / SCORES_TABLE], dsms.files, "score", starts_with("id,site,skill,"))
-    with ready_model(model, trust_code, device) as ready:
+    pool = ThreadPool.of()
+    with open_mapper(
+        model, trust_code, device, pool, folder / SCORES_TABLE, Uncalibrated
+    ) as mapper:
+        ready = mapper.model
         if recalibrate is not None:
             require_recalibration_possible(ready, Path(recalibrate), folder)
-        scorer = _score_sites(ready, dsms, settings, folder / SCORES)
+        scorer = _score_sites(mapper, dsms, settings, folder / SCORES, pool)
     without_truth = [skipped(row, "It has no `truth`.") for row in dsms.scenes if not row.site]
     scenes = sorted(scorer.scenes + without_truth, key=lambda scene: scene.id)
     if not scorer.orders:

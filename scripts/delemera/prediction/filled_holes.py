@@ -9,7 +9,7 @@ from rasterio.windows import Window
 from scipy import ndimage
 
 from delemera.dataset.derived import local_mean
-from delemera.geodata.raster.warp import Reader
+from delemera.geodata.raster.grid import Reader
 
 _SIDE = 7
 _SHARE_OF_QUIET_GROUND = 0.15

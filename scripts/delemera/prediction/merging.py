@@ -1,102 +1,176 @@
-"""Each pixel's fused height, from several DSMs' heights and predicted errors."""
+"""One tile of a fusion: the DSMs' median, or their heights as a model weighs them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from rasterio.windows import Window
 
 from delemera.dataset.derived import local_mean
-from delemera.geodata.statistics import weighted_median
-from delemera.prediction.coregistration import Piece
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.raster.grid import Grid, widened
+from delemera.geodata.raster.warp import ComputedLayer, Layer
+from delemera.geodata.statistics import NORMAL_MAD, known_median, weighted_median
+from delemera.stack.members import Member
+from delemera.stack.sources import COUNT_BAND, SPREAD_BAND
 
-MOST_AT_A_PIXEL = 32
+HEIGHT_BAND = "height_m"
+BOUND_BAND = "90% upper bound of absolute error (m)"
+INPUTS_BAND = "predicted error of the inputs (m)"
+# A vote is needed this many pixels beyond a tile.
+FADE_PIXELS = 16
 _FLOOR_METRES = 0.3
 _SAME_SURFACE_METRES = 0.7
-_FADE_PIXELS = 16
 # Masked water has a height and no prediction. It counts only where nothing else does.
 _UNRATED_METRES = 1e4
 _CLOUD_METRES = 50.0
-_CLOUD_PIXELS = 41
+# Tiles are whole numbers of these cells, so the result does not depend on the tiles.
+_CLOUD_CELL = 64
+_STRIP_VALUES = 2**20
 
 
-def fused_heights(heights: np.ndarray, errors: np.ndarray, fades: np.ndarray) -> np.ndarray:
-    """From (DSM, y, x). A void's error is infinite.
+def fusion_units(error_band: str) -> dict[str, str]:
+    """Each band's unit, by its description."""
+    count, spread = "DSMs with a height", "spread of the DSMs (m)"
+    return {HEIGHT_BAND: "m", count: "1", error_band: "m", spread: "m"}
+
+
+@dataclass(frozen=True)
+class Vote:
+    """What a model makes of one DSM: its heights at the stack's level, and their median errors."""
+
+    heights: Layer
+    errors: Layer
+
+
+def _strips(stack: np.ndarray) -> list[slice]:
+    """Rows of (DSM, y, x) that stay in the processor's cache."""
+    rows = max(1, _STRIP_VALUES // (len(stack) * stack.shape[2]))
+    return [slice(top, top + rows) for top in range(0, stack.shape[1], rows)]
+
+
+def _voting_heights(
+    members: Sequence[Member], layers: Mapping[str, Layer], grid: Grid
+) -> np.ndarray:
+    """(DSM, y, x), void wherever a DSM yields to another."""
+    heights = np.empty((len(members), *grid.shape), np.float32)
+    for number, member in enumerate(members):
+        heights[number] = Resampler(layers[member.id]).resampled(grid)
+    numbers = {member.id: number for number, member in enumerate(members)}
+    betters = {name for member in members for name in member.standing.yields_to} & numbers.keys()
+    has_height = {name: np.isfinite(heights[numbers[name]]) for name in betters}
+    for number, member in enumerate(members):
+        for name in betters.intersection(member.standing.yields_to):
+            heights[number, has_height[name]] = np.nan
+    return heights
+
+
+def _fusions_band(members: Sequence[Member], band: int, grid: Grid, otherwise: float) -> np.ndarray:
+    """(DSM, y, x): a band of each earlier fusion, and `otherwise` for other DSMs."""
+    values = np.full((len(members), *grid.shape), otherwise, np.float32)
+    for number, member in enumerate(members):
+        if member.dsm.is_fusion:
+            layer = ComputedLayer(member.grid, partial(member.dsm.read_band, band))
+            values[number] = np.nan_to_num(Resampler(layer).nearest(grid), nan=otherwise)
+    return values
+
+
+def _plain_summary(heights: np.ndarray) -> list[np.ndarray]:
+    """The median, the count and the NMAD of (DSM, y, x)."""
+    median = known_median(heights)
+    count = np.isfinite(heights).sum(axis=0, dtype=np.int32)
+    return [median, count, NORMAL_MAD * known_median(np.abs(heights - median))]
+
+
+def _counted_summary(
+    heights: np.ndarray, counts: np.ndarray, spreads: np.ndarray
+) -> list[np.ndarray]:
+    """The same, where a height stands for `counts` DSMs that had these spreads."""
+    median = weighted_median(heights, counts)
+    distances = np.hypot(NORMAL_MAD * (heights - median), spreads)
+    return [median, counts.sum(axis=0), weighted_median(distances, counts)]
+
+
+def _weighed(
+    heights: np.ndarray, errors: np.ndarray, counts: np.ndarray, fades: np.ndarray
+) -> list[np.ndarray]:
+    """The fused height and the weighted median of the errors, from (DSM, y, x).
 
     The weighted median chooses a surface. The heights near it are then averaged, each less towards
     its DSM's edge, so that no step shows where a DSM ends.
     """
-    weights = (errors + _FLOOR_METRES) ** -2
+    weights = counts * (np.nan_to_num(errors, nan=_UNRATED_METRES) + _FLOOR_METRES) ** -2
     chosen = weighted_median(heights, weights)
+    error = weighted_median(errors, np.where(np.isnan(errors), 0, weights))
     apart = np.nan_to_num(heights - chosen)
     weights = weights * fades * np.exp(-np.square(apart / _SAME_SURFACE_METRES) / 2)
-    return np.asarray(chosen + (weights * apart).sum(0) / weights.sum(0).clip(min=1e-12))
+    return [chosen + (weights * apart).sum(0) / weights.sum(0).clip(min=1e-12), error]
 
 
-def _heights_and_fade(piece: Piece, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """The fade falls from 1 to nearly 0 at the edge of the DSM or of a void."""
-    reach = _FADE_PIXELS
-    sides = window.width + 2 * reach, window.height + 2 * reach
-    heights = piece.read(Window(window.col_off - reach, window.row_off - reach, *sides))
-    filled = local_mean(np.isfinite(heights).astype(np.float32), 2 * reach + 1)
-    inside = np.s_[reach:-reach, reach:-reach]
-    return heights[inside], (2 * filled[inside] - 1).clip(min=0.02)
+def _by_votes(votes: Sequence[Vote], counts: np.ndarray, grid: Grid) -> np.ndarray:
+    """The heights and errors as (2, y, x). `counts` is 0 wherever a DSM has no say."""
+    heights, errors, fades = np.empty((3, *counts.shape), np.float32)
+    wide = grid.part(widened(grid.whole, FADE_PIXELS))
+    inside = np.s_[FADE_PIXELS:-FADE_PIXELS, FADE_PIXELS:-FADE_PIXELS]
+    for number, vote in enumerate(votes):
+        voted = Resampler(vote.heights).resampled(wide)
+        filled = local_mean(np.isfinite(voted).astype(np.float32), 2 * FADE_PIXELS + 1)
+        fades[number] = (2 * filled[inside] - 1).clip(min=0.02)
+        heights[number] = np.where(counts[number] > 0, voted[inside], np.nan)
+        errors[number] = Resampler(vote.errors).nearest(grid)
+    errors[np.isnan(heights)] = np.nan
+    stacks = heights, errors, counts * np.isfinite(heights), fades
+    return np.hstack([_weighed(*(stack[:, rows] for stack in stacks)) for rows in _strips(counts)])
 
 
-def best_layers(pieces: Sequence[Piece], window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """The heights, errors and fades of each pixel's best DSMs, and how many DSMs it had."""
-    depth = min(max(len(pieces), 1), MOST_AT_A_PIXEL)
-    layers = np.zeros((3, depth, window.height, window.width), np.float32)
-    heights, errors, _ = layers
-    heights[:] = np.nan
-    errors[:] = np.inf
-    count = np.zeros((window.height, window.width), np.float32)
-    for number, piece in enumerate(sorted(pieces, key=lambda piece: piece.is_derived)):
-        height, fade = _heights_and_fade(piece, window)
-        if piece.is_derived:
-            height[count > 0] = np.nan
-        if piece.copy_of:
-            height[np.isfinite(piece.copy_of.read(window))] = np.nan
-        error = np.nan_to_num(piece.read_errors(window), nan=_UNRATED_METRES)
-        own = np.stack([height, np.where(np.isnan(height), np.inf, error), fade])
-        count += np.isfinite(height)
-        if number < depth:
-            layers[:, number] = own
-            continue
-        is_better = own[1] < errors.max(axis=0)
-        layers[:, errors.argmax(axis=0)[is_better], *np.nonzero(is_better)] = own[:, is_better]
-    return layers, count
-
-
-def made_by_cloud(heights: np.ndarray, fused: np.ndarray) -> np.ndarray:
-    """Where one DSM alone has a height, at a level that the others outvote all around it.
-
-    `heights` is (DSM, y, x), as they were given.
-    """
-
-    def around(values: np.ndarray, where: np.ndarray) -> np.ndarray:
-        total = local_mean(np.where(where, values, 0).astype(np.float32), _CLOUD_PIXELS)
-        return np.asarray(total / local_mean(where.astype(np.float32), _CLOUD_PIXELS).clip(1e-4))
-
-    count = np.isfinite(heights).sum(axis=0)
-    highest = np.fmax.reduce(heights)
+def _made_by_cloud(highest: np.ndarray, count: np.ndarray, fused: np.ndarray) -> np.ndarray:
+    """Find where one DSM alone has a height, at a level that the others outvote around it."""
+    is_cloud = np.zeros(count.shape, bool)
     is_outvoted = (count > 1) & (highest - fused > _CLOUD_METRES)
-    halfway = around((highest + fused) / 2, is_outvoted)
-    is_under_cloud = around(is_outvoted, count > 1) > 0.25
-    return np.asarray((count == 1) & is_under_cloud & (highest > halfway))
+    rows, columns = np.nonzero(is_outvoted)
+    cells, sizes = np.unique(
+        rows // _CLOUD_CELL + 1j * (columns // _CLOUD_CELL), return_counts=True
+    )
+    for corner, size in zip(cells * _CLOUD_CELL, sizes, strict=True):
+        top, left = int(corner.real), int(corner.imag)
+        cell = np.s_[top : top + _CLOUD_CELL, left : left + _CLOUD_CELL]
+        if size > np.count_nonzero(count[cell] > 1) / 8:
+            halfway = (highest[cell] + fused[cell])[is_outvoted[cell]].mean() / 2
+            is_cloud[cell] = (count[cell] == 1) & (highest[cell] > halfway)
+    return is_cloud
 
 
-@dataclass(frozen=True)
-class Merged:
-    """Each is (y, x). `errors` is the weighted median of those predicted, and `count` the DSMs."""
+def fuse_tile(
+    members: Sequence[Member],
+    layers: Mapping[str, Layer],
+    grid: Grid,
+    votes: Sequence[Vote] | None = None,
+    error_scale: float = 1.0,
+) -> np.ndarray:
+    """Make a fusion's four bands on a tile's grid. `layers` reads each member, by id.
 
-    heights: np.ndarray
-    count: np.ndarray
-    errors: np.ndarray
-
-
-def merged(pieces: Sequence[Piece], window: Window) -> Merged:
-    (heights, errors, fades), count = best_layers(pieces, window)
-    rated = np.where(errors < _UNRATED_METRES, errors, np.nan)
-    doubt = weighted_median(rated, np.nan_to_num((rated + _FLOOR_METRES) ** -2))
-    return Merged(fused_heights(heights, errors, fades), count, doubt)
+    With no `votes`, the heights are the median and band 3 is void. Otherwise band 3 is the votes'
+    error, times `error_scale`.
+    """
+    heights = _voting_heights(members, layers, grid)
+    bands = np.full((4, *grid.shape), np.nan, np.float32)
+    fused, count, error, spread = bands
+    has_fusion = any(member.dsm.is_fusion for member in members)
+    if has_fusion or votes:
+        counts = _fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)
+    if has_fusion:
+        spreads = _fusions_band(members, SPREAD_BAND, grid, 0)
+    for rows in _strips(heights):
+        fused[rows], count[rows], spread[rows] = (
+            _counted_summary(heights[:, rows], counts[:, rows], spreads[:, rows])
+            if has_fusion
+            else _plain_summary(heights[:, rows])
+        )
+    # A spread of 0 would pass one DSM for many that agree.
+    spread[count < 2] = np.nan
+    if votes:
+        fused[:], error[:] = _by_votes(votes, counts, grid)
+        error *= error_scale
+    is_cloud = _made_by_cloud(np.fmax.reduce(heights), count, fused)
+    fused[is_cloud] = error[is_cloud] = np.nan
+    return bands

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -14,13 +14,11 @@ from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
 from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Chip, Moments, MomentSums
-from delemera.dataset.copies import is_derived
 from delemera.dataset.derived import typical_roughness
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.ground import Ground
 from delemera.dataset.steps import Standardize
 from delemera.geodata.raster.grid import BLOCK
-from delemera.geodata.raster.warp import Reader
 from delemera.model.folder import Model
 from delemera.model.training_ground import Altitudes, share_far_taller
 from delemera.prediction.filled_holes import FilledHoles
@@ -43,6 +41,11 @@ class Probes:
 
     @cached_property
     def chips(self) -> list[Chip]:
+        """Without companions, which are slow to read and which only the network needs."""
+        return list(map(replace(self._surface.reader, companions=None).chip, self._windows))
+
+    @cached_property
+    def _in_company(self) -> list[Chip]:
         return list(map(self._surface.reader.chip, self._windows))
 
     def _predicted(self, chips: list[Chip]) -> np.ndarray:
@@ -55,13 +58,13 @@ class Probes:
 
     @cached_property
     def _as_it_is(self) -> np.ndarray:
-        return self._predicted(self.chips)
+        return self._predicted(self._in_company)
 
     def _change(self, undo: Callable[[Bands, Window], Bands]) -> float:
         """The map's mean change, as a share of its mean once the bands are familiar."""
         undone = [
             replace(chip, bands=chip.bands | undo(chip.bands, window))
-            for chip, window in zip(self.chips, self._windows, strict=True)
+            for chip, window in zip(self._in_company, self._windows, strict=True)
         ]
         familiar = self._predicted(undone)
         return float(np.abs(self._as_it_is - familiar).mean() / max(np.abs(familiar).mean(), 1e-9))
@@ -99,6 +102,7 @@ _MOST_ALTITUDE_CHANGE = 0.05
 _MOST_STRETCH_CHANGE = 0.5
 _MOST_ROUGHNESS_FACTOR = 3.0
 _MOST_FAR_TALLER = 0.01
+_LEAST_COVERAGE = 0.85
 
 
 class _Census:
@@ -131,7 +135,18 @@ class _Census:
         return self.outside[name] / max(self.known[name], 1)
 
 
-def _lift(surface: OpenDsm, census: _Census, probes: Probes, model: Model) -> Reader | None:
+@dataclass(frozen=True)
+class Lift:
+    """Reads the metres that take this ground to a level `altitude`."""
+
+    ground: Ground
+    altitude: float
+
+    def __call__(self, window: Window) -> np.ndarray:
+        return np.float32(self.altitude) - self.ground.read(window)
+
+
+def _lift(surface: OpenDsm, census: _Census, probes: Probes, model: Model) -> Lift | None:
     """What takes the ground to training's altitude, if the model would be misled without it."""
     seen = model.fitted.moments[HEIGHTS]
     # The first models recorded only the heights' mean and deviation.
@@ -141,8 +156,7 @@ def _lift(surface: OpenDsm, census: _Census, probes: Probes, model: Model) -> Re
     ground = Ground.under(surface.read, surface.reader.shape, surface.reader.pixel_size)
     if probes.of_altitude(altitudes, ground) <= _MOST_ALTITUDE_CHANGE:
         return None
-    usual = np.float32(altitudes.usual_near(census.sums[HEIGHTS].moments().mean))
-    return lambda window: usual - ground.read(window)
+    return Lift(ground, altitudes.usual_near(census.sums[HEIGHTS].moments().mean))
 
 
 def _range_warnings(probes: Probes, model: Model) -> list[str]:
@@ -221,18 +235,22 @@ def _spelt_band(name: str) -> str:
     return spelt(name) if name in ORTHOS else f"the band `{name}`"
 
 
-def _require_known_pixels(surface: OpenDsm, model: Model) -> None:
+def suits_pixels(model: Model, size: float) -> bool:
     """The base model's users chose no model, so they cannot be left to judge its fitness."""
     low, high = model.fitted.pixel_size_range
-    size = float(np.mean(surface.pixel_size))
-    if model.description.is_base and not low / _FAR_FACTOR <= size <= high * _FAR_FACTOR:
+    return not model.description.is_base or low / _FAR_FACTOR <= size <= high * _FAR_FACTOR
+
+
+def require_known_pixels(model: Model, path: str, size: float) -> None:
+    if not suits_pixels(model, size):
+        low, high = model.fitted.pixel_size_range
         cause = f"has pixels of {size:.3g} m, and the base model knows {low:g} to {high:g} m"
         remedy = "Train a model on DSMs like it, with their LiDAR."
         if size < low:
             remedy = (
                 f"Resample it with `gdalwarp -tr {low:g} {low:g}`, or train a model on such DSMs."
             )
-        raise InputError(surface.path, cause, remedy)
+        raise InputError(path, cause, remedy)
 
 
 def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[str]:
@@ -247,10 +265,29 @@ def _pixel_warnings(size: tuple[float, float], fitted: FittedVariant) -> list[st
     ]
 
 
+def band_warnings(model: Model) -> list[str]:
+    warnings = []
+    bound = model.description.bound
+    if model.fitted.prediction_target.predicts_mean(model.genome["loss"]):
+        warnings.append(
+            "The model was trained with the `mse` loss, so band 1 is a mean and not a median. For "
+            "a median, leave `mse` out of `search.genes.loss`."
+        )
+    if not bound and model.fitted.prediction_target.has_bound:
+        warnings.append("The model has no calibration from validation ground, so band 2 is absent.")
+    coverage = bound.test_coverage if bound else None
+    if coverage is not None and coverage < _LEAST_COVERAGE:
+        warnings.append(
+            f"Band 2 held for only {coverage:.0%} of the pixels on the model's test ground. Train "
+            "on more ground, so that validation is more like the rest."
+        )
+    return warnings
+
+
 def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
     """The DSM as the model should read it, with its filled holes known and its warnings added."""
     fitted = model.fitted
-    _require_known_pixels(surface, model)
+    require_known_pixels(model, surface.path, surface.reader.pixel_size)
     census = _Census(surface, model)
     if not census.known[HEIGHTS]:
         remedy = f"Land is 0 in {spelt('water')}."
@@ -282,15 +319,15 @@ def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
             f"is narrower than the model's chips of {fitted.window} pixels, so it was padded with "
             "voids. Give a larger part of the DSM if there is one."
         )
-    companions = surface.reader.companions
-    if companions and companions.copies:
+    companions = surface.reader.companions and surface.reader.companions.companions
+    if companions and companions.repeats:
         warnings.append(
-            f"{name_some(companions.copies)} had no say in its rating: each repeats it or another "
+            f"{name_some(companions.repeats)} had no say in its rating: each repeats it or another "
             "DSM, or was made by `fuse` or `correct`."
         )
     # A fusion has already heard the other DSMs.
     is_alone = fitted.reads_others and not (companions and companions.kept)
-    if is_alone and not is_derived(surface.path):
+    if is_alone and not surface.is_derived:
         warnings.append(
             "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
             f"DSMs of the place, as rows of a table or as {spelt('others')}."

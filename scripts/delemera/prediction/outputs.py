@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from delemera.core.errors import InputError
-from delemera.geodata.raster.geotiff import has_tag
+from delemera.geodata.raster.geotiff import tags_of
 
 _FIRST_BYTES = 200
 
 
 def tagged(tag: str) -> Callable[[Path], bool]:
-    return lambda path: has_tag(path, tag)
+    return lambda path: tag in tags_of(path)
 
 
 def starts_with(text: str) -> Callable[[Path], bool]:

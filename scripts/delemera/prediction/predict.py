@@ -2,39 +2,79 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from delemera.cluster.cluster_pool import open_pool
+from delemera.cluster.pool import Pool
 from delemera.core.errors import DelemeraError
-from delemera.core.files import FilePath
+from delemera.core.files import FilePath, paths_of
 from delemera.core.spelling import spelling, spelt
 from delemera.core.warnings import warn
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
-from delemera.model.folder import Model, ready_model
-from delemera.prediction.maps import TILE_SIZE, write_maps
-from delemera.prediction.open_dsm import candidate_of
+from delemera.model.folder import Model
+from delemera.prediction.engine import Order, computed
+from delemera.prediction.open_dsm import as_read_by
 from delemera.prediction.outputs import require_free, tagged
+from delemera.prediction.per_dsm import TILE_SIZE, Mapper, open_mapper
 from delemera.prediction.products import Correction, ErrorMap
+from delemera.stack.registration import Survey
 
 _SMALLEST_TILE = 16
+
+
+def write_map(
+    mapper: Mapper,
+    survey: Survey,
+    scene: Scene,
+    output: Path,
+    pool: Pool,
+    tell: Callable[[str], object],
+    tile_size: int | None = None,
+) -> None:
+    """Map one row's DSM, among those of a survey. Raises InputError if it cannot be.
+
+    `tell` hears its warnings before the long work.
+    """
+    # A fault of this row's orthos must not take its DSM from the rows that come next.
+    survey = replace(survey)
+    order = Order(output, {scene.id: scene}, mapper, [scene.id], tile_size=tile_size, tell=tell)
+    with computed(order, survey, pool) as work:
+        if work is None:
+            raise survey.skipped[scene.id]
+        mapper.write_maps(work, {scene.id: output}, pool)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `predict` and `correct` that say how the work is done."""
+
+    tile_size: int | None
+    cores: int | None
+    scheduler: str | None
+    trust_code: bool
+    device: str | None
+
+
+def _with_others(scene: Scene, others: Sequence[str]) -> list[Scene]:
+    """Each of the others is named by its file. One that is given twice counts once."""
+    sources = {path: replace(scene.dsm, path=path) for path in others if path != scene.id}
+    return [scene, *(Scene(path, "", source) for path, source in sources.items())]
 
 
 def predict_one(
     model: Model | FilePath,
     scene: Scene,
     output: Path,
-    tile_size: int | None,
-    trust_code: bool,
-    device: str | None,
-    others: Sequence[str] = (),
+    others: Sequence[str],
+    options: Options,
     kind: type[ErrorMap | Correction] = ErrorMap,
 ) -> list[str]:
-    tile_size = TILE_SIZE if tile_size is None else tile_size
-    if tile_size < _SMALLEST_TILE:
+    if options.tile_size is not None and options.tile_size < _SMALLEST_TILE:
         remedy = f"Make it {_SMALLEST_TILE} or more."
-        raise DelemeraError(f"{spelt('tile_size')} is {tile_size}. {remedy}")
+        raise DelemeraError(f"{spelt('tile_size')} is {options.tile_size}. {remedy}")
     if scene.pixel_size is not None and not 0 < scene.pixel_size < math.inf:
         raise DelemeraError(
             f"{spelt('dsm_pixel_size')} is {scene.pixel_size}. Give metres above 0."
@@ -49,10 +89,17 @@ def predict_one(
     require_free(
         [output], inputs, "prediction" if kind is ErrorMap else "correction", tagged(kind.tag)
     )
-    with ready_model(model, trust_code, device) as ready:
-        wanted = [replace(scene.dsm, path=path) for path in others if ready.fitted.reads_others]
-        candidates = [candidate_of(Path(source.path).name, source) for source in wanted]
-        write_maps(ready, scene, {output: kind(ready)}, tell, tile_size, candidates)
+    with (
+        open_pool(options.cores, options.scheduler) as pool,
+        open_mapper(model, options.trust_code, options.device, pool, output, kind) as mapper,
+    ):
+        has_others = mapper.model.fitted.reads_others and others
+        own = scene if has_others else as_read_by(mapper.model.fitted, scene)
+        survey = Survey.of(_with_others(own, others if has_others else []), pool)
+        survey.registered(pool)
+        for name in survey.skipped.keys() - {scene.id}:
+            raise survey.skipped[name]
+        write_map(mapper, survey, scene, output, pool, tell, options.tile_size)
     return warnings
 
 
@@ -81,10 +128,6 @@ def scene_of(
     )
 
 
-def paths_of(files: Sequence[FilePath]) -> list[str]:
-    return [os.fspath(path) for path in ([files] if isinstance(files, str | Path) else files)]
-
-
 def predict(
     model: Model | FilePath,
     dsm: FilePath,
@@ -101,6 +144,8 @@ def predict(
     dsm_band: int | str | None = None,
     dsm_pixel_size: float | None = None,
     tile_size: int = TILE_SIZE,
+    cores: int | None = None,
+    scheduler: str | None = None,
     trust_code: bool = False,
     device: str | None = None,
 ) -> list[str]:
@@ -110,11 +155,11 @@ def predict(
     `bands` has the file of each `band_NAME` column by NAME, and the other inputs mean what the
     scene table's columns do. `tile_size`, in pixels, sets the memory used and not the result.
     `others` are more DSMs of its ground, for a model that reads them; the overrides hold for them.
-    Returns the warnings, which are also logged and kept in the file's tags. Bad input raises
-    `DelemeraError`. docs/prediction.md has the rest.
+    `cores` and `scheduler` are as in `fuse`. Returns the warnings, which are also logged and kept
+    in the file's tags. Bad input raises `DelemeraError`. docs/prediction.md has the rest.
     """
     source = source_of(dsm, dsm_crs, dsm_z_unit, dsm_nodata, dsm_band)
     scene = scene_of(source, left, right, water, bands or {}, dsm_pixel_size)
     with spelling("argument"):
-        options = tile_size, trust_code, device, paths_of(others)
-        return predict_one(model, scene, Path(output), *options)
+        options = Options(tile_size, cores, scheduler, trust_code, device)
+        return predict_one(model, scene, Path(output), paths_of(others), options)

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from delemera.core.errors import DelemeraError
-from delemera.dataset.copies import CORRECTED_TAG
 from delemera.model.folder import Model
 from delemera.model.predictor import CORRECTION_DOUBT
+from delemera.prediction.merging import BOUND_BAND, HEIGHT_BAND
+from delemera.stack.sources import CORRECTED_TAG
+from delemera.targets.kinds import Surface
 
 FORMAT_TAG = "DELEMERA_FORMAT"
-HEIGHT_BAND = "height_m"
-BOUND_BAND = "90% upper bound of absolute error (m)"
 
 
 class Product(Protocol):
@@ -22,8 +23,8 @@ class Product(Protocol):
     def units(self) -> dict[str, str]:
         """By band description."""
 
-    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
-        """(chip, layer, y, x), which may be blended from chip to chip."""
+    def read_out(self, output: Tensor) -> Tensor:
+        """From the network's output to (chip, layer, y, x), which may be blended between chips."""
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         """`least_error` is above 0 where a height is known to be made up."""
@@ -40,8 +41,9 @@ class ErrorMap:
         target = model.fitted.prediction_target
         return target.band_units(model.genome["loss"], model.description.bound)
 
-    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
-        return self.model.predictor_at(pixel_size).read_out(inputs)
+    def read_out(self, output: Tensor) -> Tensor:
+        fitted = self.model.fitted
+        return fitted.prediction_target.read_out(output, fitted.largest_target)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         target = self.model.fitted.prediction_target
@@ -84,8 +86,10 @@ class Correction:
     def units(self) -> dict[str, str]:
         return {HEIGHT_BAND: "m", BOUND_BAND: "m"}
 
-    def read_out(self, inputs: np.ndarray, pixel_size: float) -> np.ndarray:
-        return self.model.predictor_at(pixel_size).corrections(inputs, self.doubt)
+    def read_out(self, output: Tensor) -> Tensor:
+        target = self.model.fitted.prediction_target
+        assert isinstance(target, Surface)
+        return target.corrections(output, self.doubt)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         rise, own_bound = layers
@@ -93,17 +97,3 @@ class Correction:
         factor = (bound and bound.corrected_factor) or 1
         upper = np.maximum(factor * own_bound + (bound.floor if bound else 0), 2 * least_error)
         return np.stack([heights + np.nan_to_num(rise), upper], dtype=np.float32)
-
-
-@dataclass(frozen=True)
-class Vote(Correction):
-    """A DSM's part in a fusion: its likeliest surface, that one's bound, and how far it moved."""
-
-    doubt: float = 0.0
-
-    @property
-    def units(self) -> dict[str, str]:
-        return super().units | {"moved (m)": "m"}
-
-    def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
-        return np.concatenate([super().bands(layers, heights, least_error), np.abs(layers[:1])])

@@ -1,23 +1,26 @@
 """`delemera rate`: a table's DSMs in order of their expected error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import special
 
+from delemera.cluster.cluster_pool import open_pool
+from delemera.cluster.pool import Pool
 from delemera.core.errors import InputError
-from delemera.core.files import FilePath, scratch_folder
-from delemera.core.progress import progress_bar
+from delemera.core.files import FilePath, paths_of
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import open_raster
-from delemera.inputs.scene_table import Scene
 from delemera.model.calibration import Bound
-from delemera.model.folder import Model, ready_model
-from delemera.prediction.dsm_table import Dsms, DsmTable, TablePredictor, row_warnings, write_rows
+from delemera.model.folder import Model
+from delemera.prediction.dsm_table import Dsms, DsmTable, reasons_of, row_warnings, write_rows
+from delemera.prediction.engine import Computed, Order, computed
 from delemera.prediction.outputs import require_free, starts_with, tagged
+from delemera.prediction.per_dsm import Mapper, open_mapper
 from delemera.prediction.products import FORMAT_TAG
 from delemera.prediction.rating_page import PAGE_START, write_rating_page
 
@@ -105,11 +108,11 @@ class Rating:
         return (self.mean_prediction if self.expected_error is None else self.expected_error) or 0
 
 
-def rating_of(model: Model, scene: Scene, prediction: Path, warnings: list[str]) -> Rating:
+def rating_of(model: Model, name: str, prediction: Path, warnings: list[str]) -> Rating:
     expectation = expectation_of(model, prediction)
     if expectation is None:
-        raise InputError(scene.dsm.path, "all of it is water", "Land is 0 in `water`.")
-    rating = Rating(scene.id, **asdict(expectation), warnings=warnings)
+        return Rating(name, status="skipped", reason="All of it is water. Land is 0 in `water`.")
+    rating = Rating(name, **asdict(expectation), warnings=warnings)
     bound = model.description.bound
     error = expectation.expected_error
     if error is None or bound is None or bound.scene_factor is None:
@@ -139,35 +142,47 @@ def map_in(folder: Path, scene: str) -> Path:
     return folder / f"{scene}.tif"
 
 
-def rank_table(
-    model: Model,
+def _rating_of_map(mapper: Mapper, scene: tuple[str, Path, list[str]]) -> Rating:
+    return rating_of(mapper.model, *scene)
+
+
+def require_free_folder(table: DsmTable, folder: Path, others: Sequence[str] = ()) -> None:
+    """`others` are more inputs, which no output may replace."""
+    inputs = [*table.files, *others]
+    maps = [map_in(folder, scene.id) for scene in table.scenes]
+    require_free(maps, inputs, "prediction", tagged(FORMAT_TAG))
+    require_free([folder / RATINGS], inputs, "rating", starts_with("id,rank,expected_error"))
+    require_free([folder / PAGE], inputs, "page of ratings", starts_with(PAGE_START))
+
+
+def write_ratings(
+    mapper: Mapper,
     table: DsmTable,
-    rate_one: Callable[[Scene], Rating],
-    predictor: TablePredictor | None = None,
+    work: Computed | None,
+    skipped: Mapping[str, InputError],
+    folder: Path,
+    pool: Pool,
 ) -> list[Rating]:
-    """The best comes first, and rows that cannot be read come last."""
-
-    def rated_or_skipped(scene: Scene) -> Rating:
-        try:
-            return rate_one(scene)
-        except InputError as error:
-            return Rating(scene.id, status="skipped", reason=str(error))
-
+    """Write the maps, the table and the page. `skipped` says why any row has no map."""
+    # An earlier run's ranks must not stand beside this one's maps, if it is killed.
+    for name in (RATINGS, PAGE):
+        (folder / name).unlink(missing_ok=True)
     ratings = []
-    with progress_bar(f"rating {len(table.scenes):,} DSMs", len(table.scenes)) as progress:
-        for rating in (predictor.each if predictor else map)(rated_or_skipped, table.scenes):
-            ratings.append(rating)
-            progress.update()
-    if all(rating.status != "ok" for rating in ratings):
-        table.give_up("rated", (f"{rating.id}: {rating.reason}" for rating in ratings))
-    bound = model.description.bound
-    return ranked(ratings, bound.site_factor if bound else 1.0)
-
-
-def write_ratings(model: Model, table: DsmTable, ratings: list[Rating], folder: Path) -> None:
+    if work:
+        maps = {name: map_in(folder, name) for name in sorted(work.map_pieces)}
+        mapper.write_maps(work, maps, pool)
+        written = [(name, path, work.prepared[name].warnings) for name, path in maps.items()]
+        ratings = pool.map(partial(_rating_of_map, mapper), written, "ranking")
+    rated = {rating.id for rating in ratings}
+    for name in sorted(skipped.keys() - rated):
+        ratings.append(Rating(name, status="skipped", reason=str(skipped[name])))
+        map_in(folder, name).unlink(missing_ok=True)
+    bound = mapper.model.description.bound
+    ratings = ranked(ratings, bound.site_factor if bound else 1.0)
     write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
     maps = {rating.id: map_in(folder, rating.id) for rating in ratings if rating.rank}
-    write_rating_page(folder / PAGE, model, table, ratings, maps)
+    write_rating_page(folder / PAGE, mapper.model, table, ratings, maps, work)
+    return ratings
 
 
 def rate(
@@ -175,6 +190,9 @@ def rate(
     table: Dsms,
     output: FilePath,
     *,
+    exclude: FilePath | None = None,
+    cores: int | None = None,
+    scheduler: str | None = None,
     trust_code: bool = False,
     device: str | None = None,
 ) -> list[Rating]:
@@ -182,29 +200,22 @@ def rate(
 
     The folder `output` gets `{id}.tif` as `predict` writes it, `report.html` and `ratings.csv`.
     Returns that file's rows, the best first. A row that cannot be read is skipped, and says why.
+    `exclude`, `cores` and `scheduler` are as in `fuse`.
     """
     dsms = DsmTable(table)
     folder = Path(output)
-    maps = [map_in(folder, scene.id) for scene in dsms.scenes]
-    require_free(maps, dsms.files, "prediction", tagged(FORMAT_TAG))
-    require_free([folder / RATINGS], dsms.files, "rating", starts_with("id,rank,expected_error"))
-    require_free([folder / PAGE], dsms.files, "page of ratings", starts_with(PAGE_START))
-    # Held throughout, so that two commands cannot mix their maps in one folder.
-    with ready_model(model, trust_code, device) as ready, scratch_folder(folder / RATINGS):
-        predictor = TablePredictor(ready, dsms)
-
-        def rate_one(scene: Scene) -> Rating:
-            prediction = map_in(folder, scene.id)
-            warnings = predictor.write_map(scene, prediction)
-            # An earlier run's ranks must not stand beside this one's maps, if it is killed.
-            for name in (RATINGS, PAGE):
-                (folder / name).unlink(missing_ok=True)
-            return rating_of(ready, scene, prediction, warnings)
-
-        ratings = rank_table(ready, dsms, rate_one, predictor)
-        for rating in ratings:
-            if rating.rank is None:
-                map_in(folder, rating.id).unlink(missing_ok=True)
-        write_ratings(ready, dsms, ratings, folder)
+    require_free_folder(dsms, folder, paths_of(exclude))
+    with (
+        open_pool(cores, scheduler) as pool,
+        open_mapper(model, trust_code, device, pool, folder / RATINGS) as mapper,
+    ):
+        dsms.tell_of_unread(mapper.columns)
+        survey = dsms.surveyed(pool, exclude)
+        mapper.admit(survey, dsms.by_id)
+        order = Order(folder / RATINGS, dsms.by_id, mapper, mapped=list(dsms.by_id))
+        with computed(order, survey, pool) as work:
+            if work is None:
+                dsms.give_up("rated", reasons_of(survey.skipped))
+            ratings = write_ratings(mapper, dsms, work, survey.skipped, folder, pool)
     warn(*dsms.warnings, *row_warnings(ratings))
     return ratings

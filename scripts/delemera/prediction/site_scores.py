@@ -33,8 +33,6 @@ from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
-from delemera.prediction.dsm_table import TablePredictor
-from delemera.prediction.products import Uncalibrated
 from delemera.prediction.rate import expectation_of
 from delemera.scoring.intervals import Interval
 from delemera.scoring.pixel_sample import PixelSample
@@ -273,6 +271,10 @@ class _PixelScores:
         )
 
 
+# Writes a row's `Uncalibrated` map, and returns its warnings.
+MapWriter = Callable[[Scene, Path], list[str]]
+
+
 class Scorer:
     """Scores site after site, and keeps what spans them.
 
@@ -280,9 +282,9 @@ class Scorer:
     with its truth.
     """
 
-    def __init__(self, predictor: TablePredictor, settings: Settings) -> None:
-        self._predictor = predictor
-        self._model = predictor.model
+    def __init__(self, model: Model, write_map: MapWriter, settings: Settings) -> None:
+        self._model = model
+        self._write_map = write_map
         self._settings = settings
         self._rng = np.random.default_rng(0)
         self.pooled = _PixelScores(self._model)
@@ -300,7 +302,7 @@ class Scorer:
             return _Mapped(replace(skipped(scene, cause), warnings=record.warnings))
         prediction = layout.prediction("model", scene.id)
         try:
-            warnings = self._predictor.write_map(scene, prediction, Uncalibrated(self._model))
+            warnings = self._write_map(scene, prediction)
         except InputError as error:
             return _Mapped(skipped(scene, str(error)))
         expected = expectation_of(self._model, prediction)

@@ -1,30 +1,40 @@
 """The workflow's jobs for rows that have no truth: by a champion, or by the base model."""
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from delemera.cluster.devices import gpu_or_cpu
 from delemera.cluster.hardware import take_turn
-from delemera.core.errors import InputError
-from delemera.core.files import Record, read_record, scratch_folder
+from delemera.cluster.pool import Pool, ThreadPool
+from delemera.config.geodata import AlignSettings
+from delemera.config.settings import Settings
+from delemera.core.errors import InputError, list_problems
+from delemera.core.files import Record, write_record
 from delemera.core.layout import Layout, record_of
+from delemera.core.records import as_json, load, save
+from delemera.core.text import listed
+from delemera.core.warnings import warn
+from delemera.geodata.raster.geotiff import tags_of, write_placeholder
 from delemera.geodata.records import StageRecord
 from delemera.geodata.skips import run_stage
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
-from delemera.locations import BASE, BASE_MODEL
-from delemera.model.folder import Model, load_model, ready_model
-from delemera.prediction.dsm_list import listed_candidates
-from delemera.prediction.dsm_table import DsmTable, row_warnings
-from delemera.prediction.fuse import write_fusion
-from delemera.prediction.maps import write_maps
-from delemera.prediction.products import ErrorMap, Product, Vote
-from delemera.prediction.rate import Rating, map_in, rank_table, rating_of, write_ratings
+from delemera.locations import BASE_MODEL
+from delemera.prediction.dsm_table import DsmTable, reasons_of, row_warnings
+from delemera.prediction.engine import Order, computed
+from delemera.prediction.fuse import suited, write_fusion
+from delemera.prediction.fused_ground import FusedGround
+from delemera.prediction.per_dsm import open_mapper
+from delemera.prediction.predict import write_map
+from delemera.prediction.rate import RATINGS, write_ratings
 from delemera.search.folder import MODEL
+from delemera.stack.links import REACH_METRES
+from delemera.stack.members import Stack
+from delemera.stack.registration import Survey
+from delemera.stack.sources import FUSED_TAG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +59,16 @@ def _free_device(layout: Layout) -> Iterator[str]:
         yield str(gpu_or_cpu(turn))
 
 
+def register_dsms(layout: Layout, scenes: Sequence[Scene], cores: int) -> None:
+    """Record the stack of every row, so that no prediction registers its companions again.
+
+    A DSM that cannot be read is left out. Its own job tells the user why.
+    """
+    pool = ThreadPool.of(cores)
+    survey = Survey.of(scenes, pool)
+    save(layout.stack(), survey.registered(pool))
+
+
 def predict_scene(
     layout: Layout, variant: str, name: str, scene: Record, strict: bool
 ) -> PredictionRecord:
@@ -62,61 +82,100 @@ def predict_scene(
             raise InputError(folder, cause, "Run the same command again to continue it.")
         warnings: list[str] = []
         row = _scene_in_order(name, scene)
-        with _free_device(layout) as device, ready_model(folder, True, device) as model:
-            others = listed_candidates(layout) if model.fitted.reads_others else []
-            write_maps(model, row, {output: ErrorMap(model)}, warnings.append, others=others)
+        pool = ThreadPool.of(1)
+        with (
+            _free_device(layout) as device,
+            open_mapper(folder, True, device, pool, output) as mapper,
+        ):
+            stack = load(Stack, layout.stack()) if mapper.model.fitted.reads_others else Stack([])
+            survey = Survey.of_stack(stack) if name in stack.by_id else Survey.of([row], pool)
+            write_map(mapper, survey, row, output, pool, warnings.append)
         return replace(record, warnings=warnings)
 
     return run_stage(work, [output], record, strict)
 
 
-def rate_scene(layout: Layout, name: str, scene: Record, strict: bool) -> PredictionRecord:
-    """With the base model: a DSM's map, and its part in the fusion."""
-    model = load_model(BASE_MODEL)
-    outputs: dict[Path, Product] = {
-        layout.rating(name): ErrorMap(model),
-        layout.vote(name): Vote(model),
-    }
-    record = PredictionRecord(id=name, variant=BASE)
-
-    def work() -> PredictionRecord:
-        warnings: list[str] = []
-        others = [other for other in listed_candidates(layout) if other.name != name]
-        write_maps(model, _scene_in_order(name, scene), outputs, warnings.append, others=others)
-        return replace(record, warnings=warnings)
-
-    return run_stage(work, list(outputs), record, strict)
+def _reach(settings: Settings) -> float:
+    is_given = settings.align.max_shift != AlignSettings().max_shift
+    return settings.align.max_shift if is_given else REACH_METRES
 
 
-def _recorded_rating(model: Model, folder: Path, scene: Scene) -> Rating:
-    prediction = map_in(folder, scene.id)
-    record = read_record(record_of(prediction))
-    if record["status"] != "ok":
-        return Rating(scene.id, status="skipped", reason=record["reason"])
-    return rating_of(model, scene, prediction, record["warnings"])
+def _unread_settings(settings: Settings) -> list[str]:
+    given = as_json(settings)
+    usual = as_json(Settings())
+    return [
+        f"`{section}.{key}` is ignored, because no row has a `truth`."
+        for section in ("grid", "reproject", "align")
+        for key, value in given[section].items()
+        if value != usual[section][key] and key != "max_shift"
+    ]
 
 
-def _ranked(layout: Layout, path: Path) -> tuple[Model, DsmTable, list[Rating]]:
-    model = load_model(BASE_MODEL)
-    table = DsmTable(path)
-    table.scenes = [scene for scene in table.scenes if layout.rating(scene.id).exists()]
-    rate_one = partial(_recorded_rating, model, layout.ratings())
-    return model, table, rank_table(model, table, rate_one)
+def _require_every_row(skipped: dict[str, InputError]) -> None:
+    if skipped:
+        heading = "With `strict`, no DSM may be skipped:"
+        raise list_problems(heading, listed(reasons_of(skipped)))
 
 
-def rank_rated(layout: Layout, table: Path) -> None:
-    write_ratings(*_ranked(layout, table), layout.ratings())
-
-
-def fuse_rated(layout: Layout, path: Path) -> None:
+def _why_no_fusion(survey: Survey, table: DsmTable, pool: Pool, strict: bool) -> InputError | None:
     """DSMs that lie far apart cannot be fused, which takes nothing from their ratings."""
-    model, table, ratings = _ranked(layout, path)
-    votes = layout.vote(ratings[0].id).parent
+    stack = survey.registered(pool)
+    try:
+        left_out = FusedGround.of(stack, table.path).left_out if stack.members else {}
+    except InputError as error:
+        if strict:
+            raise
+        return error
+    if strict:
+        _require_every_row(left_out)
+    return None
 
-    def work() -> StageRecord:
-        with scratch_folder(layout.fused()) as scratch:
-            warnings = write_fusion(model, table, ratings, votes, layout.fused(), scratch)
-        told = {*table.warnings, *row_warnings(ratings)}
-        return StageRecord(warnings=[warning for warning in warnings if warning not in told])
 
-    run_stage(work, [layout.fused()], StageRecord(), strict=False)
+def _record_no_fusion(layout: Layout, why: InputError) -> None:
+    """An earlier fusion is work that a slip in the table must not destroy."""
+    is_kept = FUSED_TAG in tags_of(layout.fused())
+    if not is_kept:
+        write_placeholder(layout.fused())
+    warn(f"Nothing was fused: {why}" + f" {layout.fused()} is from an earlier run." * is_kept)
+    write_record(record_of(layout.fused()), StageRecord(status="skipped", reason=str(why)).stored())
+
+
+def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> None:
+    """Make the ratings, the fusion or both with the base model, from one pass over the tiles."""
+    layout = Layout(Path(settings.results))
+    table = DsmTable(Path(settings.scenes or ""))
+    table.warnings = _unread_settings(settings)
+    output = layout.fused() if fuses else layout.ratings() / RATINGS
+    device = "cpu" if settings.cluster.gpus_per_node == 0 else None
+    with ExitStack() as stack:
+        base = stack.enter_context(open_mapper(BASE_MODEL, False, device, pool, output))
+        table.tell_of_unread(base.columns)
+        survey = table.surveyed(pool, reach=_reach(settings))
+        rated = replace(survey)
+        base.admit(rated, table.by_id)
+        mapper = suited(base, table, survey) if fuses else base
+        survey = rated if mapper else survey
+        no_fusion = _why_no_fusion(survey, table, pool, settings.strict) if fuses else None
+        mapped = list(table.by_id) if rates and mapper else []
+        fused = table.path if fuses and not no_fusion else None
+        order = Order(output, table.by_id, mapper, mapped, fused)
+        work = stack.enter_context(computed(order, survey, pool))
+        if work is None and not no_fusion:
+            table.give_up("used", reasons_of(survey.skipped))
+        if settings.strict:
+            unplaced = work.map_pieces.keys() if work and not fused else set()
+            _require_every_row({k: v for k, v in survey.skipped.items() if k not in unplaced})
+        warnings = list(table.warnings)
+        if rates:
+            maps = work if mapper else None
+            ratings = write_ratings(base, table, maps, rated.skipped, layout.ratings(), pool)
+            warnings += row_warnings(ratings)
+        if no_fusion:
+            _record_no_fusion(layout, no_fusion)
+        elif fuses and work and work.ground:
+            own = write_fusion(mapper, table, work, survey, layout.fused(), pool)
+            write_record(record_of(layout.fused()), StageRecord(warnings=own).stored())
+            warnings += own
+        elif fuses:
+            table.give_up("fused", reasons_of(survey.skipped))
+    warn(*warnings)

@@ -25,7 +25,7 @@ from delemera.geodata.crs.scene_grid import (
 from delemera.geodata.masks import open_water
 from delemera.geodata.pairs.records import pair_warnings
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.geodata.raster.layers import ortho_warnings
 from delemera.geodata.raster.rasters import Image, open_image, opened
 from delemera.inputs.scene_table import Scene, SceneTable
@@ -131,7 +131,7 @@ class Check:
         grid = None
         tagged = None
         try:
-            with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
+            with open_heights(scene.dsm.path, scene.dsm, GLANCE) as dsm:
                 seen = self._note(row, describe_raster(dsm))
                 dsm.require_heights()
                 self.warnings += require_no_image(dsm)

@@ -32,7 +32,7 @@ from delemera.geodata.pairs.loose import read_loose_pair
 from delemera.geodata.pairs.records import PairRecord, unsigned_share
 from delemera.geodata.pairs.stage import open_error_map, reading_many_files
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.heights import HeightRaster, open_heights
+from delemera.geodata.raster.heights import GLANCE, HeightRaster, open_heights
 from delemera.geodata.tile_units import Tile, tile_unit_warnings
 from delemera.geodata.truth import is_cloud, warnings_by_name
 from delemera.inputs.scene_table import Pair, SceneTable
@@ -121,7 +121,7 @@ def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
     references = {}
     heights = 0
     for tile in tiles:
-        with open_heights(tile, source, glance=True) as raster:
+        with open_heights(tile, source, GLANCE) as raster:
             heights += raster.survey.heights
             if not heights and tile == tiles[-1]:
                 raster.require_heights()
@@ -149,7 +149,7 @@ def look_at_error_map(pair: Pair) -> InputSummary:
     """For a pair that is split by ground. Its last pixel shows whether a file is truncated."""
     source = pair.scene.dsm
     with (
-        open_heights(source.path, source, glance=True) as dsm,
+        open_heights(source.path, source, GLANCE) as dsm,
         open_error_map(pair.error_map, dsm) as errors,
     ):
         grid = errors.grid

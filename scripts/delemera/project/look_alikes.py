@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from delemera.core.errors import InputError
-from delemera.dataset.copies import is_resampled_copy
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.heights import HeightRaster, open_heights
+from delemera.geodata.raster.heights import GLANCE, HeightRaster, open_heights
 from delemera.inputs.sources import Source
 from delemera.project.pairing import words_of
+from delemera.stack.copies import is_copy
 
 _COARSER = 1.4
 
@@ -40,8 +40,8 @@ def _is_coarser_level(grid: Grid, other: Grid) -> bool:
 def _is_copy(dsm: HeightRaster, other: Path) -> bool:
     """One of the two may have its holes filled."""
     window = dsm.fullest_window()
-    with open_heights(other, Source("dsm", str(other)), glance=True) as original:
-        return is_resampled_copy(dsm.read(window), original.read(window))
+    with open_heights(other, Source("dsm", str(other)), GLANCE) as original:
+        return is_copy(dsm.read(window), original.read(window))
 
 
 def no_dsms_among(files: list[Path]) -> dict[Path, str]:
@@ -49,7 +49,7 @@ def no_dsms_among(files: list[Path]) -> dict[Path, str]:
     doubts = {}
     grids: dict[Path, Grid] = {}
     for file in sorted(files, key=lambda file: (len(file.parts), len(file.name))):
-        with suppress(InputError), open_heights(file, Source("dsm", str(file)), glance=True) as dsm:
+        with suppress(InputError), open_heights(file, Source("dsm", str(file)), GLANCE) as dsm:
             why = dsm.why_no_heights()
             namesakes = [other for other in grids if _is_named_after(file, other)]
             finer = (other for other in namesakes if _is_coarser_level(dsm.grid, grids[other]))

@@ -18,7 +18,7 @@ from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.steps import fit_steps
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.loose import read_loose_pair
-from delemera.geodata.raster.heights import open_heights
+from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.geodata.raster.layers import open_layers
 from delemera.inputs.scene_table import Pair, Scene, SceneTable
 from delemera.network.genes import own_network_space
@@ -26,7 +26,7 @@ from delemera.targets.kinds import TARGETS
 
 
 def _chip_of(scene: Scene, size: int, scratch: Path) -> Bands:
-    with open_heights(scene.dsm.path, scene.dsm, glance=True) as dsm:
+    with open_heights(scene.dsm.path, scene.dsm, GLANCE) as dsm:
         window = dsm.fullest_window(size)
         with open_layers(dsm, scene.orthos, scene.bands, dsm.grid.part(window), scratch) as layers:
             whole = Window(0, 0, window.width, window.height)

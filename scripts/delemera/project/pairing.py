@@ -51,6 +51,8 @@ _ASP_WORKING_FILE = re.compile(
     r"-([LRDBF]|RD|PC|[lr]Mask|GoodPixelMap|F-corrected|L-R-disp-diff|[LR]-cropped)"
     r"(_sub(_spread)?)?$"
 )
+# What ASP's `point2dem`, `dem_mosaic` and `geodiff` write beside a DEM, and their like.
+_STATISTICS = frozenset({"count", "nmad", "stddev", "diff", "difference", "ddem", "dh"})
 _MICMAC_STEP = re.compile(r"Z_Num(\d+)_DeZoom\d+_(.*)")
 _MICMAC_WORKING_FILE = re.compile(r"(Correl|AutoMask)_.+_Num_\d+|Masq_.+_DeZoom\d+")
 # The tiles of s2p, and the intermediate results of CARS.
@@ -153,6 +155,7 @@ def pair_by_name(given: list[Path]) -> Pairing:
     asp_runs = {f.parent / f.stem.removesuffix("-DEM") for f in given if f.stem.endswith("-DEM")}
     working = {file for file in given if _is_working_file(file, asp_runs)}
     working |= _micmac_working_files(given)
+    working |= {file for file in given if not _STATISTICS.isdisjoint(words_of(file.stem))}
     finished = [file for file in given if file not in working] or given
     owners: defaultdict[Key, list[Path]] = defaultdict(list)
     for file in finished:

@@ -22,10 +22,11 @@ from rasterio.windows import Window
 
 from delemera.core.files import Row, write_table
 from delemera.dataset.bands import HEIGHTS, Bands
-from delemera.dataset.derived import known_median, local_mean
+from delemera.dataset.derived import local_mean
 from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.statistics import known_median
 from delemera.simulation.landscapes import KINDS, Landscape
 from delemera.simulation.stereo import (
     DATUM_METRES,

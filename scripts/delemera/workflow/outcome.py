@@ -27,8 +27,8 @@ def _warnings(stamps: Iterable[Stamp]) -> Iterator[str]:
     by_rule: dict[str, list[str]] = {rule: [] for rule in VERSIONS}
     for stamp in stamps:
         by_rule[stamp.rule] += stamp.warnings
-    for warnings in by_rule.values():
-        yield from warning_lines(warnings)
+    # One job may have made the results of two stages.
+    yield from dict.fromkeys(line for own in by_rule.values() for line in warning_lines(own))
 
 
 def _predictions(project: Project, current: Container[str]) -> Iterator[str]:

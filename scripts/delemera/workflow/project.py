@@ -12,7 +12,7 @@ from delemera.core.files import Record
 from delemera.core.layout import Layout
 from delemera.core.records import digest, file_stamps
 from delemera.core.text import listed, nearest
-from delemera.inputs.scene_table import SceneTable, read_scene_table
+from delemera.inputs.scene_table import Scene, SceneTable, read_scene_table
 from delemera.inputs.sources import find_tiles, is_file, with_sidecars
 from delemera.simulation.demo import demo_table, lidar_tiles
 from delemera.workflow.mended_copy import require_current
@@ -161,13 +161,25 @@ class Project:
         scene = self.table.scenes[name]
         return {"classes": scene.classes, "water": scene.water, "exclude": scene.exclude}
 
-    def dsm_sources(self) -> dict[str, Record]:
-        """Of every row, with or without a truth."""
+    @cached_property
+    def stacked(self) -> list[Scene]:
+        """Every row that has a DSM of its own, with or without a truth."""
         scenes = self.table.scenes | self.table.without_truth
-        return {name: asdict(scenes[name].dsm) for name in sorted(scenes)}
+        return [scenes[name] for name in sorted(scenes)]
 
-    def dsm_stamps(self) -> str:
-        return file_stamps(with_sidecars([dsm["path"] for dsm in self.dsm_sources().values()]))
+    def stack_rows(self, with_inputs: bool = False) -> str:
+        """What registration reads of the rows. `with_inputs` adds what a model reads."""
+        rows = [(row.id, row.dsm, row.water, row.exclude, row.known_shift) for row in self.stacked]
+        return digest(repr([self.stacked, self.table.filled_columns] if with_inputs else rows))
+
+    def stack_stamps(self, with_inputs: bool = False) -> str:
+        files = [
+            file
+            for row in self.stacked
+            for file in (*(row.rasters if with_inputs else [row.dsm.path]), row.water, row.exclude)
+            if file
+        ]
+        return file_stamps(with_sidecars(files))
 
     def prediction_params(self, name: str) -> Record:
         scene = self.table.without_truth[name]

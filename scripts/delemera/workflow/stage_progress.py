@@ -19,7 +19,7 @@ from delemera.core.records import load
 from delemera.workflow.stages import STAGE_OF, STAGES
 
 # These run early, long before the rest of their stage.
-_EARLY = ("checksum_inputs", "list_dsms")
+_EARLY = ("checksum_inputs", "register_dsms")
 _TERMINAL_SECONDS = 1
 _FILE_SECONDS = 60
 

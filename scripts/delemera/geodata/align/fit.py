@@ -123,7 +123,7 @@ def _descend(
     return unknowns
 
 
-def _off_plane(plane: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def off_plane(plane: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The plane with the least sum of distances to the heights, and what it leaves of them."""
     coefficients = np.zeros(len(plane))
     coefficients[0] = np.median(heights)
@@ -148,7 +148,7 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
     plane = terms[PLANE, known]
     truth = terms[SCALE, known] * samples.range
     dsm = samples.heights[samples.few][known]
-    relief = _off_plane(plane, truth)[1]
+    relief = off_plane(plane, truth)[1]
     median, high, highest = np.quantile(np.abs(relief), [0.5, 0.9, 0.98]).tolist()
     held = {*held, SCALE} if highest < _LEAST_RELIEF_METRES else held
     free = [unknown for unknown in range(7) if unknown not in held]
@@ -157,9 +157,9 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
     scale = 1.0
     if SCALE in free:
         # About planes, so that a tilt along a hillside does not pass for a scale.
-        dsm_relief = _off_plane(plane, dsm - truth)[1] + relief
+        dsm_relief = off_plane(plane, dsm - truth)[1] + relief
         scale = max(estimate_height_scale(dsm_relief, relief, 20_000) or 1.0, 0.05)
-    coefficients, rest = _off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
+    coefficients, rest = off_plane(plane if TILT_EAST in free else plane[:1], dsm - scale * truth)
     unknowns[OFFSET : OFFSET + len(coefficients)] = coefficients
     unknowns[SCALE] = scale * samples.range
 

@@ -15,6 +15,7 @@ from delemera.geodata.crs.datums import offsets_in
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.masks import Mask
 from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.warp import layer_of
 
 _OVERVIEW_SIDE = 256
 _OVERVIEW_PIXELS = 8
@@ -47,11 +48,11 @@ class PatchReader:
     def __init__(
         self, surface: DatasetReader, truth: Resampler, masks: list[Mask], knots: np.ndarray | None
     ) -> None:
-        self._surface = surface
+        self._surface = layer_of(surface)
         self._truth = truth
         self._masks = masks
         self._knots = knots
-        self.grid = Grid.of(surface)
+        self.grid = self._surface.grid
         self.pixel = pixel_metres(self.grid)
         self.truth_cell = max(truth.cell)
         self.frame = MetricGrid(self.grid, self.grid.centre)
@@ -61,7 +62,7 @@ class PatchReader:
         self.overview = self.grid.coarser(self._step)
         self.overview_cell = self._step * min(self.pixel)
         whole = Window(0, 0, self.overview.width, self.overview.height)
-        self._is_shared = self._has_dsm = np.isfinite(read_means(surface, whole, self._step))
+        self._is_shared = self._has_dsm = np.isfinite(read_means(self._surface, whole, self._step))
         self._worth = self._has_dsm.astype(np.float32)
 
     def _read_truth(self, part: Grid, pose: Pose, factor: int, masked: float) -> np.ndarray:

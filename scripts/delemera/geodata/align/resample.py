@@ -1,15 +1,15 @@
 """Reading heights on any grid: by averages for fitting, and with sharp walls for labels."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from delemera.geodata.crs.ground import convert_as_gdal, pixel_metres
-from delemera.geodata.raster.geotiff import read_padded
-from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.crs.ground import convert_as_gdal, near_in_longitude, pixel_metres
+from delemera.geodata.raster.grid import Grid, apply, widened
+from delemera.geodata.raster.warp import Layer
 
 _LOWEST_WALL_METRES = 0.5
 _BREAK_METRES = 0.7
@@ -117,6 +117,37 @@ def _rise(steps: np.ndarray, index: np.ndarray, offset: np.ndarray, stride: int)
     return rise
 
 
+def _on_centre(cell: tuple[float, float]) -> float:
+    return min(_ON_CENTRE_METRES / max(cell), _ON_CENTRE_CELLS)
+
+
+def _moved_down(values: np.ndarray, cell: float, offset: float) -> np.ndarray:
+    """The heights `offset` rows further down, for all but two rows at each end."""
+    if not offset:
+        return values[2:-2]
+    steps = _gentle_steps(values, cell)
+    ahead, behind = (steps[2:-2], steps[1:-3])[:: 1 if offset > 0 else -1]
+    rise = np.where(np.isnan(ahead), behind, ahead)
+    rise[np.isnan(rise)] = 0
+    rise *= offset
+    rise += values[2:-2]
+    return rise
+
+
+def shifted(values: np.ndarray, cell: tuple[float, float], east: float, south: float) -> np.ndarray:
+    """Interpolate as `interpolate` does, at one offset of up to half a cell from every centre.
+
+    It is many times faster. The result is two cells smaller than `values` on each side.
+    """
+    east, south = (0 if abs(offset) < _on_centre(cell) else offset for offset in (east, south))
+    heights = np.empty(np.subtract(values.shape, 4), np.float32)
+    rows = max(1, 2 * _STRIP_PIXELS // values.shape[1])
+    for top in range(0, len(heights), rows):
+        strip = _moved_down(values[top : top + rows + 4], cell[1], south)
+        heights[top : top + rows] = _moved_down(strip.T, cell[0], east).T
+    return heights
+
+
 def interpolate(
     values: np.ndarray, cell: tuple[float, float], column: np.ndarray, row: np.ndarray
 ) -> np.ndarray:
@@ -128,7 +159,7 @@ def interpolate(
     shape = column.shape
     down = _gentle_steps(values, cell[1]).ravel()
     across = _gentle_steps(values.T, cell[0]).T.ravel()
-    on_centre = min(_ON_CENTRE_METRES / max(cell), _ON_CENTRE_CELLS)
+    on_centre = _on_centre(cell)
     columns = column.ravel()
     rows = row.ravel()
     heights = np.empty(column.size, np.float32)
@@ -160,18 +191,18 @@ _KNOT_PIXELS = 32
 _MOST_CELLS = 4_000_000
 
 
-def read_means(dataset: DatasetReader, window: Window, factor: int) -> np.ndarray:
+def read_means(layer: Layer, window: Window, factor: int) -> np.ndarray:
     """Means of `factor` x `factor` pixels. The window counts those, and may reach outside."""
     means = np.full((window.height, window.width), np.nan, np.float32)
     top = max(window.row_off, 0)
     left = max(window.col_off, 0)
-    bottom = min(window.row_off + window.height, math.ceil(dataset.height / factor))
-    right = min(window.col_off + window.width, math.ceil(dataset.width / factor))
+    bottom = min(window.row_off + window.height, math.ceil(layer.grid.height / factor))
+    right = min(window.col_off + window.width, math.ceil(layer.grid.width / factor))
     side = max(1, math.isqrt(_MOST_CELLS) // factor)
     for row in range(top, bottom, side):
         for column in range(left, right, side):
             size = min(side, right - column), min(side, bottom - row)
-            pixels = read_padded(dataset, Window(*(factor * n for n in (column, row, *size))))
+            pixels = layer.read(Window(*(factor * n for n in (column, row, *size))))
             part = Window(column - window.col_off, row - window.row_off, *size)
             means[part.toslices()] = block_means(pixels, factor)
     return means
@@ -203,12 +234,20 @@ def _places(knots: np.ndarray, window: Window, grid: Grid) -> tuple[np.ndarray, 
     return column, row
 
 
-class Resampler:
-    """Band 1 of an open raster, at the pixel centres of any grid."""
+# From an array, and columns and rows in it.
+_Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-    def __init__(self, dataset: DatasetReader) -> None:
-        self._dataset = dataset
-        self._grid = Grid.of(dataset)
+
+def _nearest(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+    return np.asarray(values[(row + 0.5).astype(np.intp), (column + 0.5).astype(np.intp)])
+
+
+class Resampler:
+    """A layer at the pixel centres of any grid. The layer must give NaN beyond its edges."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+        self._grid = layer.grid
         self.cell = pixel_metres(self._grid)
 
     def _knots(self, grid: Grid) -> np.ndarray:
@@ -220,12 +259,12 @@ class Resampler:
 
     def averaged(self, grid: Grid, pixel: float) -> np.ndarray:
         """Bilinear, from means of as many cells as fit in `pixel` metres. Voids weigh nothing."""
-        factor = max(1, min(int(pixel / max(self.cell) + 0.01), *self._dataset.shape))
+        factor = max(1, min(int(pixel / max(self.cell) + 0.01), *self._grid.shape))
         knots = self._knots(grid) / factor
         if not np.isfinite(knots).all():
             return np.full((grid.height, grid.width), np.nan, np.float32)
         window = _window_around(knots)
-        values = read_means(self._dataset, window, factor)
+        values = read_means(self._layer, window, factor)
         places = _places(knots, window, grid)
         known = np.isfinite(values)
         if known.all():
@@ -235,14 +274,48 @@ class Resampler:
         heights: np.ndarray = bilinear(np.where(known, values, 0), *places) / weight
         return heights
 
-    def interpolated(self, grid: Grid) -> np.ndarray:
-        """Never across a wall or a void."""
+    def _sampled(self, grid: Grid, sample: _Sampler) -> np.ndarray:
         knots = self._knots(grid)
+        if not np.isfinite(knots).all():
+            return np.full(grid.shape, np.nan, np.float32)
         window = _window_around(knots)
         if window.width * window.height > _MOST_CELLS and grid.width * grid.height > 1:
-            heights = np.empty((grid.height, grid.width), np.float32)
-            for part in grid.blocks(math.ceil(max(grid.width, grid.height) / 2)):
-                heights[part.toslices()] = self.interpolated(grid.part(part))
+            heights = np.empty(grid.shape, np.float32)
+            for part in grid.blocks(math.ceil(max(grid.shape) / 2)):
+                heights[part.toslices()] = self._sampled(grid.part(part), sample)
             return heights
-        values = read_padded(self._dataset, window)
-        return interpolate(values, self.cell, *_places(knots, window, grid))
+        return sample(self._layer.read(window), *_places(knots, window, grid))
+
+    def interpolated(self, grid: Grid) -> np.ndarray:
+        """Never across a wall or a void."""
+        return self._sampled(grid, lambda values, *places: interpolate(values, self.cell, *places))
+
+    def window_under(self, grid: Grid) -> tuple[Window, float, float] | None:
+        """If the grid is the layer's own, moved: the nearest window, and the cells that remain."""
+        ours = self._grid.transform
+        theirs = grid.transform
+        our_axes, their_axes = ([t.a, t.b, t.d, t.e] for t in (ours, theirs))
+        if not np.allclose(our_axes, their_axes, rtol=1e-9, atol=0) or grid.crs != self._grid.crs:
+            return None
+        corner = near_in_longitude(grid, self._grid).transform
+        # Rounded, so that every tile of one grid is moved by exactly the same part of a cell.
+        column, row = (round(place, 5) for place in apply(~ours, corner.c, corner.f))
+        left = math.floor(column + 0.5)
+        top = math.floor(row + 0.5)
+        window = Window(left, top, grid.width, grid.height)
+        return window, round(column - left, 5), round(row - top, 5)
+
+    def nearest(self, grid: Grid) -> np.ndarray:
+        """The nearest cell, which keeps walls sharp, and voids their size."""
+        under = self.window_under(grid)
+        return self._layer.read(under[0]) if under else self._sampled(grid, _nearest)
+
+    def resampled(self, grid: Grid) -> np.ndarray:
+        """By the way that suits the grid: a shift, means of finer cells, or interpolation."""
+        under = self.window_under(grid)
+        if under:
+            window, east, south = under
+            return shifted(self._layer.read(widened(window, 2)), self.cell, east, south)
+        pixel = min(pixel_metres(grid))
+        is_coarser = pixel > 1.99 * max(self.cell)
+        return self.averaged(grid, pixel) if is_coarser else self.interpolated(grid)

@@ -31,8 +31,8 @@ from delemera.geodata.raster.geotiff import (
     write_placeholder,
     write_raster,
 )
-from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.warp import Reader, warp
+from delemera.geodata.raster.grid import Grid, Reader
+from delemera.geodata.raster.warp import layer_of, warp
 from delemera.geodata.records import SceneRecord, Uncertainty
 from delemera.geodata.skips import run_stage
 from delemera.geodata.statistics import ErrorStatistics
@@ -304,7 +304,7 @@ def _align(layout: Layout, before: SceneRecord, row: _Row, settings: AlignSettin
         own = stack.enter_context(open_own_pixels(layout, scene))
         surface = own.surface
         grid = own.scene_grid
-        truth = Resampler(gridded)
+        truth = Resampler(layer_of(gridded))
         reach = 0.0 if row.known_shift else settings.max_shift
         if not can_reach(true_ground(grid, start.dx, start.dy), [site], reach):
             raise _nothing_shared(path, row, SceneMasks(), grid, site)

@@ -12,7 +12,7 @@ from pyproj.exceptions import ProjError
 
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt, spelt_with_place
-from delemera.geodata.crs.ground import LONLAT, convert
+from delemera.geodata.crs.ground import ELLIPSOID, LONLAT, convert
 from delemera.inputs.sources import Source
 from delemera.inputs.units import METRES, metres_in, unit_named
 
@@ -152,6 +152,18 @@ def parse_crs(text: str, may_be_geocentric: bool = False) -> CRS:
     return crs
 
 
+def _require_earth(path: Path, crs: CRS) -> None:
+    """Voids are told by the Earth's range of heights, and metres by its ellipsoid."""
+    radius = crs.ellipsoid.semi_major_metre if crs.ellipsoid else ELLIPSOID.a
+    if not math.isclose(radius, ELLIPSOID.a, rel_tol=0.01):
+        cause = (
+            f"its CRS is for a body with a radius of {radius / 1000:,.0f} km, and delemera "
+            "supports only the Earth"
+        )
+        remedy = "If the data are of the Earth, correct the file's CRS with `gdal_edit -a_srs`."
+        raise InputError(path, cause, remedy)
+
+
 def resolve_reference(
     path: Path, source: Source, declared: Declared, is_cloud: bool = False
 ) -> Reference:
@@ -162,6 +174,8 @@ def resolve_reference(
     except ProjError as error:
         cause = f"{spelt(column)} {source.crs!r} is not a usable CRS"
         raise InputError(path, cause, remedy) from error
+    for stated in filter(None, [declared.crs, given]):
+        _require_earth(path, stated)
     crs = given or declared.crs
     if crs is None:
         raise InputError(path, declared.fault, remedy)

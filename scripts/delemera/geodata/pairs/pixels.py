@@ -16,7 +16,7 @@ from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
 from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
-from delemera.geodata.raster.decoding import Decoded, Decoder, StoredBand
+from delemera.geodata.raster.decoding import Decoded, Decoder, HeightSurvey, StoredBand
 from delemera.geodata.raster.heights import asked_for
 from delemera.geodata.raster.rasters import data_bands, opened, read_stored, variables_of
 from delemera.inputs.failures import unreadable
@@ -245,7 +245,9 @@ def heights_in_metres(dsm: Pixels, source: Source, reference: Reference | None) 
     else:
         unit = _declared_unit(band, source) or Unit()
     decoder = Decoder(unit.metres, source.nodata, bool(dsm.transform or source.crs))
-    return _with_warnings(band, source, unit, decoder.heights(band, decoder.survey([band])))
+    decoder.add_to(survey := HeightSurvey(), band)
+    decoded = decoder.heights(band, decoder.zeros_are_void(survey, band, is_sampled=False))
+    return _with_warnings(band, source, unit, decoded)
 
 
 def errors_in_metres(band: StoredBand, source: Source, dsm_unit: Unit) -> InMetres:

@@ -26,11 +26,11 @@ from delemera.geodata.pairs.loose import Summary, read_loose_pair
 from delemera.geodata.pairs.pixels import Unit, errors_in_metres, read_window
 from delemera.geodata.pairs.records import PairRecord, PairRecords, pair_warnings
 from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, Reader
 from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.rasters import Image, opened
-from delemera.geodata.raster.warp import ComputedLayer, Layer, Reader, on_grid
+from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
 from delemera.inputs.scene_table import Pair, SceneTable
 from delemera.inputs.sources import Source
 

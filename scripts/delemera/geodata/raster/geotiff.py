@@ -14,14 +14,13 @@ import rasterio
 import rasterio.shutil
 from affine import Affine
 from rasterio._err import CPLE_BaseError
-from rasterio.crs import CRS
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from delemera.core.errors import DelemeraError
 from delemera.core.files import atomic
 from delemera.geodata.crs.ground import LONLAT
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, padded
 from delemera.inputs.failures import first_cause, require_sound_machine
 
 # GDAL's default cache is 5% of the machine's memory, whatever the job was given.
@@ -155,63 +154,56 @@ def is_placeholder(dataset: Any) -> bool:
 
 def read_padded(dataset: Any, window: Window, band: int = 1) -> np.ndarray:
     """A window that may reach outside the raster, as float32 with NaN out there."""
-    values = np.full((window.height, window.width), np.nan, np.float32)
-    top = max(window.row_off, 0)
-    left = max(window.col_off, 0)
-    height = min(window.row_off + window.height, dataset.height) - top
-    width = min(window.col_off + window.width, dataset.width) - left
-    if height > 0 and width > 0:
-        inside = Window(left - window.col_off, top - window.row_off, width, height)
-        try:
-            values[inside.toslices()] = dataset.read(band, window=Window(left, top, width, height))
-        except RasterioError as error:
-            raise _cannot_read(dataset.name, error, "this raster") from error
-    return values
+    try:
+        return padded(lambda inside: dataset.read(band, window=inside), dataset.shape, window)
+    except RasterioError as error:
+        raise _cannot_read(dataset.name, error, "this raster") from error
 
 
-def write_cog(
-    path: Path,
-    grid: Grid,
-    blocks: Blocks,
-    units: dict[str, str],
-    tags: dict[str, str],
-    scratch: Path,
-    is_placed: bool = True,
-) -> None:
-    """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
-    draft = scratch / "draft.tif"
-    write_raster(draft, grid, blocks, list(units))
-    with _writing(path) as partial:
-        with rasterio.open(draft.absolute(), "r+") as raster:
-            raster.units = tuple(units.values())
-            raster.update_tags(**tags)
-            if not is_placed:
-                raster.crs = CRS()
-                raster.transform = Affine(0, 0, 0, 0, 0, 0)
+def copy_as_cog(draft: Path, path: Path, last: Window, threads: int = 1) -> None:
+    """Copy a raster, with any overviews that it has, as a cloud-optimised GeoTIFF.
+
+    GDAL only logs a write that fails while it closes the file. So the end of the file is read back,
+    and so is `last`, the last window that has values. Blocks that are wholly void take no room.
+    """
+    with _writing(path) as partial, rasterio.Env(GDAL_NUM_THREADS=threads):
         rasterio.shutil.copy(
             draft.absolute(),
             partial,
             driver="COG",
             compress="deflate",
-            level=1,
-            predictor="yes",
+            level=2,
+            sparse_ok=True,
             overview_resampling="average",
             bigtiff="if_safer",
         )
-        # GDAL only logs a write that fails while it closes the file, so read it back.
         with open_raster(draft) as wanted, open_raster(partial) as written:
-            is_whole = tags.items() <= written.tags().items() and all(
+            stored = [
+                window
+                for (row, column), window in written.block_windows(1)
+                if written.get_tag_item(f"BLOCK_SIZE_{column}_{row}", "TIFF", 1)
+            ]
+            is_whole = wanted.tags().items() <= written.tags().items() and all(
                 np.array_equal(wanted.read(window=w), written.read(window=w), equal_nan=True)
-                for w in grid.blocks()
+                for w in [last, *stored[-1:]]
             )
         if not is_whole:
             raise RasterioError("it does not read back whole")
 
 
-def has_tag(path: Path, *tags: str) -> bool:
-    """Any of them. False for a file that is no raster."""
+def write_cog(path: Path, grid: Grid, blocks: Blocks, units: dict[str, str], scratch: Path) -> None:
+    """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
+    draft = scratch / "draft.tif"
+    write_raster(draft, grid, blocks, list(units))
+    with rasterio.open(draft.absolute(), "r+") as raster:
+        raster.units = tuple(units.values())
+    copy_as_cog(draft, path, list(grid.blocks())[-1])
+
+
+def tags_of(path: Path) -> dict[str, str]:
+    """Read a raster's tags. A file that is no raster has none."""
     try:
         with open_raster(path) as raster:
-            return any(tag in raster.tags() for tag in tags)
+            return dict(raster.tags())
     except (RasterioError, UnicodeError):
-        return False
+        return {}

@@ -1,8 +1,9 @@
 """A raster's grid: its CRS, transform and shape."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,11 @@ from delemera.core.errors import InputError
 from delemera.geodata.records import GridRecord
 
 BLOCK = 1024
+
+Reader = Callable[[Window], np.ndarray]
+
+
+_crs_named = lru_cache(maxsize=64)(CRS)
 
 
 def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
@@ -45,7 +51,7 @@ class Grid:
 
     @classmethod
     def from_record(cls, record: GridRecord) -> Self:
-        return cls(CRS(record.crs), Affine(*record.transform), *record.size)
+        return cls(_crs_named(record.crs), Affine(*record.transform), *record.size)
 
     def record(self) -> GridRecord:
         t = self.transform
@@ -56,6 +62,14 @@ class Grid:
     def is_north_up(self) -> bool:
         t = self.transform
         return bool(t.b == 0 and t.d == 0 and t.a > 0 and t.e < 0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.width, self.height)
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -91,6 +105,30 @@ class Grid:
         for row in range(0, self.height, size):
             for col in range(0, self.width, size):
                 yield Window(col, row, min(size, self.width - col), min(size, self.height - row))
+
+
+def padded(read: Reader, shape: tuple[int, ...], window: Window) -> np.ndarray:
+    """Read a window that may reach outside a raster of this shape, with NaN out there."""
+    top = max(window.row_off, 0)
+    left = max(window.col_off, 0)
+    height = min(window.row_off + window.height, shape[0]) - top
+    width = min(window.col_off + window.width, shape[1]) - left
+    values = np.full((window.height, window.width), np.nan, np.float32)
+    if height > 0 and width > 0:
+        inside = Window(left - window.col_off, top - window.row_off, width, height)
+        values[inside.toslices()] = read(Window(left, top, width, height))
+    return values
+
+
+def cut(values: np.ndarray, window: Window) -> np.ndarray:
+    """Copy a window out of an array, with NaN where it reaches outside."""
+    return padded(lambda inside: values[inside.toslices()], values.shape, window)
+
+
+def widened(window: Window, margin: int) -> Window:
+    """The window with `margin` more pixels on each side."""
+    corner = window.col_off - margin, window.row_off - margin
+    return Window(*corner, window.width + 2 * margin, window.height + 2 * margin)
 
 
 def require_size_within_limits(path: str | Path, width: int, height: int, remedy: str) -> None:

@@ -20,7 +20,7 @@ from delemera.geodata.crs.reference import (
     resolve_reference,
     unit_warnings,
 )
-from delemera.geodata.raster.decoding import Decoder, StoredBand
+from delemera.geodata.raster.decoding import Decoder, HeightSurvey, StoredBand
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import (
     declared_by,
@@ -111,20 +111,24 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
         yield HeightBand(dataset, 1, warnings)
 
 
-_GLANCE_BLOCKS = 16
-_SAMPLE_SIDE = 256
-_SAMPLE_PLACES = (0.5, 0.3, 0.7, 0.1, 0.9)
+# How many blocks with heights a glance takes. It gives up sampling after so many tries for each.
+GLANCE = 256
+_TRIES_EACH = 5
+SAMPLE_SIDE = 256
 _FEWEST_LEVELS = 8
 # Half of even a DSM of noise is less steep.
 _STEEPEST = 4.0
 
 
 class HeightRaster:
-    def __init__(self, path: Path, band: HeightBand, source: Source, glance: bool) -> None:
+    """`filled` has the number of heights in each surveyed block that has any."""
+
+    def __init__(self, path: Path, band: HeightBand, source: Source, glance: int | None) -> None:
         self.path = path
         self._dataset = band.dataset
         self._band = band.number
         self._source = source
+        self.is_striped = bool(band.dataset.block_shapes[0][1] >= band.dataset.width)
         transform = placement(path, band.dataset)
         declared = declared_by(band.dataset, band.number)
         self.tagged_crs = declared.crs
@@ -133,14 +137,36 @@ class HeightRaster:
         self.grid = Grid(self.reference.crs, transform, band.dataset.width, band.dataset.height)
         require_in_range(path, source.role, self.grid.crs, *self.grid.centre)
 
-        windows = list(self.grid.blocks())
-        self.is_sampled = glance and len(windows) > _GLANCE_BLOCKS
-        if self.is_sampled:
-            chosen = np.random.default_rng(0).choice(len(windows), _GLANCE_BLOCKS, replace=False)
-            windows = [windows[index] for index in sorted(chosen)]
         self._decoder = Decoder(self.reference.z_scale, source.nodata)
-        self.survey = self._decoder.survey(map(self._stored, windows))
+        self.survey = HeightSurvey()
+        self.filled: dict[Window, int] = {}
+        self.is_sampled = self._take_survey(glance)
+        corner = self._stored(Window(0, 0, 1, 1))
+        self.survey.zeros_are_void = self._decoder.zeros_are_void(
+            self.survey, corner, self.is_sampled
+        )
         self._report()
+
+    def _count(self, window: Window) -> None:
+        heights = self._decoder.add_to(self.survey, self._stored(window))
+        if heights:
+            self.filled[window] = heights
+
+    def _take_survey(self, glance: int | None) -> bool:
+        """Returns whether a sample was enough. A raster that is mostly void is read to its end."""
+        windows = list(self.grid.blocks(SAMPLE_SIDE))
+        unread = dict.fromkeys(range(len(windows)))
+        if glance and len(windows) > glance:
+            # The last block comes first, since that is where a truncated file shows.
+            drawn = np.random.default_rng(0).permutation(len(windows) - 1)[: _TRIES_EACH * glance]
+            for index in [len(windows) - 1, *drawn.tolist()]:
+                self._count(windows[index])
+                del unread[index]
+                if len(self.filled) == glance:
+                    return bool(unread)
+        for index in unread:
+            self._count(windows[index])
+        return False
 
     def _stored(self, window: Window) -> StoredBand:
         return read_stored(self._dataset, self._band, window)
@@ -152,25 +178,26 @@ class HeightRaster:
         return str(self._dataset.dtypes[self._band - 1]) if is_plain else None
 
     def read(self, window: Window) -> np.ndarray:
-        return self._decoder.heights(self._stored(window), self.survey).metres
+        return self._decoder.heights(self._stored(window), self.survey.zeros_are_void).metres
 
     def _report(self) -> None:
         survey = self.survey
         column = spelt(f"{self._source.role}_nodata")
+        some = "at least " if self.is_sampled else ""
         if survey.untagged:
             self.warnings.append(
-                f"{self.path}: masked {survey.untagged:,} untagged void pixels "
+                f"{self.path}: masked {some}{survey.untagged:,} untagged void pixels "
                 f"({', '.join(sorted(survey.untagged_values))}). Set {column} to confirm."
             )
-        if self.survey.zeros_are_void:
+        if survey.zeros and survey.zeros_are_void:
             others = (
                 f"run from {survey.low:.0f} to {survey.high:.0f} m"
                 if survey.heights
                 else "are missing"
             )
             self.warnings.append(
-                f"{self.path}: masked {survey.zeros:,} untagged zeros, because other heights "
-                f"{others}. Set {column} to 0 to confirm, or to nan to keep them."
+                f"{self.path}: masked {some}{survey.zeros:,} untagged zeros, because other "
+                f"heights {others}. Set {column} to 0 to confirm, or to nan to keep them."
             )
         elif survey.zeros:
             survey.heights += survey.zeros
@@ -179,21 +206,21 @@ class HeightRaster:
             survey.high = max(survey.high, at_zero)
 
     def require_heights(self) -> None:
-        if not self.survey.heights and not self.is_sampled:
+        if not self.survey.heights:
             nodata, unit = (spelt(f"{self._source.role}_{key}") for key in ("nodata", "z_unit"))
             remedy = f"Check the file, {nodata} and {unit}{for_a_table(', or remove its row')}."
             if self.survey.zeros_are_void:
                 remedy = f"It holds only zeros; set {nodata} to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
-    def fullest_window(self, side: int = _SAMPLE_SIDE) -> Window:
-        """Of a few along its diagonal."""
+    def fullest_window(self, side: int = SAMPLE_SIDE) -> Window:
+        """A square at the surveyed block that has the most heights, kept within the raster."""
+        block = max(self.filled, key=self.filled.__getitem__, default=self.grid.whole)
         width = min(side, self.grid.width)
         height = min(side, self.grid.height)
-        spare = [self.grid.width - width, self.grid.height - height]
-        corners = np.outer(_SAMPLE_PLACES, spare).astype(int).tolist()
-        windows = dict.fromkeys(Window(*corner, width, height) for corner in corners)
-        return max(windows, key=lambda window: int(np.isfinite(self.read(window)).sum()))
+        left = min(block.col_off, self.grid.width - width)
+        top = min(block.row_off, self.grid.height - height)
+        return Window(left, top, width, height)
 
     def why_no_heights(self) -> str | None:
         """What its values look like, if not a surface. A stated unit says that they are one."""
@@ -238,7 +265,9 @@ class HeightRaster:
 
 
 @contextmanager
-def open_heights(path: str | Path, source: Source, glance: bool = False) -> Iterator[HeightRaster]:
-    """With `glance`, a large raster is surveyed on a sample of its blocks."""
+def open_heights(
+    path: str | Path, source: Source, glance: int | None = None
+) -> Iterator[HeightRaster]:
+    """With `glance`, a large raster is surveyed on a sample of that many blocks with heights."""
     with open_height_band(Path(path), source) as band:
         yield HeightRaster(Path(path), band, source, glance)

@@ -14,10 +14,10 @@ from delemera.core.files import scratch_folder
 from delemera.core.spelling import band_column, for_a_table, spelt, spelt_with_place
 from delemera.geodata.crs.ground import near_in_longitude
 from delemera.geodata.raster.geotiff import write_raster
-from delemera.geodata.raster.grid import BLOCK, Grid
+from delemera.geodata.raster.grid import BLOCK, Grid, Reader
 from delemera.geodata.raster.heights import HeightRaster
 from delemera.geodata.raster.rasters import Image, open_image
-from delemera.geodata.raster.warp import ComputedLayer, Layer, Reader, on_grid
+from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
 
 # Past this many layers, smaller blocks keep a job's memory low.
 _MANY_LAYERS = 16

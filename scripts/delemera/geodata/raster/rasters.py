@@ -102,6 +102,7 @@ def read_masked(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Raw values by band, and where the file's nodata, mask or alpha band calls them void."""
     try:
+        raw = dataset.read(bands, window=window)
         void = (dataset.read_masks(bands, window=window) == 0).all(axis=0)
         if MaskFlags.alpha in dataset.mask_flag_enums[bands[0] - 1]:
             void[:] = False
@@ -109,7 +110,7 @@ def read_masked(
         alpha = alpha_of(dataset)
         if alpha:
             void |= dataset.read(alpha, window=window) == 0
-        return dataset.read(bands, window=window), void
+        return raw, void
     except RasterioError as error:
         cause = f"is damaged or truncated ({first_cause(error)})"
         raise unreadable(_file_of(dataset), error, cause) from error

@@ -1,26 +1,25 @@
 """Resampling with GDAL, by the exact transform."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from affine import Affine
 from rasterio.enums import Resampling
+from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
-from delemera.geodata.raster.geotiff import open_raster, write_raster
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
+from delemera.geodata.raster.grid import Grid, Reader, cut
 
 # In pixels. rasterio fails on 0, and its default of 0.125 picks a wrong pixel for 2 to 4% of cells.
 # An interpolated value moves smoothly with its place, so there a thousandth of a pixel is exact.
 _TOLERANCE = {"nearest": 1e-9, "bilinear": 1e-3}
-
-Reader = Callable[[Window], np.ndarray]
 
 
 class Layer(Protocol):
@@ -41,6 +40,39 @@ class ComputedLayer:
 
     def read(self, window: Window) -> np.ndarray:
         return self.compute(window)
+
+
+def layer_of(dataset: DatasetReader) -> Layer:
+    """Band 1 of an open raster, with NaN beyond its edges."""
+    return ComputedLayer(Grid.of(dataset), partial(read_padded, dataset))
+
+
+def held(values: np.ndarray, grid: Grid) -> Layer:
+    """An array on a grid, with NaN beyond its edges."""
+    return ComputedLayer(grid, partial(cut, values))
+
+
+def cached(layer: Layer, side: int = 512, most: int = 25) -> Layer:
+    """Keep the `most` squares of a layer that were last read. It must give NaN beyond its edges."""
+
+    @lru_cache(maxsize=most)
+    def square(row: int, column: int) -> np.ndarray:
+        return layer.read(Window(column * side, row * side, side, side))
+
+    def read(window: Window) -> np.ndarray:
+        (top, bottom), (left, right) = window.toranges()
+        values = np.empty((window.height, window.width), np.float32)
+        for row in range(top // side, (bottom - 1) // side + 1):
+            for column in range(left // side, (right - 1) // side + 1):
+                rows = np.clip([top, bottom], row * side, (row + 1) * side)
+                columns = np.clip([left, right], column * side, (column + 1) * side)
+                part = square(row, column)[
+                    slice(*rows - row * side), slice(*columns - column * side)
+                ]
+                values[slice(*rows - top), slice(*columns - left)] = part
+        return values
+
+    return ComputedLayer(layer.grid, read)
 
 
 def _placements(dataset: Any) -> list[Affine]:

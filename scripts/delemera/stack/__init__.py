@@ -1,0 +1,1 @@
+"""Overlapping DSMs as one stack: surveyed once, registered once, and read tile by tile."""
