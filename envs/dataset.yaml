@@ -6,6 +6,7 @@ dependencies:
   - affine>=2.4
   - annotated-types>=0.6
   - charset-normalizer>=3.3
+  - distributed>=2024.10
   - jsonschema>=4.18
   - laspy>=2.5
   - lazrs-python
@@ -19,5 +20,7 @@ dependencies:
   - scipy>=1.11.3
   - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
+  - threadpoolctl>=3.1
+  - tqdm>=4.66
   - typing_extensions>=4.7
   - zarr>=3.1

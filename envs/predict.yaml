@@ -6,6 +6,8 @@ dependencies:
   - affine>=2.4
   - annotated-types>=0.6
   - charset-normalizer>=3.3
+  - cryptography>=41
+  - distributed>=2024.10
   - jinja2>=3.1
   - jsonschema>=4.18
   - laspy>=2.5
@@ -14,6 +16,7 @@ dependencies:
   - numpy>=1.26
   - platformdirs>=4
   - py-opencv>=4.8
+  - psutil>=5.8
   - pydantic>=2.7
   - pyogrio>=0.9
   - pyproj>=3.6
@@ -24,6 +27,7 @@ dependencies:
   - scipy>=1.11.3
   - shapely>=2
   - sqlite>=3.45 # the solver may otherwise pick a build from 2020, which breaks GDAL
+  - threadpoolctl>=3.1
   - tqdm>=4.66
   - typing_extensions>=4.7
   - zarr>=3.1

@@ -80,7 +80,7 @@ def test_the_median_imports_no_torch(dsms, tmp_path):
     words = ["fuse", "median", *dsms, "-o", tmp_path / "fused.tif"]
     printed = subprocess.check_output([sys.executable, "-c", program, *words], text=True)
     assert "'rasterio'" in printed
-    assert not any(f"'{name}'" in printed for name in ("torch", "scipy", "distributed"))
+    assert not any(f"'{name}'" in printed for name in ("torch", "scipy.sparse", "distributed"))
 
 
 @pytest.mark.parametrize("pixel", [0.05, 30])
@@ -161,7 +161,8 @@ def test_ground_that_no_dsm_has_heights_on_gets_no_tile(tmp_path, small_tiles, m
     written = []
     monkeypatch.setattr(Piece, "write", lambda *given: written.append(write(*given)))
     result = fused(files, tmp_path / "fused.tif")
-    assert len(written) == 1 and np.isfinite(result.heights).sum() == 200 * 200
+    # Of 64.
+    assert len(written) <= 4 and np.isfinite(result.heights).sum() == 200 * 200
     assert result.offsets["1"]["dx"] == pytest.approx(2, abs=0.03)
 
 

@@ -52,7 +52,7 @@ def _is_resampled_copy(
     if varies.sum() < _SAMPLED_PIXELS:
         return False
     detail, change = (np.log(size[varies] + _EXACT_METRES / 10) for size in sizes)
-    if change.max() < math.log(_EXACT_METRES):
+    if np.median(change) < math.log(_EXACT_METRES):
         return True
     is_quiet = detail <= np.quantile(detail, 0.2)
     share = math.exp((change - detail)[is_quiet].mean())
