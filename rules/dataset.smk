@@ -65,7 +65,9 @@ rule derive_context:
             10 + PAIR_MINUTES + len(SCENES) // (5 if wildcards.kind == "others" else 15)
         ),
     params:
-        command=command_of("derive_context", table={"ids": SCENES}),
+        command=command_of(
+            "derive_context", table={"ids": SCENES}, hints=project.registration_hints()
+        ),
     shell:
         "{params.command:q}"
 

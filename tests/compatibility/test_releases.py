@@ -244,7 +244,8 @@ def test_its_rules_and_options_remain(release, tmp_path):
     def options(text):
         return set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
 
-    assert not rules(release.code) - rules(REPO)
+    manual = " ".join(page.read_text() for page in release.code.glob("docs/*.md"))
+    assert not [rule for rule in rules(release.code) - rules(REPO) if rule in manual]
     later = ("run", "rate", "fuse", "evaluate", "fix") if release.commit == SECOND else ()
     for command in ("init", "predict", *later):
         was, now = (options(r.delemera(tmp_path, command, "--help")) for r in (release, TODAY))

@@ -1,7 +1,7 @@
 """Plain functions run over many arguments: on this machine's cores, or on a cluster's workers.
 
-On this machine they share one process, in dask's threads. GDAL, numpy and torch release Python's lock, and a
-process for each core would spend longer on its imports than a small job takes.
+On this machine they share one process, in dask's threads. GDAL, numpy and torch release Python's
+lock, and a process for each core would spend longer on its imports than a small job takes.
 """
 
 import threading

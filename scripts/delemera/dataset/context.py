@@ -6,14 +6,15 @@ Each kind has a store of its own beside the chips, made only if a variant reads 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from rasterio.windows import Window
 
 from delemera.cluster.pool import ThreadPool
-from delemera.core.errors import DelemeraError
+from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
 from delemera.dataset.bands import Bands
@@ -25,9 +26,8 @@ from delemera.geodata.pairs.records import PairRecord
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.stack.companions import Companions, companions_of
-from delemera.stack.members import Stack
-from delemera.stack.registration import Survey
-from delemera.stack.sources import UnusableDsms, lineage_of
+from delemera.stack.registration import register
+from delemera.stack.sources import Dsm, lineage_of, survey
 
 logger = logging.getLogger(__name__)
 
@@ -47,46 +47,53 @@ def _surroundings(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
         yield from map(surroundings.read, windows)
 
 
-def _stack_of(scenes: TrainingScenes, names: Iterable[str]) -> Stack:
-    """Of the heights as the stages stored them. Whether `fuse` made one, its own file tells."""
-    pool = ThreadPool.of()
-    stored = [
-        Scene(name, "", Source("dsm", str(scenes.home(name).surface(name)), None, "m", math.nan))
-        for name in names
-    ]
-    survey = Survey.of(stored, pool)
-    survey.dsms = [
-        replace(dsm, made_from=lineage_of(scenes.on_ground[dsm.id].dsm.path)[0])
-        for dsm in survey.dsms
-    ]
-    stack = survey.registered(pool)
-    if survey.skipped:
-        raise UnusableDsms(survey.skipped)
-    return stack
+@dataclass(frozen=True)
+class Hint:
+    """What a row tells registration."""
+
+    exclude: str | None = None
+    known_shift: tuple[float, float] | None = None
 
 
-def _companions(store: ChipStore, scenes: TrainingScenes, names: Set[str]) -> dict[str, Companions]:
+def _surveyed(scenes: TrainingScenes, hints: Mapping[str, Hint], name: str) -> Dsm:
+    """Survey the heights that the stages stored. The user's file tells if `fuse` made them."""
+    hint = hints.get(name, Hint())
+    stored = Source("dsm", str(scenes.home(name).surface(name)), z_unit="m", nodata=math.nan)
+    row = Scene(name, "", stored, known_shift=hint.known_shift)
+    dsm = survey(replace(row, exclude=hint.exclude))
+    # A mask with no georeferencing lies on the DSM's own pixels, which a warp has replaced.
+    dsm = survey(row) if isinstance(dsm, InputError) else dsm
+    if isinstance(dsm, InputError):
+        raise dsm
+    return replace(dsm, made_from=lineage_of(scenes.on_ground[name].dsm.path)[0])
+
+
+def _companions(
+    store: ChipStore, scenes: TrainingScenes, hints: Mapping[str, Hint], names: Set[str]
+) -> dict[str, Companions]:
     """A scene that is held out accompanies only its like, and moves no other."""
     held_out = {
         name
         for name, scene in scenes.on_ground.items()
         if store.split.hold_out.names(name, scene.site)
     }
+    pool = ThreadPool.of()
+    dsms = pool.map(partial(_surveyed, scenes, hints), list(scenes.on_ground), "surveying")
     found: dict[str, Companions] = {}
     for own, barred in (names - held_out, held_out), (names & held_out, set()):
         if own:
-            stack = _stack_of(scenes, [name for name in scenes.on_ground if name not in barred])
+            stack = register([dsm for dsm in dsms if dsm.id not in barred], pool)
             found |= {name: companions_of(stack, stack.by_id[name]) for name in own}
     return found
 
 
-def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
+def _others(hints: Mapping[str, Hint], store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
     """A DSM that could not be aligned is a companion too, since only LiDAR could tell so.
 
     A loose pair has none.
     """
     windows = _windows_by_scene(store)
-    companions = _companions(store, scenes, windows.keys() & scenes.on_ground.keys())
+    companions = _companions(store, scenes, hints, windows.keys() & scenes.on_ground.keys())
     if not any(own.kept for own in companions.values()):
         raise DelemeraError(
             "A variant lists the input `others`, and no DSM in the table overlaps a different one. "
@@ -105,11 +112,15 @@ def _others(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 
 
 def write_context(
-    layout: Layout, kind: str, scene_ids: list[str], pairs: Sequence[PairRecord] = ()
+    layout: Layout,
+    kind: str,
+    scene_ids: list[str],
+    pairs: Sequence[PairRecord] = (),
+    hints: Mapping[str, Hint] | None = None,
 ) -> None:
     """`kind` is `local` or `others`."""
     store = ChipStore(layout.chips())
-    derive = _surroundings if kind == "local" else _others
+    derive = _surroundings if kind == "local" else partial(_others, hints or {})
     with (
         TrainingScenes(layout, scene_ids, pairs) as scenes,
         atomic(layout.context(kind)) as unfinished,

@@ -106,7 +106,7 @@ def _register_place(dsms: Sequence[Dsm], place: int, reach: float, pool: Pool) -
     return members
 
 
-def _register(dsms: Sequence[Dsm], pool: Pool, reach: float) -> Stack:
+def register(dsms: Sequence[Dsm], pool: Pool, reach: float = REACH_METRES) -> Stack:
     """Register DSMs to each other, place by place.
 
     The finest come first, and then the order is by id, so that the order given changes nothing.
@@ -182,7 +182,7 @@ class Survey:
         """Register the DSMs, once. One that proves to be damaged is skipped, and moves no other."""
         while self._stack is None:
             try:
-                self._stack = _register(self.dsms, pool, self.reach)
+                self._stack = register(self.dsms, pool, self.reach)
             except UnusableDsms as unusable:
                 self.skip(unusable.errors)
         return self._stack

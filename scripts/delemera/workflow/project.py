@@ -181,6 +181,14 @@ class Project:
         ]
         return file_stamps(with_sidecars(files))
 
+    def registration_hints(self) -> dict[str, Record]:
+        """Of the rows that train and have any: their `exclude`, and their known shift."""
+        return {
+            name: {"exclude": scene.exclude, "known_shift": scene.known_shift}
+            for name, scene in sorted(self.table.scenes.items())
+            if scene.exclude or scene.known_shift
+        }
+
     def prediction_params(self, name: str) -> Record:
         scene = self.table.without_truth[name]
         return {
