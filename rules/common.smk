@@ -194,7 +194,7 @@ def ratings_and_fusion(wildcards):
     """From one job if both are to be made, since it then reads the DSMs once."""
     recipes = [RECIPES.of(rule, wildcards) for rule in ("rate_dsms", "fuse_dsms")]
     if all(FLAG.is_raised_for(recipe, False) for recipe in recipes):
-        return rules.rate_and_fuse.output
+        return rules.rate_and_fuse.output.both
     return [*rules.rate_dsms.output, *rules.fuse_dsms.output]
 
 

@@ -67,6 +67,8 @@ rule rate_and_fuse:
         update(layout.fused()),
         record_of(layout.fused()),
         stamp_of(layout.fused()),
+        # Asking for this file chooses this rule, since the others have a rule of their own too.
+        both=temp(touch(layout.root / ".rated_and_fused")),
     log:
         log_of("rate_and_fuse"),
     benchmark:

@@ -73,7 +73,7 @@ def test_a_truncated_raster_is_not_called_a_full_disk(tmp_path, as_cog):
     with open_raster(path) as cut:
         grid = Grid.of(cut)
         blocks = ((window, cut.read(1, window=window)) for window in grid.blocks())
-        more = ({"a": "m"}, {}, tmp_path) if as_cog else (["a"],)
+        more = ({"a": "m"}, tmp_path) if as_cog else (["a"],)
         with pytest.raises(DelemeraError, match=r"damaged or truncated \(cut.tif"):
             (write_cog if as_cog else write_raster)(output, grid, blocks, *more)
     assert list(tmp_path.iterdir()) == [path]

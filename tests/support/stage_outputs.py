@@ -20,7 +20,7 @@ NOT_RUN |= {"rate_dsms", "fuse_dsms"}
 _MORE_TARGETS = (
     "results/chips.local.zarr",
     "results/chips.others.zarr",
-    "results/dsms.json",
+    "results/stack.json",
     "accuracy",
 )
 # Training magnifies the last bits, in which CPUs differ.

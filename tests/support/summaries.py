@@ -10,9 +10,10 @@ import numpy as np
 import rasterio
 import zarr
 
-# These tell when and where a job ran, or are digests, which any last bit would change.
+# These tell when and where a job ran, or are digests, which any last bit would change. So would it
+# change the `iou` of a tiny network, whose predictions crowd at the threshold.
 _INCIDENTAL = re.compile(
-    r"started|finished|seconds|worker|host|device|versions|fingerprint|digest|sha256|bytes"
+    r"started|finished|seconds|worker|host|device|versions|fingerprint|digest|sha256|bytes|^iou$"
 )
 _MOST_KEYS = 40
 

@@ -38,8 +38,8 @@ def test_a_table_with_no_truth_is_checked_rated_and_fused(without_truth, tmp_pat
     delemera.fuse("base", without_truth.folder / "scenes.csv", tmp_path / "fused.tif")
     by_rule, _ = read_tif(without_truth.results / "fused.tif")
     np.testing.assert_array_equal(by_rule, read_tif(tmp_path / "fused.tif")[0])
-    assert without_truth.output.count("rule rate_and_fuse:") == 1
-    assert "rule fuse_dsms:" not in without_truth.output
+    logs = {log.stem for log in (without_truth.results / "logs").glob("*.log")}
+    assert logs & {"rate", "fuse", "rate_and_fuse"} == {"rate_and_fuse"}
     plain = np.median([read_tif(without_truth.folder / f"{n}.tif")[0] for n in range(3)], axis=0)
     assert np.median(np.abs(by_rule - TRUTH)) < np.median(np.abs(plain - TRUTH))
     assert without_truth.planned() == {}

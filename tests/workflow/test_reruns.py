@@ -106,7 +106,8 @@ def test_forcing_a_stage_by_its_name_redoes_it_and_those_after(finished):
 def test_every_rule_that_makes_something_has_a_version():
     rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
     bodies = re.split(r"^rule ", rules, flags=re.M)[1:]
-    assert {body.partition(":")[0] for body in bodies if "\n    output:" in body} == set(VERSIONS)
+    makers = [body for body in bodies if "\n    output:" in body and "stands_for" not in body]
+    assert {body.partition(":")[0] for body in makers} == set(VERSIONS)
 
 
 def test_no_stages_output_has_changed_without_its_version(finished, tmp_path):

@@ -109,7 +109,7 @@ def init_command(arguments: argparse.Namespace) -> None:
     size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
     kept = _write(folder, _contents(table.text(folder), size, first_variant(table)))
     can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
-    if table.rows and _TABLE in kept:
+    if (arguments.dsms or table.rows) and _TABLE in kept:
         print(as_warning(f"the DSMs were not added to the {_TABLE} that is there."))
     elif table.rows:
         print(*table.summary(), sep="\n")
@@ -120,6 +120,8 @@ def init_command(arguments: argparse.Namespace) -> None:
                 print(describe_forecast(chips))
         elif arguments.pairs:
             print(f"A `chips.size` of {size} suits these pairs.")
+    elif table.notes:
+        print(*table.notes, sep="\n")
     if table.rows and not can_train:
         print(
             "With no `truth`, the base model rates and fuses them:\n"

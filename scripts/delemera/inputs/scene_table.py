@@ -209,7 +209,7 @@ class SceneTable:
     without_truth: dict[str, Scene] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list, compare=False)
     pairs: dict[str, Pair] = field(default_factory=dict)
-    filled_columns: list[str] = field(default_factory=list, compare=False)
+    filled_columns: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @property
     def site_of(self) -> dict[str, str]:

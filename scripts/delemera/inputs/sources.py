@@ -236,7 +236,7 @@ def has_raster_suffix(path: Path) -> bool:
 def is_sidecar(path: Path, among: Container[Path]) -> bool:
     """Whether a file only describes a raster, as a shell's dsm/* also names such files."""
     suffix = path.suffix.lower()
-    if path.with_suffix("") in among or path.name.lower().endswith(".aux.xml"):
+    if (suffix and path.with_suffix("") in among) or path.name.lower().endswith(".aux.xml"):
         return True
     is_dfc2019 = suffix == ".txt" and path.with_suffix(".tif") in among
     return is_dfc2019 or suffix in (*_IMAGE_SIDECARS, ".hdr", ".stx", ".sgrd", ".rdc")
