@@ -34,7 +34,7 @@ rule all:
                 *([] if config["diagnose"]["quick"] else rules.predict.input),
             ]
             if project.table.site_of
-            else ratings_and_fusion
+            else made_by("rate_dsms", "fuse_dsms")
         ),
 
 

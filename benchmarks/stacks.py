@@ -111,7 +111,7 @@ class Bench:
 
     def run_until_half(self, command: list[str], tiles: int, then: Callable[[int], object]) -> int:
         """Call `then` with the command's process id once half of the tiles are finished."""
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL) as process:
             while 2 * len(list(self.folder.glob(".*.tiles/*/fusion/*.tif"))) < tiles:
                 assert process.poll() is None, "it ended before it was half done"
                 time.sleep(0.05)
@@ -139,6 +139,7 @@ def _same_heights(bench: Bench) -> Record:
     bench.output.unlink()
     bench.run_until_half(bench.command(files), 25, lambda pid: os.kill(pid, signal.SIGKILL))
     found = {"killed": bench.ours(files) | {"same": is_same()}}
+    assert "Going on from an earlier run" in (bench.folder / "output.txt").read_text()
     address = str(bench.folder / "scheduler.json")
     Path(address).unlink(missing_ok=True)
     shared = [f"--scheduler-file={address}", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]

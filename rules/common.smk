@@ -190,12 +190,19 @@ def stack_for(wildcards):
     return [layout.stack()] if reads_others else []
 
 
-def ratings_and_fusion(wildcards):
-    """From one job if both are to be made, since it then reads the DSMs once."""
-    recipes = [RECIPES.of(rule, wildcards) for rule in ("rate_dsms", "fuse_dsms")]
-    if all(FLAG.is_raised_for(recipe, False) for recipe in recipes):
-        return rules.rate_and_fuse.output.both
-    return [*rules.rate_dsms.output, *rules.fuse_dsms.output]
+def made_by(*makers):
+    """Ask for the ratings or the fusion. If both are to be made, one job reads the DSMs once."""
+
+    def outputs(wildcards):
+        targets = set(workflow.dag_settings.targets or ["all"])
+        wants_both = "all" in targets or {"rate", "fuse"} <= targets
+        if wants_both and targets <= {"all", "rate", "fuse"}:
+            recipes = [RECIPES.of(rule, wildcards) for rule in ("rate_dsms", "fuse_dsms")]
+            if all(FLAG.is_raised_for(recipe, False) for recipe in recipes):
+                return rules.rate_and_fuse.output.both
+        return [file for maker in makers for file in getattr(rules, maker).output]
+
+    return outputs
 
 
 def prepare_run():

@@ -90,9 +90,9 @@ ruleorder: rate_dsms > fuse_dsms > rate_and_fuse
 
 rule rate:
     input:
-        rules.rate_dsms.output,
+        made_by("rate_dsms"),
 
 
 rule fuse:
     input:
-        rules.fuse_dsms.output,
+        made_by("fuse_dsms"),

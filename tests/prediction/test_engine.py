@@ -178,7 +178,7 @@ def test_untagged_zeros_that_the_survey_did_not_sample_are_still_voids(tmp_path)
 
 def test_named_files_are_kept_whatever_their_suffix(dsms, tmp_path):
     rasterio.shutil.copy(dsms[1], tmp_path / "b.bil", driver="EHdr")
-    rasterio.shutil.copy(dsms[2], tmp_path / "c.heights", driver="GTiff")
+    rasterio.shutil.copy(dsms[2], tmp_path / "c", driver="GTiff")
     (tmp_path / "notes.md").write_text("Flown in May.")
     result = fused([dsms[0], *sorted(tmp_path.iterdir())], tmp_path / "fused.tif")
     assert list(result.offsets) == ["0", "b", "c"]
@@ -249,3 +249,52 @@ def test_a_cluster_gives_what_one_core_does_even_if_it_loses_a_worker(dsms, sche
         delemera.predict("base", tmp_path / "absent.tif", tmp_path / "c.tif", scheduler=address)
     rated = delemera.rate("base", dsms[:1], tmp_path / "there", scheduler=address)
     assert rated == delemera.rate("base", dsms[:1], tmp_path / "here", cores=1)
+
+
+def _median_of(layers, folder):
+    files = [write_tif(folder / f"{n}.tif", h, nodata=np.nan) for n, h in enumerate(layers)]
+    delemera.fuse("median", files, folder / "fused.tif")
+    with rasterio.open(folder / "fused.tif") as raster:
+        return raster.read()
+
+
+def _three_of(ground):
+    return ground + np.random.default_rng(0).normal(0, 0.2, (3, *ground.shape)).astype(np.float32)
+
+
+def test_cloud_that_two_dsms_outvote_has_no_say_where_they_are_void(tmp_path):
+    ground = town(192)
+    cloudy, holed, clear = dsms = _three_of(ground)
+    cloudy[20:70, 30:120] += 300
+    holed[30:50, 40:60] = clear[30:40, 40:50] = np.nan
+    misses = np.abs(_median_of(dsms, tmp_path)[0] - ground)
+    assert np.isnan(misses[30:40, 40:50]).all() and np.isnan(misses).sum() == 100
+    assert np.nanmax(misses) < 1.5
+
+
+def test_of_two_dsms_the_higher_is_not_taken_for_cloud(tmp_path):
+    dsms = _three_of(town(192))[:2]
+    dsms[0, 20:60, 20:60] -= 70
+    _, count, _, spread = _median_of(dsms, tmp_path)[:, 22:58, 22:58]
+    assert (count == 2).all() and spread.min() > 30
+
+
+def test_a_pinned_dsm_that_matches_no_other_is_named(tmp_path):
+    for number, heights in enumerate(_three_of(town(192))):
+        write_tif(tmp_path / f"{number}.tif", heights, placed(east=45 * (number == 0)))
+    (tmp_path / "t.csv").write_text(
+        "id,dsm,align_dx,align_dy\nrtk,0.tif,0,0\na,1.tif,,\nb,2.tif,,\n"
+    )
+    warnings = " ".join(delemera.fuse("median", tmp_path / "t.csv", tmp_path / "fused.tif"))
+    assert "stood out for rtk" in warnings
+
+
+def test_fusions_that_share_some_dsms_say_so(tmp_path):
+    ground = town(128)
+    files = [write_tif(tmp_path / f"{n}.tif", ground + noise(n, ground.shape)) for n in range(4)]
+    delemera.fuse("median", files[:3], tmp_path / "early.tif")
+    delemera.fuse("median", files[1:], tmp_path / "late.tif")
+    both = [tmp_path / "early.tif", tmp_path / "late.tif"]
+    assert "2 of their DSMs in common" in " ".join(
+        delemera.fuse("median", both, tmp_path / "f.tif")
+    )

@@ -64,7 +64,8 @@ def test_a_fusion_is_made_again_and_is_never_lost(tmp_path):
     assert "far was skipped" in workflow.run()
     np.testing.assert_array_equal(read_tif(fused)[0], good)
     assert len(workflow.table("ratings/ratings.csv")) == 3
-    assert "lies far from the other DSMs" in workflow.run(fails=True, strict=True)
+    failure = workflow.run("all", "rate", fails=True, strict=True)
+    assert "lies far from the other DSMs" in failure and "cannot be read" not in failure
     np.testing.assert_array_equal(read_tif(fused)[0], good)
     workflow.add_scene("further", truth="", write=False)
     assert "fused.tif is from an earlier run" in workflow.run()

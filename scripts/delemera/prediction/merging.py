@@ -24,7 +24,6 @@ _SAME_SURFACE_METRES = 0.7
 # Masked water has a height and no prediction. It counts only where nothing else does.
 _UNRATED_METRES = 1e4
 _CLOUD_METRES = 50.0
-# Tiles are whole numbers of these cells, so the result does not depend on the tiles.
 _CLOUD_CELL = 64
 _STRIP_VALUES = 2**20
 
@@ -49,10 +48,40 @@ def _strips(stack: np.ndarray) -> list[slice]:
     return [slice(top, top + rows) for top in range(0, stack.shape[1], rows)]
 
 
+def _void_cloud(heights: np.ndarray, may_be_cloud: Sequence[bool]) -> None:
+    """Where one DSM lies far above two or more others, void its heights at that level nearby.
+
+    Where only it and one other have a height, or it alone, nothing else would tell that it is wrong.
+    """
+    if len(heights) < 3:
+        return
+    rows, columns = np.nonzero(np.fmax.reduce(heights) - np.fmin.reduce(heights) > _CLOUD_METRES)
+    across = heights.shape[2] // _CLOUD_CELL + 1
+    sizes = np.bincount(rows // _CLOUD_CELL * across + columns // _CLOUD_CELL)
+    clouds = []
+    for number in np.flatnonzero(sizes):
+        top, left = np.multiply(divmod(number, across), _CLOUD_CELL)
+        cell = heights[:, top : top + _CLOUD_CELL, left : left + _CLOUD_CELL]
+        is_judged = np.isfinite(cell).sum(axis=0) > 2
+        if 8 * sizes[number] > is_judged.sum():
+            first, second = -np.sort(-cell, axis=0)[:2]
+            is_outvoted = is_judged & (first - second > _CLOUD_METRES)
+            if 8 * is_outvoted.sum() > is_judged.sum():
+                owner = (cell == first)[:, is_outvoted].sum(axis=1).argmax()
+                clouds.append((owner, top, left, (first + second)[is_outvoted].mean() / 2))
+    for owner, top, left, halfway in clouds:
+        # A cloud's fringe reaches into the cells around.
+        near = (slice(max(at - _CLOUD_CELL, 0), at + 2 * _CLOUD_CELL) for at in (top, left))
+        around = heights[:, *near]
+        own = around[owner]
+        is_alone = (around > own - _CLOUD_METRES).sum(axis=0) == 1
+        own[is_alone & (own > halfway) & may_be_cloud[owner]] = np.nan
+
+
 def _voting_heights(
     members: Sequence[Member], layers: Mapping[str, Layer], grid: Grid
 ) -> np.ndarray:
-    """(DSM, y, x), void wherever a DSM yields to another."""
+    """(DSM, y, x), void wherever a DSM yields to another or shows cloud."""
     heights = np.empty((len(members), *grid.shape), np.float32)
     for number, member in enumerate(members):
         heights[number] = Resampler(layers[member.id]).resampled(grid)
@@ -62,6 +91,7 @@ def _voting_heights(
     for number, member in enumerate(members):
         for name in betters.intersection(member.standing.yields_to):
             heights[number, has_height[name]] = np.nan
+    _void_cloud(heights, [not member.dsm.is_fusion for member in members])
     return heights
 
 
@@ -123,23 +153,6 @@ def _by_votes(votes: Sequence[Vote], counts: np.ndarray, grid: Grid) -> np.ndarr
     return np.hstack([_weighed(*(stack[:, rows] for stack in stacks)) for rows in _strips(counts)])
 
 
-def _made_by_cloud(highest: np.ndarray, count: np.ndarray, fused: np.ndarray) -> np.ndarray:
-    """Find where one DSM alone has a height, at a level that the others outvote around it."""
-    is_cloud = np.zeros(count.shape, bool)
-    is_outvoted = (count > 1) & (highest - fused > _CLOUD_METRES)
-    rows, columns = np.nonzero(is_outvoted)
-    cells, sizes = np.unique(
-        rows // _CLOUD_CELL + 1j * (columns // _CLOUD_CELL), return_counts=True
-    )
-    for corner, size in zip(cells * _CLOUD_CELL, sizes, strict=True):
-        top, left = int(corner.real), int(corner.imag)
-        cell = np.s_[top : top + _CLOUD_CELL, left : left + _CLOUD_CELL]
-        if size > np.count_nonzero(count[cell] > 1) / 8:
-            halfway = (highest[cell] + fused[cell])[is_outvoted[cell]].mean() / 2
-            is_cloud[cell] = (count[cell] == 1) & (highest[cell] > halfway)
-    return is_cloud
-
-
 def fuse_tile(
     members: Sequence[Member],
     layers: Mapping[str, Layer],
@@ -159,7 +172,10 @@ def fuse_tile(
     if has_fusion or votes:
         counts = _fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)
     if has_fusion:
-        spreads = _fusions_band(members, SPREAD_BAND, grid, 0)
+        spreads = _fusions_band(members, SPREAD_BAND, grid, np.nan)
+        # A fusion with three bands does not say how far its DSMs differed.
+        is_untold = (np.isnan(spreads) & (counts > 1)).any(axis=0)
+        spreads = np.nan_to_num(spreads)
     for rows in _strips(heights):
         fused[rows], count[rows], spread[rows] = (
             _counted_summary(heights[:, rows], counts[:, rows], spreads[:, rows])
@@ -168,9 +184,9 @@ def fuse_tile(
         )
     # A spread of 0 would pass one DSM for many that agree.
     spread[count < 2] = np.nan
+    if has_fusion:
+        spread[is_untold] = np.nan
     if votes:
         fused[:], error[:] = _by_votes(votes, counts, grid)
         error *= error_scale
-    is_cloud = _made_by_cloud(np.fmax.reduce(heights), count, fused)
-    fused[is_cloud] = error[is_cloud] = np.nan
     return bands

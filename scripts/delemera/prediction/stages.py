@@ -27,6 +27,7 @@ from delemera.prediction.dsm_table import DsmTable, reasons_of, row_warnings
 from delemera.prediction.engine import Order, computed
 from delemera.prediction.fuse import suited, write_fusion
 from delemera.prediction.fused_ground import FusedGround
+from delemera.prediction.outputs import require_free
 from delemera.prediction.per_dsm import open_mapper
 from delemera.prediction.predict import write_map
 from delemera.prediction.rate import RATINGS, write_ratings
@@ -146,6 +147,7 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
     table = DsmTable(Path(settings.scenes or ""))
     table.warnings = _unread_settings(settings)
     output = layout.fused() if fuses else layout.ratings() / RATINGS
+    require_free([layout.fused()] * fuses, table.files, "fused DSM", lambda _: True)
     device = "cpu" if settings.cluster.gpus_per_node == 0 else None
     with ExitStack() as stack:
         base = stack.enter_context(open_mapper(BASE_MODEL, False, device, pool, output))
@@ -156,6 +158,12 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
         mapper = suited(base, table, survey) if fuses else base
         survey = rated if mapper else survey
         no_fusion = _why_no_fusion(survey, table, pool, settings.strict) if fuses else None
+        if settings.strict:
+            # Before the long work. A DSM with no georeferencing can still be rated.
+            unread = (rated if rates else survey).skipped.items()
+            _require_every_row(
+                {k: v for k, v in unread if fuses or not base.maps_alone(table.by_id[k])}
+            )
         mapped = list(table.by_id) if rates and mapper else []
         fused = table.path if fuses and not no_fusion else None
         order = Order(output, table.by_id, mapper, mapped, fused)

@@ -23,8 +23,10 @@ _USUAL_PLANE = np.array([0.3, 2.0, 2.0])
 _WIDEST_PLANE = np.array([1000.0, 30.0, 30.0])
 _MOST_TIES_EACH = 256
 # The share of a cell's noise that all cells of an overlap have in common, as fattened walls.
-_SHARED_NOISE = 0.25
+_SHARED_NOISE = 0.33
 _MOST_DENSE_UNKNOWNS = 600
+# A tie with less noise than this may owe that to smooth ground.
+_SMOOTH_METRES = 0.17
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ def _planes(links: Links, centres: np.ndarray, votes: np.ndarray) -> np.ndarray:
     for _ in range(_REWEIGHINGS):
         squares = np.square(equations.misses(planes) * equations.noise)
         unrest = (np.bincount(cells, squares) / np.bincount(cells))[cells]
-        noise = np.maximum(ties.noise, 2 * unrest / ties.noise)
+        noise = np.maximum(ties.noise, 2 * unrest / ties.noise * (ties.noise < _SMOOTH_METRES))
         equations = replace(equations, noise=noise, shares=_shares(noise, numbers, shared_noise))
         planes = equations.refined(planes, usual)
     return planes.reshape(-1, 3)
@@ -165,7 +167,10 @@ def adjust(
     _centre(shifts[:, 0], shifted, votes)
     _centre(shifts[:, 1], shifted, votes)
     _centre(planes[:, 0], (pair for pair, link in links.items() if link.ties), votes)
-    is_determined = is_pinned | np.isin(np.arange(len(votes)), shifted)
+    numbers = np.arange(len(votes))
+    # A known shift says nothing of how the other DSMs lie against that one.
+    is_alone = ~np.isin(numbers, [pair for pair in links if not is_pinned[list(pair)].all()])
+    is_determined = (is_pinned & is_alone) | np.isin(numbers, shifted)
     # To a tenth of a millimetre, so that another machine finds the same and can finish the tiles.
     solved = np.hstack([shifts, planes]).round(4) + 0.0
     return [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
@@ -31,15 +32,26 @@ def _lost_vote(member: Member) -> Iterator[str]:
 
 
 def _bends_among_voters(member: Member, by_id: dict[str, Member]) -> Iterator[str]:
-    voters = [name for name in member.bends if name in by_id and not by_id[name].standing.why]
-    earlier = [name for name in voters if name < member.id]
-    if earlier and not member.standing.why:
+    # A coarse DSM has no vote, but may still be the one that is right.
+    sound = {name for name, one in by_id.items() if one.standing.why in (None, "coarser")}
+    earlier = [name for name in member.bends if name in sound and name < member.id]
+    if earlier and member.id in sound:
         depth = max(member.bends[name] for name in earlier)
         yield (
             f"{member.id} is bent by {depth:.1f} m against {name_some(earlier)}, and nothing tells "
             "which is right. Leave out the one that is wrong. If the ground has changed, mask "
             f"that ground with {spelt('exclude')}."
         )
+
+
+def _counted_twice(members: Sequence[Member]) -> Iterator[str]:
+    derived = [member for member in members if member.dsm.made_from and not member.standing.why]
+    for first, second in combinations(derived, 2):
+        if shared := set(first.dsm.made_from) & set(second.dsm.made_from):
+            yield (
+                f"{first.id} and {second.id} have {len(shared)} of their DSMs in common, which "
+                "count twice. Fuse the DSMs themselves instead."
+            )
 
 
 def registration_warnings(members: Sequence[Member], reach: float) -> Iterator[str]:
@@ -57,6 +69,7 @@ def registration_warnings(members: Sequence[Member], reach: float) -> Iterator[s
     for member in members:
         yield from _lost_vote(member)
         yield from _bends_among_voters(member, by_id)
+    yield from _counted_twice(members)
     linked = {member.group for member in members if member.group != member.id}
     unsure = [m.id for m in members if m.group in linked and not m.offset.determined]
     if unsure:

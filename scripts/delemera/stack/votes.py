@@ -92,7 +92,8 @@ class Ballot:
         by_id = {dsm.id: dsm.fingerprint for dsm in self._dsms}
         originals = [{by_id.get(name, name) for name in dsm.made_from} for dsm in self._dsms]
         derived = [number for number, dsm in enumerate(self._dsms) if dsm.made_from]
-        derived.sort(key=lambda number: len(originals[number]))
+        # A fusion comes before its own correction, which counts as only one DSM.
+        derived.sort(key=lambda number: (len(originals[number]), not self._dsms[number].is_fusion))
         standing = {n: {dsm.fingerprint} for n, dsm in enumerate(self._dsms) if not dsm.made_from}
         for number in derived:
             parts = [other for other, own in standing.items() if own <= originals[number]]

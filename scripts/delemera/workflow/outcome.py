@@ -94,7 +94,9 @@ def describe_outcome(project: Project, current: Mapping[str, Stamp], started: fl
     lines += _predictions(project, current)
     if is_new(layout.ratings() / "report.html"):
         lines.append(f"The base model has rated the DSMs: {layout.ratings() / 'report.html'}")
-    if is_new(layout.fused()) and read_record(record_of(layout.fused()))["status"] == "ok":
+    # A job that fails puts the last fusion back, which then looks new, and leaves no record.
+    fusion = record_of(layout.fused())
+    if is_new(fusion) and read_record(fusion)["status"] == "ok":
         lines.append(f"The fused DSM: {layout.fused()}")
     if is_new(layout.accuracy("html")):
         lines.append(f"Each DSM's accuracy: {layout.accuracy('html')} and {layout.accuracy('csv')}")
