@@ -51,7 +51,7 @@ def _strips(stack: np.ndarray) -> list[slice]:
 def _void_cloud(heights: np.ndarray, may_be_cloud: Sequence[bool]) -> None:
     """Where one DSM lies far above two or more others, void its heights at that level nearby.
 
-    Where only it and one other have a height, or it alone, nothing else would tell that it is wrong.
+    In the voids of the others, nothing else would tell that it is wrong.
     """
     if len(heights) < 3:
         return
