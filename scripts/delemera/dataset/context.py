@@ -17,6 +17,7 @@ from delemera.cluster.pool import ThreadPool
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
+from delemera.core.warnings import warn
 from delemera.dataset.bands import Bands
 from delemera.dataset.ground import Surroundings
 from delemera.dataset.others import subset_summaries, summary
@@ -62,7 +63,9 @@ def _surveyed(scenes: TrainingScenes, hints: Mapping[str, Hint], name: str) -> D
     row = Scene(name, "", stored, known_shift=hint.known_shift)
     dsm = survey(replace(row, exclude=hint.exclude))
     # A mask with no georeferencing lies on the DSM's own pixels, which a warp has replaced.
-    dsm = survey(row) if isinstance(dsm, InputError) else dsm
+    if isinstance(dsm, InputError) and hint.exclude:
+        warn(f"{name} was registered to its companions without its `exclude`: {dsm}")
+        dsm = survey(row)
     if isinstance(dsm, InputError):
         raise dsm
     return replace(dsm, made_from=lineage_of(scenes.on_ground[name].dsm.path)[0])
