@@ -42,12 +42,12 @@ bench: setup
 check-gpu: setup
 	$(BIN)/python -m benchmarks.gpu
 
-# Rebuilds scripts/delemera/model/base from generated ground. See docs/surface.md.
+# Rebuilds scripts/delemera/model/base from generated ground, and calibrates it on the real DSMs in
+# the folder SAN_FERNANDO. See docs/surface.md.
 base-model: setup
-	$(BIN)/python -m delemera.simulation.base_ground build/base/ground
-	cp config/base_model.yaml build/base/config.yaml
-	cd build/base && ../../$(BIN)/delemera run --cores $(CORES) -- search
-	$(BIN)/python -m delemera.model.pack_base build/base/results/search/base/model
+	@test -f "$(SAN_FERNANDO)/sgm.csv" || { echo "Set SAN_FERNANDO to the folder with sgm.csv and s2p.csv."; exit 1; }
+	$(BIN)/python -m delemera.simulation.base_model build/base
+	$(BIN)/python -m delemera.prediction.calibrate_base "$(SAN_FERNANDO)/sgm.csv" "$(SAN_FERNANDO)/s2p.csv"
 
 setup: $(INSTALLED)
 

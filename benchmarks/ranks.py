@@ -18,6 +18,7 @@ import torch
 from delemera.cluster.isolation import TaskProcesses
 from delemera.cluster.tasks import Failure, Resources, Task
 from delemera.config.search import Budget
+from delemera.config.variants import Variant
 from delemera.core.layout import Layout
 from delemera.diagnosis.plan import fixed_genomes
 from delemera.training.birth import variant_data
@@ -26,7 +27,7 @@ from delemera.training.stepper import safe_precision
 from delemera.training.tasks import EVALUATE, PRELOAD, DataFiles, Training, TrainingReport
 from delemera.training.trainer import train
 
-GENOME = fixed_genomes(1, {})[0] | {"batch_size": 6, "learning_rate": 0.01}
+GENOME = fixed_genomes(1, {}, Variant("global"))[0] | {"batch_size": 6, "learning_rate": 0.01}
 
 
 @dataclass(frozen=True)

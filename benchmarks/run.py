@@ -39,7 +39,6 @@ ROWS = {
         f"search_quality {_BOTH_SITES} {_SMALL_SEARCH} --damaged",
         peer="--no-deps optuna==4.5.0 colorlog tqdm",
     ),
-    "training_step": Row("training_step"),
     # LEAP pins an old dask. Without its pins it runs on the same dask as we do.
     "utilisation": Row("utilisation", peer="--no-deps leap_ec==0.8.2"),
     "driver_ceiling": Row("driver_ceiling"),
@@ -62,6 +61,8 @@ ROWS = {
     "travel": Row("travel {data}/.. results/bench/travel"),
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
     "stacks": Row("stacks {data}/../explorer/sgm results/bench/stacks"),
+    "base_stacks": Row("stacks {data}/../explorer/sgm results/bench/stacks --model base"),
+    "base_harm": Row("harm {data}/../lidar"),
     "base_explorer": Row("surface base {data}/../explorer/sgm.csv"),
     "base_san_fernando": Row("surface base {data}/sgm.csv --without 06_08"),
     "base_s2p": Row("surface base {data}/s2p.csv"),
@@ -99,7 +100,7 @@ def code_version() -> str:
     """Changes with any source file or setting, so that an old figure is never taken for a new."""
     folders = [REPO / name for name in ("benchmarks", "scripts", "rules", "config")]
     files = sorted(path for folder in folders for path in folder.rglob("*"))
-    kinds = (".py", ".c", ".h", ".smk", ".yaml")
+    kinds = (".py", ".smk", ".yaml")
     return digest([path.read_text() for path in files if path.suffix in kinds])
 
 

@@ -20,7 +20,7 @@ from distributed.scheduler import heartbeat_interval
 
 from benchmarks import driver_ceiling
 from benchmarks.simulated_job import Costs, simulate
-from delemera.config.genes import PRESETS
+from delemera.config.genes import gene_ranges
 from delemera.config.loading import CONFIG_FOLDER, read_config_file, resolve_settings
 from delemera.core.records import parse
 from delemera.network.genes import Genome
@@ -75,7 +75,7 @@ def main() -> None:
         ceiling = parse(driver_ceiling.Ceiling, json.loads(path.read_text()))
     else:
         ceiling = driver_ceiling.measure()
-    space = TiramisuSpace(PRESETS[PAPER.search.preset])
+    space = TiramisuSpace(gene_ranges(PAPER.search.preset, {}))
     rng = random.Random(0)
     genomes = [space.sample(rng) for _ in range(SAMPLED_GENOMES)]
     sampled = [_epoch_tflops(genome) * arguments.seconds_per_tflop for genome in genomes]

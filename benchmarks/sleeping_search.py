@@ -14,7 +14,7 @@ from benchmarks.sleeping import Span
 from delemera.cluster.connect import Cluster, local_cluster
 from delemera.cluster.dask_workers import DaskWorkers
 from delemera.cluster.tasks import Failure, Task
-from delemera.config.genes import PRESETS
+from delemera.config.genes import gene_ranges
 from delemera.config.search import SearchSettings
 from delemera.config.settings import Settings
 from delemera.evolution.algorithm import SteadyState, evolve
@@ -90,7 +90,7 @@ def search(
     workers: DaskWorkers[Span], seconds: Callable[[int], float], births: int, pool: int
 ) -> tuple[float, list[Span]]:
     """When the search began, and its sleeps. The journal is on the working folder's disk."""
-    strategy = SteadyState(TiramisuSpace(PRESETS["paper"]), pool, pool)
+    strategy = SteadyState(TiramisuSpace(gene_ranges("paper", {})), pool, pool)
     with tempfile.TemporaryDirectory(dir=".") as name:
         folder = Path(name)
         clock = Clock(SearchSettings(), None)

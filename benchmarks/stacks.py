@@ -1,6 +1,6 @@
-"""`fuse median` beside GDAL's plain median, on stacks of real DSMs at the size of real jobs.
+"""`fuse` beside GDAL's plain median, on stacks of real DSMs at the size of real jobs.
 
-python -m benchmarks.stacks EXPLORER_SGM_FOLDER FOLDER [--parts PART ...]
+python -m benchmarks.stacks EXPLORER_SGM_FOLDER FOLDER [--model MODEL] [--parts PART ...]
 
 Each DSM repeats one of Explorer's until it has the size, and gets a shift of up to 4 m and a level
 of its own. Past the twelfth, each also gets noise of its own, or it would be found a copy. The
@@ -33,7 +33,8 @@ _ROUNDS = 3
 
 
 class Bench:
-    def __init__(self, explorer: Path, folder: Path) -> None:
+    def __init__(self, explorer: Path, folder: Path, model: str) -> None:
+        self.model = model
         self._sources = sorted(explorer.absolute().glob("*_dsm.tif"))
         self.folder = folder.absolute()
         self.output = self.folder / "fused.tif"
@@ -66,7 +67,7 @@ class Bench:
         return sorted(map(str, folder.glob("*.tif")))
 
     def command(self, files: list[str], *options: str) -> list[str]:
-        fuse = [sys.executable, "-m", "delemera", "fuse", "median"]
+        fuse = [sys.executable, "-m", "delemera", "fuse", self.model]
         return [*fuse, *files, "-o", str(self.output), *options]
 
     def scratch_bytes(self) -> int:
@@ -119,6 +120,11 @@ class Bench:
             return process.wait()
 
 
+def _rating(bench: Bench) -> Record:
+    rate = [sys.executable, "-m", "delemera", "rate", *bench.stack(12, 2048), "-o", "rated"]
+    return timed(rate, bench.folder)
+
+
 def _cores(bench: Bench) -> Record:
     files = bench.stack(12, 6500)
     one, two = (bench.ours(files, "--cores", cores) for cores in "12")
@@ -161,6 +167,7 @@ def _same_heights(bench: Bench) -> Record:
 
 PARTS: dict[str, Callable[[Bench], Record]] = {
     "small": lambda bench: bench.beside_gdal(bench.stack(12, 2048), _ROUNDS),
+    "rate": _rating,
     "cores": _cores,
     "large": lambda bench: bench.beside_gdal(bench.stack(12, 10_000)),
     "striped": lambda bench: bench.beside_gdal(bench.stack(12, 6500, "striped")),
@@ -174,9 +181,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("explorer", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="median")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
-    bench = Bench(arguments.explorer, arguments.folder)
+    bench = Bench(arguments.explorer, arguments.folder, arguments.model)
     found = {}
     for part in arguments.parts:
         found[part] = PARTS[part](bench)

@@ -1,6 +1,6 @@
 """A model's ratings, corrections and fusion against LiDAR, beside rivals that need no model.
 
-python -m benchmarks.surface MODEL SCENES.csv [--without ID ...] [--every N] [--parts PART ...]
+python -m benchmarks.surface MODEL SCENES.csv [--without ID ...] [--parts PART ...] [--rivals]
 
 The DSMs must come registered to their LiDAR, since only the median difference is removed. Errors
 are computed here with rasterio and numpy, apart from the product. Skill is against the best
@@ -23,6 +23,7 @@ from rasterio.warp import Resampling, reproject
 from scipy import stats
 
 import delemera
+from delemera.geodata.statistics import Ranked
 from delemera.model.folder import Model
 
 Row = dict[str, str]
@@ -68,81 +69,103 @@ def bound_figures(name: str, bounds: np.ndarray, errors: np.ndarray) -> Figures:
     return {f"{name}coverage": (ratios <= 1).mean(), f"{name}widen": np.quantile(ratios, 0.9)}
 
 
-def score_dsm(model: Model, row: Row, others: list[str], folder: Path) -> Figures:
+def score_map(row: Row, rated: Path, others: list[str]) -> Figures:
     dsm = row["dsm"]
-    rated = folder / "rated.tif"
-    corrected = folder / "corrected.tif"
-    inputs = {"left": row.get("left"), "right": row.get("right"), "others": others}
     heights = band_on(dsm, dsm)
-    truth = band_on(row["truth"], dsm)
-    errors = np.abs(centred(heights - truth))
-    start = time.process_time()
-    delemera.predict(model, dsm, rated, **inputs)
-    seconds = time.process_time() - start
-    said = band_on(rated, dsm)
-    bound = model.description.bound
-    assert bound is not None
-    found = {
-        "skill": skill(said, errors),
-        "true_error": np.nanmean(errors),
-        "expected_error": np.nanmean(bound.means(said)[np.isfinite(errors)]),
-        "cpu_seconds_a_megapixel": seconds / heights.size * 1e6,
-    } | bound_figures("", band_on(rated, dsm, 2), errors)
+    errors = np.abs(centred(heights - band_on(row["truth"], dsm)))
+    found = {"skill": skill(band_on(rated, dsm), errors), "true_error": np.nanmean(errors)}
     if others:
         median = np.nanmedian([heights + centred(band_on(o, dsm) - heights) for o in others], 0)
         distance = np.abs(heights - median)
         filled = np.where(np.isnan(distance), np.nanmedian(distance), distance)
         found["untrained_skill"] = skill(filled, errors)
         found["untrained_error"] = np.nanmean(distance)
-    if model.fitted.prediction_target.is_surface:
-        delemera.correct(model, dsm, corrected, **inputs)
-        left = np.abs(centred(band_on(corrected, dsm) - truth))
-        found["corrected_over_dsm"] = np.nanmean(left) / np.nanmean(errors)
-        found |= bound_figures("corrected_", band_on(corrected, dsm, 2), left)
-    return found
+    return found | bound_figures("", band_on(rated, dsm, 2), errors)
 
 
-def score_dsms(model: Model, rows: list[Row], others: list[Row], folder: Path) -> Figures:
-    each = []
-    for row in rows:
-        companions = [other["dsm"] for other in others if other is not row]
-        each.append(score_dsm(model, row, companions, folder))
-        print(row["id"], {key: round(float(v), 3) for key, v in each[-1].items()}, flush=True)
-    columns = {key: np.array([figures[key] for figures in each]) for key in each[0]}
-    found = {key: values.mean() for key, values in columns.items()}
-    misses = np.log(columns["true_error"] / columns["expected_error"])
-    found["scene_factor"] = np.exp(stats.norm.ppf(0.95) * np.sqrt(np.mean(misses**2)))
-    for name in {"expected", "untrained"} & {key.removesuffix("_error") for key in columns}:
-        order = stats.spearmanr(columns[f"{name}_error"], columns["true_error"])
-        found[f"{name}_rank_correlation"] = order[0]
-    return found
+def score_correction(model: Model, row: Row, others: list[str], corrected: Path) -> Figures:
+    dsm = row["dsm"]
+    truth = band_on(row["truth"], dsm)
+    left, right = row.get("left"), row.get("right")
+    delemera.correct(model, dsm, corrected, others=others, left=left, right=right)
+    before, after = (np.abs(centred(band_on(path, dsm) - truth)) for path in (dsm, corrected))
+    found = bound_figures("corrected_", band_on(corrected, dsm, 2), after)
+    return found | {"corrected_over_dsm": np.nanmean(after) / np.nanmean(before)}
 
 
-def score_fusion(model: Model, rows: list[Row], folder: Path) -> Figures:
-    table = folder / "scenes.csv"
-    with table.open("w") as stream:
+def table_of(rows: list[Row], folder: Path) -> Path:
+    with (folder / "scenes.csv").open("w") as stream:
         writer = csv.DictWriter(stream, ["id", "dsm", "left", "right"], extrasaction="ignore")
         writer.writeheader()
         writer.writerows(rows)
+    return folder / "scenes.csv"
+
+
+def score_dsms(model: Model, groups: list[list[Row]], every: int, folder: Path) -> Figures:
+    """Rate each group of DSMs together, and correct one DSM in `every`."""
+    each: list[Figures] = []
+    for rows in groups:
+        ratings = {r.id: r for r in delemera.rate(model, table_of(rows, folder), folder / "rated")}
+        for row in rows:
+            rating = ratings[row["id"]]
+            others = [other["dsm"] for other in rows if other is not row]
+            found = score_map(row, folder / f"rated/{rating.id}.tif", others)
+            found |= {"expected_error": rating.badness, "first": rating.rank == 1}
+            found["adds_nothing"] = rating.adds_to_fusion is False
+            low, high = rating.expected_error_low or 0, rating.expected_error_high or 0
+            found["interval_holds"] = low <= found["true_error"] <= high
+            if model.fitted.prediction_target.is_surface and len(each) % every == 0:
+                found |= score_correction(model, row, others, folder / "corrected.tif")
+            print(rating.id, {key: round(float(v), 3) for key, v in found.items()}, flush=True)
+            each.append(found)
+    columns = {key: np.array([one[key] for one in each if key in one]) for key in each[0]}
+    means = {key: values.mean() for key, values in columns.items()}
+    for name in {"expected", "untrained"} & {key.removesuffix("_error") for key in columns}:
+        order = stats.spearmanr(columns[f"{name}_error"], columns["true_error"])
+        means[f"{name}_rank_correlation"] = order[0]
+    return means | {key: columns[key].sum() for key in ("first", "adds_nothing")}
+
+
+def percentile_30(stack: np.ndarray) -> np.ndarray:
+    return Ranked.of(stack).quantile(0.3)
+
+
+def bilateral(stack: np.ndarray) -> np.ndarray:
+    """Iterate a bilateral filter over all DSMs, from the 30th percentile (Gomez et al. 2023)."""
+    fused = percentile_30(stack)
+    padded = np.pad(np.nan_to_num(stack, nan=1e4), [(0, 0), (4, 4), (4, 4)], constant_values=1e4)
+    neighbours = np.lib.stride_tricks.sliding_window_view(padded, fused.shape, axis=(1, 2))
+    for metres in (2.5, 2, 1.5, 1, 0.5):
+        pull, weight = np.zeros_like(fused), np.full_like(fused, 1e-6)
+        for down, across in np.ndindex(9, 9):
+            apart = neighbours[:, down, across] - fused
+            distances = np.square(apart / metres) + ((down - 4) ** 2 + (across - 4) ** 2) / 4
+            weights = np.exp(-distances.clip(max=60) / 2) * (distances < 60)
+            pull += (weights * apart).sum(axis=0)
+            weight += weights.sum(axis=0)
+        fused = fused + pull / weight
+    return fused
+
+
+def score_fusion(model: Model, rows: list[Row], has_rivals: bool, folder: Path) -> Figures:
     path = folder / "fused.tif"
     start = time.process_time()
-    delemera.fuse(model, table, path)
+    delemera.fuse(model, table_of(rows, folder), path)
     found = {"cpu_seconds": time.process_time() - start}
     truth = band_on(rows[0]["truth"], path)
     fused = band_on(path, path)
-    # The rival's DSMs keep the registration that they came with, and share one level.
-    median = np.nanmedian([fused + centred(band_on(row["dsm"], path) - fused) for row in rows], 0)
-    shared = np.isfinite(fused + median + truth)
-    errors = {
-        name: np.abs(centred(np.where(shared, heights - truth, np.nan)))
-        for name, heights in [("fused", fused), ("median", median)]
-    }
+    # The rivals' DSMs keep the registration that they came with, and share one level.
+    stack = np.stack([fused + centred(band_on(row["dsm"], path) - fused) for row in rows])
+    fusions = {"median": np.nanmedian(stack, 0), "fused": fused}
+    if has_rivals:
+        fusions |= {rival.__name__: rival(stack) for rival in (percentile_30, bilateral)}
+    shared = np.isfinite(fused + fusions["median"] + truth)
+    errors = {n: np.abs(centred((heights - truth)[shared])) for n, heights in fusions.items()}
     for name, values in errors.items():
-        found[f"{name}_mae"] = np.nanmean(values)
-        found[f"{name}_within_1m"] = (values[shared] <= 1).mean()
-    found["fused_over_median"] = found["fused_mae"] / found["median_mae"]
+        found[f"{name}_over_median"] = values.mean() / errors["median"].mean()
+        found[f"{name}_within_1m"] = (values <= 1).mean()
     if model.fitted.prediction_target.is_surface:
-        found |= bound_figures("", band_on(path, path, 3), errors["fused"])
+        found |= bound_figures("", band_on(path, path, 3)[shared], errors["fused"])
     return found
 
 
@@ -151,7 +174,8 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("scenes", type=Path)
     parser.add_argument("--without", nargs="+", default=[], help="ids that end so are left out")
-    parser.add_argument("--every", type=int, default=1, help="score one DSM in so many")
+    parser.add_argument("--every", type=int, default=4, help="correct one DSM in so many")
+    parser.add_argument("--rivals", action="store_true", help="also the slow untrained fusions")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -163,10 +187,10 @@ def main() -> None:
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as name:
             if part == "fused":
-                figures = score_fusion(model, rows, Path(name))
+                figures = score_fusion(model, rows, arguments.rivals, Path(name))
             else:
-                others = rows if part == "together" else []
-                figures = score_dsms(model, rows[:: arguments.every], others, Path(name))
+                groups = [rows] if part == "together" else [[row] for row in rows]
+                figures = score_dsms(model, groups, arguments.every, Path(name))
         found[part] = {key: round(float(value), 3) for key, value in figures.items()}
     print(json.dumps(found, indent=2))
 

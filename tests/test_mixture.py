@@ -1,9 +1,8 @@
-"""What is read from the true height's distribution, against scipy and against samples of it."""
+"""What is read from the true height's distribution, against samples of it."""
 
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 from delemera.targets.mixture import Mixture
 
@@ -15,12 +14,6 @@ SAMPLES = _RNG.logistic(PLACES[_CHOSEN], WIDTHS[_CHOSEN])
 
 def mixture(weights=WEIGHTS):
     return Mixture(*(torch.tensor(v).view(1, 3, 1, 1) for v in (np.log(weights), PLACES, WIDTHS)))
-
-
-@pytest.mark.parametrize("truth", [-9.0, 0.1, 12.0])
-def test_the_likelihood_is_scipys(truth):
-    density = WEIGHTS @ stats.logistic.pdf(truth, PLACES, WIDTHS)
-    assert mixture().log_likelihood(torch.tensor(truth)).item() == pytest.approx(np.log(density))
 
 
 def test_distances_and_chances_are_those_of_samples():

@@ -14,7 +14,8 @@ from scipy import ndimage
 
 from delemera.audit.registration import smoothed
 from delemera.inputs.sources import Source
-from delemera.simulation.town import make_town, noise
+from delemera.simulation.landscape import noise
+from delemera.simulation.town import make_town
 from tests.support.sites import Site
 
 Rng = np.random.Generator

@@ -50,7 +50,7 @@ def test_inits_comments_show_the_real_defaults_and_it_replaces_nothing(tmp_path)
     delemera(tmp_path, "init", ".")
     uncommented = re.sub(r"(?m)^#(?=\w|  )", "", (tmp_path / "config.yaml").read_text())
     assert len(given := yaml.safe_load(uncommented)) > 5
-    first = {"name": "surface", "target": "surface", "start": "base"}
+    first = {"name": "surface", "target": "surface", "start": "base", "inputs": ["dsm"]}
     assert resolve_config(given) == resolve_config({"scenes": "scenes.csv", "variants": [first]})
     for name in ("config.yaml", "scenes.csv", "Snakefile", "summit/config.yaml"):
         (tmp_path / name).write_text("mine")

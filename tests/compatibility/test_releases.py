@@ -389,3 +389,18 @@ def test_an_upgrade_from_the_third_trains_nothing_again(projects, upgrades):
     for kept in ("search/*/runs/**/*.safetensors", "diagnosis/kept/*"):
         assert times(new, kept) == times(old, kept) != {}
     assert times(new, "errors/*.tif") != times(old, "errors/*.tif")
+
+
+@pytest.mark.parametrize("command", ["predict", "correct"])
+@pytest.mark.parametrize("pixel", [0.5, 1.5])
+def test_the_thirds_surface_model_reads_a_dsm_as_before(command, pixel, releases, tmp_path):
+    """Its base model is a saved `surface` model, whose shifted outputs fade on coarse pixels."""
+    third = releases(THIRD)
+    model = third.code / "scripts/delemera/model/base"
+    write_tif(tmp_path / "dsm.tif", stereo_like(town(96), 0), placed(pixel))
+    maps = []
+    for code in (third, TODAY):
+        code.delemera(tmp_path, command, model, "dsm.tif", "-o", "out.tif")
+        with rasterio.open(tmp_path / "out.tif") as raster:
+            maps.append(raster.read())
+    np.testing.assert_allclose(maps[1], maps[0], rtol=1e-3, atol=1e-3)

@@ -140,3 +140,20 @@ def test_the_plateau_is_about_the_second_half_of_the_births():
     assert late_gain([0.1, 0.3, 0.2, 0.1, 0.305, 0.2, 0.1, 0.3]) == pytest.approx(0.005)
     assert late_gain([0.1, 0.3, 0.2, 0.1, 0.1, 0.2, 0.1, 0.4]) == pytest.approx(0.1)
     assert late_gain([0.1, 0.2]) is None
+
+
+@pytest.mark.parametrize(
+    ("own", "spread", "said", "advice"),
+    [
+        (70, 2, "a clear gain", "Fuse DSMs of such ground with it"),
+        (85, 30, "no clear gain", "Keep the base model"),
+        (95, 2, "no clear gain", "Keep the base model"),
+    ],
+)
+def test_it_advises_the_base_model_unless_training_clearly_fuses_better(own, spread, said, advice):
+    errors = {"network": [own + spread, own - spread], "base": [90, 90], "median": [100, 100]}
+    fusions = {name: {f"b{n}": both[n % 2] for n in range(20)} for name, both in errors.items()}
+    given = trials(0.3)
+    reached = verdict(one=replace(given, champion=replace(given.champion, fusions=fusions)))
+    assert f"0.{own} of the median's error, and the base model's 0.90: {said}." in reached.answer[1]
+    assert reached.next.startswith(advice)

@@ -3,9 +3,9 @@ import random
 import pytest
 import torch
 
-from delemera.config.genes import PRESETS
-from delemera.network.tiramisu.family import inherit
+from delemera.config.genes import gene_ranges
 from delemera.network.tiramisu.genome import TiramisuSpace
+from delemera.network.tiramisu.inheritance import inherit
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.tasks import GENOME
 
@@ -42,7 +42,7 @@ def test_a_grown_child_computes_what_its_parent_did_and_can_learn_more(change):
 
 
 def test_any_mutant_can_inherit():
-    space, rng = TiramisuSpace(PRESETS["laptop"]), random.Random(0)
+    space, rng = TiramisuSpace(gene_ranges("laptop", {})), random.Random(0)
     for _ in range(30):
         genome = space.sample(rng)
         parent, child = used(genome), Tiramisu(space.mutate(genome, rng), 3).eval()

@@ -28,7 +28,7 @@ def assert_in_range(genome, ranges):
 
 def test_the_stock_genome_is_the_57_layer_network_and_lies_in_the_papers_space():
     assert sum(weights.numel() for weights in Tiramisu(stock_genome(), 3).parameters()) == 1_374_865
-    assert_in_range(stock_genome(), PRESETS["paper"])
+    assert_in_range(stock_genome(), gene_ranges("paper", {}))
 
 
 @given(
@@ -38,13 +38,13 @@ def test_the_stock_genome_is_the_57_layer_network_and_lies_in_the_papers_space()
     shape=st.tuples(st.integers(1, 2), st.integers(1, 4), st.integers(8, 70), st.integers(8, 70)),
 )
 def test_any_genome_after_any_mutations_builds_and_keeps_the_shape(preset, seed, mutations, shape):
-    space, rng = TiramisuSpace(PRESETS[preset]), random.Random(seed)
+    space, rng = TiramisuSpace(gene_ranges(preset, {})), random.Random(seed)
     genome = space.sample(rng)
     for _ in range(mutations):
         parent, before = genome, copy.deepcopy(genome)
         genome = space.mutate(parent, rng)
         assert genome != parent == before
-        assert_in_range(genome, PRESETS[preset])
+        assert_in_range(genome, gene_ranges(preset, {}))
     assert json.loads(json.dumps(genome)) == genome
     # The paper's networks are large, so only their shapes are worked out.
     with torch.device("meta" if preset == "paper" else "cpu"):
@@ -53,7 +53,7 @@ def test_any_genome_after_any_mutations_builds_and_keeps_the_shape(preset, seed,
 
 
 def test_mutation_adds_and_removes_blocks_and_levels():
-    space, rng, parent = TiramisuSpace(PRESETS["paper"]), random.Random(0), stock_genome()
+    space, rng, parent = TiramisuSpace(gene_ranges("paper", {})), random.Random(0), stock_genome()
     parent["bottleneck"] = [4, 4]
     children = [space.mutate(parent, rng) for _ in range(600)]
     assert {len(child["encoder"]) for child in children} >= {4, 5, 6}
@@ -63,7 +63,9 @@ def test_mutation_adds_and_removes_blocks_and_levels():
 
 
 def test_a_space_of_one_genome_still_mutates():
-    fixed = {gene: v[:1] * (1 if gene in CHOICES else 2) for gene, v in PRESETS["laptop"].items()}
+    fixed = {
+        gene: v[:1] * (1 if gene in CHOICES else 2) for gene, v in gene_ranges("laptop", {}).items()
+    }
     space, rng = TiramisuSpace(gene_ranges("laptop", fixed)), random.Random(0)
     assert space.mutate(space.sample(rng), rng) == space.sample(rng)
 

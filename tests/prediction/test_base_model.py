@@ -1,13 +1,18 @@
 """The model in the package, on DSMs with planted noise and blunders."""
 
+import csv
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import rasterio
+from scipy import ndimage
 
 import delemera
 from delemera.locations import BASE_MODEL
 from delemera.prediction.rate import Rating, ranked
-from tests.support.files import placed, read_tif, town, write_tif
+from tests.support.files import placed, read_tif, stereo_like, town, write_tif
 
 TRUTH = town(128)
 BLUNDER = np.s_[40:52, 60:75]
@@ -88,15 +93,6 @@ def test_altitude_and_slope_change_little(dsms, tmp_path):
     assert np.nanmean(np.abs(maps[1] - maps[0])) < 0.1 * np.nanmean(maps[0])
 
 
-def test_its_interval_is_wider_than_its_ties(dsms, tmp_path):
-    best = delemera.rate("base", dsms, tmp_path / "rated")[0]
-    assert best.expected_error_high / best.expected_error == pytest.approx(1.95, abs=0.02)
-    ratings = [
-        Rating(str(e), expected_error=e, expected_error_high=1.95 * e) for e in (1, 1.2, 1.4)
-    ]
-    assert [rating.rank for rating in ranked(ratings, 1.5)] == [1, 1, 3]
-
-
 def test_pixels_far_from_its_own_are_refused(tmp_path):
     dsm = write_tif(tmp_path / "srtm.tif", TRUTH, placed(30))
     with pytest.raises(delemera.DelemeraError, match=r"srtm\.tif: has pixels of 30 m"):
@@ -104,25 +100,87 @@ def test_pixels_far_from_its_own_are_refused(tmp_path):
     assert not (tmp_path / "out.tif").exists()
 
 
-def test_dsms_within_the_interval_of_the_first_of_their_rank_tie():
-    ratings = [
-        Rating(str(error), expected_error=error, expected_error_high=1.2 * error)
-        for error in (1.3, 1.0, 2.0, 1.1, 1.5)
-    ]
-    assert [(r.expected_error, r.rank) for r in ranked(ratings)] == [
-        (1.0, 1),
-        (1.1, 1),
-        (1.3, 3),
-        (1.5, 3),
-        (2.0, 5),
-    ]
+def test_a_dsm_ties_with_the_first_of_its_rank_unless_it_is_clearly_worse():
+    ratings = [Rating(str(error), expected_error=error) for error in (1.3, 1.0, 2.0, 1.1, 1.5)]
+    in_order = ranked(ratings, lambda one, first: one.badness > 1.2 * first.badness)
+    ranks = {rating.expected_error: rating.rank for rating in in_order}
+    assert ranks == {1.0: 1, 1.1: 1, 1.3: 3, 1.5: 3, 2.0: 5}
 
 
-@pytest.mark.parametrize(("pixel", "share"), [(0.3, 1), (1, 1), (1.5, 0.5), (2, 0), (4, 0)])
-def test_what_fine_pixels_taught_it_fades_on_coarse_ones(pixel, share):
-    model = delemera.load_model("base")
-    inputs = np.zeros((1, len(model.fitted.channels), 64, 64), np.float32)
-    added = model.predictor_at(pixel).output(inputs) - model.predictor.output(inputs)
-    shifts = np.array(model.description.output_shifts.shifts)
-    assert shifts.any()
-    assert added[0, : len(shifts), 9, 9].numpy() == pytest.approx(share * shifts, abs=1e-5)
+def written(folder, **heights):
+    return [write_tif(folder / f"{n}.tif", h, nodata=np.nan) for n, h in heights.items()]
+
+
+def test_equal_dsms_tie_and_a_noisier_one_does_not(tmp_path):
+    worse = TRUTH + 4 * (noisy(9) - TRUTH)
+    files = written(tmp_path, a=noisy(1), b=noisy(2), c=noisy(3), worse=worse)
+    ratings = {rating.id: rating for rating in delemera.rate("base", files, tmp_path / "rated")}
+    assert [ratings[name].rank for name in ("a", "b", "c", "worse")] == [1, 1, 1, 4]
+    true_error = np.abs(noisy(1) - TRUTH).mean()
+    assert ratings["a"].expected_error == pytest.approx(true_error, rel=0.5)
+
+
+def test_a_copy_adds_nothing_to_a_fusion_and_the_only_dsm_of_some_ground_does(tmp_path, command):
+    west = {name: noisy(seed) for seed, name in enumerate("abc")}
+    for heights in west.values():
+        heights[:, 90:] = np.nan
+    files = written(tmp_path, **west, copy=west["a"] + 1, whole=noisy(5))
+    status, printed = command("rate", *files, "-o", tmp_path / "rated")
+    with (tmp_path / "rated/ratings.csv").open() as table:
+        adds = {row["id"]: row["adds_to_fusion"] for row in csv.DictReader(table)}
+    assert status == 0 and (adds["copy"], adds["whole"], adds["b"]) == ("False", "True", "True")
+    assert "as good without any one of these: copy." in printed
+
+
+def test_a_blurred_copy_ranks_below_its_source(tmp_path):
+    files = written(tmp_path, source=noisy(1), blurred=ndimage.gaussian_filter(noisy(1), 4))
+    first, second = delemera.rate("base", files, tmp_path / "rated")
+    assert (first.id, second.rank) == ("source", 2)
+
+
+def test_what_all_dsms_show_stays_and_good_ones_fuse_as_well_as_their_median(tmp_path):
+    chimney = np.zeros_like(TRUTH)
+    chimney[30:33, 30:33] = 40
+    heights = {str(seed): noisy(seed) + chimney for seed in range(4)}
+    delemera.fuse("base", written(tmp_path, **heights), tmp_path / "fused.tif")
+    errors = np.abs(read_tif(tmp_path / "fused.tif")[0] - TRUTH - chimney)
+    assert errors[30:33, 30:33].max() < 2
+    assert errors.mean() <= np.abs(np.median([*heights.values()], 0) - TRUTH - chimney).mean()
+
+
+def test_one_dsm_fuses_to_itself(dsms, tmp_path):
+    delemera.fuse("base", dsms[:1], tmp_path / "fused.tif")
+    np.testing.assert_array_equal(read_tif(tmp_path / "fused.tif")[0], read_tif(dsms[0])[0])
+
+
+def test_the_bound_reaches_a_building_that_two_of_six_dsms_show(tmp_path):
+    new = np.zeros_like(TRUTH)
+    new[BLUNDER] = 24
+    files = written(tmp_path, **{str(seed): noisy(seed) + new * (seed > 3) for seed in range(6)})
+    delemera.fuse("base", files, tmp_path / "fused.tif")
+    heights, _, bound, _ = bands_of(tmp_path / "fused.tif")
+    assert (np.abs(heights - TRUTH - new) <= bound)[BLUNDER].mean() > 0.95
+    assert np.median(bound) < 1
+
+
+def test_correct_does_not_loosen_a_fusions_bound(dsms, tmp_path):
+    delemera.fuse("base", dsms, tmp_path / "fused.tif")
+    delemera.correct("base", tmp_path / "fused.tif", tmp_path / "better.tif")
+    assert (bands_of(tmp_path / "better.tif")[1] <= bands_of(tmp_path / "fused.tif")[2]).all()
+
+
+def test_no_seam_shows_between_the_networks_blocks(tmp_path, monkeypatch):
+    files = written(tmp_path, **{str(seed): stereo_like(town(256), seed) for seed in range(3)})
+    fusions = []
+    for block in (544, 128):
+        monkeypatch.setattr("delemera.prediction.one_pass._BLOCK", block)
+        delemera.fuse("base", files, tmp_path / "fused.tif")
+        fusions.append(read_tif(tmp_path / "fused.tif")[0])
+    assert 0 < np.abs(fusions[0] - fusions[1])[124:132].mean() < 0.02
+
+
+def test_it_is_rebuilt_from_generated_ground(tmp_path):
+    command = "-m", "delemera.simulation.base_model", tmp_path / "ground", "--sites=1", "--steps=3"
+    subprocess.run([sys.executable, *command, "--output", tmp_path / "model"], check=True)
+    rebuilt, packed = map(delemera.load_model, (tmp_path / "model", "base"))
+    assert (rebuilt.genome, rebuilt.fitted) == (packed.genome, packed.fitted)

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import delemera
-from delemera.model.calibration import fit_bound
 from delemera.prediction.rate import expectation_of
+from tests.support.calibration import bound_of
 from tests.support.files import placed, read_tif, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
 
@@ -77,7 +77,7 @@ def test_the_expected_error_is_a_mean_and_not_a_median(echo, tmp_path, has_means
     rng = np.random.default_rng(0)
     medians = rng.uniform(0.2, 3, (400, 400)).astype(np.float32)
     errors = stats.lognorm(0.9, scale=medians)
-    bound = fit_bound(medians.ravel(), errors.rvs(random_state=rng).ravel())
+    bound = bound_of(medians.ravel(), errors.rvs(random_state=rng).ravel())
     bound = bound if has_means else replace(bound, excesses=[], shares_within_1m=[])
     model = delemera.load_model(echo, trust_code=True)
     model = replace(model, description=replace(model.description, bound=bound))

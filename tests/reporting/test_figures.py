@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import delemera
-from delemera.config.genes import PRESETS
+from delemera.config.genes import gene_ranges
 from delemera.core.user_code import Code
 from delemera.diagnosis.records import VariantTrials
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
@@ -18,7 +18,9 @@ from delemera.reporting.search import explained_share, share_interval
 from delemera.reporting.style import pixel_rows
 from tests.support.trials import FITTED
 
-GENOMES = [TiramisuSpace(PRESETS["laptop"]).sample(random.Random(seed)) for seed in range(4)]
+GENOMES = [
+    TiramisuSpace(gene_ranges("laptop", {})).sample(random.Random(seed)) for seed in range(4)
+]
 
 
 @pytest.mark.parametrize("genome", [stock_genome(), *GENOMES])
@@ -31,11 +33,11 @@ def test_the_drawn_widths_are_the_networks(genome):
 
 def test_a_surface_model_is_drawn_with_its_own_outputs_and_loss():
     base = delemera.load_model("base")
-    outputs = base.network(torch.zeros(1, len(base.fitted.channels), 16, 16)).shape[1]
+    outputs = base.network(torch.zeros(1, len(base.fitted.network_channels), 16, 16)).shape[1]
     results = SimpleNamespace(trials={"base": VariantTrials(base.fitted, [], base.genome)})
     drawn = architecture(results)
     assert (drawn.rows[-1]["part"], drawn.rows[-1]["maps"]) == ("head", outputs) != ("head", 1)
-    assert "log-likelihood" in drawn.figure.axes[0].get_title("left")
+    assert "fused height" in drawn.figure.axes[0].get_title("left")
 
 
 @pytest.mark.parametrize(

@@ -50,13 +50,14 @@ def test_the_surface_is_learned(small_project):
 
 
 def test_a_start_gives_its_weights_to_the_channels_of_the_same_name(small_project):
-    fitted = small_project.fit({"name": "started", "target": "surface", "start": "base"})
+    variant = {"name": "started", "target": "surface", "start": "base", "mask_water": True}
+    fitted = small_project.fit(variant)
     base = delemera.load_model("base")
     order = task(small_project, base.genome | {"learning_rate": 0.0}, variant="started", epochs=1)
     trained = run_training(order, RESOURCES, variant_data(order.data, None)).predictor.network
-    theirs = [base.fitted.channels.index(name) for name in fitted.channels]
-    assert theirs != list(range(len(theirs)))
-    torch.testing.assert_close(trained.first.weight, base.network.first.weight[:, theirs])
+    ours = [fitted.channels.index(name) for name in base.fitted.network_channels]
+    assert ours[0] > 0 and not trained.first.weight[:, : ours[0]].any()
+    torch.testing.assert_close(trained.first.weight[:, ours], base.network.first.weight)
 
 
 def test_a_store_larger_than_the_cache_is_learned_and_repeats_exactly(stages, monkeypatch):

@@ -156,6 +156,9 @@ def rate_command(arguments: argparse.Namespace) -> None:
         *listed(lines),
         sep="\n",
     )
+    idle = [rating.id for rating in ratings if rating.adds_to_fusion is False]
+    if idle:
+        print(f"A fusion would be about as good without any one of these: {name_some(idle)}.")
     print(f"Rated {len(lines)} of {len(ratings)} DSMs. Wrote {Path(arguments.output, RATINGS)}")
     print(f"The maps, and what to do next: {Path(arguments.output, PAGE)}")
 

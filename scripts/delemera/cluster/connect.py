@@ -163,12 +163,12 @@ def start_scheduler(
 def local_workers(settings: Settings, cores: int) -> tuple[int, WorkerPlan]:
     """How many there are, and how each trains.
 
-    A small step is bound by Python, so a GPU takes it no faster than one core's compiled layers.
+    A small step is bound by Python, so a GPU takes it no faster than one core does.
     """
     search = settings.search
     ranks = search.ranks or 1
     crop = min(settings.training.crop, settings.chips.size)
-    has_own_network = any(variant.network for variant in settings.variants)
+    has_own_network = any(variant.own_network for variant in settings.variants)
     is_small = crop <= _SMALL_CROP and search.preset == "laptop" and not has_own_network
     asked = settings.cluster.gpus_per_node
     gpus = count_gpus() if asked or (asked is None and not is_small) else 0

@@ -1,6 +1,6 @@
 """The genes, and the two presets of their ranges. config/README.md explains each gene."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -40,6 +40,9 @@ class GeneOverrides(TypedDict, total=False):
     first_kernel: Options[Kernel]
     kernel: Options[Kernel]
     dropout: Range[Share]
+    levels: Range[Annotated[int, Interval(ge=1, le=8)]]
+    filters: Range[Count]
+    convolutions: Range[Count]
     optimizer: Options[Optimizer]
     learning_rate: Range[Rate]
     schedule: Options[Schedule]
@@ -60,6 +63,11 @@ class GridAxes(Section):
 
 # These genes list their options. Every other gives [lowest, highest].
 CHOICES = ("first_kernel", "kernel", "optimizer", "schedule", "batch_size", "loss")
+UNET_GENES = ("levels", "filters", "convolutions")
+_TIRAMISU_GENES = (
+    *("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_block"),
+    *("growth", "first_filters", "kernel", "dropout"),
+)
 LOGARITHMIC = ("learning_rate", "weight_decay")
 
 _ANY_TRAINER: Ranges = {
@@ -78,6 +86,9 @@ PRESETS: dict[str, Ranges] = {
         "first_kernel": [3, 5],
         "kernel": [3],
         "dropout": [0.0, 0.05],
+        "levels": [1, 3],
+        "filters": [8, 16],
+        "convolutions": [1, 2],
         "learning_rate": [3e-3, 4e-2],
         "momentum": [0.8, 0.95],
         "weight_decay": [1e-6, 1e-3],
@@ -96,6 +107,9 @@ PRESETS: dict[str, Ranges] = {
         "first_kernel": [3, 5, 7],
         "kernel": [3, 5],
         "dropout": [0.0, 0.5],
+        "levels": [3, 5],
+        "filters": [16, 64],
+        "convolutions": [1, 4],
         "learning_rate": [1e-5, 1e-2],
         "momentum": [0.0, 0.99],
         "weight_decay": [1e-7, 1e-2],
@@ -105,13 +119,19 @@ PRESETS: dict[str, Ranges] = {
 }
 
 
-def gene_ranges(preset: str, overrides: Mapping[str, object]) -> Ranges:
-    return {**PRESETS[preset], **cast(Ranges, overrides)}
+def gene_ranges(
+    preset: str, overrides: Mapping[str, object], families: Collection[str] = ("tiramisu",)
+) -> Ranges:
+    """The ranges of the trainer's genes, and of these families of networks."""
+    own = {"tiramisu": _TIRAMISU_GENES, "unet": UNET_GENES}
+    unused = [gene for name, genes in own.items() if name not in families for gene in genes]
+    ranges = {**PRESETS[preset], **cast(Ranges, overrides)}
+    return {gene: values for gene, values in ranges.items() if gene not in unused}
 
 
 def gene_problems(preset: str, overrides: Mapping[str, object]) -> list[str]:
     return [
         f"`search.genes.{gene}` is {values}; write it as [lowest, highest]"
-        for gene, values in gene_ranges(preset, overrides).items()
+        for gene, values in gene_ranges(preset, overrides, ("tiramisu", "unet")).items()
         if gene not in CHOICES and values[0] > values[1]
     ]

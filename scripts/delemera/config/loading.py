@@ -18,7 +18,13 @@ from typing_extensions import is_typeddict
 from delemera.config.genes import gene_problems
 from delemera.config.section import PATTERNS_IN_WORDS
 from delemera.config.settings import Settings
-from delemera.config.variants import NAMED_NORMALIZATIONS, CodeChoice, EvolvingChoice, Variant
+from delemera.config.variants import (
+    NAMED_NORMALIZATIONS,
+    CodeChoice,
+    EvolvingChoice,
+    NetworkChoice,
+    Variant,
+)
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.records import as_json, parse
 from delemera.core.text import decode, nearest
@@ -159,7 +165,7 @@ def _spelt_out(value: Any, kind: Any) -> Any:
             value = {"normalize": value["name"], **value}
         if isinstance(value, Mapping) and value.get("target") == Surface.name:
             value = {"normalize": "local", **value}
-    if kind in (CodeChoice, EvolvingChoice):
+    if kind in (CodeChoice, EvolvingChoice, NetworkChoice):
         value = {"use": value} if isinstance(value, str) else _numbers_read(value)
     keys = _keys_of(kind)
     if keys:

@@ -13,7 +13,12 @@ _FEWEST_RANDOM_BIRTHS = 8
 class Budget(Section):
     """The config's `training` section."""
 
-    crop: int = setting(16, "The side of the random crops, at most a chip's", ge=8)
+    crop: int = setting(
+        16,
+        "The side of the random crops, at most a chip's. A `surface` model's are at least 64, and "
+        "its batches are smaller to match",
+        ge=8,
+    )
     epochs: int = setting(1, "A birth's epochs. Validation follows each", ge=1)
     steps_per_epoch: int = setting(300, "The steps of an epoch", ge=1)
     max_gflops: float | None = setting(

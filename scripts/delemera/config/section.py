@@ -10,7 +10,9 @@ PLAIN_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 PLAIN_NAMES = r"^[A-Za-z0-9_][A-Za-z0-9_.-]*(,[A-Za-z0-9_][A-Za-z0-9_.-]*)*$"
 ABSOLUTE_PATH = r"^[/$]"
 FILE_AND_NAME = r"^(.+\.py|[\w.]+):\w+$"
+NETWORK = r"^(unet|tiramisu|(.+\.py|[\w.]+):\w+)$"
 PATTERNS_IN_WORDS = {
+    NETWORK: "`unet`, `tiramisu`, `file.py:name` or `package.module:name`",
     FILE_AND_NAME: "`file.py:name` or `package.module:name`",
     PLAIN_NAME: "made of letters, digits, dots, hyphens and underscores",
     PLAIN_NAMES: "a name, or several with commas and no spaces between them",

@@ -1,16 +1,17 @@
 """A variant: one way to put the question to a network."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
-from delemera.config.section import FILE_AND_NAME, PLAIN_NAME, Section, setting
+from delemera.config.section import FILE_AND_NAME, NETWORK, PLAIN_NAME, Section, setting
 from delemera.targets.kinds import TARGETS
 
 Normalization = Literal["clahe", "global", "centred", "local", "none"]
 # `none` is a likely name for a variant with no steps, so that name chooses nothing.
 NAMED_NORMALIZATIONS = tuple(name for name in get_args(Normalization) if name != "none")
 Strategy = Literal["evolution", "random", "grid"]
-Explorable = Literal["normalize", "steps", "inputs", "mask_water", "target"]
+Explorable = Literal["normalize", "steps", "inputs", "mask_water", "target", "network"]
+FamilyName = Literal["tiramisu", "unet"]
 Gene = bool | int | float | str | None
 OTHERS = "others"
 if TYPE_CHECKING:
@@ -50,6 +51,18 @@ class EvolvingChoice(CodeChoice):
 
 
 @dataclass(frozen=True)
+class NetworkChoice(EvolvingChoice):
+    """One of our families by its name, or the user's own code."""
+
+    use: str = field(metadata={"pattern": NETWORK})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.use in get_args(FamilyName) and (self.arguments or self.genes):
+            raise ValueError(f"`{self.use}` takes no `with` or `genes`. Set `search.genes`")
+
+
+@dataclass(frozen=True)
 class Variant(Section):
     name: str = field(metadata={"description": "The variant's folder", "pattern": PLAIN_NAME})
     normalize: Normalization = setting(
@@ -81,8 +94,10 @@ class Variant(Section):
     steps: tuple[EvolvingChoice, ...] = setting(
         (), "[Your own preprocessing](../docs/own_pipeline.md#steps), in order, before `normalize`"
     )
-    network: EvolvingChoice | None = setting(
-        None, "[Your own network](../docs/own_pipeline.md#networks)", shown="the Tiramisu"
+    network: NetworkChoice | None = setting(
+        None,
+        "`unet`, `tiramisu`, or [your own network](../docs/own_pipeline.md#networks)",
+        shown="that of `start`; else `unet` for `surface`, and `tiramisu`",
     )
     start: str | None = setting(
         None,
@@ -102,7 +117,7 @@ class Variant(Section):
     explore: tuple[Explorable, ...] = setting(
         (),
         "[The keys that the search may change](../docs/search.md#exploring): `normalize`, "
-        "`steps`, `inputs`, `mask_water` and `target`",
+        "`steps`, `inputs`, `mask_water`, `target` and `network`",
     )
 
     def __post_init__(self) -> None:
@@ -111,14 +126,30 @@ class Variant(Section):
                 f"skills at `{self.target}` cannot be compared with another target's. Take "
                 "`target` out of `explore`, or begin with `absolute` or `surface`"
             )
-        if self.start and {"normalize", "target"} & set(self.explore):
+        if self.start and {"normalize", "target", "network"} & set(self.explore):
             raise ValueError(
-                "the weights in `start` suit one `normalize` and one `target`. Take those out of "
-                "`explore`, or remove `start`"
+                "the weights in `start` suit one `normalize`, one `target` and one `network`. Take "
+                "those out of `explore`, or remove `start`"
+            )
+        if self.own_network and "network" in self.explore:
+            raise ValueError(
+                "`explore` chooses between `unet` and `tiramisu`, and this variant has a network "
+                "of its own. Take `network` out of `explore`"
             )
 
+    @property
+    def own_network(self) -> NetworkChoice | None:
+        return None if self.network and self.network.use in get_args(FamilyName) else self.network
+
+    @property
+    def family(self) -> FamilyName:
+        """Which of our networks it has, if it has no `start` and none of its own."""
+        if self.network and not self.own_network:
+            return cast(FamilyName, self.network.use)
+        return "unet" if TARGETS[self.target].is_surface else "tiramisu"
+
     def has_code(self) -> bool:
-        return bool(self.steps or self.network or self.loss or self.augment)
+        return bool(self.steps or self.own_network or self.loss or self.augment)
 
     @property
     def explores(self) -> bool:

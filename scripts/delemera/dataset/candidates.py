@@ -1,4 +1,4 @@
-"""The heights that a `surface` model chooses among, as the last channels of its input.
+"""The heights that a `surface` model of the first kind chooses among, as its last channels.
 
 Each is in metres above the DSM, squashed by a function that the model's read-out inverts. So the
 network sees only differences of heights, and altitude means nothing to it.
@@ -8,10 +8,9 @@ import numpy as np
 
 from delemera.dataset.bands import HEIGHTS, Bands, level_of
 from delemera.dataset.derived import local_mean
-from delemera.dataset.others import COUNT, MEDIAN, QUANTILES, layer_of
-from delemera.targets.mixture import CANDIDATES, squashed
+from delemera.dataset.others import COUNT, MEDIAN, QUANTILES
+from delemera.targets.mixture import squashed
 
-CANDIDATE_CHANNELS = tuple(f"candidate.{name}" for name in CANDIDATES[1:])
 _NEAR = 7
 _WIDE = 25
 _ERODED = 9
@@ -26,17 +25,17 @@ def _extreme(values: np.ndarray, side: int) -> np.ndarray:
     return np.asarray(highest)
 
 
-def candidate_channels(heights: np.ndarray, context: Bands, subset: str = "") -> list[np.ndarray]:
+def candidate_channels(heights: np.ndarray, context: Bands) -> list[np.ndarray]:
     """In the order of `CANDIDATE_CHANNELS`. With no companion, the DSM stands in for them."""
     theirs = [heights] * (len(QUANTILES) + 1)
     middle = heights
-    if layer_of(COUNT, subset) in context:
-        count = context[layer_of(COUNT, subset)]
+    if COUNT in context:
+        count = context[COUNT]
         names = [*QUANTILES]
         names.insert(len(names) // 2, MEDIAN)
-        theirs = [np.where(count > 0, context[layer_of(name, subset)], heights) for name in names]
+        theirs = [np.where(count > 0, context[name], heights) for name in names]
         is_outvoted = (count > 1) | np.isnan(heights)
-        middle = np.where(is_outvoted, context[layer_of(MEDIAN, subset)], heights)
+        middle = np.where(is_outvoted, context[MEDIAN], heights)
     # Above the ground, so that a hillside does not bend the filters.
     ground = context[level_of(HEIGHTS)]
     relief = middle - ground

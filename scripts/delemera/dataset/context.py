@@ -20,13 +20,13 @@ from delemera.core.layout import Layout
 from delemera.core.warnings import warn
 from delemera.dataset.bands import Bands
 from delemera.dataset.ground import Surroundings
-from delemera.dataset.others import subset_summaries, summary
+from delemera.dataset.others import companion_layers, subset_summaries, summary
 from delemera.dataset.scene_reader import TrainingScenes
 from delemera.dataset.store import ChipStore, LayerWriter
 from delemera.geodata.pairs.records import PairRecord
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
-from delemera.stack.companions import Companions, companions_of
+from delemera.stack.companions import ENOUGH, Companions, companions_of
 from delemera.stack.registration import register
 from delemera.stack.sources import Dsm, lineage_of, survey
 
@@ -102,6 +102,7 @@ def _others(hints: Mapping[str, Hint], store: ChipStore, scenes: TrainingScenes)
             "A variant lists the input `others`, and no DSM in the table overlaps a different one. "
             "Add georeferenced scenes of the same ground, or take `others` out of `inputs`."
         )
+    depth = min(ENOUGH, max(len(own.kept) for own in companions.values()))
     for name, own_windows in windows.items():
         rng = np.random.default_rng(list(name.encode()))
         own = companions.get(name, Companions())
@@ -111,7 +112,8 @@ def _others(hints: Mapping[str, Hint], store: ChipStore, scenes: TrainingScenes)
             for window in own_windows:
                 heights = scene.heights(window)
                 theirs = reader.read(window)
-                yield summary(heights, theirs) | subset_summaries(heights, theirs, rng)
+                layers = summary(heights, theirs) | subset_summaries(heights, theirs, rng)
+                yield layers | companion_layers(theirs, depth)
 
 
 def write_context(

@@ -12,6 +12,7 @@ from delemera.config.variants import OTHERS, ClaheSettings
 from delemera.core.user_code import Code
 from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, Moments, in_order
 from delemera.dataset.splits import Split
+from delemera.targets.estimate import STACK_CHANNELS
 from delemera.targets.kinds import Target, make_target
 
 
@@ -100,6 +101,20 @@ class FittedVariant:
         return OTHERS in self.context
 
     @property
+    def reads_stack(self) -> bool:
+        """Whether its last channels are a stack's summary."""
+        return self.channels[-1] == STACK_CHANNELS[-1]
+
+    @property
+    def reads_stack_alone(self) -> bool:
+        """Then one run of its network serves every DSM of a stack."""
+        return tuple(self.channels) == STACK_CHANNELS
+
+    @property
+    def network_channels(self) -> list[str]:
+        return self.channels[: len(self.channels) - self.prediction_target.unseen_channels]
+
+    @property
     def orthos(self) -> list[str]:
         return [side for side in ORTHOS if side in self.bands]
 
@@ -110,7 +125,7 @@ class FittedVariant:
 
     @property
     def prediction_target(self) -> Target:
-        return make_target(self.target, self.threshold)
+        return make_target(self.target, self.threshold, self.channels)
 
     @property
     def user_code(self) -> list[Code]:

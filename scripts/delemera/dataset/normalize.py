@@ -14,7 +14,6 @@ from delemera.core.records import parse, save
 from delemera.core.user_code import Code
 from delemera.core.warnings import warn
 from delemera.dataset.bands import HEIGHTS, ORTHOS, MomentSums, choose_bands
-from delemera.dataset.candidates import CANDIDATE_CHANNELS
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, local_mean, typical_roughness
 from delemera.dataset.fitted import (
     Baselines,
@@ -32,6 +31,7 @@ from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.geodata.pairs.records import read_pairs, sign_warnings
 from delemera.locations import MODEL_DESCRIPTION
 from delemera.scoring.pixel_sample import PixelSample
+from delemera.targets.estimate import STACK_CHANNELS
 from delemera.targets.kinds import TARGETS, Target, make_target
 
 _MOST_SAMPLES = 4_000_000
@@ -75,6 +75,10 @@ def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
 
 
 def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
+    is_surface = TARGETS[variant.target].is_surface
+    is_plain = variant.normalize == "local" and not (variant.steps or variant.mask_water)
+    if is_surface and is_plain and bands == [HEIGHTS]:
+        return list(STACK_CHANNELS)
     channels = list(bands)
     if has_holes or variant.mask_water or variant.steps:
         channels.append("valid")
@@ -82,10 +86,10 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
         channels += HEIGHT_CHANNELS
     if variant.derived_inputs and set(ORTHOS) <= set(bands):
         channels += PAIR_CHANNELS
-    if OTHERS in variant.context:
+    if is_surface:
+        channels += STACK_CHANNELS
+    elif OTHERS in variant.context:
         channels += OTHERS_CHANNELS
-    if TARGETS[variant.target].is_surface:
-        channels += CANDIDATE_CHANNELS
     return channels
 
 
@@ -201,7 +205,9 @@ def fit(
     )
     description = folder / str(code.start) / MODEL_DESCRIPTION
     if code.start and description.exists():
-        return _scaled_as(fitted, parse(FittedVariant, read_record(description)["preprocessing"]))
+        start = parse(FittedVariant, read_record(description)["preprocessing"])
+        if not start.reads_stack_alone:
+            return _scaled_as(fitted, start)
     if variant.derived_inputs and HEIGHTS in names:
         return replace(fitted, roughness=_typical_roughness(store, Preprocessing(fitted, folder)))
     return fitted

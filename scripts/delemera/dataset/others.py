@@ -15,6 +15,7 @@ _LAYERS = (MEDIAN, _SPREAD, COUNT, _AGREEING)
 # Beside the median. Each is one companion's height, and no blend of a roof and a street.
 QUANTILES = {"lowest": 0.1, "low": 0.3, "high": 0.7, "highest": 0.9}
 SUBSETS = ("few", "some")
+_COMPANION = "companion."
 _FEW = 3
 _AGREEMENT_METRES = 1.0
 _UNIT_METRES = 0.5
@@ -61,6 +62,20 @@ def subset_summaries(
         for subset, size in zip(SUBSETS, sizes, strict=True)
         for name, values in summary(heights, rng.permutation(present)[:size]).items()
     }
+
+
+def companion_layers(companions: np.ndarray, count: int) -> Bands:
+    """The `count` fullest companions themselves, which a `surface` model reads. Spares are void."""
+    fullest = np.argsort(np.isnan(companions).sum(axis=(1, 2)), kind="stable")
+    layers = np.full((count, *companions.shape[1:]), np.nan, np.float32)
+    layers[: len(fullest)] = companions[fullest[:count]]
+    return {f"{_COMPANION}{number:02}": layer for number, layer in enumerate(layers)}
+
+
+def stack_of(heights: np.ndarray, context: Bands) -> np.ndarray:
+    """(DSM, y, x): a DSM's heights, and then those of its companions that have any."""
+    companions = [context[name] for name in sorted(context) if name.startswith(_COMPANION)]
+    return np.stack([heights, *(layer for layer in companions if np.isfinite(layer).any())])
 
 
 def others_median(chip: Chip) -> np.ndarray | None:

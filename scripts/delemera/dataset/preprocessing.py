@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from delemera.dataset.bands import HEIGHTS, LIFT, ORTHOS, Bands, Chip, LabelledChip
-from delemera.dataset.candidates import CANDIDATE_CHANNELS, candidate_channels
+from delemera.dataset.candidates import candidate_channels
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
-from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, summary
+from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, stack_of, summary
+from delemera.dataset.stack_summary import StackSummary
 from delemera.dataset.steps import Step, UserStep, localised, normalization_steps
+from delemera.targets.estimate import STACK_CHANNELS
+from delemera.targets.mixture import CANDIDATE_CHANNELS
 
 
 def read_bands(chip: Chip, names: Iterable[str], mask_water: bool) -> Bands:
@@ -61,15 +64,20 @@ class Preprocessing:
     def _from_companions(self, heights: np.ndarray, context: Bands, subset: str = "") -> Bands:
         """The last channels, which are all that depend on the companions."""
         made: Bands = {}
+        if self.fitted.reads_stack:
+            summary = StackSummary.of(stack_of(heights, context))
+            return dict(zip(STACK_CHANNELS, summary.with_own(heights), strict=True))
         if self.fitted.reads_others:
             made |= zip(OTHERS_CHANNELS, others_channels(heights, context, subset), strict=True)
         if self._target.is_surface:
-            channels = candidate_channels(heights, context, subset)
+            channels = candidate_channels(heights, context)
             made |= zip(CANDIDATE_CHANNELS, channels, strict=True)
         return made
 
     def inputs(self, chip: Chip) -> np.ndarray:
         """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
+        if self.fitted.reads_stack_alone:
+            return np.stack(list(self._from_companions(chip.heights, chip.context).values()))
         bands = self.normalized(chip)
         derives = self.fitted.derived_inputs
         made = {"valid": np.isfinite(bands[HEIGHTS]) if HEIGHTS in bands else self.is_rated(chip)}
@@ -86,6 +94,10 @@ class Preprocessing:
         own = len(bands)
         layers = [bands[name] for name in names[:own]] + [made[name] for name in names[own:]]
         return np.nan_to_num(np.stack(layers, dtype=np.float32), copy=False)
+
+    def stack(self, chip: Chip) -> np.ndarray:
+        """(DSM, y, x): the heights that a `surface` model's last channels come from."""
+        return stack_of(self._heights(chip), chip.context)
 
     def with_fewer_others(self, chip: Chip) -> np.ndarray:
         """(subset, channel, y, x): the last inputs, from the stored subsets and from none."""

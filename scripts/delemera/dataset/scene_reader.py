@@ -16,7 +16,7 @@ from delemera.core.layout import Layout
 from delemera.dataset.bands import HEIGHTS, LIFT, Bands, Chip, LabelledChip, in_order
 from delemera.dataset.blocks import chip_starts
 from delemera.dataset.ground import Surroundings
-from delemera.dataset.others import summary
+from delemera.dataset.others import companion_layers, summary
 from delemera.dataset.same_ground import Glimpse
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES, PairRecord
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
@@ -58,7 +58,10 @@ def _summary_in(window: Window, heights: np.ndarray, companions: "CompanionReade
 
 @dataclass(frozen=True)
 class SceneReader:
-    """Each reader gives NaN beyond the scene's edges. Its chips have the context that it has."""
+    """Each reader gives NaN beyond the scene's edges. Its chips have the context that it has.
+
+    If it `reads_stack`, they have the companions themselves in place of their summary.
+    """
 
     bands: Mapping[str, Reader]
     shape: tuple[int, int]
@@ -68,6 +71,7 @@ class SceneReader:
     surroundings: Surroundings | None = None
     companions: "CompanionReader | None" = None
     lift: Reader | None = None
+    reads_stack: bool = False
 
     @classmethod
     def of_rasters(
@@ -129,7 +133,10 @@ class SceneReader:
     def chip(self, window: Window) -> Chip:
         bands = {name: read(window) for name, read in self.bands.items()}
         context = self.surroundings.read(window) if self.surroundings else {}
-        if self.companions:
+        if self.companions and self.reads_stack:
+            companions = self.companions.read(window)
+            context |= companion_layers(companions, len(companions))
+        elif self.companions:
             context |= _summary_in(window, bands[HEIGHTS], self.companions)
         if self.lift:
             context[LIFT] = self.lift(window)

@@ -12,19 +12,11 @@ from delemera.core.files import Record, read_record
 from delemera.core.user_code import Code, CodeFiles
 from delemera.dataset.fitted import FittedVariant
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
-from delemera.network.genes import middle_arguments
+from delemera.network.genes import family_name, middle_arguments, shape_of
+from delemera.targets.mixture import is_mixture
 
 _START = "start"
 START_GROUND = "ground.json"
-_ARCHITECTURE = (
-    "encoder",
-    "bottleneck",
-    "decoder",
-    "growth",
-    "first_filters",
-    "first_kernel",
-    "kernel",
-)
 
 
 def code_folder(results: Path, digest: str | None) -> Path:
@@ -47,7 +39,12 @@ def start_description(variant: Variant) -> Record | None:
         if theirs[key] != getattr(variant, key):
             cause = f"has `{key}: {theirs[key]}`, so variant {variant.name} cannot start from it"
             raise InputError(variant.start, cause, f"Give the variant that `{key}` too.")
-    if bool(theirs.get("network")) != bool(variant.network):
+    if is_mixture(theirs["channels"]):
+        cause = "is a `surface` model of an earlier kind, which predicts but cannot be trained on"
+        raise InputError(variant.start, cause, f"Give variant {variant.name} `start: base`.")
+    names_another = variant.network and variant.family != family_name(description["genome"])
+    is_own = bool(variant.own_network)
+    if bool(theirs.get("network")) != is_own or (names_another and not is_own):
         cause = f"has another kind of network than variant {variant.name}"
         raise InputError(variant.start, cause, "Give the variant the model's `network`.")
     return description
@@ -68,7 +65,7 @@ def _add_start(files: CodeFiles, variant: Variant) -> str:
         if not description.get("is_base"):
             ground = {key: description.get(key) for key in ("preprocessing", "trained_blocks")}
             files.contents[f"{_START}/{START_GROUND}"] = json.dumps({"format": 1} | ground).encode()
-    elif not variant.network:
+    elif not variant.own_network:
         cause = f"holds bare weights, and variant {variant.name} has no `network` to take them"
         raise InputError(weights, cause, "Name the model's folder in `start`.")
     if not weights.is_file():
@@ -78,11 +75,11 @@ def _add_start(files: CodeFiles, variant: Variant) -> str:
 
 
 def start_architecture(variant: Variant) -> Record | None:
-    """A Tiramisu keeps the shape of the model that it starts from, or its weights would not fit."""
+    """Our networks keep the shape of the model that they start from, so that its weights fit."""
     description = start_description(variant)
-    if description is None or variant.network:
+    if description is None or variant.own_network:
         return None
-    return {gene: description["genome"][gene] for gene in _ARCHITECTURE}
+    return shape_of(description["genome"])
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class VariantCode:
         steps = [files.add(step.use, middle_arguments(step)) for step in variant.steps]
         network, loss, augment = (
             files.add(chosen.use, chosen.arguments) if chosen else None
-            for chosen in (variant.network, variant.loss, variant.augment)
+            for chosen in (variant.own_network, variant.loss, variant.augment)
         )
         start = _add_start(files, variant) if variant.start else None
         if copy_into is not None:

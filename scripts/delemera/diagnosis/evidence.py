@@ -14,7 +14,7 @@ from delemera.diagnosis.comparisons import (
 )
 from delemera.diagnosis.plan import CONTROL_NAMES, FEWEST_STOCK_STEPS, SHUFFLED_CONTROL
 from delemera.diagnosis.records import CurveRuns, SearchProgress, TrialOutcome, VariantTrials
-from delemera.locations import BASE
+from delemera.locations import BASE, MEDIAN
 from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.intervals import Difference, Interval, gain_interval
 from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores, skill
@@ -166,6 +166,30 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class Fusion:
+    """Errors on test ground, as shares of the median's. `lead` is the interval of base less own."""
+
+    error: float
+    base_error: float
+    lead: Interval | None
+
+    @property
+    def beats_base(self) -> bool:
+        return self.lead is not None and self.lead[0] > 0
+
+
+def _fusion(errors: dict[str, dict[str, float]], confidence: float) -> Fusion | None:
+    if not errors or not sum(errors[MEDIAN].values()):
+        return None
+    blocks = sorted(errors[MEDIAN])
+    own, base, median = (
+        np.array([errors[name][block] for block in blocks]) for name in (NETWORK, BASE, MEDIAN)
+    )
+    lead = gain_interval(base - own, median, confidence)
+    return Fusion(float(own.sum() / median.sum()), float(base.sum() / median.sum()), lead)
+
+
+@dataclass(frozen=True)
 class Evidence(TestScores):
     """The scores are the champion's. `preprocessing_loss` is what the trees lose to it."""
 
@@ -186,6 +210,7 @@ class Evidence(TestScores):
     training_costs: dict[str, Difference] = field(default_factory=dict)
     explored: ExploredGain | None = None
     training_blocks: int | None = None
+    fusion: Fusion | None = None
     # The steps that its network got and was to get, if its FLOPs ran out early.
     cut_short: tuple[int, int] | None = None
 
@@ -296,4 +321,5 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
         steps_curve=steps_curve,
         ground_curve=ground_curve,
         preprocessing_loss=loss,
+        fusion=_fusion(champion.fusions, confidence),
     )

@@ -3,15 +3,13 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from rasterio.windows import Window
 
-from delemera.dataset.bands import HEIGHTS, ORTHOS, LabelledChip, level_of
+from delemera.dataset.bands import HEIGHTS, ORTHOS
 from delemera.dataset.fitted import target_values
 from delemera.dataset.given_predictions import prediction_bands
-from delemera.dataset.others import summary
-from delemera.dataset.scene_reader import SceneReader
 from delemera.diagnosis.records import (
     CHAMPION,
     TRAINING_CONSTANT,
@@ -24,7 +22,8 @@ from delemera.diagnosis.records import (
     StepPictures,
 )
 from delemera.diagnosis.rivals import Trees, raw_view
-from delemera.locations import BASE, BASE_MODEL
+from delemera.geodata.statistics import Ranked
+from delemera.locations import BASE, BASE_MODEL, MEDIAN
 from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
 from delemera.model.predictor import Predictor
@@ -124,17 +123,6 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Predi
     return {"raw_trees": tested["trees"]} | tested if tested else {}
 
 
-def _as_the_base_model_reads(chip: LabelledChip) -> LabelledChip:
-    """Where the variant has no context of its own, the chip is all that there is."""
-    void = np.full_like(chip.heights, np.nan)
-    bands = dict.fromkeys(ORTHOS, void) | chip.bands
-    reader = SceneReader.of_arrays(bands, chip.pixel_size, chip.water)
-    context = summary(chip.heights, np.empty(0))
-    if not all(level_of(name) in chip.context for name in (HEIGHTS, *ORTHOS)):
-        context |= reader.with_surroundings().chip(Window(0, 0, *void.shape)).context
-    return replace(chip, bands=bands, context=context | chip.context)
-
-
 def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
     """Beside the network and the constant, on some test chips. It predicts the absolute error."""
     target = data.fitted.prediction_target
@@ -145,11 +133,48 @@ def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, Predi
     indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
     for chip in scored_chips(data, indices, predictor):
         stored = data.chip(chip.index)
-        inputs = base.pipeline.inputs(_as_the_base_model_reads(stored))
-        (theirs,) = base.predictor_at(stored.pixel_size)(inputs[None])
+        (theirs,) = base.predictor(base.pipeline.inputs(stored)[None])
         constant = np.full_like(theirs, data.fitted.baselines.constant)
         scores.add(chip, stored.error, {**chip.predictions, BASE: theirs, CONSTANT: constant})
     return scores.tested()
+
+
+def score_fusions(predictor: Predictor, data: VariantData) -> dict[str, dict[str, float]]:
+    """Sum the errors of its fusion, the base model's and the median, in each block of test ground.
+
+    Each is less its own median error, as a DSM's is. It is empty for a model that cannot fuse.
+    """
+    if not (data.fitted.reads_stack and data.fitted.reads_others):
+        return {}
+    base = load_model(BASE_MODEL)
+    sample = PixelSample()
+    numbers: dict[str, int] = {}
+    indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
+    for chip in scored_chips(
+        data, indices, predictor, partial(predictor.corrections, is_vote=True)
+    ):
+        assert chip.layers is not None
+        stored = data.chip(chip.index)
+        (theirs,) = base.predictor.corrections(base.pipeline.inputs(stored)[None], is_vote=True)
+        stack = Ranked.of(base.pipeline.stack(stored))
+        rises = chip.layers[0], theirs[0], stack.median - stored.heights
+        # Each DSM's chip shows the same ground again.
+        weights = 1 / stack.count.clip(1)
+        block = np.full(weights.shape, numbers.setdefault(chip.block, len(numbers)))
+        sample.add(chip.known, block, weights, *(stored.error + rise for rise in rises))
+    if not numbers:
+        return {}
+    blocks, weights, *errors = sample.layers()
+    if not len(blocks):
+        return {}
+    sums = [
+        np.bincount(blocks.astype(int), weights * np.abs(error - np.median(error)), len(numbers))
+        for error in errors
+    ]
+    return {
+        name: dict(zip(numbers, own.tolist(), strict=True))
+        for name, own in zip((NETWORK, BASE, MEDIAN), sums, strict=True)
+    }
 
 
 def reliability(

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 from delemera.config.genes import CHOICES, Ranges
 from delemera.config.search import Budget
 from delemera.config.settings import Settings
-from delemera.config.variants import EvolvingChoice
+from delemera.config.variants import Variant
 from delemera.core.records import digest
 from delemera.dataset.variant_code import start_architecture
 from delemera.diagnosis.records import Trial
@@ -35,6 +35,10 @@ _SHAPES = (
     {"encoder": [[1]], "bottleneck": [2], "decoder": [[1]]},
     {"encoder": [[1], [1]], "bottleneck": [1], "decoder": [[1], [1]]},
 )
+_UNET_SHAPES = [
+    {"levels": levels, "filters": filters, "convolutions": 1, "first_kernel": 3}
+    for levels, filters in ((1, 12), (2, 8), (2, 12))
+]
 
 
 def _nearest_allowed(gene: str, value: Any, allowed: list[Any]) -> Any:
@@ -50,22 +54,20 @@ def _obeying(genome: Genome, genes: Ranges) -> Genome:
     }
 
 
-def fixed_genomes(
-    count: int,
-    genes: Ranges,
-    network: EvolvingChoice | None = None,
-    architecture: Genome | None = None,
-    has_start: bool = False,
-) -> list[Genome]:
+def fixed_genomes(count: int, genes: Ranges, variant: Variant) -> list[Genome]:
     """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
+    network = variant.own_network
+    architecture = start_architecture(variant)
     if network is not None:
-        rate = _OWN_START_RATE if has_start else _OWN_NETWORK_RATE
+        rate = _OWN_START_RATE if variant.start else _OWN_NETWORK_RATE
         trainer = _obeying(_TRAINER | {"learning_rate": rate}, genes)
         return [trainer | own_network_space(network, {}).middle() for _ in range(count)]
     if architecture is not None:
         trainer = _obeying(_TRAINER | {"learning_rate": _START_RATE, "dropout": 0.0}, genes)
         return [trainer | architecture for _ in range(count)]
     trainer = _obeying(_TRAINER | {"dropout": 0.0}, genes)
+    if variant.family == "unet":
+        return [trainer | shape for shape in islice(cycle(_UNET_SHAPES), count)]
     base = stock_genome() | trainer | {"first_filters": 8, "growth": 8}
     return [base | shape for shape in islice(cycle(_SHAPES), count)]
 
@@ -128,12 +130,7 @@ class Plan:
             most_chips=section.most_chips,
             seed=settings.search_seed,
             budget=budget,
-            genomes={
-                v.name: fixed_genomes(
-                    section.runs, genes, v.network, start_architecture(v), bool(v.start)
-                )
-                for v in settings.variants
-            },
+            genomes={v.name: fixed_genomes(section.runs, genes, v) for v in settings.variants},
             champion_factor=min(settings.search.champion_factor, _QUICK_FACTOR),
             curves=section.curves,
         )

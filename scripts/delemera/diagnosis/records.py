@@ -83,7 +83,8 @@ class TrialOutcome:
     """`errors` is for "all" and for "dry" pixels. `test` is for "network" and each baseline.
 
     `references` is the same for the slower learners, on a sample of the test pixels, and
-    `beside_base` for the base model. A fold has each site's errors: `away` on its test ground, and
+    `beside_base` for the base model. `fusions` has the summed error in each block of the fusions by
+    "network", "base" and "median". A fold has each site's errors: `away` on its test ground, and
     `at_home` on its validation ground.
     """
 
@@ -103,6 +104,7 @@ class TrialOutcome:
     beside_base: dict[str, PredictorScores] = field(default_factory=dict)
     predictions: dict[str, OwnPredictions] = field(default_factory=dict)
     losses: list[tuple[int, float]] = field(default_factory=list)
+    fusions: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def is_ok(self) -> bool:

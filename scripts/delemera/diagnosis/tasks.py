@@ -22,6 +22,7 @@ from delemera.diagnosis.measurements import (
     held_out_indices,
     reliability,
     score_base_model,
+    score_fusions,
     score_own_predictions,
     score_references,
     step_pictures,
@@ -110,6 +111,7 @@ def _measure_champion(
         suspects=suspect_chips(scored_chips(data, held_out, predictor), data),
         predictions=score_own_predictions(predictor, data, most_chips),
         beside_base=score_base_model(predictor, data),
+        fusions=score_fusions(predictor, data),
     )
 
 

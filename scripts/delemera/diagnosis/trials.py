@@ -134,7 +134,7 @@ class _VariantRun:
         self._runner = runner
         self._variant, self.fitted, self._explored = as_searched(layout, settings, name)
         plan = Plan.of(settings)
-        self._plan = plan.for_own_network() if self._variant.network else plan
+        self._plan = plan.for_own_network() if self._variant.own_network else plan
         self._champion: Trial | None = None
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
         self._curves: dict[str, list[tuple[float, Tickets]]] = {"steps": [], "ground": []}

@@ -92,6 +92,13 @@ def _next_step(verdict: Verdict, results: str) -> str:
     if verdict.quick:
         return "Run `delemera run`, not in quick mode. It searches, and leaves a model."
     model = shlex.quote(f"{results}/search/{name}/model")
+    if variant.fusion and variant.fusion.beats_base:
+        return f"Fuse DSMs of such ground with it: `delemera fuse {model} DSM... -o fused.tif`."
+    if variant.fusion:
+        return (
+            "Keep the base model, since this training does not clearly fuse better: "
+            "`delemera fuse DSM... -o fused.tif`."
+        )
     if variant.question == "absolute":
         return f"Rate DSMs that have no LiDAR: `delemera rate {model} DSM... -o rated`."
     return f"Map a DSM that has no LiDAR: `delemera predict {model} DSM -o map.tif`."
@@ -190,6 +197,17 @@ def _base_sentence(variant: VariantVerdict) -> str:
     return f"The base model, which needs no LiDAR, scores {skill}, so this training {change}."
 
 
+def _fusion_sentence(variant: VariantVerdict) -> str:
+    fusion = variant.fusion
+    if not fusion:
+        return ""
+    outcome = "a clear gain" if fusion.beats_base else "no clear gain"
+    return (
+        f"Its fusion has {two_places(fusion.error)} of the median's error, and the base model's "
+        f"{two_places(fusion.base_error)}: {outcome}."
+    )
+
+
 def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
     words = [f"Variant {name}: {variant.verdict.replace('_', ' ')}."]
     if variant.interval:
@@ -203,7 +221,7 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
         words += [f"{variant.reason[0].upper()}{variant.reason[1:]}.", variant.next]
     if variant.limited_by and variant.limit_reason != variant.reason:
         words.append(f"It is limited by {_LIMITS[variant.limited_by]}: {variant.limit_reason}.")
-    words += [_rival_sentence(variant, margin), _base_sentence(variant)]
+    words += [_rival_sentence(variant, margin), _base_sentence(variant), _fusion_sentence(variant)]
     if variant.search and variant.search.plateaued is not None:
         has_stopped = variant.search.plateaued
         words.append(f"The search {'had stopped' if has_stopped else 'was still'} improving.")

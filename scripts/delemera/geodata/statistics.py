@@ -1,6 +1,9 @@
 """The field's statistics of a height difference, in bounded memory."""
 
 import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from delemera.geodata.records import Statistics
 COMPLETE_WITHIN_METRES = 1.0
 _MOST_KEPT = 4_000_000
 NORMAL_MAD = 1.4826
+_CACHED_PIXELS = 2**14
 
 
 def _median(values: np.ndarray) -> float:
@@ -17,6 +21,61 @@ def _median(values: np.ndarray) -> float:
     parted = np.partition(values, half)
     lower = parted[half] if len(values) % 2 else parted[:half].max()
     return (float(lower) + float(parted[half])) / 2
+
+
+@cache
+def _sorting_network(size: int) -> list[tuple[int, int]]:
+    """Batcher's merge exchange: the pairs to put in order, one after another (Knuth, 5.2.2 M)."""
+    pairs = []
+    largest = 2 ** max((size - 1).bit_length() - 1, 0)
+    run = largest
+    while run:
+        span, wanted, gap = largest, 0, run
+        while gap > 0:
+            pairs += [(i, i + gap) for i in range(size - gap) if i & run == wanted]
+            span, wanted, gap = span // 2, run, span - run
+        run //= 2
+    return pairs
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """`values` are in order along their first axis, with the `count` known ones first."""
+
+    values: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        """Whole layers are exchanged at once, which is faster than sorting each pixel."""
+        ranked = values.copy().reshape(len(values), -1)
+        for start in range(0, ranked.shape[1], _CACHED_PIXELS):
+            layers = list(ranked[:, start : start + _CACHED_PIXELS])
+            for first, second in _sorting_network(len(values)):
+                # Of a number and NaN, `fmin` gives the number and `maximum` the NaN.
+                lower = np.fmin(layers[first], layers[second])
+                np.maximum(layers[first], layers[second], out=layers[second])
+                layers[first][:] = lower
+        count = np.isfinite(values).sum(axis=0, dtype=np.int16)
+        return cls(ranked.reshape(values.shape), count)
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return np.arange(self.count.size).reshape(self.count.shape)
+
+    def _at(self, ranks: np.ndarray) -> np.ndarray:
+        """`ranks` has the rank to take for each possible count."""
+        starts = ranks.astype(np.intp).clip(0) * self.count.size
+        return np.asarray(self.values.take(starts.take(self.count) + self._places))
+
+    def quantile(self, share: float) -> np.ndarray:
+        """Always one of the values, and never a blend of a roof and a street."""
+        return self._at(np.rint(share * np.arange(-1, len(self.values))))
+
+    @cached_property
+    def median(self) -> np.ndarray:
+        counts = np.arange(len(self.values) + 1)
+        return np.asarray((self._at((counts - 1) // 2) + self._at(counts // 2)) / 2)
 
 
 def known_median(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A bound that the true target stays under nine times in ten."""
+"""A model's calibration: a bound that holds nine times in ten, and the error to expect."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -7,17 +7,20 @@ from statistics import NormalDist
 
 import numpy as np
 
-LEVEL = 0.9
+from delemera.targets.estimate import LEVEL, chance_within_1m
+from delemera.targets.kinds import Target
+
 # Shares of the pixels, in order of prediction. The bound changes fastest at the ends.
 _EDGES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1)
 _FEWEST_IN_A_BIN = 500
 _FEWEST_IN_A_SCENE = 2000
 _FEWEST_SCENES = 3
+_TINY = 1e-6
 
 
 @dataclass(frozen=True)
 class OutputShifts:
-    """What real ground adds to each output of a network that never trained there.
+    """What is added to each output, in saved copies of the first base model.
 
     They hold for pixels up to `pixel_size`, and fade to nothing at twice that.
     """
@@ -38,9 +41,10 @@ class Bound:
     how far its mean target exceeds its mean prediction, and its share of targets up to 1.
 
     A `surface` model gives each pixel a bound of its own. `factor` widens that one in place of the
-    margins, and `corrected_factor` that of a corrected height. `scene_factor` is how far off a
-    whole scene's expected error is, nine times in ten. `site_factor` is how much further all scenes
-    of another site or matcher are off alike. `floor` is added to either bound.
+    margins, and `corrected_factor` that of a fused or corrected height. `mean_factor` scales the
+    mean error that follows from the two bands. `scene_factor` is how far off a whole scene's
+    expected error is, nine times in ten. `site_factor` is how much further all scenes of another
+    site or matcher are off alike. Copies of the first base model add a `floor` to either bound.
     """
 
     level: float
@@ -55,6 +59,7 @@ class Bound:
     scene_factor: float | None = None
     floor: float = 0.0
     site_factor: float = 1.0
+    mean_factor: float | None = None
 
     def of_layers(self, layers: np.ndarray) -> np.ndarray:
         """From the target's (layer, ...)."""
@@ -62,40 +67,56 @@ class Bound:
             return self.above(layers[0])
         return np.asarray(np.maximum(layers[0], self.factor * layers[1] + self.floor))
 
-    def means(self, predictions: np.ndarray) -> np.ndarray:
-        """Blunders put a pixel's mean error above its median."""
-        return np.asarray(
-            (predictions + np.interp(predictions, self.predictions, self.excesses)).clip(0)
-        )
+    def of_corrected(self, own_bounds: np.ndarray) -> np.ndarray:
+        return np.asarray((self.corrected_factor or 1) * own_bounds + self.floor)
+
+    def means(self, bands: np.ndarray) -> np.ndarray:
+        """Each pixel's mean error, from a map's (band, ...). Blunders put it above the median."""
+        medians = bands[0]
+        if self.excesses and self.mean_factor is None:
+            excesses = np.interp(medians, self.predictions, self.excesses)
+            return np.asarray((medians + excesses).clip(0))
+        # Swanson's rule, where the tenth percentile lies as a log-normal's does.
+        bounds = np.maximum(bands[1], _TINY)
+        means = 0.3 * medians**2 / bounds + 0.4 * medians + 0.3 * bounds
+        return np.asarray((self.mean_factor or 1) * means)
+
+    def chances_within_1m(self, bands: np.ndarray) -> np.ndarray:
+        """From a map's (band, ...)."""
+        if self.mean_factor is not None:
+            return np.asarray(bands[2])
+        if self.shares_within_1m:
+            return np.asarray(np.interp(bands[0], self.predictions, self.shares_within_1m))
+        return chance_within_1m(np.maximum(bands[0], _TINY), bands[1])
 
     def above(self, predictions: np.ndarray) -> np.ndarray:
         margins = np.interp(predictions, self.predictions, self.margins)
         return np.asarray(predictions + margins, np.float32)
 
 
-def widening(own_bounds: np.ndarray, targets: np.ndarray) -> float:
+@dataclass(frozen=True)
+class Sample:
+    """Pixels with a truth, along the last axis of each array.
+
+    `layers` are a target's `uncalibrated` ones, and `errors` the DSMs' signed errors. `scenes`
+    numbers each pixel's DSM.
+    """
+
+    layers: np.ndarray
+    targets: np.ndarray
+    errors: np.ndarray
+    scenes: np.ndarray
+
+    def part(self, chosen: np.ndarray) -> "Sample":
+        return Sample(*(values[..., chosen] for values in vars(self).values()))
+
+
+def _widening(own_bounds: np.ndarray, targets: np.ndarray) -> float:
     """The factor with which these bounds hold as often as they should."""
-    return float(np.quantile(targets / own_bounds.clip(min=1e-6), LEVEL))
+    return float(np.quantile(targets / own_bounds.clip(min=_TINY), LEVEL))
 
 
-def scene_factor(
-    bound: Bound, predictions: np.ndarray, targets: np.ndarray, scenes: np.ndarray
-) -> float | None:
-    """`scenes` numbers each pixel's. None if too few have enough pixels."""
-    numbers = scenes.astype(int)
-    is_full = np.bincount(numbers) >= _FEWEST_IN_A_SCENE
-    if is_full.sum() < _FEWEST_SCENES:
-        return None
-    expected, true = (
-        np.bincount(numbers, values)[is_full] for values in (bound.means(predictions), targets)
-    )
-    misses = np.log((true + 1e-6) / (expected + 1e-6))
-    return math.exp(NormalDist().inv_cdf((1 + LEVEL) / 2) * math.sqrt(np.mean(misses**2)))
-
-
-def fit_bound(
-    predictions: np.ndarray, targets: np.ndarray, own_bounds: np.ndarray | None = None
-) -> Bound:
+def _binned(predictions: np.ndarray, targets: np.ndarray) -> Bound:
     edges = np.quantile(predictions, _EDGES)
     most_bins = len(predictions) // _FEWEST_IN_A_BIN
     if most_bins < 1 / _EDGES[1]:
@@ -111,22 +132,51 @@ def fit_bound(
             margins.append(max(0.0, float(np.quantile((targets - predictions)[inside], LEVEL))))
             excesses.append(float(np.mean((targets - predictions)[inside])))
             shares.append(float(np.mean(targets[inside] <= 1)))
-    factor = None if own_bounds is None else widening(own_bounds, targets)
-    return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares, factor)
+    return Bound(LEVEL, knots, margins, len(predictions), None, excesses, shares)
 
 
-def refit_bound(old: Bound, layers: np.ndarray, targets: np.ndarray) -> Bound:
-    """Fit a model's bound again, to other ground. `layers` are as `Bound.of_layers` takes them."""
-    predictions = layers[0]
-    new = replace(fit_bound(predictions, targets), scene_factor=old.scene_factor)
-    if old.factor is None:
-        return new
-    # All are widened alike, so that a copy which is fitted again forgets the earlier fit. A factor
-    # of 0 could never be widened again.
-    wider = max(widening(old.factor * layers[1] + old.floor, targets), 0.01)
-    return replace(
-        new,
-        factor=wider * old.factor,
-        floor=wider * old.floor,
-        corrected_factor=wider * (old.corrected_factor or 1),
+def _means(bound: Bound, sample: Sample) -> np.ndarray:
+    return bound.means(np.stack([sample.layers[0], bound.of_layers(sample.layers)]))
+
+
+def _scene_misses(bound: Bound, sample: Sample) -> np.ndarray:
+    """For each scene with enough pixels, the logarithm of its true error over its expected one."""
+    numbers = sample.scenes.astype(int)
+    is_full = np.bincount(numbers) >= _FEWEST_IN_A_SCENE
+    expected, true = (
+        np.bincount(numbers, values)[is_full] for values in (_means(bound, sample), sample.targets)
     )
+    return np.asarray(np.log((true + _TINY) / (expected + _TINY)))
+
+
+def _usual_factor(misses: np.ndarray) -> float:
+    """The factor that these logarithms stay within, nine times in ten."""
+    return math.exp(NormalDist().inv_cdf((1 + LEVEL) / 2) * math.sqrt(np.mean(misses**2)))
+
+
+def fit_bound(target: Target, *samples: Sample) -> Bound:
+    """Fit a model's calibration. Each sample is of its own site or matcher."""
+    whole = Sample(*map(np.hstack, zip(*(vars(one).values() for one in samples), strict=True)))
+    bound = _binned(whole.layers[0], whole.targets)
+    if target.is_surface:
+        rise, corrected_bounds = whole.layers[-2:]
+        bound = replace(
+            bound,
+            factor=_widening(whole.layers[1], whole.targets),
+            corrected_factor=_widening(corrected_bounds, np.abs(whole.errors + rise)),
+            mean_factor=1.0,
+        )
+        bound = replace(bound, mean_factor=float(whole.targets.sum() / _means(bound, whole).sum()))
+    by_site = [_scene_misses(bound, sample) for sample in samples]
+    if not target.is_height_error or sum(map(len, by_site)) < _FEWEST_SCENES:
+        return bound
+    if len(by_site) == 1:
+        return replace(bound, scene_factor=_usual_factor(by_site[0]))
+    within = np.hstack([misses - misses.mean() for misses in by_site if len(misses) > 1])
+    between = np.array([misses.mean() for misses in by_site])
+    return replace(bound, scene_factor=_usual_factor(within), site_factor=_usual_factor(between))
+
+
+def coverage(bound: Bound, sample: Sample) -> float:
+    """The share of these pixels whose target is within the bound."""
+    return float(np.mean(sample.targets <= bound.of_layers(sample.layers)))

@@ -155,7 +155,7 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
         family = family_of(fitted.network, path / _CODE)
         pipeline = Preprocessing(fitted, path / _CODE)
         network = family.build(
-            description.genome, len(fitted.channels), fitted.prediction_target.outputs
+            description.genome, len(fitted.network_channels), fitted.prediction_target.outputs
         )
         load_weights(network, path / MODEL_WEIGHTS)
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:

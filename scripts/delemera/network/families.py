@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 from delemera.core.user_code import Code
-from delemera.network.genes import Genome
+from delemera.network.genes import Genome, family_name
 from delemera.network.own import OwnFamily
-from delemera.network.tiramisu.family import TiramisuFamily
+from delemera.network.tiramisu.inheritance import inherit
+from delemera.network.tiramisu.layers import Tiramisu
+from delemera.network.unet import UNet
 
 N = TypeVar("N", bound=nn.Module)
 
@@ -30,9 +32,31 @@ class Family(Protocol[N]):
     def place(self, network: N, device: torch.device) -> None:
         """Move it there, in the memory layout that suits it."""
 
-    def fastest(self, network: N) -> nn.Module:
-        """What to call in its place. It shares the network's weights."""
+
+class OurFamilies:
+    """The Tiramisu and the U-Net. A genome tells which it describes."""
+
+    def build(self, genome: Genome, channels: int, outputs: int) -> Tiramisu | UNet:
+        return (UNet if family_name(genome) == "unet" else Tiramisu)(genome, channels, outputs)
+
+    @torch.no_grad()
+    def start_from(self, network: Tiramisu | UNet, outputs: list[float]) -> None:
+        assert network.head.bias is not None
+        network.head.weight.mul_(0.1)
+        network.head.bias.copy_(torch.tensor(outputs))
+
+    def inherit(self, child: Tiramisu | UNet, parent: Tiramisu | UNet) -> None:
+        if isinstance(child, UNet) and isinstance(parent, UNet):
+            child.inherit(parent)
+        elif isinstance(child, Tiramisu) and isinstance(parent, Tiramisu):
+            inherit(child, parent)
+
+    def training_flops(self, network: Tiramisu | UNet, side: int) -> float:
+        return network.training_flops(side)
+
+    def place(self, network: Tiramisu | UNet, device: torch.device) -> None:
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def family_of(network: Code | None, code_folder: Path) -> Family:
-    return TiramisuFamily() if network is None else OwnFamily(network, code_folder)
+    return OurFamilies() if network is None else OwnFamily(network, code_folder)

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from delemera.config.genes import CHOICES, LOGARITHMIC, Ranges
-from delemera.config.variants import EvolvingChoice
+from delemera.config.genes import CHOICES, LOGARITHMIC, UNET_GENES, Ranges
+from delemera.config.variants import EvolvingChoice, FamilyName
 
 # Each family has its own genes, and a user's network may have any.
 Genome = dict[str, Any]
@@ -17,6 +17,23 @@ OWN_GENE = "network."
 _STEP_SHARE = 0.25
 ANOTHER_MUTATION = 0.5
 _SAFE = {"optimizer": "adamw", "schedule": "one_cycle", "loss": "l1_root"}
+# In a search that explores `network`, a genome has the genes of both, and this one chooses.
+FAMILY_GENE = "data.network"
+_SHAPE_GENES = {
+    "tiramisu": ("encoder", "bottleneck", "decoder", "growth", "first_filters", "kernel"),
+    "unet": UNET_GENES,
+}
+
+
+def family_name(genome: Genome) -> FamilyName:
+    """Which of our two networks a genome describes."""
+    name: FamilyName = genome.get(FAMILY_GENE, "unet" if UNET_GENES[0] in genome else "tiramisu")
+    return name
+
+
+def shape_of(genome: Genome) -> Genome:
+    """The genes that two of our networks must share, for one to take all the other's weights."""
+    return {gene: genome[gene] for gene in (*_SHAPE_GENES[family_name(genome)], "first_kernel")}
 
 
 @dataclass(frozen=True)

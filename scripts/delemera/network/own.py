@@ -153,6 +153,3 @@ class OwnFamily:
 
     def place(self, network: OwnNetwork, device: torch.device) -> None:
         network.to(device)
-
-    def fastest(self, network: OwnNetwork) -> nn.Module:
-        return network

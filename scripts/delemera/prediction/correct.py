@@ -6,7 +6,7 @@ from pathlib import Path
 from delemera.core.files import FilePath, paths_of
 from delemera.core.spelling import spelling
 from delemera.model.folder import Model
-from delemera.prediction.per_dsm import TILE_SIZE
+from delemera.prediction.mapper import TILE_SIZE
 from delemera.prediction.predict import Options, predict_one, scene_of, source_of
 from delemera.prediction.products import Correction
 

@@ -24,7 +24,7 @@ from delemera.core.records import digest, file_stamps
 from delemera.core.stamps import VERSIONS
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.mosaic import Mosaic, Piece
-from delemera.geodata.raster.warp import Layer, cached
+from delemera.geodata.raster.warp import Layer, cached, remembered
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import with_sidecars
 from delemera.prediction.fused_ground import FusedGround
@@ -33,6 +33,7 @@ from delemera.stack.members import Member, Stack
 from delemera.stack.registration import Survey
 from delemera.stack.sources import UnusableDsms
 from delemera.stack.tiles import (
+    HALO,
     area_of,
     around,
     box_of,
@@ -46,7 +47,7 @@ from delemera.stack.tiles import (
 from delemera.stack.votes import COARSER
 
 if TYPE_CHECKING:
-    from delemera.prediction.per_dsm import Mapper, Prepared
+    from delemera.prediction.mapper import Mapper, Prepared
 
 logger = logging.getLogger(__name__)
 
@@ -82,12 +83,16 @@ class _Part:
 
 @dataclass(frozen=True)
 class _Tile:
-    """`members` are fused on `grid` into `piece`, if there is one."""
+    """`members` are fused on `grid` into `piece`, if there is one.
+
+    With `surroundings`, a window that reaches beyond `grid`, the model passes once over them.
+    """
 
     grid: Grid
     parts: list[_Part]
     members: list[Member] = field(default_factory=list)
     piece: Piece | None = None
+    surroundings: Window | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -95,11 +100,33 @@ class _Tile:
         return all(piece.path.exists() for piece in pieces if piece)
 
 
+def _pass_over(mapper: "Mapper", tile: _Tile, surroundings: Window) -> None:
+    grid = tile.grid.part(surroundings)
+    layers: dict[str, Layer] = {member.id: member for member in tile.members}
+    for part in tile.parts:
+        member = part.dsm.member
+        assert member
+        under = _own_window(member.grid, grid, box_of(widened(grid.whole, _SPARE_PIXELS)))
+        layers[member.id] = remembered(member, under or part.window)
+    inside = Window(-surroundings.col_off, -surroundings.row_off, *tile.grid.shape[::-1])
+    estimate, fusion = mapper.pass_over(tile.members, layers, grid, inside if tile.piece else None)
+    for part in tile.parts:
+        assert part.piece and estimate
+        heights = layers[part.dsm.id].read(part.window)
+        part.piece.write(mapper.read_map(part.dsm, part.window, heights, estimate))
+    if tile.piece:
+        assert fusion is not None
+        tile.piece.write(fusion)
+
+
 def _compute(mapper: "Mapper | None", label: str, tile: _Tile) -> None:
     """Write a tile's pieces. `label` names the progress among its DSMs, if that is to be shown."""
     if mapper is None:
         assert tile.piece
         tile.piece.write(fuse_tile(tile.members, {m.id: m for m in tile.members}, tile.grid))
+        return
+    if tile.surroundings:
+        _pass_over(mapper, tile, tile.surroundings)
         return
     companions = [other for part in tile.parts for other in part.dsm.companions.kept]
     layers: dict[str, Layer] = {m.id: cached(m) for m in [*companions, *tile.members]}
@@ -201,10 +228,62 @@ class Computed:
                 [part.dsm.id for part in parts] if self.prepared else [names[n] for n in numbers]
             )
             if voters:
-                path = self.folder / "fusion" / f"{len(self.fusion_pieces)}.tif"
-                self.fusion_pieces.append(piece := Piece.of(grid, window, path))
+                piece = self._fusion_piece(grid, window)
                 voting = [self.stack.by_id[name] for name in voters]
                 self._tiles.append(_Tile(grid.part(window), parts, voting, piece))
+
+    def _add_passes(self, grid: Grid, members: list[Member], mapped: set[str], fuses: bool) -> None:
+        """The tiles depend on the members alone, so that every command gives the same map."""
+        footprints = [member.footprint(grid) for member in members]
+        is_striped = 2 * sum(member.dsm.is_striped for member in members) > len(members)
+        outer = around(np.vstack([*footprints, box_of(grid.whole)]))
+        sides = tile_sides(grid, footprints, None, is_striped)
+        for window, numbers in tiles_of(grid, footprints, sides).items():
+            present = [members[number] for number in numbers]
+            box = np.where(box_of(window) == box_of(grid.whole), outer, box_of(window))
+            own = [self.prepared[member.id] for member in present if member.id in mapped]
+            parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in own)))
+            if parts or fuses:
+                piece = self._fusion_piece(grid, window) if fuses else None
+                corner = np.tile(box_of(window)[:2], 2)
+                surroundings = widened(window_of(box - corner), HALO)
+                self._tiles.append(_Tile(grid.part(window), parts, present, piece, surroundings))
+
+    def _fusion_piece(self, grid: Grid, window: Window) -> Piece:
+        path = self.folder / "fusion" / f"{len(self.fusion_pieces)}.tif"
+        self.fusion_pieces.append(Piece.of(grid, window, path))
+        return self.fusion_pieces[-1]
+
+    def stack_of(self, name: str) -> tuple[Grid, list[Member]]:
+        """Give the grid and the members of the pass from which a DSM's map is read."""
+        member = self.stack.by_id[name]
+        if not self.prepared[name].companions.kept:
+            return member.grid, [member]
+        members = [
+            other
+            for other in self.stack.places[member.place]
+            if other.standing.why != "stranger" and not other.dsm.made_from
+        ]
+        alike = [
+            other for other in members if other.dsm.pixel_size * COARSER > member.dsm.pixel_size
+        ]
+        return common_grid([other.dsm.known_grid for other in alike]), members
+
+    def _plan_passes(self, mapped: set[str]) -> None:
+        """Maps share the fusion's pass, if it is of the same stack."""
+        waiting = sorted(mapped)
+        stacks = {name: self.stack_of(name) for name in waiting}
+        if self.ground:
+            fused = self.ground.grid, self.ground.members
+            is_plain = not any(member.dsm.is_fusion for member in self.ground.members)
+            shared = {name for name in waiting if is_plain and stacks[name] == fused}
+            self._add_passes(*fused, shared, fuses=True)
+            waiting = [name for name in waiting if name not in shared]
+        while waiting:
+            stack = stacks[waiting[0]]
+            shared = {name for name in waiting if stacks[name] == stack}
+            self._add_passes(*stack, shared, fuses=False)
+            waiting = [name for name in waiting if name not in shared]
 
     def _frames(self, names: set[str]) -> Iterator[tuple[Grid, list[str]]]:
         """Group DSMs that are only mapped: those that read each other, and have like pixels."""
@@ -224,10 +303,16 @@ class Computed:
     def compute(self, names: Sequence[str], pool: Pool) -> None:
         """Make every piece that is not there yet. `names` are the DSMs that get a map."""
         mapped = set(names)
-        fused = [member.id for member in self.ground.members] if self.ground else []
-        if self.ground:
-            self._add_tiles(self.ground.grid, fused, mapped, fuses=True)
-        for grid, group in self._frames(mapped.difference(fused)):
+        mapper = self._order.mapper
+        if mapper and mapper.passes_once:
+            planned = {name for name in mapped if mapper.is_in_pass(self.stack.by_id.get(name))}
+            self._plan_passes(planned)
+        else:
+            fused = [member.id for member in self.ground.members] if self.ground else []
+            planned = set(fused)
+            if self.ground:
+                self._add_tiles(self.ground.grid, fused, mapped, fuses=True)
+        for grid, group in self._frames(mapped - planned):
             self._add_tiles(grid, group, mapped, fuses=False)
         # Only now, since an earlier run may have skipped a DSM and gone on without it.
         keep_only(self.folder)
@@ -235,7 +320,6 @@ class Computed:
         if len(waiting) < len(self._tiles):
             done = len(self._tiles) - len(waiting)
             logger.info("Going on from an earlier run: %d of %d tiles.", done, len(self._tiles))
-        mapper = self._order.mapper
         is_serial = bool(mapper and mapper.is_serial)
         labels = ("", "predicting") if len(waiting) == 1 else ("computing tiles", "")
         pool.map(partial(_compute, mapper, labels[1]), waiting, labels[0], is_serial)

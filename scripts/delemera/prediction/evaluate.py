@@ -17,17 +17,24 @@ from delemera.core.progress import progress_bar
 from delemera.core.records import save
 from delemera.core.warnings import silenced, warn
 from delemera.geodata import skips
-from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import is_file
-from delemera.model.calibration import LEVEL, Bound, refit_bound
+from delemera.model.calibration import Sample, coverage, fit_bound
 from delemera.model.folder import Model, save_model
 from delemera.prediction.dsm_table import DsmTable, row_warnings, write_rows
+from delemera.prediction.engine import Order, computed
+from delemera.prediction.mapper import Mapper, open_mapper
 from delemera.prediction.outputs import require_free, require_writable, starts_with
-from delemera.prediction.per_dsm import Mapper, open_mapper
-from delemera.prediction.predict import write_map
 from delemera.prediction.products import Uncalibrated
-from delemera.prediction.site_scores import Evaluation, Recalibration, SceneScore, Scorer, skipped
+from delemera.prediction.site_scores import (
+    Evaluation,
+    Mapped,
+    Recalibration,
+    SceneScore,
+    Scorer,
+    skipped,
+)
 from delemera.stack.registration import Survey
+from delemera.targets.kinds import Target
 
 
 def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> None:
@@ -42,34 +49,32 @@ def require_recalibration_possible(model: Model, folder: Path, scores: Path) -> 
         raise InputError(folder, "exists, and would be lost", "Remove it, or name a new folder.")
 
 
-def _coverage_elsewhere(
-    old: Bound, layers: np.ndarray, targets: np.ndarray, blocks: np.ndarray
-) -> float | None:
+def _coverage_elsewhere(target: Target, sample: Sample, blocks: np.ndarray) -> float | None:
     """Each half of the blocks tests a bound that was fitted to the other half."""
     is_even = blocks % 2 == 0
     if is_even.all() or not is_even.any():
         return None
-    covered = 0
-    for half in (is_even, ~is_even):
-        bound = refit_bound(old, layers[:, ~half], targets[~half])
-        covered += int((targets[half] <= bound.of_layers(layers[:, half])).sum())
-    return covered / len(targets)
+    return sum(
+        float(half.mean()) * coverage(fit_bound(target, sample.part(~half)), sample.part(half))
+        for half in (is_even, ~is_even)
+    )
 
 
-def recalibrate_copy(model: Model, sample: list[np.ndarray], folder: Path) -> Recalibration:
-    """Save the model with a bound that is fitted to a sample of scored pixels.
-
-    `sample` has the targets, their blocks, the predictions and their own bounds.
-    """
-    targets, blocks, *read_out = sample
-    layers = np.stack(read_out)
-    own_factor = 1.0 if model.fitted.prediction_target.is_surface else None
-    old = model.description.bound or Bound(LEVEL, [], [], 0, factor=own_factor)
-    coverage = _coverage_elsewhere(old, layers, targets, blocks)
-    bound = replace(refit_bound(old, layers, targets), test_coverage=coverage)
+def recalibrate_copy(
+    model: Model, sample: Sample, blocks: np.ndarray, folder: Path
+) -> Recalibration:
+    """Save the model with a calibration that is fitted to a sample of scored pixels."""
+    target = model.fitted.prediction_target
+    old = model.description.bound
+    bound = fit_bound(target, sample)
+    bound = replace(
+        bound,
+        test_coverage=_coverage_elsewhere(target, sample, blocks),
+        scene_factor=bound.scene_factor or (old.scene_factor if old else None),
+    )
     description = replace(model.description, bound=bound)
     save_model(folder.resolve(), description, model.network, model.code_folder)
-    return Recalibration(str(folder), bound.pixels, coverage)
+    return Recalibration(str(folder), bound.pixels, bound.test_coverage)
 
 
 SCORES = "scores.json"
@@ -86,20 +91,41 @@ def _settings(table: Path, config: FilePath | None) -> Settings:
     return settings
 
 
-def _score_sites(
-    mapper: Mapper, table: DsmTable, settings: Settings, beside: Path, pool: Pool
+def _write_maps(
+    mapper: Mapper, table: DsmTable, survey: Survey, outputs: dict[str, Path], pool: Pool
+) -> Mapped:
+    scenes = {name: table.by_id[name] for name in outputs}
+    order = Order(next(iter(outputs.values())), scenes, mapper, list(outputs))
+    with computed(order, survey, pool) as work:
+        prepared = work.prepared if work else {}
+        if work:
+            mapper.write_maps(work, {name: outputs[name] for name in prepared}, pool)
+    return {n: prepared[n].warnings if n in prepared else survey.skipped[n] for n in outputs}
+
+
+def score_sites(
+    mapper: Mapper,
+    table: DsmTable,
+    settings: Settings,
+    beside: Path,
+    pool: Pool,
+    is_alone: bool = False,
 ) -> Scorer:
-    everyone = table.surveyed(pool) if mapper.model.fitted.reads_others else None
+    """Map each row that has a truth, and score it. If it `is_alone`, it gets no companions."""
+    everyone = table.surveyed(pool) if mapper.model.fitted.reads_others and not is_alone else None
     if everyone:
         everyone.registered(pool)
 
-    def write_own_map(scene: Scene, output: Path) -> list[str]:
-        warnings: list[str] = []
-        survey = everyone or Survey.of([scene], pool)
-        write_map(mapper, survey, scene, output, pool, warnings.append)
-        return warnings
+    def write_maps(outputs: dict[str, Path]) -> Mapped:
+        if everyone:
+            return _write_maps(mapper, table, replace(everyone), outputs, pool)
+        mapped: Mapped = {}
+        for name, output in outputs.items():
+            alone = Survey.of([table.by_id[name]], pool)
+            mapped |= _write_maps(mapper, table, alone, {name: output}, pool)
+        return mapped
 
-    scorer = Scorer(mapper.model, write_own_map, settings)
+    scorer = Scorer(mapper.model, write_maps, settings)
     count = sum(bool(scene.site) for scene in table.scenes)
     # The stages' warnings are told once, at the end.
     with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, silenced(skips.logger):
@@ -155,14 +181,14 @@ def evaluate(
         ready = mapper.model
         if recalibrate is not None:
             require_recalibration_possible(ready, Path(recalibrate), folder)
-        scorer = _score_sites(mapper, dsms, settings, folder / SCORES, pool)
+        scorer = score_sites(mapper, dsms, settings, folder / SCORES, pool)
     without_truth = [skipped(row, "It has no `truth`.") for row in dsms.scenes if not row.site]
     scenes = sorted(scorer.scenes + without_truth, key=lambda scene: scene.id)
     if not scorer.orders:
         dsms.give_up("scored", (f"{scene.id}: {scene.reason}" for scene in scenes))
     recalibrated = None
     if recalibrate is not None:
-        recalibrated = recalibrate_copy(ready, scorer.sample.layers(), Path(recalibrate))
+        recalibrated = recalibrate_copy(ready, *scorer.sample(), Path(recalibrate))
     evaluation = Evaluation(
         **asdict(scorer.pooled.score()),
         variant=ready.fitted.name,

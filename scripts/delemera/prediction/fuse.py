@@ -17,15 +17,15 @@ from delemera.geodata.raster.mosaic import Mosaic
 from delemera.locations import MEDIAN, MODEL_DESCRIPTION
 from delemera.prediction.dsm_table import Dsms, DsmTable, reasons_of
 from delemera.prediction.engine import Computed, Order, computed, write_mosaics
-from delemera.prediction.merging import BOUND_BAND, fusion_units
+from delemera.prediction.merging import fusion_units
 from delemera.prediction.outputs import require_free, tagged
 from delemera.stack.notices import describe_moves, registration_warnings
 from delemera.stack.registration import Survey
-from delemera.stack.sources import FUSED_TAG, MADE_FROM_TAG, OFFSETS_TAG
+from delemera.stack.sources import BOUND_BAND, FUSED_TAG, MADE_FROM_TAG, OFFSETS_TAG
 
 if TYPE_CHECKING:
     from delemera.model.folder import Model
-    from delemera.prediction.per_dsm import Mapper
+    from delemera.prediction.mapper import Mapper
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def fuse(
         mapper = None
         if not is_median:
             # The median needs no torch, whose import takes longer than a small fusion.
-            from delemera.prediction.per_dsm import open_mapper
+            from delemera.prediction.mapper import open_mapper
 
             mapper = stack.enter_context(open_mapper(model, trust_code, device, pool, path))
             mapper.require_heights()

@@ -10,15 +10,16 @@ from delemera.dataset.derived import local_mean
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.warp import ComputedLayer, Layer
-from delemera.geodata.statistics import NORMAL_MAD, known_median, weighted_median
+from delemera.geodata.statistics import NORMAL_MAD, Ranked, weighted_median
 from delemera.stack.members import Member
 from delemera.stack.sources import COUNT_BAND, SPREAD_BAND
 
 HEIGHT_BAND = "height_m"
-BOUND_BAND = "90% upper bound of absolute error (m)"
 INPUTS_BAND = "predicted error of the inputs (m)"
 # A vote is needed this many pixels beyond a tile.
 FADE_PIXELS = 16
+# Of a logistic distribution: the distance that holds 90% of it, over that which holds half.
+BOUND_OVER_MEDIAN = 2.68
 _FLOOR_METRES = 0.3
 _SAME_SURFACE_METRES = 0.7
 # Masked water has a height and no prediction. It counts only where nothing else does.
@@ -78,7 +79,7 @@ def _void_cloud(heights: np.ndarray, may_be_cloud: Sequence[bool]) -> None:
         own[is_alone & (own > halfway) & may_be_cloud[owner]] = np.nan
 
 
-def _voting_heights(
+def voting_heights(
     members: Sequence[Member], layers: Mapping[str, Layer], grid: Grid
 ) -> np.ndarray:
     """(DSM, y, x), void wherever a DSM yields to another or shows cloud."""
@@ -95,7 +96,7 @@ def _voting_heights(
     return heights
 
 
-def _fusions_band(members: Sequence[Member], band: int, grid: Grid, otherwise: float) -> np.ndarray:
+def fusions_band(members: Sequence[Member], band: int, grid: Grid, otherwise: float) -> np.ndarray:
     """(DSM, y, x): a band of each earlier fusion, and `otherwise` for other DSMs."""
     values = np.full((len(members), *grid.shape), otherwise, np.float32)
     for number, member in enumerate(members):
@@ -107,9 +108,9 @@ def _fusions_band(members: Sequence[Member], band: int, grid: Grid, otherwise: f
 
 def _plain_summary(heights: np.ndarray) -> list[np.ndarray]:
     """The median, the count and the NMAD of (DSM, y, x)."""
-    median = known_median(heights)
-    count = np.isfinite(heights).sum(axis=0, dtype=np.int32)
-    return [median, count, NORMAL_MAD * known_median(np.abs(heights - median))]
+    ranked = Ranked.of(heights)
+    distances = Ranked.of(np.abs(heights - ranked.median))
+    return [ranked.median, ranked.count, NORMAL_MAD * distances.median]
 
 
 def _counted_summary(
@@ -121,8 +122,8 @@ def _counted_summary(
     return [median, counts.sum(axis=0), weighted_median(distances, counts)]
 
 
-def _weighed(
-    heights: np.ndarray, errors: np.ndarray, counts: np.ndarray, fades: np.ndarray
+def weighed(
+    heights: np.ndarray, errors: np.ndarray, counts: np.ndarray, fades: np.ndarray | float = 1.0
 ) -> list[np.ndarray]:
     """The fused height and the weighted median of the errors, from (DSM, y, x).
 
@@ -150,7 +151,31 @@ def _by_votes(votes: Sequence[Vote], counts: np.ndarray, grid: Grid) -> np.ndarr
         errors[number] = Resampler(vote.errors).nearest(grid)
     errors[np.isnan(heights)] = np.nan
     stacks = heights, errors, counts * np.isfinite(heights), fades
-    return np.hstack([_weighed(*(stack[:, rows] for stack in stacks)) for rows in _strips(counts)])
+    return np.hstack([weighed(*(stack[:, rows] for stack in stacks)) for rows in _strips(counts)])
+
+
+def median_bands(members: Sequence[Member], heights: np.ndarray, grid: Grid) -> np.ndarray:
+    """Make a fusion's four bands from the `voting_heights`: their median, with band 3 void."""
+    bands = np.full((4, *grid.shape), np.nan, np.float32)
+    fused, count, _, spread = bands
+    has_fusion = any(member.dsm.is_fusion for member in members)
+    if has_fusion:
+        counts = fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)
+        spreads = fusions_band(members, SPREAD_BAND, grid, np.nan)
+        # A fusion with three bands does not say how far its DSMs differed.
+        is_untold = (np.isnan(spreads) & (counts > 1)).any(axis=0)
+        spreads = np.nan_to_num(spreads)
+    for rows in _strips(heights):
+        fused[rows], count[rows], spread[rows] = (
+            _counted_summary(heights[:, rows], counts[:, rows], spreads[:, rows])
+            if has_fusion
+            else _plain_summary(heights[:, rows])
+        )
+    # A spread of 0 would pass one DSM for many that agree.
+    spread[count < 2] = np.nan
+    if has_fusion:
+        spread[is_untold] = np.nan
+    return bands
 
 
 def fuse_tile(
@@ -165,28 +190,10 @@ def fuse_tile(
     With no `votes`, the heights are the median and band 3 is void. Otherwise band 3 is the votes'
     error, times `error_scale`.
     """
-    heights = _voting_heights(members, layers, grid)
-    bands = np.full((4, *grid.shape), np.nan, np.float32)
-    fused, count, error, spread = bands
-    has_fusion = any(member.dsm.is_fusion for member in members)
-    if has_fusion or votes:
-        counts = _fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)
-    if has_fusion:
-        spreads = _fusions_band(members, SPREAD_BAND, grid, np.nan)
-        # A fusion with three bands does not say how far its DSMs differed.
-        is_untold = (np.isnan(spreads) & (counts > 1)).any(axis=0)
-        spreads = np.nan_to_num(spreads)
-    for rows in _strips(heights):
-        fused[rows], count[rows], spread[rows] = (
-            _counted_summary(heights[:, rows], counts[:, rows], spreads[:, rows])
-            if has_fusion
-            else _plain_summary(heights[:, rows])
-        )
-    # A spread of 0 would pass one DSM for many that agree.
-    spread[count < 2] = np.nan
-    if has_fusion:
-        spread[is_untold] = np.nan
+    heights = voting_heights(members, layers, grid)
+    bands = median_bands(members, heights, grid)
     if votes:
-        fused[:], error[:] = _by_votes(votes, counts, grid)
-        error *= error_scale
+        counts = fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)
+        bands[0], bands[2] = _by_votes(votes, counts, grid)
+        bands[2] *= error_scale
     return bands

@@ -23,6 +23,7 @@ from delemera.model.folder import Model
 from delemera.model.training_ground import Altitudes, share_far_taller
 from delemera.prediction.filled_holes import FilledHoles
 from delemera.prediction.open_dsm import OpenDsm
+from delemera.stack.companions import Companions
 
 _MOST_PIXELS = 2**17
 _FEWEST_CHIPS = 8
@@ -284,6 +285,32 @@ def band_warnings(model: Model) -> list[str]:
     return warnings
 
 
+def _company_warnings(companions: Companions, is_derived: bool) -> list[str]:
+    warnings = []
+    if companions.repeats:
+        warnings.append(
+            f"{name_some(companions.repeats)} had no say in its rating: each repeats it or another "
+            "DSM, or was made by `fuse` or `correct`."
+        )
+    # A fusion has already heard the other DSMs.
+    if not companions.kept and not is_derived:
+        warnings.append(
+            "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
+            f"DSMs of the place, as rows of a table or as {spelt('others')}."
+        )
+    return warnings
+
+
+def stack_warnings(model: Model, companions: Companions) -> list[str]:
+    """Word the warnings for a DSM whose map is read from a pass over its stack."""
+    assert companions.member
+    dsm = companions.member.dsm
+    require_known_pixels(model, dsm.source.path, dsm.pixel_size)
+    warnings = _pixel_warnings(dsm.pixel, model.fitted)
+    warnings += _company_warnings(companions, bool(dsm.made_from))
+    return [f"{dsm.source.path}: {warning}" for warning in warnings]
+
+
 def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
     """The DSM as the model should read it, with its filled holes known and its warnings added."""
     fitted = model.fitted
@@ -320,18 +347,8 @@ def prepare(surface: OpenDsm, model: Model) -> OpenDsm:
             "voids. Give a larger part of the DSM if there is one."
         )
     companions = surface.reader.companions and surface.reader.companions.companions
-    if companions and companions.repeats:
-        warnings.append(
-            f"{name_some(companions.repeats)} had no say in its rating: each repeats it or another "
-            "DSM, or was made by `fuse` or `correct`."
-        )
-    # A fusion has already heard the other DSMs.
-    is_alone = fitted.reads_others and not (companions and companions.kept)
-    if is_alone and not surface.is_derived:
-        warnings.append(
-            "no other DSM shares its ground, so it was rated alone, with less skill. Give more "
-            f"DSMs of the place, as rows of a table or as {spelt('others')}."
-        )
+    if fitted.reads_others:
+        warnings += _company_warnings(companions or Companions(), surface.is_derived)
     if fitted.mask_water and surface.reader.water is None:
         warnings.append(
             f"has no {spelt('water')} mask, so all of it was taken for land. This model never saw "

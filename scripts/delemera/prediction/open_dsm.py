@@ -146,7 +146,7 @@ def open_inputs(folder: Path, pixel_size: float, fitted: FittedVariant) -> Itera
         reader = SceneReader.of_rasters(layers, pixel_size, water)
         # A `surface` model reads an ortho that is not there as void.
         absent = [side for side in fitted.orthos if side not in fitted.needed_orthos]
-        yield reader.with_bands([*reader.bands, *absent])
+        yield replace(reader.with_bands([*reader.bands, *absent]), reads_stack=fitted.reads_stack)
 
 
 @contextmanager

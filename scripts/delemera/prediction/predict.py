@@ -16,9 +16,9 @@ from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
 from delemera.prediction.engine import Order, computed
+from delemera.prediction.mapper import TILE_SIZE, Mapper, open_mapper
 from delemera.prediction.open_dsm import as_read_by
 from delemera.prediction.outputs import require_free, tagged
-from delemera.prediction.per_dsm import TILE_SIZE, Mapper, open_mapper
 from delemera.prediction.products import Correction, ErrorMap
 from delemera.stack.registration import Survey
 

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from delemera.core.errors import DelemeraError
 from delemera.model.folder import Model
-from delemera.model.predictor import CORRECTION_DOUBT
-from delemera.prediction.merging import BOUND_BAND, HEIGHT_BAND
-from delemera.stack.sources import CORRECTED_TAG
+from delemera.prediction.merging import HEIGHT_BAND
+from delemera.stack.sources import BOUND_BAND, CORRECTED_TAG
 from delemera.targets.kinds import Surface
 
 FORMAT_TAG = "DELEMERA_FORMAT"
@@ -58,12 +57,15 @@ class Uncalibrated(ErrorMap):
     @property
     def units(self) -> dict[str, str]:
         target = self.model.fitted.prediction_target
-        names = ["prediction", "own bound"] if target.is_surface else ["prediction"]
-        return dict.fromkeys(names, target.unit)
+        return dict.fromkeys(target.uncalibrated_layers, target.unit)
+
+    def read_out(self, output: Tensor) -> Tensor:
+        fitted = self.model.fitted
+        return fitted.prediction_target.uncalibrated(output, fitted.largest_target)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         self.model.fitted.prediction_target.doubt(layers, least_error)
-        return layers[: len(self.units)]
+        return layers
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Correction:
     """Masked water keeps its height, and has no bound."""
 
     model: Model
-    doubt: float = CORRECTION_DOUBT
+    is_vote: bool = False
     tag: ClassVar[str] = CORRECTED_TAG
 
     def __post_init__(self) -> None:
@@ -89,11 +91,10 @@ class Correction:
     def read_out(self, output: Tensor) -> Tensor:
         target = self.model.fitted.prediction_target
         assert isinstance(target, Surface)
-        return target.corrections(output, self.doubt)
+        return target.corrections(output, self.is_vote)
 
     def bands(self, layers: np.ndarray, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:
         rise, own_bound = layers
         bound = self.model.description.bound
-        factor = (bound and bound.corrected_factor) or 1
-        upper = np.maximum(factor * own_bound + (bound.floor if bound else 0), 2 * least_error)
+        upper = np.maximum(bound.of_corrected(own_bound) if bound else own_bound, 2 * least_error)
         return np.stack([heights + np.nan_to_num(rise), upper], dtype=np.float32)

@@ -1,13 +1,11 @@
 """`delemera rate`: a table's DSMs in order of their expected error."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy import special
 
 from delemera.cluster.cluster_pool import open_pool
 from delemera.cluster.pool import Pool
@@ -15,16 +13,14 @@ from delemera.core.errors import InputError
 from delemera.core.files import FilePath, paths_of
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import open_raster
-from delemera.model.calibration import Bound
 from delemera.model.folder import Model
 from delemera.prediction.dsm_table import Dsms, DsmTable, reasons_of, row_warnings, write_rows
 from delemera.prediction.engine import Computed, Order, computed
+from delemera.prediction.mapper import Mapper, open_mapper
 from delemera.prediction.outputs import require_free, starts_with, tagged
-from delemera.prediction.per_dsm import Mapper, open_mapper
 from delemera.prediction.products import FORMAT_TAG
+from delemera.prediction.ranking import Judge, contributions
 from delemera.prediction.rating_page import PAGE_START, write_rating_page
-
-_TINY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -42,23 +38,10 @@ class Expectation:
         return self.mean_prediction if self.expected_error is None else self.expected_error
 
 
-def _from_two_quantiles(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For a calibration without means: a log-normal's quantiles, weighed by Swanson's rule."""
-    medians = np.maximum(medians, _TINY)
-    ratio = np.maximum(bound.above(medians) / medians, 1 + _TINY)
-    deviation = np.log(ratio) / special.ndtri(bound.level)
-    return medians * (0.3 / ratio + 0.4 + 0.3 * ratio), special.ndtr(-np.log(medians) / deviation)
-
-
-def _mean_and_share(bound: Bound, medians: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's mean error, which blunders put above its median, and its chance of 1 m."""
-    if not bound.excesses:
-        return _from_two_quantiles(bound, medians)
-    return bound.means(medians), np.interp(medians, bound.predictions, bound.shares_within_1m)
-
-
-def expectation_of(model: Model, prediction: Path) -> Expectation | None:
-    """None if no pixel is rated."""
+def expectation_of(
+    model: Model, prediction: Path, is_calibrated: bool = True
+) -> Expectation | None:
+    """From a DSM's map, or else from its `Uncalibrated` layers. None if no pixel is rated."""
     target = model.fitted.prediction_target
     bound = model.description.bound
     bound = bound if target.is_height_error else None
@@ -67,12 +50,13 @@ def expectation_of(model: Model, prediction: Path) -> Expectation | None:
     with open_raster(prediction) as raster:
         area = raster.width * raster.height
         for _, window in raster.block_windows(1):
-            predicted = raster.read(1, window=window).astype(np.float64)
-            predicted = np.abs(predicted[np.isfinite(predicted)])
-            pixels += predicted.size
-            totals[0] += predicted.sum()
-            if bound:
-                totals[1:] += [values.sum() for values in _mean_and_share(bound, predicted)]
+            bands = raster.read(window=window).reshape(raster.count, -1)
+            bands = bands.compress(np.isfinite(bands[0]), axis=1)
+            bands = bands if is_calibrated else target.bands(bands, bound)
+            pixels += bands.shape[1]
+            sums = [np.abs(bands[0])]
+            sums += [bound.means(bands), bound.chances_within_1m(bands)] if bound else []
+            totals[: len(sums)] += [values.sum(dtype=np.float64) for values in sums]
     if not pixels:
         return None
     mean, error, share = (totals / pixels).tolist()
@@ -102,6 +86,7 @@ class Rating:
     warnings: list[str] = field(default_factory=list)
     expected_error_low: float | None = None
     expected_error_high: float | None = None
+    adds_to_fusion: bool | None = None
 
     @property
     def badness(self) -> float:
@@ -121,20 +106,15 @@ def rating_of(model: Model, name: str, prediction: Path, warnings: list[str]) ->
     return replace(rating, expected_error_low=error / factor, expected_error_high=error * factor)
 
 
-def ranked(ratings: list[Rating], site_factor: float = 1.0) -> list[Rating]:
-    """The best first. One within the interval of the first of its rank ties with that one.
-
-    The interval's `site_factor` is left out of that, since it moves all DSMs alike.
-    """
+def ranked(ratings: list[Rating], is_worse: Callable[[Rating, Rating], bool]) -> list[Rating]:
+    """Put the best first. One ties with the first of its rank unless it clearly `is_worse`."""
     rated = sorted((r for r in ratings if r.status == "ok"), key=lambda rating: rating.badness)
-    in_order = []
-    rank = 0
-    limit = -math.inf
-    for place, rating in enumerate(rated, start=1):
-        if rating.badness > limit:
-            rank = place
-            limit = (rating.expected_error_high or 0) / site_factor or rating.badness
-        in_order.append(replace(rating, rank=rank))
+    in_order: list[Rating] = []
+    first = 0
+    for place, rating in enumerate(rated):
+        if place and is_worse(rating, rated[first]):
+            first = place
+        in_order.append(replace(rating, rank=first + 1))
     return in_order + [rating for rating in ratings if rating.status != "ok"]
 
 
@@ -177,8 +157,15 @@ def write_ratings(
     for name in sorted(skipped.keys() - rated):
         ratings.append(Rating(name, status="skipped", reason=str(skipped[name])))
         map_in(folder, name).unlink(missing_ok=True)
-    bound = mapper.model.description.bound
-    ratings = ranked(ratings, bound.site_factor if bound else 1.0)
+    prepared = work.prepared if work else {}
+    judge = Judge(
+        mapper.model, {n: (map_in(folder, n), dsm.placed_grid) for n, dsm in prepared.items()}
+    )
+    ratings = ranked(
+        ratings, lambda one, first: judge.is_worse(one.id, first.id, one.badness, first.badness)
+    )
+    adds = contributions(mapper, work, pool) if work else {}
+    ratings = [replace(rating, adds_to_fusion=adds.get(rating.id)) for rating in ratings]
     write_rows(folder / RATINGS, [asdict(rating) for rating in ratings])
     maps = {rating.id: map_in(folder, rating.id) for rating in ratings if rating.rank}
     write_rating_page(folder / PAGE, mapper.model, table, ratings, maps, work)

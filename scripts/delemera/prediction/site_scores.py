@@ -6,6 +6,7 @@ docs/prediction.md explains each field of the records.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -32,6 +33,7 @@ from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
+from delemera.model.calibration import Sample
 from delemera.model.folder import Model
 from delemera.prediction.rate import expectation_of
 from delemera.scoring.intervals import Interval
@@ -128,13 +130,16 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Those with both a prediction and a target. `own_bounds` are a `surface` model's."""
+    """Those with both a prediction and a target. `layers` are the `Uncalibrated` ones."""
 
-    predictions: np.ndarray
+    layers: np.ndarray
     targets: np.ndarray
     errors: np.ndarray
     blocks: np.ndarray
-    own_bounds: np.ndarray
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return np.asarray(self.layers[0])
 
 
 @dataclass(frozen=True)
@@ -152,9 +157,10 @@ class MappedPair:
             open_raster(self.errors) as errors,
             open_raster(self.water) as water,
             open_raster(self.prediction) as prediction,
-            warped(prediction, self.grid) as predicted,
-            warped(prediction, self.grid, band=prediction.count) as bounded,
+            ExitStack() as stack,
         ):
+            bands = [warped(prediction, self.grid, band=band) for band in prediction.indexes]
+            readers = list(map(stack.enter_context, bands))
             for window in self.grid.blocks():
                 # A gradient needs each pixel's neighbours.
                 wider = Window(
@@ -163,17 +169,12 @@ class MappedPair:
                 error = read_padded(errors, wider)
                 if fitted.mask_water and not is_placeholder(water):
                     error[read_padded(water, wider) > 0] = np.nan
-                predictions = predicted(window)
-                own_bounds = bounded(window)
+                layers = np.stack([read(window) for read in readers])
                 target = fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1]
-                known = np.isfinite(predictions + target)
+                known = np.isfinite(layers[0] + target)
                 numbers = blocks.numbers(self.grid.part(window))
                 yield Pixels(
-                    predictions[known],
-                    target[known],
-                    error[1:-1, 1:-1][known],
-                    numbers[known],
-                    own_bounds[known],
+                    layers[:, known], target[known], error[1:-1, 1:-1][known], numbers[known]
                 )
 
 
@@ -221,7 +222,7 @@ def _void_trained_ground(errors: Path, record: SceneRecord, trained: TrainedBloc
 
 
 @dataclass(frozen=True)
-class _Mapped:
+class _Ready:
     """A scene that is ready to be scored, or is skipped and has no `pair`."""
 
     row: SceneScore
@@ -246,8 +247,7 @@ class _PixelScores:
         sizes = np.abs(pixels.errors)
         totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
         if self._bound:
-            bounds = self._bound.of_layers(np.stack([pixels.predictions, pixels.own_bounds]))
-            totals["covered"] = (pixels.targets <= bounds).sum()
+            totals["covered"] = (pixels.targets <= self._bound.of_layers(pixels.layers)).sum()
         self._totals.update({name: total.item() for name, total in totals.items()})
 
     def merge(self, other: Self) -> None:
@@ -271,43 +271,47 @@ class _PixelScores:
         )
 
 
-# Writes a row's `Uncalibrated` map, and returns its warnings.
-MapWriter = Callable[[Scene, Path], list[str]]
+# By id: a row's warnings, or why it has no map.
+Mapped = dict[str, list[str] | InputError]
+# Writes these rows' `Uncalibrated` maps.
+MapWriter = Callable[[dict[str, Path]], Mapped]
 
 
 class Scorer:
     """Scores site after site, and keeps what spans them.
 
-    `sample` has targets, blocks, predictions and own bounds. `orders` pairs each scene's rating
-    with its truth.
+    `orders` pairs each scene's rating with its truth.
     """
 
-    def __init__(self, model: Model, write_map: MapWriter, settings: Settings) -> None:
+    def __init__(self, model: Model, write_maps: MapWriter, settings: Settings) -> None:
         self._model = model
-        self._write_map = write_map
+        self._write_maps = write_maps
         self._settings = settings
         self._rng = np.random.default_rng(0)
         self.pooled = _PixelScores(self._model)
-        self.sample = PixelSample(most=_SAMPLE_PIXELS)
+        self._sample = PixelSample(most=_SAMPLE_PIXELS)
         self.sites: dict[str, SiteScore] = {}
         self.scenes: list[SceneScore] = []
         self.orders: list[tuple[float, float]] = []
 
-    def _map(self, layout: Layout, scene: Scene) -> _Mapped:
-        record = _map_true_error(layout, scene, self._settings)
+    def sample(self) -> tuple[Sample, np.ndarray]:
+        """Some of the scored pixels, and the block of each."""
+        targets, errors, blocks, scenes, *layers = self._sample.layers()
+        return Sample(np.stack(layers), targets, errors, scenes), blocks
+
+    def _ready(self, layout: Layout, scene: Scene, record: SceneRecord, mapped: Mapped) -> _Ready:
         if record.is_skipped:
-            return _Mapped(skipped(scene, record.reason))
+            return _Ready(skipped(scene, record.reason))
         if not record.trains:
             cause = f"It could not be aligned, so its true error is unknown: {record.reason}"
-            return _Mapped(replace(skipped(scene, cause), warnings=record.warnings))
+            return _Ready(replace(skipped(scene, cause), warnings=record.warnings))
         prediction = layout.prediction("model", scene.id)
-        try:
-            warnings = self._write_map(scene, prediction)
-        except InputError as error:
-            return _Mapped(skipped(scene, str(error)))
-        expected = expectation_of(self._model, prediction)
+        warnings = mapped[scene.id]
+        if isinstance(warnings, InputError):
+            return _Ready(skipped(scene, str(warnings)))
+        expected = expectation_of(self._model, prediction, is_calibrated=False)
         if expected is None:
-            return _Mapped(skipped(scene, "All of it is water. Land is 0 in `water`."))
+            return _Ready(skipped(scene, "All of it is water. Land is 0 in `water`."))
         row = SceneScore(
             id=scene.id,
             site=scene.site,
@@ -322,7 +326,7 @@ class Scorer:
         trained = self._model.description.trained_blocks
         share = _void_trained_ground(errors, record, trained) if trained else 0
         if share == 1:
-            return _Mapped(skipped(scene, "The model was trained on all of its ground."))
+            return _Ready(skipped(scene, "The model was trained on all of its ground."))
         if share:
             row.warnings.append(
                 f"{scene.dsm.path}: the model was trained on {share:.0%} of its ground, so only "
@@ -334,7 +338,7 @@ class Scorer:
                 "its scores are flattered."
             )
         pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), grid_of(errors))
-        return _Mapped(row, pair, expected.badness)
+        return _Ready(row, pair, expected.badness)
 
     def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:
         sample = PixelSample(most=_SAMPLE_PIXELS)
@@ -344,7 +348,7 @@ class Scorer:
         (targets,) = sample.layers()
         return self._model.fitted.prediction_target.best_constant(targets) if targets.size else 0.0
 
-    def _score(self, site: str, scenes: Sequence[_Mapped], advance: Callable[[], object]) -> None:
+    def _score(self, site: str, scenes: Sequence[_Ready], advance: Callable[[], object]) -> None:
         fitted = self._model.fitted
         pairs = [scene.pair for scene in scenes if scene.pair]
         blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
@@ -358,8 +362,8 @@ class Scorer:
                 numbers = pixels.blocks + first_block
                 own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
                 known = np.isfinite(pixels.targets)
-                layers = pixels.predictions, pixels.own_bounds
-                self.sample.add(known, pixels.targets, numbers, *layers)
+                labels = numbers, np.full_like(numbers, len(self.scenes))
+                self._sample.add(known, pixels.targets, pixels.errors, *labels, *pixels.layers)
             whole.merge(own)
             score = own.score()
             if score.true_error is None:
@@ -379,13 +383,20 @@ class Scorer:
         site = scenes[0].site
         ready = []
         grid_site(layout, site, truth, self._settings.grid, strict=False)
+        records = {}
         for scene in scenes:
-            mapped = self._map(layout, scene)
-            if mapped.pair:
-                ready.append(mapped)
-            else:
-                self.scenes.append(mapped.row)
-                advance()
+            records[scene.id] = _map_true_error(layout, scene, self._settings)
             advance()
+        outputs = {
+            n: layout.prediction("model", n) for n, record in records.items() if record.trains
+        }
+        mapped = self._write_maps(outputs) if outputs else {}
+        for scene in scenes:
+            one = self._ready(layout, scene, records[scene.id], mapped)
+            if one.pair:
+                ready.append(one)
+            else:
+                self.scenes.append(one.row)
+                advance()
         if ready:
             self._score(site, ready, advance)

@@ -27,8 +27,8 @@ from delemera.prediction.dsm_table import DsmTable, reasons_of, row_warnings
 from delemera.prediction.engine import Order, computed
 from delemera.prediction.fuse import suited, write_fusion
 from delemera.prediction.fused_ground import FusedGround
+from delemera.prediction.mapper import open_mapper
 from delemera.prediction.outputs import require_free
-from delemera.prediction.per_dsm import open_mapper
 from delemera.prediction.predict import write_map
 from delemera.prediction.rate import RATINGS, write_ratings
 from delemera.search.folder import MODEL

@@ -11,7 +11,6 @@ from delemera.config.dataset import ChipSettings
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.text import listed
-from delemera.dataset.bands import ORTHOS
 from delemera.geodata.crs.scene_grid import overlap_share, scene_grid
 from delemera.geodata.pairs.loose import read_dsm
 from delemera.geodata.raster.heights import GLANCE, open_heights
@@ -125,9 +124,5 @@ def first_variant(table: FirstTable) -> str:
     """As lines of YAML. Ready-made error maps may have no sign, which `surface` needs."""
     if any("error_map" in row for row in table.rows.values()):
         return "  - local"
-    lines = ["  - name: surface", "    target: surface", "    start: base"]
-    if _some_overlap(table):
-        columns = {column for row in table.rows.values() if "truth" in row for column in row}
-        inputs = ["dsm", *(side for side in ORTHOS if side in columns), "others"]
-        lines.append(f"    inputs: [{', '.join(inputs)}]")
-    return "\n".join(lines)
+    inputs = "dsm, others" if _some_overlap(table) else "dsm"
+    return f"  - name: surface\n    target: surface\n    start: base\n    inputs: [{inputs}]"

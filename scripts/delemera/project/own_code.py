@@ -67,12 +67,13 @@ def _try_variant(variant: Variant, chip: Bands, settings: Settings, scratch: Pat
         from delemera.training.own_training import OwnTraining
 
         OwnTraining(code.loss, code.augment, folder).rehearse(len(channels), crop)
-    if variant.network and code.network:
+    if variant.own_network and code.network:
         from delemera.network.own import OwnFamily
 
-        genome = own_network_space(variant.network, {}).middle()
-        outputs = TARGETS[variant.target].outputs
-        OwnFamily(code.network, folder).rehearse(genome, len(channels), outputs, crop, size)
+        genome = own_network_space(variant.own_network, {}).middle()
+        target = TARGETS[variant.target]
+        seen = len(channels) - target.unseen_channels
+        OwnFamily(code.network, folder).rehearse(genome, seen, target.outputs, crop, size)
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:

@@ -1,4 +1,4 @@
-"""A Tiramisu drawn from its genome."""
+"""A Tiramisu or a U-Net, drawn from its genome."""
 
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from delemera.core.files import Row
 from delemera.dataset.fitted import FittedVariant
-from delemera.network.genes import Genome
+from delemera.network.genes import Genome, family_name
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
     GREY,
@@ -25,7 +25,7 @@ _BOX_HEIGHT = 0.5
 
 
 class Level(NamedTuple):
-    """`blocks` counts each dense block's layers, and `maps` the feature maps that leave it."""
+    """`blocks` counts each block's layers, and `maps` the feature maps that leave it."""
 
     part: str
     level: int
@@ -33,8 +33,21 @@ class Level(NamedTuple):
     maps: int
 
 
+def _unet_levels(genome: Genome, outputs: int) -> list[Level]:
+    depth = genome["levels"]
+    filters = genome["filters"]
+    levels = [Level("first convolution", 0, [], filters)]
+    for level in range(1, depth + 1):
+        part = "encoder" if level < depth else "bottleneck"
+        levels.append(Level(part, level, [genome["convolutions"]], filters * (level + 1)))
+    levels += [Level("decoder", at, [1], filters * (at + 1)) for at in reversed(range(depth))]
+    return [*levels, Level("head", 0, [], outputs)]
+
+
 def levels_of(genome: Genome, outputs: int) -> list[Level]:
-    """A Tiramisu's levels, in the order that data passes through them."""
+    """List a network's levels, in the order that data passes through them."""
+    if family_name(genome) == "unet":
+        return _unet_levels(genome, outputs)
     growth = genome["growth"]
     depth = len(genome["encoder"])
     width = genome["first_filters"]
@@ -78,8 +91,9 @@ def _draw(axis: Axes, genome: Genome, levels: list[Level]) -> None:
         x += _GAP
     for (_, stop, y), (start, _, next_y) in pairwise(spans):
         _arrow(axis, (stop, y), (start, next_y))
-    depth = len(genome["encoder"])
-    for (_, stop, y), (start, _, _) in zip(spans[1 : depth + 1], spans[-2::-1], strict=False):
+    depth = max(level.level for level in levels)
+    on_the_way_down = spans[-2 * depth - 2 : -depth - 2]
+    for (_, stop, y), (start, _, _) in zip(on_the_way_down, spans[-2::-1], strict=False):
         _arrow(axis, (stop, y), (start, y), color=GREY, linestyle="--")
     axis.set(xlim=(-0.2, x), ylim=(depth + 0.4, -0.7))
     axis.set_axis_off()
@@ -89,10 +103,12 @@ def title_of(genome: Genome, fitted: FittedVariant) -> str:
     """The genes that the drawing does not show, and the loss that the network was trained with."""
     chosen = fitted.loss.use if fitted.loss else genome["loss"]
     loss = fitted.prediction_target.describe_loss(shortened(chosen), is_own=bool(fitted.loss))
+    shape = "U-Net"
+    if family_name(genome) == "tiramisu":
+        shape = "growth {growth}, kernel {kernel}, dropout {dropout:g}".format(**genome)
     return (
-        f"{shortened(fitted.name)}: growth {genome['growth']}, kernel {genome['kernel']}, dropout "
-        f"{genome['dropout']:g}, batch {genome['batch_size']}, born with {genome['optimizer']} at "
-        f"{genome['learning_rate']:g}\nloss: {loss}"
+        f"{shortened(fitted.name)}: {shape}, batch {genome['batch_size']}, born with "
+        f"{genome['optimizer']} at {genome['learning_rate']:g}\nloss: {loss}"
     )
 
 
@@ -100,9 +116,9 @@ def architecture(results: Results) -> Drawn:
     genomes = {
         name: variant_trials.genome
         for name, variant_trials in results.trials.items()
-        if variant_trials.genome and not variant_trials.fitted.network
+        if variant_trials.genome and variant_trials.fitted.network is None
     }
-    heights = [0.9 + 0.4 * len(genome["encoder"]) for genome in genomes.values()]
+    heights = [0.9 + 0.4 * max(at.level for at in levels_of(g, 1)) for g in genomes.values()]
     figure, axes = new_figure(len(genomes), 1, sum(heights) + 0.3, height_ratios=heights)
     rows: list[Row] = []
     for (axis,), (name, genome) in zip(axes, genomes.items(), strict=True):
@@ -115,7 +131,7 @@ def architecture(results: Results) -> Drawn:
             rows.append({"variant": name, **level._asdict(), "blocks": blocks})
     handles = [
         Patch(fc=ORANGE, ec="black", lw=0.6, label="convolution"),
-        Patch(fc=SKY, ec="black", lw=0.6, label="dense block"),
+        Patch(fc=SKY, ec="black", lw=0.6, label="block (dense in a Tiramisu)"),
         Line2D([], [], color="black", lw=0.8, label="down halves the side, and up doubles it"),
         Line2D([], [], color=GREY, lw=0.8, ls="--", label="skip connection"),
     ]

@@ -145,10 +145,10 @@ FIGURES = (
         "architecture",
         "architecture",
         "The champions' architectures",
-        "Drawn from each genome. A box is a dense block with its number of layers, and the number "
+        "Drawn from each genome. A box is a block with its number of layers, and the number "
         "beside a level counts the maps that leave it. {champion} That training may use another "
         "optimiser than its birth did.",
-        "tiramisu",
+        "network",
     ),
     Entry(
         "fitness",

@@ -70,7 +70,7 @@ class Results:
                 for summary in self.searches.values()
             ),
             "exploring": any(summary.pool_shares for summary in self.searches.values()),
-            "tiramisu": any(t.genome and not t.fitted.network for t in self.trials.values()),
+            "network": any(t.genome and not t.fitted.network for t in self.trials.values()),
             "chips": True,
         }
         return [entry for entry in FIGURES if has[entry.needs]]

@@ -160,11 +160,11 @@ def make_strategy(
         ]
         return GridSearch(genomes, method.seed), min(births, len(genomes))
     assert method.genes is not None
-    space: Space = TiramisuSpace(method.genes)
+    space: Space = (TiramisuSpace if "depth" in method.genes else PlainSpace)(method.genes)
     if method.network:
         space = own_network_space(method.network, method.genes)
     if method.architecture:
-        ranges = {gene: method.genes[gene] for gene in (*TRAINER_GENES, "dropout")}
+        ranges = {g: span for g, span in method.genes.items() if g in (*TRAINER_GENES, "dropout")}
         shape = {gene: [value] for gene, value in method.architecture.items()}
         space = PlainSpace(ranges | shape, [*CHOICES, *shape])
     founders = [space.middle()]

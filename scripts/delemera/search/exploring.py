@@ -8,13 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from delemera.config.genes import Ranges
-from delemera.config.variants import NAMED_NORMALIZATIONS, OTHERS, ClaheSettings, Variant
+from delemera.config.variants import (
+    NAMED_NORMALIZATIONS,
+    OTHERS,
+    ClaheSettings,
+    NetworkChoice,
+    Variant,
+)
 from delemera.core.records import digest
 from delemera.dataset.bands import HEIGHTS, column_of
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.variant_code import VariantCode
 from delemera.evolution.individuals import Individual, Space
-from delemera.network.genes import Genome, PlainSpace, declared_genes
+from delemera.network.genes import FAMILY_GENE, Genome, PlainSpace, declared_genes
 from delemera.targets.kinds import TARGETS
 from delemera.training.tasks import DataFiles, Pipeline, Yardstick
 
@@ -74,6 +80,7 @@ class Exploration:
             },
             "mask_water": {_MASK_WATER: [variant.mask_water, not variant.mask_water]},
             "target": {_TARGET: [variant.target, *comparable]},
+            "network": {FAMILY_GENE: [variant.family, "tiramisu", "unet"]},
         }
         if not self.fitted.water_pixels:
             by_key["mask_water"] = {}
@@ -118,6 +125,7 @@ class Exploration:
             normalize=genome.get(_NORMALIZE, own.normalize),
             mask_water=genome.get(_MASK_WATER, own.mask_water),
             target=genome.get(_TARGET, own.target),
+            network=NetworkChoice(genome[FAMILY_GENE]) if FAMILY_GENE in genome else own.network,
             inputs=own.inputs if list(inputs) == self._inputs else inputs,
             steps=tuple(steps),
             explore=(),
@@ -146,7 +154,7 @@ class Exploration:
             names[_step_gene(place)] = f"step {place + 1} (`{step.use}`)"
         words = []
         for gene in self.options:
-            if gene in (_NORMALIZE, _TARGET):
+            if gene in (_NORMALIZE, _TARGET, FAMILY_GENE):
                 words.append(f"`{gene.removeprefix(DATA_GENE)}: {genome[gene]}`")
             elif genome[gene]:
                 words.append(names[gene])

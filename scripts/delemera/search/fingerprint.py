@@ -13,7 +13,7 @@ from delemera.core.records import as_json, digest
 from delemera.core.stamps import BIRTHS_VERSION
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.variant_code import start_architecture
-from delemera.network.genes import Genome
+from delemera.network.genes import Genome, PlainSpace, family_name, shape_of
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,25 @@ class Method:
         # A driver that is run alone may be given a config that does not list its variant.
         chosen = next((v for v in settings.variants if v.name == variant), Variant(variant))
         search = settings.search_of(chosen)
+        architecture = start_architecture(chosen)
+        families = [family_name(architecture) if architecture else chosen.family]
+        families = ["tiramisu", "unet"] if "network" in chosen.explore else families
+        if search.strategy == "grid" and families == ["unet"] and not chosen.own_network:
+            middle = PlainSpace(gene_ranges(search.preset, search.genes, families)).middle()
+            architecture = architecture or shape_of(middle)
         method = cls(
             search.strategy,
             settings.search_seed,
             settings.training,
-            chosen.network,
-            architecture=start_architecture(chosen),
+            chosen.own_network,
+            architecture=architecture,
             explores=digest([as_json(chosen), as_json(settings.clahe)])
             if chosen.explores
             else None,
         )
         if search.strategy == "grid":
             return replace(method, grid=search.grid)
-        method = replace(method, genes=gene_ranges(search.preset, search.genes))
+        method = replace(method, genes=gene_ranges(search.preset, search.genes, families))
         if search.strategy == "random":
             return method
         return replace(

@@ -9,7 +9,7 @@ from pyproj import CRS
 from delemera.core.files import atomic
 from delemera.geodata.crs.ground import convert
 from delemera.simulation import town as towns
-from delemera.simulation.town import CELL, GROUND, TREE, Town
+from delemera.simulation.landscape import CELL, GROUND, TREE, Scenery
 
 _SURVEY_CRS = "EPSG:2154"
 _SPACING = 0.3
@@ -17,7 +17,7 @@ _RANGE_NOISE = 0.03
 _HIGH_NOISE_CLASS = 18
 
 
-def _returns(town: Town, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _returns(town: Scenery, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """East and south of the town's corner, height, and class."""
     extent = len(town.heights) * CELL
     lattice = np.arange(_SPACING, extent - _SPACING, _SPACING)
@@ -37,7 +37,7 @@ def _returns(town: Town, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     return east[index], south[index], z, np.concatenate([classes, *extra]).astype(np.uint8)
 
 
-def write_lidar(town: Town, seed: int, tiles: list[Path]) -> None:
+def write_lidar(town: Scenery, seed: int, tiles: list[Path]) -> None:
     """`tiles` are the four quarters."""
     east, south, z, classes = _returns(town, np.random.default_rng([seed, 1]))
     crs = CRS(_SURVEY_CRS)

@@ -19,9 +19,9 @@ from delemera.core.files import Record, write_record
 from delemera.geodata.raster.geotiff import write_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.simulation import town as towns
-from delemera.simulation.town import CELL, MARGIN, TREE, WATER, Town, noise
+from delemera.simulation.landscape import CELL, TREE, WATER, Scenery, noise
+from delemera.simulation.town import DATUM_METRES, MARGIN
 
-DATUM_METRES = 60.0
 # Three image pixels to four town cells: 0.33 m, about what WorldView-3 gives.
 _CELLS = 4
 _PIXELS = 3
@@ -81,7 +81,7 @@ def sample(
     return values
 
 
-def _sunlight(town: Town, azimuth: float, elevation: float) -> np.ndarray:
+def _sunlight(town: Scenery, azimuth: float, elevation: float) -> np.ndarray:
     """Shading and cast shadows, with the sun shining along `azimuth`."""
     frame = ImageGrid(len(town.heights), azimuth)
     fall = np.arange(frame.side, dtype=np.float32) * np.float32(CELL * math.tan(elevation))
@@ -112,7 +112,7 @@ def _project(heights: np.ndarray, radiance: np.ndarray, lean: float) -> np.ndarr
 
 
 def render(
-    town: Town,
+    town: Scenery,
     frame: ImageGrid,
     lean: float,
     haze: float,
@@ -245,7 +245,7 @@ def _conditions(rng: np.random.Generator, index: int) -> Record:
     }
 
 
-def write_scene(town: Town, settings: Record, index: int, paths: dict[str, Path]) -> None:
+def write_scene(town: Scenery, settings: Record, index: int, paths: dict[str, Path]) -> None:
     """`paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and conditions."""
     rng = np.random.default_rng([settings["seed"], 2, index])
     scene = _conditions(rng, index)

@@ -32,7 +32,9 @@ OFFSETS_TAG = "DELEMERA_OFFSETS"
 MADE_FROM_TAG = "DELEMERA_MADE_FROM"
 DSM_TAG = "DELEMERA_DSM"
 COUNT_BAND = 2
+ERROR_BAND = 3
 SPREAD_BAND = 4
+BOUND_BAND = "90% upper bound of absolute error (m)"
 _SAMPLED_BLOCKS = 12
 
 
@@ -111,9 +113,10 @@ class Dsm:
         return padded(self._read_inside, self.grid.shape, window)
 
     def read_band(self, band: int, window: Window) -> np.ndarray:
-        """Read another band of an earlier fusion. One that it lacks is void."""
+        """Read another band of an earlier fusion. It is void if it is absent, or is no bound."""
         with open_raster(self.source.path) as raster:
-            if band > raster.count:
+            is_no_bound = band == ERROR_BAND and BOUND_BAND not in raster.descriptions
+            if band > raster.count or is_no_bound:
                 return np.full((window.height, window.width), np.nan, np.float32)
             return read_padded(raster, window, band)
 

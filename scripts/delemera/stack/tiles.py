@@ -22,6 +22,8 @@ _SLACK = 1e-3
 _STEP = 256
 _LARGEST_SIDE = 1536
 _TILE_VALUES = 2**26
+# The ground around a tile that a pass reads too. A network learns from crops of twice this.
+HALO = 32
 
 
 def places_on(grid: Grid, other: Grid, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -7,13 +7,20 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from delemera.targets.mixture import CANDIDATES, UNTRAINED, Mixture, is_far_above_every_dsm
+from delemera.targets import mixture
+from delemera.targets.estimate import (
+    STACK_CHANNELS,
+    UNTRAINED,
+    Estimate,
+    chance_within_1m,
+    in_metres,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,8 +34,7 @@ if TYPE_CHECKING:
 TARGETS: dict[str, type[Target]] = {}
 _HUBER_WIDTH = 0.2
 _RAREST_CLASS = 0.005
-# Beside the likelihood. Without it, a DSM that is already good is rated worse.
-_WEIGHT_OF_ERROR = 3.0
+_WEIGHT_OF_ERROR = 2
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
@@ -50,6 +56,11 @@ class Target(ABC):
     unit: ClassVar[str]
     label: ClassVar[str]
     outputs: ClassVar[int] = 1
+    uncalibrated_layers: ClassVar[tuple[str, ...]] = ("prediction",)
+    # How many of the last input channels only `with_inputs` reads, and the network does not.
+    unseen_channels: ClassVar[int] = 0
+    # The smallest side of a training crop that shows the network all the ground that it reads.
+    least_crop: ClassVar[int] = 1
     # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
     is_height_error: ClassVar[bool] = False
     has_bound: ClassVar[bool] = True
@@ -91,6 +102,10 @@ class Target(ABC):
     def outputs_for(self, constant: float) -> list[float]:
         """The outputs that predict this constant, from which a new network starts."""
 
+    def seen(self, inputs: Tensor) -> Tensor:
+        """The inputs that the network gets."""
+        return inputs[:, : inputs.shape[1] - self.unseen_channels]
+
     def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
         """The output as `losses` and `read_out` get it, with any inputs that they need."""
         return output
@@ -113,6 +128,10 @@ class Target(ABC):
     def predictions(self, output: Tensor, largest: float) -> Tensor:
         """The first layer alone."""
         return self.read_out(output, largest)[:, 0]
+
+    def uncalibrated(self, output: Tensor, largest: float) -> Tensor:
+        """All that a calibration is fitted to. It begins with the layers of `read_out`."""
+        return self.read_out(output, largest)
 
     def to_trees(self, values: np.ndarray) -> np.ndarray:
         return signed_log(values)
@@ -221,14 +240,17 @@ class AbsoluteError(_Size):
 
 
 class Surface(AbsoluteError):
-    """The true height's distribution. It is scored on the absolute error that follows from that.
+    """The true surface under a stack. It is scored on the absolute error that this gives one DSM.
 
-    The output is a mixture's, and then the logarithm of a factor on its typical distance. The
-    layers are the error, the distance that holds 90% of the mixture, and its mass within 1 m.
+    With its inputs, the output is an `Estimate`'s layers and then that DSM's heights. The layers
+    that are read out are the error and its 90% bound.
     """
 
     name = "surface"
-    outputs = len(UNTRAINED) + 1
+    outputs = len(UNTRAINED)
+    uncalibrated_layers: ClassVar[tuple[str, ...]] = ("error", "bound", "rise", "corrected bound")
+    unseen_channels = 1
+    least_crop = 64
     is_surface = True
 
     @property
@@ -242,54 +264,39 @@ class Surface(AbsoluteError):
         return np.asarray(np.abs(labels))
 
     def outputs_for(self, constant: float) -> list[float]:
-        return [*UNTRAINED, 0.0]
+        return UNTRAINED
 
     def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
         import torch
 
-        return torch.cat([output, inputs[:, 1 - len(CANDIDATES) :]], dim=1)
-
-    def mixture(self, output: Tensor) -> Mixture:
-        return Mixture.of(output[:, : len(UNTRAINED)], output[:, self.outputs :])
-
-    def _regressed(self, output: Tensor, mixture: Mixture) -> Tensor:
-        factor = output[:, self.outputs - 1 : self.outputs].clamp(-3, 3).exp()
-        return factor * mixture.typical_distance()
-
-    def _error(self, output: Tensor, mixture: Mixture) -> Tensor:
-        """Between its two estimates, which does better than either."""
-        return (self._regressed(output, mixture) * mixture.distance(0.5)).sqrt()
+        estimate = Estimate.of(output.contiguous(), inputs[:, -len(STACK_CHANNELS) : -1])
+        return torch.cat([estimate.layers, in_metres(inputs[:, -1:].detach())], dim=1)
 
     def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-        mixture = self.mixture(output)
-        misses = self._misses(self._regressed(output, mixture)[:, 0], targets.abs(), loss)
-        return _WEIGHT_OF_ERROR * misses - mixture.log_likelihood(-targets[:, None])[:, 0]
+        error, others = Estimate(output[:, :-1]).losses(output[:, -1:], targets[:, None])
+        return _WEIGHT_OF_ERROR * self._misses(error[:, 0], targets.abs(), loss) + others[:, 0]
 
     def describe_loss(self, loss: str, is_own: bool = False) -> str:
-        return f"mixture's negative log-likelihood + {_WEIGHT_OF_ERROR:g} x {loss}"
-
-    def predictions(self, output: Tensor, largest: float) -> Tensor:
-        return self._error(output, self.mixture(output))[:, 0]
+        return f"the fused height's miss + the bounds' losses + {_WEIGHT_OF_ERROR:g} x {loss}"
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:
         import torch
 
-        mixture = self.mixture(output)
-        layers = self._error(output, mixture), mixture.distance(0.9), mixture.chance_within(1)
-        return torch.cat(layers, dim=1)
+        return torch.cat(Estimate(output[:, :-1]).errors(output[:, -1:]), dim=1)
 
-    def corrections(self, output: Tensor, doubt: float) -> Tensor:
+    def corrections(self, output: Tensor, is_vote: bool = False) -> Tensor:
         """The metres to add to the DSM, and the distance from there that holds 90%.
 
-        With a `doubt` above 0, a height moves only as far as the truth clearly lies to that side.
+        They are for a corrected DSM, or else for its vote in a fusion.
         """
         import torch
 
-        mixture = self.mixture(output)
-        rise = mixture.nearest_likely(doubt)
-        # Ground between clouds can look like a deep pit, so it stays where it was measured.
-        rise = rise.masked_fill(is_far_above_every_dsm(rise, output[:, self.outputs :]), 0)
-        return torch.cat([rise, mixture.distance(0.9, rise)], dim=1)
+        return torch.cat(Estimate(output[:, :-1]).moved(output[:, -1:], not is_vote), dim=1)
+
+    def uncalibrated(self, output: Tensor, largest: float) -> Tensor:
+        import torch
+
+        return torch.cat([self.read_out(output, largest), self.corrections(output)], dim=1)
 
     def predicts_mean(self, loss: str) -> bool:
         return False
@@ -297,12 +304,59 @@ class Surface(AbsoluteError):
     def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
         return super().band_units(loss, bound) | {"chance of being within 1 m": "1"}
 
+    def _chance(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
+        return chance_within_1m(layers[0], bound.of_layers(layers) if bound else layers[1])
+
     def bands(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
-        return np.concatenate([super().bands(layers, bound), layers[2:]])
+        return np.concatenate([super().bands(layers, bound), self._chance(layers, bound)[None]])
 
     def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
         super().doubt(layers, least_error)
         np.maximum(layers[1], 2 * least_error, out=layers[1])
+
+
+class MixtureSurface(Surface):
+    """How a saved `surface` model with the channels `candidate.*` is read. None is trained.
+
+    The output is a mixture's, and then the logarithm of a factor on its typical distance. A third
+    layer has the mixture's mass within 1 m.
+    """
+
+    outputs = mixture.OUTPUTS + 1
+    uncalibrated_layers = ("error", "bound", "chance", "rise", "corrected bound")
+    unseen_channels = 0
+
+    def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
+        import torch
+
+        return torch.cat([output, inputs[:, -len(mixture.CANDIDATE_CHANNELS) :]], dim=1)
+
+    def _mixture(self, output: Tensor) -> mixture.Mixture:
+        return mixture.Mixture.of(output[:, : mixture.OUTPUTS], output[:, self.outputs :])
+
+    def read_out(self, output: Tensor, largest: float) -> Tensor:
+        import torch
+
+        truth = self._mixture(output)
+        factor = output[:, self.outputs - 1 : self.outputs].clamp(-3, 3).exp()
+        error = (factor * truth.typical_distance() * truth.distance(0.5)).sqrt()
+        return torch.cat([error, truth.distance(0.9), truth.chance_within(1)], dim=1)
+
+    def corrections(self, output: Tensor, is_vote: bool = False) -> Tensor:
+        import torch
+
+        truth = self._mixture(output)
+        # A corrected height stays unless the truth lies to one side of it with a chance of 60%.
+        rise = truth.nearest_likely(0 if is_vote else 0.1)
+        # Ground between clouds can look like a deep pit, so it stays where it was measured.
+        rise = rise.masked_fill(mixture.is_far_above_every_dsm(rise, output[:, self.outputs :]), 0)
+        return torch.cat([rise, truth.distance(0.9, rise)], dim=1)
+
+    def _chance(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
+        return np.asarray(layers[2])
+
+    def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
+        super().doubt(layers, least_error)
         np.minimum(layers[2], 1 / (1 + least_error), out=layers[2])
 
 
@@ -396,5 +450,6 @@ class LargeError(Target):
         return 1 - mean_prediction if self.threshold == 1 else None
 
 
-def make_target(name: str, threshold: float) -> Target:
-    return TARGETS[name](threshold)
+def make_target(name: str, threshold: float, channels: Sequence[str] = ()) -> Target:
+    """A saved model's `channels` tell which kind of `surface` model it is."""
+    return (MixtureSurface if mixture.is_mixture(channels) else TARGETS[name])(threshold)

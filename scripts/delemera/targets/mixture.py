@@ -1,11 +1,12 @@
-"""The true height's distribution: a logistic around each of a few candidate heights.
+"""The read-out of saved `surface` models of the first kind, which must still predict as they did.
 
+The true height has a logistic distribution around each of a few candidate heights.
 All heights here are metres above the DSM. Drivers read this too, so it does not import torch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -17,12 +18,9 @@ if TYPE_CHECKING:
 _OF_COMPANIONS = ("lowest", "low", "median", "high", "highest")
 _SURFACES = ("near", "wide", "eroded", "dilated", "ground")
 CANDIDATES = ("own", *_OF_COMPANIONS, *_SURFACES)
-# A weight, a nudge and a width for each. Untrained, the DSMs vote and the surfaces hardly count.
-UNTRAINED = [
-    *(-1.0 * (name in _SURFACES) for name in CANDIDATES),
-    *(0.0 for _ in CANDIDATES),
-    *(0.7 * (name in _SURFACES) for name in CANDIDATES),
-]
+CANDIDATE_CHANNELS = tuple(f"candidate.{name}" for name in CANDIDATES[1:])
+# A weight, a nudge and a width for each.
+OUTPUTS = 3 * len(CANDIDATES)
 _UNIT_METRES = 0.5
 _NARROWEST_METRES = 0.03
 _HALVINGS = 8
@@ -34,8 +32,8 @@ def squashed(metres: np.ndarray) -> np.ndarray:
     return np.asarray(np.arcsinh(metres / _UNIT_METRES) / 2)
 
 
-def in_metres(squashed: np.ndarray) -> np.ndarray:
-    return np.asarray(_UNIT_METRES * np.sinh(2 * squashed))
+def is_mixture(channels: Sequence[str]) -> bool:
+    return tuple(channels[-len(CANDIDATE_CHANNELS) :]) == CANDIDATE_CHANNELS
 
 
 def _in_metres(squashed: Tensor) -> Tensor:
@@ -88,11 +86,6 @@ class Mixture:
             _NARROWEST_METRES + spread * widths.clamp(max=5).exp(),
         )
 
-    def log_likelihood(self, truth: Tensor) -> Tensor:
-        misses = ((truth - self.places) / self.widths).abs().clamp(max=60)
-        densities = -misses - 2 * (-misses).exp().log1p() - self.widths.log()
-        return (self.log_weights + densities).logsumexp(dim=1, keepdim=True)
-
     def _distribution(self) -> Callable[[Tensor], Tensor]:
         weights = self.log_weights.exp()
         slopes = 1 / self.widths
@@ -129,6 +122,6 @@ class Mixture:
         return _solve(below, level, -reach, reach) * (level != own)
 
     def typical_distance(self) -> Tensor:
-        """About the median distance from the DSM, by arithmetic that has a gradient."""
+        """About the median distance from the DSM."""
         distances = (self.places.square() + 1.2 * self.widths.square()).log() / 2
         return (self.log_weights.exp() * distances).sum(dim=1, keepdim=True).exp()

@@ -1,63 +1,44 @@
-"""Crops for a `surface` model, changed so that it learns more than the site that it is given.
+"""Crops for a `surface` model, changed so that it learns more than the stack that it is given.
 
-Without this, a model of a low town takes towers for blunders, and a DSM with no orthos for odd.
+The heights are changed, and the network's inputs are derived afterwards.
 """
 
 import numpy as np
 
-from delemera.dataset.bands import HEIGHTS
-from delemera.dataset.candidates import CANDIDATE_CHANNELS
 from delemera.dataset.preprocessing import Preprocessing
-from delemera.targets.mixture import in_metres, squashed
+from delemera.dataset.stack_summary import StackSummary
+from delemera.targets.estimate import STACK_CHANNELS
 
 _SHARE_WITHOUT_ORTHOS = 0.25
-_EXAGGERATIONS = (0.75, 2.2)
-_SHARE_ON_TOWERS = 0.15
-_TOWER_METRES = (5, 60)
+# The share of crops with no companion, with some, and with all.
+_COMPANY_SHARES = (0.15, 0.35, 0.5)
+_EXAGGERATIONS = (0.75, 1.4)
+# Ground around a small crop, for the summary's filters.
+_MARGIN = 8
 
 
 class SurfaceAugmentation:
-    """Each channel that follows from heights is undone, changed and squashed again."""
-
     def __init__(self, preprocessing: Preprocessing) -> None:
-        fitted = preprocessing.fitted
         self._no_orthos = preprocessing.without_orthos()
-        self._local_scale = fitted.local_scale
+        # A DSM's own channels are not derived again, so they would contradict taller heights.
+        self._exaggerates = preprocessing.fitted.reads_stack_alone
 
-        def places(*names: str) -> list[int]:
-            return [number for number, name in enumerate(fitted.channels) if name in names]
-
-        self._heights = places(HEIGHTS)
-        self._ground = len(fitted.channels) - 1
-        self._squashed = places("others.above", *CANDIDATE_CHANNELS)
-        self._arcsinh = places(HEIGHTS, "relief", "prominence")
-        self._log1p = places("roughness", "others.spread")
-        self._log1p_less_1 = places("others.distance", "others.nearby")
-
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """For each crop: whether it loses its orthos, a factor on its heights, and a lift."""
-        is_bare = rng.random(count) < _SHARE_WITHOUT_ORTHOS
-        least, most = np.log(_EXAGGERATIONS)
-        factors = np.exp(rng.uniform(least, most, count))
-        lifts = rng.uniform(*_TOWER_METRES, count) * (rng.random(count) < _SHARE_ON_TOWERS)
-        return np.column_stack([is_bare, factors, lifts]).astype(np.float32)
-
-    def apply(self, crops: np.ndarray, draws: np.ndarray) -> None:
-        """In place, on (crop, layer, y, x) whose last layer is the signed error."""
-        is_bare, factor, lift = draws.T[..., None, None, None]
-        for channel, value in self._no_orthos.items():
-            crops[is_bare.ravel() > 0, channel] = value
-        crops[:, -1:] *= factor
-        crops[:, self._squashed] = squashed(factor * in_metres(crops[:, self._squashed]))
-        crops[:, self._arcsinh] = np.arcsinh(factor * np.sinh(crops[:, self._arcsinh]))
-        crops[:, self._log1p] = np.log1p(factor * np.expm1(crops[:, self._log1p]))
-        shifted = crops[:, self._log1p_less_1]
-        scaled = np.log1p(factor * np.expm1(shifted + 1).clip(0)) - 1
-        # A void is 0, and stays so.
-        crops[:, self._log1p_less_1] = scaled * (shifted != 0)
-        ground = crops[:, [self._ground]]
-        lift = lift * (ground != 0)
-        crops[:, [self._ground]] = squashed(in_metres(ground) - lift)
-        if self._local_scale:
-            lifted = np.sinh(crops[:, self._heights]) + lift / self._local_scale
-            crops[:, self._heights] = np.arcsinh(lifted)
+    def crop(
+        self, layers: np.ndarray, stack: np.ndarray, top: int, left: int, side: int, seed: int
+    ) -> np.ndarray:
+        """Cut a chip's `layers`, which end with the signed error. Its DSM is first in `stack`."""
+        rng = np.random.default_rng(seed)
+        crop = layers[:, top : top + side, left : left + side].copy()
+        if rng.random() < _SHARE_WITHOUT_ORTHOS:
+            for channel, value in self._no_orthos.items():
+                crop[channel] = value
+        others = 1 + rng.permutation(len(stack) - 1)
+        count = rng.choice([0, int(rng.integers(len(stack))), len(others)], p=_COMPANY_SHARES)
+        above, before = min(top, _MARGIN), min(left, _MARGIN)
+        around = stack[:, top - above : top + side + _MARGIN, left - before : left + side + _MARGIN]
+        factor = np.float32(rng.uniform(*_EXAGGERATIONS) if self._exaggerates else 1)
+        heights = factor * around[[0, *others[:count]]]
+        channels = StackSummary.of(heights).with_own(heights[0])
+        crop[-1 - len(STACK_CHANNELS) : -1] = channels[:, above:, before:][:, :side, :side]
+        crop[-1] *= factor
+        return crop

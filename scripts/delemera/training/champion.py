@@ -12,7 +12,7 @@ from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import HEIGHTS, LabelledChip
 from delemera.dataset.derived import typical_roughness
 from delemera.dataset.trained_blocks import TrainedBlocks
-from delemera.model.calibration import Bound, fit_bound, scene_factor, widening
+from delemera.model.calibration import Bound, Sample, coverage, fit_bound
 from delemera.model.folder import Description, save_model
 from delemera.model.predictor import Predictor
 from delemera.model.training_ground import Altitudes, tallest_right
@@ -31,26 +31,16 @@ _ALTITUDE_CHIPS = 4096
 _ROUGHNESS_CHIPS = 512
 
 
-def _sample(predictor: Predictor, data: VariantData, split: str) -> list[np.ndarray]:
-    """Targets, their scenes' numbers, and each layer that is read out."""
+def _sample(predictor: Predictor, data: VariantData, split: str) -> Sample:
     sample = PixelSample(_CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2))
     numbers: dict[str, int] = {}
     indices = data.store.sample(split, _CALIBRATION_CHIPS)
-    for chip in scored_chips(data, indices, predictor, predictor.read_out):
+    for chip in scored_chips(data, indices, predictor, predictor.uncalibrated):
         assert chip.layers is not None
         scene = np.full(chip.targets.shape, numbers.setdefault(chip.scene, len(numbers)))
-        sample.add(chip.known, chip.targets, scene, *chip.layers)
-    return sample.layers()
-
-
-def _corrected_factor(predictor: Predictor, data: VariantData) -> float:
-    sample = PixelSample(_CALIBRATION_PIXELS / (_CALIBRATION_CHIPS * data.size**2))
-    indices = data.store.sample("validation", _CALIBRATION_CHIPS)
-    for chip in scored_chips(data, indices, predictor, predictor.corrections):
-        assert chip.layers is not None
-        rise, own_bound = chip.layers
-        sample.add(chip.known, own_bound, np.abs(data.chip(chip.index).error + rise))
-    return widening(*sample.layers())
+        sample.add(chip.known, chip.targets, data.chip(chip.index).error, scene, *chip.layers)
+    targets, errors, scenes, *layers = sample.layers()
+    return Sample(np.stack(layers), targets, errors, scenes)
 
 
 def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
@@ -58,19 +48,12 @@ def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
     target = data.fitted.prediction_target
     if not target.has_bound:
         return None
-    targets, scenes, *layers = _sample(predictor, data, "validation")
-    if not targets.size:
+    validation = _sample(predictor, data, "validation")
+    if not validation.targets.size:
         return None
-    bound = fit_bound(layers[0], targets, layers[1] if target.is_surface else None)
-    if target.is_height_error:
-        bound = replace(bound, scene_factor=scene_factor(bound, layers[0], targets, scenes))
-    if target.is_surface:
-        bound = replace(bound, corrected_factor=_corrected_factor(predictor, data))
-    targets, _, *layers = _sample(predictor, data, "test")
-    coverage = (
-        float((targets <= bound.of_layers(np.stack(layers))).mean()) if targets.size else None
-    )
-    return replace(bound, test_coverage=coverage)
+    bound = fit_bound(target, validation)
+    test = _sample(predictor, data, "test")
+    return replace(bound, test_coverage=coverage(bound, test) if test.targets.size else None)
 
 
 def score_test_ground(

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ from delemera.model.predictor import Predictor
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Batch
+from delemera.stack.companions import ENOUGH
 from delemera.training.augmentation import SurfaceAugmentation
 from delemera.training.own_training import OwnTraining
 
@@ -37,13 +39,15 @@ _MOST_USES = 4
 class Example:
     """`layers` is the inputs and then the target, so that one crop cuts both.
 
-    `fewer_others` is what may take the place of the `others` channels, in a chip that trains.
+    In a chip that trains, `fewer_others` is what may take the place of the `others` channels, and
+    `stack` is what a `surface` model's are derived from.
     """
 
     layers: np.ndarray
     heights: np.ndarray
     counted: np.ndarray
     fewer_others: np.ndarray
+    stack: np.ndarray
 
     def crop(self, top: int, left: int, side: int, subset: int) -> np.ndarray:
         """A `subset` past those in `fewer_others` keeps all of the companions."""
@@ -160,11 +164,43 @@ class DataSource:
     code_folder: Path
 
 
-class VariantData:
+class TrainingData(ABC):
+    """What a training's steps need: a variant, its networks, and crops of up to `size`."""
+
+    size: int
+
+    def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
+        self.fitted = fitted
+        self.code_folder = code_folder
+        self.family = family_of(fitted.network, code_folder)
+        self.own_training = OwnTraining(fitted.loss, fitted.augment, code_folder)
+
+    def new_network(self, genome: Genome) -> nn.Module:
+        channels = len(self.fitted.network_channels)
+        network: nn.Module = self.family.build(
+            genome, channels, self.fitted.prediction_target.outputs
+        )
+        return network
+
+    def predictor(self, network: nn.Module) -> Predictor:
+        return Predictor(network, self.family, self.fitted)
+
+    @abstractmethod
+    def crops(
+        self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Inputs and targets of random training crops.
+
+        All `count` are drawn and only `share` of them read, so ranks divide one batch. A training
+        that resumes draws its earlier batches again with an empty share.
+        """
+
+
+class VariantData(TrainingData):
     def __init__(self, source: DataSource) -> None:
+        super().__init__(source.fitted, source.code_folder)
         self.source = source
         fitted = source.fitted
-        self.fitted = fitted
         self.store = ChipStore(source.store, fitted.split, fitted.context)
         if (self.store.digest, self.store.context_digests) != (fitted.chips_digest, fitted.context):
             raise DelemeraError(
@@ -175,20 +211,19 @@ class VariantData:
         if self.start_ground:
             self.store.splits = self.start_ground.unseen_splits(self.store, fitted.name)
         self.preprocessing = Preprocessing(fitted, source.code_folder)
-        self.family = family_of(fitted.network, source.code_folder)
-        self.own_training = OwnTraining(fitted.loss, fitted.augment, source.code_folder)
-        self.size: int = self.store.size
+        self.size = self.store.size
         self.chips_per_batch = max(1, _SCORING_PIXELS // self.size**2)
         self._training = self.store.indices("train")
         self._cache: OrderedDict[int, Example] = OrderedDict()
         chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
-        if fitted.reads_others:
+        self._varies_others = fitted.reads_others and not fitted.reads_stack
+        if fitted.reads_stack:
+            chip_bytes += self.size**2 * 4 * (1 + ENOUGH * fitted.reads_others)
+        if self._varies_others:
             varied = len(fitted.channels) - fitted.channels.index(OTHERS_CHANNELS[0])
             chip_bytes += self.size**2 * 2 * varied * (len(_OTHERS_SHARES) - 1)
         self._target = fitted.prediction_target
-        self.augmentation = (
-            SurfaceAugmentation(self.preprocessing) if self._target.is_surface else None
-        )
+        self.augmentation = SurfaceAugmentation(self.preprocessing) if fitted.reads_stack else None
         chunk = self.store.chunk
         self._capacity = max(2 * chunk, _CACHE_BYTES // chip_bytes)
         self._is_sampled = len(self._training) > self._capacity
@@ -202,16 +237,6 @@ class VariantData:
         """Keep prepared chips there too, if memory cannot hold them all."""
         if len(self.store.splits) > self._capacity:
             self._staged = StagedExamples(folder)
-
-    def new_network(self, genome: Genome) -> nn.Module:
-        channels = len(self.fitted.channels)
-        network: nn.Module = self.family.build(
-            genome, channels, self.fitted.prediction_target.outputs
-        )
-        return network
-
-    def predictor(self, network: nn.Module) -> Predictor:
-        return Predictor(network, self.family, self.fitted)
 
     def chip(self, index: int) -> LabelledChip:
         """As it is stored. Reading the same chips for each run would outlast its training."""
@@ -231,10 +256,15 @@ class VariantData:
         return np.concatenate([inputs, target[None]])
 
     def _prepared(self, index: int, chip: LabelledChip) -> Example:
-        varies = self.fitted.reads_others and self.store.splits[index] == "train"
-        fewer = self.preprocessing.with_fewer_others(chip) if varies else np.empty(0)
+        fewer = stack = np.empty(0)
+        trains = self.store.splits[index] == "train"
+        if trains and self._varies_others:
+            fewer = self.preprocessing.with_fewer_others(chip)
+        if trains and self.fitted.reads_stack:
+            stack = self.preprocessing.stack(chip)
         # Copies, or it would hold its whole chunk.
-        return Example(self.layers(index, chip), chip.heights.copy(), chip.counted.copy(), fewer)
+        own = chip.heights.copy(), chip.counted.copy()
+        return Example(self.layers(index, chip), *own, fewer, stack)
 
     def _read(self, index: int) -> dict[int, Example]:
         if self._staged and (example := self._staged.read(index)):
@@ -283,29 +313,27 @@ class VariantData:
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs and targets of random training crops, each flipped and turned at random.
-
-        All `count` are drawn and only `share` of them read, so ranks divide one batch. A training
-        that resumes draws its earlier batches again with an empty share.
-        """
+        """Each is flipped and turned at random."""
         room = self.size - side + 1
         chips = self._chips_for(count * (side / self.size) ** 2, rng)
         draws = rng.integers([len(chips), room, room, 2, 2, 2], size=(count, 6))
-        subsets = np.zeros(count, int)
-        if self.fitted.reads_others:
-            subsets = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
-        draws = np.column_stack([draws, subsets])
+        variations = np.zeros(count, int)
+        if self._varies_others:
+            variations = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
+        if self.augmentation:
+            variations = rng.integers(2**31, size=count)
+        draws = np.column_stack([draws, variations])
         crops = []
         examples = self._examples(chips[draws[share, 0]].tolist())
         for example, draw in zip(examples, draws[share, 1:].tolist(), strict=True):
-            top, left, flips_y, flips_x, swaps, subset = draw
-            crop = example.crop(top, left, side, subset)
+            top, left, flips_y, flips_x, swaps, variation = draw
+            place = top, left, side, variation
+            if self.augmentation:
+                crop = self.augmentation.crop(example.layers, example.stack, *place)
+            else:
+                crop = example.crop(*place)
             crops.append(self.turned(crop, flips_y, flips_x, swaps))
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
-        if self.augmentation:
-            changes = self.augmentation.draw(count, rng)[share]
-            if crops:
-                self.augmentation.apply(stacked, changes)
         return stacked[:, :-1], stacked[:, -1]
 
     def _batches(self, indices: np.ndarray, count: int) -> Iterator[Batch]:

@@ -11,7 +11,7 @@ from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS
 from delemera.network.genes import Genome
 from delemera.network.own import OwnNetwork
 from delemera.network.weights import DamagedWeightsError, load_tensors
-from delemera.training.data import VariantData
+from delemera.training.data import TrainingData
 
 
 def _for_channels(weight: torch.Tensor, theirs: list[str], ours: list[str]) -> torch.Tensor:
@@ -21,12 +21,12 @@ def _for_channels(weight: torch.Tensor, theirs: list[str], ours: list[str]) -> t
     return torch.stack(columns, dim=1)
 
 
-def start_network(data: VariantData, genome: Genome) -> nn.Module | None:
+def start_network(data: TrainingData, genome: Genome) -> nn.Module | None:
     """`genome` is that of the network that will take its weights."""
     fitted = data.fitted
     if fitted.start is None:
         return None
-    folder: Path = data.source.code_folder / fitted.start
+    folder: Path = data.code_folder / fitted.start
     is_model = (folder / MODEL_DESCRIPTION).exists()
     description = read_record(folder / MODEL_DESCRIPTION) if is_model else {}
     network = data.new_network(genome if fitted.network else description["genome"])
@@ -35,7 +35,7 @@ def start_network(data: VariantData, genome: Genome) -> nn.Module | None:
         if not isinstance(network, OwnNetwork):
             theirs = description["preprocessing"]["channels"]
             tensors["first.weight"] = _for_channels(
-                tensors["first.weight"], theirs, fitted.channels
+                tensors["first.weight"], theirs, fitted.network_channels
             )
         takes_them = network.module if isinstance(network, OwnNetwork) and not is_model else network
         takes_them.load_state_dict(tensors)

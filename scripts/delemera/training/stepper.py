@@ -13,7 +13,7 @@ from delemera.dataset.bands import HEIGHTS
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import TrainerGenes
 from delemera.training.batch_norm import WholeBatchNorm
-from delemera.training.data import VariantData, prefetched, ready_to_send
+from delemera.training.data import TrainingData, prefetched, ready_to_send
 from delemera.training.ranks import Ranks
 from delemera.training.start import start_network
 from delemera.training.tasks import Training
@@ -68,6 +68,7 @@ def rate_factor(schedule: str, progress: float) -> float:
 
 
 _LONGEST_GRADIENT = 5.0
+_FEWEST_CROPS = 4
 # A pass without gradients takes under a quarter of the memory.
 _PARTS_OF_A_SURVEY = 4
 _COARSEST_STEP_METRES = 0.1
@@ -93,11 +94,18 @@ def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor
     return {name.removeprefix(start): v for name, v in tensors.items() if name.startswith(start)}
 
 
+def _crop_and_batch(crop: int, batch: int, data: TrainingData) -> tuple[int, int]:
+    """A target that needs larger crops gets fewer of them."""
+    asked = min(crop, data.size)
+    side = min(max(crop, data.fitted.prediction_target.least_crop), data.size)
+    return side, max(batch * asked**2 // side**2, min(batch, _FEWEST_CROPS))
+
+
 class Stepper:
     """A step's random numbers follow from the seed and its place, so none need be saved."""
 
     def __init__(
-        self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
+        self, order: Training, data: TrainingData, ranks: Ranks, parent: nn.Module | None
     ) -> None:
         self._genes = TrainerGenes.of(order.genome)
         self._data = data
@@ -105,8 +113,7 @@ class Stepper:
         self._ranks = ranks
         self._seed = order.seed
         self._rng = np.random.default_rng(order.seed)
-        self._crop = min(order.budget.crop, data.size)
-        self._batch = self._genes.batch_size
+        self._crop, self._batch = _crop_and_batch(order.budget.crop, self._genes.batch_size, data)
         # With more ranks than crops, the rest go through the motions with a crop of no weight.
         self._weight = float(ranks.rank < self._batch)
         self._share = ranks.share if self._weight else slice(1)
@@ -133,11 +140,9 @@ class Stepper:
         if self._is_cpu:
             self._parameters = [as_one_parameter(self._parameters)]
         self._half = safe_precision(ranks.half_precision, data.fitted)
-        # The compiled layers know only float32.
-        self._parallel = self.network if self._half else family.fastest(self.network)
+        self._parallel = self.network
         if ranks.count > 1 or ranks.parts > 1:
             self._whole_batch = WholeBatchNorm(self.network, ranks.count > 1, self._weight)
-            self._parallel = self.network
         if ranks.count > 1:
             self._parallel = ranks.parallel(self.network, data.fitted.network is not None)
         self._optimizer = make_optimizer(self._parameters, self._genes)
@@ -191,7 +196,8 @@ class Stepper:
 
     def _forward(self, network: nn.Module, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, self._half, enabled=self._half is not None):
-            output: Tensor = network(inputs.contiguous(memory_format=torch.channels_last))
+            seen = self._target.seen(inputs)
+            output: Tensor = network(seen.contiguous(memory_format=torch.channels_last))
         return output.float()
 
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:

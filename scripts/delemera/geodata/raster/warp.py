@@ -52,6 +52,17 @@ def held(values: np.ndarray, grid: Grid) -> Layer:
     return ComputedLayer(grid, partial(cut, values))
 
 
+def remembered(layer: Layer, window: Window) -> Layer:
+    """Read a window of a layer now, and serve its parts from memory. Beyond it, all is void."""
+    values = layer.read(window)
+
+    def read(part: Window) -> np.ndarray:
+        left, top = part.col_off - window.col_off, part.row_off - window.row_off
+        return cut(values, Window(left, top, part.width, part.height))
+
+    return ComputedLayer(layer.grid, read)
+
+
 def cached(layer: Layer, side: int = 512, most: int = 25) -> Layer:
     """Keep the `most` squares of a layer that were last read. It must give NaN beyond its edges."""
 

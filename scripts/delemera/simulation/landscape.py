@@ -1,24 +1,52 @@
-"""Ground of many kinds for the base model: what a LiDAR saw of it, and what a satellite sees later.
+"""Generated ground of many kinds: what a LiDAR saw of it, and what a satellite sees later.
 
 Real error has a floor, because the two never see the same: leaves fall, trees grow, cars move and
 houses are built, and a LiDAR keeps its highest return.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import cv2
 import numpy as np
 
-from delemera.simulation.town import GROUND, TREE, WATER, Town, noise
+CELL = 0.25
+# LAS classes.
+GROUND = 2
+TREE = 5
+BUILDING = 6
+WATER = 9
 
 Span = tuple[float, float]
 Place = tuple[slice, slice]
 
 
+def noise(rng: np.random.Generator, side: int, wavelength: float) -> np.ndarray:
+    """Smooth noise of about unit deviation, with features `wavelength` pixels across."""
+    coarse = rng.standard_normal((int(side / wavelength) + 3,) * 2, np.float32)
+    smooth: np.ndarray = cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
+    return smooth
+
+
+@dataclass
+class Scenery:
+    """A landscape on one date, as square rasters. `cover` holds LAS classes."""
+
+    terrain: np.ndarray
+    heights: np.ndarray
+    albedo: np.ndarray
+    cover: np.ndarray
+
+    def raised(self, metres: float) -> Self:
+        return replace(self, terrain=self.terrain + metres, heights=self.heights + metres)
+
+
 @dataclass(frozen=True)
 class Kind:
-    """The shares of the ground that are built on and wooded, and sizes in metres."""
+    """The shares of the ground that are built on and wooded, and sizes in metres.
+
+    `towers` and `river` are chances. `texture` is how much the ground's brightness varies.
+    """
 
     built: Span
     half_sides: Span
@@ -26,6 +54,9 @@ class Kind:
     towers: float
     wooded: Span
     hills: Span
+    tower_storeys: Span = (6, 22)
+    river: float = 0.2
+    texture: Span = (0.012, 0.035)
 
 
 KINDS = {
@@ -111,7 +142,9 @@ class Landscape:
             least, most = np.log(kind.half_sides)
             half = rng.uniform(6, 16, 2) if is_tower else np.exp(rng.uniform(least, most, 2))
             wanted -= 4 * half.prod()
-            height = _STOREY_METRES * rng.uniform(*((6, 22) if is_tower else kind.storeys))
+            height = _STOREY_METRES * rng.uniform(
+                *(kind.tower_storeys if is_tower else kind.storeys)
+            )
             pitch = 0 if is_tower or rng.random() < 0.55 else rng.uniform(1, 3.5) / half[1]
             turn = angle + rng.integers(2) * np.pi / 2
             tone = rng.uniform(0.15, 0.85)
@@ -129,6 +162,12 @@ class Landscape:
                 self.structures.append(
                     self._box(at, size, turn, height + rng.uniform(0.5, 3.5), rng.random())
                 )
+        # Chimneys and masts.
+        for _ in range(rng.poisson(extent**2 / 10_000 / max(1, 2 * self.cell))):
+            half = np.full(2, rng.uniform(0.4, 2))
+            at = rng.uniform(0, extent, 2)
+            height = _STOREY_METRES * rng.uniform(3, kind.tower_storeys[1])
+            self.structures.append(self._box(at, half, angle, height, 0.4))
         # Walls, fences and poles.
         for _ in range(min(len(self.structures) // 2, 400)):
             half = np.array([rng.choice([0.3, rng.uniform(2, 12)]), 0.2])
@@ -156,18 +195,27 @@ class Landscape:
             crown.is_surveyed, crown.is_imaged = rng.random(2) > _CHANGED_SHARE
             self.crowns.append(crown)
 
+    def _carve_river(self, rng: np.random.Generator) -> None:
+        extent = len(self.terrain) * self.cell
+        south, east = np.indices(self.terrain.shape, np.float32) * self.cell
+        course = extent * rng.uniform(0.3, 0.7) + 18 * np.sin(east / 55 + rng.uniform(0, 6))
+        from_bank = np.abs(south - course) - min(11, extent / 24)
+        self.is_water = from_bank < 0
+        above_water = self.terrain - self.terrain.min() + 2
+        self.terrain = (above_water * np.tanh(from_bank.clip(0) / 25)).astype(np.float32)
+
     @classmethod
     def make(cls, kind: Kind, side: int, cell: float, rng: np.random.Generator) -> Self:
         flat = np.zeros((side, side), np.float32)
         land = cls(cell, flat, flat, flat > 0, flat > 0)
         rolling = land._noise(rng, 170) + 0.25 * land._noise(rng, 50)
         terrain = rng.uniform(*kind.hills) * rolling + 0.08 * land._noise(rng, 6)
-        shore = np.quantile(terrain, rng.choice([0, 0, 0, rng.uniform(0.03, 0.2)]))
-        land.is_water = terrain < shore
-        land.terrain = np.maximum(terrain, shore).astype(np.float32)
+        land.terrain = terrain.astype(np.float32)
+        if rng.random() < kind.river:
+            land._carve_river(rng)
         grain = sum(land._noise(rng, metres) for metres in (0.6, 1.5, 5, 25))
         fields = np.sign(land._noise(rng, 40)) * 0.05
-        land.albedo = 0.38 + fields + rng.uniform(0.012, 0.035) * grain
+        land.albedo = 0.38 + fields + rng.uniform(*kind.texture) * grain
         angle = rng.uniform(0, np.pi / 2)
         south, east = np.indices((side, side)) * cell
         for turn in (angle, angle + np.pi / 2):
@@ -188,16 +236,20 @@ class Landscape:
             for at in places
         ]
 
-    def _assembled(self, structures: list[_Thing], crowns: list[_Thing]) -> Town:
+    def _assembled(self, structures: list[_Thing], crowns: list[_Thing]) -> Scenery:
         cover = np.where(self.is_water, WATER, GROUND).astype(np.uint8)
-        town = Town(self.terrain, self.terrain.copy(), self.albedo.astype(np.float32), cover)
-        for things, label in ((structures, GROUND), (crowns, TREE)):
+        scenery = Scenery(self.terrain, self.terrain.copy(), self.albedo.astype(np.float32), cover)
+        for things, label in ((structures, BUILDING), (crowns, TREE)):
             for thing in things:
-                above = thing.heights > town.heights[thing.place]
-                np.copyto(town.heights[thing.place], thing.heights, where=above)
-                np.copyto(town.albedo[thing.place], thing.albedo, where=above)
-                town.cover[thing.place][above] = label
-        return town
+                above = thing.heights > scenery.heights[thing.place]
+                np.copyto(scenery.heights[thing.place], thing.heights, where=above)
+                np.copyto(scenery.albedo[thing.place], thing.albedo, where=above)
+                scenery.cover[thing.place][above] = label
+        return scenery
+
+    def whole(self) -> Scenery:
+        """Give every building and tree, as if nothing ever changed."""
+        return self._assembled(self.structures, self.crowns)
 
     def surveyed(self, rng: np.random.Generator) -> np.ndarray:
         """The LiDAR's heights. Its pulses go some way into a crown, or right through it."""
@@ -205,19 +257,20 @@ class Landscape:
         under = self._assembled(structures, []).heights
         heights = self._assembled(structures, [c for c in self.crowns if c.is_surveyed]).heights
         gaps = self._noise(rng, 0.5) + 0.6 * self._noise(rng, 2) - rng.uniform(-0.3, 1.3)
-        depth = (0.5 * gaps).clip(0, 1) * (heights - under)
+        gaps += rng.uniform(0, 1) * rng.standard_normal(gaps.shape)
+        depth = (0.5 * gaps).clip(0, 1) ** rng.uniform(1, 2) * (heights - under)
         return np.asarray(heights - depth + rng.normal(0, 0.03, heights.shape), np.float32)
 
-    def imaged(self, leafless: float, season: float, rng: np.random.Generator) -> Town:
+    def imaged(self, leafless: float, season: float, rng: np.random.Generator) -> Scenery:
         """On one date. `leafless` runs from 0 to 1, and `season` changes the ground's look."""
         structures = [thing for thing in self.structures if thing.is_imaged] + self._cars(rng)
         crowns = [c for c in self.crowns if c.is_imaged and c.sheds_leaves * leafless < 0.4]
-        town = self._assembled(structures, crowns)
+        scenery = self._assembled(structures, crowns)
         change = sum(self._noise(rng, metres) for metres in (0.8, 2, 8))
-        town.albedo += season * np.where(town.cover == TREE, 0.03, 0.015) * change
+        scenery.albedo += season * np.where(scenery.cover == TREE, 0.03, 0.015) * change
         for crown in self.crowns:
             if crown.sheds_leaves * leafless >= 0.4:
-                town.albedo[crown.place][np.isfinite(crown.heights)] *= 0.7
-        is_leaf = town.cover == TREE
-        town.heights[is_leaf] = cv2.blur(town.heights, (3, 3))[is_leaf]
-        return town
+                scenery.albedo[crown.place][np.isfinite(crown.heights)] *= 0.7
+        is_leaf = scenery.cover == TREE
+        scenery.heights[is_leaf] = cv2.blur(scenery.heights, (3, 3))[is_leaf]
+        return scenery

@@ -1,4 +1,4 @@
-"""The Tiramisu as a family of networks, whose children start from their parents' weights.
+"""How a Tiramisu starts from the weights of its parent, which has another shape.
 
 Each feature map gets a name that says where it is made. Weights are copied by name, so a child
 with more layers or maps starts by computing what its parent did.
@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from delemera.network.genes import Genome
-from delemera.network.tiramisu.compiled import fastest
 from delemera.network.tiramisu.layers import Tiramisu
 
 # A module's place, the module, and the names of the maps that it reads and writes.
@@ -91,26 +89,3 @@ def inherit(child: Tiramisu, parent: Tiramisu) -> None:
         weight[rows] = 0
         weight[rows[:, None], columns] = resized[old_rows[:, None], old_columns]
         module.get_parameter("bias")[rows] = old.bias[old_rows]
-
-
-class TiramisuFamily:
-    def build(self, genome: Genome, channels: int, outputs: int) -> Tiramisu:
-        return Tiramisu(genome, channels, outputs)
-
-    @torch.no_grad()
-    def start_from(self, network: Tiramisu, outputs: list[float]) -> None:
-        assert network.head.bias is not None
-        network.head.weight.mul_(0.1)
-        network.head.bias.copy_(torch.tensor(outputs))
-
-    def inherit(self, child: Tiramisu, parent: Tiramisu) -> None:
-        inherit(child, parent)
-
-    def training_flops(self, network: Tiramisu, side: int) -> float:
-        return network.training_flops(side)
-
-    def place(self, network: Tiramisu, device: torch.device) -> None:
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def fastest(self, network: Tiramisu) -> nn.Module:
-        return fastest(network)

@@ -1,4 +1,7 @@
-"""A model that reads one DSM at a time, as the engine's tasks use it in any thread or worker."""
+"""A model as the engine's tasks use it, in any thread or worker.
+
+One that reads a stack alone passes once over all its DSMs. Any other reads one DSM at a time.
+"""
 
 import hashlib
 import json
@@ -20,7 +23,8 @@ from delemera.core.records import as_json, digest, file_stamps
 from delemera.core.spelling import band_column
 from delemera.dataset.bands import ORTHOS, Moments, column_of
 from delemera.dataset.ground import Ground, Surroundings
-from delemera.geodata.raster.grid import Grid
+from delemera.dataset.stack_summary import StackSummary
+from delemera.geodata.raster.grid import BLOCK, Grid
 from delemera.geodata.raster.mosaic import Mosaic
 from delemera.geodata.raster.warp import Layer, held
 from delemera.inputs.scene_table import Scene
@@ -28,24 +32,32 @@ from delemera.model.folder import Model, load_model, ready_model, save_model
 from delemera.prediction.blending import predict_window
 from delemera.prediction.engine import Computed, write_mosaics
 from delemera.prediction.filled_holes import FilledHoles
-from delemera.prediction.merging import BOUND_BAND, INPUTS_BAND, Vote
+from delemera.prediction.merging import BOUND_OVER_MEDIAN, INPUTS_BAND, Vote
 from delemera.prediction.novelty import (
     Lift,
     band_warnings,
     prepare,
     require_known_pixels,
+    stack_warnings,
     suits_pixels,
 )
+from delemera.prediction.one_pass import StackEstimate, pass_over
 from delemera.prediction.open_dsm import OpenDsm, as_read_by, is_unplaced, open_dsm, open_inputs
 from delemera.prediction.products import Correction, ErrorMap, Product
 from delemera.stack.companions import Companions, companions_of
 from delemera.stack.members import Member, Stack
 from delemera.stack.registration import Survey
-from delemera.stack.sources import DSM_TAG, MADE_FROM_TAG, Dsm, UnusableDsms, blaming
+from delemera.stack.sources import (
+    BOUND_BAND,
+    DSM_TAG,
+    ERROR_BAND,
+    MADE_FROM_TAG,
+    Dsm,
+    UnusableDsms,
+    blaming,
+)
 
 TILE_SIZE = 1024
-# Of a logistic distribution: the distance that holds 90% of it, over that which holds half.
-_BOUND_OVER_MEDIAN = 2.68
 _GROUND = "ground.npy"
 
 
@@ -65,9 +77,9 @@ class Prepared:
     pixel_size: tuple[float, float]
     warnings: list[str]
     filled_holes: FilledHoles | None
-    ground_side: int | None
-    orthos: dict[str, Moments] | None
-    altitude: float | None
+    ground_side: int | None = None
+    orthos: dict[str, Moments] | None = None
+    altitude: float | None = None
 
     @property
     def placed_grid(self) -> Grid:
@@ -122,6 +134,15 @@ class Mapper:
         return bool(self.model.fitted.user_code)
 
     @property
+    def passes_once(self) -> bool:
+        """A model that never saw a companion reads one DSM at a time too."""
+        return self.model.fitted.reads_stack_alone and self.model.fitted.reads_others
+
+    def is_in_pass(self, member: Member | None) -> bool:
+        """Whether a DSM's map is read from a pass over its stack."""
+        return bool(self.passes_once and member and member.standing.why != "stranger")
+
+    @property
     def columns(self) -> list[str]:
         """The scene table's columns that it reads."""
         names = map(column_of, self.model.fitted.bands)
@@ -144,7 +165,7 @@ class Mapper:
     @property
     def error_scale(self) -> float:
         """From the votes' median errors to band 3."""
-        return _BOUND_OVER_MEDIAN if self.error_band == BOUND_BAND else 1.0
+        return BOUND_OVER_MEDIAN if self.error_band == BOUND_BAND else 1.0
 
     def suits(self, dsm: Dsm) -> bool:
         return suits_pixels(self.model, dsm.pixel_size)
@@ -165,11 +186,27 @@ class Mapper:
             return is_unplaced(scene.dsm)
         return False
 
+    def _prepare_member(self, folder: Path, companions: Companions) -> Prepared:
+        """A pass needs nothing of the whole DSM."""
+        member = companions.member
+        assert member
+        dsm = member.dsm
+        warnings = dsm.warnings + stack_warnings(self.model, companions) + band_warnings(self.model)
+        # In company, the other DSMs tell where a height was made up.
+        sample = Window(*dsm.fullest, BLOCK, BLOCK)
+        holes = None if companions.kept else FilledHoles.of([dsm.read(sample)])
+        path = dsm.source.path
+        return Prepared(
+            dsm.id, path, folder, member, companions, dsm.grid, dsm.pixel, warnings, holes
+        )
+
     def _prepare_one(self, root: Path, row: tuple[Scene, Companions]) -> Prepared | InputError:
         scene, companions = row
         model = self.model
         member = companions.member
         folder = root / digest(scene.id)
+        if self.is_in_pass(member):
+            return self._prepare_member(folder, companions)
         torch.set_num_threads(task_resources().threads)
         try:
             with open_dsm(scene, model.fitted, folder) as bare:
@@ -216,6 +253,44 @@ class Mapper:
             raise UnusableDsms(errors)
         return {name: dsm for name, dsm in by_id.items() if isinstance(dsm, Prepared)}
 
+    def _keeping_a_fusion(self, dsm: Prepared, window: Window, bands: np.ndarray) -> np.ndarray:
+        """A fusion with a bound has heard all its DSMs, so a correction from it alone is worse."""
+        if not (self.kind is Correction and dsm.member and dsm.member.dsm.is_fusion):
+            return bands
+        fusion = dsm.member.dsm
+        given = np.stack([fusion.read(window), fusion.read_band(ERROR_BAND, window)])
+        return np.where(np.isnan(given[1]), bands, given)
+
+    def pass_over(
+        self,
+        members: Sequence[Member],
+        layers: Mapping[str, Layer],
+        grid: Grid,
+        fused: Window | None,
+    ) -> tuple[StackEstimate | None, np.ndarray | None]:
+        torch.set_num_threads(task_resources().threads)
+        return pass_over(self.model, members, layers, grid, fused)
+
+    def fused_bounds(self, heights: np.ndarray) -> np.ndarray:
+        """Give the network's own bounds for the fusion of a small stack, as (DSM, y, x)."""
+        torch.set_num_threads(task_resources().threads)
+        return np.asarray(self.model.predictor.estimate(StackSummary.of(heights).channels)[2])
+
+    def read_map(
+        self, dsm: Prepared, window: Window, heights: np.ndarray, estimate: StackEstimate
+    ) -> np.ndarray:
+        """Give a window of a DSM's map. Its `heights` there are at the stack's level."""
+        member = dsm.member
+        assert member
+        least_error = np.zeros_like(heights)
+        if dsm.filled_holes:
+            least_error[dsm.filled_holes.within(member.dsm.read, window)] = dsm.filled_holes.miss
+        own = estimate.on(member.grid.part(window))
+        bands = own.read(self.kind(self.model), heights, least_error)
+        if self.kind is Correction:
+            bands[0] = member.levelled(bands[0], window, sign=-1)
+        return self._keeping_a_fusion(dsm, window, bands)
+
     def predict(
         self, dsm: Prepared, window: Window, layers: Mapping[str, Layer], votes: bool
     ) -> tuple[np.ndarray, Vote | None]:
@@ -226,12 +301,12 @@ class Mapper:
         model = self.model
         products: list[Product] = [self.kind(model)]
         if votes and model.fitted.prediction_target.is_surface:
-            products.append(Correction(model, doubt=0))
+            products.append(Correction(model, is_vote=True))
         torch.set_num_threads(task_resources().threads)
         with blaming(dsm.id), dsm.open(model, layers) as surface:
             bands, *likeliest = predict_window(model, products, surface, window)
             if not (votes and dsm.member):
-                return bands, None
+                return self._keeping_a_fusion(dsm, window, bands), None
             heights, errors = likeliest[0] if likeliest else (surface.read(window), bands[0])
         grid = dsm.placed_grid.part(window)
         levelled = dsm.member.levelled(heights, window)

@@ -1,0 +1,167 @@
+"""What a `surface` model reads of a stack: heights to choose among, and how the DSMs lie.
+
+Heights are in metres above the stack's median, squashed. So altitude means nothing to the network,
+and its cost does not depend on the number of DSMs. Each pixel's channels depend on the ground
+near it alone.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+
+from delemera.geodata.statistics import Ranked
+from delemera.targets.estimate import CANDIDATES, FEATURES, squashed
+
+# The extremes of up to 12 DSMs. Of many more, the extremes would nearly all be blunders.
+_QUANTILES = {"lowest": 0.04, "lower": 0.15, "low": 0.3, "high": 0.7, "higher": 0.85}
+_QUANTILES["highest"] = 0.96
+# Detail is measured in cells of this side. A window starts at a multiple of it.
+CELL = 8
+_CELLS_AROUND = 7
+_FLAT_METRES = 1.5
+_WALL_METRES = 5.0
+
+
+def _square(side: int) -> np.ndarray:
+    return np.ones((side, side), np.uint8)
+
+
+def _disc(side: int) -> np.ndarray:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+
+
+def filled(heights: np.ndarray) -> np.ndarray:
+    """Close the voids with means of ever coarser cells, so that filters can pass over them."""
+    known = np.isfinite(heights)
+    if known.all() or not known.any():
+        return heights if known.all() else np.zeros_like(heights)
+    rows, columns = heights.shape
+    layers = cv2.merge([np.where(known, heights, 0), known.astype(np.float32)])
+    even = cv2.copyMakeBorder(layers, 0, rows % 2, 0, columns % 2, cv2.BORDER_REPLICATE)
+    sums, shares = cv2.split(cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    with np.errstate(invalid="ignore"):
+        coarse = filled(sums / shares)
+    return np.where(known, heights, cv2.resize(coarse, None, fx=2, fy=2)[:rows, :columns])
+
+
+def _sharpest(heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find the DSM with the most walls and the fewest voids nearby.
+
+    Gives its heights, its cover, and the logarithm of its lead over the next.
+    Quantiles forget which DSM is which, and could not tell a sharp one from a blurred one.
+    """
+    rows, columns = heights.shape[1:]
+    cells = -(-columns // CELL), -(-rows // CELL)
+
+    def nearby(values: np.ndarray) -> np.ndarray:
+        whole = cv2.copyMakeBorder(values, 0, -rows % CELL, 0, -columns % CELL, cv2.BORDER_REFLECT)
+        means = cv2.resize(whole, cells, interpolation=cv2.INTER_AREA).astype(np.float32)
+        return cv2.blur(means, (_CELLS_AROUND, _CELLS_AROUND)) / 255
+
+    walls, covers = np.empty((2, len(heights), *cells[::-1]), np.float32)
+    for number, dsm in enumerate(heights):
+        # In bytes, which are several times faster. A void gives 0.
+        bends = cv2.convertScaleAbs(cv2.Laplacian(dsm, -1), alpha=255 / _WALL_METRES)
+        steep = cv2.subtract(bends, 255 * _FLAT_METRES / _WALL_METRES)
+        # A true wall bends the surface along a thin line. Noise bends it all over.
+        walls[number] = nearby(cv2.morphologyEx(steep, cv2.MORPH_TOPHAT, _square(2)))
+        covers[number] = nearby(cv2.compare(dsm, dsm, cv2.CMP_EQ))
+    merits = (walls + 1e-3) * covers**4 + 1e-3
+    best = merits.argmax(axis=0)[None]
+    leaders = np.log(np.sort(merits, axis=0)[-2:])
+
+    def in_pixels(values: np.ndarray) -> np.ndarray:
+        return values.repeat(CELL, -2).repeat(CELL, -1)[..., :rows, :columns]
+
+    chosen = np.take_along_axis(heights, in_pixels(best), 0)[0]
+    cover = np.take_along_axis(covers, best, 0)[0]
+    return chosen, in_pixels(cover), in_pixels(leaders[-1] - leaders[0])
+
+
+def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
+    """Means of the heights nearby that lie on the same surface."""
+    return cv2.bilateralFilter(heights, 9, sigmaColor=metres, sigmaSpace=3)
+
+
+def _settled(start: np.ndarray, quantiles: list[np.ndarray]) -> np.ndarray:
+    """Move each height to the nearest at which the DSMs crowd, by two steps of mean shift."""
+    heights = start
+    for metres in (2.0, 1.0):
+        pull, weight = np.zeros_like(start), np.full_like(start, 1e-4)
+        for quantile in quantiles:
+            apart = quantile - heights
+            near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
+            pull += near * apart
+            weight += near
+        heights = _smoothed(heights + pull / weight, metres)
+    return heights
+
+
+def _surfaces(middle: np.ndarray, quantiles: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Matchers fatten what stands up and bridge what lies between, so most of these are lower."""
+    low = quantiles["low"]
+    plain = cv2.medianBlur(low, 5)
+    return {
+        "despeckled": cv2.medianBlur(middle, 5),
+        "smoothed": _smoothed(middle),
+        "settled": _settled(plain, [middle, *quantiles.values()]),
+        "thinned": cv2.erode(low, _disc(3)),
+        "eroded": cv2.erode(plain, _disc(7)),
+        "street": cv2.blur(cv2.erode(plain, _square(13)), (5, 5)),
+        "ground": cv2.blur(cv2.erode(plain, _square(27)), (7, 7)),
+        "dilated": cv2.dilate(middle, _disc(5)),
+    }
+
+
+def _standing(middle: np.ndarray) -> np.ndarray:
+    """Measure the height above the ground of the wider neighbourhood. It betrays many a blunder."""
+    coarse = cv2.medianBlur(np.ascontiguousarray(middle[::4, ::4]), 5)
+    ground = cv2.blur(cv2.erode(coarse, _square(11)), (3, 3))
+    rows, columns = middle.shape
+    return np.asarray(middle - cv2.resize(ground, None, fx=4, fy=4)[:rows, :columns])
+
+
+@dataclass(frozen=True)
+class StackSummary:
+    """`channels` are the `FEATURES` and then the `CANDIDATES`. `middle` has no voids."""
+
+    middle: np.ndarray
+    channels: np.ndarray
+
+    @classmethod
+    def of(cls, heights: np.ndarray, ranked: Ranked | None = None) -> Self:
+        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already."""
+        ranked = ranked or Ranked.of(heights)
+        count = ranked.count.astype(np.float32)
+        middle = filled(ranked.median)
+        is_void = count == 0
+        named = {name: ranked.quantile(share) for name, share in _QUANTILES.items()}
+        for values in named.values():
+            np.copyto(values, middle, where=is_void)
+        named |= _surfaces(middle, named)
+        sharpest, cover, lead = _sharpest(heights)
+        named["sharpest"] = np.where(np.isnan(sharpest), middle, sharpest)
+        deepest = cv2.dilate(count, _square(33))
+        company = cv2.blur(cv2.dilate(np.float32(count > 1), _square(25)), (9, 9))
+        features = {
+            "count": 2 * count / (count + 3) - 1,
+            "share": count / np.maximum(deepest, 1) - 1,
+            "cover": cover - 1,
+            "lead": lead / 2,
+            "company": company,
+            "range": squashed(cv2.dilate(named["highest"] - named["lowest"], _square(9))),
+            # Where DSMs can be compared, it only teaches the habits of generated ground.
+            "standing": squashed(_standing(middle) / 8) * (1 - company),
+        }
+        channels = np.empty((len(FEATURES) + len(CANDIDATES), *middle.shape), np.float32)
+        channels[: len(FEATURES)] = [features[name] for name in FEATURES]
+        for channel, name in zip(channels[len(FEATURES) :], CANDIDATES, strict=True):
+            channel[:] = squashed(named[name] - middle)
+        return cls(middle, channels)
+
+    def with_own(self, heights: np.ndarray) -> np.ndarray:
+        """Add the channel by which one DSM's error is read. The network does not see it."""
+        own = np.nan_to_num(squashed(heights - self.middle))
+        return np.concatenate([self.channels, own[None]])

@@ -1,0 +1,125 @@
+"""What a `surface` network makes of a stack: one height, its bound, and any DSM's error.
+
+Drivers read this too, so it imports torch only where tensors are joined.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FEATURES = ("count", "share", "cover", "lead", "company", "range", "standing")
+CANDIDATES = (
+    *("lowest", "lower", "low", "high", "higher", "highest", "sharpest"),
+    *("despeckled", "smoothed", "settled", "thinned", "eroded", "street", "ground", "dilated"),
+)
+# The last is the height of the one DSM whose error is asked for. The network does not see it.
+STACK_CHANNELS = tuple(f"stack.{name}" for name in (*FEATURES, *CANDIDATES, "own"))
+# Untrained, it gives about the median, and a DSM's error is its distance from that.
+_WEIGHTS = [-2.0] * len(CANDIDATES)
+_NUDGE = [0.0]
+_SIZES = [0.7, -0.7, 0.0, 0.0, 0.4, -1.0, -1.0]
+UNTRAINED = [*_WEIGHTS, *_NUDGE, *_SIZES]
+ESTIMATE_LAYERS = 2 + len(_SIZES)
+LEVEL = 0.9
+_UNIT_METRES = 0.5
+# Ground between clouds can look like a deep pit.
+_MOST_LONE_RISE_METRES = 5.0
+
+
+def squashed(metres: np.ndarray) -> np.ndarray:
+    """Centimetres still show, and a blunder drowns nothing."""
+    return np.asarray(np.copysign(np.log(1 + np.abs(metres) / _UNIT_METRES) / 2, metres))
+
+
+def in_metres(squashed: Tensor) -> Tensor:
+    # exp(12) is 81 km. Noise that a user's `augment` adds must not overflow.
+    sizes = squashed.abs().mul_(2).clamp_(max=12).exp_().sub_(1).mul_(_UNIT_METRES)
+    return sizes.copysign_(squashed)
+
+
+def _pinball(said: Tensor, true: Tensor) -> Tensor:
+    """The loss whose best answer holds nine times in ten. Logarithms tame the blunders."""
+    short = (_UNIT_METRES + true).log() - (_UNIT_METRES + said).log()
+    return short * (LEVEL - (short < 0).float())
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`layers` are (chip, layer, y, x): the height, its company, its 90% bound, and six sizes.
+
+    The company is 1 where DSMs overlap, and 0 around a lone DSM. The first three sizes give a DSM's
+    median error: its least, and how it grows above and below the height. The last three give the
+    margin from there to its bound in the same way. So each DSM costs only arithmetic.
+    """
+
+    layers: Tensor
+
+    @classmethod
+    def of(cls, output: Tensor, channels: Tensor) -> Self:
+        """From a network's output and the summary that it read. Heights are above the median."""
+        import torch
+
+        logits, nudge, sizes = output.split([len(_WEIGHTS), len(_NUDGE), len(_SIZES)], dim=1)
+        features, candidates = channels.detach().split([len(FEATURES), len(CANDIDATES)], dim=1)
+        named = dict(zip(FEATURES, features.split(1, dim=1), strict=True))
+        # The median itself has a weight of 1.
+        weights = logits.clamp(max=20).exp()
+        total = (weights * in_metres(candidates)).sum(1, keepdim=True)
+        height = total / (1 + weights.sum(1, keepdim=True)) + 0.3 * nudge
+        # What the DSMs agree on stays: it moves no further than they differ nearby.
+        company = named["company"].clamp(0, 1)
+        reach = in_metres(named["range"]).abs()
+        height = height + company * (height.clamp(-reach, reach) - height)
+        return cls(torch.cat([height, company, sizes.clamp(-8, 6).exp()], dim=1))
+
+    @property
+    def height(self) -> Tensor:
+        return self.layers[:, :1]
+
+    @property
+    def company(self) -> Tensor:
+        return self.layers[:, 1:2]
+
+    @property
+    def bound(self) -> Tensor:
+        return self.layers[:, 2:3]
+
+    def errors(self, heights: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the median absolute error of these heights, and its 90% bound."""
+        least, up, down, margin, wider_up, wider_down = self.layers[:, 3:].split(1, dim=1)
+        apart = heights - self.height.detach()
+        above = apart.clamp(min=0)
+        below = above - apart
+        error = least.hypot(up * above + down * below)
+        return error, error + margin + wider_up * above + wider_down * below
+
+    def moved(self, heights: Tensor, mends_alone: bool) -> tuple[Tensor, Tensor]:
+        """Give the metres to add to these heights, and the 90% bound of the result.
+
+        A lone DSM stays as it is. If it `mends_alone`, it moves where it lies beyond the bound.
+        """
+        rise = self.height - heights
+        is_wrong = (rise.abs() > self.bound) & (rise < _MOST_LONE_RISE_METRES) & mends_alone
+        share = self.company.maximum(is_wrong)
+        return share * rise, self.errors(heights)[1].lerp(self.bound, share)
+
+    def losses(self, heights: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
+        """From a DSM's heights and signed errors, give its median error and the other losses."""
+        error, bound = self.errors(heights)
+        miss = (self.height - (heights - errors)).abs()
+        # The logarithm favours the nearest surface over a height between two.
+        fusion = 0.2 * miss + 0.6 * (miss / _UNIT_METRES).log1p()
+        return error, fusion + _pinball(self.bound, miss.detach()) + _pinball(bound, errors.abs())
+
+
+def chance_within_1m(error: np.ndarray, bound: np.ndarray) -> np.ndarray:
+    """By the log-logistic distribution that has this median and this 90% bound."""
+    steepness = math.log(LEVEL / (1 - LEVEL)) / np.log(np.maximum(bound / error, 1.01))
+    return np.asarray(1 / (1 + np.exp(np.minimum(steepness * np.log(error), 50))))
