@@ -32,11 +32,12 @@ def harm(model: Model, lidar: Path, noise: float, folder: Path) -> Figures:
         width, height = min(_SIDE, source.width), min(_SIDE, source.height)
         middle = Window((source.width - width) // 2, (source.height - height) // 2, width, height)
         truth = source.read(1, window=middle, masked=True).astype(np.float32).filled(np.nan)
-        place = {"crs": source.crs, "transform": source.window_transform(middle)}
+        profile = {"crs": source.crs, "transform": source.window_transform(middle)}
+    profile |= {"dtype": "float32", "nodata": np.nan}
 
     def written(name: str, heights: np.ndarray) -> Path:
         path = folder / f"{name}.tif"
-        with rasterio.open(path, "w", "GTiff", width, height, 1, dtype="f4", **place) as raster:
+        with rasterio.open(path, "w", "GTiff", width, height, 1, **profile) as raster:
             raster.write(np.where(np.isnan(truth), np.nan, heights), 1)
         return path
 

@@ -155,7 +155,8 @@ def score_fusion(model: Model, rows: list[Row], has_rivals: bool, folder: Path) 
     truth = band_on(rows[0]["truth"], path)
     fused = band_on(path, path)
     # The rivals' DSMs keep the registration that they came with, and share one level.
-    stack = np.stack([fused + centred(band_on(row["dsm"], path) - fused) for row in rows])
+    stack = np.stack([band_on(row["dsm"], path) for row in rows])
+    stack -= np.nanmedian(stack - np.nanmedian(stack, 0), axis=(1, 2), keepdims=True)
     fusions = {"median": np.nanmedian(stack, 0), "fused": fused}
     if has_rivals:
         fusions |= {rival.__name__: rival(stack) for rival in (percentile_30, bilateral)}

@@ -25,7 +25,8 @@ $defs:
     additionalProperties: false
     description: The config's `training` section.
     properties:
-      crop: {default: 16, description: 'The side of the random crops, at most a chip''s', minimum: 8, title: Crop, type: integer}
+      crop: {default: 16, description: 'The side of the random crops, at most a chip''s. A `surface` model''s are at least
+          64, and its batches are smaller to match', minimum: 8, title: Crop, type: integer}
       epochs: {default: 1, description: A birth's epochs. Validation follows each, minimum: 1, title: Epochs, type: integer}
       steps_per_epoch: {default: 300, description: The steps of an epoch, minimum: 1, title: Steps Per Epoch, type: integer}
       max_gflops:
@@ -314,6 +315,24 @@ $defs:
         minItems: 2
         title: Dropout
         type: array
+      levels:
+        items: {maximum: 8, minimum: 1, type: integer}
+        maxItems: 2
+        minItems: 2
+        title: Levels
+        type: array
+      filters:
+        items: {minimum: 1, type: integer}
+        maxItems: 2
+        minItems: 2
+        title: Filters
+        type: array
+      convolutions:
+        items: {minimum: 1, type: integer}
+        maxItems: 2
+        minItems: 2
+        title: Convolutions
+        type: array
       optimizer:
         items:
           enum: [adamw, rmsprop, sgd]
@@ -448,6 +467,39 @@ $defs:
         title: Scenes
         type: array
     title: HoldOut
+    type: object
+  NetworkChoice:
+    additionalProperties: false
+    description: One of our families by its name, or the user's own code.
+    properties:
+      use: {pattern: '^(unet|tiramisu|(.+\.py|[\w.]+):\w+)$', title: Use, type: string}
+      with: {additionalProperties: true, title: With, type: object}
+      genes:
+        additionalProperties:
+          anyOf:
+          - items:
+              anyOf:
+              - {type: boolean}
+              - {type: integer}
+              - {type: number}
+              - {type: string}
+              - {type: 'null'}
+            type: array
+          - additionalProperties:
+              items:
+                anyOf:
+                - {type: boolean}
+                - {type: integer}
+                - {type: number}
+                - {type: string}
+                - {type: 'null'}
+              type: array
+            propertyNames: {const: options}
+            type: object
+        title: Genes
+        type: object
+    required: [use]
+    title: NetworkChoice
     type: object
   ReprojectSettings:
     additionalProperties: false
@@ -606,10 +658,10 @@ $defs:
         type: array
       network:
         anyOf:
-        - {$ref: '#/$defs/EvolvingChoice'}
+        - {$ref: '#/$defs/NetworkChoice'}
         - {type: 'null'}
         default: null
-        description: '[Your own network](../docs/own_pipeline.md#networks)'
+        description: '`unet`, `tiramisu`, or [your own network](../docs/own_pipeline.md#networks)'
       start:
         anyOf:
         - {type: string}
@@ -641,9 +693,9 @@ $defs:
       explore:
         default: []
         description: '[The keys that the search may change](../docs/search.md#exploring): `normalize`, `steps`, `inputs`,
-          `mask_water` and `target`'
+          `mask_water`, `target` and `network`'
         items:
-          enum: [normalize, steps, inputs, mask_water, target]
+          enum: [normalize, steps, inputs, mask_water, target, network]
           type: string
         title: Explore
         type: array

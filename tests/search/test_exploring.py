@@ -18,7 +18,7 @@ from delemera.search.clock import Clock
 from delemera.search.driver import SearchJob
 from delemera.search.exploring import Exploration, pool_shares
 from delemera.search.fingerprint import Method
-from delemera.training.birth import evaluate, variant_data
+from delemera.training.birth import evaluate, run_training, variant_data
 from delemera.training.tasks import Yardstick
 from tests.support.files import stereo_like, town, write_tif
 from tests.support.inline_workers import InlineWorkers
@@ -150,3 +150,19 @@ def test_the_first_birth_is_the_middle_network_unless_it_is_the_papers(tmp_path)
 def test_what_cannot_be_explored_is_refused(variant, cause):
     with pytest.raises(DelemeraError, match=cause):
         settings(variants=[{"name": "mine", **variant}])
+
+
+def test_both_families_are_born_and_train_when_the_network_is_explored(project, tmp_path):
+    chosen = settings(variants=[{"name": "either", "normalize": "local", "explore": ["network"]}])
+    fitted = project.fit({"name": "either", "normalize": "local"})
+    exploration = Exploration(chosen.variants[0], chosen.clahe, fitted)
+    journal = Journal(tmp_path / "journal.jsonl")
+    families = set()
+    for number in range(2):
+        strategy, _ = make_strategy(Method.of(chosen, "either"), 2, journal, exploration)
+        journal.add_birth(birth := strategy.propose(number, random.Random(0)))
+        data = exploration.data_files(data_files(project, "either"), birth.genome)
+        trained = run_training(replace(task(project), data=data, genome=birth.genome), RESOURCES)
+        assert trained.report.validation.skill > 0.05
+        families.add(type(trained.predictor.network).__name__)
+    assert families == {"Tiramisu", "UNet"}

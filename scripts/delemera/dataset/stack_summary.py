@@ -80,6 +80,28 @@ def _sharpest(heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return chosen, in_pixels(cover), in_pixels(leaders[-1] - leaders[0])
 
 
+def _discord(heights: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """Tell, from near 0 to 1, whether the DSMs nearby differ by more than noise.
+
+    Noise averages out over a few pixels, and a matcher's errors do not.
+    """
+    rows, columns = middle.shape
+    cells = -(-columns // 4), -(-rows // 4)
+    means = [
+        cv2.resize(cv2.patchNaNs(dsm - middle), cells, interpolation=cv2.INTER_AREA)
+        for dsm in heights
+    ]
+    apart = cv2.blur(cv2.dilate(np.ptp(means, axis=0), _square(5)), (3, 3))
+    return cv2.resize(np.clip((apart - 0.5) / 0.6, 0.1, 1), (columns, rows))
+
+
+def _clutter(heights: np.ndarray) -> np.ndarray:
+    """Measure how much of the ground nearby is neither a plane nor a clean wall."""
+    is_bent = cv2.compare(np.abs(cv2.Laplacian(cv2.medianBlur(heights, 3), -1)), 0.6, cv2.CMP_GT)
+    patches = cv2.morphologyEx(is_bent, cv2.MORPH_OPEN, _square(3))
+    return np.asarray(cv2.blur(patches, (25, 25)) / np.float32(64))
+
+
 def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
     """Means of the heights nearby that lie on the same surface."""
     return cv2.bilateralFilter(heights, 9, sigmaColor=metres, sigmaSpace=3)
@@ -154,6 +176,9 @@ class StackSummary:
             "range": squashed(cv2.dilate(named["highest"] - named["lowest"], _square(9))),
             # Where DSMs can be compared, it only teaches the habits of generated ground.
             "standing": squashed(_standing(middle) / 8) * (1 - company),
+            "detail": squashed(named["sharpest"] - cv2.medianBlur(named["sharpest"], 3)),
+            "discord": _discord(heights, middle),
+            "clutter": _clutter(named["sharpest"]),
         }
         channels = np.empty((len(FEATURES) + len(CANDIDATES), *middle.shape), np.float32)
         channels[: len(FEATURES)] = [features[name] for name in FEATURES]

@@ -274,7 +274,7 @@ class Mapper:
     def fused_bounds(self, heights: np.ndarray) -> np.ndarray:
         """Give the network's own bounds for the fusion of a small stack, as (DSM, y, x)."""
         torch.set_num_threads(task_resources().threads)
-        return np.asarray(self.model.predictor.estimate(StackSummary.of(heights).channels)[2])
+        return np.asarray(self.model.predictor.estimate(StackSummary.of(heights).channels)[3])
 
     def read_map(
         self, dsm: Prepared, window: Window, heights: np.ndarray, estimate: StackEstimate

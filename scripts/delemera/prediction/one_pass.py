@@ -55,8 +55,8 @@ def _estimate_block(model: Model, heights: np.ndarray) -> np.ndarray:
     ranked = Ranked.of(heights)
     summary = StackSummary.of(heights, ranked)
     layers = model.predictor.estimate(summary.channels)
-    layers[0] += summary.middle
-    return np.concatenate([layers, _to_another_surface(ranked, layers[0])[None]])
+    layers[:2] += summary.middle
+    return np.concatenate([layers, _to_another_surface(ranked, layers[1])[None]])
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,9 @@ class StackEstimate:
 
     def on(self, grid: Grid) -> Self:
         """Bring it to a DSM's own pixels."""
-        height, *others = (Resampler(held(layer, self.grid)) for layer in self.layers)
-        layers = [height.resampled(grid), *(layer.nearest(grid) for layer in others)]
+        each = [Resampler(held(layer, self.grid)) for layer in self.layers]
+        layers = [heights.resampled(grid) for heights in each[:2]]
+        layers += [other.nearest(grid) for other in each[2:]]
         return type(self)(self.model, grid, np.stack(layers))
 
     def read(self, product: Product, heights: np.ndarray, least_error: np.ndarray) -> np.ndarray:

@@ -25,8 +25,9 @@ from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.locations import BASE, BASE_MODEL
 from delemera.model.folder import Description, save_model
+from delemera.simulation.errors import grown
 from delemera.simulation.rendered import rendered_site
-from delemera.simulation.stacks import PIXELS, Site, Stack, laid_stack, lone_fusion
+from delemera.simulation.stacks import PIXELS, Site, Stack, laid_stack, lone_fusion, with_excellent
 from delemera.targets.estimate import STACK_CHANNELS
 from delemera.training.data import TrainingData
 from delemera.training.ranks import Ranks
@@ -61,9 +62,10 @@ _VARIANT = FittedVariant(
     context={OTHERS: ""},
     local_scale=1.0,
 )
-_RENDERED_SHARE = 0.42
+_RENDERED_SHARE = 0.38
 # Real matching teaches what a lone DSM's blunders look like. Laid errors teach that badly.
 _LONE_SHARES = {"rendered": 0.55, "laid": 0.08}
+_EXCELLENT_SHARE = 0.15
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 16)
 _CROPS_OF_A_LAID_STACK = 14
 _LAID_STACKS_KEPT = 500
@@ -90,6 +92,11 @@ class GeneratedData(TrainingData):
         stacks = self._rendered if kind == "rendered" else self._laid
         depth = 1 if rng.random() < _LONE_SHARES[kind] else rng.choice(_DEPTHS)
         crop = stacks[rng.integers(len(stacks))].crop(side, depth, rng)
+        if kind == "rendered":
+            # The DSMs cannot be matched again, so the survey is made older instead.
+            crop = Stack(-grown(-crop.truth, crop.truth, rng), crop.heights)
+            if len(crop.heights) > 1 and rng.random() < _EXCELLENT_SHARE:
+                crop = with_excellent(crop, rng).crop(side, depth, rng)
         own = crop.heights[0]
         return StackSummary.of(crop.heights).with_own(own), own - crop.truth
 
@@ -132,5 +139,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, default=BASE_MODEL)
     parser.add_argument("--sites", type=int, default=130)
-    parser.add_argument("--steps", type=int, default=40_000)
+    parser.add_argument("--steps", type=int, default=24_000)
     train_base(**vars(parser.parse_args()))

@@ -44,6 +44,24 @@ def _shade(heights: np.ndarray, azimuth: float, steepness: float) -> np.ndarray:
     return np.asarray(top - heights)
 
 
+def grown(heights: np.ndarray, survey: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Widen what stands up, and reshape the crowns that a survey shows. Trees do not wait."""
+    side = len(heights)
+    reach = rng.uniform(0, 2) + noise(rng, side, rng.uniform(8, 30))
+    is_rough = np.abs(survey - cv2.medianBlur(survey, 3)) > 0.15
+    canopy = (5 * cv2.blur(is_rough.astype(np.float32), (7, 7)) - 0.75).clip(0, 1)
+    growth = rng.uniform(0, 3) * (0.3 + noise(rng, side, 14))
+    return np.asarray(_swollen(heights, reach, 4) + canopy * growth)
+
+
+def _swollen(heights: np.ndarray, reach: np.ndarray, most: int) -> np.ndarray:
+    swollen = heights
+    for radius in range(1, most + 1):
+        wider = _towards(heights, cv2.dilate(heights, _disc(radius)), reach - radius + 1)
+        swollen = np.maximum(swollen, wider)
+    return swollen
+
+
 def bare_earth(heights: np.ndarray, radius: int) -> np.ndarray:
     square = np.ones((2 * radius + 1,) * 2, np.uint8)
     return _blurred(cv2.morphologyEx(heights, cv2.MORPH_OPEN, square), radius / 4)
@@ -66,6 +84,7 @@ class Habits:
     blunders: float
     blunder_grain: float
     voids: float
+    scatter: float
     step: float
     fills_holes: bool
     sun: float
@@ -89,6 +108,7 @@ class Habits:
             blunders=poorness * rng.uniform(0.3, 1.3),
             blunder_grain=rng.uniform(2, 14),
             voids=rng.random() * (rng.random() < 0.8),
+            scatter=rng.choice([0, rng.uniform(0.3, 1.5)]),
             step=rng.choice([0.01, 0.01, 0.07, 0.3, 0.6]),
             fills_holes=rng.random() < 0.08,
             sun=rng.uniform(0, 2 * np.pi),
@@ -108,12 +128,7 @@ def _resolved(surface: np.ndarray, habits: Habits, rng: np.random.Generator) -> 
     opened = cv2.morphologyEx(heights, cv2.MORPH_OPEN, _disc(1.6 * window))
     heights = _towards(heights, opened, 0.3 + 0.5 * (habits.sunk + noise(rng, side, 10)))
     reach = habits.fattening * (1 + 0.4 * habits.raised + 0.6 * noise(rng, side, 3 * window))
-    fat = heights
-    for radius in range(1, 2 + int(1.5 * habits.fattening)):
-        fat = np.maximum(
-            fat, _towards(heights, cv2.dilate(heights, _disc(radius)), reach - radius + 1)
-        )
-    return fat
+    return _swollen(heights, reach, 1 + int(1.5 * habits.fattening))
 
 
 def matched(surface: np.ndarray, habits: Habits, rng: np.random.Generator) -> np.ndarray:
@@ -147,6 +162,11 @@ def matched(surface: np.ndarray, habits: Habits, rng: np.random.Generator) -> np
     if habits.voids:
         doubt = hardship + 0.8 * noise(rng, side, rng.uniform(1.5, 7)) + 0.6 * is_blunder
         heights[doubt > 3 - 2.9 * habits.voids * luck] = np.nan
+    if habits.scatter:
+        # Gridding a cloud of points frays every edge, and leaves pinholes.
+        rows, columns = np.indices(heights.shape) + rng.normal(0, habits.scatter, (2, side, side))
+        heights = heights[*np.rint([rows, columns]).astype(int).clip(0, side - 1)]
+        heights[rng.random(heights.shape) < habits.voids * shade / 12] = np.nan
     heights = filled(heights) if habits.fills_holes else heights
     return np.asarray((heights / habits.step).round() * habits.step, np.float32)
 

@@ -251,13 +251,15 @@ class Landscape:
         """Give every building and tree, as if nothing ever changed."""
         return self._assembled(self.structures, self.crowns)
 
-    def surveyed(self, rng: np.random.Generator) -> np.ndarray:
+    def surveyed(self, rng: np.random.Generator, is_winter: bool = False) -> np.ndarray:
         """The LiDAR's heights. Its pulses go some way into a crown, or right through it."""
         structures = [thing for thing in self.structures if thing.is_surveyed] + self._cars(rng)
         under = self._assembled(structures, []).heights
         heights = self._assembled(structures, [c for c in self.crowns if c.is_surveyed]).heights
         gaps = self._noise(rng, 0.5) + 0.6 * self._noise(rng, 2) - rng.uniform(-0.3, 1.3)
         gaps += rng.uniform(0, 1) * rng.standard_normal(gaps.shape)
+        if is_winter:
+            gaps = rng.uniform(1, 5) * (gaps + rng.uniform(0, 2))
         depth = (0.5 * gaps).clip(0, 1) ** rng.uniform(1, 2) * (heights - under)
         return np.asarray(heights - depth + rng.normal(0, 0.03, heights.shape), np.float32)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from delemera.dataset.stack_summary import filled
 from delemera.geodata.statistics import known_median
-from delemera.simulation.errors import Habits, accurate, matched, moved, oversmoothed
+from delemera.simulation.errors import Habits, accurate, grown, matched, moved, oversmoothed
 from delemera.simulation.landscape import KINDS, Landscape, noise
 
 SIDE = 128
@@ -21,7 +21,7 @@ _KINDS = (*KINDS, "suburb", "towers", "park")
 
 @dataclass(frozen=True)
 class Site:
-    """The LiDAR's heights, and those that a satellite finds with leaves and without."""
+    """The LiDAR's heights and those that a satellite finds, each with leaves and without."""
 
     pixel: float
     layers: np.ndarray
@@ -32,7 +32,7 @@ class Site:
         pixel = PIXELS[number % len(PIXELS)]
         land = Landscape.make(KINDS[_KINDS[number % len(_KINDS)]], _SITE_SIDE, pixel, rng)
         seasons = [land.imaged(leafless, 0, rng).heights for leafless in (0, 1)]
-        return cls(pixel, np.stack([land.surveyed(rng), *seasons]))
+        return cls(pixel, np.stack([land.surveyed(rng), land.surveyed(rng, True), *seasons]))
 
     def part(self, rng: np.random.Generator) -> Self:
         top, left = rng.integers(self.layers.shape[1] - SIDE + 1, size=2)
@@ -46,7 +46,8 @@ class Site:
     def pairs(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """One matcher's DSMs, from many dates."""
         habits = Habits.drawn(SIDE, self.pixel, rng)
-        _, summer, winter = (moved(layer, *rng.normal(0, 0.35, 2)) for layer in self.layers)
+        summer, winter = (moved(layer, *rng.normal(0, 0.35, 2)) for layer in self.layers[2:])
+        summer = grown(summer, self.truth, rng)
         cold = rng.random() ** 2
         dates = [winter if rng.random() < cold else summer for _ in range(count)]
         return [matched(surface, habits, rng) for surface in dates]
@@ -91,22 +92,33 @@ def _accurate(site: Site, rng: np.random.Generator) -> Stack:
     usual = _deviation(rng)
     unequal = rng.choice([0, 0, 0.8])
     deviations = usual * rng.lognormal(0, unequal, 6)
-    heights = np.stack([accurate(site.truth, deviation, rng) for deviation in deviations])
+    truth = site.layers[rng.integers(2)]
+    heights = np.stack([accurate(truth, deviation, rng) for deviation in deviations])
     for dsm in heights[: rng.choice([0, len(heights)])]:
         dsm[noise(rng, SIDE, rng.uniform(3, 30)) > rng.uniform(0.8, 2.5)] = np.nan
-    return Stack(site.truth, heights)
+    return Stack(truth, heights)
+
+
+def _lone_accurate(site: Site, rng: np.random.Generator) -> Stack:
+    stack = _accurate(site, rng)
+    return Stack(stack.truth, stack.heights[:1])
+
+
+def with_excellent(stack: Stack, rng: np.random.Generator) -> Stack:
+    excellent = accurate(stack.truth, _deviation(rng) / 2, rng)
+    return Stack(stack.truth, np.stack([excellent, *stack.heights]), fewest=2)
 
 
 def _one_excellent(site: Site, rng: np.random.Generator) -> Stack:
-    excellent = accurate(site.truth, _deviation(rng) / 2, rng)
-    return Stack(site.truth, np.stack([excellent, *site.pairs(6, rng)]), fewest=2)
+    return with_excellent(Stack(site.truth, np.stack(site.pairs(6, rng))), rng)
 
 
 def _one_oversmoothed(site: Site, rng: np.random.Generator) -> Stack:
-    is_accurate = rng.random() < 0.4
-    sharp = list(_accurate(site, rng).heights[:3]) if is_accurate else site.pairs(3, rng)
+    is_accurate = rng.random() < 0.55
+    stack = _accurate(site, rng) if is_accurate else Stack(site.truth, np.stack(site.pairs(3, rng)))
+    sharp = stack.heights
     smooth = oversmoothed(sharp[rng.choice([0, 2])], rng)
-    return Stack(site.truth, np.stack([smooth, *sharp[: rng.choice([1, 1, 2])]]), fewest=2)
+    return Stack(stack.truth, np.stack([smooth, *sharp[: rng.choice([1, 1, 2])]]), fewest=2)
 
 
 def lone_fusion(stack: Stack, rng: np.random.Generator) -> Stack:
@@ -134,13 +146,14 @@ def _changed(site: Site, rng: np.random.Generator) -> Stack:
 
 
 _SHARES: dict[Callable[[Site, np.random.Generator], Stack], float] = {
-    _alike: 0.46,
+    _alike: 0.34,
     _mixed: 0.06,
-    _accurate: 0.14,
-    _one_excellent: 0.1,
-    _one_oversmoothed: 0.12,
-    _lone_fusion: 0.08,
-    _changed: 0.04,
+    _accurate: 0.1,
+    _lone_accurate: 0.1,
+    _one_excellent: 0.06,
+    _one_oversmoothed: 0.15,
+    _lone_fusion: 0.16,
+    _changed: 0.03,
 }
 _STEEP_SHARE = 0.15
 

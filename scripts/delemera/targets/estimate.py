@@ -14,7 +14,18 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-FEATURES = ("count", "share", "cover", "lead", "company", "range", "standing")
+FEATURES = (
+    "count",
+    "share",
+    "cover",
+    "lead",
+    "company",
+    "range",
+    "standing",
+    "detail",
+    "clutter",
+    "discord",
+)
 CANDIDATES = (
     *("lowest", "lower", "low", "high", "higher", "highest", "sharpest"),
     *("despeckled", "smoothed", "settled", "thinned", "eroded", "street", "ground", "dilated"),
@@ -26,7 +37,7 @@ _WEIGHTS = [-2.0] * len(CANDIDATES)
 _NUDGE = [0.0]
 _SIZES = [0.7, -0.7, 0.0, 0.0, 0.4, -1.0, -1.0]
 UNTRAINED = [*_WEIGHTS, *_NUDGE, *_SIZES]
-ESTIMATE_LAYERS = 2 + len(_SIZES)
+ESTIMATE_LAYERS = 3 + len(_SIZES)
 LEVEL = 0.9
 _UNIT_METRES = 0.5
 # Ground between clouds can look like a deep pit.
@@ -52,8 +63,10 @@ def _pinball(said: Tensor, true: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Estimate:
-    """`layers` are (chip, layer, y, x): the height, its company, its 90% bound, and six sizes.
+    """`layers` are (chip, layer, y, x): two heights, the company, the 90% bound, and six sizes.
 
+    The first height is the likeliest. The second is the one to deliver, which stays near the median
+    where the DSMs differ by noise alone.
     The company is 1 where DSMs overlap, and 0 around a lone DSM. The first three sizes give a DSM's
     median error: its least, and how it grows above and below the height. The last three give the
     margin from there to its bound in the same way. So each DSM costs only arithmetic.
@@ -77,7 +90,8 @@ class Estimate:
         company = named["company"].clamp(0, 1)
         reach = in_metres(named["range"]).abs()
         height = height + company * (height.clamp(-reach, reach) - height)
-        return cls(torch.cat([height, company, sizes.clamp(-8, 6).exp()], dim=1))
+        cautious = height * named["discord"].clamp(0, 1).where(company > 0, 1)
+        return cls(torch.cat([height, cautious, company, sizes.clamp(-8, 6).exp()], dim=1))
 
     @property
     def height(self) -> Tensor:
@@ -85,15 +99,15 @@ class Estimate:
 
     @property
     def company(self) -> Tensor:
-        return self.layers[:, 1:2]
+        return self.layers[:, 2:3]
 
     @property
     def bound(self) -> Tensor:
-        return self.layers[:, 2:3]
+        return self.layers[:, 3:4]
 
     def errors(self, heights: Tensor) -> tuple[Tensor, Tensor]:
         """Give the median absolute error of these heights, and its 90% bound."""
-        least, up, down, margin, wider_up, wider_down = self.layers[:, 3:].split(1, dim=1)
+        least, up, down, margin, wider_up, wider_down = self.layers[:, 4:].split(1, dim=1)
         apart = heights - self.height.detach()
         above = apart.clamp(min=0)
         below = above - apart
@@ -105,10 +119,12 @@ class Estimate:
 
         A lone DSM stays as it is. If it `mends_alone`, it moves where it lies beyond the bound.
         """
-        rise = self.height - heights
+        cautious = self.layers[:, 1:2]
+        rise = cautious - heights
         is_wrong = (rise.abs() > self.bound) & (rise < _MOST_LONE_RISE_METRES) & mends_alone
         share = self.company.maximum(is_wrong)
-        return share * rise, self.errors(heights)[1].lerp(self.bound, share)
+        bound = self.bound.hypot(cautious - self.height)
+        return share * rise, self.errors(heights)[1].lerp(bound, share)
 
     def losses(self, heights: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
         """From a DSM's heights and signed errors, give its median error and the other losses."""
