@@ -3,7 +3,8 @@
 python -m benchmarks.harm LIDAR_FOLDER [--model MODEL]
 
 For each surface and noise, it gives the MAE of a fusion of four over their median's, the metres
-that `correct` adds to the MAE of one, and how many blurred copies of that one outrank it.
+that `correct` adds to the MAE of one, and how many blurred copies of that one outrank it or tie
+with it. A copy whose true error is less is not counted.
 """
 
 import argparse
@@ -48,16 +49,19 @@ def harm(model: Model, lidar: Path, noise: float, folder: Path) -> Figures:
     files = [written(str(number), dsm) for number, dsm in enumerate(dsms)]
     delemera.fuse(model, files, folder / "fused.tif")
     delemera.correct(model, files[0], folder / "corrected.tif")
-    outranked = 0
+    outranked = tied = 0
     for blur in _BLURS:
         copy = written("blurred", ndimage.gaussian_filter(filled(dsms[0]), blur))
-        first, _ = delemera.rate(model, [files[0], copy], folder / "rated")
+        first, second = delemera.rate(model, [files[0], copy], folder / "rated")
         # A little blur removes more noise than detail from flat ground.
-        outranked += first.id == "blurred" and mae(band_on(copy, copy)) > mae(dsms[0])
+        if mae(band_on(copy, copy)) > mae(dsms[0]):
+            outranked += first.id == "blurred" and second.rank == 2
+            tied += second.rank == 1
     return {
         "fused": mae(band_on(folder / "fused.tif", files[0])) / mae(np.median(dsms, axis=0)),
         "added": mae(band_on(folder / "corrected.tif", files[0])) - mae(dsms[0]),
         "outranked": outranked,
+        "tied": tied,
     }
 
 

@@ -42,6 +42,10 @@ LEVEL = 0.9
 _UNIT_METRES = 0.5
 # Ground between clouds can look like a deep pit.
 _MOST_LONE_RISE_METRES = 5.0
+# In a lone DSM, a real tree looks much like a blunder. So a height moves only if it lies this many
+# bounds away, or further than most trees are tall.
+_LONE_BOUNDS = 3.0
+_TREE_METRES = 25.0
 
 
 def squashed(metres: np.ndarray) -> np.ndarray:
@@ -117,11 +121,12 @@ class Estimate:
     def moved(self, heights: Tensor, mends_alone: bool) -> tuple[Tensor, Tensor]:
         """Give the metres to add to these heights, and the 90% bound of the result.
 
-        A lone DSM stays as it is. If it `mends_alone`, it moves where it lies beyond the bound.
+        A lone DSM stays as it is. If it `mends_alone`, it moves where it is clearly wrong.
         """
         cautious = self.layers[:, 1:2]
         rise = cautious - heights
-        is_wrong = (rise.abs() > self.bound) & (rise < _MOST_LONE_RISE_METRES) & mends_alone
+        clearly = (_LONE_BOUNDS * self.bound).clamp(max=_TREE_METRES).maximum(self.bound)
+        is_wrong = (rise.abs() > clearly) & (rise < _MOST_LONE_RISE_METRES) & mends_alone
         share = self.company.maximum(is_wrong)
         bound = self.bound.hypot(cautious - self.height)
         return share * rise, self.errors(heights)[1].lerp(bound, share)
