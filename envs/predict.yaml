@@ -14,6 +14,7 @@ dependencies:
   - lazrs-python
   - matplotlib-base>=3.8
   - numpy>=1.26
+  - pillow>=10
   - platformdirs>=4
   - py-opencv>=4.8
   - psutil>=5.8

@@ -1,11 +1,14 @@
-# How good each DSM is against its LiDAR. Nothing is trained.
+# How good each DSM is against its truth. Nothing is trained.
+
+WITHOUT_TRUTH = [*project.table.without_truth, *project.table.pairs]
 
 
 rule assess_scene:
-    """Measure one DSM's accuracy, and move it onto the LiDAR."""
+    """Measure one DSM's accuracy, and move it onto its truth."""
     input:
         layout.errors("{scene}"),
         layout.surface("{scene}"),
+        layout.reprojected("{scene}"),
         layout.aligned("{scene}"),
         layout.aligned_water("{scene}"),
         layout.own_pixels("{scene}"),
@@ -30,6 +33,7 @@ rule assess_scene:
         command=command_of(
             "assess_scene",
             files=lambda wildcards: project.ground_files(wildcards.scene),
+            row=lambda wildcards: project.sparse_row(wildcards.scene),
             stamps=lambda wildcards: project.stamps("accuracy", wildcards.scene),
             strict=config["strict"],
         ),
@@ -58,7 +62,7 @@ rule write_accuracy:
         mem_mb=2000,
         runtime=15,
     params:
-        command=command_of("write_accuracy", table={"ids": SCENES}),
+        command=command_of("write_accuracy", table={"ids": SCENES, "without_truth": WITHOUT_TRUTH}),
     shell:
         "{params.command:q}"
 

@@ -5,6 +5,7 @@ UNRATED = {
     "stamps": lambda wildcards: project.stack_stamps(with_inputs=True),
     "settings": {key: config[key] for key in ("grid", "reproject", "align", "strict")},
 }
+DELIVERY = {"fuse": config["fuse"], "fuse_stamps": lambda wildcards: project.fuse_stamps()}
 RATINGS = layout.ratings() / "ratings.csv"
 
 
@@ -51,7 +52,7 @@ rule fuse_dsms:
         mem_mb=4000,
         runtime=config["cluster"]["walltime"],
     params:
-        command=command_of("fuse_dsms", "rate_and_fuse", **UNRATED),
+        command=command_of("fuse_dsms", "rate_and_fuse", **UNRATED, **DELIVERY),
     shell:
         "{params.command:q}"
 

@@ -1,12 +1,14 @@
-"""Measure one DSM's accuracy, and move it onto the LiDAR."""
+"""Measure one DSM's accuracy, and move it onto its truth."""
 
 from delemera.audit.accuracy import GroundFiles, assess_scene
+from delemera.audit.at_control import SparseRow
 from delemera.core.job import RuleJob, run_rule
 
 
 def main(job: RuleJob) -> None:
     files = GroundFiles(**job.params["files"])
-    assess_scene(job.layout, job.wildcards["scene"], files, job.config["strict"])
+    row = SparseRow.of(job.params["row"])
+    assess_scene(job.layout, job.wildcards["scene"], files, job.config["strict"], row)
 
 
 run_rule(main)

@@ -8,6 +8,7 @@ from delemera.core.platform import require_platform
 # Loaded on first use, because thousands of short jobs import this package.
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
+    "accuracy": "delemera.prediction.accuracy",
     "correct": "delemera.prediction.correct",
     "draw_figure": "delemera.reporting.figures",
     "evaluate": "delemera.prediction.evaluate",

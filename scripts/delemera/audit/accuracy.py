@@ -7,14 +7,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 from rasterio.windows import Window
 from scipy import ndimage
 
+from delemera.audit.at_control import SparseRow, assess_at_control
+from delemera.audit.figures import Accuracy, Figures
 from delemera.audit.registered_dsm import write_registered
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
@@ -25,11 +27,11 @@ from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
 from delemera.geodata.masks import open_scene_masks
 from delemera.geodata.raster.geotiff import open_raster, read_padded
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.warp import layer_of
-from delemera.geodata.records import SceneRecord, StageRecord
+from delemera.geodata.records import SceneRecord
 from delemera.geodata.skips import run_stage
-from delemera.geodata.statistics import COMPLETE_WITHIN_METRES, ErrorStatistics
+from delemera.geodata.statistics import COMPLETE_WITHIN_METRES
 from delemera.geodata.unreached import Unreached, lidar_reach
 from delemera.scoring.pixel_sample import PixelSample
 
@@ -42,63 +44,6 @@ _MOST_MARGIN = 256
 _LAGS = tuple(int(2 ** (step / 2)) for step in range(1, 19) if step != 3)
 _NO_CORRELATION = 0.1
 _FEWEST_PAIRS = 200
-_HISTOGRAM_BINS = 81
-
-
-@dataclass(frozen=True)
-class Figures:
-    """In metres, of the DSM minus the truth, but for the count and the share."""
-
-    pixels: int = 0
-    bias: float | None = None
-    median: float | None = None
-    nmad: float | None = None
-    mae: float | None = None
-    rmse: float | None = None
-    le90: float | None = None
-    completeness: float | None = None
-
-    @classmethod
-    def of(cls, errors: np.ndarray, completeness: float | None) -> Self:
-        """The figures of a sample of errors."""
-        if not errors.size:
-            return cls(completeness=completeness)
-        statistics = ErrorStatistics()
-        statistics.add(errors)
-        usual = statistics.record()
-        known = errors.astype(np.float64)
-        return cls(
-            pixels=known.size,
-            bias=round(float(known.mean()), 5),
-            median=usual.median,
-            nmad=usual.nmad,
-            mae=usual.mae,
-            rmse=usual.rmse,
-            le90=round(float(np.quantile(np.abs(known), 0.9)), 5),
-            completeness=completeness,
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Accuracy(StageRecord):
-    """`variogram` has each distance in metres, and the spread of the errors' differences there."""
-
-    id: str
-    dx: float | None = None
-    dy: float | None = None
-    dz: float | None = None
-    pixel_size: float = 0.0
-    whole: Figures = field(default_factory=Figures)
-    groups: dict[str, dict[str, Figures]] = field(default_factory=dict)
-    histogram_edges: list[float] = field(default_factory=list)
-    histogram: list[float] = field(default_factory=list)
-    variogram: list[tuple[float, float]] = field(default_factory=list)
-    correlation_length: float | None = None
-
-
-def _widened(window: Window, margin: int) -> Window:
-    sides = window.width + 2 * margin, window.height + 2 * margin
-    return Window(window.col_off - margin, window.row_off - margin, *sides)
 
 
 def _slopes_and_heights(
@@ -107,7 +52,7 @@ def _slopes_and_heights(
     """The truth's slope in degrees, and its height above the ground."""
     pixel = pixel_metres(ground)
     margin = int(np.clip(_OPENING_METRES / min(pixel), 3, _MOST_MARGIN))
-    heights = truth.interpolated(ground.part(_widened(window, margin)))
+    heights = truth.interpolated(ground.part(widened(window, margin)))
     inside = np.s_[margin:-margin, margin:-margin]
     slopes = np.degrees(np.arctan(np.hypot(*np.gradient(heights, pixel[1], pixel[0]))))
     lowest = ndimage.minimum_filter(np.nan_to_num(heights, nan=np.inf), margin | 1)
@@ -233,10 +178,13 @@ class GroundFiles:
 
 def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Accuracy) -> Accuracy:
     sample = PixelSample(most=_MOST_PIXELS)
+    as_given = PixelSample(most=_MOST_PIXELS)
     pairs = _Pairs(float(np.mean(scene.pixel_size)), scene.statistics.median or 0)
     with ExitStack() as stack:
         error_map = stack.enter_context(open_raster(layout.errors(scene.id)))
         aligned = stack.enter_context(open_raster(layout.aligned(scene.id)))
+        surface = stack.enter_context(open_raster(layout.surface(scene.id)))
+        unmoved = stack.enter_context(open_raster(layout.reprojected(scene.id)))
         water = stack.enter_context(open_raster(layout.aligned_water(scene.id)))
         truth = stack.enter_context(open_raster(layout.truth(scene.site)))
         scratch = stack.enter_context(scratch_folder(layout.registered(scene.id)))
@@ -259,6 +207,8 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
             numbers = groups.add(window, has_dry_truth, is_close)
             sample.add(np.isfinite(errors), errors, *numbers)
             pairs.add(errors)
+            given = surface.read(1, window=window) - unmoved.read(unmoved.count, window=window)
+            as_given.add(np.isfinite(given + errors), given)
         cover = stack.enter_context(open_raster(layout.cover(scene.site)))
         for window, lidar in Unreached(ground, truth, cover, masks).tiles(reached):
             if lidar.any():
@@ -268,23 +218,28 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
     by_group = {
         by: groups.figures(by, errors, own) for by, own in zip(groups.names, numbers, strict=True)
     }
-    reach = max(1.5 * (whole.le90 or 0), 0.01)
-    counts, edges = np.histogram(errors, _HISTOGRAM_BINS, (-reach, reach))
     return replace(
         record,
         whole=replace(whole, pixels=scene.statistics.pixels),
         groups=by_group,
-        histogram_edges=edges.astype(float).round(4).tolist(),
-        histogram=(counts / errors.size).round(6).tolist(),
+        delivered=Figures.of(as_given.layers()[0], None),
         variogram=pairs.variogram(),
         correlation_length=pairs.correlation_length(),
-    )
+    ).with_histogram(errors)
 
 
-def assess_scene(layout: Layout, name: str, files: GroundFiles, strict: bool) -> Accuracy:
-    """Measure one DSM's accuracy, and write it moved onto its LiDAR."""
+def assess_scene(
+    layout: Layout, name: str, files: GroundFiles, strict: bool, row: SparseRow | None = None
+) -> Accuracy:
+    """Measure one DSM's accuracy, and write it moved onto its truth.
+
+    If the earlier stages skipped it, its `row` is read again, since its truth may be sparse.
+    """
     scene = SceneRecord.read(layout, name)
-    record = Accuracy(id=name, status=scene.status, reason=scene.reason)
+    record = Accuracy(id=name, status=scene.status, reason=scene.reason, warnings=scene.warnings)
+    if scene.is_skipped and row:
+        sparse = partial(assess_at_control, layout, row, files.exclude, record)
+        return run_stage(sparse, [layout.registered(name)], Accuracy(id=name), strict)
     if not scene.is_skipped and not scene.trains:
         record = replace(
             record, status="skipped", reason=f"It could not be aligned: {scene.reason}"
@@ -293,6 +248,6 @@ def assess_scene(layout: Layout, name: str, files: GroundFiles, strict: bool) ->
     def work() -> Accuracy:
         write_registered(layout, scene)
         placed = replace(record, dx=scene.dx, dy=scene.dy, dz=scene.dz, pixel_size=scene.pixel)
-        return _measured(layout, scene, files, placed)
+        return _measured(layout, scene, files, replace(placed, warnings=[]))
 
     return run_stage(work, [layout.registered(name)], record, strict)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 from rasterio.windows import Window
@@ -9,12 +10,12 @@ from rasterio.windows import Window
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
 from delemera.geodata.align.pose import MetricGrid, labelled_ground
-from delemera.geodata.crs.datums import offsets_in
+from delemera.geodata.crs.datums import offsets_in, with_datum
 from delemera.geodata.own_pixels import open_own_pixels
 from delemera.geodata.raster.geotiff import open_raster, write_cog
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.warp import ComputedLayer, on_grid, warp
-from delemera.geodata.records import SceneRecord
+from delemera.geodata.records import SceneRecord, TruthRecord
 from delemera.geodata.statistics import ErrorStatistics
 
 
@@ -63,4 +64,6 @@ def write_registered(layout: Layout, scene: SceneRecord) -> None:
                 yield window, undone - level
 
         placed = own.on(ground, by_way_of=ground)
+        datum = TruthRecord.beside(layout.truth(scene.site)).vertical_datum
+        placed = replace(placed, crs=with_datum(placed.crs, datum))
         write_cog(output, placed, blocks(), {"height_m": "m"}, scratch)

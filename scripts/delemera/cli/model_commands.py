@@ -1,13 +1,15 @@
-"""The commands that run a saved model."""
+"""The commands that work on DSM files, and need no project."""
 
 import argparse
 import os
 from collections.abc import Iterator
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from delemera.cli import Command
+from delemera.config.geodata import FuseSettings
 from delemera.core.errors import DelemeraError
 from delemera.core.spelling import spelling
 from delemera.core.text import listed, name_some
@@ -166,13 +168,48 @@ def rate_command(arguments: argparse.Namespace) -> None:
 def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_arguments(parser, "OUT.tif", "a cloud-optimised GeoTIFF, with the heights in band 1")
     parser.epilog = f"With `{MEDIAN}` for MODEL, the result is the registered median."
+    add = parser.add_argument_group("placing and delivering").add_argument
+    about = "what the result is placed on: points, a DEM, LiDAR, or one of the DSMs"
+    add("--reference", metavar="FILE", help=about)
+    add("--reference-crs", metavar="CRS", help="overrides the reference's CRS")
+    add("--crs", help="the result's CRS, such as EPSG:32721, or EPSG:32721+5773 with a datum")
+    add("--resolution", metavar="METRES", type=float, help="the result's pixel")
+    add("--aoi", metavar="FILE", help="polygons or a raster: only this area is fused")
+    add("--like", metavar="RASTER", help="gives the CRS, the pixels and the extent at once")
+    add("--geoid", metavar="FILE", help="a raster of geoid heights, to convert between datums")
+    add("--fill", metavar="METRES", type=float, default=0.0, help="close holes up to this wide")
+    add("--background", metavar="FILE", help="a DEM for the ground that still has no height")
 
 
 def fuse_command(arguments: argparse.Namespace) -> None:
-    from delemera.prediction.fuse import fuse
+    from delemera.prediction.fuse import Options, fuse_as_set
 
-    fuse(*_model_and_dsms(arguments.paths), arguments.output, **_table_options(arguments))
-    print(f"Wrote {arguments.output}")
+    output = Path(arguments.output)
+    settings = FuseSettings(**{key.name: vars(arguments)[key.name] for key in fields(FuseSettings)})
+    options = Options(**_table_options(arguments))
+    fuse_as_set(*_model_and_dsms(arguments.paths), output, settings, "flag", options)
+    print(f"Wrote {output}. Its page: {output.with_suffix('.html')}")
+
+
+def _add_accuracy_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="DSM", help="DSM files, or a scene table")
+    about = "LiDAR, a DEM, or points as CSV or a vector file. A table may have its own column"
+    add("--truth", metavar="FILE", help=about)
+    add("--truth-crs", metavar="CRS", help="overrides the truth's CRS")
+    add("--geoid", metavar="FILE", help="a raster of geoid heights, to convert between datums")
+    about = "gets accuracy.html, accuracy.csv, and each DSM moved onto the truth"
+    add("-o", "--output", required=True, metavar="DIR", help=about)
+
+
+def accuracy_command(arguments: argparse.Namespace) -> None:
+    from delemera.prediction.accuracy import measure_dsms
+    from delemera.reporting.accuracy_page import headline
+
+    output = Path(arguments.output)
+    truth = arguments.truth, arguments.truth_crs, arguments.geoid
+    print(headline(measure_dsms(arguments.paths, output, *truth, "flag")))
+    print(f"Wrote {output / 'accuracy.html'} and {output / 'accuracy.csv'}")
 
 
 _USUAL_COVERAGE = 0.85, 0.95
@@ -248,6 +285,12 @@ COMMANDS = (
         "Merge overlapping DSMs into a better one.",
         _add_fuse_arguments,
         fuse_command,
+    ),
+    Command(
+        "accuracy",
+        "Measure DSMs against LiDAR, a DEM or check points.",
+        _add_accuracy_arguments,
+        accuracy_command,
     ),
     Command(
         "evaluate",

@@ -39,6 +39,29 @@ class ReprojectSettings(Section):
     )
 
 
+@dataclass(frozen=True)
+class FuseSettings(Section):
+    reference: str | None = setting(
+        None, "What the fusion is placed on: points, a DEM, LiDAR, or one of the DSMs"
+    )
+    reference_crs: str | None = setting(None, "Overrides the reference's CRS")
+    crs: str | None = setting(
+        None, "The fusion's CRS, which may name a vertical datum", shown="the finest DSM's"
+    )
+    resolution: float | None = setting(None, "Its pixel, in metres", shown="the finest DSM's", gt=0)
+    aoi: str | None = setting(None, "Polygons or a raster. Only this area is fused")
+    like: str | None = setting(None, "A raster whose CRS, pixels and extent the fusion takes")
+    geoid: str | None = setting(None, "As `reproject.geoid`", shown="`reproject.geoid`")
+    fill: float = setting(0.0, "Close holes up to this many metres wide", ge=0)
+    background: str | None = setting(None, "A DEM to take heights from where there are still none")
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The files that it names, by key."""
+        keys = "reference", "aoi", "like", "geoid", "background"
+        return {key: path for key in keys if (path := getattr(self, key))}
+
+
 Removable = Literal["tilt", "rotation", "scale"]
 FARTHEST_SHIFT = 5000
 _NOTHING: list[Removable] = []

@@ -227,11 +227,13 @@ def _conflicts(settings: Settings) -> list[str]:
 def _with_homes_expanded(settings: Settings) -> Settings:
     expand = os.path.expanduser  # Path.expanduser raises on `~x`, which may be a folder's name.
     geoid = settings.reproject.geoid
+    files: dict[str, Any] = settings.fuse.files
     return replace(
         settings,
         scenes=settings.scenes and expand(settings.scenes),
         results=expand(settings.results),
         reproject=replace(settings.reproject, geoid=geoid and expand(geoid)),
+        fuse=replace(settings.fuse, **{key: expand(path) for key, path in files.items()}),
     )
 
 

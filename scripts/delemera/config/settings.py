@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from delemera.config.cluster import ClusterSettings
 from delemera.config.dataset import ChipSettings, CrossValidation, HoldOut
-from delemera.config.geodata import AlignSettings, GridSettings, ReprojectSettings
+from delemera.config.geodata import AlignSettings, FuseSettings, GridSettings, ReprojectSettings
 from delemera.config.search import Budget, DiagnosisSettings, SearchSettings
 from delemera.config.section import Section, setting, subsection
 from delemera.config.variants import ClaheSettings, Variant
@@ -35,6 +35,7 @@ class Settings(Section):
     grid: GridSettings = subsection(GridSettings)
     reproject: ReprojectSettings = subsection(ReprojectSettings)
     align: AlignSettings = subsection(AlignSettings)
+    fuse: FuseSettings = subsection(FuseSettings)
     chips: ChipSettings = subsection(ChipSettings)
     hold_out: HoldOut = subsection(HoldOut)
     cross_validation: CrossValidation = subsection(CrossValidation)

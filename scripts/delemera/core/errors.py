@@ -20,3 +20,7 @@ class InputError(DelemeraError):
 
 def list_problems(heading: str, problems: list[str]) -> DelemeraError:
     return DelemeraError("\n  - ".join([heading, *problems]))
+
+
+class OnlyControlError(InputError):
+    """A truth is sound, and can measure a DSM, but is too sparse to train on."""

@@ -29,6 +29,10 @@ def paths_of(files: FilePath | Sequence[FilePath] | None) -> list[str]:
     return [os.fspath(path) for path in many]
 
 
+def is_same_file(first: FilePath, second: FilePath) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

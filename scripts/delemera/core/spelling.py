@@ -1,6 +1,6 @@
-"""How a message names an input: as a table's column, a command's flag, or a function's argument.
+"""How a message names an input: as a table's column, a flag, an argument or a key of `fuse`.
 
-The same readers serve all three. Their caller says which, and they ask as they word a message.
+The same readers serve all four. Their caller says which, and they ask as they word a message.
 """
 
 from collections.abc import Iterator
@@ -8,11 +8,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-Spelling = Literal["column", "flag", "argument"]
+Spelling = Literal["column", "flag", "argument", "key"]
 _BAND_PREFIX = "band_"
 # The chips keep the column `prediction_NAME` as a band whose name no `band_NAME` can have.
 PREDICTION_BAND = "prediction-"
 PREDICTION_COLUMN = "prediction_"
+# Outside a table these have no option, and are mended in the file itself.
+_IN_THE_FILE = {
+    "z_unit": "its unit with `gdal_edit -units`",
+    "nodata": "its nodata with `gdal_edit -a_nodata`",
+    "band": "`-b` of `gdal_translate`",
+    "crs": "`gdal_edit -a_srs`",
+}
 _current: ContextVar[Spelling] = ContextVar("spelling", default="column")
 
 
@@ -40,6 +47,12 @@ def spelt(column: str) -> str:
     """An input or option, in backticks."""
     kind = _current.get()
     band = column.removeprefix(_BAND_PREFIX) if column.startswith(_BAND_PREFIX) else None
+    role, _, detail = column.partition("_")
+    if kind != "column" and role in ("truth", "reference", "like", "aoi", "background"):
+        if detail and column not in ("truth_crs", "reference_crs"):
+            return _IN_THE_FILE[detail]
+    if kind == "key":
+        return f"`fuse.{column}`"
     if kind == "flag":
         return f"`--band {band}=FILE`" if band else f"`--{column.replace('_', '-')}`"
     return f'`bands["{band}"]`' if band and kind == "argument" else f"`{column}`"

@@ -20,7 +20,7 @@ VERSIONS = {
     "generate_stereo": 2,
     "check_inputs": 1,
     "check_code": 1,
-    "grid_lidar": 3,
+    "grid_lidar": 4,
     "reproject_truth": 5,
     "align_truth": 3,
     "map_errors": 2,
@@ -41,9 +41,9 @@ VERSIONS = {
     "register_dsms": 1,
     "predict_scene": 5,
     "rate_dsms": 2,
-    "fuse_dsms": 3,
-    "assess_scene": 2,
-    "write_accuracy": 2,
+    "fuse_dsms": 4,
+    "assess_scene": 3,
+    "write_accuracy": 3,
 }
 
 # Parts of `run_search`. A new version of births starts a new search beside the old one, and trains

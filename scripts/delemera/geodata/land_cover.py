@@ -9,11 +9,12 @@ import numpy as np
 
 from delemera.core.errors import InputError
 from delemera.geodata.crs.scene_grid import require_overlap
-from delemera.geodata.masks import Polygons, is_vector_file
+from delemera.geodata.masks import Polygons
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import save_layer, warp
+from delemera.inputs.sources import is_vector_file
 
 MOST_CLASSES = 64
 _FIELDS = ("class", "classes", "landcover", "land_cover", "cover", "label", "type", "name")

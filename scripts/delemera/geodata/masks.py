@@ -23,9 +23,8 @@ from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import Layer, layer_of, warp
 from delemera.geodata.records import SceneRecord
-from delemera.inputs.sources import is_file
+from delemera.inputs.sources import is_vector_file
 
-_VECTOR_SUFFIXES = (".geojson", ".json", ".shp", ".gpkg", ".fgb", ".kml", ".gml")
 _MARGIN_METRES = 200
 
 
@@ -110,10 +109,6 @@ class Polygons:
 
         for polygon in shapely.get_parts(self._shapes.geometries):
             yield [np.array(ring.coords) for ring in shapely.get_rings(polygon)]
-
-
-def is_vector_file(path: str | Path) -> bool:
-    return Path(path).suffix.lower() in _VECTOR_SUFFIXES and is_file(path)
 
 
 @contextmanager

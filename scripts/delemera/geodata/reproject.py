@@ -12,6 +12,7 @@ from rasterio.windows import Window
 from delemera.config.geodata import ReprojectSettings
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
+from delemera.geodata.control import cannot_train, is_coarse
 from delemera.geodata.crs.datums import conversion_knots, offsets_in, unconverted_warnings
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.reference import describe_unit
@@ -96,6 +97,9 @@ def reproject_scene(
     def work() -> SceneRecord:
         with open_heights(source.path, source) as dsm:
             dsm.require_heights()
+            if is_coarse(truth.cell_size, max(pixel_metres(dsm.grid))):
+                what = f"a DEM with cells of {truth.cell_size:.3g} m"
+                raise cannot_train(f"the truth of {source.path}", what)
             grid = scene_grid(source.path, dsm.grid, forced_crs(settings.crs))
             surface = write_surface(dsm, orthos, grid, layout.surface(scene), bands)
             _keep_own_pixels(dsm, grid, layout.own_pixels(scene))

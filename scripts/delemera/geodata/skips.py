@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from delemera.core.errors import InputError
+from delemera.core.errors import InputError, OnlyControlError
 from delemera.core.files import write_record
 from delemera.core.layout import record_of
 from delemera.core.warnings import warn
@@ -32,10 +32,11 @@ def run_stage(work: Callable[[], R], rasters: list[Path], before: R, strict: boo
         try:
             record = work()
         except InputError as error:
-            if strict:
+            is_sound = isinstance(error, OnlyControlError)
+            if strict and not is_sound:
                 raise
             record = replace(before, status="skipped", reason=str(error))
-            warn(f"{rasters[0].stem} was skipped: {error}")
+            warn(f"{rasters[0].stem} {'cannot train' if is_sound else 'was skipped'}: {error}")
         else:
             warn(*record.warnings)
             record = replace(record, warnings=before.warnings + record.warnings)

@@ -14,8 +14,9 @@ from delemera.config.geodata import GridSettings
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
+from delemera.geodata.control import cannot_train, sparse_points
 from delemera.geodata.crs.datums import require_one_datum
-from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
+from delemera.geodata.crs.ground import near_in_longitude, pixel_metres, window_around
 from delemera.geodata.lidar.cell_size import choose_cells
 from delemera.geodata.lidar.gridding import Gridder
 from delemera.geodata.lidar.parallel import map_in_threads
@@ -29,7 +30,7 @@ from delemera.geodata.lidar.points import (
 from delemera.geodata.lidar.reading import as_tile, choose_frame, open_clouds, spill_clouds
 from delemera.geodata.lidar.spill import open_spill
 from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
-from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits
+from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import ComputedLayer, save_layer, warp
@@ -38,10 +39,9 @@ from delemera.geodata.skips import run_stage
 from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
 from delemera.geodata.unreached import write_cover
 from delemera.inputs.sources import (
-    CLOUD_SUFFIXES,
-    TEXT_SUFFIXES,
     Source,
     class_raster,
+    is_cloud,
     require_tiles,
 )
 
@@ -172,16 +172,6 @@ def grid_clouds(
     )
 
 
-def window_around(grid: Grid, other: Grid) -> Window:
-    """The pixels of `grid`, inside it or not, that `other` touches."""
-    columns, rows = apply(~grid.transform, *convert(other.crs, grid.crs, *other.outline()))
-    left = math.floor(columns.min() + 1e-4)
-    top = math.floor(rows.min() + 1e-4)
-    right = math.ceil(columns.max() - 1e-4)
-    bottom = math.ceil(rows.max() - 1e-4)
-    return Window(left, top, right - left, bottom - top)
-
-
 def _mosaic_grid(grids: list[Grid]) -> Grid:
     finest = min(grids, key=lambda grid: round(math.prod(pixel_metres(grid)), 4))
     windows = [window_around(finest, grid) for grid in grids]
@@ -275,10 +265,6 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
     )
 
 
-def is_cloud(tile: str) -> bool:
-    return Path(tile).suffix.lower() in CLOUD_SUFFIXES + TEXT_SUFFIXES
-
-
 def grid_site(
     layout: Layout, site: str, source: Source, settings: GridSettings, strict: bool
 ) -> TruthRecord:
@@ -287,6 +273,10 @@ def grid_site(
 
     def work() -> TruthRecord:
         tiles = require_tiles(source)
+        control = sparse_points(source)
+        # Whether a lattice is too coarse depends on each DSM, and is judged in its scene.
+        if control and not control.cell:
+            raise cannot_train(source.path, control.description)
         if is_cloud(tiles[0]):
             record = grid_clouds(tiles, source, settings, truth, water)
         else:

@@ -18,6 +18,10 @@ CLOUD_SUFFIXES = (".las", ".laz")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc", ".jp2", ".hgt")
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts")
+_VECTOR_SUFFIXES = (
+    *(".geojson", ".json", ".geojsonl", ".shp", ".gpkg", ".fgb", ".kml", ".kmz", ".gml"),
+    *(".gpx", ".dxf", ".sqlite", ".tab", ".mif", ".parquet", ".geoparquet"),
+)
 _RARER_RASTER_SUFFIXES = (
     ".bil",
     ".bsq",
@@ -62,6 +66,15 @@ class Source:
 def is_file(path: str | Path) -> bool:
     """Whether this user can read it. Unlike Path.is_file, a closed folder does not raise."""
     return os.access(path, os.R_OK) and Path(path).is_file()
+
+
+def is_cloud(path: str) -> bool:
+    """Tell by its name whether a file holds points, as LAS or as text."""
+    return Path(path).suffix.lower() in CLOUD_SUFFIXES + TEXT_SUFFIXES
+
+
+def is_vector_file(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in _VECTOR_SUFFIXES and is_file(path)
 
 
 def _is_folder(path: Path) -> bool:
@@ -239,7 +252,7 @@ def is_sidecar(path: Path, among: Container[Path]) -> bool:
     if (suffix and path.with_suffix("") in among) or path.name.lower().endswith(".aux.xml"):
         return True
     is_dfc2019 = suffix == ".txt" and path.with_suffix(".tif") in among
-    return is_dfc2019 or suffix in (*_IMAGE_SIDECARS, ".hdr", ".stx", ".sgrd", ".rdc")
+    return is_dfc2019 or suffix in (*_IMAGE_SIDECARS, ".hdr", ".stx", ".sgrd", ".rdc", ".qml")
 
 
 def names_a_table(path: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import NoReturn, Protocol
 
 from delemera.cluster.pool import Pool
 from delemera.core.errors import DelemeraError, InputError, list_problems
-from delemera.core.files import FilePath, write_table
+from delemera.core.files import FilePath, is_same_file, write_table
 from delemera.core.text import listed, name_some
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.inputs.sources import is_file, names_a_table
@@ -62,6 +62,15 @@ class DsmTable:
         rasters = [file for scene in self.scenes for file in scene.rasters]
         truths = [site.path for site in self.sites.values()]
         return [str(self.path), *rasters, *masks, *truths, *self._error_maps]
+
+    def pin(self, reference: str) -> None:
+        """If this file is one of the DSMs, let it stay in place, and the others move to it."""
+        self.scenes = [
+            replace(scene, known_shift=scene.known_shift or (0.0, 0.0))
+            if is_same_file(scene.dsm.path, reference)
+            else scene
+            for scene in self.scenes
+        ]
 
     def tell_of_unread(self, read: Collection[str] = ()) -> None:
         """Name the filled columns that neither the stack nor a model, which reads `read`, uses."""

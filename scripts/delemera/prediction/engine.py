@@ -37,6 +37,7 @@ from delemera.stack.tiles import (
     area_of,
     around,
     box_of,
+    box_on,
     boxes_on,
     common_grid,
     overlaps_of,
@@ -60,7 +61,8 @@ class Order:
     """What to make. The work is kept beside `output`. With no `mapper`, a fusion is the median.
 
     `mapped` are the ids of the scenes that get a map. `fused` names the DSMs in messages, if they
-    are to be fused. `tell` hears each DSM's warnings, before the long work.
+    are to be fused. Only the tiles in `area` are fused. `tell` hears each DSM's warnings, before the
+    long work.
     """
 
     output: Path
@@ -68,6 +70,7 @@ class Order:
     mapper: "Mapper | None" = None
     mapped: Sequence[str] = ()
     fused: Path | None = None
+    area: Grid | None = None
     tile_size: int | None = None
     tell: Callable[[str], object] = lambda _: None
 
@@ -178,6 +181,7 @@ class Computed:
                 [file_stamps(with_sidecars(files)), repr(scenes)],
                 [repr(member) for member in self.stack.members],
                 [order.mapper and order.mapper.key, order.tile_size, bool(order.fused)],
+                order.area and repr(order.area.record()),
                 sorted(order.mapped),
             ]
         )
@@ -221,8 +225,8 @@ class Computed:
             )
             present = [self.prepared[names[n]] for n in numbers] if self.prepared else []
             parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in present)))
-            if not fuses:
-                self._tiles.append(_Tile(grid.part(window), parts))
+            if not (fuses and self._is_wanted(grid, window)):
+                self._tiles.append(_Tile(grid.part(window), [p for p in parts if p.piece]))
                 continue
             voters = (
                 [part.dsm.id for part in parts] if self.prepared else [names[n] for n in numbers]
@@ -243,11 +247,16 @@ class Computed:
             box = np.where(box_of(window) == box_of(grid.whole), outer, box_of(window))
             own = [self.prepared[member.id] for member in present if member.id in mapped]
             parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in own)))
-            if parts or fuses:
-                piece = self._fusion_piece(grid, window) if fuses else None
+            is_fused = fuses and self._is_wanted(grid, window)
+            if parts or is_fused:
+                piece = self._fusion_piece(grid, window) if is_fused else None
                 corner = np.tile(box_of(window)[:2], 2)
                 surroundings = widened(window_of(box - corner), HALO)
                 self._tiles.append(_Tile(grid.part(window), parts, present, piece, surroundings))
+
+    def _is_wanted(self, grid: Grid, window: Window) -> bool:
+        area = self._order.area
+        return area is None or bool(area_of(overlaps_of(box_on(grid, area), box_of(window))) > 0)
 
     def _fusion_piece(self, grid: Grid, window: Window) -> Piece:
         path = self.folder / "fusion" / f"{len(self.fusion_pieces)}.tif"

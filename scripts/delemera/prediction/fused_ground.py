@@ -8,8 +8,10 @@ from typing import Self
 import numpy as np
 
 from delemera.core.errors import InputError
+from delemera.core.files import is_same_file
+from delemera.geodata.crs.datums import is_on
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
-from delemera.stack.members import Member, Stack
+from delemera.stack.members import Member, Stack, datum_of
 from delemera.stack.tiles import area_of, around, box_on, common_grid, finest_lattice
 
 _LEAST_FILLED_SHARE = 0.02
@@ -34,6 +36,17 @@ class FusedGround:
     members: list[Member]
     grid: Grid
     left_out: dict[str, InputError] = field(default_factory=dict)
+
+    def has(self, path: str) -> bool:
+        """Tell whether this file is one of the DSMs."""
+        return any(is_same_file(member.dsm.source.path, path) for member in self.members)
+
+    @property
+    def vertical(self) -> str | None:
+        """The datum of the fused heights. It is unknown if any linked group is not on it."""
+        datum = datum_of([member.dsm for member in self.members])
+        on_it = {member.group for member in self.members if is_on(datum, member.dsm.vertical)}
+        return datum if all(member.group in on_it for member in self.members) else None
 
     @classmethod
     def of(cls, stack: Stack, table: Path) -> Self:

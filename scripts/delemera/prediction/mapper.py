@@ -24,6 +24,7 @@ from delemera.core.spelling import band_column
 from delemera.dataset.bands import ORTHOS, Moments, column_of
 from delemera.dataset.ground import Ground, Surroundings
 from delemera.dataset.stack_summary import StackSummary
+from delemera.geodata.crs.datums import with_datum
 from delemera.geodata.raster.grid import BLOCK, Grid
 from delemera.geodata.raster.mosaic import Mosaic
 from delemera.geodata.raster.warp import Layer, held
@@ -335,7 +336,10 @@ class Mapper:
         for name, output in outputs.items():
             dsm = work.prepared[name]
             pieces = work.map_pieces[name]
-            mosaic = Mosaic(dsm.grid, pieces, units, self._tags(dsm), bool(dsm.member))
+            grid = dsm.grid
+            if self.kind is Correction and dsm.member:
+                grid = replace(grid, crs=with_datum(grid.crs, dsm.member.dsm.vertical))
+            mosaic = Mosaic(grid, pieces, units, self._tags(dsm), bool(dsm.member))
             mosaics.append((mosaic, output))
         write_mosaics(mosaics, pool)
 

@@ -9,12 +9,12 @@ import numpy as np
 from delemera.dataset.derived import local_mean
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.raster.grid import Grid, widened
+from delemera.geodata.raster.style import HEIGHT_BAND
 from delemera.geodata.raster.warp import ComputedLayer, Layer
 from delemera.geodata.statistics import NORMAL_MAD, Ranked, weighted_median
 from delemera.stack.members import Member
 from delemera.stack.sources import COUNT_BAND, SPREAD_BAND
 
-HEIGHT_BAND = "height_m"
 INPUTS_BAND = "predicted error of the inputs (m)"
 # A vote is needed this many pixels beyond a tile.
 FADE_PIXELS = 16

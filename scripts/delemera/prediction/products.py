@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from delemera.core.errors import DelemeraError
+from delemera.geodata.raster.style import HEIGHT_BAND
 from delemera.model.folder import Model
-from delemera.prediction.merging import HEIGHT_BAND
 from delemera.stack.sources import BOUND_BAND, CORRECTED_TAG
 from delemera.targets.kinds import Surface
 

@@ -22,20 +22,18 @@ from delemera.core.layout import Layout
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.geodata.align.pose import labelled_ground
-from delemera.geodata.align.stage import align_scene
 from delemera.geodata.crs.ground import convert, pixel_metres, utm_zone
-from delemera.geodata.error_maps import map_errors
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import warped
 from delemera.geodata.records import SceneRecord
-from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.calibration import Sample
 from delemera.model.folder import Model
 from delemera.prediction.rate import expectation_of
+from delemera.prediction.true_error import map_true_error
 from delemera.scoring.intervals import Interval
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import CONSTANT, NETWORK, Predictions, Scores
@@ -186,19 +184,8 @@ def skipped(scene: Scene, reason: str) -> SceneScore:
     return SceneScore(id=scene.id, site=scene.site, status="skipped", reason=reason)
 
 
-def _map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
-    reproject_scene(layout, scene.id, scene.site, scene.dsm, {}, settings.reproject, strict=False)
-    align_scene(
-        layout,
-        scene.id,
-        scene.water,
-        settings.align,
-        strict=False,
-        exclude=scene.exclude,
-        known_shift=scene.known_shift,
-        remove=scene.remove,
-    )
-    record = map_errors(layout, scene.id)
+def _errors_alone(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
+    record = map_true_error(layout, scene, settings)
     for spent in (layout.surface, layout.own_pixels, layout.reprojected, layout.aligned):
         spent(scene.id).unlink()
     return record
@@ -385,7 +372,7 @@ class Scorer:
         grid_site(layout, site, truth, self._settings.grid, strict=False)
         records = {}
         for scene in scenes:
-            records[scene.id] = _map_true_error(layout, scene, self._settings)
+            records[scene.id] = _errors_alone(layout, scene, self._settings)
             advance()
         outputs = {
             n: layout.prediction("model", n) for n, record in records.items() if record.trains

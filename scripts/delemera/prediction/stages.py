@@ -15,6 +15,7 @@ from delemera.core.errors import InputError, list_problems
 from delemera.core.files import Record, write_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import as_json, load, save
+from delemera.core.spelling import spelling
 from delemera.core.text import listed
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import tags_of, write_placeholder
@@ -25,7 +26,7 @@ from delemera.inputs.sources import Source
 from delemera.locations import BASE_MODEL
 from delemera.prediction.dsm_table import DsmTable, reasons_of, row_warnings
 from delemera.prediction.engine import Order, computed
-from delemera.prediction.fuse import suited, write_fusion
+from delemera.prediction.fuse import check_settings, plan_delivery, suited, write_fusion
 from delemera.prediction.fused_ground import FusedGround
 from delemera.prediction.mapper import open_mapper
 from delemera.prediction.outputs import require_free
@@ -108,7 +109,7 @@ def _unread_settings(settings: Settings) -> list[str]:
         f"`{section}.{key}` is ignored, because no row has a `truth`."
         for section in ("grid", "reproject", "align")
         for key, value in given[section].items()
-        if value != usual[section][key] and key != "max_shift"
+        if value != usual[section][key] and key not in ("max_shift", "geoid")
     ]
 
 
@@ -147,6 +148,10 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
     table = DsmTable(Path(settings.scenes or ""))
     table.warnings = _unread_settings(settings)
     output = layout.fused() if fuses else layout.ratings() / RATINGS
+    wanted = replace(settings.fuse, geoid=settings.fuse.geoid or settings.reproject.geoid)
+    if fuses:
+        with spelling("key"):
+            check_settings(wanted, table)
     require_free([layout.fused()] * fuses, table.files, "fused DSM", lambda _: True)
     device = "cpu" if settings.cluster.gpus_per_node == 0 else None
     with ExitStack() as stack:
@@ -166,7 +171,8 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
             )
         mapped = list(table.by_id) if rates and mapper else []
         fused = table.path if fuses and not no_fusion else None
-        order = Order(output, table.by_id, mapper, mapped, fused)
+        delivery = fused and plan_delivery(wanted, "key", table, survey, output, pool)
+        order = Order(output, table.by_id, mapper, mapped, fused, delivery and delivery.area)
         work = stack.enter_context(computed(order, survey, pool))
         if work is None and not no_fusion:
             table.give_up("used", reasons_of(survey.skipped))
@@ -180,10 +186,8 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
             warnings += row_warnings(ratings)
         if no_fusion:
             _record_no_fusion(layout, no_fusion)
-        elif fuses and work and work.ground:
-            own = write_fusion(mapper, table, work, survey, layout.fused(), pool)
-            write_record(record_of(layout.fused()), StageRecord(warnings=own).stored())
-            warnings += own
+        elif delivery and work and work.ground:
+            warnings += write_fusion(mapper, table, work, survey, delivery, layout.fused(), pool)
         elif fuses:
             table.give_up("fused", reasons_of(survey.skipped))
     warn(*warnings)

@@ -24,6 +24,7 @@ from delemera.dataset.pair_groups import (
 )
 from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.splits import SPLITS, Split
+from delemera.geodata.control import cannot_train, sparse_points
 from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import metres_per_unit, pixel_metres
 from delemera.geodata.crs.reference import Reference, describe_unit
@@ -34,9 +35,9 @@ from delemera.geodata.pairs.stage import open_error_map, reading_many_files
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import GLANCE, HeightRaster, open_heights
 from delemera.geodata.tile_units import Tile, tile_unit_warnings
-from delemera.geodata.truth import is_cloud, warnings_by_name
+from delemera.geodata.truth import warnings_by_name
 from delemera.inputs.scene_table import Pair, SceneTable
-from delemera.inputs.sources import Source, require_tiles
+from delemera.inputs.sources import Source, is_cloud, require_tiles
 from delemera.project.forecast import Coverage, Forecast, blocks_by_split, coverage_of
 from delemera.project.pairing import is_named_as_ortho
 
@@ -140,6 +141,10 @@ def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
 
 def look_at_truth(source: Source) -> InputSummary:
     tiles = require_tiles(source)
+    control = sparse_points(source)
+    if control and not control.cell:
+        told = [*control.warnings, str(cannot_train(source.path, control.description))]
+        return InputSummary({"CRS": control.crs.name}, warnings=told, points=len(control))
     seen = (_look_at_clouds if is_cloud(tiles[0]) else _look_at_rasters)(tiles, source)
     seen.warnings += warnings_by_name(source.path, tiles)
     return seen

@@ -11,6 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.reporting.style import SETTINGS, show_map
@@ -55,5 +56,8 @@ def map_uri(
         image = show_map(picture.axis, values, pixel, colours, span)
         extend = "both" if span[0] < 0 else "max"
         figure = picture.axis.figure
-        figure.colorbar(image, label=label, location="bottom", extend=extend, shrink=0.8, pad=0.02)
+        ticks = MaxNLocator(5)
+        figure.colorbar(
+            image, label=label, location="bottom", extend=extend, shrink=0.8, pad=0.02, ticks=ticks
+        )
     return picture.uri

@@ -151,22 +151,33 @@ def _centre(values: np.ndarray, pairs: Iterable[tuple[int, int]], votes: np.ndar
         values[group] -= _middle(values[group].repeat(counts))
 
 
+def _preferring(chosen: np.ndarray, votes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give all the votes of a group to its `chosen` DSMs, if it has any."""
+    return np.where(np.isin(groups, groups[chosen]), chosen * votes.clip(1), votes)
+
+
 def adjust(
-    links: Links, centres: np.ndarray, votes: np.ndarray, is_pinned: np.ndarray
+    links: Links,
+    centres: np.ndarray,
+    votes: np.ndarray,
+    is_pinned: np.ndarray,
+    sets_level: np.ndarray,
 ) -> list[Offset]:
     """Solve all links together. `centres` are the DSMs' places, as the ties give places.
 
     The stack takes the median position and level of the DSMs with `votes`. Where any is pinned,
-    the pinned ones alone decide, and are not moved sideways.
+    the pinned ones alone decide, and are not moved sideways. Of those that decide, the level comes
+    from any that `sets_level`, so that it lies on one vertical datum.
     """
     groups = Groups(len(votes), links).labels
-    votes = np.where(np.isin(groups, groups[is_pinned]), is_pinned, votes)
+    votes = _preferring(is_pinned, votes, groups)
     shifted = [pair for pair, link in links.items() if link.shift]
     shifts = _shifts(links, is_pinned)
     planes = _planes(links, centres, votes)
     _centre(shifts[:, 0], shifted, votes)
     _centre(shifts[:, 1], shifted, votes)
-    _centre(planes[:, 0], (pair for pair, link in links.items() if link.ties), votes)
+    tied = (pair for pair, link in links.items() if link.ties)
+    _centre(planes[:, 0], tied, _preferring(sets_level & (votes > 0), votes, groups))
     numbers = np.arange(len(votes))
     # A known shift says nothing of how the other DSMs lie against that one.
     is_alone = ~np.isin(numbers, [pair for pair in links if not is_pinned[list(pair)].all()])

@@ -1,5 +1,6 @@
 """A registered stack. Each DSM in it is a layer that lies where the stack does, at its level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -7,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.geodata.crs.datums import commonest_datum
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.stack.sources import Dsm
@@ -106,6 +108,12 @@ class Member:
     def read(self, window: Window) -> np.ndarray:
         """Read a window of its own pixels, at the stack's level."""
         return self.levelled(self.dsm.read(window), window)
+
+
+def datum_of(dsms: Sequence[Dsm]) -> str | None:
+    """Choose a stack's vertical datum: the commonest of its pinned DSMs, or else of them all."""
+    deciding = [dsm for dsm in dsms if dsm.known_shift is not None] or dsms
+    return commonest_datum([dsm.vertical for dsm in sorted(deciding, key=lambda dsm: dsm.id)])
 
 
 @dataclass(frozen=True)

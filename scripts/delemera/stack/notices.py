@@ -6,7 +6,8 @@ from itertools import combinations
 
 from delemera.core.spelling import spelt
 from delemera.core.text import name_some
-from delemera.stack.members import Member
+from delemera.geodata.crs.datums import datum_name, datums_differ, is_on
+from delemera.stack.members import Member, datum_of
 from delemera.stack.votes import LARGE_OFFSET_METRES
 
 
@@ -54,6 +55,28 @@ def _counted_twice(members: Sequence[Member]) -> Iterator[str]:
             )
 
 
+def _levels(members: Sequence[Member]) -> Iterator[str]:
+    datum = datum_of([member.dsm for member in members])
+    for member in members:
+        dz = member.offset.dz
+        own = member.dsm.vertical
+        if own and datum and datums_differ(own, datum):
+            is_linked = any(
+                m.group == member.group and is_on(datum, m.dsm.vertical) for m in members
+            )
+            done = f"It was moved {abs(dz):.2f} m {'down' if dz > 0 else 'up'}, to their level."
+            yield (
+                f"{member.id} has heights above {datum_name(own)}, and the others above "
+                f"{datum_name(datum)}. {done if is_linked else 'It keeps its own level.'}"
+            )
+        elif abs(dz) > LARGE_OFFSET_METRES:
+            yield (
+                f"{member.id} lay {abs(dz):.0f} m {'above' if dz > 0 else 'below'} the others, and "
+                "was moved to their level. That mends another vertical datum, but not a wrong "
+                "unit: check `dsm_z_unit`."
+            )
+
+
 def registration_warnings(members: Sequence[Member], reach: float) -> Iterator[str]:
     """Word the warnings for a fusion of these members. `reach` is the largest shift tried."""
     by_id = {member.id: member for member in members}
@@ -77,14 +100,7 @@ def registration_warnings(members: Sequence[Member], reach: float) -> Iterator[s
             f"No shift from the other DSMs stood out for {name_some(unsure)}, so it was not "
             f"moved sideways. Flat ground, noise, cloud, or a shift of over {reach:g} m does that."
         )
-    for member in members:
-        dz = member.offset.dz
-        if abs(dz) > LARGE_OFFSET_METRES:
-            yield (
-                f"{member.id} lay {abs(dz):.0f} m {'above' if dz > 0 else 'below'} the others, and "
-                "was moved to their level. That mends another vertical datum, but not a wrong "
-                "unit: check `dsm_z_unit`."
-            )
+    yield from _levels(members)
 
 
 def describe_moves(members: Sequence[Member]) -> str:

@@ -13,12 +13,13 @@ import numpy as np
 from delemera.cluster.pool import Pool
 from delemera.core.errors import InputError
 from delemera.core.spelling import spelt
+from delemera.geodata.crs.datums import is_on
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.grid import Grid
 from delemera.inputs.scene_table import Scene
 from delemera.stack.adjustment import Links, adjust
 from delemera.stack.links import REACH_METRES, measure_links
-from delemera.stack.members import Member, Stack, Standing
+from delemera.stack.members import Member, Stack, Standing, datum_of
 from delemera.stack.sources import Dsm, UnusableDsms, masks_of, survey
 from delemera.stack.tiles import Groups, area_of, box_on, common_grid, places_of, shared_areas
 from delemera.stack.votes import Ballot, find_copies
@@ -75,12 +76,14 @@ def _register_place(dsms: Sequence[Dsm], place: int, reach: float, pool: Pool) -
     boxes = np.array([box_on(grid, own) for own in grids])
     centres = (boxes[:, :2] + boxes[:, 2:] - grid.shape[::-1]) / 2 * pixel_metres(grid) * [1, -1]
     is_pinned = np.array([dsm.known_shift is not None for dsm in dsms])
+    datum = datum_of(dsms)
+    sets_level = np.array([is_on(datum, dsm.vertical) for dsm in dsms])
     links = _links(dsms, grid, boxes, reach, pool)
     groups = [dsms[label].id for label in Groups(len(dsms), links).labels.tolist()]
     ballot = Ballot(dsms, grid, boxes)
 
     def placed() -> list[Member]:
-        offsets = adjust(links, centres, ballot.votes, is_pinned)
+        offsets = adjust(links, centres, ballot.votes, is_pinned, sets_level)
         parts = zip(dsms, offsets, groups, strict=True)
         return [Member.placed(dsm, offset, grid, place, group) for dsm, offset, group in parts]
 

@@ -14,7 +14,7 @@ from rasterio.windows import Window
 from delemera.core.errors import DelemeraError, InputError
 from delemera.geodata.crs.ground import pixel_metres, true_ground
 from delemera.geodata.crs.scene_grid import overlap_share
-from delemera.geodata.masks import Polygons, is_vector_file
+from delemera.geodata.masks import Polygons
 from delemera.geodata.raster.decoding import Decoder
 from delemera.geodata.raster.geotiff import open_raster, read_padded, tags_of
 from delemera.geodata.raster.grid import Grid, padded
@@ -23,7 +23,7 @@ from delemera.geodata.raster.rasters import open_image, read_stored
 from delemera.geodata.raster.warp import ComputedLayer, Layer
 from delemera.geodata.records import GridRecord
 from delemera.inputs.scene_table import Scene
-from delemera.inputs.sources import Source
+from delemera.inputs.sources import Source, is_vector_file
 
 # The tags of what `fuse` and `correct` write.
 FUSED_TAG = "DELEMERA_FUSION_FORMAT"
@@ -65,7 +65,7 @@ class Dsm:
     `made_from` names the DSMs behind an output of `fuse` or `correct`. `blocks` has the left, top,
     right and bottom of every block with heights, or else of the whole raster. `fullest` is the
     corner of a block with many. `masks` has each file of ground that registration ignores, with the
-    column that named it.
+    column that named it. `vertical` is the datum of its heights, if it declares one.
     """
 
     id: str
@@ -83,6 +83,7 @@ class Dsm:
     masks: dict[str, str] = field(default_factory=dict)
     known_shift: tuple[float, float] | None = None
     warnings: list[str] = field(default_factory=list)
+    vertical: str | None = None
 
     @cached_property
     def grid(self) -> Grid:
@@ -188,6 +189,7 @@ def _surveyed(scene: Scene, exclude: str | None) -> Dsm:
         masks=_masks_near(masks_of(scene, exclude), grid),
         known_shift=scene.known_shift,
         warnings=raster.warnings,
+        vertical=raster.reference.vertical,
     )
 
 

@@ -98,6 +98,7 @@ def describe_outcome(project: Project, current: Mapping[str, Stamp], started: fl
     fusion = record_of(layout.fused())
     if is_new(fusion) and read_record(fusion)["status"] == "ok":
         lines.append(f"The fused DSM: {layout.fused()}")
+        lines.append(f"  its page: {layout.fused().with_suffix('.html')}")
     if is_new(layout.accuracy("html")):
         lines.append(f"Each DSM's accuracy: {layout.accuracy('html')} and {layout.accuracy('csv')}")
     if is_new(layout.preflight()):

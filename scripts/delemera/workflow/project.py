@@ -161,6 +161,21 @@ class Project:
         scene = self.table.scenes[name]
         return {"classes": scene.classes, "water": scene.water, "exclude": scene.exclude}
 
+    def sparse_row(self, name: str) -> Record:
+        """What the accuracy stage needs of a row whose truth proves too sparse to grid."""
+        scene = self.table.scenes[name]
+        return {
+            "dsm": asdict(scene.dsm),
+            "truth": asdict(self.table.sites[scene.site]),
+            "known_shift": scene.known_shift,
+            "geoid": self._settings.reproject.geoid,
+            "reach": self._settings.align.max_shift,
+        }
+
+    def fuse_stamps(self) -> str:
+        named = [*self._settings.fuse.files.values(), *self._geoid]
+        return file_stamps(with_sidecars([tile for path in named for tile in find_tiles(path)]))
+
     @cached_property
     def stacked(self) -> list[Scene]:
         """Every row that has a DSM of its own, with or without a truth."""

@@ -316,6 +316,10 @@ class Resampler:
         if under:
             window, east, south = under
             return shifted(self._layer.read(widened(window, 2)), self.cell, east, south)
-        pixel = min(pixel_metres(grid))
-        is_coarser = pixel > 1.99 * max(self.cell)
-        return self.averaged(grid, pixel) if is_coarser else self.interpolated(grid)
+        if self.averages(grid):
+            return self.averaged(grid, min(pixel_metres(grid)))
+        return self.interpolated(grid)
+
+    def averages(self, grid: Grid) -> bool:
+        """Tell whether a grid's pixels are so coarse that `resampled` takes means for them."""
+        return min(pixel_metres(grid)) > 1.99 * max(self.cell)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 from pyproj import CRS, Transformer
-from pyproj.crs import CompoundCRS, Datum
+from pyproj.crs import CompoundCRS, Datum, VerticalCRS
 from pyproj.exceptions import ProjError
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
+from delemera.core.spelling import current_spelling, spelt
 from delemera.geodata.crs.ground import LONLAT, convert
 from delemera.geodata.crs.reference import ELLIPSOIDAL, Reference, vertical_datum_of
 from delemera.geodata.raster.geotiff import read_padded
@@ -77,6 +78,18 @@ def datums_differ(first: str | None, second: str | None) -> bool:
     return _spellings(first).isdisjoint(_spellings(second))
 
 
+def is_on(datum: str | None, vertical: str | None) -> bool:
+    """Tell whether both are declared, and are one datum."""
+    return bool(datum and vertical) and not datums_differ(datum, vertical)
+
+
+def commonest_datum(verticals: Sequence[str | None]) -> str | None:
+    """Choose the vertical datum that most of these declare. Of equals, it takes the first."""
+    declared = [vertical for vertical in verticals if vertical]
+    kinds = list(dict.fromkeys(declared))
+    return min(kinds, key=lambda kind: sum(datums_differ(kind, v) for v in declared), default=None)
+
+
 def unconverted_warnings(
     path: str, truth: str | None, dsm: str | None, geoid: str | None
 ) -> list[str]:
@@ -133,9 +146,13 @@ def _by_proj(source: str, target: str) -> Offsets | None:
     return lambda lon, lat: transformer.transform(lon, lat, np.zeros_like(lon))[2] * metres
 
 
+def _geoid_option() -> str:
+    return "reproject.geoid" if current_spelling() == "column" else "geoid"
+
+
 def _by_geoid_file(path: Path, sign: int) -> Offsets:
     def offsets(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        with opened(path, "reproject.geoid") as geoid:
+        with opened(path, _geoid_option()) as geoid:
             if geoid.crs and geoid.crs.is_projected:
                 x, y = convert(LONLAT, Grid.of(geoid).crs, lon, lat)
             else:
@@ -153,7 +170,7 @@ def _by_geoid_file(path: Path, sign: int) -> Offsets:
 
         result: np.ndarray = sign * map_coordinates(heights, [row - top, column - left], order=1)
         if not (np.abs(result) < 150).all():
-            remedy = "Set `reproject.geoid` to a grid of geoid heights that covers it."
+            remedy = f"Set {spelt(_geoid_option())} to a grid of geoid heights that covers it."
             raise InputError(path, "gives no geoid height for this scene", remedy)
         return result
 
@@ -179,15 +196,47 @@ def conversion_knots(
     return knots if np.isfinite(knots).all() else None
 
 
+def _knot_weights(places: np.ndarray, side: int) -> np.ndarray:
+    along = (places / side * (_KNOTS - 1)).clip(0, _KNOTS - 1)
+    return np.asarray(np.maximum(0, 1 - np.abs(along[:, None] - np.arange(_KNOTS))))
+
+
+def knots_at(knots: np.ndarray, grid: Grid, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Interpolate the knots at scattered places of the grid."""
+    by_row = _knot_weights(rows, grid.height) @ knots
+    return np.asarray((by_row * _knot_weights(columns, grid.width)).sum(axis=1))
+
+
 def offsets_in(knots: np.ndarray | None, grid: Grid, window: Window) -> np.ndarray | float:
     """The knots, interpolated at a window's pixels. A geoid is smooth over kilometres."""
     if knots is None:
         return 0.0
+    down = _knot_weights(window.row_off + np.arange(window.height) + 0.5, grid.height)
+    across = _knot_weights(window.col_off + np.arange(window.width) + 0.5, grid.width)
+    return np.asarray(down @ knots @ across.T, np.float32)
 
-    def weights(start: int, count: int, side: int) -> np.ndarray:
-        place = ((start + np.arange(count) + 0.5) / side * (_KNOTS - 1)).clip(0, _KNOTS - 1)
-        return np.maximum(0, 1 - np.abs(place[:, None] - np.arange(_KNOTS)))
 
-    down = weights(window.row_off, window.height, grid.height)
-    offsets: np.ndarray = down @ knots @ weights(window.col_off, window.width, grid.width).T
-    return offsets.astype(np.float32)
+def _in_metres(vertical: CRS) -> CRS:
+    if vertical.axis_info[0].unit_conversion_factor == 1:
+        return vertical
+    datum = vertical_datum_of(vertical)
+    metric = VerticalCRS(f"{datum['name']} height", datum)
+    # A GeoTIFF keeps a datum best by its code.
+    code = metric.to_epsg(min_confidence=25)
+    return CRS.from_epsg(code) if code else metric
+
+
+def with_datum(crs: CRS, vertical: str | None) -> CRS:
+    """Give a horizontal CRS heights in metres, above this vertical datum.
+
+    With none it stays as it is, unless it is in feet, where a reader would take heights for feet.
+    """
+    if vertical == ELLIPSOIDAL:
+        return crs.to_3d()
+    if vertical:
+        heights = _in_metres(_registered(vertical))
+    elif crs.is_projected and crs.axis_info[0].unit_conversion_factor != 1:
+        heights = VerticalCRS("unknown", {"type": "VerticalReferenceFrame", "name": "unknown"})
+    else:
+        return crs
+    return CompoundCRS(f"{crs.name} + {heights.name}", [crs, heights])

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import rasterio.warp
 from pyproj import CRS, Geod, Transformer
+from rasterio.windows import Window
 
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, apply
 
 LONLAT = CRS.from_epsg(4326)
 ELLIPSOID = Geod(ellps="WGS84")
@@ -75,6 +76,16 @@ def true_ground(grid: Grid, dx: float, dy: float) -> Grid:
     """Where a DSM's pixels really are, if it lies dx metres east and dy north of the truth."""
     east, north = metres_per_unit(grid.crs, *grid.centre)
     return grid.moved(-dx / east, -dy / north)
+
+
+def window_around(grid: Grid, other: Grid) -> Window:
+    """The pixels of `grid`, inside it or not, that `other` touches."""
+    columns, rows = apply(~grid.transform, *convert(other.crs, grid.crs, *other.outline()))
+    left = math.floor(columns.min() + 1e-4)
+    top = math.floor(rows.min() + 1e-4)
+    right = math.ceil(columns.max() - 1e-4)
+    bottom = math.ceil(rows.max() - 1e-4)
+    return Window(left, top, right - left, bottom - top)
 
 
 def describe_footprint(grid: Grid) -> str:

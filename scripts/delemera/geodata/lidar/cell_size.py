@@ -86,6 +86,22 @@ def _share_with_neighbour(column: np.ndarray, row: np.ndarray) -> float:
     return min(float(np.count_nonzero(np.diff(keys) == 1) / len(keys)) for keys in both_ways)
 
 
+def is_dense(x: np.ndarray, y: np.ndarray, spacing: float) -> bool:
+    """Tell whether points, in metres, cover their ground at under this spacing.
+
+    Then most of a filled cell's neighbours are filled too, at some size of cell. Along a laser
+    track only two of the eight are, and around a check point none.
+    """
+    around = [across * 2**32 + along for across in (-1, 0, 1) for along in (-1, 0, 1)]
+    for cell in 0.8 * spacing / 2.0 ** np.arange(6):
+        keys = _occupied(Axis(cell).index(x), Axis(cell).index(y))
+        sample = keys[:: max(1, len(keys) // 2000)]
+        nearby = sample[:, None] + np.array(around)
+        if (keys.take(keys.searchsorted(nearby), mode="clip") == nearby).mean() > 0.6:
+            return True
+    return False
+
+
 def size_by_density(spill: Spill) -> float:
     """The smallest size at which nine in ten filled cells have a filled neighbour each way.
 

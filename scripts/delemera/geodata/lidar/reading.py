@@ -29,9 +29,12 @@ _BYTES_WORTH_PROCESSES = 2**22
 _FARTHEST_METRES = 1e8
 
 
-def open_clouds(tiles: list[str], source: Source) -> list[CloudFile]:
+def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) -> list[CloudFile]:
+    """`assumed` is the CRS of text that has none."""
     clouds: list[CloudFile] = [
-        (LasFile if path.suffix.lower() in CLOUD_SUFFIXES else XyzFile)(path, source)
+        LasFile(path, source)
+        if path.suffix.lower() in CLOUD_SUFFIXES
+        else XyzFile(path, source, assumed)
         for path in map(Path, tiles)
     ]
     require_one_datum({cloud.path: cloud.reference for cloud in clouds})
@@ -71,11 +74,11 @@ def _require_enough(source: Source, count: int) -> None:
         raise _too_few(source, count)
 
 
-def typical_place(cloud: CloudFile, points: Points) -> tuple[float, float]:
+def typical_place(cloud: CloudFile, points: Points, role: str = "truth") -> tuple[float, float]:
     """The median point, once it is known to lie where the cloud's CRS applies."""
     x = float(np.median(points.x))
     y = float(np.median(points.y))
-    require_in_range(cloud.path, "truth", cloud.reference.crs, x, y)
+    require_in_range(cloud.path, role, cloud.reference.crs, x, y)
     return x, y
 
 

@@ -1,27 +1,34 @@
-"""Point clouds as XYZ text, streamed."""
+"""Points as text, streamed: clouds, laser altimetry and surveyed check points."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
+from pyproj import CRS
 
 from delemera.core.errors import InputError
 from delemera.core.text import detect_encoding, plain_number
+from delemera.geodata.crs.ground import LONLAT
 from delemera.geodata.crs.reference import Declared, resolve_reference
 from delemera.geodata.lidar.points import CHUNK, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 from delemera.inputs.units import unit_named
 
+# Of ICESat-2 and GEDI, as SlideRule and icepyx name them. All are above the ellipsoid.
+_ALTIMETRY = "h_mean|h_li|h_te_best_fit|h_te_median|h_ph|elev_lowestmode|elevation_lm"
 _AXIS_NAMES = (
     r"x|e|east(ing)?|lon(g|gitude)?",
     r"y|n|north(ing)?|lat(itude)?",
-    r"z|h|height|elev(ation)?|alt(itude)?",
+    rf"{_ALTIMETRY}|z|h|height|elev(ation)?|alt(itude)?",
 )
+_OTHER_QUANTITY = re.compile(r"sigma|err|rms|std|dev|atc|photon|canopy|antenna|robust|prec|qual")
+_WKT_POINT = re.compile(r"POINT ?Z? ?\(([^ ()]+) ([^ ()]+)(?: ([^ ()]+))?\)")
 _VOID_WORDS = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _HEAD_LINES = 200
 # A spreadsheet's error, such as #REF!, starts no comment.
@@ -32,7 +39,34 @@ _REMEDY = (
 )
 
 
+def column_of(axis: int, names: Sequence[str]) -> int | None:
+    """Find the column of x, y or z: one that has a usual name, or else one that starts with it."""
+    lower = [name.lower() for name in names]
+    for pattern in (_AXIS_NAMES[axis], rf"({_AXIS_NAMES[axis]})[(\[_ ].*"):
+        for index, name in enumerate(lower):
+            if re.fullmatch(pattern, name) and not _OTHER_QUANTITY.search(name):
+                return index
+    return None
+
+
+def declared_by_name(height: str, declared: Declared) -> Declared:
+    """Add what the name of a column of heights says of their unit and datum."""
+    if re.fullmatch(_ALTIMETRY, height.lower()):
+        return replace(declared, vertical=LONLAT.to_3d())
+    unit = unit_named("".join(re.split(r"[(\[_ ]", height.lower(), maxsplit=1)[1:]))
+    return replace(declared, z_unit=unit, z_unit_source="header")
+
+
+def _without_wkt(line: str, delimiter: str | None) -> str:
+    """Turn the geometry that geopandas writes, such as POINT (1 2), into cells."""
+    if "POINT" not in line:
+        return line
+    unquoted = re.sub(r'"(POINT[^"]*)"', r"\1", line)
+    return _WKT_POINT.sub(lambda xyz: (delimiter or " ").join(filter(None, xyz.groups())), unquoted)
+
+
 def _cells(line: str, delimiter: str | None) -> list[str]:
+    line = _without_wkt(line, delimiter)
     parts = (
         next(csv.reader([line], skipinitialspace=True))
         if delimiter == "," and '"' in line
@@ -56,11 +90,31 @@ def _is_blank(line: str) -> bool:
     return not line.strip(' \t\r\n,;|"\x1a\xa0') or bool(_COMMENT.match(line))
 
 
+def _column_names(header: str, first: str, delimiter: str | None) -> list[str]:
+    """Name the cells of the `first` line of points."""
+    names = _cells(re.sub(r"\s+(?=[(\[])", "", header.lstrip("#/ ").lower()), delimiter)
+    point = _WKT_POINT.search(first)
+    geometry = next((name for name in names if name in ("geometry", "geom", "wkt")), None)
+    if point and geometry:
+        is_in_degrees = max(abs(float(point[1])), abs(float(point[2]))) <= 360
+        axes = ["lon", "lat"] if is_in_degrees else ["x", "y"]
+        at = names.index(geometry)
+        names[at : at + 1] = axes + ["z"] * bool(point[3])
+    return names
+
+
+def _named_columns(names: list[str]) -> list[int]:
+    """Those of x, y and z, or none."""
+    found = [column for axis in range(3) if (column := column_of(axis, names)) is not None]
+    return found if len(found) == 3 else []
+
+
 class XyzFile:
     count: int | None = None
     bounds: tuple[float, float, float, float] | None = None
 
-    def __init__(self, path: Path, source: Source) -> None:
+    def __init__(self, path: Path, source: Source, assumed: CRS | None = None) -> None:
+        """With no CRS given, coordinates are in degrees if the header says so, or else `assumed`."""
         self.path = path
         self._nodata = source.nodata
         try:
@@ -70,13 +124,32 @@ class XyzFile:
             raise unreadable(path, error, f"cannot be read ({error.strerror})") from error
         with path.open(encoding=self._encoding, errors="replace") as text:
             head = text.read(65536).split("\n")[:_HEAD_LINES]
-        self._first_line, self._delimiter = self._find_first_point(head)
-        header = next(
-            (line for line in reversed(head[: self._first_line]) if line.strip(",;\t ")), ""
-        )
-        self._columns, unit = self._read_header(header, head[self._first_line])
-        declared = Declared(fault="is text, which has no CRS", z_unit=unit, z_unit_source="header")
+        named = self._find_header(head)
+        self._first_line, self._delimiter = named or self._find_first_point(head)
+        above = (line for line in reversed(head[: self._first_line]) if line.strip(",;\t "))
+        first = head[self._first_line]
+        names = _column_names(next(above, ""), first, self._delimiter)
+        self._columns = _named_columns(names) or self._unnamed_columns(first)
+        declared = Declared(assumed, fault="is text, which has no CRS")
+        self.is_crs_assumed = not source.crs
+        if _named_columns(names):
+            declared = declared_by_name(names[self._columns[2]], declared)
+            if names[self._columns[0]].startswith("lon"):
+                declared = replace(declared, crs=LONLAT)
+                self.is_crs_assumed = False
         self.reference = resolve_reference(path, source, declared, is_cloud=True)
+
+    @staticmethod
+    def _find_header(head: list[str]) -> tuple[int, str | None] | None:
+        """Give the line after one that names x, y and z, since a title may hold numbers too."""
+        filled = [index for index, line in enumerate(head) if not _is_blank(line)]
+        for index, following in pairwise(filled):
+            for delimiter in (";", "|", "\t", ","):
+                is_alike = delimiter in head[index] and delimiter in head[following]
+                names = _column_names(head[index], head[following], delimiter)
+                if is_alike and _named_columns(names) and re.search(r"\d", head[following]):
+                    return following, delimiter
+        return None
 
     def _find_first_point(self, head: list[str]) -> tuple[int, str | None]:
         for index, line in enumerate(head):
@@ -101,23 +174,18 @@ class XyzFile:
             index -= 1
         return index
 
-    def _read_header(self, header: str, first: str) -> tuple[list[int], str | None]:
-        """Which columns hold x, y and z, and the height unit if the header names one."""
-        header = re.sub(r"\s+(?=[(\[])", "", header.lstrip("#/ ").lower())
-        names = [re.split(r"[(\[_ ]", cell, maxsplit=1) for cell in _cells(header, self._delimiter)]
-        matches = [
-            [index for index, name in enumerate(names) if re.fullmatch(pattern, name[0])]
-            for pattern in _AXIS_NAMES
-        ]
-        if all(matches):
-            columns = [indices[0] for indices in matches]
-            return columns, unit_named("".join(names[columns[2]][1:]))
-        cells = [cell for cell in _cells(first, self._delimiter) if cell]
-        if self._delimiter == "," and len(cells) == 6 and "." not in first:
+    def _unnamed_columns(self, first: str) -> list[int]:
+        """The first three numbers in a row, after any name or number of the point."""
+        cells = _cells(first, self._delimiter)
+        filled = list(filter(None, cells))
+        if self._delimiter == "," and len(filled) == 6 and "." not in first:
             cause = "has six whole numbers a line, which may be x, y and z with decimal commas"
             raise InputError(self.path, cause, "Use decimal points, or add the header x,y,z.")
-        start = next(i for i, cell in enumerate(_cells(first, self._delimiter)) if cell)
-        return [start, start + 1, start + 2], None
+        start = next(index for index, cell in enumerate(cells) if _is_number(cell))
+        rest = cells[start + 1 : start + 4]
+        has_fractions = len(rest) == 3 and all("." in cell and _is_number(cell) for cell in rest)
+        start += cells[start].isdigit() and has_fractions
+        return [start, start + 1, start + 2]
 
     def _parse_line(self, line: str, number: int) -> list[float]:
         cells = _cells(line, self._delimiter)
@@ -129,7 +197,7 @@ class XyzFile:
             raise InputError(self.path, cause, _REMEDY) from error
 
     def _parse(self, lines: list[str], first_number: int) -> np.ndarray:
-        filled = [line for line in lines if line.strip()]
+        filled = [_without_wkt(line, self._delimiter) for line in lines if line.strip()]
         if self._delimiter != ",":
             filled = [line.replace(",", ".") for line in filled]
         try:

@@ -15,6 +15,7 @@ from rasterio.windows import Window
 from delemera.core.files import atomic
 from delemera.geodata.raster.geotiff import copy_as_cog
 from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.style import styled
 
 # A cloud-optimised GeoTIFF has overviews until one fits in a block of this side.
 _COG_BLOCK = 512
@@ -97,8 +98,8 @@ class Mosaic:
                 SubElement(overview, "SourceBand").text = str(number)
         return root
 
-    def write(self, path: Path, threads: int) -> None:
-        """Join the pieces as a cloud-optimised GeoTIFF, by way of VRTs beside them.
+    def draft(self) -> Path:
+        """Write a VRT of the whole raster, beside the pieces.
 
         Its overviews are the pieces' own, so ground with no piece costs little.
         """
@@ -115,4 +116,10 @@ class Mosaic:
         for key, value in self.tags.items():
             SubElement(metadata, "MDI", key=key).text = value
         ElementTree(root).write(folder / "1.vrt", encoding="utf-8")
-        copy_as_cog(folder / "1.vrt", path, self.pieces[-1].window, threads)
+        return folder / "1.vrt"
+
+    def write(self, path: Path, threads: int) -> None:
+        """Join the pieces as a cloud-optimised GeoTIFF, with its statistics and its QGIS style."""
+        draft = self.draft()
+        with styled(draft, path):
+            copy_as_cog(draft, path, self.pieces[-1].window, threads)

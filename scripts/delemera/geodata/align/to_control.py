@@ -1,0 +1,203 @@
+"""Placing a DSM on sparse control: always a level, and a shift if the control can determine one."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.core.errors import InputError
+from delemera.geodata.align.resample import bilinear, read_means
+from delemera.geodata.control import Control
+from delemera.geodata.crs.ground import pixel_metres, true_ground
+from delemera.geodata.raster.grid import Grid, apply, widened
+from delemera.geodata.raster.warp import Layer
+from delemera.geodata.statistics import NORMAL_MAD, known_median
+
+# A laser return this far above the DSM is of cloud. No roof or tree that it missed is so tall.
+CLOUD_METRES = 50.0
+_BLOCK = 256
+# A fit reads no more than this, so that it costs the same on any size of DSM.
+_MOST_BLOCKS = 200
+_MOST_FITTED = 3000
+# Errors within a patch of this side go together, so patches are resampled and held out whole.
+_PATCH_METRES = 20.0
+_FEWEST_PATCHES = 8
+_DRAWS = 400
+_FOLDS = 5
+# What a bootstrap cannot see: errors that all the patches share. It was fitted on San Fernando.
+_WIDENING = 1.5
+
+
+def _cell_means(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Average over a cell of so many pixels across and down, where most of it has heights."""
+    from scipy.ndimage import correlate1d  # Only a coarse DEM pays for the import.
+
+    known = np.isfinite(values)
+    sums = np.stack([np.where(known, values, 0), known], dtype=np.float64)
+    for axis, side in zip((2, 1), sides, strict=True):
+        reach = math.ceil(side / 2)
+        weights = np.clip(side / 2 + 0.5 - np.abs(np.arange(-reach, reach + 1)), 0, 1) / side
+        sums = correlate1d(sums, weights, axis, mode="constant")
+    return np.where(sums[1] > 0.75, sums[0] / sums[1].clip(0.75), np.nan)
+
+
+def _block_numbers(places: np.ndarray, side: float) -> np.ndarray:
+    """Number the squares that hold these places, given as (2, point)."""
+    return np.asarray(np.unique(places // side, axis=1, return_inverse=True)[1].ravel())
+
+
+def _in_pixels(grid: Grid, shifts: np.ndarray) -> np.ndarray:
+    """Take (shift, 2) in metres east and north to (2, shift) in columns and rows."""
+    corners = [true_ground(grid, -dx, -dy).transform for dx, dy in ((1, 0), (0, 1))]
+    per_metre = np.array([apply(~grid.transform, moved.c, moved.f) for moved in corners])
+    return np.asarray((shifts @ per_metre).T)
+
+
+def heights_at(dsm: Layer, control: Control, shifts: np.ndarray) -> np.ndarray:
+    """Sample a DSM that lies each of `shifts` east and north of the control, as (point, shift).
+
+    It is bilinear at a point, and the mean over a coarse cell. Beside a void it is NaN.
+    """
+    sides = np.divide(control.cell or (0, 0), pixel_metres(dsm.grid))
+    factor = max(1, int(sides.min() / 12))
+    places = control.places_on(dsm.grid) / factor - 0.5
+    moves = _in_pixels(dsm.grid, shifts) / factor
+    margin = math.ceil(np.abs(moves).max() + sides.max() / factor / 2) + 2
+    numbers = _block_numbers(places, _BLOCK)
+    order = np.argsort(numbers, kind="stable")
+    heights = np.empty((len(control), len(shifts)), np.float32)
+    for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+        low, high = np.floor(places[:, own].min(axis=1)), np.ceil(places[:, own].max(axis=1))
+        window = widened(Window(*map(int, low), *map(int, high - low + 1)), margin)
+        values = read_means(dsm, window, factor)
+        if sides.max() > 1.5:
+            values = _cell_means(values, np.maximum(sides / factor, 1))
+        inside = places[:, own] - (low - margin)[:, None]
+        heights[own] = bilinear(values, *(inside[:, :, None] + moves[:, None]))
+    return heights
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The metres that a DSM lies east of, north of and above its control.
+
+    The true shift and level are within their uncertainties nine times in ten. With no
+    `shift_uncertainty`, the control determines no shift, and dx and dy are 0.
+    """
+
+    dx: float
+    dy: float
+    dz: float
+    shift_uncertainty: float | None
+    level_uncertainty: float | None
+    points: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`residuals` are the placed DSM minus the `control`, each from a fit that did not use it."""
+
+    placement: Placement
+    control: Control
+    residuals: np.ndarray
+
+
+def _lattice(step: float, steps: int) -> np.ndarray:
+    return step * np.mgrid[-steps : steps + 1, -steps : steps + 1].reshape(2, -1).T
+
+
+def _costs(rises: np.ndarray) -> np.ndarray:
+    """Give Cauchy's cost of each point at each shift. A void costs what that point usually does."""
+    apart = np.abs(rises - known_median(rises))
+    counts = np.isfinite(rises).sum(axis=0)
+    spreads = known_median(apart)[2 * counts >= counts.max()]
+    # The spread at the best shift alone would be too small, since the best of many is lucky.
+    scale = max(NORMAL_MAD * float(np.quantile(spreads, 0.02)), 0.05)
+    costs = np.log1p(np.square(apart / scale))
+    return np.where(np.isnan(costs), known_median(costs.T)[:, None], costs)
+
+
+def _bounded_sample(control: Control, grid: Grid, rng: np.random.Generator) -> Control:
+    # In the order of their places, so that the order in the file changes nothing.
+    control = control.only(np.lexsort((control.z, control.y, control.x)))
+    numbers = _block_numbers(control.places_on(grid), _BLOCK)
+    in_blocks = np.flatnonzero(rng.permutation(numbers.max() + 1)[numbers] < _MOST_BLOCKS)
+    return control.only(np.sort(rng.permutation(in_blocks)[:_MOST_FITTED]))
+
+
+def no_common_height(control: Control) -> InputError:
+    remedy = "Give heights that lie well inside the DSM, where it has no voids."
+    return InputError(control.path, "has no height where the DSM has one", remedy)
+
+
+def _level(rises: np.ndarray) -> float:
+    known = rises[np.isfinite(rises)]
+    return float(np.median(known)) if len(known) else math.nan
+
+
+def _searched(dsm: Layer, control: Control, reach: float) -> tuple[Control, np.ndarray, np.ndarray]:
+    """Try every shift coarsely, and those near the best finely. The first shift is none.
+
+    Gives the control that is no cloud, the shifts, and the DSM minus it as (point, shift).
+    """
+    step = max(*pixel_metres(dsm.grid), reach / 20)
+    shifts = np.vstack([[0, 0], _lattice(step, math.ceil(reach / step) if reach else 0)])
+    rises = heights_at(dsm, control, shifts) - control.z[:, None].astype(np.float32)
+    highest = np.fmax.reduce(rises, axis=1)
+    is_usable = highest > _level(highest) - CLOUD_METRES
+    if not is_usable.any():
+        raise no_common_height(control)
+    control, rises = control.only(is_usable), rises[is_usable]
+    if reach:
+        near = shifts[_costs(rises).sum(axis=0).argmin()] + _lattice(step / 8, 12)
+        shifts = np.vstack([shifts, near])
+        finer = heights_at(dsm, control, near) - control.z[:, None].astype(np.float32)
+        rises = np.hstack([rises, finer])
+    return control, shifts, rises
+
+
+def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
+    """Fit a DSM's level, and a shift of up to `reach` metres. It must give NaN beyond its edges.
+
+    Patches of the control are drawn again many times, and each draw is fitted. The spread of those
+    fits is the uncertainty. A shift is kept only if they agree on it.
+    """
+    rng = np.random.default_rng(0)
+    control, shifts, rises = _searched(dsm, _bounded_sample(control, dsm.grid, rng), reach)
+    metres = control.places_on(dsm.grid) * np.array(pixel_metres(dsm.grid))[:, None]
+    patches = _block_numbers(metres, _PATCH_METRES)
+    count = patches.max() + 1
+    costs = np.zeros((count, len(shifts)), np.float32)
+    np.add.at(costs, patches, _costs(rises))
+
+    best = int(costs.sum(axis=0).argmin())
+    draws = rng.multinomial(count, np.full(count, 1 / count), _DRAWS)
+    drawn = (draws.astype(np.float32) @ costs).argmin(axis=1)
+    scatter = np.quantile(np.hypot(*(shifts[drawn] - shifts[best]).T), 0.9)
+    radius = _WIDENING * math.hypot(scatter, max(pixel_metres(dsm.grid)) / 4)
+    is_inside = np.abs(shifts[best]).max() < reach
+    has_shift = bool(count >= _FEWEST_PATCHES and is_inside and radius <= reach / 4)
+    chosen = best if has_shift else 0
+    level = _level(rises[:, chosen])
+    if math.isnan(level):
+        raise no_common_height(control)
+    # These levels are at each draw's own shift, so an unknown shift widens the level's uncertainty.
+    levels = [
+        _level(rises[:, at].repeat(draw[patches])) for draw, at in zip(draws, drawn, strict=True)
+    ]
+    doubt = _WIDENING * float(np.nanquantile(np.abs(np.subtract(levels, level)), 0.9))
+
+    folds = (rng.permutation(count) % _FOLDS)[patches]
+    residuals = np.empty(len(control))
+    for fold in np.unique(folds):
+        is_fitted = folds != fold
+        at = costs[np.unique(patches[is_fitted])].sum(axis=0).argmin() if has_shift else 0
+        residuals[~is_fitted] = rises[~is_fitted, at] - _level(rises[is_fitted, at])
+    placement = Placement(
+        *(round(float(value), 4) for value in (*shifts[chosen], level)),
+        shift_uncertainty=round(radius, 3) if has_shift else None,
+        level_uncertainty=round(doubt, 3) if count >= _FEWEST_PATCHES else None,
+        points=int(np.isfinite(rises[:, chosen]).sum()),
+    )
+    return Fit(placement, control, residuals)

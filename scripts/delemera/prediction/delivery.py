@@ -1,0 +1,268 @@
+"""From a fusion on its DSMs' own grid to what was ordered: placed, regridded, converted, filled."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from rasterio.windows import Window
+
+from delemera.cluster.pool import Pool
+from delemera.config.geodata import AlignSettings, FuseSettings
+from delemera.core.errors import DelemeraError, InputError
+from delemera.core.spelling import spelt
+from delemera.geodata.align.resample import Resampler
+from delemera.geodata.align.to_control import Placement, place_on
+from delemera.geodata.control import Control
+from delemera.geodata.crs.datums import (
+    conversion_knots,
+    datum_name,
+    datums_differ,
+    offsets_in,
+    with_datum,
+)
+from delemera.geodata.crs.ground import pixel_metres, true_ground
+from delemera.geodata.crs.reference import ELLIPSOIDAL
+from delemera.geodata.masks import Polygons
+from delemera.geodata.raster.geotiff import open_raster, read_padded
+from delemera.geodata.raster.grid import Grid, widened
+from delemera.geodata.raster.mosaic import Mosaic, Piece
+from delemera.geodata.raster.warp import ComputedLayer, Layer
+from delemera.inputs.scene_table import Scene
+from delemera.inputs.sources import Source
+from delemera.prediction.fused_ground import FusedGround
+from delemera.prediction.reference import AtReference, read_reference, with_median_elsewhere
+from delemera.prediction.target_grid import TargetGrid
+from delemera.stack.sources import COUNT_BAND, ERROR_BAND, SPREAD_BAND, Dsm, survey
+from delemera.stack.tiles import box_of, boxes_on, shared_areas
+
+_WIDEST_FILL_PIXELS = 256
+_COMPARED_TILES = 8
+
+
+def _band_of(draft: Path, band: int, grid: Grid) -> Layer:
+    def read(window: Window) -> np.ndarray:
+        with open_raster(draft) as raster:
+            return read_padded(raster, window, band)
+
+    return ComputedLayer(grid, read)
+
+
+@dataclass(frozen=True)
+class _Background:
+    """A DEM that lies `level` under the fusion, and is then within `bound` nine times in ten."""
+
+    dem: Dsm
+    level: float = 0.0
+    bound: float = math.nan
+
+    def on(self, grid: Grid) -> np.ndarray:
+        return Resampler(self.dem).averaged(grid, min(pixel_metres(grid))) + self.level
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """What a tile's task needs. `placed` is where the pixels of the fusion in `draft` truly lie."""
+
+    draft: Path
+    placed: Grid
+    level: float
+    grid: Grid
+    knots: np.ndarray | None
+    polygons: Polygons | None
+    fill_pixels: int
+    background: _Background | None = None
+
+    def regridded(self, window: Window) -> np.ndarray:
+        part = self.grid.part(window)
+        heights, *others = (
+            Resampler(_band_of(self.draft, band, self.placed)) for band in range(1, SPREAD_BAND + 1)
+        )
+        bands = np.empty((SPREAD_BAND, *part.shape), np.float32)
+        bands[0] = heights.resampled(part) - self.level + offsets_in(self.knots, self.grid, window)
+        is_averaged = heights.averages(part)
+        bands[1:] = [band.resampled(part) if is_averaged else band.nearest(part) for band in others]
+        bands[:, np.isnan(bands[0])] = np.nan
+        count = bands[COUNT_BAND - 1]
+        count[:] = np.nan_to_num(count.round().clip(1))
+        return bands
+
+    def write(self, piece: Piece) -> None:
+        margin = self.fill_pixels + 8 if self.fill_pixels else 0
+        bands = self.regridded(widened(piece.window, margin))
+        if margin:
+            from delemera.prediction.filling import fill_holes
+
+            fill_holes(bands[0], bands[ERROR_BAND - 1], self.fill_pixels)
+            bands = bands[:, margin:-margin, margin:-margin]
+        part = self.grid.part(piece.window)
+        if self.background:
+            heights = self.background.on(part)
+            is_taken = np.isnan(bands[0]) & np.isfinite(heights)
+            bands[0, is_taken] = heights[is_taken]
+            bands[ERROR_BAND - 1, is_taken] = self.background.bound
+        if self.polygons:
+            bands[:, self.polygons.on(part) == 0] = np.nan
+        piece.write(bands)
+
+    def with_background(self, dem: Dsm, windows: Sequence[Window]) -> Self:
+        """Level the DEM to the fusion, so that no step shows between them."""
+        rises = []
+        has_bound = False
+        for window in windows[:: math.ceil(len(windows) / _COMPARED_TILES)]:
+            bands = self.regridded(window)
+            rise = bands[0] - _Background(dem).on(self.grid.part(window))
+            rises.append(rise[np.isfinite(rise)])
+            has_bound |= bool(np.isfinite(bands[ERROR_BAND - 1]).any())
+        known = np.concatenate(rises)
+        if not known.size:
+            remedy = "It must overlap the DSMs, so that it can be brought to their level."
+            raise InputError(dem.source.path, "has no height where the fusion has one", remedy)
+        level = float(np.median(known))
+        bound = float(np.quantile(np.abs(known - level), 0.9)) if has_bound else math.nan
+        return replace(self, background=_Background(dem, level, bound))
+
+
+def _no_conversion(source: str, target: str) -> str:
+    remedy = f"Name a raster of geoid heights in {spelt('geoid')}."
+    if ELLIPSOIDAL not in (source, target):
+        remedy = "That takes PROJ's own grids, which `projsync` fetches."
+    return f"No way was found from {datum_name(source)} to {datum_name(target)}. {remedy}"
+
+
+def _read_background(path: str) -> Dsm:
+    dem = survey(Scene("background", "", Source("background", path)))
+    if isinstance(dem, InputError):
+        raise dem
+    return dem
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The settings, with their files read and checked before the long work.
+
+    `vertical` is the datum of the heights once they lie on the `control`.
+    """
+
+    settings: FuseSettings
+    target: TargetGrid
+    vertical: str | None
+    control: Control | None = None
+    background: Dsm | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, settings: FuseSettings, ground: FusedGround, output: Path) -> Self:
+        target = TargetGrid.of(settings, ground.grid)
+        delivery = cls(settings, target, ground.vertical)
+        if delivery.fill_pixels > _WIDEST_FILL_PIXELS:
+            raise DelemeraError(
+                f"{spelt('fill')} is {delivery.fill_pixels:,} pixels, and the limit is "
+                f"{_WIDEST_FILL_PIXELS}. Lower it, and name a DEM in {spelt('background')}."
+            )
+        if settings.reference and not ground.has(settings.reference):
+            control = read_reference(settings, ground.grid, target.area, output)
+            delivery = delivery._on(control.on_datum(ground.vertical, settings.geoid, ground.grid))
+        if settings.background:
+            dem = _read_background(settings.background)
+            delivery = replace(delivery, background=dem, warnings=delivery.warnings + dem.warnings)
+        delivery._conversion(target.grid)
+        return delivery
+
+    def _on(self, control: Control) -> Self:
+        """The fusion takes its reference's level, and so its datum."""
+        told = list(control.warnings)
+        vertical = control.vertical or self.target.vertical
+        declare = f"Declare one in {spelt('reference_crs')}, like EPSG:4326+5773."
+        if not control.vertical and vertical:
+            told.append(
+                f"{control.path}: declares no vertical datum, and was taken to be above "
+                f"{datum_name(vertical)}, as the result is. {declare}"
+            )
+        elif not vertical and self.vertical:
+            told.append(
+                f"{control.path}: declares no vertical datum, so neither does the result, which "
+                f"has its level. The DSMs are above {datum_name(self.vertical)}. {declare}"
+            )
+        elif vertical and self.vertical and not self.target.vertical:
+            if datums_differ(vertical, self.vertical):
+                cause = f"The result is above {datum_name(vertical)}, as its reference is."
+                told.append(f"{cause} {_no_conversion(vertical, self.vertical)}")
+        return replace(self, control=control, vertical=vertical, warnings=told)
+
+    def _conversion(self, grid: Grid) -> np.ndarray | None:
+        """Give the knots from the fusion's datum to the one that was asked for."""
+        wanted = self.target.vertical
+        if wanted and not self.vertical:
+            raise DelemeraError(
+                f"The result is to be above {datum_name(wanted)}, but the DSMs declare no vertical "
+                "datum. Declare it in a scene table's `dsm_crs`, like EPSG:32721+4979 for the "
+                f"ellipsoid, or name a {spelt('reference')}."
+            )
+        knots = conversion_knots(self.vertical, wanted, self.settings.geoid, grid)
+        if knots is None and self.vertical and wanted and datums_differ(self.vertical, wanted):
+            raise DelemeraError(_no_conversion(self.vertical, wanted))
+        return knots
+
+    @property
+    def datum(self) -> str | None:
+        """Of the delivered heights."""
+        return self.target.vertical or self.vertical
+
+    @property
+    def fill_pixels(self) -> int:
+        return math.ceil(self.settings.fill / min(pixel_metres(self.target.grid)) - 1e-6)
+
+    @property
+    def area(self) -> Grid | None:
+        """The ground to fuse, with room for placing and filling. None is all of it."""
+        if not (self.settings.aoi or self.settings.like):
+            return None
+        area = self.target.area
+        reach = AlignSettings().max_shift if self.control else 0
+        margin = math.ceil(reach / min(pixel_metres(area))) + self.fill_pixels + 8
+        return area.part(widened(area.whole, margin))
+
+    def delivered(
+        self, fusion: Mosaic, ground: FusedGround, pool: Pool
+    ) -> tuple[Mosaic, AtReference | None]:
+        """Make the pieces of the result, beside those of the `fusion`."""
+        placement = Placement(0, 0, 0, None, None, 0)
+        checked = None
+        draft = fusion.draft()
+        if self.control:
+            heights = _band_of(draft, 1, fusion.grid)
+            if self.area:
+                heights = with_median_elsewhere(heights, fusion.pieces, ground)
+            fit = place_on(heights, self.control, AlignSettings().max_shift)
+            placement = fit.placement
+            checked = AtReference.of(fit, _band_of(draft, ERROR_BAND, fusion.grid))
+        # Where no grid was asked for, the pixels move with the fusion, and none is interpolated.
+        placed = true_ground(fusion.grid, placement.dx, placement.dy)
+        target = TargetGrid.of(self.settings, placed)
+        grid = target.grid
+        knots = self._conversion(grid)
+        pieces = fusion.pieces
+        if (
+            self.control
+            or self.background
+            or self.fill_pixels
+            or grid != placed
+            or knots is not None
+        ):
+            tiles = _Tiles(
+                draft, placed, placement.dz, grid, knots, target.polygons, self.fill_pixels
+            )
+            boxes = boxes_on(grid, placed, [box_of(piece.window).tolist() for piece in pieces])
+            windows = [w for w in grid.blocks() if shared_areas(boxes, box_of(w)).any()]
+            if self.background:
+                tiles = tiles.with_background(self.background, windows)
+                windows = list(grid.blocks())
+            folder = draft.parent / "delivered"
+            pieces = [Piece.of(grid, w, folder / f"{n}.tif") for n, w in enumerate(windows)]
+            pool.map(partial(_Tiles.write, tiles), pieces, "delivering")
+        declared = replace(grid, crs=with_datum(grid.crs, self.datum))
+        return replace(fusion, grid=declared, pieces=pieces), checked
