@@ -10,6 +10,7 @@ dependencies:
   - charset-normalizer>=3.3
   - cryptography>=41
   - distributed>=2024.10
+  - jsonschema>=4.18
   - lightgbm>=4.1
   - numpy>=1.26
   - platformdirs>=4

@@ -30,6 +30,7 @@ LAZY = [
     ("delemera.dataset.ground", "cv2"),
     ("delemera.dataset.store", "xarray"),
     ("delemera.inputs.sources", "rasterio"),
+    ("delemera.targets.estimate", "torch"),
     ("delemera.targets.kinds", "torch"),
     ("delemera.targets.mixture", "torch"),
 ]

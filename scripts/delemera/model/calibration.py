@@ -70,6 +70,9 @@ class Bound:
     def of_corrected(self, own_bounds: np.ndarray) -> np.ndarray:
         return np.asarray((self.corrected_factor or 1) * own_bounds + self.floor)
 
+    def _bounds(self, bands: np.ndarray) -> np.ndarray:
+        return np.asarray(bands[1]) if len(bands) > 1 else self.above(bands[0])
+
     def means(self, bands: np.ndarray) -> np.ndarray:
         """Each pixel's mean error, from a map's (band, ...). Blunders put it above the median."""
         medians = bands[0]
@@ -77,7 +80,7 @@ class Bound:
             excesses = np.interp(medians, self.predictions, self.excesses)
             return np.asarray((medians + excesses).clip(0))
         # Swanson's rule, where the tenth percentile lies as a log-normal's does.
-        bounds = np.maximum(bands[1], _TINY)
+        bounds = np.maximum(self._bounds(bands), _TINY)
         means = 0.3 * medians**2 / bounds + 0.4 * medians + 0.3 * bounds
         return np.asarray((self.mean_factor or 1) * means)
 
@@ -87,7 +90,7 @@ class Bound:
             return np.asarray(bands[2])
         if self.shares_within_1m:
             return np.asarray(np.interp(bands[0], self.predictions, self.shares_within_1m))
-        return chance_within_1m(np.maximum(bands[0], _TINY), bands[1])
+        return chance_within_1m(np.maximum(bands[0], _TINY), self._bounds(bands))
 
     def above(self, predictions: np.ndarray) -> np.ndarray:
         margins = np.interp(predictions, self.predictions, self.margins)

@@ -82,6 +82,8 @@ class UNet(nn.Module):
                 _copy_shared(weight, old[name])
             elif name.startswith("narrow."):
                 weight.zero_()
+            elif name.startswith("up.") and weight.ndim == 4:
+                nn.init.dirac_(weight)
 
 
 def _copy_shared(weight: Tensor, old: Tensor) -> None:
