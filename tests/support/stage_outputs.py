@@ -113,7 +113,8 @@ def _differences(old, new, name):
     return [
         f"{file}, {key}: was {was.get((file, key))} and is {now.get((file, key))}"
         for file, key in sorted(was | now)
-        if not are_close(was.get((file, key), "absent"), now.get((file, key), "absent"), tolerance)
+        # A new field that is empty changes nothing.
+        if not are_close(was.get((file, key), "None"), now.get((file, key), "None"), tolerance)
     ]
 
 
