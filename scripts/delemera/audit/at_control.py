@@ -36,7 +36,8 @@ class SparseRow:
 
     @classmethod
     def of(cls, order: Record) -> Self:
-        return cls(**order | {role: Source(**order[role]) for role in ("dsm", "truth")})
+        dsm, truth = Source(**order["dsm"]), Source(**order["truth"])
+        return cls(dsm, truth, order["known_shift"], order["geoid"], order["reach"])
 
 
 def _outside_masks(control: Control, dsm: Dsm) -> Control:

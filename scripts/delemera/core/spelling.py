@@ -48,9 +48,9 @@ def spelt(column: str) -> str:
     kind = _current.get()
     band = column.removeprefix(_BAND_PREFIX) if column.startswith(_BAND_PREFIX) else None
     role, _, detail = column.partition("_")
-    if kind != "column" and role in ("truth", "reference", "like", "aoi", "background"):
-        if detail and column not in ("truth_crs", "reference_crs"):
-            return _IN_THE_FILE[detail]
+    is_option = kind != "column" and role in ("truth", "reference", "like", "aoi", "background")
+    if is_option and detail and column not in ("truth_crs", "reference_crs"):
+        return _IN_THE_FILE[detail]
     if kind == "key":
         return f"`fuse.{column}`"
     if kind == "flag":

@@ -37,9 +37,8 @@ def _require_free(table: DsmTable, truths: list[str], layout: Layout) -> None:
     inputs = [*table.files, *(tile for truth in truths for tile in find_tiles(truth))]
     require_free([layout.accuracy("csv")], inputs, "accuracy table", starts_with("id,pixels,bias"))
     require_free([layout.accuracy("html")], inputs, "accuracy page", starts_with(PAGE_START))
-    for scene in table.scenes:
-        is_earlier = record_of(layout.registered(scene.id)).exists()
-        require_free(_results(layout, scene.id), inputs, "result", lambda _, ours=is_earlier: ours)
+    results = [path for scene in table.scenes for path in _results(layout, scene.id)]
+    require_free(results, inputs, "result", lambda p: record_of(layout.registered(p.stem)).exists())
 
 
 def _measure(layout: Layout, scene: Scene, truth: Source, settings: Settings) -> None:

@@ -176,6 +176,7 @@ class Delivery:
         """The fusion takes its reference's level, and so its datum."""
         told = list(control.warnings)
         vertical = control.vertical or self.target.vertical
+        is_stranded = datums_differ(vertical, self.vertical) and not self.target.vertical
         declare = f"Declare one in {spelt('reference_crs')}, like EPSG:4326+5773."
         if not control.vertical and vertical:
             told.append(
@@ -187,10 +188,9 @@ class Delivery:
                 f"{control.path}: declares no vertical datum, so neither does the result, which "
                 f"has its level. The DSMs are above {datum_name(self.vertical)}. {declare}"
             )
-        elif vertical and self.vertical and not self.target.vertical:
-            if datums_differ(vertical, self.vertical):
-                cause = f"The result is above {datum_name(vertical)}, as its reference is."
-                told.append(f"{cause} {_no_conversion(vertical, self.vertical)}")
+        elif vertical and self.vertical and is_stranded:
+            cause = f"The result is above {datum_name(vertical)}, as its reference is."
+            told.append(f"{cause} {_no_conversion(vertical, self.vertical)}")
         return replace(self, control=control, vertical=vertical, warnings=told)
 
     def _conversion(self, grid: Grid) -> np.ndarray | None:

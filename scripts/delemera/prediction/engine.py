@@ -61,8 +61,8 @@ class Order:
     """What to make. The work is kept beside `output`. With no `mapper`, a fusion is the median.
 
     `mapped` are the ids of the scenes that get a map. `fused` names the DSMs in messages, if they
-    are to be fused. Only the tiles in `area` are fused. `tell` hears each DSM's warnings, before the
-    long work.
+    are to be fused. Only the tiles in `area` are fused. `tell` hears each DSM's warnings,
+    before the long work.
     """
 
     output: Path

@@ -105,11 +105,9 @@ def _model_name(mapper: "Mapper | None") -> str:
 def _describe_placement(reference: AtReference) -> str:
     placement = reference.placement
     sideways = "It determines no shift."
-    if placement.shift_uncertainty is not None:
+    if (doubt := placement.shift_uncertainty) is not None:
         shift = math.hypot(placement.dx, placement.dy)
-        sideways = (
-            f"It moved {shift:.2f} m sideways, give or take {placement.shift_uncertainty:.2f}."
-        )
+        sideways = f"It moved {shift:.2f} m sideways, give or take {doubt:.2f} m."
     return (
         f"Placed on {placement.points:,} {reference.kind} of {reference.path}, which moved the "
         f"fusion {abs(placement.dz):.2f} m {'down' if placement.dz > 0 else 'up'}. {sideways}"

@@ -171,8 +171,10 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
             )
         mapped = list(table.by_id) if rates and mapper else []
         fused = table.path if fuses and not no_fusion else None
-        delivery = fused and plan_delivery(wanted, "key", table, survey, output, pool)
-        order = Order(output, table.by_id, mapper, mapped, fused, delivery and delivery.area)
+        delivery = plan_delivery(wanted, "key", table, survey, output, pool) if fused else None
+        order = Order(
+            output, table.by_id, mapper, mapped, fused, delivery.area if delivery else None
+        )
         work = stack.enter_context(computed(order, survey, pool))
         if work is None and not no_fusion:
             table.give_up("used", reasons_of(survey.skipped))

@@ -26,7 +26,7 @@ _FEWEST_PATCHES = 8
 _DRAWS = 400
 _FOLDS = 5
 # What a bootstrap cannot see: errors that all the patches share. It was fitted on San Fernando.
-_WIDENING = 1.5
+_WIDENING = 1.2
 
 
 def _cell_means(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -157,6 +157,13 @@ def _searched(dsm: Layer, control: Control, reach: float) -> tuple[Control, np.n
     return control, shifts, rises
 
 
+def _consensus(shifts: np.ndarray, drawn: np.ndarray) -> int:
+    """Find the shift in the middle of those drawn. It is steadier than any one fit."""
+    apart = np.hypot(*(shifts[drawn] - np.median(shifts[drawn], axis=0)).T)
+    middle = shifts[drawn[apart <= np.quantile(apart, 0.8)]].mean(axis=0)
+    return int(np.hypot(*(shifts - middle).T).argmin())
+
+
 def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     """Fit a DSM's level, and a shift of up to `reach` metres. It must give NaN beyond its edges.
 
@@ -171,13 +178,16 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     costs = np.zeros((count, len(shifts)), np.float32)
     np.add.at(costs, patches, _costs(rises))
 
-    best = int(costs.sum(axis=0).argmin())
     draws = rng.multinomial(count, np.full(count, 1 / count), _DRAWS)
     drawn = (draws.astype(np.float32) @ costs).argmin(axis=1)
+    best = _consensus(shifts, drawn)
     scatter = np.quantile(np.hypot(*(shifts[drawn] - shifts[best]).T), 0.9)
     radius = _WIDENING * math.hypot(scatter, max(pixel_metres(dsm.grid)) / 4)
-    is_inside = np.abs(shifts[best]).max() < reach
-    has_shift = bool(count >= _FEWEST_PATCHES and is_inside and radius <= reach / 4)
+    is_found = (
+        count >= _FEWEST_PATCHES and np.abs(shifts[best]).max() < reach and radius < reach / 2
+    )
+    # A rough shift would only harm a DSM that may well be in place.
+    has_shift = bool(is_found and radius <= max(reach / 10, np.hypot(*shifts[best])))
     chosen = best if has_shift else 0
     level = _level(rises[:, chosen])
     if math.isnan(level):
@@ -195,7 +205,9 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
         at = costs[np.unique(patches[is_fitted])].sum(axis=0).argmin() if has_shift else 0
         residuals[~is_fitted] = rises[~is_fitted, at] - _level(rises[is_fitted, at])
     placement = Placement(
-        *(round(float(value), 4) for value in (*shifts[chosen], level)),
+        dx=round(float(shifts[chosen, 0]), 4),
+        dy=round(float(shifts[chosen, 1]), 4),
+        dz=round(level, 4),
         shift_uncertainty=round(radius, 3) if has_shift else None,
         level_uncertainty=round(doubt, 3) if count >= _FEWEST_PATCHES else None,
         points=int(np.isfinite(rises[:, chosen]).sum()),

@@ -114,7 +114,7 @@ class XyzFile:
     bounds: tuple[float, float, float, float] | None = None
 
     def __init__(self, path: Path, source: Source, assumed: CRS | None = None) -> None:
-        """With no CRS given, coordinates are in degrees if the header says so, or else `assumed`."""
+        """With no CRS given, it is in degrees if its header says so, or else in `assumed`."""
         self.path = path
         self._nodata = source.nodata
         try:
