@@ -256,6 +256,68 @@ $defs:
     required: [use]
     title: EvolvingChoice
     type: object
+  FuseSettings:
+    additionalProperties: false
+    properties:
+      reference:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: 'What the fusion is placed on: points, a DEM, LiDAR, or one of the DSMs'
+        title: Reference
+      reference_crs:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: Overrides the reference's CRS
+        title: Reference Crs
+      crs:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: The fusion's CRS, which may name a vertical datum
+        title: Crs
+      resolution:
+        anyOf:
+        - {exclusiveMinimum: 0, type: number}
+        - {type: 'null'}
+        default: null
+        description: Its pixel, in metres
+        title: Resolution
+      aoi:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: Polygons or a raster. Only this area is fused
+        title: Aoi
+      like:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: A raster whose CRS, pixels and extent the fusion takes
+        title: Like
+      geoid:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: As `reproject.geoid`
+        title: Geoid
+      fill: {default: 0.0, description: Close holes up to this many metres wide, minimum: 0, title: Fill, type: number}
+      background:
+        anyOf:
+        - {type: string}
+        - {type: 'null'}
+        default: null
+        description: A DEM to take heights from where there are still none
+        title: Background
+    title: FuseSettings
+    type: object
   GeneOverrides:
     additionalProperties: false
     properties:
@@ -719,6 +781,7 @@ properties:
   grid: {$ref: '#/$defs/GridSettings'}
   reproject: {$ref: '#/$defs/ReprojectSettings'}
   align: {$ref: '#/$defs/AlignSettings'}
+  fuse: {$ref: '#/$defs/FuseSettings'}
   chips: {$ref: '#/$defs/ChipSettings'}
   hold_out: {$ref: '#/$defs/HoldOut'}
   cross_validation: {$ref: '#/$defs/CrossValidation'}

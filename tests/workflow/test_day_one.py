@@ -5,7 +5,8 @@ import pytest
 import rasterio
 
 import delemera
-from tests.support.files import placed, read_tif, town, write_tif
+from tests.support.control import tracks, write_dsm, write_points
+from tests.support.files import UTM, placed, read_tif, town, write_tif
 from tests.support.pages import opened
 from tests.support.workflow import Workflow
 
@@ -142,3 +143,39 @@ def test_the_pages_fit_a_phone_and_show_users_text_as_text(
     assert shown == [True] * pictures
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert troubles == []
+
+
+def test_sparse_truth_gives_accuracy_and_says_why_it_cannot_train(tmp_path):
+    workflow = Workflow(tmp_path, scenes="")
+    workflow.config["scenes"] = "scenes.csv"
+    write_dsm(tmp_path / "dsm.tif", (2, 0, 1), noise=0.15)
+    write_points(tmp_path / "tracks.csv", tracks())
+    means = read_tif(write_dsm(tmp_path / "fine.tif"))[0].reshape(10, 30, 10, 30).mean((1, 3))
+    write_tif(tmp_path / "dem.tif", means, placed(30))
+    workflow.columns.append("truth_crs")
+    workflow.rows += [["a", "dsm.tif", "tracks.csv", UTM], ["b", "dsm.tif", "dem.tif", ""]]
+    workflow.rows.append(["c", "dsm.tif", "", ""])
+    workflow.run("accuracy", strict=True)
+    with (workflow.results / "accuracy.csv").open() as table:
+        *measured, unmeasured = csv.DictReader(table)
+    for row in measured:
+        assert (float(row["dx"]), float(row["dz"])) == pytest.approx((2, 1), abs=0.15)
+    assert unmeasured["reason"] == "Its row has no `truth`."
+    assert "a network needs a true height under every pixel" in workflow.run("chips", fails=True)
+
+
+def test_a_projects_fusion_follows_its_section(tmp_path):
+    wanted = {"reference": "tracks.csv", "resolution": 2}
+    workflow = Workflow(tmp_path, scenes="", fuse=wanted)
+    workflow.config["scenes"] = "scenes.csv"
+    for seed, name in enumerate("ab"):
+        write_dsm(tmp_path / f"{name}.tif", (0, 0, 5), noise=0.15, seed=seed)
+        workflow.rows.append([name, f"{name}.tif", ""])
+    levels = []
+    for rise in (0, 1):
+        write_points(tmp_path / "tracks.csv", tracks() + np.array([0, 0, rise]))
+        printed = workflow.run("fuse")
+        heights, transform = read_tif(workflow.results / "fused.tif")
+        levels.append(np.nanmean(heights))
+    assert transform.a == 2 and levels[1] - levels[0] == pytest.approx(1, abs=0.01)
+    assert "`fuse.reference_crs`" in printed and (workflow.results / "fused.html").exists()

@@ -16,6 +16,7 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.progress import progress_bar
 from delemera.core.spelling import Spelling, spelling, spelt
 from delemera.core.warnings import silenced, warn
+from delemera.geodata import skips
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source, find_tiles, is_file, not_found, require_tiles
@@ -90,7 +91,7 @@ def measure_dsms(
     with scratch_folder(layout.accuracy("html")) as folder:
         scratch = Layout(folder)
         # Each row's warnings are told once, at the end.
-        with spelling(kind if truth else "column"), silenced():
+        with spelling(kind if truth else "column"), silenced(skips.logger):
             for name, site in sites.items():
                 grid_site(scratch, name, site, settings.grid, strict=False)
             measured = [scene for scene in scenes if scene.site in sites]

@@ -84,11 +84,15 @@ def headline(scenes: Sequence[Accuracy]) -> str:
     if not measured:
         return "No DSM could be measured."
     best = measured[0]
-    truth = "the LiDAR" if best.truth == "LiDAR" else f"{best.delivered.pixels:,} {best.truth}"
+    truth = (
+        "the LiDAR"
+        if best.truth == "LiDAR"
+        else f"the truth's {best.delivered.pixels:,} {best.truth}"
+    )
     heights = "mean heights" if best.truth == "cells" else "heights"
     sentences = [
         f"As delivered, nine tenths of the {heights} of {best.id} are within "
-        f"{best.delivered.le90:.2f} m of the truth, by {truth}."
+        f"{best.delivered.le90:.2f} m of {truth}."
         if best.delivered.pixels
         else f"As delivered, {best.id} has no height where its truth has one.",
         f"Once it is aligned, nine tenths are within {best.whole.le90:.2f} m.",

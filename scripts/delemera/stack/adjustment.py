@@ -171,13 +171,14 @@ def adjust(
     """
     groups = Groups(len(votes), links).labels
     votes = _preferring(is_pinned, votes, groups)
+    may_decide = is_pinned | ~np.isin(groups, groups[is_pinned])
     shifted = [pair for pair, link in links.items() if link.shift]
     shifts = _shifts(links, is_pinned)
     planes = _planes(links, centres, votes)
     _centre(shifts[:, 0], shifted, votes)
     _centre(shifts[:, 1], shifted, votes)
     tied = (pair for pair, link in links.items() if link.ties)
-    _centre(planes[:, 0], tied, _preferring(sets_level & (votes > 0), votes, groups))
+    _centre(planes[:, 0], tied, _preferring(sets_level & may_decide, votes, groups))
     numbers = np.arange(len(votes))
     # A known shift says nothing of how the other DSMs lie against that one.
     is_alone = ~np.isin(numbers, [pair for pair in links if not is_pinned[list(pair)].all()])

@@ -30,16 +30,22 @@ _WIDENING = 1.2
 
 
 def _cell_means(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Average over a cell of so many pixels across and down, where most of it has heights."""
+    """Average over a cell of so many pixels across and down, where it has heights all over.
+
+    On a slope, a void at one side of a cell would bias its mean.
+    """
     from scipy.ndimage import correlate1d  # Only a coarse DEM pays for the import.
 
     known = np.isfinite(values)
-    sums = np.stack([np.where(known, values, 0), known], dtype=np.float64)
+    rows, columns = np.indices(values.shape)
+    sums = np.where(known, [values, columns, rows, known], 0).astype(np.float64)
     for axis, side in zip((2, 1), sides, strict=True):
         reach = math.ceil(side / 2)
         weights = np.clip(side / 2 + 0.5 - np.abs(np.arange(-reach, reach + 1)), 0, 1) / side
         sums = correlate1d(sums, weights, axis, mode="constant")
-    return np.where(sums[1] > 0.75, sums[0] / sums[1].clip(0.75), np.nan)
+    means, across, down = sums[:3] / sums[3].clip(0.01)
+    is_centred = np.hypot((across - columns) / sides[0], (down - rows) / sides[1]) < 0.03
+    return np.where(is_centred & (sums[3] > 0.5), means, np.nan)
 
 
 def _block_numbers(places: np.ndarray, side: float) -> np.ndarray:

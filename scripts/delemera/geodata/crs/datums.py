@@ -216,14 +216,22 @@ def offsets_in(knots: np.ndarray | None, grid: Grid, window: Window) -> np.ndarr
     return np.asarray(down @ knots @ across.T, np.float32)
 
 
-def _in_metres(vertical: CRS) -> CRS:
-    if vertical.axis_info[0].unit_conversion_factor == 1:
-        return vertical
-    datum = vertical_datum_of(vertical)
-    metric = VerticalCRS(f"{datum['name']} height", datum)
-    # A GeoTIFF keeps a datum best by its code.
-    code = metric.to_epsg(min_confidence=25)
-    return CRS.from_epsg(code) if code else metric
+def _heights_above(name: str) -> CRS:
+    """Make a vertical CRS in metres that has no code. A GeoTIFF keeps only its name."""
+    return VerticalCRS(name, {"type": "VerticalReferenceFrame", "name": name})
+
+
+def _in_metres(vertical: str) -> CRS:
+    crs = _registered(vertical)
+    if crs.axis_info[0].unit_conversion_factor == 1:
+        return crs
+    # The registry names the two alike: "NAVD88 height (ftUS)" and "NAVD88 height".
+    with suppress(ProjError):
+        metric = CRS(crs.name.partition(" (")[0])
+        is_metric = metric.is_vertical and metric.axis_info[0].unit_conversion_factor == 1
+        if is_metric and is_on(vertical, metric.to_wkt()):
+            return metric
+    return _heights_above(datum_name(vertical))
 
 
 def with_datum(crs: CRS, vertical: str | None) -> CRS:
@@ -231,12 +239,15 @@ def with_datum(crs: CRS, vertical: str | None) -> CRS:
 
     With none it stays as it is, unless it is in feet, where a reader would take heights for feet.
     """
-    if vertical == ELLIPSOIDAL:
+    if vertical == ELLIPSOIDAL and crs.is_geographic:
         return crs.to_3d()
-    if vertical:
-        heights = _in_metres(_registered(vertical))
+    if vertical == ELLIPSOIDAL:
+        # GDAL would keep a projected 3D CRS only in a sidecar, and leave the file with none.
+        heights = _heights_above("ellipsoidal height")
+    elif vertical:
+        heights = _in_metres(vertical)
     elif crs.is_projected and crs.axis_info[0].unit_conversion_factor != 1:
-        heights = VerticalCRS("unknown", {"type": "VerticalReferenceFrame", "name": "unknown"})
+        heights = _heights_above("unknown")
     else:
         return crs
     return CompoundCRS(f"{crs.name} + {heights.name}", [crs, heights])

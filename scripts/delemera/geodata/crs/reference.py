@@ -139,7 +139,8 @@ def _vertical_datum(*candidates: CRS | None) -> str | None:
     if not part.is_vertical:
         return ELLIPSOIDAL
     name = vertical_datum_of(part)["name"].lower()
-    if "ellipsoid" in name or re.match(r"(world geodetic system|wgs)[ _]?(19)?84", name):
+    is_named_so = "ellipsoid" in name + part.name.lower()
+    if is_named_so or re.match(r"(world geodetic system|wgs)[ _]?(19)?84", name):
         return ELLIPSOIDAL
     return None if "unknown" in name and "id" not in part.to_json_dict() else part.to_wkt()
 
