@@ -9,6 +9,7 @@ import pytest
 import rasterio
 import shapely
 from pyproj import CRS
+from scipy import ndimage
 
 import delemera
 from delemera.prediction import engine
@@ -123,8 +124,10 @@ def test_a_change_of_crs_and_datum_agrees_with_gdalwarp(tmp_path, crs):
     subprocess.run([*warp, on_geoid, dsm, tmp_path / "lowered.tif"], check=True)
     onto = [crs, "-s_srs", UTM, *size, tmp_path / "lowered.tif", tmp_path / "gdal.tif"]
     subprocess.run([*warp, *onto], check=True)
-    apart = np.abs(heights - read_tif(tmp_path / "gdal.tif")[0])[8:-8, 8:-8]
-    assert np.nanmax(apart) < 0.02 and np.isfinite(apart).mean() > 0.95
+    apart = np.abs(heights - read_tif(tmp_path / "gdal.tif")[0])
+    # In the outer half of the last pixel, GDAL holds the height and we carry the slope on.
+    is_inside = ndimage.binary_erosion(np.isfinite(apart), iterations=2)
+    assert apart[is_inside].max() < 0.02 and is_inside.mean() > 0.85
     assert 10 < np.nanmean(read_tif(dsm)[0]) - np.nanmean(heights) < 20
     assert crs_of(tmp_path / "ours.tif").sub_crs_list[1].to_epsg() == 5773
 

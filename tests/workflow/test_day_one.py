@@ -1,5 +1,7 @@
 """What the workflow gives with no training: ratings and a fusion, or accuracy against LiDAR."""
 
+import csv
+
 import numpy as np
 import pytest
 import rasterio
