@@ -107,16 +107,22 @@ def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
     return cv2.bilateralFilter(heights, 9, sigmaColor=metres, sigmaSpace=3)
 
 
+def _pull(heights: np.ndarray, quantiles: list[np.ndarray], metres: float) -> list[np.ndarray]:
+    """Sum the weighted distances to the quantiles within about so many metres, and the weights."""
+    pull, weight = np.zeros_like(heights), np.full_like(heights, 1e-4)
+    for quantile in quantiles:
+        apart = quantile - heights
+        near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
+        pull += near * apart
+        weight += near
+    return [pull, weight]
+
+
 def _settled(start: np.ndarray, quantiles: list[np.ndarray]) -> np.ndarray:
     """Move each height to the nearest at which the DSMs crowd, by two steps of mean shift."""
     heights = start
     for metres in (2.0, 1.0):
-        pull, weight = np.zeros_like(start), np.full_like(start, 1e-4)
-        for quantile in quantiles:
-            apart = quantile - heights
-            near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
-            pull += near * apart
-            weight += near
+        pull, weight = _pull(heights, quantiles, metres)
         heights = _smoothed(heights + pull / weight, metres)
     return heights
 
@@ -147,10 +153,14 @@ def _standing(middle: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class StackSummary:
-    """`channels` are the `FEATURES` and then the `CANDIDATES`. `middle` has no voids."""
+    """`channels` are the `FEATURES` and then the `CANDIDATES`. `middle` has no voids.
+
+    `quantiles` are in metres. They leave out the highest, which is most often a blunder.
+    """
 
     middle: np.ndarray
     channels: np.ndarray
+    quantiles: list[np.ndarray]
 
     @classmethod
     def of(cls, heights: np.ndarray, ranked: Ranked | None = None) -> Self:
@@ -162,6 +172,7 @@ class StackSummary:
         named = {name: ranked.quantile(share) for name, share in _QUANTILES.items()}
         for values in named.values():
             np.copyto(values, middle, where=is_void)
+        quantiles = [middle, *list(named.values())[:-1]]
         named |= _surfaces(middle, named)
         sharpest, cover, lead = _sharpest(heights)
         named["sharpest"] = np.where(np.isnan(sharpest), middle, sharpest)
@@ -184,7 +195,22 @@ class StackSummary:
         channels[: len(FEATURES)] = [features[name] for name in FEATURES]
         for channel, name in zip(channels[len(FEATURES) :], CANDIDATES, strict=True):
             channel[:] = squashed(named[name] - middle)
-        return cls(middle, channels)
+        return cls(middle, channels, quantiles)
+
+    def drawn_to_the_dsms(self, heights: np.ndarray) -> np.ndarray:
+        """Despeckle fused heights, and draw them to where the DSMs nearby crowd.
+
+        It does so only where several DSMs differ by more than noise, and by less than they differ.
+        """
+        drawn = cv2.medianBlur(cv2.medianBlur(heights, 5), 5)
+        for metres in (2.0, 1.0, 0.5):
+            sums = _pull(drawn, self.quantiles, metres)
+            pull, weight = (cv2.GaussianBlur(each, (13, 13), 2.5) for each in sums)
+            drawn += pull / (weight + 1e-3)
+        named = dict(zip(FEATURES, self.channels, strict=False))
+        reach = cv2.dilate(self.quantiles[-1] - self.quantiles[1], _square(3))
+        share = named["company"] * (2 * named["discord"] - 1).clip(0)
+        return np.asarray(heights + share * (drawn - heights).clip(-reach, reach))
 
     def with_own(self, heights: np.ndarray) -> np.ndarray:
         """Add the channel by which one DSM's error is read. The network does not see it."""

@@ -56,6 +56,9 @@ def _estimate_block(model: Model, heights: np.ndarray) -> np.ndarray:
     summary = StackSummary.of(heights, ranked)
     layers = model.predictor.estimate(summary.channels)
     layers[:2] += summary.middle
+    if model.description.is_base and len(heights) > 1:
+        # It learned from generated ground alone. A user's model knows better where real DSMs err.
+        layers[1] = summary.drawn_to_the_dsms(layers[1])
     return np.concatenate([layers, _to_another_surface(ranked, layers[1])[None]])
 
 
