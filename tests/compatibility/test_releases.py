@@ -384,7 +384,9 @@ def test_an_upgrade_from_the_third_trains_nothing_again(projects, upgrades):
 
     def times(project, pattern):
         found = project.glob(f"results/{pattern}")
-        return {path.relative_to(project): path.stat().st_mtime_ns for path in found}
+        # A champion is measured again, beside the new base model.
+        trained = (path for path in found if not path.name.startswith("champion-"))
+        return {path.relative_to(project): path.stat().st_mtime_ns for path in trained}
 
     for kept in ("search/*/runs/**/*.safetensors", "diagnosis/kept/*"):
         assert times(new, kept) == times(old, kept) != {}

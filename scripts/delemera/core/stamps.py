@@ -50,6 +50,9 @@ VERSIONS = {
 # the diagnosis's trials again. A new version of the champion keeps both.
 BIRTHS_VERSION = 3
 CHAMPION_VERSION = 5
+# Part of `run_trials`, whose own version measures only the champions again. A new one of this
+# repeats all of the diagnosis's trainings.
+TRIALS_VERSION = 5
 
 
 # For each file, its size and its modification time in nanoseconds.

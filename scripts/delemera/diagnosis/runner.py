@@ -20,7 +20,7 @@ from delemera.core.files import read_table
 from delemera.core.layout import Layout
 from delemera.core.progress import STATUS, Status, describe_duration
 from delemera.core.records import as_json, digest, save
-from delemera.core.stamps import BIRTHS_VERSION, VERSIONS
+from delemera.core.stamps import BIRTHS_VERSION, TRIALS_VERSION, VERSIONS
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import Fold
@@ -74,7 +74,7 @@ class TrialRunner:
         self._cluster = cluster
         self._folder = folder or layout.diagnosis()
         self._kept = self._folder / "kept"
-        self._code = [VERSIONS["run_trials"], BIRTHS_VERSION, version("torch").split(".")[:2]]
+        self._code = [TRIALS_VERSION, BIRTHS_VERSION, version("torch").split(".")[:2]]
         self._code.append(_scenes_digest(layout))
         self._labels: dict[int, str] = {}
         self._began = time.time()
@@ -95,7 +95,8 @@ class TrialRunner:
         normalization = self._kept / f"variant-{content}.json"
         if not normalization.exists():
             save(normalization, fitted)
-        path = self._kept / f"{job.label}-{digest([as_json(job), content, self._code])}.json"
+        code = self._code + [VERSIONS["run_trials"]] * (job.label == "champion")
+        path = self._kept / f"{job.label}-{digest([as_json(job), content, code])}.json"
         data = DataFiles(str(self._layout.chips()), str(normalization))
         checkpoints = Checkpoints(str(path.with_suffix(".paused")), self._clock.pause_at)
         seconds = 60 * self._search.timeout * self._search.champion_factor

@@ -49,6 +49,8 @@ class Description:
     trained_blocks: TrainedBlocks | None = None
     roughnesses: tuple[float, float] | None = None
     is_base: bool = False
+    # Metres of error that nothing in a lone DSM shows. Generated ground has less than real ground.
+    lone_floor: float | None = None
     output_shifts: OutputShifts | None = None
 
 

@@ -3,6 +3,7 @@
 python -m delemera.prediction.calibrate_base TABLE ...
 
 Each table has one matcher's DSMs. They are rated together, and then each alone.
+The floor of a lone DSM is the median of what its predicted errors fall short by.
 """
 
 import argparse
@@ -10,19 +11,20 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from delemera.cluster.pool import ThreadPool
 from delemera.config.settings import Settings
 from delemera.locations import BASE_MODEL
-from delemera.model.calibration import coverage, fit_bound
-from delemera.model.folder import load_model, save_model
+from delemera.model.calibration import Sample, coverage, fit_bound
+from delemera.model.folder import Model, load_model, save_model
 from delemera.prediction.dsm_table import DsmTable
 from delemera.prediction.evaluate import score_sites
 from delemera.prediction.mapper import open_mapper
 from delemera.prediction.products import Uncalibrated
 
 
-def calibrate_base(tables: list[Path]) -> None:
-    model = load_model(BASE_MODEL)
+def _samples(model: Model, tables: list[Path], is_alone: bool) -> dict[str, Sample]:
     pool = ThreadPool.of()
     samples = {}
     with (
@@ -30,10 +32,22 @@ def calibrate_base(tables: list[Path]) -> None:
         open_mapper(model, False, "cpu", pool, Path(scratch, "model"), Uncalibrated) as mapper,
     ):
         for table in tables:
-            for how, is_alone in (("together", False), ("alone", True)):
-                beside = Path(scratch, "maps")
-                scorer = score_sites(mapper, DsmTable(table), Settings(), beside, pool, is_alone)
-                samples[f"{table}, {how}"], _ = scorer.sample()
+            beside = Path(scratch, "maps")
+            scorer = score_sites(mapper, DsmTable(table), Settings(), beside, pool, is_alone)
+            samples[f"{table}, {'alone' if is_alone else 'together'}"], _ = scorer.sample()
+    return samples
+
+
+def _with_floor(model: Model, metres: float) -> Model:
+    return replace(model, description=replace(model.description, lone_floor=metres))
+
+
+def calibrate_base(tables: list[Path]) -> None:
+    model = load_model(BASE_MODEL)
+    lone = _samples(_with_floor(model, 0), tables, is_alone=True).values()
+    shortfalls = np.hstack([sample.targets - sample.layers[0] for sample in lone])
+    model = _with_floor(model, max(0.0, float(np.median(shortfalls))))
+    samples = _samples(model, tables, is_alone=False) | _samples(model, tables, is_alone=True)
     bound = fit_bound(model.fitted.prediction_target, *samples.values())
     description = replace(model.description, bound=bound)
     save_model(BASE_MODEL, description, model.network, model.code_folder)

@@ -26,7 +26,7 @@ from delemera.prediction.products import Correction, Product
 from delemera.stack.members import Member
 from delemera.stack.sources import COUNT_BAND, ERROR_BAND
 from delemera.stack.tiles import HALO, even_sides
-from delemera.targets.estimate import ESTIMATE_LAYERS
+from delemera.targets.estimate import ESTIMATE_LAYERS, add_lone_floor
 
 _BLOCK = 544
 _SAME_SURFACE_METRES = 1.0
@@ -56,6 +56,8 @@ def _estimate_block(model: Model, heights: np.ndarray) -> np.ndarray:
     summary = StackSummary.of(heights, ranked)
     layers = model.predictor.estimate(summary.channels)
     layers[:2] += summary.middle
+    if model.description.lone_floor:
+        add_lone_floor(layers, model.description.lone_floor)
     if model.description.is_base and len(heights) > 1:
         # It learned from generated ground alone. A user's model knows better where real DSMs err.
         layers[1] = summary.drawn_to_the_dsms(layers[1])

@@ -140,6 +140,15 @@ class Estimate:
         return error, fusion + _pinball(self.bound, miss.detach()) + _pinball(bound, errors.abs())
 
 
+def add_lone_floor(layers: np.ndarray, metres: float) -> None:
+    """Add to a lone DSM's least error, and twice that to its bounds, in an `Estimate`'s layers."""
+    _, _, company, bound, least, _, _, margin, *_ = layers
+    floor = metres * (1 - company)
+    least += floor
+    margin += floor
+    bound += 2 * floor
+
+
 def chance_within_1m(error: np.ndarray, bound: np.ndarray) -> np.ndarray:
     """By the log-logistic distribution that has this median and this 90% bound."""
     steepness = math.log(LEVEL / (1 - LEVEL)) / np.log(np.maximum(bound / error, 1.01))
