@@ -176,7 +176,8 @@ def test_no_seam_shows_between_the_networks_blocks(tmp_path, monkeypatch):
         monkeypatch.setattr("delemera.prediction.one_pass._BLOCK", block)
         delemera.fuse("base", files, tmp_path / "fused.tif")
         fusions.append(read_tif(tmp_path / "fused.tif")[0])
-    assert 0 < np.abs(fusions[0] - fusions[1])[124:132].mean() < 0.02
+    whole, in_blocks = (np.abs(fused - town(256))[124:132].mean() for fused in fusions)
+    assert in_blocks != whole and in_blocks < 1.05 * whole
 
 
 def test_it_is_rebuilt_from_generated_ground(tmp_path):

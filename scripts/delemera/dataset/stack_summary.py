@@ -22,6 +22,7 @@ CELL = 8
 _CELLS_AROUND = 7
 _FLAT_METRES = 1.5
 _WALL_METRES = 5.0
+_HILLSIDE_METRES = 18.0
 
 
 def _square(side: int) -> np.ndarray:
@@ -127,28 +128,50 @@ def _settled(start: np.ndarray, quantiles: list[np.ndarray]) -> np.ndarray:
     return heights
 
 
-def _surfaces(middle: np.ndarray, quantiles: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Matchers fatten what stands up and bridge what lies between, so most of these are lower."""
+def _hillsides(middle: np.ndarray, pixel: float) -> np.ndarray:
+    """Measure the ground's rise per pixel, across and down, as (2, y, x). `pixel` is in metres.
+
+    Medians pass over walls and roofs. A narrow slope is left out, since it may be a matcher's ramp.
+    """
+    rows, columns = middle.shape
+    coarse = np.ascontiguousarray(middle[::4, ::4])
+    rises = [cv2.Sobel(coarse, -1, *axis, ksize=1, scale=1 / 8) for axis in ((1, 0), (0, 1))]
+    usual = np.abs([cv2.medianBlur(cv2.medianBlur(rise, 5), 5) for rise in rises])
+    steepness = np.hypot(*usual)
+    side = min(9, int(_HILLSIDE_METRES / (4 * pixel)) | 1)
+    usual *= cv2.erode(steepness, _square(side)) / (steepness + 1e-6)
+    return np.array([cv2.resize(rise, None, fx=4, fy=4)[:rows, :columns] for rise in usual])
+
+
+def _surfaces(
+    middle: np.ndarray, quantiles: dict[str, np.ndarray], slopes: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Matchers fatten what stands up and bridge what lies between, so most of these are lower.
+
+    What a filter loses merely by reaching down these `slopes` is given back.
+    """
     low = quantiles["low"]
     plain = cv2.medianBlur(low, 5)
+    steepest, diagonal = np.hypot(*slopes), slopes.sum(axis=0)
     return {
         "despeckled": cv2.medianBlur(middle, 5),
         "smoothed": _smoothed(middle),
         "settled": _settled(plain, [middle, *quantiles.values()]),
-        "thinned": cv2.erode(low, _disc(3)),
-        "eroded": cv2.erode(plain, _disc(7)),
-        "street": cv2.blur(cv2.erode(plain, _square(13)), (5, 5)),
-        "ground": cv2.blur(cv2.erode(plain, _square(27)), (7, 7)),
-        "dilated": cv2.dilate(middle, _disc(5)),
+        "thinned": cv2.erode(low, _disc(3)) + steepest,
+        "eroded": cv2.erode(plain, _disc(7)) + 3 * steepest,
+        "street": cv2.blur(cv2.erode(plain, _square(13)), (5, 5)) + 6 * diagonal,
+        "ground": cv2.blur(cv2.erode(plain, _square(27)), (7, 7)) + 13 * diagonal,
+        "dilated": cv2.dilate(middle, _disc(5)) - 2 * steepest,
     }
 
 
-def _standing(middle: np.ndarray) -> np.ndarray:
+def _standing(middle: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Measure the height above the ground of the wider neighbourhood. It betrays many a blunder."""
     coarse = cv2.medianBlur(np.ascontiguousarray(middle[::4, ::4]), 5)
     ground = cv2.blur(cv2.erode(coarse, _square(11)), (3, 3))
     rows, columns = middle.shape
-    return np.asarray(middle - cv2.resize(ground, None, fx=4, fy=4)[:rows, :columns])
+    above = middle - cv2.resize(ground, None, fx=4, fy=4)[:rows, :columns]
+    return np.asarray(above - np.minimum(20 * slopes.sum(axis=0), above.clip(0)))
 
 
 @dataclass(frozen=True)
@@ -163,8 +186,11 @@ class StackSummary:
     quantiles: list[np.ndarray]
 
     @classmethod
-    def of(cls, heights: np.ndarray, ranked: Ranked | None = None) -> Self:
-        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already."""
+    def of(cls, heights: np.ndarray, ranked: Ranked | None = None, pixel: float = 0) -> Self:
+        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already.
+
+        With a `pixel`, in metres, a hillside is summarised as if it were level.
+        """
         ranked = ranked or Ranked.of(heights)
         count = ranked.count.astype(np.float32)
         middle = filled(ranked.median)
@@ -172,8 +198,9 @@ class StackSummary:
         named = {name: ranked.quantile(share) for name, share in _QUANTILES.items()}
         for values in named.values():
             np.copyto(values, middle, where=is_void)
+        slopes = _hillsides(middle, pixel) if pixel else np.zeros((2, 1, 1), np.float32)
         quantiles = [middle, *list(named.values())[:-1]]
-        named |= _surfaces(middle, named)
+        named |= _surfaces(middle, named, slopes)
         sharpest, cover, lead = _sharpest(heights)
         named["sharpest"] = np.where(np.isnan(sharpest), middle, sharpest)
         deepest = cv2.dilate(count, _square(33))
@@ -186,7 +213,7 @@ class StackSummary:
             "company": company,
             "range": squashed(cv2.dilate(named["highest"] - named["lowest"], _square(9))),
             # Where DSMs can be compared, it only teaches the habits of generated ground.
-            "standing": squashed(_standing(middle) / 8) * (1 - company),
+            "standing": squashed(_standing(middle, slopes) / 8) * (1 - company),
             "detail": squashed(named["sharpest"] - cv2.medianBlur(named["sharpest"], 3)),
             "discord": _discord(heights, middle),
             "clutter": _clutter(named["sharpest"]),

@@ -11,6 +11,7 @@ from rasterio.windows import Window
 
 from delemera.dataset.stack_summary import CELL, StackSummary
 from delemera.geodata.align.resample import Resampler
+from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.warp import Layer, held
 from delemera.geodata.statistics import Ranked
@@ -51,15 +52,17 @@ def _to_another_surface(ranked: Ranked, heights: np.ndarray) -> np.ndarray:
     return np.where(wide > 2 * _SAME_SURFACE_METRES, wide + _SAME_SURFACE_METRES, 0)
 
 
-def _estimate_block(model: Model, heights: np.ndarray) -> np.ndarray:
+def _estimate_block(model: Model, heights: np.ndarray, pixel: float) -> np.ndarray:
+    # The base model learned from generated ground alone. It takes real hills for blunders, and a
+    # user's model knows better where real DSMs err. So it alone gets help before and after.
+    is_base = model.description.is_base
     ranked = Ranked.of(heights)
-    summary = StackSummary.of(heights, ranked)
+    summary = StackSummary.of(heights, ranked, pixel if is_base else 0)
     layers = model.predictor.estimate(summary.channels)
     layers[:2] += summary.middle
     if model.description.lone_floor:
         add_lone_floor(layers, model.description.lone_floor)
-    if model.description.is_base and len(heights) > 1:
-        # It learned from generated ground alone. A user's model knows better where real DSMs err.
+    if is_base and len(heights) > 1:
         layers[1] = summary.drawn_to_the_dsms(layers[1])
     return np.concatenate([layers, _to_another_surface(ranked, layers[1])[None]])
 
@@ -77,6 +80,7 @@ class StackEstimate:
         """From (DSM, y, x). Its outer `HALO` is only context, and its own values there are poor."""
         layers = np.full((ESTIMATE_LAYERS + 1, *grid.shape), np.nan, np.float32)
         inner = grid.part(widened(grid.whole, -HALO))
+        pixel = max(pixel_metres(grid))
         width, height = even_sides(inner, (_BLOCK, _BLOCK), CELL)
         for top in range(0, inner.height, height):
             for left in range(0, inner.width, width):
@@ -85,7 +89,7 @@ class StackEstimate:
                 if len(present):
                     # Each block's far halo is replaced by the next block.
                     down, across = HALO * bool(top), HALO * bool(left)
-                    found = _estimate_block(model, present)[:, down:, across:]
+                    found = _estimate_block(model, present, pixel)[:, down:, across:]
                     place = layers[:, top + down :, left + across :]
                     place[:, : found.shape[1], : found.shape[2]] = found
         return cls(model, grid, layers)

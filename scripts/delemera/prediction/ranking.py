@@ -108,7 +108,8 @@ def _left_out_in_turn(mapper: Mapper, sample: tuple[Grid, list[Member]]) -> dict
         widening = 0.0
         if (own & is_shared).any():
             without = mapper.fused_bounds(np.delete(heights, number, axis=0))
-            widening = (without - whole)[is_shared].sum()
+            # Among few DSMs each also averages noise away, of which the bound shows little.
+            widening = (without * (1 + 0.5 / len(members) ** 2) - whole)[own & is_shared].sum()
         found[member.id] = np.array([own.sum(), (own & ~is_shared).sum(), widening])
     return found
 
