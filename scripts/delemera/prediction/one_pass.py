@@ -53,11 +53,11 @@ def _to_another_surface(ranked: Ranked, heights: np.ndarray) -> np.ndarray:
 
 
 def _estimate_block(model: Model, heights: np.ndarray, pixel: float) -> np.ndarray:
-    # The base model learned from generated ground alone. It takes real hills for blunders, and a
-    # user's model knows better where real DSMs err. So it alone gets help before and after.
+    # The base model learned from generated ground alone. It takes a lone DSM's hills for blunders,
+    # and a user's model knows better where real DSMs err. So it alone gets help before and after.
     is_base = model.description.is_base
     ranked = Ranked.of(heights)
-    summary = StackSummary.of(heights, ranked, pixel if is_base else 0)
+    summary = StackSummary.of(heights, ranked, pixel if is_base and len(heights) == 1 else 0)
     layers = model.predictor.estimate(summary.channels)
     layers[:2] += summary.middle
     if model.description.lone_floor:

@@ -27,7 +27,9 @@ _SIDE = 128
 _FEWEST_WINDOWS = 4
 # The normal deviate that is exceeded one time in ten.
 _ONE_IN_TEN = 1.28
-_LEAST_NEW_SHARE = 0.05
+# Among fewer, each DSM also averages noise away, of which the bound shows little.
+_ENOUGH_OTHERS = 4
+_LEAST_NEW_SHARE = 0.1
 
 
 def _spread_over(box: np.ndarray, across: int = _ACROSS) -> list[Window]:
@@ -95,7 +97,7 @@ def _shown_by(window: Window, members: Sequence[Member], boxes: np.ndarray) -> l
 def _left_out_in_turn(mapper: Mapper, sample: tuple[Grid, list[Member]]) -> dict[str, np.ndarray]:
     """Fuse a window without each DSM in turn.
 
-    Gives by id: its pixels, those that it alone has, and how much wider the bounds are without it.
+    Gives by id: its pixels, those that few others have, and how much wider the bounds are without it.
     """
     grid, members = sample
     heights = voting_heights(members, {member.id: member for member in members}, grid)
@@ -103,13 +105,12 @@ def _left_out_in_turn(mapper: Mapper, sample: tuple[Grid, list[Member]]) -> dict
     whole = mapper.fused_bounds(heights)
     found = {}
     for number, member in enumerate(members):
-        is_shared = np.delete(has_height, number, axis=0).any(axis=0)
+        is_shared = has_height.sum(axis=0) > _ENOUGH_OTHERS
         own = has_height[number]
         widening = 0.0
         if (own & is_shared).any():
             without = mapper.fused_bounds(np.delete(heights, number, axis=0))
-            # Among few DSMs each also averages noise away, of which the bound shows little.
-            widening = (without * (1 + 0.5 / len(members) ** 2) - whole)[own & is_shared].sum()
+            widening = (without - whole)[own & is_shared].sum()
         found[member.id] = np.array([own.sum(), (own & ~is_shared).sum(), widening])
     return found
 
@@ -127,7 +128,7 @@ def _samples(grid: Grid, members: list[Member]) -> Iterator[tuple[Grid, list[Mem
 
 
 def contributions(mapper: Mapper, work: Computed, pool: Pool) -> dict[str, bool]:
-    """Tell by id whether a DSM adds to the fusion: it brings new ground, or narrows the bound.
+    """Tell by id whether a DSM adds to a fusion: few others have its ground, or it narrows bounds.
 
     A DSM is missing if it has no company, or if the model does not pass once over a stack.
     """
