@@ -128,7 +128,7 @@ def _samples(grid: Grid, members: list[Member]) -> Iterator[tuple[Grid, list[Mem
 
 
 def contributions(mapper: Mapper, work: Computed, pool: Pool) -> dict[str, bool]:
-    """Tell by id whether a DSM adds to a fusion: few others have its ground, or it narrows bounds.
+    """Tell by id whether a DSM adds to a fusion: few others cover it, or it narrows the bound.
 
     A DSM is missing if it has no company, or if the model does not pass once over a stack.
     """
