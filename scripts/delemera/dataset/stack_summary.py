@@ -22,6 +22,7 @@ CELL = 8
 _CELLS_AROUND = 7
 _FLAT_METRES = 1.5
 _WALL_METRES = 5.0
+_HILLSIDE_METRES = 18.0
 
 
 def _square(side: int) -> np.ndarray:
@@ -107,54 +108,89 @@ def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
     return cv2.bilateralFilter(heights, 9, sigmaColor=metres, sigmaSpace=3)
 
 
+def _pull(heights: np.ndarray, quantiles: list[np.ndarray], metres: float) -> list[np.ndarray]:
+    """Sum the weighted distances to the quantiles within about so many metres, and the weights."""
+    pull, weight = np.zeros_like(heights), np.full_like(heights, 1e-4)
+    for quantile in quantiles:
+        apart = quantile - heights
+        near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
+        pull += near * apart
+        weight += near
+    return [pull, weight]
+
+
 def _settled(start: np.ndarray, quantiles: list[np.ndarray]) -> np.ndarray:
     """Move each height to the nearest at which the DSMs crowd, by two steps of mean shift."""
     heights = start
     for metres in (2.0, 1.0):
-        pull, weight = np.zeros_like(start), np.full_like(start, 1e-4)
-        for quantile in quantiles:
-            apart = quantile - heights
-            near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
-            pull += near * apart
-            weight += near
+        pull, weight = _pull(heights, quantiles, metres)
         heights = _smoothed(heights + pull / weight, metres)
     return heights
 
 
-def _surfaces(middle: np.ndarray, quantiles: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Matchers fatten what stands up and bridge what lies between, so most of these are lower."""
+def _hillsides(middle: np.ndarray, pixel: float) -> np.ndarray:
+    """Measure the ground's rise per pixel, across and down, as (2, y, x). `pixel` is in metres.
+
+    Medians pass over walls and roofs. A narrow slope is left out, since it may be a matcher's ramp.
+    """
+    rows, columns = middle.shape
+    coarse = np.ascontiguousarray(middle[::4, ::4])
+    rises = [cv2.Sobel(coarse, -1, *axis, ksize=1, scale=1 / 8) for axis in ((1, 0), (0, 1))]
+    usual = np.abs([cv2.medianBlur(cv2.medianBlur(rise, 5), 5) for rise in rises])
+    steepness = np.hypot(*usual)
+    side = min(9, int(_HILLSIDE_METRES / (4 * pixel)) | 1)
+    usual *= cv2.erode(steepness, _square(side)) / (steepness + 1e-6)
+    return np.array([cv2.resize(rise, None, fx=4, fy=4)[:rows, :columns] for rise in usual])
+
+
+def _surfaces(
+    middle: np.ndarray, quantiles: dict[str, np.ndarray], slopes: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Matchers fatten what stands up and bridge what lies between, so most of these are lower.
+
+    What a filter loses merely by reaching down these `slopes` is given back.
+    """
     low = quantiles["low"]
     plain = cv2.medianBlur(low, 5)
+    steepest, diagonal = np.hypot(*slopes), slopes.sum(axis=0)
     return {
         "despeckled": cv2.medianBlur(middle, 5),
         "smoothed": _smoothed(middle),
         "settled": _settled(plain, [middle, *quantiles.values()]),
-        "thinned": cv2.erode(low, _disc(3)),
-        "eroded": cv2.erode(plain, _disc(7)),
-        "street": cv2.blur(cv2.erode(plain, _square(13)), (5, 5)),
-        "ground": cv2.blur(cv2.erode(plain, _square(27)), (7, 7)),
-        "dilated": cv2.dilate(middle, _disc(5)),
+        "thinned": cv2.erode(low, _disc(3)) + steepest,
+        "eroded": cv2.erode(plain, _disc(7)) + 3 * steepest,
+        "street": cv2.blur(cv2.erode(plain, _square(13)), (5, 5)) + 6 * diagonal,
+        "ground": cv2.blur(cv2.erode(plain, _square(27)), (7, 7)) + 13 * diagonal,
+        "dilated": cv2.dilate(middle, _disc(5)) - 2 * steepest,
     }
 
 
-def _standing(middle: np.ndarray) -> np.ndarray:
+def _standing(middle: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Measure the height above the ground of the wider neighbourhood. It betrays many a blunder."""
     coarse = cv2.medianBlur(np.ascontiguousarray(middle[::4, ::4]), 5)
     ground = cv2.blur(cv2.erode(coarse, _square(11)), (3, 3))
     rows, columns = middle.shape
-    return np.asarray(middle - cv2.resize(ground, None, fx=4, fy=4)[:rows, :columns])
+    above = middle - cv2.resize(ground, None, fx=4, fy=4)[:rows, :columns]
+    return np.asarray(above - np.minimum(20 * slopes.sum(axis=0), above.clip(0)))
 
 
 @dataclass(frozen=True)
 class StackSummary:
-    """`channels` are the `FEATURES` and then the `CANDIDATES`. `middle` has no voids."""
+    """`channels` are the `FEATURES` and then the `CANDIDATES`. `middle` has no voids.
+
+    `quantiles` are in metres. They leave out the highest, which is most often a blunder.
+    """
 
     middle: np.ndarray
     channels: np.ndarray
+    quantiles: list[np.ndarray]
 
     @classmethod
-    def of(cls, heights: np.ndarray, ranked: Ranked | None = None) -> Self:
-        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already."""
+    def of(cls, heights: np.ndarray, ranked: Ranked | None = None, pixel: float = 0) -> Self:
+        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already.
+
+        With a `pixel`, in metres, a hillside is summarised as if it were level.
+        """
         ranked = ranked or Ranked.of(heights)
         count = ranked.count.astype(np.float32)
         middle = filled(ranked.median)
@@ -162,7 +198,9 @@ class StackSummary:
         named = {name: ranked.quantile(share) for name, share in _QUANTILES.items()}
         for values in named.values():
             np.copyto(values, middle, where=is_void)
-        named |= _surfaces(middle, named)
+        slopes = _hillsides(middle, pixel) if pixel else np.zeros((2, 1, 1), np.float32)
+        quantiles = [middle, *list(named.values())[:-1]]
+        named |= _surfaces(middle, named, slopes)
         sharpest, cover, lead = _sharpest(heights)
         named["sharpest"] = np.where(np.isnan(sharpest), middle, sharpest)
         deepest = cv2.dilate(count, _square(33))
@@ -175,7 +213,7 @@ class StackSummary:
             "company": company,
             "range": squashed(cv2.dilate(named["highest"] - named["lowest"], _square(9))),
             # Where DSMs can be compared, it only teaches the habits of generated ground.
-            "standing": squashed(_standing(middle) / 8) * (1 - company),
+            "standing": squashed(_standing(middle, slopes) / 8) * (1 - company),
             "detail": squashed(named["sharpest"] - cv2.medianBlur(named["sharpest"], 3)),
             "discord": _discord(heights, middle),
             "clutter": _clutter(named["sharpest"]),
@@ -184,7 +222,22 @@ class StackSummary:
         channels[: len(FEATURES)] = [features[name] for name in FEATURES]
         for channel, name in zip(channels[len(FEATURES) :], CANDIDATES, strict=True):
             channel[:] = squashed(named[name] - middle)
-        return cls(middle, channels)
+        return cls(middle, channels, quantiles)
+
+    def drawn_to_the_dsms(self, heights: np.ndarray) -> np.ndarray:
+        """Despeckle fused heights, and draw them to where the DSMs nearby crowd.
+
+        It does so only where several DSMs differ by more than noise, and by less than they differ.
+        """
+        drawn = cv2.medianBlur(cv2.medianBlur(heights, 5), 5)
+        for metres in (2.0, 1.0, 0.5):
+            sums = _pull(drawn, self.quantiles, metres)
+            pull, weight = (cv2.GaussianBlur(each, (13, 13), 2.5) for each in sums)
+            drawn += pull / (weight + 1e-3)
+        named = dict(zip(FEATURES, self.channels, strict=False))
+        reach = cv2.dilate(self.quantiles[-1] - self.quantiles[1], _square(3))
+        share = named["company"] * (2 * named["discord"] - 1).clip(0)
+        return np.asarray(heights + share * (drawn - heights).clip(-reach, reach))
 
     def with_own(self, heights: np.ndarray) -> np.ndarray:
         """Add the channel by which one DSM's error is read. The network does not see it."""
