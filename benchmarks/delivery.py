@@ -23,6 +23,8 @@ from benchmarks.surface import Figures, band_on, rows_of
 from delemera.geodata.align.resample import block_means
 from delemera.geodata.align.to_control import Placement, place_on
 from delemera.geodata.control import Control
+from delemera.geodata.crs.ground import window_around
+from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import held
 
@@ -94,12 +96,17 @@ def by_xdem(method: str) -> Fitter:
 
 def placing(fused: Path, lidar: str, true: np.ndarray, draw: Draw, fit: Fitter) -> Figures:
     heights, grid = _read(fused)
+    with rasterio.open(lidar) as raster:
+        survey = Grid.of(raster)
+        window = window_around(survey, grid)
+        under = read_padded(raster, window), survey.part(window)
+        under[0][under[0] == raster.nodata] = np.nan
     misses, doubts = [], []
     for trial in range(_TRIALS):
         rng = np.random.default_rng(trial)
         dx, dy, dz = planted = rng.uniform(-10, 10, 3)
         moved = grid.moved(dx, dy)
-        found = fit(heights + dz, moved, draw(*_read(lidar), rng).within(moved))
+        found = fit(heights + dz, moved, draw(*under, rng).within(moved))
         miss = np.array([found.dx, found.dy, found.dz]) - planted - true
         misses.append([np.hypot(*miss[:2]), abs(miss[2])])
         doubts.append([found.shift_uncertainty, found.level_uncertainty])

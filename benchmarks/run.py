@@ -62,6 +62,8 @@ ROWS = {
     "travel_warnings": Row("travel_warnings {data}/.. results/bench/travel"),
     "stacks": Row("stacks {data}/../explorer/sgm results/bench/stacks"),
     "base_stacks": Row("stacks {data}/../explorer/sgm results/bench/stacks --model base"),
+    "delivery": Row("delivery {data}/../explorer/sgm.csv"),
+    "delivery_xdem": Row("delivery {data}/../explorer/sgm.csv --xdem", peer=peers.XDEM),
     "base_harm": Row("harm {data}/../lidar"),
     "base_explorer": Row("surface base {data}/../explorer/sgm.csv"),
     "base_san_fernando": Row("surface base {data}/sgm.csv --without 06_08"),

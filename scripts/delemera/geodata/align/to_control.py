@@ -25,8 +25,12 @@ _PATCH_METRES = 20.0
 _FEWEST_PATCHES = 8
 _DRAWS = 400
 _FOLDS = 5
-# What a bootstrap cannot see: errors that all the patches share. It was fitted on San Fernando.
+# A bootstrap cannot see the errors that all patches share. These were fitted on San Fernando.
 _WIDENING = 1.2
+# Fattened walls leave about this much doubt of where a DSM lies, whatever the control.
+_FATTENED_METRES = 0.5
+# Of the residuals' spread. Blunders lean one way, which biases the mean of every cell alike.
+_SHARED_BY = {"points": 0.1, "cells": 0.5}
 
 
 def _cell_means(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -188,7 +192,7 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     drawn = (draws.astype(np.float32) @ costs).argmin(axis=1)
     best = _consensus(shifts, drawn)
     scatter = np.quantile(np.hypot(*(shifts[drawn] - shifts[best]).T), 0.9)
-    radius = _WIDENING * math.hypot(scatter, max(pixel_metres(dsm.grid)) / 4)
+    radius = _WIDENING * math.hypot(scatter, _FATTENED_METRES)
     is_found = (
         count >= _FEWEST_PATCHES and np.abs(shifts[best]).max() < reach and radius < reach / 2
     )
@@ -203,6 +207,8 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
         _level(rises[:, at].repeat(draw[patches])) for draw, at in zip(draws, drawn, strict=True)
     ]
     doubt = _WIDENING * float(np.nanquantile(np.abs(np.subtract(levels, level)), 0.9))
+    spread = NORMAL_MAD * _level(np.abs(rises[:, chosen] - level))
+    doubt = math.hypot(doubt, _SHARED_BY["cells" if control.cell else "points"] * spread)
 
     folds = (rng.permutation(count) % _FOLDS)[patches]
     residuals = np.empty(len(control))
