@@ -227,7 +227,7 @@ class StackSummary:
     def drawn_to_the_dsms(self, heights: np.ndarray) -> np.ndarray:
         """Despeckle fused heights, and draw them to where the DSMs nearby crowd.
 
-        It does so only where several DSMs differ by more than noise, and by less than they differ.
+        It does so only where DSMs differ widely by more than noise, and by less than they differ.
         """
         drawn = cv2.medianBlur(cv2.medianBlur(heights, 5), 5)
         for metres in (2.0, 1.0, 0.5):
@@ -236,7 +236,7 @@ class StackSummary:
             drawn += pull / (weight + 1e-3)
         named = dict(zip(FEATURES, self.channels, strict=False))
         reach = cv2.dilate(self.quantiles[-1] - self.quantiles[1], _square(3))
-        share = named["company"] * (2 * named["discord"] - 1).clip(0)
+        share = named["company"] * cv2.erode((5 * named["discord"] - 4).clip(0), _square(17))
         return np.asarray(heights + share * (drawn - heights).clip(-reach, reach))
 
     def with_own(self, heights: np.ndarray) -> np.ndarray:

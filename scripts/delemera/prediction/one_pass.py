@@ -32,6 +32,8 @@ from delemera.targets.estimate import ESTIMATE_LAYERS, add_lone_floor
 _BLOCK = 544
 _SAME_SURFACE_METRES = 1.0
 _ROOF_PIXELS = 7
+# With larger pixels, despeckling would take small trees away.
+_DRAWN_PIXEL_METRES = 0.75
 
 
 def _to_another_surface(ranked: Ranked, heights: np.ndarray) -> np.ndarray:
@@ -62,7 +64,7 @@ def _estimate_block(model: Model, heights: np.ndarray, pixel: float) -> np.ndarr
     layers[:2] += summary.middle
     if model.description.lone_floor:
         add_lone_floor(layers, model.description.lone_floor)
-    if is_base and len(heights) > 1:
+    if is_base and len(heights) > 1 and pixel < _DRAWN_PIXEL_METRES:
         layers[1] = summary.drawn_to_the_dsms(layers[1])
     return np.concatenate([layers, _to_another_surface(ranked, layers[1])[None]])
 
