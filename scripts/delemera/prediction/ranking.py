@@ -97,7 +97,7 @@ def _shown_by(window: Window, members: Sequence[Member], boxes: np.ndarray) -> l
 def _left_out_in_turn(mapper: Mapper, sample: tuple[Grid, list[Member]]) -> dict[str, np.ndarray]:
     """Fuse a window without each DSM in turn.
 
-    Gives by id: its pixels, those that few others have, and how much wider the bounds are without it.
+    Gives by id: its pixels, those that few others have, and how much the bounds widen without it.
     """
     grid, members = sample
     heights = voting_heights(members, {member.id: member for member in members}, grid)
