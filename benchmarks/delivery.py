@@ -78,7 +78,7 @@ def ours(heights: np.ndarray, grid: Grid, control: Control) -> Placement:
 
 def by_xdem(method: str) -> Fitter:
     """Its user drops the returns from cloud first."""
-    import geopandas
+    import geopandas  # type: ignore[import-untyped]
     import xdem
 
     def fit(heights: np.ndarray, grid: Grid, control: Control) -> Placement:

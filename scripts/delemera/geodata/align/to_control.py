@@ -42,7 +42,7 @@ def _cell_means(values: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
     known = np.isfinite(values)
     rows, columns = np.indices(values.shape)
-    sums = np.where(known, [values, columns, rows, known], 0).astype(np.float64)
+    sums = np.where(known, np.stack([values, columns, rows, known], dtype=np.float64), 0)
     for axis, side in zip((2, 1), sides, strict=True):
         reach = math.ceil(side / 2)
         weights = np.clip(side / 2 + 0.5 - np.abs(np.arange(-reach, reach + 1)), 0, 1) / side
