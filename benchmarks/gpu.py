@@ -16,6 +16,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import rasterio
@@ -23,20 +24,28 @@ import torch
 
 import delemera
 from benchmarks.gpu_search import write_store
-from benchmarks.ranks import GENOME, AtPrecision, finished, skills
 from delemera.cluster.isolation import TaskProcesses
-from delemera.cluster.tasks import Resources, Task
+from delemera.cluster.tasks import Failure, Resources, Task
 from delemera.config.search import Budget
 from delemera.config.variants import ClaheSettings, Variant
 from delemera.core.layout import Layout
 from delemera.dataset.normalize import fit_variant
+from delemera.diagnosis.plan import fixed_genomes
 from delemera.network.genes import Genome
 from delemera.network.tiramisu.genome import stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.targets.kinds import TARGETS
 from delemera.training.birth import variant_data
 from delemera.training.ranks import Ranks
-from delemera.training.tasks import EVALUATE, Checkpoints, DataFiles, Training
+from delemera.training.stepper import safe_precision
+from delemera.training.tasks import (
+    EVALUATE,
+    PRELOAD,
+    Checkpoints,
+    DataFiles,
+    Training,
+    TrainingReport,
+)
 from delemera.training.trainer import PausedError, train
 
 PRECISIONS = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -83,6 +92,37 @@ def run_checks(checks: Checks) -> dict[str, Check | None]:
 def _training(layout: Layout, variant: str, genome: Genome, crop: int, steps: int) -> Training:
     files = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
     return Training(files, genome, Budget(crop, 1, steps, None, validation_chips=32), seed=0)
+
+
+GENOME = fixed_genomes(1, {}, Variant("global"))[0] | {"batch_size": 6, "learning_rate": 0.01}
+
+
+@dataclass(frozen=True)
+class AtPrecision(Ranks):
+    dtype: torch.dtype | None = None
+
+    @property
+    def half_precision(self) -> torch.dtype | None:
+        return self.dtype
+
+
+def finished(report: object) -> TrainingReport:
+    """Give the report of a training in another process, or raise the text of its failure."""
+    if isinstance(report, Failure):
+        raise RuntimeError(f"{report.status}: {report.error}")
+    return cast(TrainingReport, report)
+
+
+def skills(trainings: list[Training], ranks: Ranks) -> list[float]:
+    if ranks.count == 1:
+        data = variant_data(trainings[0].data, None)
+        asked = ranks.dtype if isinstance(ranks, AtPrecision) else None
+        if safe_precision(asked, data.fitted) != asked:
+            raise ValueError(f"{data.fitted.name} trains in float32, not {asked}. Use `local`.")
+        return [train(training, data, ranks).skill for training in trainings]
+    with closing(TaskProcesses(Resources(ranks=ranks.count), list(PRELOAD))) as processes:
+        reports = [processes.run(Task(EVALUATE, training)) for training in trainings]
+    return [finished(report).validation.skill for report in reports]
 
 
 def alike(training: Training, ranks: Ranks, plain: Ranks) -> Check:

@@ -3,20 +3,14 @@
 import json
 
 import pytest
+import torch
 from scipy.stats import ttest_rel
 
 from benchmarks import run
-from benchmarks.gpu import Check, run_checks
-from benchmarks.ranks import WAYS, finished, skills
+from benchmarks.gpu import AtPrecision, Check, finished, run_checks, skills
 from benchmarks.searching.paired import gain
-from benchmarks.simulated_job import Costs, simulate
-from benchmarks.utilisation import utilisation
 from delemera.cluster.tasks import Failure
-from tests.support.stages import settings
 from tests.support.tasks import task
-
-SEARCH = {"champion_factor": 1, "timeout": 240, "births": 400, "inherit": False}
-FREE = {"starting_workers": 0, "loading": 0, "saving_share": 0, "scoring": 0}
 
 
 @pytest.fixture
@@ -55,29 +49,6 @@ def test_a_finished_row_is_repeated_on_request_or_when_the_code_changes(bench, t
     assert bench("no such row") == (2, 3)
 
 
-def test_utilisation_counts_the_ramp_and_the_gaps_but_not_the_drain():
-    assert utilisation(0, [(1, 5), (0, 30), (7, 10), (10, 99)], 2) == (4 + 10 + 3) / 20
-
-
-@pytest.mark.parametrize(("driver_seconds", "expected"), [(0.001, 1.0), (5, 0.5)])
-def test_a_simulated_driver_feeds_no_more_workers_than_its_ceiling_allows(driver_seconds, expected):
-    job = simulate(4, Costs(lambda _: 10, driver_seconds, **FREE), settings(search=SEARCH), None)
-    assert job.births_scored == 400
-    assert job.share_kept == pytest.approx(expected, abs=0.03)
-
-
-def test_a_simulated_job_trains_until_it_pauses_and_leaves_a_model():
-    job = simulate(2, Costs(lambda _: 100, 0.001, **FREE), settings(search=SEARCH), hours=1)
-    assert (job.births_paused, job.has_model) == (2, True)
-    assert job.share_kept == pytest.approx((3600 - 240) / 3600, abs=0.005)
-
-
-def test_a_simulated_birth_that_times_out_is_not_kept():
-    costs = Costs(lambda number: 10**6 if number else 60, 0.001, **FREE)
-    job = simulate(1, costs, settings(search=SEARCH | {"births": 2, "timeout": 2}), None)
-    assert (job.share_kept, job.share_timed_out) == pytest.approx((0.5, 0.5), abs=0.02)
-
-
 def test_a_paired_gain_has_scipys_interval():
     ours, theirs = [0.3, 0.5, 0.45, 0.2], [0.28, 0.51, 0.4, 0.17]
     assert gain(ours, theirs).interval == pytest.approx(
@@ -99,4 +70,4 @@ def test_a_gpu_check_that_fails_gives_its_text_and_ends_no_other(capsys):
 def test_half_precision_is_not_measured_on_a_variant_that_would_train_in_float32(small_project):
     small_project.fit({"name": "raw", "normalize": "none"})
     with pytest.raises(ValueError, match="trains in float32"):
-        skills([task(small_project, variant="raw")], WAYS["bfloat16"])
+        skills([task(small_project, variant="raw")], AtPrecision(dtype=torch.bfloat16))

@@ -15,6 +15,8 @@ import pytest
 import rasterio
 import yaml
 
+import delemera
+from tests.support.control import spots, tracks, write_dsm, write_points
 from tests.support.files import REPO, placed, stereo_like, town, write_tif
 from tests.support.workflow import TINY
 
@@ -126,3 +128,37 @@ def test_the_tutorial_runs_as_written(installed, tmp_path):
     study = tmp_path / "study"
     assert "c,1," in (study / "ratings/ratings.csv").read_text()
     assert (study / "ratings/c.tif").is_file() and (study / "skills.svg").is_file()
+
+
+def shell_blocks(page):
+    return re.findall(r"```sh\n(.*?)```", (REPO / page).read_text(), re.S)
+
+
+def run_as_written(installed, folder, *blocks):
+    environment = dict(os.environ, PATH=f"{installed[0]}:{os.environ['PATH']}", PYTHONPATH="")
+    return call("sh", "-ec", "".join(blocks), cwd=folder, env=environment)
+
+
+def test_the_guide_to_delivering_runs_as_written(installed, tmp_path):
+    for seed in range(3):
+        write_dsm(tmp_path / f"dsm/{seed}.tif", (3, -2, 4), noise=0.15, seed=seed)
+    write_points(tmp_path / "tracks.csv", tracks())
+    write_points(tmp_path / "check_points.csv", spots())
+    write_tif(tmp_path / "client_grid.tif", np.zeros((280, 280), "u1"), placed(1, 10, -10))
+    output = run_as_written(installed, tmp_path, *shell_blocks("docs/deliver.md"))
+    assert float(re.search(r"heights of fused are within ([\d.]+) m", output)[1]) < 0.3
+
+
+def test_the_papers_comparison_runs_on_a_users_data_with_no_file_edited(installed, tmp_path):
+    write_tif(tmp_path / "lidar.tif", town(200))
+    write_tif(tmp_path / "dsm/a.tif", stereo_like(town(200)), placed(east=1))
+    (tmp_path / "tiny.yaml").write_text(
+        yaml.safe_dump({k: TINY[k] for k in ("training", "diagnose")})
+    )
+    (block,) = (block for block in shell_blocks("docs/paper.md") if "init" in block)
+    smaller = block.replace("cd study\n", "cd study\ncat ../tiny.yaml >> config.yaml\n")
+    output = run_as_written(installed, tmp_path, smaller)
+    assert re.search(r"^clahe .*\n^global .*\n^dry ", output, re.M)
+    verdict = delemera.read_verdict(tmp_path / "study/results")
+    assert {"clahe", "global"} in [{pair.better, pair.worse} for pair in verdict.comparisons]
+    assert len(output[output.index("\nvariant  ") :].splitlines()) <= 25

@@ -16,7 +16,7 @@ class Finding:
     """`remedy` and `patch` are a Remedy's sentence and data.
 
     A finding about scenes has its `evidence` by scene. One about a variant has no scenes. One that
-    is `minor` is real, and not worth acting on, so it has no patch. `cost` is in words.
+    is `minor` is real, but leaves the scores true, so it has no patch. `cost` is in words.
     """
 
     kind: str

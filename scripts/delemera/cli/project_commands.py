@@ -42,6 +42,7 @@ def _add_init_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="DSMs with ready-made error maps, in TIFF, PNG or NumPy. They are paired by name",
     )
+    add("--paper", action="store_true", help="compare the paper's variants, CLAHE among them")
 
 
 def _create(path: Path, content: str | Path) -> bool:
@@ -97,7 +98,13 @@ def _write(folder: Path, contents: dict[str, str | Path]) -> list[str]:
 def init_command(arguments: argparse.Namespace) -> None:
     # The other commands need not wait for GDAL.
     from delemera.project.forecast import describe_forecast
-    from delemera.project.init import add_pairs, first_variant, pair_chip_size, propose_chips
+    from delemera.project.init import (
+        add_pairs,
+        first_variant,
+        pair_chip_size,
+        paper_variants,
+        propose_chips,
+    )
     from delemera.project.listing import make_first_table, unpair_misfits
 
     folder = arguments.folder
@@ -107,7 +114,10 @@ def init_command(arguments: argparse.Namespace) -> None:
     if arguments.pairs:
         add_pairs(table, arguments.pairs)
     size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
-    kept = _write(folder, _contents(table.text(folder), size, first_variant(table)))
+    variants = paper_variants() if arguments.paper else first_variant(table)
+    kept = _write(folder, _contents(table.text(folder), size, variants))
+    if arguments.paper and CONFIG in kept:
+        print(as_warning(f"the paper's variants were not added to the {CONFIG} that is there."))
     can_train = arguments.pairs or any("truth" in row for row in table.rows.values())
     if (arguments.dsms or table.rows) and _TABLE in kept:
         print(as_warning(f"the DSMs were not added to the {_TABLE} that is there."))

@@ -34,7 +34,7 @@ VERSIONS = {
     "run_trials": 6,
     "run_folds": 2,
     "run_comparison": 2,
-    "write_verdict": 8,
+    "write_verdict": 9,
     "draw_figures": 6,
     "checksum_inputs": 1,
     "write_report": 5,

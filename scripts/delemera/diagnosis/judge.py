@@ -88,7 +88,7 @@ def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
         return _trainer_fault(f"{why}, so the data cannot be judged")
     if interval is None:
         blocks = evidence.test_blocks
-        why = f"there are {blocks} test blocks, and a verdict needs {FEWEST_TEST_BLOCKS}"
+        why = f"a verdict needs {FEWEST_TEST_BLOCKS} test blocks, and this ground has {blocks}"
         return _unsure(why, "Add ground, or lower `chips.size` for smaller blocks.")
     if skill < -margin and interval[1] < 0:
         return _trainer_fault("the network does clearly worse than a constant")
@@ -233,10 +233,8 @@ def _by_curves(variant: VariantVerdict) -> Limit:
         return "ground", f"the second half of the training ground still adds {_rise(ground)}"
     if not steps or not ground or "trees" not in variant.baselines:
         return None, "the learning curves were not measured"
-    return (
-        "inputs",
-        "boosted trees do no better, and neither more steps nor more ground clearly helps",
-    )
+    trees = "boosted trees on the same inputs are not far ahead"
+    return "inputs", f"{trees}, and neither more steps nor more ground clearly helps"
 
 
 def with_limit(

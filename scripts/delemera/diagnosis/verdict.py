@@ -58,6 +58,12 @@ _LIMITS = {
 }
 
 
+_DATA_TO_ADD = {
+    "ground": "more ground with LiDAR",
+    "inputs": "to the variant's `inputs`: overlapping DSMs, orthos, or a band of your matcher",
+}
+
+
 def _variants(names: list[str]) -> str:
     return f"{'variant' if len(names) == 1 else 'variants'} {name_some(names)}"
 
@@ -89,6 +95,8 @@ def _next_step(verdict: Verdict, results: str) -> str:
     variant = verdict.variants[name]
     if variant.verdict != "learnable":
         return variant.next
+    if verdict.quick and variant.limited_by in _DATA_TO_ADD:
+        return f"Add {_DATA_TO_ADD[variant.limited_by]}. A search alone is unlikely to gain much."
     if verdict.quick:
         return "Run `delemera run`, not in quick mode. It searches, and leaves a model."
     model = shlex.quote(f"{results}/search/{name}/model")
@@ -225,7 +233,7 @@ def _variant_sentence(name: str, variant: VariantVerdict, margin: float) -> str:
     if variant.search and variant.search.plateaued is not None:
         has_stopped = variant.search.plateaued
         words.append(f"The search {'had stopped' if has_stopped else 'was still'} improving.")
-    if (variant.iou or 0) < (variant.iou_always_yes or 0):
+    if round(variant.iou or 0, 2) < round(variant.iou_always_yes or 0, 2):
         words.append(
             f"Its IoU of {two_places(variant.iou or 0)} is below the "
             f"{two_places(variant.iou_always_yes or 0)} of calling every error large."
@@ -288,7 +296,7 @@ def write_answer(verdict: Verdict) -> list[str]:
             "with the same target, two finished runs of each, and five held-out blocks."
         )
     if verdict.quick:
-        sentences.append("Quick mode trains only small networks. A search may find more skill.")
+        sentences.append("Quick mode trains only small networks, and leaves no model.")
     return sentences
 
 

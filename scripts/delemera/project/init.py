@@ -2,12 +2,16 @@
 
 import os
 import statistics
+import textwrap
 from collections import Counter
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
+import yaml
+
 from delemera.config.dataset import ChipSettings
+from delemera.config.loading import CONFIG_FOLDER, read_config_file
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.text import listed
@@ -120,8 +124,15 @@ def _some_overlap(table: FirstTable) -> bool:
     return any(overlap_share(first, [second]) > 0.25 for first, second in combinations(grids, 2))
 
 
+def paper_variants() -> str:
+    """Give the paper's variants as lines of YAML, less those that search in another way."""
+    variants = read_config_file(CONFIG_FOLDER / "paper.yaml")["variants"]
+    compared = [variant for variant in variants if not variant.keys() & {"strategy", "explore"}]
+    return textwrap.indent(yaml.safe_dump(compared, sort_keys=False), "  ").rstrip()
+
+
 def first_variant(table: FirstTable) -> str:
-    """As lines of YAML. Ready-made error maps may have no sign, which `surface` needs."""
+    """Give a variant as YAML. Ready-made error maps may lack the sign that `surface` needs."""
     if any("error_map" in row for row in table.rows.values()):
         return "  - local"
     inputs = "dsm, others" if _some_overlap(table) else "dsm"

@@ -39,6 +39,11 @@ class Summary:
     explored: Explored | None = None
     pool_shares: dict[str, list[float]] = field(default_factory=dict)
 
+    @property
+    def is_uneventful(self) -> bool:
+        """Every birth ended well, in time, and no earlier search was set aside."""
+        return set(self.statuses) <= {"ok"} and not (self.short_of_budget or self.why_new)
+
 
 def summarize(
     conditions: Conditions,

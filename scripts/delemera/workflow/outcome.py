@@ -5,12 +5,12 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
 
-from delemera.audit.findings import Finding, describe_findings
-from delemera.core.files import read_record
+from delemera.audit.findings import Audit, Finding, describe_findings
+from delemera.core.files import Record, read_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import load, parse
 from delemera.core.stamps import VERSIONS, Stamp
-from delemera.core.text import listed
+from delemera.core.text import listed, name_some, with_interval
 from delemera.core.warnings import as_warning, warning_lines
 from delemera.diagnosis.pooling import describe_folds
 from delemera.search.folder import FINISHED, SUMMARY
@@ -19,6 +19,7 @@ from delemera.search.summary import Summary, describe_summary
 from delemera.workflow.project import Project
 
 _MOST_FINDINGS = 5
+_NO_FAULT = "The audit found no fault to mend."
 _SKILL = "Skill is the share of a constant guess's error that is removed: 0 is none, and 1 is all."
 
 
@@ -51,33 +52,53 @@ def _predictions(project: Project, current: Container[str]) -> Iterator[str]:
         yield f"{rated} of {len(wanted)} predictions are in {folder}."
 
 
-def _findings(findings: list[Finding]) -> list[str]:
-    described = describe_findings(finding for finding in findings if not finding.minor)
-    lines = ["Findings, the gravest first:" if described else "The audit found no fault to mend."]
-    lines += listed(described, _MOST_FINDINGS)
-    minor = dict.fromkeys(finding.kind for finding in findings if finding.minor)
-    if minor:
-        lines.append(f"Minor, and not worth acting on: {', '.join(minor)}.")
-    return lines
-
-
-def _answer(source: Path, has_pairs: bool) -> list[str]:
-    """From the verdict, or from the audit alone."""
-    record = read_record(source)
-    findings = parse(list[Finding], record["findings"])
-    lines = [""]
-    if "answer" in record:
-        headline, *details = record["answer"]
-        lines += [headline, f"Next: {record['next']}", "", *details, _SKILL, ""]
-    lines += _findings(findings)
-    if has_pairs:
-        lines.append("Audits that need a truth were left out for the ready-made pairs.")
-    if "answer" not in record and any(finding.patch for finding in findings):
-        lines.append("Next: run `delemera fix`, which mends a copy of the project.")
+def _wrapped(lines: Iterable[str]) -> list[str]:
     wrapper = textwrap.TextWrapper(
         100, subsequent_indent="   ", break_on_hyphens=False, break_long_words=False
     )
     return list(map(wrapper.fill, lines))
+
+
+def _audit(source: Path, has_pairs: bool) -> list[str]:
+    """Describe each finding in full, for a run that ends with the audit."""
+    findings = Audit.load(source).findings
+    described = describe_findings(finding for finding in findings if not finding.minor)
+    lines = ["", "Findings, the gravest first:" if described else _NO_FAULT]
+    lines += listed(described, _MOST_FINDINGS)
+    minor = dict.fromkeys(finding.kind for finding in findings if finding.minor)
+    if minor:
+        lines.append(f"Minor findings, which leave the scores true: {', '.join(minor)}.")
+    if has_pairs:
+        lines.append("Audits that need a truth were left out for the ready-made pairs.")
+    if any(finding.patch for finding in findings):
+        lines.append("Next: run `delemera fix`, which mends a copy of the project.")
+    return _wrapped(lines)
+
+
+def _table(variants: Mapping[str, Record]) -> list[str]:
+    rows = [["variant", "verdict", "skill (interval)", "limited by"]]
+    for name, own in variants.items():
+        skill = "-" if own["skill"] is None else with_interval(own["skill"], own["interval"])
+        rows.append([name, own["verdict"].replace("_", " "), skill, own["limited_by"] or "-"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _verdict(source: Path) -> list[str]:
+    """Give a row for each variant, the answer and the next step. The report has the rest."""
+    record = read_record(source)
+    found = [
+        f"{finding.kind} in {finding.variant or name_some(list(finding.scenes), 2)}"
+        for finding in parse(list[Finding], record["findings"])
+        if not finding.minor
+    ]
+    lines = [record["answer"][0]]
+    if found:
+        lines.append(f"Findings: {'; '.join(listed(found, _MOST_FINDINGS))}.")
+    if record["data"] and record["data"]["scenes_left_out"]:
+        lines.append(f"Left out, with no chips: {name_some(record['data']['scenes_left_out'])}.")
+    lines.append(f"Next: {record['next']}")
+    return ["", *_table(record["variants"]), _SKILL, "", *_wrapped(lines)]
 
 
 def describe_outcome(project: Project, current: Mapping[str, Stamp], started: float) -> list[str]:
@@ -88,8 +109,11 @@ def describe_outcome(project: Project, current: Mapping[str, Stamp], started: fl
         return path.exists() and path.stat().st_mtime >= started
 
     lines = []
-    for summary in filter(is_new, (layout.search(name) / SUMMARY for name in project.variants)):
-        lines.append(f"{describe_summary(load(Summary, summary))}\n  results: {summary.parent}")
+    for path in filter(is_new, (layout.search(name) / SUMMARY for name in project.variants)):
+        summary = load(Summary, path)
+        # The verdict says all that matters of a search that went well.
+        if not (is_new(layout.verdict()) and summary.is_uneventful):
+            lines.append(f"{describe_summary(summary)}\n  results: {path.parent}")
     lines += _warnings(current.values())
     lines += _predictions(project, current)
     if is_new(layout.ratings() / "report.html"):
@@ -110,7 +134,8 @@ def describe_outcome(project: Project, current: Mapping[str, Stamp], started: fl
         lines += describe_folds(layout)
     source = next(filter(is_new, (layout.verdict(), layout.audit())), None)
     if source:
-        lines += _answer(source, bool(project.table.pairs))
+        is_verdict = source == layout.verdict()
+        lines += _verdict(source) if is_verdict else _audit(source, bool(project.table.pairs))
         details = [*filter(is_new, [layout.report()]), source]
         lines.append(f"Details: {' and '.join(map(str, details))}")
     return lines
