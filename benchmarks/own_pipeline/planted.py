@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 from scipy import ndimage
-from torch import nn
 
 Bands = dict[str, np.ndarray]
 
@@ -74,7 +73,3 @@ class ClipOrthos:
 
     def __call__(self, bands: Bands) -> Bands:
         return bands | {side: bands[side].clip(max=self.top) for side in ("left", "right")}
-
-
-def one_layer(channels: int) -> nn.Module:
-    return nn.Conv2d(channels, 1, 1)

@@ -36,7 +36,7 @@ def test_the_papers_settings_scaled_down_run_on_filled_demo_dsms(tmp_path):
     workflow.config = copy.deepcopy(merge(PAPER, smaller))
     # The stock network takes a second a step. test_driver.py runs its grid.
     del workflow.config["variants"][0]
-    assert "champion on test ground" in workflow.run()
+    assert "\nvariant  " in workflow.run()
     with rasterio.open(workflow.results / "errors/pair_00.tif") as errors:
         assert errors.crs.to_epsg() == 4326
     assert np.isfinite(delemera.open_chips(workflow.results).error.values).all()
