@@ -4,7 +4,6 @@ Snakemake deletes a job's declared outputs before a rerun and after a failure. S
 models live under `runs/`, which it is never told about.
 """
 
-import errno
 import fcntl
 import filecmp
 import logging
@@ -49,16 +48,16 @@ def locked(folder: Path) -> Iterator[None]:
     with (folder / ".lock").open("a+") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EAGAIN):
-                raise DelemeraError(
-                    f"{folder}: its file system has no locks ({error.strerror}), so two searches "
-                    "could write one journal. Put `results` on one that has."
-                ) from error
+        except (BlockingIOError, PermissionError) as error:
             lock.seek(0)
             raise DelemeraError(
                 f"{folder}: another driver ({lock.read().strip() or 'just starting'}) is running "
                 "this search. Wait for it, or stop it."
+            ) from error
+        except OSError as error:
+            raise DelemeraError(
+                f"{folder}: its file system has no locks ({error.strerror}), so two searches "
+                "could write one journal. Put `results` on one that has."
             ) from error
         lock.truncate(0)
         lock.write(f"process {os.getpid()} on {socket.gethostname()}\n")
@@ -146,9 +145,8 @@ def driver_of(folder: Path) -> str | None:
     with suppress(OSError), (folder / ".lock").open() as lock:
         try:
             os.lockf(lock.fileno(), os.F_TEST, 0)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                return lock.read().strip() or "just starting"
+        except (BlockingIOError, PermissionError):
+            return lock.read().strip() or "just starting"
     return None
 
 
