@@ -80,6 +80,12 @@ def test_what_the_command_line_gives_as_text():
     assert [found[key] for key in search] == [None, 1000, False, {"kernel": [5]}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_may_have_a_byte_order_mark(tmp_path, encoding):
+    (path := tmp_path / "config.yaml").write_text("results: été\n", encoding=encoding)
+    assert read_config_file(path) == {"results": "été"}
+
+
 def test_a_tilde_is_the_home_folder():
     assert resolve_config({"results": "~/out"})["results"] == str(Path.home() / "out")
 

@@ -27,7 +27,7 @@ from delemera.config.variants import (
 )
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.records import as_json, parse
-from delemera.core.text import decode, nearest
+from delemera.core.text import nearest
 from delemera.locations import WORKFLOW
 from delemera.targets.kinds import Surface
 
@@ -83,7 +83,7 @@ def _entry(content: object, section: str, key: str) -> object:
 
 def restore_durations(config: dict[str, Any], files: Iterable[str | Path]) -> None:
     """Put back the text that `files` hold, where YAML read 2:00:00 as 7200, or 030 as 24."""
-    contents = [yaml.load(decode(Path(file).read_bytes()), yaml.BaseLoader) for file in files]
+    contents = [yaml.load(Path(file).read_bytes(), yaml.BaseLoader) for file in files]
     for section, key in DURATIONS:
         texts = [text for content in contents if (text := _entry(content, section, key))]
         typed = str(texts[-1]) if texts else ""
@@ -111,7 +111,7 @@ def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
 
 def read_config_file(path: Path) -> Config:
     try:
-        content = yaml.safe_load(decode(path.read_bytes())) or {}
+        content = yaml.safe_load(path.read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
         raise DelemeraError(f"{path}: cannot be read as YAML: {error}") from error
     if not isinstance(content, dict):
@@ -168,17 +168,15 @@ def _spelt_out(value: Any, kind: Any) -> Any:
     if kind in (CodeChoice, EvolvingChoice, NetworkChoice):
         value = {"use": value} if isinstance(value, str) else _numbers_read(value)
     keys = _keys_of(kind)
-    if keys:
-        if isinstance(value, Mapping):
-            return {key: _spelt_out(item, keys.get(key)) for key, item in value.items()}
-        return {} if value is None else value
+    if keys and isinstance(value, Mapping):
+        return {key: _spelt_out(item, keys.get(key)) for key, item in value.items()}
+    if value is None and (keys or get_origin(kind) is dict):
+        return {}
     if get_origin(kind) in (list, tuple):
         if value is None:
             return []
         items = value if isinstance(value, list | tuple) else [value]
         return [_spelt_out(item, get_args(kind)[0]) for item in items]
-    if get_origin(kind) is dict and value is None:
-        return {}
     if isinstance(value, bool) and kind in (int, float):
         return str(value)  # Or it would pass as 1.
     return _numbers_read(value) if kind is int else value
