@@ -102,8 +102,8 @@ class Remedy:
         return cls(f"{patch.describe(table)} {advice}".strip(), patch)
 
     @classmethod
-    def setting_in_variant(cls, variant: str, key: str, value: Value, advice: str = "") -> Self:
-        return cls.applying(Patch(variants=(VariantChange(variant, {key: value}),)), advice)
+    def setting_in_variant(cls, variant: str, key: str, value: Value) -> Self:
+        return cls.applying(Patch(variants=(VariantChange(variant, {key: value}),)))
 
     @classmethod
     def dropping_steps(cls, variant: str, steps: Sequence[str], advice: str = "") -> Self:

@@ -59,7 +59,6 @@ class Estimate:
     trains: bool = True
     doubt: str = ""
     label_doubt: float | None = None
-    peak: Peak | None = None
     far: Pose | None = None
     cost_ratio: float | None = None
     rough_scale: float | None = None
@@ -184,7 +183,7 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
     best = fit.pose
     size = math.hypot(*fit.weakest)
     if samples.count < FEWEST_SAMPLES:
-        return Estimate(fit, peak=peak)
+        return Estimate(fit)
     east, north = (metres * min(1, reach / max(size, 1e-9)) for metres in fit.weakest)
     # One standard error away is seldom clearly worse. If it is, the fit's stiffness was misjudged.
     for share in 0.5 ** np.arange(8):
@@ -209,7 +208,7 @@ def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
             f"shifts of ({best.dx:.1f}, {best.dy:.1f}) m and ({worst.dx:.1f}, {worst.dy:.1f}) m "
             f"fit equally well, and their labels differ by a mean of {max(changes):.2f} m"
         )
-    return Estimate(fit, not doubt, doubt, max(changes), peak)
+    return Estimate(fit, not doubt, doubt, max(changes))
 
 
 def _cost_ratio(samples: Samples, pose: Pose, reach: float) -> float | None:
@@ -268,7 +267,7 @@ def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
     if far:
         doubt = f"it fits at ({far.dx:.1f}, {far.dy:.1f}) m, beyond `align.max_shift`"
         unmoved = replace(unmoved, doubt=doubt, far=far, trains=False)
-    return replace(unmoved, peak=peak, cost_ratio=_cost_ratio(samples, peak.pose, reach))
+    return replace(unmoved, cost_ratio=_cost_ratio(samples, peak.pose, reach))
 
 
 def estimate_at(reader: PatchReader, shift: Pose) -> Estimate:
