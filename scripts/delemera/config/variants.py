@@ -146,7 +146,7 @@ class Variant(Section):
         """Which of our networks it has, if it has no `start` and none of its own."""
         if self.network and not self.own_network:
             return cast(FamilyName, self.network.use)
-        return "unet" if TARGETS[self.target].is_surface else "tiramisu"
+        return cast(FamilyName, TARGETS[self.target].default_family)
 
     def has_code(self) -> bool:
         return bool(self.steps or self.own_network or self.loss or self.augment)
@@ -164,6 +164,6 @@ class Variant(Section):
     @property
     def context(self) -> list[str]:
         """The kinds of context that it reads, beside the chips."""
-        needs_ground = self.normalize == "local" or TARGETS[self.target].is_surface
+        needs_ground = self.normalize == "local" or TARGETS[self.target].reads_candidates
         wanted = {"local": needs_ground, OTHERS: OTHERS in (self.inputs or ())}
         return [kind for kind, is_read in wanted.items() if is_read]

@@ -120,8 +120,7 @@ class FittedVariant:
 
     @property
     def needed_orthos(self) -> list[str]:
-        """A `surface` model is trained to do without them."""
-        return [] if self.prediction_target.is_surface else self.orthos
+        return self.orthos if self.prediction_target.needs_orthos else []
 
     @property
     def prediction_target(self) -> Target:

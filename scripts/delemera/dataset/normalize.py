@@ -42,6 +42,7 @@ _CLEAR_AGREEMENT = 0.05
 
 
 def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> Baselines:
+    """Fit the best constant, and the best constant for each step of height."""
     steps = np.floor(heights / _LOOKUP_STEP_METRES).astype(np.int64)
     order = np.argsort(steps, kind="stable")
     distinct, starts = np.unique(steps[order], return_index=True)
@@ -75,9 +76,10 @@ def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
 
 
 def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
-    is_surface = TARGETS[variant.target].is_surface
+    """Name a variant's input channels, in order."""
+    reads_candidates = TARGETS[variant.target].reads_candidates
     is_plain = variant.normalize == "local" and not (variant.steps or variant.mask_water)
-    if is_surface and is_plain and bands == [HEIGHTS]:
+    if reads_candidates and is_plain and bands == [HEIGHTS]:
         return list(STACK_CHANNELS)
     channels = list(bands)
     if has_holes or variant.mask_water or variant.steps:
@@ -86,7 +88,7 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
         channels += HEIGHT_CHANNELS
     if variant.derived_inputs and set(ORTHOS) <= set(bands):
         channels += PAIR_CHANNELS
-    if is_surface:
+    if reads_candidates:
         channels += STACK_CHANNELS
     elif OTHERS in variant.context:
         channels += OTHERS_CHANNELS
@@ -130,7 +132,10 @@ def _require_signed_errors(variant: Variant, store: ChipStore) -> None:
 def fit(
     store: ChipStore, variant: Variant, clahe: ClaheSettings, code: VariantCode
 ) -> FittedVariant:
-    """The copy of the user's files must be in place, and the store open with its context."""
+    """Fit a variant's steps, scales and baselines on the training chips.
+
+    The copy of the user's files must be in place, and the store open with its context.
+    """
     target = make_target(variant.target, variant.threshold)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
@@ -214,12 +219,13 @@ def fit(
 
 
 def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> FittedVariant:
+    """Run the stage for one variant: fit it, save it and give its warnings."""
     code = VariantCode.of(variant, copy_into=layout.root)
     store = ChipStore(layout.chips(), context=variant.context)
     has_pairs = layout.pair_records().exists() and any(
         pair.id in store.scenes for pair in read_pairs(layout)[:_SIGN_CHIPS]
     )
-    if has_pairs and (TARGETS[variant.target].is_surface or "target" in variant.explore):
+    if has_pairs and (TARGETS[variant.target].needs_signed_errors or "target" in variant.explore):
         _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
     start_ground = StartGround.of(fitted, code_folder(layout.root, code.digest))

@@ -69,7 +69,7 @@ class Preprocessing:
             return dict(zip(STACK_CHANNELS, summary.with_own(heights), strict=True))
         if self.fitted.reads_others:
             made |= zip(OTHERS_CHANNELS, others_channels(heights, context, subset), strict=True)
-        if self._target.is_surface:
+        if self._target.reads_candidates:
             channels = candidate_channels(heights, context)
             made |= zip(CANDIDATE_CHANNELS, channels, strict=True)
         return made
@@ -86,7 +86,7 @@ class Preprocessing:
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
         made |= self._from_companions(self._heights(chip), chip.context)
-        if self._target.is_surface and HEIGHTS in bands:
+        if self._target.reads_candidates and HEIGHTS in bands:
             # A tower unlike any in training must not drown the other inputs.
             bands[HEIGHTS] = np.arcsinh(bands[HEIGHTS])
         # A user's band may have the name of a derived channel, so each list keeps its own.

@@ -64,8 +64,14 @@ class Target(ABC):
     # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
     is_height_error: ClassVar[bool] = False
     has_bound: ClassVar[bool] = True
-    # Whether it reads candidate heights, and so can correct a DSM, with or without its orthos.
+    # Whether it predicts the true surface, and so can correct a DSM.
     is_surface: ClassVar[bool] = False
+    # Whether its last inputs are the candidate heights that it chooses among.
+    reads_candidates: ClassVar[bool] = False
+    needs_signed_errors: ClassVar[bool] = False
+    # Whether a model that was trained with orthos cannot do without them.
+    needs_orthos: ClassVar[bool] = True
+    default_family: ClassVar[str] = "tiramisu"
     axis_scale: ClassVar[str] = "linear"
     best_constant_name: ClassVar[str] = "median"
     tree_objective: ClassVar[str] = "l1"
@@ -252,6 +258,10 @@ class Surface(AbsoluteError):
     unseen_channels = 1
     least_crop = 64
     is_surface = True
+    reads_candidates = True
+    needs_signed_errors = True
+    needs_orthos = False
+    default_family = "unet"
 
     @property
     def question(self) -> str:
