@@ -30,18 +30,12 @@ from delemera.geodata.raster.mosaic import Mosaic
 from delemera.geodata.raster.warp import Layer, held
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model, load_model, ready_model, save_model
+from delemera.prediction.adaptation import Lift, adapt, require_known_pixels, suits_pixels
 from delemera.prediction.blending import predict_window
 from delemera.prediction.engine import Computed, write_mosaics
 from delemera.prediction.filled_holes import FilledHoles
+from delemera.prediction.input_warnings import dsm_warnings, model_warnings, stack_warnings
 from delemera.prediction.merging import BOUND_OVER_MEDIAN, INPUTS_BAND, Vote
-from delemera.prediction.novelty import (
-    Lift,
-    band_warnings,
-    prepare,
-    require_known_pixels,
-    stack_warnings,
-    suits_pixels,
-)
 from delemera.prediction.one_pass import StackEstimate, pass_over
 from delemera.prediction.open_dsm import OpenDsm, as_read_by, is_unplaced, open_dsm, open_inputs
 from delemera.prediction.products import Correction, ErrorMap, Product
@@ -89,7 +83,7 @@ class Prepared:
 
     @contextmanager
     def open(self, model: Model, layers: Mapping[str, Layer]) -> Iterator[OpenDsm]:
-        """`layers` reads its companions, by id."""
+        """Open the DSM as `adapt` left it. `layers` reads its companions, by id."""
         with open_inputs(self.folder, float(np.mean(self.pixel_size)), model.fitted) as reader:
             if self.ground_side:
                 ground = Ground(np.load(self.folder / _GROUND, mmap_mode="r"), self.ground_side)
@@ -131,12 +125,12 @@ class Mapper:
 
     @property
     def is_serial(self) -> bool:
-        """A user's own code may not be safe among threads."""
+        """Whether its tasks take turns, since a user's own code may not be safe among threads."""
         return bool(self.model.fitted.user_code)
 
     @property
     def passes_once(self) -> bool:
-        """A model that never saw a companion reads one DSM at a time too."""
+        """Whether one pass serves a whole stack. It does not if the model never saw a companion."""
         return self.model.fitted.reads_stack_alone and self.model.fitted.reads_others
 
     def is_in_pass(self, member: Member | None) -> bool:
@@ -169,6 +163,7 @@ class Mapper:
         return BOUND_OVER_MEDIAN if self.error_band == BOUND_BAND else 1.0
 
     def suits(self, dsm: Dsm) -> bool:
+        """Tell whether the model takes a DSM's pixel size."""
         return suits_pixels(self.model, dsm.pixel_size)
 
     def admit(self, survey: Survey, scenes: Mapping[str, Scene]) -> None:
@@ -192,11 +187,13 @@ class Mapper:
         member = companions.member
         assert member
         dsm = member.dsm
-        warnings = dsm.warnings + stack_warnings(self.model, companions) + band_warnings(self.model)
+        path = dsm.source.path
+        require_known_pixels(self.model, path, dsm.pixel_size)
+        warnings = dsm.warnings + stack_warnings(self.model, companions)
+        warnings += model_warnings(self.model)
         # In company, the other DSMs tell where a height was made up.
         sample = Window(*dsm.fullest, BLOCK, BLOCK)
         holes = None if companions.kept else FilledHoles.of([dsm.read(sample)])
-        path = dsm.source.path
         return Prepared(
             dsm.id, path, folder, member, companions, dsm.grid, dsm.pixel, warnings, holes
         )
@@ -214,7 +211,8 @@ class Mapper:
                 reader = replace(bare.reader, companions=companions.reader())
                 reader = reader if model.fitted.reads_others else bare.reader
                 is_derived = bool(member and member.dsm.made_from)
-                dsm = prepare(replace(bare, reader=reader, is_derived=is_derived), model)
+                dsm, probes = adapt(replace(bare, reader=reader, is_derived=is_derived), model)
+                warnings = dsm.warnings + dsm_warnings(dsm, model, probes)
         except InputError as error:
             return error
         lift = dsm.reader.lift if isinstance(dsm.reader.lift, Lift) else None
@@ -230,7 +228,7 @@ class Mapper:
             companions=companions,
             grid=dsm.grid,
             pixel_size=dsm.pixel_size,
-            warnings=dsm.warnings + band_warnings(model),
+            warnings=warnings + model_warnings(model),
             filled_holes=dsm.filled_holes,
             ground_side=ground.side if ground else None,
             orthos=around.orthos if around else None,
@@ -269,6 +267,7 @@ class Mapper:
         grid: Grid,
         fused: Window | None,
     ) -> tuple[StackEstimate | None, np.ndarray | None]:
+        """Run the model once over a tile of a stack."""
         torch.set_num_threads(task_resources().threads)
         return pass_over(self.model, members, layers, grid, fused)
 
