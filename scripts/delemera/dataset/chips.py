@@ -3,8 +3,9 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,7 @@ _EARTH_METRES = 6_378_137
 
 
 def ring_around(ground: Grid, window: Window) -> np.ndarray:
+    """Give a window's outline, as a closed ring of longitudes and latitudes."""
     columns = window.col_off + window.width * np.array([0, 0, 1, 1, 0])
     rows = window.row_off + window.height * np.array([0, 1, 1, 0, 0])
     ring = np.column_stack(convert(ground.crs, LONLAT, *apply(ground.transform, columns, rows)))
@@ -61,7 +63,7 @@ def ring_around(ground: Grid, window: Window) -> np.ndarray:
 
 
 def footprint(ring: np.ndarray | None, properties: Record) -> Record:
-    """A chip with no georeferencing has no geometry."""
+    """Make a chip's GeoJSON feature. With no georeferencing it has no geometry."""
     geometry = None
     if ring is not None:
         geometry = {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
@@ -69,12 +71,13 @@ def footprint(ring: np.ndarray | None, properties: Record) -> Record:
 
 
 def write_footprints(path: Path, features: list[Record]) -> None:
+    """Write GeoJSON, with a feature on each line."""
     lines = ",\n".join(json.dumps(feature) for feature in features)
     write_text(path, f'{{"type": "FeatureCollection", "format": 1, "features": [\n{lines}\n]}}\n')
 
 
 def require_zones_apart(features: list[Record], block_size: float) -> None:
-    """Sites in different UTM zones have different blocks, so they must not share ground."""
+    """Refuse nearby chips of two splits in different UTM zones, whose blocks may overlap."""
     zones = np.array([feature["properties"]["block"].split("_")[0] for feature in features])
     if len(set(zones)) <= 1:
         return
@@ -107,18 +110,8 @@ _EXPLANATIONS = {
 }
 
 
-def cause_of_loss(inside: float, in_dsm: float, least: float) -> str | None:
-    """For a chip with too few known errors, from its shares within the raster and with a height.
-
-    Ground beyond the DSM's outline was never the scene's to lose.
-    """
-    if in_dsm == 0 or inside < least:
-        return None
-    return "dsm_voids" if in_dsm < least else "truth_voids"
-
-
 def main_loss(kept: int, lost: Counter[str], excluded_share: float) -> str | None:
-    """None unless the scene lost more chips than it kept."""
+    """Name the main cause of a scene's lost chips, or None if it kept at least half."""
     if not lost:
         return None if kept else "scene_size"
     if lost.total() <= kept:
@@ -129,7 +122,7 @@ def main_loss(kept: int, lost: Counter[str], excluded_share: float) -> str | Non
 
 
 def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
-    """From the rows of chips.csv."""
+    """Word the warnings of lost and unused chips, from the rows of chips.csv."""
     warnings = []
     for cause, explanation in _EXPLANATIONS.items():
         scenes = [f"{r['id']} ({r['kept']} kept)" for r in rows if r.get("lost_to") == cause]
@@ -157,6 +150,7 @@ class ChipCounts:
     main_loss: str | None = None
 
     def drop(self, place: ChipWindow) -> None:
+        """Count a chip that has too few valid pixels."""
         self.counts["dropped_too_few_valid"] += 1
         self.fullest_dropped = max(self.fullest_dropped, place.known_share)
 
@@ -175,7 +169,7 @@ class CutChip:
 
 
 def _zones(layout: Layout, scenes: TrainingScenes) -> dict[str, CRS]:
-    """By scene. A site's zone is its truth's, or else that of its first pair."""
+    """Each scene's UTM zone: that of its site's truth, or else of its site's first pair."""
     by_site: dict[str, CRS] = {}
     zones = {}
     for scene in sorted(scenes.on_ground.values(), key=lambda scene: scene.id in scenes.pairs):
@@ -187,12 +181,15 @@ def _zones(layout: Layout, scenes: TrainingScenes) -> dict[str, CRS]:
     return zones
 
 
-def _cause(reader: SceneReader, window: Window, least: float) -> str | None:
+def _cause_of_loss(reader: SceneReader, window: Window, min_valid: float) -> str | None:
+    """Why a chip has too few known errors. Ground beyond the DSM's outline is no loss."""
     columns = np.clip([window.col_off, window.col_off + window.width], 0, reader.shape[1])
     rows = np.clip([window.row_off, window.row_off + window.height], 0, reader.shape[0])
-    inside = float(np.ptp(columns) * np.ptp(rows) / (window.width * window.height))
-    in_dsm = float(np.isfinite(reader.heights(window)).mean())
-    return cause_of_loss(inside, in_dsm, least)
+    in_raster = float(np.ptp(columns) * np.ptp(rows) / (window.width * window.height))
+    with_height = float(np.isfinite(reader.heights(window)).mean())
+    if with_height == 0 or in_raster < min_valid:
+        return None
+    return "dsm_voids" if with_height < min_valid else "truth_voids"
 
 
 def _cut_scene(
@@ -212,10 +209,11 @@ def _cut_scene(
             place = reader.chip_window(placement.window, placement.counted)
             if not place.is_kept(settings):
                 own.drop(place)
-                cause = _cause(reader, place.window, settings.min_valid)
+                cause = _cause_of_loss(reader, place.window, settings.min_valid)
                 if cause:
                     own.lost[cause] += 1
                 continue
+            own.counts["kept"] += 1
             chip = reader.labelled_chip(place)
             ring = ring_around(ground, place.window)
             block = placement.block.name
@@ -226,13 +224,13 @@ def _cut_scene(
 
 
 class _LoosePairs:
-    """Their blocks depend on each other's ground and chips, so all are looked at first."""
+    """Pairs that lie on no grid. Those that show the same ground get the same block."""
 
     def __init__(
         self, scenes: TrainingScenes, settings: ChipSettings, counts_of: dict[str, ChipCounts]
     ) -> None:
         self._scenes = scenes
-        self.kept: dict[str, list[ChipWindow]] = {pair.id: [] for pair in scenes.loose}
+        self._kept: dict[str, list[ChipWindow]] = {pair.id: [] for pair in scenes.loose}
         glimpses = {}
         for pair in scenes.loose:
             with scenes.open(pair.id) as reader:
@@ -240,18 +238,28 @@ class _LoosePairs:
                     glimpses[pair.id] = reader.glimpse()
                 for place in reader.chip_windows(settings.size):
                     if place.is_kept(settings):
-                        self.kept[pair.id].append(place)
+                        self._kept[pair.id].append(place)
+                        counts_of[pair.id].counts["kept"] += 1
                     else:
                         counts_of[pair.id].drop(place)
         self.twins = twins_of(scenes.loose, glimpses)
+        self.counts = {name: len(places) for name, places in self._kept.items()}
 
     def cut(self, blocks: dict[str, list[str]]) -> Iterator[CutChip]:
+        """Read the chips that are kept. `blocks` has a block for each chip of each pair."""
         for pair in self._scenes.loose:
             with self._scenes.open(pair.id) as reader:
-                for place, block in zip(self.kept[pair.id], blocks.get(pair.id, ()), strict=True):
+                for place, block in zip(self._kept[pair.id], blocks.get(pair.id, ()), strict=True):
                     chip = reader.labelled_chip(place)
                     ring = outline(pair, place.window.flatten()) if pair.corners else None
                     yield CutChip(pair.id, pair.chip_site, chip, block, place.window, _NO_BOX, ring)
+
+    def count_by_kind(self) -> Counter[str]:
+        """Count the pairs in each kind of group."""
+        by_kind = Counter[str]()
+        for name, members in group_pairs(self._scenes.loose, self.twins).items():
+            by_kind[name.partition(" ")[0]] += len(members)
+        return by_kind
 
 
 def _why_no_chips(
@@ -297,6 +305,38 @@ def _why_no_chips(
     return "\n".join(lines)
 
 
+def _store_chips(store: StoreWriter, cuts: Iterable[CutChip], split: Split) -> list[Record]:
+    """Write the chips and assign their splits. Returns their footprints."""
+    features: list[Record] = []
+    for cut in cuts:
+        where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
+        store.add(cut.chip, ChipLabels(cut.scene, cut.site, "", *where))
+        about = {"chip": len(features), "scene": cut.scene, "split": "", "block": cut.block}
+        features.append(footprint(cut.ring, about))
+    for feature, part in zip(features, store.deal(split), strict=True):
+        feature["properties"]["split"] = part
+    return features
+
+
+def _count_splits(features: list[Record], counts_of: dict[str, ChipCounts]) -> None:
+    chips = [feature["properties"] for feature in features]
+    trained = {ground_of(c["block"]) for c in chips if c["split"] in ("train", "validation")}
+    for chip in chips:
+        counts = counts_of[chip["scene"]].counts
+        counts[chip["split"]] += 1
+        if chip["split"] == "test" and ground_of(chip["block"]) in trained:
+            counts["test_on_trained_ground"] += 1
+
+
+def _write_counts(path: Path, counts_of: dict[str, ChipCounts]) -> None:
+    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground", UNUSED)
+    rows = (
+        {"id": name, **{c: own.counts[c] for c in columns}, "lost_to": own.main_loss}
+        for name, own in counts_of.items()
+    )
+    write_table(path, ("id", *columns, "lost_to"), rows)
+
+
 def cut_chips(
     layout: Layout,
     scene_ids: list[str],
@@ -304,46 +344,39 @@ def cut_chips(
     split: Split,
     pairs: Sequence[PairRecord] = (),
 ) -> None:
+    """Cut scenes and pairs into one store of chips, and split it by blocks of ground.
+
+    Also writes the chips' counts and footprints. Fails if a split would have no chip.
+    """
     scenes = TrainingScenes(layout, scene_ids, pairs)
-    loose = scenes.loose
     zones = _zones(layout, scenes)
     pixels = [pixel_reach(scenes.grid(name), zones[name]) for name in scenes.on_ground]
-    is_open = scenes.on_ground and not settings.block_size
-    chosen = kept_block_sizes(layout, settings.size, pixels) if is_open else {}
+    block_sizes = {}
+    if scenes.on_ground and not settings.block_size:
+        block_sizes = kept_block_sizes(layout, settings.size, pixels)
     # Loose pairs lie in no block of ground, so on their own any size will do.
-    block_size = settings.block_size or chosen.get(str(settings.size), float(settings.size))
+    block_size = settings.block_size or block_sizes.get(str(settings.size), float(settings.size))
     settings = replace(settings, block_size=block_size)
     counts_of = {name: ChipCounts() for name in [*scene_ids, *(pair.id for pair in pairs)]}
 
-    def all_chips() -> Iterator[CutChip]:
-        for name, scene in scenes.on_ground.items():
-            yield from _cut_scene(scenes, scene, zones[name], settings, counts_of[name])
-        yield from loose_pairs.cut(blocks)
-
-    features: list[Record] = []
     with scenes, atomic(layout.chips()) as partial:
         store = StoreWriter(partial, settings.size)
-        loose_pairs = _LoosePairs(scenes, settings, counts_of)
-        counts = {name: len(places) for name, places in loose_pairs.kept.items()}
-        blocks, numbers = name_blocks(
-            loose, counts, split, loose_pairs.twins, earlier_numbers(layout, split)
-        )
-        for cut in all_chips():
-            where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
-            store.add(cut.chip, ChipLabels(cut.scene, cut.site, "", *where))
-            about = {"chip": len(features), "scene": cut.scene, "split": "", "block": cut.block}
-            features.append(footprint(cut.ring, about))
-            counts_of[cut.scene].counts["kept"] += 1
-        for feature, part in zip(features, store.deal(split), strict=True):
-            feature["properties"]["split"] = part
-            counts_of[feature["properties"]["scene"]].counts[part] += 1
-        missing = [s for s in SPLITS if not any(t.counts[s] for t in counts_of.values())]
+        loose = _LoosePairs(scenes, settings, counts_of)
+        earlier = earlier_numbers(layout, split)
+        blocks, numbers = name_blocks(scenes.loose, loose.counts, split, loose.twins, earlier)
+        on_ground = [
+            _cut_scene(scenes, scene, zones[name], settings, counts_of[name])
+            for name, scene in scenes.on_ground.items()
+        ]
+        features = _store_chips(store, chain(*on_ground, loose.cut(blocks)), split)
+        _count_splits(features, counts_of)
+        missing = [s for s in SPLITS if not any(own.counts[s] for own in counts_of.values())]
         if missing:
-            usable = [counts_of[name] for name in (*zones, *(pair.id for pair in loose))]
-            why = _why_no_chips(missing, usable, settings, loose, loose_pairs.twins)
+            usable = [counts_of[name] for name in (*zones, *(pair.id for pair in scenes.loose))]
+            why = _why_no_chips(missing, usable, settings, scenes.loose, loose.twins)
             if split.hold_out:
                 why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."
-            if chosen and block_size != fitting_block_size(settings.size, pixels):
+            if block_sizes and block_size != fitting_block_size(settings.size, pixels):
                 why += (
                     f"\nThat size of block is kept from an earlier run, in {layout.block_sizes()}. "
                     "Delete that file to choose it again."
@@ -352,26 +385,12 @@ def cut_chips(
         require_zones_apart([f for f in features if f["properties"]["scene"] in zones], block_size)
         store.finish(settings, split)
 
-    chips = [feature["properties"] for feature in features]
-    trained = {ground_of(c["block"]) for c in chips if c["split"] in ("train", "validation")}
-    for chip in chips:
-        is_leak = chip["split"] == "test" and ground_of(chip["block"]) in trained
-        counts_of[chip["scene"]].counts["test_on_trained_ground"] += is_leak
-    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground", UNUSED)
-    rows = (
-        {"id": name, **{c: own.counts[c] for c in columns}, "lost_to": own.main_loss}
-        for name, own in counts_of.items()
-    )
-    write_table(layout.chip_table(), ("id", *columns, "lost_to"), rows)
+    _write_counts(layout.chip_table(), counts_of)
     warn(*loss_warnings(read_table(layout.chip_table())))
     check_predictions(ChipStore(layout.chips()), layout.prediction_checks())
     write_footprints(layout.chip_footprints(), features)
-    if chosen:
-        write_record(layout.block_sizes(), chosen)
+    if block_sizes:
+        write_record(layout.block_sizes(), block_sizes)
     if numbers:
-        groups = Counter[str]()
-        for name, members in group_pairs(loose, loose_pairs.twins).items():
-            groups[name.partition(" ")[0]] += len(members)
-        write_record(
-            layout.pair_groups(), {"seed": split.seed, "numbers": numbers, "pairs_by_kind": groups}
-        )
+        groups = {"seed": split.seed, "numbers": numbers, "pairs_by_kind": loose.count_by_kind()}
+        write_record(layout.pair_groups(), groups)

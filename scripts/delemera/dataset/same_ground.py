@@ -1,7 +1,10 @@
-"""Chips with no georeferencing that show the same ground, told by their heights and errors.
+"""Finds the chips that show the same ground, when they have no georeferencing.
 
-Crops of one DSM or of one truth share exact patches, wherever they were cut. Other DSMs of one tile
-share no height, but they lead to the same truth, or at least lie within their errors of each other.
+Any of three tests matches two chips:
+1. Crops of one DSM or of one truth share `landmarks`, wherever they were cut.
+2. DSMs of one tile share hashes of its truth, and agree within their errors.
+3. If the truth was aligned to each DSM anew, their thumbnails correlate, and they agree within
+   their errors only while neither is shifted.
 """
 
 import math
@@ -17,22 +20,22 @@ from scipy import ndimage
 
 from delemera.geodata.align.resample import block_means
 
-_PEAK = 9
-_PATCH = 5
-_FEWEST_HEIGHTS = 14
+_PEAK_SIDE = 9
+_PATCH_SIDE = 5
+_FEWEST_DISTINCT_STEPS = 14
 FEWEST_SHARED_LANDMARKS = 3
-_MIXERS = np.random.default_rng(0).integers(2**62, size=_PATCH**2)
-_NEARBY_HOLDERS = 6
+_HASH_WEIGHTS = np.random.default_rng(0).integers(2**62, size=_PATCH_SIDE**2)
+_LINKS_PER_HASH = 6
 
-_THUMBNAIL = 8
-_COMPARED_SIDE = 32
+_THUMBNAIL_SIDE = 8
+_LATTICE_SIDE = 32
 _SLACK_METRES = 0.3
 _FEWEST_COMPARED = 100
-_MOST_MISSES = 0.01
-_LEAST_MOVED_MISSES = 0.005
+_MOST_MISMATCH = 0.01
+_LEAST_SHIFTED_MISMATCH = 0.005
 _LEAST_CORRELATION = 0.5
 _NEIGHBOURS = 6
-_TRIPLES = np.random.default_rng(0).integers(_COMPARED_SIDE**2, size=(128, 3))
+_TRIPLES = np.random.default_rng(0).integers(_LATTICE_SIDE**2, size=(128, 3))
 _SIGNS = np.array(list(product((-1, 1), repeat=3)), np.float32)
 _LEAST_CENTIMETRES = 10
 _FEWEST_SHARED_TRIPLES = 4
@@ -40,140 +43,144 @@ _ROWS_AT_ONCE = 512
 
 Place = tuple[slice, slice]
 Pair = tuple[int, int]
+_WHOLE: Place = np.s_[:, :]
 
 
 def landmarks(heights: np.ndarray, error: np.ndarray) -> Iterator[int]:
-    """Hashes of the centimetres around each peak of the DSM and of the truth.
+    """Hash the sorted heights around each peak of the DSM and of the truth, in centimetres.
 
-    They survive another crop, a flip, a quarter turn and a vertical offset.
+    The hashes survive another crop, a flip, a quarter turn and a vertical offset.
     """
-    rim = np.s_[_PATCH // 2 : -(_PATCH // 2), _PATCH // 2 : -(_PATCH // 2)]
-    for surface in (heights, heights - error) if min(heights.shape) >= _PATCH else ():
+    if min(heights.shape) < _PATCH_SIDE:
+        return
+    inner = slice(_PATCH_SIDE // 2, -(_PATCH_SIDE // 2))
+    for surface in (heights, heights - error):
         filled = np.where(np.isfinite(surface), surface, -np.inf)
-        is_peak = (filled == ndimage.maximum_filter(filled, _PEAK))[rim]
-        patches = sliding_window_view(surface, (_PATCH, _PATCH))[is_peak].reshape(-1, _PATCH**2)
+        is_peak = filled == ndimage.maximum_filter(filled, _PEAK_SIDE)
+        windows = sliding_window_view(surface, (_PATCH_SIDE, _PATCH_SIDE))
+        patches = windows[is_peak[inner, inner]].reshape(-1, _PATCH_SIDE**2)
         patches = np.sort(patches[np.isfinite(patches).all(axis=1)], axis=1)
         centimetres = (100 * (patches[:, -1:] - patches)).round().astype(np.int64)
         # Flat or coarsely stored ground would match by chance.
-        is_rich = (np.diff(centimetres, axis=1) != 0).sum(axis=1) >= _FEWEST_HEIGHTS
-        yield from (centimetres[is_rich] @ _MIXERS).tolist()
+        is_varied = np.count_nonzero(np.diff(centimetres), axis=1) >= _FEWEST_DISTINCT_STEPS
+        yield from (centimetres[is_varied] @ _HASH_WEIGHTS).tolist()
 
 
 @dataclass(frozen=True)
 class Glimpse:
-    """What is kept of a chip: a lattice of its heights and of its errors' sizes, and a thumbnail.
+    """A chip's fingerprint: its heights and absolute errors on a lattice, a thumbnail and hashes.
 
-    The thumbnail is of the true ground, less its plane, and has length 1.
+    The thumbnail is the detrended truth, as a unit vector.
     """
 
     heights: np.ndarray
-    sizes: np.ndarray
+    errors: np.ndarray
     thumbnail: np.ndarray
     landmarks: np.ndarray
     triples: np.ndarray
 
     @classmethod
     def of(cls, heights: np.ndarray, error: np.ndarray) -> Self:
-        lattice = np.ix_(*(np.arange(_COMPARED_SIDE) * n // _COMPARED_SIDE for n in heights.shape))
-        sizes = np.abs(error[lattice])
-        means = block_means(_likely_truth(heights[lattice], sizes), _COMPARED_SIDE // _THUMBNAIL)
-        thumbnail = np.nan_to_num(_relief(means)).ravel()
-        thumbnail /= max(float(np.linalg.norm(thumbnail)), 1e-6)
+        """Take a chip's fingerprint. Its error may be signed or absolute."""
         marks = np.unique(np.fromiter(landmarks(heights, error), np.int64))
-        triples = _triples(heights[lattice], sizes)
-        return cls(heights[lattice], sizes, thumbnail.astype(np.float32), marks, triples)
+        lattice = np.ix_(*(np.arange(_LATTICE_SIDE) * n // _LATTICE_SIDE for n in heights.shape))
+        heights = heights[lattice]
+        errors = np.abs(error[lattice])
+        return cls(heights, errors, _thumbnail(heights, errors), marks, _triples(heights, errors))
 
-    def _misses(self, other: Self, ours: Place, theirs: Place) -> float:
-        """The share of heights that differ by more than both their errors, at the best level."""
+    def mismatch(self, other: Self, ours: Place = _WHOLE, theirs: Place = _WHOLE) -> float:
+        """Give the share of heights that differ by more than both errors, at the best offset.
+
+        It is NaN if too few can be compared.
+        """
         differences = self.heights[ours] - other.heights[theirs]
-        allowed = self.sizes[ours] + other.sizes[theirs] + _SLACK_METRES
+        allowed = self.errors[ours] + other.errors[theirs] + _SLACK_METRES
         known = np.isfinite(differences + allowed)
         count = int(known.sum())
         if count < _FEWEST_COMPARED:
             return math.nan
+        # Each pixel allows an interval of vertical offsets. The best lies in the most intervals.
         lows = np.sort((differences - allowed)[known])
         highs = np.sort((differences + allowed)[known])
-        fitting = np.arange(1, count + 1) - np.searchsorted(highs, lows)
-        return float(1 - fitting.max() / count)
+        overlaps = np.arange(1, count + 1) - np.searchsorted(highs, lows)
+        return float(1 - overlaps.max() / count)
 
-    def fits(self, other: Self) -> bool:
-        return self._misses(other, np.s_[:, :], np.s_[:, :]) <= _MOST_MISSES
-
-    def is_tile_of(self, other: Self) -> bool:
-        misses = self._misses(other, np.s_[:, :], np.s_[:, :])
-        if not misses <= _MOST_MISSES:
+    def agrees_only_unshifted(self, other: Self) -> bool:
+        """Tell whether two agree, but not once one is shifted, as any flat ground still would."""
+        mismatch = self.mismatch(other)
+        if not mismatch <= _MOST_MISMATCH:
             return False
-        # Any two pieces of flat ground would pass. So the test must fail once one is moved.
-        down = self._misses(other, np.s_[3:, :], np.s_[:-3, :])
-        across = self._misses(other, np.s_[:, 3:], np.s_[:, :-3])
-        return min(down, across) > max(_LEAST_MOVED_MISSES, 8 * misses)
+        down = self.mismatch(other, np.s_[3:, :], np.s_[:-3, :])
+        across = self.mismatch(other, np.s_[:, 3:], np.s_[:, :-3])
+        return min(down, across) > max(_LEAST_SHIFTED_MISMATCH, 8 * mismatch)
 
 
-def _triples(heights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Hashes of the truth's centimetres between three fixed pixels, for each sign of error."""
-    truths = heights.ravel()[_TRIPLES][:, None] + _SIGNS * sizes.ravel()[_TRIPLES][:, None]
+def _triples(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Hash the truth's steps in centimetres between three fixed pixels, for each sign of error."""
+    truths = heights.ravel()[_TRIPLES][:, None] + _SIGNS * errors.ravel()[_TRIPLES][:, None]
     # Stored heights are often whole centimetres, which must not lie on the edge of a bin.
     steps = np.floor(100 * np.diff(truths.astype(np.float64)) + 0.37)
-    is_rich = np.abs(steps).min(axis=2) > _LEAST_CENTIMETRES
-    numbers = np.nonzero(is_rich)[0]
-    return np.unique(np.column_stack([numbers, steps[is_rich].astype(np.int64)]) @ _MIXERS[:3])
+    is_varied = np.abs(steps).min(axis=2) > _LEAST_CENTIMETRES
+    keys = np.column_stack([np.nonzero(is_varied)[0], steps[is_varied].astype(np.int64)])
+    return np.unique(keys @ _HASH_WEIGHTS[:3])
 
 
-def _likely_truth(heights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """An error may have no sign. The truth lies on the side of the right heights nearby."""
-    weights = np.nan_to_num((sizes + _SLACK_METRES) ** -2)
+def _thumbnail(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    # An error may have no sign, so the truth is put on the side of the accurate heights nearby.
+    weights = np.nan_to_num((errors + _SLACK_METRES) ** -2)
     sums = ndimage.uniform_filter([weights * np.nan_to_num(heights), weights], (1, 5, 5))
-    return np.asarray(heights + np.sign(sums[0] / sums[1].clip(min=1e-9) - heights) * sizes)
+    nearby = sums[0] / sums[1].clip(min=1e-9)
+    truth = heights + np.sign(nearby - heights) * errors
+    means = block_means(truth, _LATTICE_SIDE // _THUMBNAIL_SIDE)
+    known = np.isfinite(means)
+    terms = np.stack([np.ones(means.shape), *np.indices(means.shape)], axis=-1)
+    plane = np.linalg.lstsq(terms[known], means[known], rcond=None)[0]
+    relief = np.nan_to_num(means - terms @ plane).ravel()
+    return np.asarray(relief / max(float(np.linalg.norm(relief)), 1e-6), np.float32)
 
 
-def _relief(heights: np.ndarray) -> np.ndarray:
-    """Above their own plane."""
-    known = np.isfinite(heights)
-    terms = np.stack([np.ones(heights.shape), *np.indices(heights.shape)], axis=-1)
-    plane = np.linalg.lstsq(terms[known], heights[known], rcond=None)[0]
-    return np.asarray(heights - terms @ plane)
-
-
-def _sharing(hashes: Sequence[np.ndarray], fewest: int) -> list[Pair]:
-    """The numbers of those that have this many in common. Of many, enough pairs to join them."""
+def _sharing_hashes(hashes: Sequence[np.ndarray], fewest: int) -> list[Pair]:
+    """Pair the chips that share this many hashes. If many do, give enough pairs to connect them."""
     count = len(hashes)
     values = np.concatenate(hashes)
     order = np.argsort(values, kind="stable")
-    holders = np.arange(count).repeat([len(own) for own in hashes])[order]
+    chips = np.arange(count).repeat([len(own) for own in hashes])[order]
     values = values[order]
     codes = []
-    for step in range(1, _NEARBY_HOLDERS + 1):
+    for step in range(1, _LINKS_PER_HASH + 1):
         is_shared = values[step:] == values[:-step]
-        codes.append(holders[:-step][is_shared] * count + holders[step:][is_shared])
+        codes.append(chips[:-step][is_shared] * count + chips[step:][is_shared])
     pairs, shared = np.unique(np.concatenate(codes), return_counts=True)
     return [divmod(code, count) for code in pairs[shared >= fewest].tolist()]
 
 
-def _by_thumbnail(glimpses: Sequence[Glimpse], known: set[Pair]) -> Iterator[Pair]:
-    """For tiles whose truth was aligned to each DSM anew, and so differs a little."""
+def _similar_thumbnails(glimpses: Sequence[Glimpse]) -> set[Pair]:
+    """Pair each chip with its nearest neighbours by their thumbnails' correlation."""
     thumbnails = np.stack([glimpse.thumbnail for glimpse in glimpses])
     count = min(_NEIGHBOURS + 1, len(glimpses))
-    candidates = set()
+    similar = set()
     for start in range(0, len(glimpses), _ROWS_AT_ONCE):
         correlations = thumbnails[start : start + _ROWS_AT_ONCE] @ thumbnails.T
         nearest = np.argpartition(-correlations, count - 1, axis=1)[:, :count]
         is_alike = np.take_along_axis(correlations, nearest, 1) > _LEAST_CORRELATION
         pairs = np.column_stack([start + np.nonzero(is_alike)[0], nearest[is_alike]])
-        candidates |= {(min(pair), max(pair)) for pair in pairs.tolist() if pair[0] != pair[1]}
-    yield from ((a, b) for a, b in candidates - known if glimpses[a].is_tile_of(glimpses[b]))
+        similar |= {(min(a, b), max(a, b)) for a, b in pairs.tolist() if a != b}
+    return similar
 
 
 def same_ground(glimpses: dict[str, Glimpse]) -> dict[str, tuple[str, ...]]:
-    """For each chip that has any, the others that show its ground."""
-    names = list(glimpses)
-    values = list(glimpses.values())
-    twins = defaultdict(set)
-    if not values:
+    """Name, for each chip that has any, the other chips that show its ground."""
+    if not glimpses:
         return {}
-    crops = _sharing([glimpse.landmarks for glimpse in values], FEWEST_SHARED_LANDMARKS)
-    alike = _sharing([glimpse.triples for glimpse in values], _FEWEST_SHARED_TRIPLES)
-    tiles = {(first, second) for first, second in alike if values[first].fits(values[second])}
-    for first, second in {*crops, *tiles, *_by_thumbnail(values, tiles)}:
-        twins[names[first]].add(names[second])
-        twins[names[second]].add(names[first])
+    names = list(glimpses)
+    chips = list(glimpses.values())
+    crops = _sharing_hashes([chip.landmarks for chip in chips], FEWEST_SHARED_LANDMARKS)
+    same_truth = _sharing_hashes([chip.triples for chip in chips], _FEWEST_SHARED_TRIPLES)
+    tiles = {(a, b) for a, b in same_truth if chips[a].mismatch(chips[b]) <= _MOST_MISMATCH}
+    similar = _similar_thumbnails(chips) - tiles
+    realigned = [(a, b) for a, b in similar if chips[a].agrees_only_unshifted(chips[b])]
+    twins = defaultdict(set)
+    for a, b in {*crops, *tiles, *realigned}:
+        twins[names[a]].add(names[b])
+        twins[names[b]].add(names[a])
     return {name: tuple(sorted(others)) for name, others in twins.items()}

@@ -37,7 +37,7 @@ _MOST_USES = 4
 
 @dataclass(frozen=True)
 class Example:
-    """`layers` is the inputs and then the target, so that one crop cuts both.
+    """A preprocessed chip. `layers` is the inputs and then the target, so one crop cuts both.
 
     In a chip that trains, `fewer_others` is what may take the place of the `others` channels, and
     `stack` is what a `surface` model's are derived from.
@@ -50,7 +50,7 @@ class Example:
     stack: np.ndarray
 
     def crop(self, top: int, left: int, side: int, subset: int) -> np.ndarray:
-        """A `subset` past those in `fewer_others` keeps all of the companions."""
+        """Cut a square of the layers. A `subset` past `fewer_others` keeps every companion."""
         place = np.s_[:, top : top + side, left : left + side]
         crop = self.layers[place]
         if subset < len(self.fewer_others):
@@ -61,15 +61,16 @@ class Example:
 
 
 class StagedExamples:
-    """Plain arrays, a file for each chip, written by whichever of a node's processes is first.
+    """A cache of examples on a node's disk, a file for each, which its processes share.
 
-    It is only a cache: a chip that is not here, or does not fit, is decoded again.
+    A chip that is not here, or does not fit, is decoded again.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def read(self, index: int) -> Example | None:
+        """Read an example, or give None if its file is missing or damaged."""
         with (
             suppress(OSError, ValueError, EOFError),
             (self._folder / str(index)).open("rb") as file,
@@ -78,6 +79,7 @@ class StagedExamples:
         return None
 
     def write(self, examples: dict[int, Example]) -> None:
+        """Write examples by index, unless the disk is nearly full."""
         partial = self._folder / f".{threading.get_native_id()}.partial"
         with suppress(OSError):
             self._folder.mkdir(exist_ok=True)
@@ -128,7 +130,7 @@ _AHEAD = 3
 
 
 def prefetched(items: Iterator[T], device: torch.device) -> Generator[T, None, None]:
-    """The same items in the same order. On a CPU there is no idle core to read them on."""
+    """Yield the items in order, read ahead in a thread. A CPU has no idle core for that."""
     if device.type == "cpu":
         yield from items
         return
@@ -140,7 +142,7 @@ def prefetched(items: Iterator[T], device: torch.device) -> Generator[T, None, N
 
 
 def ready_to_send(values: np.ndarray, device: torch.device) -> Tensor:
-    """A GPU copies from pinned memory without making the trainer wait."""
+    """Make a tensor, pinned if it is for a GPU, which then copies it while the trainer runs."""
     tensor = torch.from_numpy(values)
     if device.type != "cuda":
         return tensor
@@ -152,7 +154,7 @@ _CACHE_BYTES = 2**30
 _SCORING_PIXELS = 2**16
 # A GPU is waited for after each batch, so it gets this many times more.
 _GPU_SCORING_FACTOR = 8
-_KEPT_STORED_PIXELS = 2**22
+_KEPT_RAW_PIXELS = 2**22
 # The share of crops with a few companions, with some, with none, and with all.
 _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
 
@@ -176,6 +178,7 @@ class TrainingData(ABC):
         self.own_training = OwnTraining(fitted.loss, fitted.augment, code_folder)
 
     def new_network(self, genome: Genome) -> nn.Module:
+        """Build an untrained network for this variant's channels and target."""
         channels = len(self.fitted.network_channels)
         network: nn.Module = self.family.build(
             genome, channels, self.fitted.prediction_target.outputs
@@ -183,6 +186,7 @@ class TrainingData(ABC):
         return network
 
     def predictor(self, network: nn.Module) -> Predictor:
+        """Join a network to this variant's read-out."""
         return Predictor(network, self.family, self.fitted)
 
     @abstractmethod
@@ -196,7 +200,24 @@ class TrainingData(ABC):
         """
 
 
+def _example_bytes(fitted: FittedVariant, size: int) -> int:
+    """The memory that one training chip's `Example` takes."""
+    # The inputs, the target and the heights are float32, and `counted` is a byte.
+    per_pixel = 4 * (len(fitted.channels) + 2) + 1
+    if fitted.reads_stack:
+        per_pixel += 4 * (1 + ENOUGH * fitted.reads_others)
+    elif fitted.reads_others:
+        varied = len(fitted.channels) - fitted.channels.index(OTHERS_CHANNELS[0])
+        per_pixel += 2 * varied * (len(_OTHERS_SHARES) - 1)
+    return per_pixel * size**2
+
+
 class VariantData(TrainingData):
+    """A variant's chips, preprocessed. The most recently used are cached in memory.
+
+    If the training chips outnumber that cache, crops come from a `ChipSampler`'s share of them.
+    """
+
     def __init__(self, source: DataSource) -> None:
         super().__init__(source.fitted, source.code_folder)
         self.source = source
@@ -210,129 +231,122 @@ class VariantData(TrainingData):
         self.start_ground = StartGround.of(fitted, source.code_folder)
         if self.start_ground:
             self.store.splits = self.start_ground.unseen_splits(self.store, fitted.name)
-        self.preprocessing = Preprocessing(fitted, source.code_folder)
         self.size = self.store.size
         self.chips_per_batch = max(1, _SCORING_PIXELS // self.size**2)
-        self._training = self.store.indices("train")
-        self._cache: OrderedDict[int, Example] = OrderedDict()
-        chip_bytes = self.size**2 * (4 * len(fitted.channels) + 9)
-        self._varies_others = fitted.reads_others and not fitted.reads_stack
-        if fitted.reads_stack:
-            chip_bytes += self.size**2 * 4 * (1 + ENOUGH * fitted.reads_others)
-        if self._varies_others:
-            varied = len(fitted.channels) - fitted.channels.index(OTHERS_CHANNELS[0])
-            chip_bytes += self.size**2 * 2 * varied * (len(_OTHERS_SHARES) - 1)
-        self._target = fitted.prediction_target
+        self.preprocessing = Preprocessing(fitted, source.code_folder)
         self.augmentation = SurfaceAugmentation(self.preprocessing) if fitted.reads_stack else None
-        chunk = self.store.chunk
-        self._capacity = max(2 * chunk, _CACHE_BYTES // chip_bytes)
-        self._is_sampled = len(self._training) > self._capacity
-        self._sample_size = self._capacity // 2
+        self._target = fitted.prediction_target
+        self._varies_others = fitted.reads_others and not fitted.reads_stack
+        self._training = self.store.indices("train")
         self._sampler: ChipSampler | None = None
-        self._staged: StagedExamples | None = None
-        self._stored: dict[int, LabelledChip] = {}
+
+        self._raw_chips: dict[int, LabelledChip] = {}
         self._last_chunk: dict[int, LabelledChip] = {}
+        self._in_memory = OrderedDict[int, Example]()
+        self._on_disk: StagedExamples | None = None
+        fitting = _CACHE_BYTES // _example_bytes(fitted, self.size)
+        self._capacity = max(2 * self.store.chunk, fitting)
 
     def stage_in(self, folder: Path) -> None:
-        """Keep prepared chips there too, if memory cannot hold them all."""
+        """Cache examples in that folder too, if memory cannot hold them all."""
         if len(self.store.splits) > self._capacity:
-            self._staged = StagedExamples(folder)
+            self._on_disk = StagedExamples(folder)
 
     def chip(self, index: int) -> LabelledChip:
-        """As it is stored. Reading the same chips for each run would outlast its training."""
-        if index in self._stored:
-            return self._stored[index]
+        """Read a chip as it is stored. The first few are kept, since every run reads the same."""
+        if index in self._raw_chips:
+            return self._raw_chips[index]
         if index not in self._last_chunk:
             self._last_chunk = self.store.read_chunk(index)
-        if len(self._stored) * self.size**2 < _KEPT_STORED_PIXELS:
+        if len(self._raw_chips) * self.size**2 < _KEPT_RAW_PIXELS:
             # A copy, or it would hold its whole chunk.
-            self._stored[index] = deepcopy(self._last_chunk[index])
+            self._raw_chips[index] = deepcopy(self._last_chunk[index])
         return self._last_chunk[index]
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
-        """The inputs and then the target. The verdict's controls put their own here."""
+        """Stack a chip's inputs and then its target. The verdict's controls put their own here."""
         inputs = self.preprocessing.inputs(chip)
         target = self.preprocessing.labels(chip)
         return np.concatenate([inputs, target[None]])
 
-    def _prepared(self, index: int, chip: LabelledChip) -> Example:
+    def _preprocess(self, index: int, chip: LabelledChip) -> Example:
         fewer = stack = np.empty(0)
         trains = self.store.splits[index] == "train"
         if trains and self._varies_others:
             fewer = self.preprocessing.with_fewer_others(chip)
         if trains and self.fitted.reads_stack:
             stack = self.preprocessing.stack(chip)
+        layers = self.layers(index, chip)
         # Copies, or it would hold its whole chunk.
-        own = chip.heights.copy(), chip.counted.copy()
-        return Example(self.layers(index, chip), *own, fewer, stack)
+        return Example(layers, chip.heights.copy(), chip.counted.copy(), fewer, stack)
 
-    def _read(self, index: int) -> dict[int, Example]:
-        if self._staged and (example := self._staged.read(index)):
+    def _load(self, index: int) -> dict[int, Example]:
+        """Read an example from disk, or else make it and its neighbours from their chunk."""
+        if self._on_disk and (example := self._on_disk.read(index)):
             return {index: example}
         examples = {
-            neighbour: self._prepared(neighbour, chip)
+            neighbour: self._preprocess(neighbour, chip)
             for neighbour, chip in self.store.read_chunk(index).items()
-            if self._staged or self.store.splits[neighbour] == self.store.splits[index]
+            if self._on_disk or self.store.splits[neighbour] == self.store.splits[index]
         }
-        if self._staged:
-            self._staged.write(examples)
+        if self._on_disk:
+            self._on_disk.write(examples)
         return examples
 
     def _example(self, index: int) -> Example:
-        if index not in self._cache:
-            self._cache.update(self._read(index))
-        self._cache.move_to_end(index)
-        while len(self._cache) > self._capacity:
-            self._cache.popitem(last=False)
-        return self._cache[index]
+        if index not in self._in_memory:
+            self._in_memory.update(self._load(index))
+        self._in_memory.move_to_end(index)
+        while len(self._in_memory) > self._capacity:
+            self._in_memory.popitem(last=False)
+        return self._in_memory[index]
 
     def _examples(self, indices: list[int]) -> list[Example]:
-        """A GPU's spare cores prepare chunks side by side. A user's step may not bear that."""
+        """Get examples, and load their chunks in parallel, unless a user's step would run."""
         threads = 1 if self.fitted.steps else torch.get_num_threads()
-        missing = {
-            index // self.store.chunk: index for index in indices if index not in self._cache
-        }
-        if threads > 1 and len(missing) > 1:
+        missing = [index for index in indices if index not in self._in_memory]
+        one_per_chunk = list({index // self.store.chunk: index for index in missing}.values())
+        if threads > 1 and len(one_per_chunk) > 1:
             with ThreadPoolExecutor(threads) as readers:
-                for examples in readers.map(self._read, list(missing.values())[: 2 * threads]):
-                    self._cache.update(examples)
+                for examples in readers.map(self._load, one_per_chunk[: 2 * threads]):
+                    self._in_memory.update(examples)
         return [self._example(index) for index in indices]
 
     def _chips_for(self, chips_used: float, rng: np.random.Generator) -> np.ndarray:
-        if not self._is_sampled:
+        if len(self._training) <= self._capacity:
             return self._training
         # Each training has its own generator, and must not depend on the one before it.
         if self._sampler is None or self._sampler.rng is not rng:
-            self._sampler = ChipSampler(self._training, self._sample_size, rng, self.store.chunk)
+            self._sampler = ChipSampler(self._training, self._capacity // 2, rng, self.store.chunk)
         return self._sampler.next_chips(chips_used)
 
-    def turned(self, crop: np.ndarray, flips_y: bool, flips_x: bool, swaps: bool) -> np.ndarray:
-        crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
-        return crop.swapaxes(1, 2) if swaps else crop
+    def _draw_variations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """For each crop, a seed for its augmentation, or else its subset of the companions."""
+        if self.augmentation:
+            return rng.integers(2**31, size=count)
+        if self._varies_others:
+            return rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
+        return np.zeros(count, int)
 
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each is flipped and turned at random."""
+        """Draw the inputs and targets of training crops, each flipped and turned at random."""
         room = self.size - side + 1
         chips = self._chips_for(count * (side / self.size) ** 2, rng)
         draws = rng.integers([len(chips), room, room, 2, 2, 2], size=(count, 6))
-        variations = np.zeros(count, int)
-        if self._varies_others:
-            variations = rng.choice(len(_OTHERS_SHARES), count, p=_OTHERS_SHARES)
-        if self.augmentation:
-            variations = rng.integers(2**31, size=count)
-        draws = np.column_stack([draws, variations])
+        draws = np.column_stack([draws, self._draw_variations(count, rng)])[share]
+        examples = self._examples(chips[draws[:, 0]].tolist())
         crops = []
-        examples = self._examples(chips[draws[share, 0]].tolist())
-        for example, draw in zip(examples, draws[share, 1:].tolist(), strict=True):
-            top, left, flips_y, flips_x, swaps, variation = draw
+        for example, draw in zip(examples, draws.tolist(), strict=True):
+            _, top, left, flips_y, flips_x, swaps, variation = draw
             place = top, left, side, variation
             if self.augmentation:
                 crop = self.augmentation.crop(example.layers, example.stack, *place)
             else:
                 crop = example.crop(*place)
-            crops.append(self.turned(crop, flips_y, flips_x, swaps))
+            crop = crop[:, :: -1 if flips_y else 1, :: -1 if flips_x else 1]
+            crops.append(crop.swapaxes(1, 2) if swaps else crop)
         stacked = np.stack(crops) if crops else np.empty((0, 1, side, side), np.float32)
         return stacked[:, :-1], stacked[:, -1]
 

@@ -27,7 +27,6 @@ _FOLDER = Path(".snakemake/delemera")
 # Snakemake names it as the reason for a job.
 _FLAG = _FOLDER / "stamp_is_out_of_date"
 _WILDCARD = re.compile(r"\{(\w+)\}")
-FLAG_INPUT = "stamp_flag"
 
 
 class Wildcards(Protocol):
@@ -36,7 +35,7 @@ class Wildcards(Protocol):
     def items(self) -> Iterable[tuple[str, str]]: ...
 
 
-def _plain(value: object) -> object:
+def _to_json(value: object) -> object:
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
     if isinstance(value, set | frozenset):
@@ -51,7 +50,8 @@ def _filled(pattern: str, wildcards: Mapping[str, str]) -> str:
 
 
 def _as_regex(pattern: str) -> re.Pattern[str]:
-    """Text and the names of wildcards take turns in the split."""
+    """Turn an output pattern into a regex, with a named group for each wildcard."""
+    # The parts are text and the names of wildcards, by turns.
     parts = _WILDCARD.split(pattern)
     pieces = [
         f"(?P<{part}>[^/]+)" if place % 2 else re.escape(part) for place, part in enumerate(parts)
@@ -60,7 +60,7 @@ def _as_regex(pattern: str) -> re.Pattern[str]:
 
 
 class Recipes:
-    """Each job's recipe, read from its rule. `rules` is the Snakefile's."""
+    """Reads what each job depends on from its rule. `rules` is the Snakefile's."""
 
     def __init__(self, layout: Layout, rules: object) -> None:
         self._layout = layout
@@ -70,16 +70,16 @@ class Recipes:
         self._maker_of = cache(self._find_maker)
 
     def declare(self, rule: str, params: Mapping[str, object]) -> None:
-        """A param is a value, or a function of the wildcards."""
+        """Record a rule's params. Each is a value, or a function of the wildcards."""
         self._params[rule] = params
 
     def _outputs(self, rule: str) -> list[str]:
-        """The last is the stamp."""
+        """The patterns of a rule's results, and then of its stamp."""
         return [str(file) for file in getattr(self._rules, rule).output]
 
     @cached_property
     def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
-        """For every output of a stage, with that stage's first."""
+        """A regex for each output of each stage, and the pattern of that stage's first result."""
         stages = [self._outputs(rule) for rule in self._params if rule in VERSIONS]
         return [(_as_regex(output), outputs[0]) for outputs in stages for output in outputs]
 
@@ -93,12 +93,11 @@ class Recipes:
 
     def _inputs(self, rule: str, wildcards: Wildcards) -> Iterator[str]:
         declared = getattr(self._rules, rule).input
-        flag = getattr(declared, FLAG_INPUT)
         values = dict(wildcards.items())
         for item in declared:
             if isinstance(item, str | Path):
                 yield _filled(str(item), values)
-            elif item is not flag:
+            elif item is not declared.stamp_flag:
                 files = item(wildcards)
                 yield from map(str, [files] if isinstance(files, str | Path) else files)
 
@@ -114,34 +113,35 @@ class Recipes:
             rule=rule,
             version=VERSIONS[rule],
             results=[self._layout.name_of(result) for result in results],
-            params=json.loads(json.dumps(params, default=_plain)),
+            params=json.loads(json.dumps(params, default=_to_json)),
             files=[file for file, maker in makers.items() if maker is None],
             after=sorted({maker for maker in makers.values() if maker}),
         )
 
     def of(self, rule: str, wildcards: Wildcards) -> Recipe:
+        """Give the recipe of one job."""
         key = (rule, *(value for _, value in sorted(wildcards.items())))
         if key not in self._known:
             self._known[key] = self._make(rule, wildcards)
         return self._known[key]
 
     def up_to_date(self) -> dict[str, Stamp]:
-        """Of this run's jobs, those whose results hold now, and all that they were made from."""
+        """Give the stamps of this run's jobs that are up to date, as is every job upstream."""
         stamps = Stamps(self._layout)
         recipes = {recipe.results[0]: recipe for recipe in self._known.values()}
 
         @cache
-        def holds(name: str) -> bool:
+        def is_current(name: str) -> bool:
             recipe = recipes.get(name)
             if recipe is None or stamps.why_out_of_date(recipe):
                 return False
-            return all(map(holds, recipe.after))
+            return all(map(is_current, recipe.after))
 
-        return {name: stamp for name in recipes if holds(name) and (stamp := stamps.get(name))}
+        return {name: stamp for name in filter(is_current, recipes) if (stamp := stamps.get(name))}
 
 
 class Flag:
-    """`tell` hears why each result that has a stamp is out of date."""
+    """The input file that makes a job run. `tell` is told why a stamped result is out of date."""
 
     def __init__(self, layout: Layout, tell: Callable[[str], object]) -> None:
         self._layout = layout
@@ -150,7 +150,7 @@ class Flag:
 
     @cached_property
     def path(self) -> Path:
-        # Snakemake would forgive a newer file with the same content.
+        """The flag, written once a run, and with new content, or Snakemake would ignore it."""
         _FOLDER.mkdir(parents=True, exist_ok=True)
         _FLAG.write_text(f"{time.time_ns()}\n", encoding="utf-8")
         return _FLAG
@@ -163,14 +163,16 @@ class Flag:
         name = recipe.results[0]
         if why and self._stamps.get(name):
             self._tell(f"{self._layout.root / name} is out of date: {why}.")
-        # Results that another machine's clock dated ahead would not be older than the flag.
-        now = self.path.stat().st_mtime
-        for file in (self._layout.stamp(name), self._layout.root / name):
-            if file.exists():
-                if file.stat().st_mtime >= now:
-                    os.utime(file, (now - 1, now - 1))
-                break
+        self._backdate(name)
         return True
+
+    def _backdate(self, name: str) -> None:
+        """Make a job's outputs older than the flag, if another machine's clock dated them ahead."""
+        now = self.path.stat().st_mtime
+        stamp = self._layout.stamp(name)
+        output = stamp if stamp.exists() else self._layout.root / name
+        if output.exists() and output.stat().st_mtime >= now:
+            os.utime(output, (now - 1, now - 1))
 
 
 def forced_rules(settings: Any) -> set[str]:
@@ -183,7 +185,7 @@ def forced_rules(settings: Any) -> set[str]:
 
 
 def kept_for_jobs(content: object, is_dry_run: bool) -> str:
-    """A JSON file, named by its content. A list of every scene would not fit on a command line."""
+    """Write JSON that is too long for a command line, and give its path. A dry run writes none."""
     text = json.dumps(content)
     path = _FOLDER / "orders" / f"{digest(text)}.json"
     if not (is_dry_run or path.exists()):
@@ -196,7 +198,7 @@ def kept_for_jobs(content: object, is_dry_run: bool) -> str:
 
 
 def lift_default_rate_limit(settings: Any) -> None:
-    """From Snakemake's `SchedulingSettings`. A user's own `--max-jobs-per-timespan` stays.
+    """Remove the default limit from Snakemake's `SchedulingSettings`. A user's own stays.
 
     The default limit on job starts is never reached, and takes up to a core to enforce: each pass
     of the scheduler arms a timer for another, so after a few hundred jobs it never rests. No option
@@ -208,7 +210,7 @@ def lift_default_rate_limit(settings: Any) -> None:
 
 
 def keep_angle_brackets(workflow: Any) -> None:
-    """Snakemake takes `<word>` in a scene's id for a path variable, and has no way to escape it."""
+    """Stop Snakemake from reading `<word>` in a scene's id as a path variable."""
     workflow.pathvars.apply = lambda path: path
 
 
@@ -217,6 +219,7 @@ def _lacks_stamp(layout: Layout, result: Path) -> bool:
 
 
 def upgrade_warnings(layout: Layout, sites: list[str]) -> list[str]:
+    """Warn if results with no stamp are about to be made again."""
     results = [*map(layout.truth, sites), layout.verdict()]
     if not any(_lacks_stamp(layout, result) for result in results):
         return []
@@ -228,6 +231,7 @@ def upgrade_warnings(layout: Layout, sites: list[str]) -> list[str]:
 
 
 def keep_unstamped_answer(layout: Layout) -> None:
+    """Copy aside a verdict and a report that have no stamp, before they are made again."""
     for result in (layout.verdict(), layout.report()):
         kept = layout.before_upgrade() / result.name
         if _lacks_stamp(layout, result) and not kept.exists():
