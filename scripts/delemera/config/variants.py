@@ -149,6 +149,7 @@ class Variant(Section):
         return cast(FamilyName, TARGETS[self.target].default_family)
 
     def has_code(self) -> bool:
+        """Tell whether it runs any of the user's own code."""
         return bool(self.steps or self.own_network or self.loss or self.augment)
 
     @property

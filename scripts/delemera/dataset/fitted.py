@@ -133,5 +133,6 @@ class FittedVariant:
 
 
 def target_values(chip: LabelledChip, target: Target, mask_water: bool) -> np.ndarray:
+    """Give what a chip is scored on, as (y, x), with NaN where it is unknown or masked."""
     error = chip.dry(chip.error) if mask_water else chip.error
     return np.asarray(target.values(error, chip.pixel_size), np.float32)

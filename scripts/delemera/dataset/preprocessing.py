@@ -17,10 +17,12 @@ from delemera.targets.mixture import CANDIDATE_CHANNELS
 
 
 def read_bands(chip: Chip, names: Iterable[str], mask_water: bool) -> Bands:
+    """Take a chip's bands by name, with water made void if it is masked."""
     return {name: chip.dry(chip.bands[name]) if mask_water else chip.bands[name] for name in names}
 
 
 def run_steps(steps: Iterable[Step], bands: Bands) -> Bands:
+    """Apply the steps in order."""
     for step in steps:
         bands = step(bands)
     return bands
@@ -40,12 +42,14 @@ class Preprocessing:
         return np.asarray(np.isfinite(self._heights(chip)))
 
     def read(self, chip: Chip) -> Bands:
+        """Take the variant's bands, with the heights lifted if the chip has a lift."""
         bands = read_bands(chip, self.fitted.bands, self.fitted.mask_water)
         if LIFT in chip.context:
             bands[HEIGHTS] = bands[HEIGHTS] + chip.context[LIFT]
         return bands
 
     def normalized(self, chip: Chip) -> Bands:
+        """Read the bands, run the user's steps, and normalise the result."""
         bands = run_steps(self.user_steps, read := self.read(chip))
         if self.fitted.normalize == "local":
             bands = localised(read, bands, chip.context)
@@ -75,7 +79,7 @@ class Preprocessing:
         return made
 
     def inputs(self, chip: Chip) -> np.ndarray:
-        """(channel, y, x) float32, in the order of `fitted.channels`, with 0 in voids."""
+        """Make the inputs, as (channel, y, x) float32 in `fitted.channels` order, 0 in voids."""
         if self.fitted.reads_stack_alone:
             return np.stack(list(self._from_companions(chip.heights, chip.context).values()))
         bands = self.normalized(chip)
@@ -122,5 +126,5 @@ class Preprocessing:
         return np.asarray(self._target.labels(error, chip.pixel_size), np.float32)
 
     def target(self, chip: LabelledChip) -> np.ndarray:
-        """(y, x) float32, with NaN where it is unknown."""
+        """Give what is scored, as (y, x) float32, with NaN where it is unknown."""
         return target_values(chip, self.fitted.prediction_target, self.fitted.mask_water)

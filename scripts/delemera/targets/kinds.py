@@ -38,7 +38,7 @@ _WEIGHT_OF_ERROR = 2
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
-    """It keeps the order and the median, and shrinks blunders."""
+    """Take the logarithm of sizes and keep signs. That shrinks blunders, and keeps the median."""
     return np.asarray(np.sign(values) * np.log1p(np.abs(values)))
 
 
@@ -85,13 +85,14 @@ class Target(ABC):
 
     @abstractmethod
     def values(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
-        """(y, x) from the signed error, with NaN where it is unknown."""
+        """Give what is scored, as (y, x), from the signed error. It is NaN where unknown."""
 
     def labels(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
         """What a network is trained on, if that is more than the `values` that it is scored on."""
         return self.values(error, pixel_size)
 
     def values_of(self, labels: np.ndarray) -> np.ndarray:
+        """Turn `labels` into `values`."""
         return labels
 
     def planted(self, pattern: np.ndarray) -> np.ndarray:
@@ -118,7 +119,7 @@ class Target(ABC):
 
     @abstractmethod
     def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-        """(chip, y, x)."""
+        """Give each pixel's loss, as (chip, y, x)."""
 
     def describe_loss(self, loss: str, is_own: bool = False) -> str:
         """What `losses` computes when it is given one of our losses by name, or the user's own."""
@@ -132,7 +133,7 @@ class Target(ABC):
         """
 
     def predictions(self, output: Tensor, largest: float) -> Tensor:
-        """The first layer alone."""
+        """Read out the first layer alone."""
         return self.read_out(output, largest)[:, 0]
 
     def uncalibrated(self, output: Tensor, largest: float) -> Tensor:
@@ -140,16 +141,18 @@ class Target(ABC):
         return self.read_out(output, largest)
 
     def to_trees(self, values: np.ndarray) -> np.ndarray:
+        """Turn values into labels for boosted trees."""
         return signed_log(values)
 
     def from_trees(self, predictions: np.ndarray) -> np.ndarray:
+        """Turn the predictions of boosted trees into values."""
         return np.asarray(np.sign(predictions) * np.expm1(np.abs(predictions)))
 
     # Scores
 
     @property
     def question(self) -> str:
-        """Skills at different questions say nothing about each other."""
+        """What it is scored on. Skills at different questions say nothing about each other."""
         return self.name
 
     @property
@@ -158,6 +161,7 @@ class Target(ABC):
         return self.threshold
 
     def best_constant(self, values: np.ndarray) -> float:
+        """Give the constant that misses these values least."""
         return float(np.median(values))
 
     def misses(self, predictions: np.ndarray | float, values: np.ndarray) -> np.ndarray:
@@ -167,7 +171,7 @@ class Target(ABC):
     # A prediction's file
 
     def predicts_mean(self, loss: str) -> bool:
-        """A squared loss leads a network to the mean, where the others lead it to the median."""
+        """Tell whether this loss leads a network to the mean, and not to the median."""
         return loss == "mse"
 
     def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
@@ -179,7 +183,7 @@ class Target(ABC):
         return dict.fromkeys(names, self.unit)
 
     def bands(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
-        """(band, y, x), from the layers of `read_out`."""
+        """Make a file's bands, as (band, y, x), from the layers of `read_out`."""
         return np.stack([layers[0], bound.of_layers(layers)]) if bound else layers[:1]
 
     def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
@@ -188,7 +192,7 @@ class Target(ABC):
             np.maximum(layers[0], least_error, out=layers[0])
 
     def share_within_1m(self, mean_prediction: float) -> float | None:
-        """Of a DSM, if its mean prediction alone tells that."""
+        """Give the share of a DSM that is within 1 m, if its mean prediction alone tells that."""
         return None
 
 
@@ -461,5 +465,5 @@ class LargeError(Target):
 
 
 def make_target(name: str, threshold: float, channels: Sequence[str] = ()) -> Target:
-    """A saved model's `channels` tell which kind of `surface` model it is."""
+    """Make a target by name. A saved model's `channels` tell which kind of `surface` it is."""
     return (MixtureSurface if mixture.is_mixture(channels) else TARGETS[name])(threshold)
