@@ -120,8 +120,7 @@ class FittedVariant:
 
     @property
     def needed_orthos(self) -> list[str]:
-        """A `surface` model is trained to do without them."""
-        return [] if self.prediction_target.is_surface else self.orthos
+        return self.orthos if self.prediction_target.needs_orthos else []
 
     @property
     def prediction_target(self) -> Target:
@@ -134,5 +133,6 @@ class FittedVariant:
 
 
 def target_values(chip: LabelledChip, target: Target, mask_water: bool) -> np.ndarray:
+    """Give what a chip is scored on, as (y, x), with NaN where it is unknown or masked."""
     error = chip.dry(chip.error) if mask_water else chip.error
     return np.asarray(target.values(error, chip.pixel_size), np.float32)
