@@ -21,12 +21,13 @@ from rasterio.fill import fillnodata
 import delemera
 from benchmarks.surface import Figures, band_on, rows_of
 from delemera.geodata.align.resample import block_means
-from delemera.geodata.align.to_control import Placement, place_on
+from delemera.geodata.align.to_control import place_on
 from delemera.geodata.control import Control
 from delemera.geodata.crs.ground import window_around
 from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.warp import held
+from delemera.geodata.records import Placement
 
 _TRIALS = 20
 Draw = Callable[[np.ndarray, Grid, np.random.Generator], Control]

@@ -6,6 +6,7 @@ dependencies:
   - affine>=2.4
   - annotated-types>=0.6
   - charset-normalizer>=3.3
+  - jsonschema>=4.18
   - laspy>=2.5
   - lazrs-python
   - numpy>=1.26

@@ -62,7 +62,7 @@ def test_reprojection_adds_no_error(stages, tmp_path, ground, frame, forced):
     assert np.nanmax(np.abs(errors)) < 6 * NOISE
     crs, transform, unit = frame_of(frame)
     with registered(stages) as raster:
-        assert CRS(raster.crs).equals(crs)
+        assert CRS(raster.crs).to_2d().equals(crs)
         assert raster.transform.almost_equals(transform, 0.03 / unit)
         assert (raster.transform.a, raster.transform.b) == (transform.a, 0)
         np.testing.assert_allclose(raster.read(1), dsm, atol=0.01)

@@ -243,7 +243,7 @@ def test_a_bad_line_of_text_is_named(stages, tmp_path, bad):
     ("text", "message"),
     [
         ("x,y,z\nabout 354000,6182700,20\n354001,6182700,20\n", "line 2 is not a point"),
-        ('x,y,z\n"354,000.25","6,182,700.25",20.5\n', "no line of three numbers"),
+        ('x,y,z\n"354,000.25","6,182,700.25",20.5\n', "no thousands separator"),
         ("354000,25,6182700,25,20,5\n", "decimal commas"),
     ],
 )

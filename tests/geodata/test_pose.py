@@ -132,7 +132,9 @@ def test_interpolation_follows_slopes_and_crosses_no_wall_or_void():
     np.testing.assert_allclose(interpolate(heights, (0.5, 0.5), *at), expected, atol=1e-5)
 
 
-def test_a_coarse_truth_is_interpolated_and_warned_of(stages):
+def test_a_coarse_truth_is_interpolated_and_warned_of(stages, monkeypatch):
+    # These hills are at four times the scale at which such a truth still trains.
+    monkeypatch.setattr("delemera.geodata.control.COARSE_METRES", 20)
     dsm = posed_hills(stages, cell=10)
     record = stages.errors(dsm)
     assert shift_of(record) == pytest.approx((4, -2), abs=0.1)

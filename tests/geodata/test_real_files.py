@@ -27,7 +27,10 @@ pytestmark = needs_real_data
     ],
 )
 def test_highest_point(stages, name, crs, highest):
-    heights, _ = stages.gridded(SHARED / name, crs=crs)
+    is_thinned = any(word in name for word in ("-utm", "-dd", "-thin", "copc"))
+    heights, _ = stages.gridded(
+        SHARED / name, crs=crs, grid={"cell_size": 50} if is_thinned else {}
+    )
     assert np.nanmax(heights) == pytest.approx(highest, abs=0.006)
 
 
@@ -57,7 +60,7 @@ def test_zeros_as_voids(stages, ending):
 
 
 def test_coordinates_in_feet_over_a_code_in_metres(stages):
-    _, transform = stages.gridded(SHARED / "formats/mvk-thin.las")
+    _, transform = stages.gridded(SHARED / "formats/mvk-thin.las", grid={"cell_size": 50})
     assert transform.c == pytest.approx(2_045_001.76 * 1200 / 3937, abs=transform.a)
 
 

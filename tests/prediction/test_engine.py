@@ -127,7 +127,7 @@ def test_a_stopped_run_goes_on_from_its_tiles_unless_an_input_changed(
         limit = None
         assert_same(fused(dsms, tmp_path / "fused.tif", cores=1), whole)
         assert len(written) - len(set(written)) == rewritten and len(set(written)) == 6
-        assert [file.name for file in tmp_path.iterdir()] == ["fused.tif"]
+        assert {file.stem for file in tmp_path.iterdir()} == {"fused"}
 
 
 def test_a_dsm_that_proves_damaged_halfway_changes_nothing(tmp_path):

@@ -45,7 +45,7 @@ def test_one_trusted_dsm_outvotes_two_that_share_a_blunder(echo, tmp_path, comma
     table, output = write_rows(tmp_path / "t.csv", rows), tmp_path / "fused.tif"
     for _ in range(2):
         status, printed = command("fuse", echo, table, "-o", output, "--trust-code")
-        assert status == 0 and "Fused 3 DSMs" in printed and f"Wrote {output}\n" in printed
+        assert status == 0 and "Fused 3 DSMs" in printed and f"Wrote {output}." in printed
     with rasterio.open(output) as raster:
         (heights, count, doubt, _), place = raster.read(), raster.transform
     assert place == placed() and np.abs(heights - TRUTH).max() < 0.12

@@ -111,7 +111,7 @@ def test_the_file_is_cloud_optimised_and_voids_stay_void(rate):
         assert made.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
         assert (made.overviews(1), made.units) == ([2], ("m", "m"))
         assert np.isnan(made.nodata)
-    assert {path.name for path in rate.folder.iterdir()} == {"dsm.tif", "out.tif"}
+    assert {path.name for path in rate.folder.iterdir()} == {"dsm.tif", "out.tif", "out.qml"}
 
 
 @pytest.mark.parametrize("preprocessing", [{}, CLAHE, {"normalize": "centred"}])

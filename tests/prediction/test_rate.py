@@ -48,8 +48,7 @@ def test_dsms_on_any_grid_are_ranked_and_a_bad_row_stops_no_other(echo, table, c
         ("poor", None),
     ]
     assert {file.name for file in folder.iterdir()} == {
-        "=good.tif",
-        "coarse.tif",
+        *(f"{name}.{suffix}" for name in ("=good", "coarse") for suffix in ("tif", "qml")),
         "ratings.csv",
         "report.html",
     }

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from delemera.geodata.align.to_control import Placement
-from delemera.geodata.records import StageRecord
+from delemera.geodata.records import Placement, StageRecord
 from delemera.geodata.statistics import ErrorStatistics
 
 _HISTOGRAM_BINS = 81

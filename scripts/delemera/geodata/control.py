@@ -36,13 +36,13 @@ from delemera.geodata.raster.warp import Layer
 from delemera.inputs.sources import Source, is_cloud, is_vector_file, require_tiles
 
 _MOST_POINTS = 5_000_000
-_COARSE_METRES = 5.0
+COARSE_METRES = 5.0
 _COARSE_PIXELS = 3
 
 
 def is_coarse(cell: float, pixel: float) -> bool:
     """Tell whether a truth's cells are too wide to label a DSM's pixels. Both are in metres."""
-    return cell >= max(_COARSE_METRES, _COARSE_PIXELS * pixel)
+    return cell >= max(COARSE_METRES, _COARSE_PIXELS * pixel)
 
 
 def cannot_train(path: str, what: str) -> InputError:
@@ -158,7 +158,7 @@ def _read_if_sparse(clouds: Sequence[CloudFile], source: Source) -> Control | No
         for points in filter(len, cloud.chunks(Counter(), GLANCE_POINTS)):
             if not parts:
                 typical_place(cloud, points, source.role)
-                if is_dense(*_in_metres(cloud.reference.crs, points.x, points.y), _COARSE_METRES):
+                if is_dense(*_in_metres(cloud.reference.crs, points.x, points.y), COARSE_METRES):
                     return None
             clean = points.only(~np.isin(points.classes, NOISE_CLASSES))
             parts.append(_of_points(cloud.path, source, cloud.reference, clean))
@@ -168,7 +168,7 @@ def _read_if_sparse(clouds: Sequence[CloudFile], source: Source) -> Control | No
         return None
     control = _joined(parts)
     x, y = _in_metres(control.crs, control.x, control.y)
-    if is_dense(x, y, _COARSE_METRES):
+    if is_dense(x, y, COARSE_METRES):
         return None
     lattice = find_lattice(x, y, (x, y))
     return replace(control, cell=(lattice[0].size, lattice[1].size)) if lattice else control

@@ -136,6 +136,22 @@ class Uncertainty:
 
 
 @dataclass(frozen=True)
+class Placement:
+    """The metres that a DSM lies east of, north of and above its control.
+
+    The true shift and level are within their uncertainties nine times in ten. With no
+    `shift_uncertainty`, the control determines no shift, and dx and dy are 0.
+    """
+
+    dx: float
+    dy: float
+    dz: float
+    shift_uncertainty: float | None
+    level_uncertainty: float | None
+    points: int
+
+
+@dataclass(frozen=True)
 class Measured:
     value: float
     standard_error: float

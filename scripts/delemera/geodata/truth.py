@@ -14,7 +14,7 @@ from delemera.config.geodata import GridSettings
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
-from delemera.geodata.control import cannot_train, sparse_points
+from delemera.geodata.control import COARSE_METRES, cannot_train, sparse_points
 from delemera.geodata.crs.datums import require_one_datum
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres, window_around
 from delemera.geodata.lidar.cell_size import choose_cells
@@ -273,8 +273,9 @@ def grid_site(
 
     def work() -> TruthRecord:
         tiles = require_tiles(source)
-        control = sparse_points(source)
-        # Whether a lattice is too coarse depends on each DSM, and is judged in its scene.
+        # Whether wide cells are too coarse depends on each DSM, and is judged in its scene.
+        has_wide_cells = (settings.cell_size or 0) >= COARSE_METRES and is_cloud(tiles[0])
+        control = None if has_wide_cells else sparse_points(source)
         if control and not control.cell:
             raise cannot_train(source.path, control.description)
         if is_cloud(tiles[0]):

@@ -15,7 +15,7 @@ from delemera.config.geodata import AlignSettings, FuseSettings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.spelling import spelt
 from delemera.geodata.align.resample import Resampler
-from delemera.geodata.align.to_control import Placement, place_on
+from delemera.geodata.align.to_control import place_on
 from delemera.geodata.control import Control
 from delemera.geodata.crs.datums import (
     conversion_knots,
@@ -31,6 +31,7 @@ from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.mosaic import Mosaic, Piece
 from delemera.geodata.raster.warp import ComputedLayer, Layer
+from delemera.geodata.records import Placement
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.prediction.fused_ground import FusedGround

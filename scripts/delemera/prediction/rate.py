@@ -13,6 +13,7 @@ from delemera.core.errors import InputError
 from delemera.core.files import FilePath, paths_of
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.style import remove_style
 from delemera.model.folder import Model
 from delemera.prediction.dsm_table import Dsms, DsmTable, reasons_of, row_warnings, write_rows
 from delemera.prediction.engine import Computed, Order, computed
@@ -157,6 +158,7 @@ def write_ratings(
     for name in sorted(skipped.keys() - rated):
         ratings.append(Rating(name, status="skipped", reason=str(skipped[name])))
         map_in(folder, name).unlink(missing_ok=True)
+        remove_style(map_in(folder, name))
     prepared = work.prepared if work else {}
     judge = Judge(
         mapper.model, {n: (map_in(folder, n), dsm.placed_grid) for n, dsm in prepared.items()}

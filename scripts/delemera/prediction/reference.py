@@ -12,13 +12,14 @@ from delemera.audit.figures import Figures
 from delemera.config.geodata import FuseSettings, GridSettings
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
-from delemera.geodata.align.to_control import Fit, Placement, heights_at
+from delemera.geodata.align.to_control import Fit, heights_at
 from delemera.geodata.control import Control, cells_of, read_control, require_some_on
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.geodata.raster.mosaic import Piece
 from delemera.geodata.raster.warp import ComputedLayer, Layer, layer_of
+from delemera.geodata.records import Placement
 from delemera.geodata.truth import grid_site
 from delemera.inputs.sources import Source, is_cloud, require_tiles
 from delemera.prediction.fused_ground import FusedGround

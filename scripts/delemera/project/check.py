@@ -86,7 +86,7 @@ class Check:
         self._look_at_pairs(pairs)
         training = [*table.scenes.values(), *(pair.scene for pair in table.pairs.values())]
         trained_with = {side for scene in training for side in scene.orthos}
-        if all(TARGETS[variant.target].is_surface for variant in settings.variants):
+        if not any(TARGETS[variant.target].needs_orthos for variant in settings.variants):
             trained_with = set()
         for scene in table.without_truth.values():
             self._look_at_scene(scene, None)

@@ -12,6 +12,7 @@ from delemera.geodata.control import Control
 from delemera.geodata.crs.ground import pixel_metres, true_ground
 from delemera.geodata.raster.grid import Grid, apply, widened
 from delemera.geodata.raster.warp import Layer
+from delemera.geodata.records import Placement
 from delemera.geodata.statistics import NORMAL_MAD, known_median
 
 # A laser return this far above the DSM is of cloud. No roof or tree that it missed is so tall.
@@ -86,22 +87,6 @@ def heights_at(dsm: Layer, control: Control, shifts: np.ndarray) -> np.ndarray:
         inside = places[:, own] - (low - margin)[:, None]
         heights[own] = bilinear(values, *(inside[:, :, None] + moves[:, None]))
     return heights
-
-
-@dataclass(frozen=True)
-class Placement:
-    """The metres that a DSM lies east of, north of and above its control.
-
-    The true shift and level are within their uncertainties nine times in ten. With no
-    `shift_uncertainty`, the control determines no shift, and dx and dy are 0.
-    """
-
-    dx: float
-    dy: float
-    dz: float
-    shift_uncertainty: float | None
-    level_uncertainty: float | None
-    points: int
 
 
 @dataclass(frozen=True)

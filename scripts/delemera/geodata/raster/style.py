@@ -33,12 +33,16 @@ def _qml(values: np.ndarray, colours: tuple[str, ...]) -> str:
     return _QML.format(mark=_OUR_MARK, low=low, high=high, items="\n".join(items))
 
 
+def remove_style(raster: Path) -> None:
+    """Delete our style for a raster. One that the user saved from QGIS stays."""
+    style = raster.with_suffix(".qml")
+    if style.exists() and style.read_bytes().startswith(_OUR_MARK.encode()):
+        style.unlink()
+
+
 @contextmanager
 def styled(draft: Path, output: Path) -> Iterator[None]:
-    """Give a draft the statistics of a sample. Once it is copied to `output`, add a QGIS style.
-
-    A style that the user saved from QGIS has the same name, and is kept.
-    """
+    """Give a draft the statistics of a sample. Once it is copied to `output`, add a QGIS style."""
     with rasterio.open(draft, "r+") as raster:
         sample = raster.read(out_shape=tuple(min(side, _SAMPLED_SIDE) for side in raster.shape))
         known = [band[np.isfinite(band)].astype(np.float64) for band in sample]
@@ -54,6 +58,6 @@ def styled(draft: Path, output: Path) -> Iterator[None]:
                 )
         colours = TERRAIN if raster.descriptions[0] == HEIGHT_BAND else SIZES
     yield
-    style = output.with_suffix(".qml")
-    if not style.exists() or style.read_bytes().startswith(_OUR_MARK.encode()):
+    remove_style(output)
+    if not (style := output.with_suffix(".qml")).exists():
         write_text(style, _qml(known[0], colours))
