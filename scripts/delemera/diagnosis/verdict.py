@@ -147,7 +147,7 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
         )
         return (
             f"The data is at fault, at stage {first.stage} ({first.kind} in {where}). The scores "
-            f"below are not to be trusted until that is mended: {why}."
+            f"are not to be trusted until that is mended: {why}."
         )
     damage = _damage(findings)
     learnable = having("learnable")
