@@ -17,9 +17,10 @@ from rasterio.windows import Window
 from delemera.geodata.raster.geotiff import open_raster, read_padded, write_raster
 from delemera.geodata.raster.grid import Grid, Reader, cut
 
-# In pixels. rasterio fails on 0, and its default of 0.125 picks a wrong pixel for 2 to 4% of cells.
+# In pixels. The default of 0.125 picks a wrong pixel for 2 to 4% of cells. A millionth does so
+# only where two are equally near, and is many times faster than transforming every pixel.
 # An interpolated value moves smoothly with its place, so there a thousandth of a pixel is exact.
-_TOLERANCE = {"nearest": 1e-9, "bilinear": 1e-3}
+_TOLERANCE = {"nearest": 1e-6, "bilinear": 1e-3}
 
 
 class Layer(Protocol):
