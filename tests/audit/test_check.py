@@ -97,7 +97,13 @@ def test_init_pairs_what_lies_on_the_dsm_and_chooses_a_size_for_a_verdict(tmp_pa
     write_tif(tmp_path / "in/b_right.tif", GREY, placed(east=900))
     truth, folder = write_tif(tmp_path / "in/lidar.tif", TOWN), tmp_path / "mine"
     init_command(
-        Namespace(folder=folder, dsms=[str(tmp_path / "in/*.tif")], truth=str(truth), pairs=None)
+        Namespace(
+            folder=folder,
+            dsms=[str(tmp_path / "in/*.tif")],
+            truth=str(truth),
+            pairs=None,
+            paper=False,
+        )
     )
     printed = capsys.readouterr().out
     assert "left: 2 of 2, such as in/a_left.tif for in/a_dsm.tif" in printed

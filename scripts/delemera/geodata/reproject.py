@@ -44,7 +44,7 @@ def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None
         truth = stack.enter_context(open_raster(layout.truth(site)))
         own = stack.enter_context(open_own_pixels(layout, scene))
         grid = own.scene_grid
-        readers = {"height_m": stack.enter_context(warped(truth, grid))}
+        readers = {"height_m": stack.enter_context(warped(truth, grid, is_exact=True))}
         if own.are_resampled:
             copy = stack.enter_context(scratch_folder(output)) / "truth.tif"
             under = own.carried(partial(warp, truth), Grid.of(truth), grid, copy)

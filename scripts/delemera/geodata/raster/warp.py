@@ -1,4 +1,4 @@
-"""Resampling with GDAL, by the exact transform."""
+"""Resampling with GDAL."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +21,8 @@ from delemera.geodata.raster.grid import Grid, Reader, cut
 # only where two are equally near, and is many times faster than transforming every pixel.
 # An interpolated value moves smoothly with its place, so there a thousandth of a pixel is exact.
 _TOLERANCE = {"nearest": 1e-6, "bilinear": 1e-3}
+# rasterio fails on 0.
+_EXACT = 1e-9
 
 
 class Layer(Protocol):
@@ -102,9 +104,12 @@ def _placements(dataset: Any) -> list[Affine]:
 
 @contextmanager
 def warped(
-    dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1
+    dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1, is_exact: bool = False
 ) -> Iterator[Reader]:
-    """Read a band of a dataset on another grid, as `gdalwarp -et 0` would, in float32."""
+    """Read a band of a dataset on another grid, in float32.
+
+    If it `is_exact`, every pixel is that of `gdalwarp -et 0`. Otherwise nearly every one is.
+    """
     placements = _placements(dataset)
     # GDAL finds the pixels to read from a few points, which would stop short of longitude 180.
     options = {"SAMPLE_STEPS": "ALL"} if len(placements) > 1 else {}
@@ -116,7 +121,7 @@ def warped(
         width=grid.width,
         height=grid.height,
         resampling=Resampling[resampling],
-        tolerance=_TOLERANCE[resampling],
+        tolerance=_EXACT if is_exact else _TOLERANCE[resampling],
         dtype="float32",
         nodata=np.nan,
         **options,
