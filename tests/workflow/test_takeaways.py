@@ -48,9 +48,9 @@ def finished(tmp_path_factory):
 def test_quick_mode_answers_on_the_terminal_without_a_search(finished):
     assert finished.verdict["variants"]["global"]["verdict"] == "learnable"
     assert {"better", "worse", "significant"} <= finished.verdict["comparisons"][0].keys()
-    headline, *details = finished.verdict["answer"]
-    shown = " ".join([headline, "Next:", finished.verdict["next"], *details])
-    assert shown in " ".join(finished.output.split())
+    printed = " ".join(finished.output.split())
+    assert "global learnable" in printed and f"Next: {finished.verdict['next']}" in printed
+    assert "A network can learn" in printed and "never trained on the test ground" in printed
     assert not (finished.results / "search").exists()
 
 

@@ -92,7 +92,10 @@ def _verdict(source: Path) -> list[str]:
         for finding in parse(list[Finding], record["findings"])
         if not finding.minor
     ]
-    lines = [record["answer"][0]]
+    # The answer opens with the headline, a sentence on each of the user's models, and their caveat.
+    theirs = record["predictions"].values()
+    has_caveat = any(own["skill"] is not None for own in theirs)
+    lines = record["answer"][: 1 + len(theirs) + has_caveat]
     if found:
         lines.append(f"Findings: {'; '.join(listed(found, _MOST_FINDINGS))}.")
     if record["data"] and record["data"]["scenes_left_out"]:
