@@ -170,6 +170,21 @@ def test_datums_that_differ_are_named_and_the_level_is_that_of_the_declared_one(
     )
 
 
+def test_polygons_as_wide_as_the_fusion_still_mask_it(tmp_path):
+    corners = np.array([[0, 0], [SIDE, 0], [0, -SIDE]]) + np.array([WEST, NORTH])
+    shape = json.loads(shapely.to_geojson(shapely.Polygon(corners)))
+    area = tmp_path / "area.geojson"
+    area.write_text(json.dumps(shape | {"crs": {"type": "name", "properties": {"name": UTM}}}))
+    _, errors, _ = fused([write_dsm(tmp_path / "dsm.tif")], aoi=area)
+    assert errors.shape == (SIDE, SIDE)
+    assert np.isfinite(errors).mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_users_json_with_a_status_is_not_taken_for_a_fusions_record(tmp_path):
+    (tmp_path / "fused.json").write_text('{"status": "sent"}')
+    assert fused(stack(tmp_path))[2] == {"status": "sent"}
+
+
 def holed(tmp_path):
     """A roof 10 m above a slope. One hole is on the slope, one on the wall, and one is wide."""
     south, east = np.indices((120, 120)) / 2

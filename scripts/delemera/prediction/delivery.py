@@ -247,13 +247,8 @@ class Delivery:
         grid = target.grid
         knots = self._conversion(grid)
         pieces = fusion.pieces
-        if (
-            self.control
-            or self.background
-            or self.fill_pixels
-            or grid != placed
-            or knots is not None
-        ):
+        is_edited = self.control or self.background or self.fill_pixels or target.polygons
+        if is_edited or grid != placed or knots is not None:
             tiles = _Tiles(
                 draft, placed, placement.dz, grid, knots, target.polygons, self.fill_pixels
             )

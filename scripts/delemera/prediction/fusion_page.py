@@ -17,11 +17,13 @@ from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.style import SIZES, TERRAIN
 from delemera.geodata.records import GridRecord, StageRecord
+from delemera.prediction.outputs import starts_with
 from delemera.prediction.reference import AtReference
 from delemera.reporting.pages import template
 from delemera.stack.members import Member, Offset
 
 _PAGE_START = "<!doctype html>\n<!-- delemera fuse -->"
+_RECORD_START = '{\n  "format": 1,\n  "status": '
 _MAP_PIXELS = 700
 
 
@@ -102,15 +104,12 @@ def _page(output: Path, record: FusionRecord, grid: Grid) -> str:
     )
 
 
-def _is_ours(path: Path, mark: str) -> bool:
-    return not path.exists() or mark.encode() in path.read_bytes()[:200]
-
-
 def describe_fusion(output: Path, record: FusionRecord, grid: Grid) -> list[str]:
     """Write OUT.json and OUT.html. A file of the user's by such a name stays, with a warning."""
-    stored, page = record_of(output), output.with_suffix(".html")
-    marks = {stored: '"status"', page: _PAGE_START}
-    others = [path for path, mark in marks.items() if path == output or not _is_ours(path, mark)]
+    stored = record_of(output)
+    page = output.with_suffix(".html")
+    starts = {stored: _RECORD_START, page: _PAGE_START}
+    others = [path for path in starts if path.exists() and not starts_with(starts[path])(path)]
     if stored not in others:
         write_record(stored, asdict(record))
     if page not in others:
