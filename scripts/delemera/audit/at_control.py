@@ -18,7 +18,7 @@ from delemera.geodata.raster.style import HEIGHT_BAND
 from delemera.geodata.raster.warp import ComputedLayer
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
-from delemera.stack.sources import Dsm, open_mask_near, survey
+from delemera.stack.sources import Dsm, open_mask_near, surveyed
 
 _MOST_DRAWN = 3000
 _COLUMNS = ("x", "y", "truth", "delivered_error", "aligned_error")
@@ -36,7 +36,8 @@ class SparseRow:
 
     @classmethod
     def of(cls, order: Record) -> Self:
-        dsm, truth = Source(**order["dsm"]), Source(**order["truth"])
+        dsm = Source(**order["dsm"])
+        truth = Source(**order["truth"])
         return cls(dsm, truth, order["known_shift"], order["geoid"], order["reach"])
 
 
@@ -70,9 +71,7 @@ def assess_at_control(
     layout: Layout, row: SparseRow, exclude: str | None, skipped: Accuracy
 ) -> Accuracy:
     """Measure a DSM at its control, and write it moved there. A dense truth stays `skipped`."""
-    dsm = survey(Scene(skipped.id, "", row.dsm, exclude=exclude, known_shift=row.known_shift))
-    if isinstance(dsm, InputError):
-        raise dsm
+    dsm = surveyed(Scene(skipped.id, "", row.dsm, exclude=exclude, known_shift=row.known_shift))
     control = read_control(row.truth, dsm.grid)
     if control is None:
         return replace(skipped, warnings=[])

@@ -29,6 +29,10 @@ def paths_of(files: FilePath | Sequence[FilePath] | None) -> list[str]:
     return [os.fspath(path) for path in many]
 
 
+def path_text(path: FilePath | None) -> str | None:
+    return None if path is None else os.fspath(path)
+
+
 def is_same_file(first: FilePath, second: FilePath) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 

@@ -110,7 +110,8 @@ def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
 
 def _pull(heights: np.ndarray, quantiles: list[np.ndarray], metres: float) -> list[np.ndarray]:
     """Sum the weighted distances to the quantiles within about so many metres, and the weights."""
-    pull, weight = np.zeros_like(heights), np.full_like(heights, 1e-4)
+    pull = np.zeros_like(heights)
+    weight = np.full_like(heights, 1e-4)
     for quantile in quantiles:
         apart = quantile - heights
         near = np.square(np.maximum(1 - np.square(apart / (2.3 * metres)), 0))
@@ -152,7 +153,8 @@ def _surfaces(
     """
     low = quantiles["low"]
     plain = cv2.medianBlur(low, 5)
-    steepest, diagonal = np.hypot(*slopes), slopes.sum(axis=0)
+    steepest = np.hypot(*slopes)
+    diagonal = slopes.sum(axis=0)
     return {
         "despeckled": cv2.medianBlur(middle, 5),
         "smoothed": _smoothed(middle),

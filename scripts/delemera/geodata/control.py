@@ -70,8 +70,6 @@ class Control:
 
     @property
     def description(self) -> str:
-        if self.cell:
-            return f"a DEM with cells of {max(self.cell):.3g} m"
         return f"a set of {len(self):,} sparse points"
 
     def only(self, keep: np.ndarray) -> Self:
@@ -199,14 +197,16 @@ def cells_of(path: str, layer: Layer, vertical: str | None, near: Grid, most: in
     """Take about `most` of a raster's cells that lie under `near`, evenly spread."""
     grid = layer.grid
     wanted = widened(window_around(grid, near), 1)
-    left, top = max(wanted.col_off, 0), max(wanted.row_off, 0)
+    left = max(wanted.col_off, 0)
+    top = max(wanted.row_off, 0)
     right = min(wanted.col_off + wanted.width, grid.width)
     bottom = min(wanted.row_off + wanted.height, grid.height)
     under = Window(left, top, max(right - left, 0), max(bottom - top, 0))
     step = max(1, math.isqrt(under.width * under.height // most))
     found = [np.empty((3, 0))]
     for block in grid.part(under).blocks(step * max(1, 1024 // step)):
-        column, row = left + block.col_off, top + block.row_off
+        column = left + block.col_off
+        row = top + block.row_off
         heights = layer.read(Window(column, row, block.width, block.height))[::step, ::step]
         rows, columns = np.nonzero(np.isfinite(heights))
         x, y = apply(grid.transform, column + step * columns + 0.5, row + step * rows + 0.5)

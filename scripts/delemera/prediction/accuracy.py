@@ -1,7 +1,6 @@
 """`delemera accuracy`: the workflow's target of that name, with no project."""
 
 import glob
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from delemera.audit.figures import Accuracy
 from delemera.config.geodata import ReprojectSettings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.files import FilePath, scratch_folder
+from delemera.core.files import FilePath, path_text, scratch_folder
 from delemera.core.layout import Layout, record_of
 from delemera.core.progress import progress_bar
 from delemera.core.spelling import Spelling, spelling, spelt
@@ -122,5 +121,6 @@ def accuracy(
     `accuracy.html`, `accuracy.csv`, and each DSM moved onto its truth. Returns a record for each
     DSM, in which `delivered` has its figures as it was given, and `whole` those after alignment.
     """
-    paths = [None if path is None else os.fspath(path) for path in (truth, geoid)]
-    return measure_dsms(dsms, Path(output), paths[0], truth_crs, paths[1], "argument")
+    return measure_dsms(
+        dsms, Path(output), path_text(truth), truth_crs, path_text(geoid), "argument"
+    )

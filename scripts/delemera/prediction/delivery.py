@@ -37,7 +37,7 @@ from delemera.inputs.sources import Source
 from delemera.prediction.fused_ground import FusedGround
 from delemera.prediction.reference import AtReference, read_reference, with_median_elsewhere
 from delemera.prediction.target_grid import TargetGrid
-from delemera.stack.sources import COUNT_BAND, ERROR_BAND, SPREAD_BAND, Dsm, survey
+from delemera.stack.sources import COUNT_BAND, ERROR_BAND, SPREAD_BAND, Dsm, surveyed
 from delemera.stack.tiles import box_of, boxes_on, shared_areas
 
 _WIDEST_FILL_PIXELS = 256
@@ -134,13 +134,6 @@ def _no_conversion(source: str, target: str) -> str:
     return f"No way was found from {datum_name(source)} to {datum_name(target)}. {remedy}"
 
 
-def _read_background(path: str) -> Dsm:
-    dem = survey(Scene("background", "", Source("background", path)))
-    if isinstance(dem, InputError):
-        raise dem
-    return dem
-
-
 @dataclass(frozen=True)
 class Delivery:
     """The settings, with their files read and checked before the long work.
@@ -168,7 +161,7 @@ class Delivery:
             control = read_reference(settings, ground.grid, target.area, output)
             delivery = delivery._on(control.on_datum(ground.vertical, settings.geoid, ground.grid))
         if settings.background:
-            dem = _read_background(settings.background)
+            dem = surveyed(Scene("background", "", Source("background", settings.background)))
             delivery = replace(delivery, background=dem, warnings=delivery.warnings + dem.warnings)
         delivery._conversion(target.grid)
         return delivery

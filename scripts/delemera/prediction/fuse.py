@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -14,7 +13,7 @@ from delemera.cluster.cluster_pool import open_pool
 from delemera.cluster.pool import Pool
 from delemera.config.geodata import FuseSettings
 from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import FilePath, paths_of
+from delemera.core.files import FilePath, path_text, paths_of
 from delemera.core.spelling import Spelling, spelling, spelt
 from delemera.core.warnings import warn
 from delemera.geodata.crs.datums import datum_name
@@ -210,10 +209,6 @@ def fuse_as_set(
     return warnings
 
 
-def _text(path: FilePath | None) -> str | None:
-    return None if path is None else os.fspath(path)
-
-
 def fuse(
     model: "Model | FilePath",
     table: Dsms,
@@ -249,15 +244,15 @@ def fuse(
     kept in the file's tags.
     """
     settings = FuseSettings(
-        reference=_text(reference),
+        reference=path_text(reference),
         reference_crs=reference_crs,
         crs=crs,
         resolution=resolution,
-        aoi=_text(aoi),
-        like=_text(like),
-        geoid=_text(geoid),
+        aoi=path_text(aoi),
+        like=path_text(like),
+        geoid=path_text(geoid),
         fill=fill,
-        background=_text(background),
+        background=path_text(background),
     )
     options = Options(exclude, cores, scheduler, trust_code, device)
     return fuse_as_set(model, table, Path(output), settings, "argument", options)

@@ -96,6 +96,7 @@ def _page(output: Path, record: FusionRecord, grid: Grid) -> str:
     return template("fusion.html").render(
         file=output.name,
         record=record,
+        warnings=record.warnings,
         crs=grid.crs.name,
         pixel=pixel,
         maps=maps,

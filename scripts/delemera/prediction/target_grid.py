@@ -89,7 +89,8 @@ class TargetGrid:
     @classmethod
     def of(cls, settings: FuseSettings, fused: Grid) -> Self:
         """From the fusion's own grid, which stays wherever the settings are silent."""
-        grid, vertical = fused, None
+        grid = fused
+        vertical = None
         if settings.like:
             grid, vertical = _grid_of(settings.like, "like")
             _require_overlap(settings.like, grid, fused)

@@ -164,7 +164,8 @@ def _masks_near(masks: dict[str, str], dsm: Grid) -> dict[str, str]:
     return near
 
 
-def _surveyed(scene: Scene, exclude: str | None) -> Dsm:
+def surveyed(scene: Scene, exclude: str | None = None) -> Dsm:
+    """Survey a row's DSM. Raises InputError if it cannot be used."""
     source = scene.dsm
     with open_heights(source.path, source, _SAMPLED_BLOCKS) as raster:
         raster.require_surface()
@@ -196,7 +197,7 @@ def _surveyed(scene: Scene, exclude: str | None) -> Dsm:
 def survey(scene: Scene, exclude: str | None = None) -> Dsm | InputError:
     """Survey a row's DSM, or say why it cannot be used. A bad `exclude` is no one row's fault."""
     try:
-        return _surveyed(scene, exclude)
+        return surveyed(scene, exclude)
     except InputError as error:
         if exclude and Path(error.args[0]) == Path(exclude):
             raise

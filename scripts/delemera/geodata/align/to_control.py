@@ -143,7 +143,8 @@ def _searched(dsm: Layer, control: Control, reach: float) -> tuple[Control, np.n
     is_usable = highest > _level(highest) - CLOUD_METRES
     if not is_usable.any():
         raise no_common_height(control)
-    control, rises = control.only(is_usable), rises[is_usable]
+    control = control.only(is_usable)
+    rises = rises[is_usable]
     if reach:
         near = shifts[_costs(rises).sum(axis=0).argmin()] + _lattice(step / 8, 12)
         shifts = np.vstack([shifts, near])

@@ -129,10 +129,11 @@ class XyzFile:
         above = (line for line in reversed(head[: self._first_line]) if line.strip(",;\t "))
         first = head[self._first_line]
         names = _column_names(next(above, ""), first, self._delimiter)
-        self._columns = _named_columns(names) or self._unnamed_columns(first)
+        by_name = _named_columns(names)
+        self._columns = by_name or self._unnamed_columns(first)
         declared = Declared(assumed, fault="is text, which has no CRS")
         self.is_crs_assumed = not source.crs
-        if _named_columns(names):
+        if by_name:
             declared = declared_by_name(names[self._columns[2]], declared)
             if names[self._columns[0]].startswith("lon"):
                 declared = replace(declared, crs=LONLAT)
