@@ -26,18 +26,20 @@ _SHAPE_GENES = {
 
 
 def family_name(genome: Genome) -> FamilyName:
-    """Which of our two networks a genome describes."""
+    """Tell which of our two networks a genome describes."""
     name: FamilyName = genome.get(FAMILY_GENE, "unet" if UNET_GENES[0] in genome else "tiramisu")
     return name
 
 
 def shape_of(genome: Genome) -> Genome:
-    """The genes that two of our networks must share, for one to take all the other's weights."""
+    """Pick the genes that two networks must share, for one to take all the other's weights."""
     return {gene: genome[gene] for gene in (*_SHAPE_GENES[family_name(genome)], "first_kernel")}
 
 
 @dataclass(frozen=True)
 class TrainerGenes:
+    """The genes that say how a network is trained, whatever its shape."""
+
     optimizer: str
     learning_rate: float
     schedule: str
@@ -48,6 +50,7 @@ class TrainerGenes:
 
     @classmethod
     def of(cls, genome: Genome) -> Self:
+        """Pick them out of a genome."""
         return cls(**{name: genome[name] for name in TRAINER_GENES})
 
 
@@ -78,7 +81,10 @@ class PlainSpace:
         return self._value_at(gene, rng.random())
 
     def middle(self) -> Genome:
-        """Each range's midpoint and each choice's first option, but for a trainer that is safe."""
+        """Make the genome of each range's midpoint and each choice's first option.
+
+        The optimiser, schedule and loss are ones that rarely diverge, if the ranges allow them.
+        """
 
         def value(gene: str) -> object:
             allowed = self._ranges[gene]
@@ -91,9 +97,11 @@ class PlainSpace:
         return {gene: value(gene) for gene in self._genes}
 
     def sample(self, rng: random.Random) -> Genome:
+        """Draw a genome at random."""
         return {gene: self._draw(gene, rng) for gene in self._genes}
 
     def change_gene(self, genome: Genome, rng: random.Random) -> None:
+        """Change one gene in place: a choice is drawn again, and a number takes a step."""
         gene = rng.choice(self._genes)
         if gene in self._choices:
             genome[gene] = self._draw(gene, rng)
@@ -109,7 +117,7 @@ class PlainSpace:
             genome[gene] = self._value_at(gene, share + rng.gauss(0, _STEP_SHARE))
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:
-        """A clone with one or more changes, unless the ranges allow none."""
+        """Copy a genome with one or more changes, unless the ranges allow none."""
         child = copy.deepcopy(parent)
         for _ in range(100):
             self.change_gene(child, rng)
@@ -119,13 +127,13 @@ class PlainSpace:
 
 
 def step_within(low: int, high: int, value: int, rng: random.Random, size: int = 1) -> int:
-    """A step up or down that stays in range, or 0 if there is no room."""
+    """Draw a step up or down that stays in range, or 0 if there is no room."""
     steps = [step for step in (-min(size, value - low), min(size, high - value)) if step]
     return rng.choice(steps) if steps else 0
 
 
 def declared_genes(choice: EvolvingChoice, prefix: str) -> tuple[Ranges, list[str]]:
-    """The user's genes under this prefix, and those of them that list options."""
+    """Give the ranges of a user's genes under this prefix, and name those that list options."""
     genes = {}
     choices = []
     for name, declared in choice.genes.items():
@@ -140,12 +148,12 @@ def declared_genes(choice: EvolvingChoice, prefix: str) -> tuple[Ranges, list[st
 
 
 def middle_arguments(step: EvolvingChoice) -> Genome:
-    """What a step is called with, outside a search."""
+    """Give the arguments that a step is called with outside a search."""
     return step.arguments | PlainSpace(*declared_genes(step, "")).middle()
 
 
 def own_network_space(network: EvolvingChoice, ranges: Ranges) -> PlainSpace:
-    """Those of the trainer's genes that `ranges` has, and the genes that the user declares."""
+    """Join the trainer's genes in `ranges` with those that the user's network declares."""
     trainer = {name: ranges[name] for name in TRAINER_GENES if name in ranges}
     genes, choices = declared_genes(network, OWN_GENE)
     return PlainSpace(trainer | genes, [*CHOICES, *choices])

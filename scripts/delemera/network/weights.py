@@ -23,6 +23,7 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 def save_tensors(values: Mapping[str, Tensor], path: Path, notes: Mapping[str, str]) -> None:
+    """Write tensors and notes to a file, whole or not at all."""
     # Copies, because safetensors refuses tensors that share their memory.
     tensors = {name: value.cpu().contiguous().clone() for name, value in values.items()}
     with atomic(path) as partial:
@@ -30,7 +31,7 @@ def save_tensors(values: Mapping[str, Tensor], path: Path, notes: Mapping[str, s
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the notes."""
+    """Read a file's tensors and notes, or raise `DamagedWeightsError`."""
     try:
         with safe_open(path, "pt") as saved:
             names = saved.keys()
@@ -47,10 +48,12 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
+    """Write a network's weights to a file."""
     save_tensors(network.state_dict(), path, {})
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
+    """Put a file's weights into a network, or raise `DamagedWeightsError`."""
     tensors, _ = load_tensors(path)
     try:
         network.load_state_dict(tensors)

@@ -18,6 +18,8 @@ _MARGIN = 8
 
 
 class SurfaceAugmentation:
+    """Hides companions and orthos at random, and makes the ground taller or flatter."""
+
     def __init__(self, preprocessing: Preprocessing) -> None:
         self._no_orthos = preprocessing.without_orthos()
         # A DSM's own channels are not derived again, so they would contradict taller heights.

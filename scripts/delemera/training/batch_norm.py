@@ -49,7 +49,7 @@ class WholeBatchNorm:
 
     @contextmanager
     def surveying(self) -> Iterator[None]:
-        """A pass without gradients needs little memory. The parts then use its statistics."""
+        """Measure the batch's statistics for its parts to use, without gradients to save memory."""
         self._is_surveying = True
         with torch.no_grad():
             yield

@@ -25,6 +25,7 @@ from delemera.training.trainer import PausedError, Trained, train
 
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
+    """Find a variant's chips, on the node's disk if they fit. Fit the variant if none has."""
     pipeline = files.pipeline
     if pipeline and not Path(files.fitted).exists():
         chips = ChipStore(Path(files.store), pipeline.split, pipeline.variant.context)
@@ -40,7 +41,7 @@ def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
 
 @lru_cache(maxsize=1)
 def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
-    """Kept between births, with its cache of chips."""
+    """Open a variant's chips. They are kept between births, with their cache."""
     source = data_source(files, node_disk)
     data = VariantData(source)
     if node_disk and source.store != Path(files.store):
@@ -49,7 +50,7 @@ def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
 
 
 def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | None:
-    """None if a user has deleted the weights, or they are damaged."""
+    """Read a saved network, or give None if its weights are deleted or damaged."""
     if saved is None:
         return None
     network: nn.Module = data.new_network(saved.genome)
@@ -64,7 +65,10 @@ def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | N
 def run_training(
     order: Training, resources: Resources, data: VariantData | None = None
 ) -> Trained | Progress | Failure:
-    """One that has paused gives its progress. A failure that is not raised is the genome's own."""
+    """Train a genome, and give the network, or its progress if it paused, or its failure.
+
+    Only a failure that is the genome's own is returned. Any other is raised.
+    """
     ranks = Ranks.join(resources)
     try:
         data = data or variant_data(order.data, resources.node_disk)
@@ -84,6 +88,7 @@ def run_training(
 
 
 def evaluate(order: Training, resources: Resources) -> TrainingReport | Progress | Failure:
+    """Train one birth, leave its weights for its children, and report its fitness."""
     trained = run_training(order, resources)
     if not isinstance(trained, Trained):
         return trained

@@ -44,7 +44,10 @@ def _sample(predictor: Predictor, data: VariantData, split: str) -> Sample:
 
 
 def calibrate(predictor: Predictor, data: VariantData) -> Bound | None:
-    """None for a target that has no bound, and where validation ground has no label."""
+    """Fit a bound on validation ground, and measure how often it holds on test ground.
+
+    There is none for a target without a bound, or if validation ground has no label.
+    """
     target = data.fitted.prediction_target
     if not target.has_bound:
         return None
@@ -62,7 +65,7 @@ def score_test_ground(
     indices: np.ndarray,
     more_baselines: Callable[[LabelledChip], Predictions] = lambda _: {},
 ) -> GroundScores:
-    """The network if there is one, the variant's own baselines, and any more."""
+    """Score the network, if there is one, and the baselines on these chips."""
     scores = GroundScores(data.fitted.prediction_target)
     for chip in scored_chips(data, indices, predictor):
         stored = data.chip(chip.index)
@@ -80,7 +83,7 @@ def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> 
 
 
 def score_champion(order: ChampionScoring, resources: Resources) -> GroundScores | None:
-    """To be merged with the other parts'."""
+    """Score the champion on one part of the test ground. The driver merges the parts."""
     device = Ranks.join(resources).device
     if resources.rank > 0:
         return None
@@ -103,6 +106,7 @@ def _roughnesses(data: VariantData) -> tuple[float, float] | None:
 
 
 def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Description:
+    """Gather what a saved model says of itself: its bound, and the ground that it trained on."""
     store = data.store
     sample = data.store.sample("train", _ALTITUDE_CHIPS)
     altitudes = Altitudes.of(chip.heights for chip in store.chips(sample))
@@ -113,6 +117,7 @@ def describe(genome: Genome, predictor: Predictor, data: VariantData) -> Descrip
 
 
 def save_champion(order: ChampionSaving, resources: Resources) -> None:
+    """Calibrate the champion, and save it as a model's folder."""
     device = Ranks.join(resources).device
     if resources.rank > 0:
         return

@@ -41,12 +41,16 @@ class History:
 
 @dataclass(frozen=True)
 class State:
+    """All that a training needs to go on from `step`."""
+
     step: int
     history: History
     tensors: dict[str, Tensor]
 
 
 class Checkpointer:
+    """Decides when a training saves its state or pauses, and writes and reads that state."""
+
     def __init__(self, checkpoints: Checkpoints, order: Training, ranks: Ranks, steps: int) -> None:
         self._path = Path(checkpoints.path)
         self._pause_at = checkpoints.pause_at
@@ -62,7 +66,7 @@ class Checkpointer:
         self._next_save = time.time() + seconds if self._ranks.rank == 0 else math.inf
 
     def load(self) -> State | None:
-        """None if nothing is saved, or it is damaged, or it is another training's."""
+        """Read the saved state, or give None if it is missing, damaged or another training's."""
         try:
             tensors, notes = load_tensors(self._path)
             progress = parse(Progress, json.loads(notes["progress"]))
@@ -81,13 +85,16 @@ class Checkpointer:
         return bool(self._ranks.total(torch.tensor(int(time.time() >= moment))))
 
     def is_due(self, step: int) -> bool:
+        """Tell whether to save before this step. All ranks get the same answer."""
         may_ask = self._ranks.count == 1 or step % _STEPS_BETWEEN_AGREEMENTS == 0
         return may_ask and self._has_passed(min(self._next_save, self._pause_at))
 
     def is_time_to_pause(self) -> bool:
+        """Tell whether the training's time is up, on any rank's clock."""
         return self._has_passed(self._pause_at)
 
     def save(self, state: State) -> Progress:
+        """Write the state, and plan the next save. A failure to write only warns."""
         start = time.time()
         progress = Progress(state.step, self._steps, start - self._began)
         records = {"progress": as_json(progress), "history": as_json(state.history)}

@@ -117,7 +117,7 @@ class ChipSampler:
         return self._coming.popleft()
 
     def next_chips(self, chips_used: float) -> np.ndarray:
-        """The chips for a batch whose crops have the area of `chips_used` chips."""
+        """Give the chips for a batch whose crops have the area of `chips_used` chips."""
         self._due += min(chips_used / self._uses, len(self._held))
         while self._replaced < self._due:
             self._held[self._replaced % len(self._held)] = self._next_chip()
@@ -161,6 +161,8 @@ _OTHERS_SHARES = (0.25, 0.2, 0.15, 0.4)
 
 @dataclass(frozen=True)
 class DataSource:
+    """Where a variant's chips and its user's code lie."""
+
     store: Path
     fitted: FittedVariant
     code_folder: Path
@@ -193,7 +195,7 @@ class TrainingData(ABC):
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs and targets of random training crops.
+        """Draw the inputs and targets of random training crops.
 
         All `count` are drawn and only `share` of them read, so ranks divide one batch. A training
         that resumes draws its earlier batches again with an empty share.
@@ -363,7 +365,7 @@ class VariantData(TrainingData):
             )
 
     def batches(self, indices: np.ndarray, device: torch.device | None) -> Iterator[Batch]:
-        """Whole chips, for a network on that device."""
+        """Yield whole chips, in batches of a size that suits the device."""
         device = device or torch.device("cpu")
         count = self.chips_per_batch * (1 if device.type == "cpu" else _GPU_SCORING_FACTOR)
         return prefetched(self._batches(indices, count), device)

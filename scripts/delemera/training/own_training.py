@@ -11,6 +11,8 @@ from delemera.core.user_code import Code, LoadedCode
 
 
 class OwnLoss:
+    """The user's loss, with a check of what it returns."""
+
     def __init__(self, code: Code, folder: Path) -> None:
         self._loaded = LoadedCode(code, folder)
 
@@ -28,11 +30,14 @@ class OwnLoss:
 
 
 class OwnTraining:
+    """The user's loss and augmentation, either of which may be absent."""
+
     def __init__(self, loss: Code | None, augment: Code | None, folder: Path) -> None:
         self.loss = OwnLoss(loss, folder) if loss else None
         self._augment = LoadedCode(augment, folder) if augment else None
 
     def augmented(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Pass a batch through the user's augmentation, and check what comes back."""
         loaded = self._augment
         if loaded is None:
             return inputs, targets
@@ -50,7 +55,7 @@ class OwnTraining:
         return parts[0].float(), parts[1].float()
 
     def rehearse(self, channels: int, side: int) -> None:
-        """A fault in either raises UserCodeError."""
+        """Try the loss and the augmentation on random crops. A fault raises `UserCodeError`."""
         _, targets = self.augmented(torch.randn(2, channels, side, side), torch.rand(2, side, side))
         if self.loss:
             self.loss(torch.rand(2, side, side, requires_grad=True), targets.nan_to_num())

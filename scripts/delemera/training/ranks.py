@@ -11,7 +11,7 @@ from delemera.cluster.tasks import Resources
 
 @dataclass(frozen=True)
 class Ranks:
-    """Each takes its share of a batch in `parts` passes, so that it fits in memory."""
+    """This process's place among the ranks. To save memory, its crops take `parts` passes."""
 
     rank: int = 0
     count: int = 1
@@ -36,6 +36,7 @@ class Ranks:
 
     @property
     def share(self) -> slice:
+        """The crops of a batch, or the chips of a split, that this rank takes."""
         return slice(self.rank, None, self.count)
 
     def seed(self, seed: int) -> None:
@@ -45,25 +46,28 @@ class Ranks:
             torch.cuda.manual_seed(seed)
 
     def parallel(self, network: nn.Module, may_leave_unused: bool) -> nn.Module:
+        """Wrap a network so that its gradients are averaged over the ranks."""
         devices = [self.device] if self.device.type == "cuda" else None
         return nn.parallel.DistributedDataParallel(
             network, device_ids=devices, find_unused_parameters=may_leave_unused
         )
 
     def total(self, values: Tensor) -> Tensor:
+        """Sum a tensor over the ranks."""
         if self.count > 1:
             values = values.to(self.device, copy=True)
             distributed.all_reduce(values)
         return values
 
     def agree_on_buffers(self, network: nn.Module) -> None:
-        """A user's network may keep statistics of its own rank's crops."""
+        """Give all ranks the first one's buffers, which a user's network may fit to its crops."""
         if self.count > 1:
             for buffer in network.buffers():
                 distributed.broadcast(buffer, src=0)
 
     @property
     def half_precision(self) -> torch.dtype | None:
+        """The 16-bit type that this GPU trains in, or None on a CPU."""
         if self.device.type != "cuda":
             return None
         # A V100 has no bfloat16, and float16 needs its gradients scaled.

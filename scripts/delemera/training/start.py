@@ -22,7 +22,7 @@ def _for_channels(weight: torch.Tensor, theirs: list[str], ours: list[str]) -> t
 
 
 def start_network(data: TrainingData, genome: Genome) -> nn.Module | None:
-    """`genome` is that of the network that will take its weights."""
+    """Load the network that the variant's `start` names, for `genome` to inherit from."""
     fitted = data.fitted
     if fitted.start is None:
         return None

@@ -22,7 +22,7 @@ _WARM_UP_SHARE = 0.2
 
 
 def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
-    """Makes these parameters, and their gradients, views of one. Clear its gradient in place.
+    """Make these parameters, and their gradients, views of one. Clear its gradient in place.
 
     On a CPU, clipping and updating them one by one takes a quarter of a small network's step.
     """
@@ -40,6 +40,7 @@ def as_one_parameter(parameters: list[nn.Parameter]) -> nn.Parameter:
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], genes: TrainerGenes) -> optim.Optimizer:
+    """Build the optimiser that the genes name."""
     rate = genes.learning_rate
     momentum = genes.momentum
     decay = genes.weight_decay
@@ -57,7 +58,7 @@ def make_optimizer(parameters: Iterable[nn.Parameter], genes: TrainerGenes) -> o
 
 
 def rate_factor(schedule: str, progress: float) -> float:
-    """The share of the learning rate to use when `progress`, 0 to 1, of the steps are done."""
+    """Give the share of the learning rate to use when `progress`, 0 to 1, of the steps are done."""
     if schedule == "constant":
         return 1.0
     if schedule == "one_cycle":
@@ -75,7 +76,7 @@ _COARSEST_STEP_METRES = 0.1
 
 
 def safe_precision(half: torch.dtype | None, fitted: FittedVariant) -> torch.dtype | None:
-    """None, for float32, if half precision would round the heights or overflow a raw band."""
+    """Give `half`, or None for float32 if it would round the heights or overflow a raw band."""
     if half is None or fitted.normalize == "none":
         return None
     if not fitted.reads_altitude:
@@ -86,10 +87,12 @@ def safe_precision(half: torch.dtype | None, fitted: FittedVariant) -> torch.dty
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Name each tensor `prefix/name`, so that several sets can share a file."""
     return {f"{prefix}/{name}": value for name, value in tensors.items()}
 
 
 def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Take back the tensors that `with_prefix` named."""
     start = f"{prefix}/"
     return {name.removeprefix(start): v for name, v in tensors.items() if name.startswith(start)}
 
@@ -102,7 +105,7 @@ def _crop_and_batch(crop: int, batch: int, data: TrainingData) -> tuple[int, int
 
 
 class Stepper:
-    """A step's random numbers follow from the seed and its place, so none need be saved."""
+    """Takes a training's steps. Their random numbers follow from the seed, so none are saved."""
 
     def __init__(
         self, order: Training, data: TrainingData, ranks: Ranks, parent: nn.Module | None
@@ -151,6 +154,7 @@ class Stepper:
         self._loss_sum = torch.zeros((), device=ranks.device)
 
     def state(self) -> dict[str, Tensor]:
+        """Gather the tensors of the network, the optimiser and the gradient scaler."""
         tensors = with_prefix("network", self.network.state_dict()) | {"loss": self._loss_sum}
         for index, moments in self._optimizer.state_dict()["state"].items():
             known = {name: value for name, value in moments.items() if value is not None}
@@ -160,6 +164,7 @@ class Stepper:
         return tensors
 
     def restore(self, tensors: Mapping[str, Tensor], steps_taken: int) -> None:
+        """Go back to a saved `state`, and skip the crops that its steps have drawn."""
         self.network.load_state_dict(under_prefix("network", tensors))
         self._loss_sum.copy_(tensors["loss"])
         moments = {
@@ -178,7 +183,7 @@ class Stepper:
             self._data.crops(self._batch, self._crop, self._rng, slice(0))
 
     def take_loss(self) -> float:
-        """Summed over the steps since the last call."""
+        """Give the loss summed over the steps since the last call."""
         total = float(self._ranks.total(self._loss_sum)) / self._ranks.count
         self._loss_sum.zero_()
         return total
@@ -242,7 +247,7 @@ class Stepper:
         self._scaler.update()
 
     def steps(self, numbers: range, total: int) -> Generator[int, None, None]:
-        """Takes these of a training's `total` steps, and yields each one's number before it."""
+        """Take these of a training's `total` steps, and yield each one's number before it."""
         self.network.train()
         ranks = self._ranks
         with closing(prefetched(self._batches(len(numbers)), ranks.device)) as batches:

@@ -51,6 +51,8 @@ class Yardstick:
 
 @dataclass(frozen=True)
 class SavedNetwork:
+    """A genome, and the file of its weights."""
+
     genome: Genome
     weights: str
 
@@ -83,6 +85,8 @@ class Training:
 
 @dataclass(frozen=True)
 class ValidationScores:
+    """A network's scores on validation ground. `skill` is a birth's fitness."""
+
     skill: float
     iou: float | None = None
     iou_always_yes: float | None = None
@@ -108,6 +112,8 @@ class TrainingReport:
 
 @dataclass(frozen=True)
 class ChampionSaving:
+    """An order to save a champion in the folder `model`."""
+
     data: DataFiles
     network: SavedNetwork
     model: str
@@ -115,7 +121,7 @@ class ChampionSaving:
 
 @dataclass(frozen=True)
 class ChampionScoring:
-    """One of `parts` equal parts of the test ground."""
+    """An order to score a champion on one of `parts` equal parts of the test ground."""
 
     data: DataFiles
     network: SavedNetwork
@@ -125,7 +131,7 @@ class ChampionScoring:
 
 @dataclass(frozen=True)
 class ChampionScores:
-    """The diagnosis takes `tested` and `breakdown` from here, and scores only the rivals."""
+    """A champion's results. The diagnosis reuses `tested` and `breakdown`."""
 
     training: TrainingReport
     test: TestScores

@@ -182,4 +182,5 @@ class _Trainer:
 def train(
     order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None = None
 ) -> Trained:
+    """Train a genome, from its parent's weights if given, and keep its best epoch."""
     return _Trainer(order, data, ranks, parent).run()

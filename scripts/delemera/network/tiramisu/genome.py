@@ -16,7 +16,7 @@ _STRUCTURAL = ("depth", "blocks_per_level", "bottleneck_blocks", "layers_per_blo
 
 
 def stock_genome() -> Genome:
-    """FC-DenseNet57, the paper's baseline, with the trainer of the paper that introduced it."""
+    """Describe FC-DenseNet57, the paper's baseline, with the trainer that it was published with."""
     return {
         "encoder": [[4] for _ in range(5)],
         "bottleneck": [4],
@@ -37,13 +37,15 @@ def stock_genome() -> Genome:
 
 
 def stock_grid(axes: Ranges) -> list[Genome]:
-    """The stock network under every combination of these hyper-parameters."""
+    """List the stock network under every combination of these hyper-parameters."""
     names = sorted(axes)
     combinations = itertools.product(*(axes[name] for name in names))
     return [stock_genome() | dict(zip(names, values, strict=True)) for values in combinations]
 
 
 class TiramisuSpace:
+    """The Tiramisus that a search's gene ranges allow."""
+
     def __init__(self, ranges: Ranges) -> None:
         self._ranges = ranges
         self._plain = PlainSpace(
@@ -57,6 +59,8 @@ class TiramisuSpace:
         return [self._count("layers_per_block", rng) for _ in range(self._count(gene, rng))]
 
     def middle(self) -> Genome:
+        """Make the genome in the middle of the ranges, with the least dropout."""
+
         def blocks(gene: str) -> list[int]:
             layers = math.ceil(sum(self._ranges["layers_per_block"]) / 2)
             return [layers] * (sum(self._ranges[gene]) // 2)
@@ -71,6 +75,7 @@ class TiramisuSpace:
         }
 
     def sample(self, rng: random.Random) -> Genome:
+        """Draw a genome at random."""
         depth = self._count("depth", rng)
         return {
             "encoder": [self._blocks("blocks_per_level", rng) for _ in range(depth)],
@@ -80,7 +85,7 @@ class TiramisuSpace:
         }
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:
-        """A clone with one or more changes, unless the ranges allow none."""
+        """Copy a genome with one or more changes, unless the ranges allow none."""
         child = copy.deepcopy(parent)
         structural = [self._change_depth, self._change_blocks, self._change_layers]
         operators = structural + [self._plain.change_gene] * 5
