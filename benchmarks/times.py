@@ -1,17 +1,19 @@
-"""The time of each command that needs no project, and of its Python function.
+"""The time of each command, and of each Python function.
 
 python -m benchmarks.times LIDAR.tif FOLDER [--sides 500 3000]
 
 Four DSMs repeat the LiDAR until they have the size, each with its own shift and noise. A command's
-time includes its imports, and a function's does not.
+time includes its imports, and a function's does not. The project has two of the DSMs, one in feet.
 """
 
 import argparse
 import json
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +49,7 @@ def write_site(lidar: Path, side: int, folder: Path) -> list[str]:
         noise = 5 * ndimage.gaussian_filter(rng.standard_normal(truth.shape, np.float32), 2)
         moved = Affine.translation(*rng.uniform(-3, 3, 2)) * corner
         dsms.append(written(f"dsm_{number}", truth + noise, moved))
+    written("feet", (truth + noise) / 0.3048, moved)
     rows, columns = rng.integers(side, size=(2, 5000))
     points = np.column_stack([*(corner * (columns // 80 * 80 + 0.5, rows + 0.5))])
     points = np.column_stack([points, truth[rows, columns // 80 * 80]])
@@ -77,6 +80,37 @@ def jobs(dsms: list[str], folder: Path) -> dict[str, tuple[list[object], Callabl
     }
 
 
+def function_seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return round(time.perf_counter() - start, 2)
+
+
+def command_seconds(words: list[object], folder: Path) -> float:
+    return timed([sys.executable, "-m", "delemera", *map(str, words)], folder)["seconds"]
+
+
+def project_seconds(folder: Path) -> dict[str, float]:
+    """`delemera.run` and `delemera.fix` start what the commands do, and are not timed again."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    results = folder / "results"
+    commands: list[list[object]] = [
+        ["init", ".", "--dsms", "../dsm_0.tif", "../feet.tif", "--truth", "../lidar.tif"],
+        ["run", "--quick"],
+        ["fix", "--audit-only"],
+    ]
+    functions = {
+        "read_verdict": lambda: delemera.read_verdict(results),
+        "open_chips": lambda: delemera.open_chips(results).load(),
+        "network_inputs": lambda: sum(1 for _ in delemera.network_inputs(results, "surface")),
+        "draw_figure": lambda: delemera.draw_figure(results, "skills"),
+        "load_model": lambda: delemera.load_model("base"),
+    }
+    seconds = {str(words[0]): command_seconds(words, folder) for words in commands}
+    return seconds | {name: function_seconds(call) for name, call in functions.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lidar", type=Path)
@@ -84,17 +118,16 @@ def main() -> None:
     parser.add_argument("--sides", type=int, nargs="+", default=[500, 3000])
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    seconds = {}
+    for name in delemera.__all__:
+        getattr(delemera, name)  # Each is imported when first used.
+    seconds: dict[str, object] = {}
     for side in arguments.sides:
         folder = arguments.folder.absolute() / str(side)
         for name, (words, call) in jobs(write_site(arguments.lidar, side, folder), folder).items():
             output = folder / f"{name}.out"
-            command = [sys.executable, "-m", "delemera", *map(str, words), "-o", str(output)]
-            whole = timed(command, folder)["seconds"]
-            getattr(delemera, name.split()[0])
-            start = time.perf_counter()
-            call(output)
-            seconds[f"{name}, {side}"] = [whole, round(time.perf_counter() - start, 2)]
+            whole = command_seconds([*words, "-o", output], folder)
+            seconds[f"{name}, {side}"] = [whole, function_seconds(partial(call, output))]
+        seconds[f"project, {side}"] = project_seconds(folder / "project")
     print(json.dumps(seconds, indent=2))
 
 
