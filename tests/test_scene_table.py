@@ -111,3 +111,9 @@ def test_rows_without_truth_belong_to_no_site_and_a_misspelt_truth_is_refused(tm
     read(tmp_path, "id,dsm,truht\na,a.tif,l.laz\n")
     with pytest.raises(DelemeraError, match=r"(?s)nothing to train on.*Did you mean `truth`"):
         load_table(Settings(scenes=str(tmp_path / "scenes.csv")))
+
+
+@pytest.mark.parametrize("cell", ["32610.0", '"32610,00"'])
+def test_an_epsg_code_that_was_saved_as_a_decimal_is_that_code(tmp_path, cell):
+    table = read(tmp_path, f"id,dsm,dsm_crs\na,a.tif,{cell}\nb,b.tif,\n")
+    assert table.without_truth["a"].dsm.crs == "32610"

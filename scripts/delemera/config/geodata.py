@@ -64,14 +64,13 @@ class FuseSettings(Section):
 
 Removable = Literal["tilt", "rotation", "scale"]
 FARTHEST_SHIFT = 5000
-_NOTHING: list[Removable] = []
 
 
 @dataclass(frozen=True)
 class AlignSettings(Section):
     max_shift: float = setting(20.0, "The largest dx or dy, in metres", gt=0, le=FARTHEST_SHIFT)
     remove: list[Removable] = setting(
-        _NOTHING, "Which of `tilt`, `rotation` and `scale` to take out of the error maps"
+        list[Removable](), "Which of `tilt`, `rotation` and `scale` to take out of the error maps"
     )
     resampling: Literal["interpolate", "nearest"] = setting(
         "interpolate",

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from typing_extensions import is_typeddict
 
+from delemera.config import CONFIG_FOLDER
 from delemera.config.genes import gene_problems
 from delemera.config.section import PATTERNS_IN_WORDS
 from delemera.config.settings import Settings
@@ -28,9 +29,12 @@ from delemera.config.variants import (
 from delemera.core.errors import DelemeraError, list_problems
 from delemera.core.records import as_json, parse
 from delemera.core.text import nearest
-from delemera.locations import WORKFLOW
 from delemera.targets.kinds import Surface
 
+# The config as YAML gives it, and as Snakemake holds it.
+Config = dict[str, Any]
+_KEY_OF_FIELD = {"arguments": "with"}
+_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 DURATIONS = (
     ("cluster", "walltime"),
     ("search", "time_limit"),
@@ -45,35 +49,14 @@ _SPELLINGS = (
 )
 
 
-def in_minutes(value: object) -> object:
-    """Whole minutes for text such as `2:00:00`, `1-12` or `1h30m`. Other values are left alone."""
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"(\d+):(\d\d)", value.strip())
-    if match:
-        first, second = map(int, match.groups())
-        raise ValueError(
-            f"{value} is hours and minutes to LSF, but minutes and seconds to Slurm. "
-            f"Write {first}h{second:02d}m or {first}m{second:02d}s"
-        )
+def _in_minutes(text: str) -> int | str:
+    """Give whole minutes for text such as `2:00:00`, `1-12` or `1h30m`, or else the text."""
     for spelling in _SPELLINGS:
-        match = re.fullmatch(spelling, value.strip().lower())
+        match = re.fullmatch(spelling, text.strip().lower())
         if match:
             days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
             return math.ceil(round(1440 * days + 60 * hours + minutes + seconds / 60, 6))
-    return value
-
-
-def convert_durations(config: dict[str, Any]) -> list[str]:
-    """Put minutes in place of each duration's text, and return the problems."""
-    problems = []
-    for section, key in DURATIONS:
-        if isinstance(config.get(section), dict) and key in config[section]:
-            try:
-                config[section][key] = in_minutes(config[section][key])
-            except ValueError as error:
-                problems.append(f"`{section}.{key}`: {error}")
-    return problems
+    return text
 
 
 def _entry(content: object, section: str, key: str) -> object:
@@ -90,15 +73,6 @@ def restore_durations(config: dict[str, Any], files: Iterable[str | Path]) -> No
         is_misread = re.fullmatch(r"\d+(:\d+)+|0\d+", typed)
         if is_misread and _entry(config, section, key) == yaml.safe_load(typed):
             config[section][key] = typed
-
-
-# The config as YAML gives it, and as Snakemake holds it.
-Config = dict[str, Any]
-CONFIG_FOLDER = WORKFLOW / "config"
-_KEY_OF_FIELD = {"arguments": "with"}
-_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-_CLOSE_SPELLING = 0.6
-_UNKNOWN_KEY = ("unexpected_keyword_argument", "extra_forbidden")
 
 
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
@@ -185,16 +159,23 @@ def _spelt_out(value: Any, kind: Any) -> Any:
 def _describe(error: ErrorDetails) -> str:
     *path, last = error["loc"]
     place = ".".join(map(str, error["loc"]))
-    if error["type"] in _UNKNOWN_KEY:
+    if error["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         kind: Any = Settings
         for part in path:
             kind = get_args(kind)[0] if isinstance(part, int) else _keys_of(kind).get(part)
             kind = _without_none(kind)
-        close = nearest(str(last), _keys_of(kind), _CLOSE_SPELLING)
+        close = nearest(str(last), _keys_of(kind), cutoff=0.6)
         if close is None:
             return f"unknown key `{place}`; the keys there are {', '.join(_keys_of(kind))}"
         meant = ".".join(map(str, [*path, close]))
         return f"unknown key `{place}`; did you mean `{meant}`?"
+    clock = re.fullmatch(r"\s*(\d+):(\d\d)\s*", str(error["input"]))
+    if clock and error["loc"] in DURATIONS:
+        first, second = map(int, clock.groups())
+        return (
+            f"`{place}`: {error['input']} is hours and minutes to LSF, but minutes and seconds to "
+            f"Slurm. Write {first}h{second:02d}m or {first}m{second:02d}s"
+        )
     if error["type"] == "string_pattern_mismatch":
         words = PATTERNS_IN_WORDS[error["ctx"]["pattern"]]
         return f"`{place}`: {error['input']!r} must be {words}"
@@ -240,9 +221,9 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
     given = _spelt_out(user, Settings)
     if given.get("scenes") is None:
         given = merge(_spelt_out(read_config_file(CONFIG_FOLDER / "config.yaml"), Settings), given)
-    problems = convert_durations(given)
-    if problems:
-        raise list_problems(f"{source} is not valid:", problems)
+    for section, key in DURATIONS:
+        if isinstance(text := _entry(given, section, key), str):
+            given[section][key] = _in_minutes(text)
     try:
         settings = parse(Settings, given)
         problems = _conflicts(settings)
@@ -276,14 +257,27 @@ def as_pasted(variant: Variant) -> str:
     return yaml.safe_dump({"variants": [shown]}, sort_keys=False, default_flow_style=None)
 
 
-def config_warnings(user: Mapping[str, Any]) -> list[str]:
-    """For a valid config: names that look like a normalisation, and do not choose one."""
+def _repeated_sections(file: str | Path) -> list[str]:
+    """Warn of each section that a file gives twice, since YAML silently drops the first."""
+    root = yaml.compose(Path(file).read_bytes(), yaml.BaseLoader)
+    entries = root.value if isinstance(root, yaml.MappingNode) else []
+    last = {key.value: key for key, _ in entries}
+    return [
+        f"{file}: `{key.value}` on line {key.start_mark.line + 1} is ignored, because it is given "
+        "again below. Put all of its keys in one place."
+        for key, value in entries
+        if isinstance(value, yaml.MappingNode) and key is not last[key.value]
+    ]
+
+
+def config_warnings(user: Mapping[str, Any], files: Iterable[str | Path] = ()) -> list[str]:
+    """Warn of repeated sections, and of variants that are only named like a normalisation."""
     names = [
         variant["name"]
         for variant in user.get("variants", [])
         if isinstance(variant, Mapping) and "normalize" not in variant
     ]
-    warnings = []
+    warnings = [warning for file in files for warning in _repeated_sections(file)]
     for name in names:
         words = [word.lower() for word in re.split(r"[_.-]", name)]
         meant = next(

@@ -5,14 +5,15 @@ python -m delemera.config.reference
 
 import re
 from collections.abc import Iterator
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, get_args
 
 import yaml
 from pydantic import TypeAdapter
 
+from delemera.config import CONFIG_FOLDER
 from delemera.config.genes import CHOICES, LOGARITHMIC, PRESETS
-from delemera.config.loading import CONFIG_FOLDER, DURATIONS
+from delemera.config.loading import DURATIONS
 from delemera.config.settings import Settings
 from delemera.config.variants import Normalization, Variant
 
@@ -41,13 +42,9 @@ def _spelt(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
-def _default(entry: Field[Any]) -> object:
-    return entry.default if entry.default_factory is MISSING else entry.default_factory()
-
-
 def _rows(section: Any, prefix: str = "") -> Iterator[tuple[str, str, str]]:
     for entry in fields(section):
-        default = _default(entry)
+        default = entry.default if entry.default_factory is MISSING else entry.default_factory()
         if is_dataclass(default):
             yield from _rows(default, f"{prefix}{entry.name}.")
         else:

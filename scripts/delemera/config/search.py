@@ -6,8 +6,6 @@ from delemera.config.genes import GeneOverrides, GridAxes, Preset
 from delemera.config.section import Section, setting, subsection
 from delemera.config.variants import Strategy
 
-_FEWEST_RANDOM_BIRTHS = 8
-
 
 @dataclass(frozen=True)
 class Budget(Section):
@@ -91,7 +89,7 @@ class SearchSettings(Section):
 
     @property
     def random_births(self) -> int:
-        return self.initial_population or max(self.pool, _FEWEST_RANDOM_BIRTHS)
+        return self.initial_population or max(self.pool, 8)
 
 
 # With fewer, an interval over blocks cannot be trusted, and there is no verdict.

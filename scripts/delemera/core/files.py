@@ -52,8 +52,14 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def _alone(lock: Path, output: Path) -> Iterator[None]:
-    """Waits for any other process that is writing the same output."""
+def _reserved(output: Path, ending: str) -> Iterator[Path]:
+    """Yield a hidden name beside `output`, once no other process is using it.
+
+    The `filelock` package would leave its lock file among the user's outputs.
+    """
+    hidden = output.with_name(f".{output.name}.{ending}")
+    lock = hidden.with_name(f"{hidden.name}.lock")
+    output.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with lock.open("a") as held:
             try:
@@ -66,18 +72,16 @@ def _alone(lock: Path, output: Path) -> Iterator[None]:
             # The one before removes the file as it leaves.
             if os.fstat(held.fileno()).st_nlink:
                 try:
-                    yield
+                    yield hidden
                 finally:
                     lock.unlink(missing_ok=True)
                 return
 
 
 @contextmanager
-def _beside(path: Path, ending: str) -> Iterator[Path]:
+def _beside(output: Path, ending: str) -> Iterator[Path]:
     # The name is fixed, so the next attempt clears what a killed one left.
-    hidden = path.with_name(f".{path.name}.{ending}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(hidden.with_name(f"{hidden.name}.lock"), path):
+    with _reserved(output, ending) as hidden:
         _remove(hidden)
         try:
             yield hidden
@@ -109,9 +113,7 @@ def scratch_folder(output: Path) -> Iterator[Path]:
 @contextmanager
 def resumable_folder(output: Path) -> Iterator[Path]:
     """Like `scratch_folder`, but work that is stopped or fails leaves it for the next attempt."""
-    folder = output.with_name(f".{output.name}.tiles")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(folder.with_name(f"{folder.name}.lock"), output):
+    with _reserved(output, "tiles") as folder:
         try:
             yield folder
         except InputError:

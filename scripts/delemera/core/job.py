@@ -19,9 +19,6 @@ from delemera.core.layout import Layout
 from delemera.core.stamps import Recipe, Stamps
 
 logger = logging.getLogger("delemera")
-# As in malloc.h.
-_TRIM_THRESHOLD = -1
-_MMAP_THRESHOLD = -3
 # Set by `delemera run`, whose one line for each stage stands for all of its jobs.
 BRIEF = "DELEMERA_BRIEF"
 # A rule calls its script with this, and the files of the config and of the job's order.
@@ -69,8 +66,8 @@ def keep_freed_memory() -> None:
     """glibc returns each large array to the kernel, and then pays a fault for each page again."""
     tune = getattr(ctypes.CDLL(None), "mallopt", None)
     if tune:
-        tune(_MMAP_THRESHOLD, 2**25)
-        tune(_TRIM_THRESHOLD, 2**27)
+        tune(-3, 2**25)  # M_MMAP_THRESHOLD
+        tune(-1, 2**27)  # M_TRIM_THRESHOLD
 
 
 @dataclass(frozen=True)

@@ -1,161 +1,110 @@
 """Where each stage's files lie under the results folder."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 
+def _at(path: str) -> Callable[["Layout"], Path]:
+    """Make a method that gives this path under the results folder."""
+    return lambda layout: layout.root / path
+
+
+def _named(pattern: str) -> Callable[["Layout", str], Path]:
+    """Make a method that puts a site's, a scene's or a variant's name, or a suffix, in a path."""
+    return lambda layout, name: layout.root / pattern.format(name)
+
+
 @dataclass(frozen=True)
 class Layout:
+    """The paths under one results folder. Each is a method, as in `layout.errors(scene)`."""
+
     root: Path
 
-    def truth(self, site: str) -> Path:
-        return self.root / "truth" / f"{site}.tif"
+    # By site.
+    truth = _named("truth/{}.tif")
+    water = _named("truth/water/{}.tif")
+    # A small map of where the site has LiDAR.
+    cover = _named("truth/cover/{}.tif")
 
-    def water(self, site: str) -> Path:
-        return self.root / "truth" / "water" / f"{site}.tif"
+    # By scene. The DSM in metres and its orthos, as named bands on the scene's grid.
+    surface = _named("reprojected/dsm/{}.tif")
+    # The DSM in metres on its own grid, or a placeholder if that is the scene's.
+    own_pixels = _named("reprojected/own_grid/{}.tif")
+    reprojected = _named("reprojected/{}.tif")
+    aligned = _named("aligned/{}.tif")
+    aligned_water = _named("aligned/water/{}.tif")
+    errors = _named("errors/{}.tif")
+    registered = _named("registered/{}.tif")
 
-    def cover(self, site: str) -> Path:
-        """A small map of where the site has LiDAR."""
-        return self.root / "truth" / "cover" / f"{site}.tif"
+    # By variant.
+    normalization = _named("normalized/{}.json")
+    search = _named("search/{}")
 
-    def surface(self, scene: str) -> Path:
-        """The DSM in metres and its orthos, as named bands on the scene's grid."""
-        return self.root / "reprojected" / "dsm" / f"{scene}.tif"
+    # By suffix.
+    fold_table = _named("cross_validation.{}")
+    accuracy = _named("accuracy.{}")
 
-    def own_pixels(self, scene: str) -> Path:
-        """The DSM in metres on its own grid, or a placeholder if that is the scene's."""
-        return self.root / "reprojected" / "own_grid" / f"{scene}.tif"
+    pair_records = _at("pairs/records.json")
+    loose_pairs = _at("pairs/loose.npz")
+    scene_table = _at("scenes.csv")
+    chips = _at("chips.zarr")
+    chip_table = _at("chips.csv")
+    chip_footprints = _at("chips.geojson")
+    prediction_checks = _at("prediction_checks.json")
+    block_sizes = _at("blocks.json")
+    pair_groups = _at("pair_groups.json")
 
-    def reprojected(self, scene: str) -> Path:
-        return self.root / "reprojected" / f"{scene}.tif"
+    preflight = _at("preflight/summary.json")
+    diagnosis = _at("diagnosis")
+    audit = _at("diagnosis/audit.json")
+    trials = _at("diagnosis/trials.json")
+    verdict = _at("verdict.json")
+    cross_validation = _at("cross_validation")
 
-    def aligned(self, scene: str) -> Path:
-        return self.root / "aligned" / f"{scene}.tif"
+    captions = _at("figures/captions.txt")
+    # Copies for Snakemake's report. It cannot know beforehand which will be drawn.
+    drawn_figures = _at(".drawn_figures")
+    checksums = _at("inputs.csv")
+    report = _at("report.html")
+    before_upgrade = _at("before_upgrade")
 
-    def aligned_water(self, scene: str) -> Path:
-        return self.root / "aligned" / "water" / f"{scene}.tif"
+    fix = _at("fix")
+    fix_summary = _at("fix/summary.json")
+    # In a mended project: its trainings beside the original's.
+    comparison = _at("comparison")
+    comparison_order = _at("comparison/order.json")
+    gains = _at("comparison/gains.json")
 
-    def errors(self, scene: str) -> Path:
-        return self.root / "errors" / f"{scene}.tif"
+    # In a project with no truth.
+    ratings = _at("ratings")
+    fused = _at("fused.tif")
+    stack = _at("stack.json")
 
     def pairs(self) -> "Layout":
-        """Ready-made pairs. Those that are split by ground have a scene's rasters in here."""
+        """Give the layout of ready-made pairs. Those split by ground have a scene's rasters."""
         return Layout(self.root / "pairs")
 
-    def pair_records(self) -> Path:
-        return self.pairs().root / "records.json"
-
-    def loose_pairs(self) -> Path:
-        return self.pairs().root / "loose.npz"
-
-    def scene_table(self) -> Path:
-        return self.root / "scenes.csv"
-
-    def chips(self) -> Path:
-        return self.root / "chips.zarr"
-
-    def context(self, kind: str) -> Path:
-        return context_of(self.chips(), kind)
-
-    def chip_table(self) -> Path:
-        return self.root / "chips.csv"
-
-    def chip_footprints(self) -> Path:
-        return self.root / "chips.geojson"
-
-    def prediction_checks(self) -> Path:
-        return self.root / "prediction_checks.json"
-
-    def block_sizes(self) -> Path:
-        return self.root / "blocks.json"
-
-    def pair_groups(self) -> Path:
-        return self.root / "pair_groups.json"
-
-    def normalization(self, variant: str) -> Path:
-        return self.root / "normalized" / f"{variant}.json"
-
-    def search(self, variant: str) -> Path:
-        return self.root / "search" / variant
-
-    def diagnosis(self) -> Path:
-        return self.root / "diagnosis"
-
-    def audit(self) -> Path:
-        return self.diagnosis() / "audit.json"
-
-    def trials(self) -> Path:
-        return self.diagnosis() / "trials.json"
-
-    def preflight(self) -> Path:
-        return self.root / "preflight" / "summary.json"
-
-    def verdict(self) -> Path:
-        return self.root / "verdict.json"
-
-    def cross_validation(self) -> Path:
-        return self.root / "cross_validation"
-
     def fold(self, number: int) -> "FoldLayout":
+        """Give the layout of one fold of the cross-validation."""
         return FoldLayout(self.root, self.cross_validation() / f"fold_{number}")
 
-    def fold_table(self, suffix: str) -> Path:
-        return self.root / f"cross_validation.{suffix}"
-
-    def captions(self) -> Path:
-        return self.root / "figures" / "captions.txt"
-
-    def drawn_figures(self) -> Path:
-        """Copies for Snakemake's report. It cannot know beforehand which will be drawn."""
-        return self.root / ".drawn_figures"
+    def context(self, kind: str) -> Path:
+        """Locate the store of one kind of context."""
+        return context_of(self.chips(), kind)
 
     def table(self, name: str, suffix: str) -> Path:
+        """Locate one of the report's tables."""
         return self.root / "tables" / f"{name}.{suffix}"
 
     def figure(self, name: str, suffix: str) -> Path:
+        """Locate one of the report's figures."""
         return self.root / "figures" / f"{name}.{suffix}"
 
-    def checksums(self) -> Path:
-        return self.root / "inputs.csv"
-
-    def report(self) -> Path:
-        return self.root / "report.html"
-
-    def fix(self) -> Path:
-        return self.root / "fix"
-
-    def fix_summary(self) -> Path:
-        return self.fix() / "summary.json"
-
-    def comparison(self) -> Path:
-        """In a mended project: its trainings beside the original's."""
-        return self.root / "comparison"
-
-    def comparison_order(self) -> Path:
-        return self.comparison() / "order.json"
-
-    def gains(self) -> Path:
-        return self.comparison() / "gains.json"
-
     def prediction(self, variant: str, scene: str) -> Path:
+        """Locate a variant's predicted error for a scene."""
         return self.root / "predictions" / variant / f"{scene}.tif"
-
-    def ratings(self) -> Path:
-        """In a project with no truth."""
-        return self.root / "ratings"
-
-    def fused(self) -> Path:
-        return self.root / "fused.tif"
-
-    def registered(self, scene: str) -> Path:
-        return self.root / "registered" / f"{scene}.tif"
-
-    def accuracy(self, suffix: str) -> Path:
-        return self.root / f"accuracy.{suffix}"
-
-    def stack(self) -> Path:
-        return self.root / "stack.json"
 
     def name_of(self, result: str | Path) -> str:
         return os.path.relpath(result, self.root)
@@ -163,9 +112,6 @@ class Layout:
     def stamp(self, result: str | Path) -> Path:
         """What made a result, which is named from the results folder."""
         return self.root / "stamps" / f"{result}.stamp"
-
-    def before_upgrade(self) -> Path:
-        return self.root / "before_upgrade"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Literal
 
 Spelling = Literal["column", "flag", "argument", "key"]
-_BAND_PREFIX = "band_"
+BAND_COLUMN = "band_"
 # The chips keep the column `prediction_NAME` as a band whose name no `band_NAME` can have.
 PREDICTION_BAND = "prediction-"
 PREDICTION_COLUMN = "prediction_"
@@ -40,13 +40,20 @@ def band_column(name: str) -> str:
     """The table's column for one of a scene's bands."""
     if name.startswith(PREDICTION_BAND):
         return PREDICTION_COLUMN + name.removeprefix(PREDICTION_BAND)
-    return _BAND_PREFIX + name
+    return BAND_COLUMN + name
+
+
+def band_name(column: str) -> str:
+    """Name the band that a `band_NAME` or `prediction_NAME` column holds."""
+    if column.startswith(PREDICTION_COLUMN):
+        return PREDICTION_BAND + column.removeprefix(PREDICTION_COLUMN)
+    return column.removeprefix(BAND_COLUMN)
 
 
 def spelt(column: str) -> str:
     """An input or option, in backticks."""
     kind = _current.get()
-    band = column.removeprefix(_BAND_PREFIX) if column.startswith(_BAND_PREFIX) else None
+    band = column.removeprefix(BAND_COLUMN) if column.startswith(BAND_COLUMN) else None
     role, _, detail = column.partition("_")
     is_option = kind != "column" and role in ("truth", "reference", "like", "aoi", "background")
     if is_option and detail and column not in ("truth_crs", "reference_crs"):

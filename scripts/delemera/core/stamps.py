@@ -54,7 +54,6 @@ CHAMPION_VERSION = 5
 # repeats all of the diagnosis's trainings.
 TRIALS_VERSION = 5
 
-
 # For each file, its size and its modification time in nanoseconds.
 FileStates = dict[str, list[int] | None]
 

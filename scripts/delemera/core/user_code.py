@@ -50,22 +50,24 @@ def _module_files(name: str, folder: Path) -> list[Path]:
     return [file for file in files if file.is_file()]
 
 
-def _imported_files(file: Path, root: Path) -> Iterator[Path]:
+def _named_files(file: Path, root: Path) -> tuple[list[Path], list[Path]]:
+    """Find the modules under `root` that a file imports, and the data files that it names."""
+    modules: list[Path] = []
+    texts: list[Path] = []
     with suppress(SyntaxError, ValueError):  # Running the file reports these, with the line.
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
-                yield from (f for alias in node.names for f in _module_files(alias.name, root))
+                modules += [f for alias in node.names for f in _module_files(alias.name, root)]
             elif isinstance(node, ast.ImportFrom):
                 folder = file.absolute().parents[node.level - 1] if node.level else root
                 for alias in node.names:
-                    yield from _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
-
-
-def _texts_in(file: Path) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield node.value
+                    modules += _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                texts.append(Path(node.value))
+    relative = [text for text in texts if not text.is_absolute()]
+    # A file may be opened from the working folder, or from beside the code.
+    places = [place for text in relative for place in (text, file.parent / text)]
+    return modules, list(filter(_is_data_file, places))
 
 
 def _is_data_file(path: Path) -> bool:
@@ -119,13 +121,11 @@ class CodeFiles:
         place = _place_in_copy(file, root)
         if place not in self.contents:
             self.contents[place] = file.read_bytes()
-            for imported in _imported_files(file, root):
-                self._follow(imported, root)
-            for text in _texts_in(file):
-                # It may be opened from the working folder, or from beside the code.
-                for data in (Path(text), file.parent / text):
-                    if _is_data_file(data) and not Path(text).is_absolute():
-                        self._add_data(data, root)
+            modules, data_files = _named_files(file, root)
+            for module in modules:
+                self._follow(module, root)
+            for data in data_files:
+                self._add_data(data, root)
 
     def _add_data(self, file: Path, root: Path) -> str:
         if file.stat().st_size > limits.CODE_DATA_BYTES:
@@ -180,7 +180,7 @@ def _make_importable(folder: Path) -> None:
 
 @contextmanager
 def _without_bytecode() -> Iterator[None]:
-    """The copy must hold only what a person can read."""
+    """Write no bytecode meanwhile, since the copy must hold only what a person can read."""
     before = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
@@ -223,15 +223,14 @@ def _refuse_stray_file(event: str, arguments: tuple[object, ...]) -> None:
         )
 
 
-@cache
-def _watch_files() -> None:
-    sys.addaudithook(_refuse_stray_file)
+# Python cannot remove a hook, so it is added only once.
+_add_hook = cache(sys.addaudithook)
 
 
 @contextmanager
 def following_data() -> Iterator[None]:
     """Meanwhile, code that reads a file which is not in its copy is refused."""
-    _watch_files()
+    _add_hook(_refuse_stray_file)
     _watching.append(None)
     try:
         yield

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
@@ -12,125 +12,17 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError
-from jsonschema.exceptions import best_match
+from jsonschema import Draft202012Validator
 
+from delemera.config import CONFIG_FOLDER
 from delemera.core import limits
 from delemera.core.errors import InputError, list_problems
 from delemera.core.records import digest
-from delemera.core.spelling import PREDICTION_BAND, PREDICTION_COLUMN
+from delemera.core.spelling import BAND_COLUMN, PREDICTION_COLUMN, band_name
 from delemera.core.text import decode, nearest, plain_number
 from delemera.inputs.sources import PAIRS_SITE, Source
-from delemera.locations import WORKFLOW
 
 _ROWS_ABOVE_HEADER = 20
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        yield reader.line_num, [cell.replace("\u200b", "").strip() for cell in cells]
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.lower())
-
-
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > limits.TABLE_BYTES:
-            cause = f"is over the limit of {limits.TABLE_BYTES // 2**20} MB for a table"
-            raise InputError(path, cause, "Check that `scenes` names the scene table.")
-        content = path.read_bytes()
-    except OSError as error:
-        remedy = "`scenes` is taken from the working folder; check it."
-        raise InputError(path, f"cannot be read ({error.strerror})", remedy) from error
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(path, "is a workbook", "Save the sheet as CSV.")
-    return decode(content)
-
-
-def _find_header(path: Path, text: str, required: list[str]) -> tuple[str, int, list[str]]:
-    for delimiter in ",;\t|":
-        for line, cells in islice(_records(text, delimiter), _ROWS_ABOVE_HEADER):
-            names = [_column_name(cell) for cell in cells]
-            if set(required) <= set(names):
-                return delimiter, line, names
-    cause = f"has no header row with the columns {', '.join(required)}"
-    raise InputError(path, cause, "Add one; docs/inputs.md lists the columns.")
-
-
-def read_rows(
-    path: Path, required: list[str], is_used: Callable[[str], bool]
-) -> dict[int, dict[str, str]]:
-    """Each row's filled cells by column name, keyed by line number. Every cell stays text."""
-    text = _read_text(path)
-    rows: dict[int, dict[str, str]] = {}
-    try:
-        delimiter, header_line, names = _find_header(path, text, required)
-        doubled = [name for name in names if is_used(name) and names.count(name) > 1]
-        if doubled:
-            raise InputError(path, f"has two columns named `{doubled[0]}`", "Remove one.")
-        for line, cells in _records(text, delimiter):
-            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
-            if line <= header_line or is_comment or [_column_name(c) for c in cells] == names:
-                continue
-            if any(cells[len(names) :]):
-                cause = f"line {line} has more cells than the header"
-                raise InputError(path, cause, f"Put quotes around a cell that holds {delimiter!r}.")
-            row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
-            if row:
-                rows[line] = row
-            if len(rows) > limits.TABLE_ROWS:
-                cause = f"has more than the limit of {limits.TABLE_ROWS:,} rows"
-                raise InputError(path, cause, "Split it into several runs.")
-    except csv.Error as error:
-        raise InputError(path, f"is not a table ({error})", "Save it as CSV.") from error
-    return rows
-
-
-CONFIG_FOLDER = WORKFLOW / "config"
-
-
-@cache
-def load_schema(name: str) -> dict[str, Any]:
-    text = (CONFIG_FOLDER / f"{name}.schema.yaml").read_text(encoding="utf-8")
-    schema: dict[str, Any] = yaml.safe_load(text)
-    return schema
-
-
-def _describe(error: ValidationError) -> list[str]:
-    error = best_match([error])
-    place = ".".join(str(part) for part in error.absolute_path)
-    schema: Any = error.schema
-    if error.validator == "pattern" and "description" in schema:
-        return [f"`{place}`: {error.instance!r} must be {schema['description']}"]
-    given: Any = error.instance
-    if error.validator == "required":
-        return [f"`{key}` is empty; fill it in" for key in schema["required"] if key not in given]
-    if error.validator == "dependentRequired":
-        return [
-            f"`{key}` needs `{other}`, which is empty"
-            for key, others in schema["dependentRequired"].items()
-            for other in others
-            if key in given and other not in given
-        ]
-    if error.validator != "additionalProperties":
-        return [f"`{place}`: {error.message}" if place else error.message]
-    known = schema["properties"]
-    prefix = f"{place}." if place else ""
-    return [
-        f"unknown key `{prefix}{key}`; did you mean `{prefix}{nearest(str(key), known)}`?"
-        for key in given
-        if key not in known
-    ]
-
-
-def find_problems(instance: object, schema: dict[str, Any]) -> list[str]:
-    errors = Draft202012Validator(schema).iter_errors(instance)
-    return list(dict.fromkeys(problem for error in errors for problem in _describe(error)))
-
-
 _PATH_COLUMNS = ("dsm", "truth", "error_map", "left", "right", "water", "exclude", "classes")
 _NUMBER_COLUMNS = (
     "dsm_nodata",
@@ -150,8 +42,7 @@ _SPLIT_WORDS = {
 }
 # As a spreadsheet writes them, with a point or a comma between the thousands.
 _GROUPED_FILL = r"-?(9[.,]999|99[.,]999|999[.,]999|32[.,]76[78]|65[.,]535)"
-_BAND_PREFIX = "band_"
-_RASTERS = (_BAND_PREFIX, PREDICTION_COLUMN)
+_RASTERS = (BAND_COLUMN, PREDICTION_COLUMN)
 # The chip store's own arrays and coordinates, and the inputs that a variant can name.
 _TAKEN_BAND_NAMES = frozenset(
     {"dsm", "left", "right", "others", "error", "valid", "water", "counted", "scene", "site"}
@@ -225,11 +116,86 @@ class SceneTable:
         return 0 if self.scenes else 2 * chip_size - 1
 
 
+@cache
+def load_schema(name: str) -> dict[str, Any]:
+    """Read `config/NAME.schema.yaml`."""
+    text = (CONFIG_FOLDER / f"{name}.schema.yaml").read_text(encoding="utf-8")
+    schema: dict[str, Any] = yaml.safe_load(text)
+    return schema
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.replace("\u200b", "").strip() for cell in cells]
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.lower())
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > limits.TABLE_BYTES:
+            cause = f"is over the limit of {limits.TABLE_BYTES // 2**20} MB for a table"
+            raise InputError(path, cause, "Check that `scenes` names the scene table.")
+        content = path.read_bytes()
+    except OSError as error:
+        remedy = "`scenes` is taken from the working folder; check it."
+        raise InputError(path, f"cannot be read ({error.strerror})", remedy) from error
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(path, "is a workbook", "Save the sheet as CSV.")
+    return decode(content)
+
+
+def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
+    for delimiter in ",;\t|":
+        for line, cells in islice(_records(text, delimiter), _ROWS_ABOVE_HEADER):
+            names = [_column_name(cell) for cell in cells]
+            if {"id", "dsm"} <= set(names):
+                return delimiter, line, names
+    cause = "has no header row with the columns id, dsm"
+    raise InputError(path, cause, "Add one; docs/inputs.md lists the columns.")
+
+
+def _read_rows(path: Path) -> dict[int, dict[str, str]]:
+    """Each row's filled cells by column name, keyed by line number. Every cell stays text."""
+    text = _read_text(path)
+    known = load_schema("scenes")["properties"]
+    rows: dict[int, dict[str, str]] = {}
+    try:
+        delimiter, header_line, names = _find_header(path, text)
+        used = [name for name in names if name in known or name.startswith(_RASTERS)]
+        doubled = [name for name in used if used.count(name) > 1]
+        if doubled:
+            raise InputError(path, f"has two columns named `{doubled[0]}`", "Remove one.")
+        for line, cells in _records(text, delimiter):
+            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+            if line <= header_line or is_comment or [_column_name(c) for c in cells] == names:
+                continue
+            if any(cells[len(names) :]):
+                cause = f"line {line} has more cells than the header"
+                raise InputError(path, cause, f"Put quotes around a cell that holds {delimiter!r}.")
+            row = {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+            if row:
+                rows[line] = row
+            if len(rows) > limits.TABLE_ROWS:
+                cause = f"has more than the limit of {limits.TABLE_ROWS:,} rows"
+                raise InputError(path, cause, "Split it into several runs.")
+    except csv.Error as error:
+        raise InputError(path, f"is not a table ({error})", "Save it as CSV.") from error
+    return rows
+
+
 def _locate(cell: str, folder: Path) -> str:
     path = folder / os.path.expanduser(cell)  # noqa: PTH111 (Path.expanduser raises on `~x`)
     if "\\" in cell and not os.path.lexists(path):
         path = folder / PureWindowsPath(cell).as_posix()
     return str(path)
+
+
+def _located(row: dict[str, str], folder: Path) -> dict[str, str]:
+    return row | {key: _locate(row[key], folder) for key in row if is_path_column(key)}
 
 
 def _tidied(row: dict[str, str]) -> dict[str, str]:
@@ -241,40 +207,43 @@ def _tidied(row: dict[str, str]) -> dict[str, str]:
             tidy[column] = plain_number(cell) if column in _NUMBER_COLUMNS else cell
         if column.endswith("_nodata") and re.fullmatch(_GROUPED_FILL, tidy.get(column, "")):
             tidy[column] = re.sub("[.,]", "", tidy[column])
+        if column.endswith("_crs") and re.fullmatch(r"\d+[.,]0+", cell):
+            tidy[column] = cell.rstrip("0")[:-1]  # pandas writes 32617.0 in a column with gaps.
     return tidy
 
 
+def _number(row: dict[str, str], column: str) -> float | None:
+    return float(row[column].replace(",", ".")) if column in row else None
+
+
 def _source(role: str, row: dict[str, str]) -> Source:
-    nodata = row.get(f"{role}_nodata")
     return Source(
         role,
         row.get(role, ""),
         row.get(f"{role}_crs"),
         row.get(f"{role}_z_unit"),
-        None if nodata is None else float(nodata.replace(",", ".")),
+        _number(row, f"{role}_nodata"),
         row.get(f"{role}_band"),
     )
 
 
-def _known_shift(row: dict[str, str]) -> tuple[float, float] | None:
-    if "align_dx" not in row:
-        return None
-    return float(row["align_dx"].replace(",", ".")), float(row["align_dy"].replace(",", "."))
-
-
-def _removed(row: dict[str, str]) -> tuple[str, ...] | None:
-    if "align_remove" not in row:
-        return None
-    return tuple(sorted(set(re.findall("tilt|rotation|scale", row["align_remove"].lower()))))
-
-
-def _bands(row: dict[str, str]) -> dict[str, str]:
-    def name(column: str) -> str:
-        if column.startswith(PREDICTION_COLUMN):
-            return PREDICTION_BAND + column.removeprefix(PREDICTION_COLUMN)
-        return column.removeprefix(_BAND_PREFIX)
-
-    return {name(column): row[column] for column in sorted(row) if column.startswith(_RASTERS)}
+def _scene(row: dict[str, str]) -> Scene:
+    dx = _number(row, "align_dx")
+    dy = _number(row, "align_dy")
+    removed = re.findall("tilt|rotation|scale", row.get("align_remove", "").lower())
+    return Scene(
+        row["id"],
+        site=row["site"] if "truth" in row else "",
+        dsm=_source("dsm", row),
+        orthos={side: row[side] for side in ("left", "right") if side in row},
+        water=row.get("water"),
+        exclude=row.get("exclude"),
+        known_shift=None if dx is None or dy is None else (dx, dy),
+        remove=tuple(sorted(set(removed))) if "align_remove" in row else None,
+        bands={band_name(key): row[key] for key in sorted(row) if key.startswith(_RASTERS)},
+        pixel_size=_number(row, "dsm_pixel_size"),
+        classes=row.get("classes"),
+    )
 
 
 def split_named(word: str) -> str | None:
@@ -294,11 +263,11 @@ def _pair(scene: Scene, row: dict[str, str]) -> Pair:
 def _band_problems(columns: list[str]) -> list[str]:
     problems = []
     for column in columns:
-        name = column.removeprefix(_BAND_PREFIX)
+        name = column.removeprefix(BAND_COLUMN)
         if name in _TAKEN_BAND_NAMES:
             problems.append(
                 f"column `{column}`: delemera uses the name `{name}` itself; rename the column, "
-                f"for example to `{_BAND_PREFIX}my_{name}`"
+                f"for example to `{BAND_COLUMN}my_{name}`"
             )
         elif not re.fullmatch("[a-z][a-z0-9_]{0,63}", name):
             problems.append(
@@ -308,8 +277,23 @@ def _band_problems(columns: list[str]) -> list[str]:
     return problems
 
 
+def _schema_problems(row: dict[str, str]) -> Iterator[str]:
+    """Word what the schema finds. It requires some columns, pairs others, and has patterns."""
+    for error in Draft202012Validator(load_schema("scenes")).iter_errors(row):
+        rule: Any = error.validator_value
+        if error.validator == "required":
+            yield from (f"`{key}` is empty; fill it in" for key in rule if key not in row)
+        elif error.validator == "dependentRequired":
+            for key, (other,) in rule.items():
+                if key in row and other not in row:
+                    yield f"`{key}` needs `{other}`, which is empty"
+        else:
+            column: Any = error.schema
+            yield f"`{error.path[0]}`: {error.instance!r} must be {column['description']}"
+
+
 def _row_problems(row: dict[str, str]) -> list[str]:
-    problems = find_problems(row, load_schema("scenes"))
+    problems = list(dict.fromkeys(_schema_problems(row)))
     if "error_map" in row and "truth" in row:
         problems.append("`error_map` takes the place of `truth`, and the row has both; clear one")
     if "error_map" in row and (moves := sorted(row.keys() & {"align_dx", "align_remove"})):
@@ -375,16 +359,13 @@ def is_path_column(column: str) -> bool:
 
 def located_rows(path: Path) -> list[dict[str, str]]:
     """A valid table's rows as they were typed, with every path made absolute."""
-    rows = list(map(_tidied, read_rows(path, ["id", "dsm"], lambda _: False).values()))
-    for row in rows:
-        paths = [key for key in row if is_path_column(key)]
-        row.update({key: _locate(row[key], path.absolute().parent) for key in paths})
-    return [row for row in rows if "id" in row]
+    rows = map(_tidied, _read_rows(path).values())
+    return [_located(row, path.absolute().parent) for row in rows if "id" in row]
 
 
 def read_scene_table(path: Path) -> SceneTable:
     known = list(load_schema("scenes")["properties"])
-    rows = read_rows(path, ["id", "dsm"], lambda c: c in known or c.startswith(_RASTERS))
+    rows = _read_rows(path)
     others = sorted({column for row in rows.values() for column in row} - set(known))
     band_columns = [column for column in others if column.startswith(_RASTERS)]
     table = SceneTable(ignored_columns=[c for c in others if c and c not in band_columns])
@@ -398,7 +379,6 @@ def read_scene_table(path: Path) -> SceneTable:
         raise InputError(path, "lists no scene", remedy)
 
     table.filled_columns = sorted({column for row in rows.values() for column in row if column})
-    path_columns = (*_PATH_COLUMNS, *band_columns)
     problems = _band_problems(band_columns)
     first_line = dict[str, int]()
     for line, row in rows.items():
@@ -406,7 +386,7 @@ def read_scene_table(path: Path) -> SceneTable:
         # Ids name files, and some file systems ignore case.
         if "id" in row and (first := first_line.setdefault(row["id"].casefold(), line)) != line:
             problems.append(f"line {line}: id `{row['id']}` is already on line {first}; rename one")
-        row.update({key: _locate(row[key], path.parent) for key in path_columns if key in row})
+        rows[line] = _located(row, path.parent)
     with_truth = {line: row for line, row in rows.items() if "truth" in row}
     problems = problems or _assign_sites(with_truth, table)
     if problems:
@@ -418,27 +398,12 @@ def read_scene_table(path: Path) -> SceneTable:
             "split by ground; to test on some of them, name them in `hold_out`."
         )
     for row in rows.values():
-        orthos: dict[str, str] = {side: row[side] for side in ("left", "right") if side in row}
-        dsm = _source("dsm", row)
-        site = row["site"] if "truth" in row else ""
-        scene = Scene(
-            row["id"],
-            site,
-            dsm,
-            orthos,
-            row.get("water"),
-            row.get("exclude"),
-            _known_shift(row),
-            _removed(row),
-            _bands(row),
-            float(row["dsm_pixel_size"].replace(",", ".")) if "dsm_pixel_size" in row else None,
-            row.get("classes"),
-        )
+        scene = _scene(row)
         if "error_map" in row:
             table.pairs[scene.id] = _pair(scene, row)
             continue
-        (table.scenes if site else table.without_truth)[scene.id] = scene
-        if row.get("site") in table.sites and not site:
+        (table.scenes if scene.site else table.without_truth)[scene.id] = scene
+        if row.get("site") in table.sites and not scene.site:
             table.warnings.append(
                 f"{path}: scene `{row['id']}` names site `{row['site']}` but no `truth`, so it is "
                 "predicted and not trained on. To train on it, repeat the site's `truth` there."

@@ -46,7 +46,7 @@ _WITHOUT_SIDECARS = (
     ".fgb",
     ".kml",
 )
-_MANY_FILES = 1000
+_BEST_KIND_FIRST = CLOUD_SUFFIXES, RASTER_SUFFIXES, (".xyz",), _RARER_RASTER_SUFFIXES, TEXT_SUFFIXES
 # The site of the chips of a pair that names none.
 PAIRS_SITE = "pairs"
 
@@ -61,6 +61,10 @@ class Source:
     z_unit: str | None = None
     nodata: float | None = None
     band: str | None = None
+
+    def override(self, key: str) -> str:
+        """Name, for a message, where the user sets its `crs`, `z_unit`, `nodata` or `band`."""
+        return spelt(f"{self.role}_{key}")
 
 
 def is_file(path: str | Path) -> bool:
@@ -95,15 +99,7 @@ def find_tiles(truth: str) -> list[str]:
     # A glob that ends in a suffix takes that kind, even one that is unknown here.
     named = () if _is_folder(path) or not path.suffix else (path.suffix.lower(),)
     # A delivery holds clouds beside their previews and notes: take the best kind alone.
-    kinds = (
-        CLOUD_SUFFIXES,
-        RASTER_SUFFIXES,
-        (".xyz",),
-        _RARER_RASTER_SUFFIXES,
-        TEXT_SUFFIXES,
-        named,
-    )
-    for suffixes in kinds:
+    for suffixes in (*_BEST_KIND_FIRST, named):
         tiles = [file for file in files if file.suffix.lower() in suffixes]
         classes = {class_raster(tile) for tile in tiles}
         if tiles:
@@ -200,7 +196,7 @@ def _sidecars(path: Path) -> list[Path]:
 
 def _may_have_sidecars(files: list[str]) -> list[str]:
     """Among many plain images, one listing of a folder is far quicker than a search for each."""
-    if len(files) < _MANY_FILES:
+    if len(files) < 1000:
         return files
     paths = list(map(Path, files))
     stems: Counter[tuple[Path, str]] = Counter()

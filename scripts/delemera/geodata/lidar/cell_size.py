@@ -15,7 +15,6 @@ _LADDER_METRES = (
 _FILLED = 0.9
 _SAMPLE_POINTS = 50_000
 _SAMPLE_PLACES = 5
-_FINEST_LATTICE_METRES = 0.02
 # Text rounds its coordinates, so a point this share of a step from a node is on it.
 _NEAR_NODE = 0.1
 _ON_LATTICE = 0.9
@@ -102,7 +101,7 @@ def is_dense(x: np.ndarray, y: np.ndarray, spacing: float) -> bool:
     return False
 
 
-def size_by_density(spill: Spill) -> float:
+def _size_by_density(spill: Spill) -> float:
     """The smallest size at which nine in ten filled cells have a filled neighbour each way.
 
     Counting cells, and not points, ignores lakes, gaps and several returns of one pulse.
@@ -124,11 +123,11 @@ def _nodes(values: np.ndarray, node: float, step: float) -> tuple[np.ndarray, np
     return np.round(steps), np.abs(steps - np.round(steps)) < _NEAR_NODE
 
 
-def _lattice_axis(patch: np.ndarray, site: np.ndarray) -> Axis | None:
+def _lattice_axis(patch: np.ndarray, site: np.ndarray, finest_metres: float = 0.02) -> Axis | None:
     """Cells centred on evenly spaced values. The patch gives the step, and the site refines it."""
     distinct, counts = np.unique(patch.round(4), return_counts=True)
     common = distinct[counts >= np.median(counts) / 2]
-    if len(common) < 3 or (step := float(np.median(np.diff(common)))) < _FINEST_LATTICE_METRES:
+    if len(common) < 3 or (step := float(np.median(np.diff(common)))) < finest_metres:
         return None
     node = float(common[len(common) // 2])
     values = np.union1d(common, site)
@@ -169,5 +168,5 @@ def choose_cells(spill: Spill, size: float | None) -> Cells:
     if lattice:
         across, down = lattice
         return (Axis(size, across.origin), Axis(size, down.origin)) if size else lattice
-    axis = Axis(size or size_by_density(spill))
+    axis = Axis(size or _size_by_density(spill))
     return axis, axis

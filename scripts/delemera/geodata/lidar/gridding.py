@@ -1,7 +1,7 @@
 """Points to a surface: the highest return in each cell that is not isolated noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from delemera.geodata.lidar.cell_size import Cells
 from delemera.geodata.lidar.points import LAST_STANDARD_CLASS, WATER_CLASS, Tops, class_table
 from delemera.geodata.lidar.reading import SiteCrs
 from delemera.geodata.lidar.spill import Spill
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, widened
 
 COLUMN_CELLS = 4
 _LAYERS = 64
@@ -101,16 +101,14 @@ class Voxels:
 
 _HALO = 4 * COLUMN_CELLS
 _CORE = (slice(_HALO, -_HALO),) * 2
-_PINHOLE_NEIGHBOURS = 5
-_SPIKE_METRES = 5.0
 
 
 @dataclass
 class Block:
     heights: np.ndarray
     water: np.ndarray
-    isolated: int = 0
-    tops: Tops = field(default_factory=Tops)
+    isolated: int
+    tops: Tops
 
 
 def _neighbours(values: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +124,7 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
     """Give an empty cell with five or more filled neighbours the median one's return."""
     places, neighbours = _neighbours(heights, np.isnan(heights[_CORE]))
     ranked = np.sort(heights.take(neighbours), axis=1)
-    is_pinhole = np.isfinite(ranked[:, _PINHOLE_NEIGHBOURS - 1])
+    is_pinhole = np.isfinite(ranked[:, 4])  # NaN sorts last.
     places = places[is_pinhole]
     ranked = ranked[is_pinhole]
     filled = np.count_nonzero(np.isfinite(ranked), axis=1)
@@ -135,11 +133,11 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
         water.put(places, 2 * water.take(neighbours[is_pinhole]).sum(axis=1) > filled)
 
 
-def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
+def _unknown_tops(heights: np.ndarray, classes: np.ndarray, spike_metres: float = 5.0) -> Tops:
     """A spike stands well above all but two of its neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
-    is_spike = heights.take(places) > third_highest + _SPIKE_METRES
+    is_spike = heights.take(places) > third_highest + spike_metres
     top_classes = classes.take(places)
     return Tops(
         np.bincount(top_classes, minlength=256), np.bincount(top_classes[is_spike], minlength=256)
@@ -214,9 +212,7 @@ class Gridder:
         return tops.reshape(height, width), low, isolated
 
     def block(self, window: Window) -> Block:
-        left = window.col_off - _HALO
-        top = window.row_off - _HALO
-        wide = Window(left, top, window.width + 2 * _HALO, window.height + 2 * _HALO)
+        wide = widened(window, _HALO)
         tops, low, isolated = self._highest(wide)
         gap = self._settings.isolation_gap
         high = float(tops.max())

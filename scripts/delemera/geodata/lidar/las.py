@@ -21,7 +21,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from delemera.core.errors import InputError
 from delemera.geodata.crs.reference import Declared, parse_crs, resolve_reference
-from delemera.geodata.lidar.points import CHUNK, Points, usable_points
+from delemera.geodata.lidar.points import CHUNK, CloudFile, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 from delemera.inputs.units import unit_named
@@ -156,7 +156,7 @@ def _from_wkt(wkt: str) -> Declared:
         return replace(declared, fault="has a WKT CRS that does not parse")
 
 
-def declared_by_las(header: laspy.LasHeader) -> Declared:
+def _declared_by(header: laspy.LasHeader) -> Declared:
     records = {
         record.record_id: bytes(record.record_data_bytes())
         for record in [*header.vlrs, *(header.evlrs or [])]
@@ -212,19 +212,19 @@ def _seekable_step(header: laspy.LasHeader) -> int | None:
     return None
 
 
-class LasFile:
+class LasFile(CloudFile):
     def __init__(self, path: Path, source: Source) -> None:
         self.path = path
         self._nodata = source.nodata
         with self._open() as reader:
             header = reader.header
-        self.count: int | None = header.point_count
+        self.count = header.point_count
         if not header.are_points_compressed:
             end = min(header.start_of_first_evlr or 2**63, path.stat().st_size)
             room = max(end - header.offset_to_point_data, 0) // header.point_format.size
             if room < header.point_count or (room and not header.point_count):
                 raise self._miscounted(room)
-        self.reference = resolve_reference(path, source, declared_by_las(header), is_cloud=True)
+        self.reference = resolve_reference(path, source, _declared_by(header), is_cloud=True)
         self._step = _seekable_step(header)
         bounds = np.array([*header.mins[:2], *header.maxs[:2]]) * self.reference.xy_scale
         is_known = np.isfinite(bounds).all() and (bounds[2:] > bounds[:2]).all()

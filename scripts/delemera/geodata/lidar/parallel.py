@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
@@ -14,39 +14,30 @@ from delemera.core.errors import DelemeraError
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
-_THREADS = 2
-_MOST_PROCESSES = 8
-
-
-def _in_order(
-    pool: Executor, make: Callable[[Item], Made], items: Iterable[Item], ahead: int
-) -> Iterator[Made]:
-    """Unlike an executor's `map`, this holds only a few results at once."""
-    waiting: deque[Future[Made]] = deque()
-    for item in items:
-        waiting.append(pool.submit(make, item))
-        if len(waiting) > ahead:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
 
 
 def map_in_threads(make: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        yield from _in_order(pool, make, items, _THREADS)
+    """Map in two threads, in order. Unlike an executor's `map`, this holds only three results."""
+    waiting: deque[Future[Made]] = deque()
+    with ThreadPoolExecutor(2) as pool:
+        for item in items:
+            waiting.append(pool.submit(make, item))
+            if len(waiting) > 2:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def usable_processes() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return min(cores, _MOST_PROCESSES)
+    """Count the processes to decode in: one for each of this job's cores, up to eight."""
+    return min(len(os.sched_getaffinity(0)), 8) if hasattr(os, "sched_getaffinity") else 1
 
 
 def _end_with_parent() -> None:
-    """A worker would otherwise outlive a job that is killed."""
+    """Make this worker end with its parent. It would otherwise outlive a job that is killed."""
 
     def wait() -> None:
-        parent = multiprocessing.parent_process()
-        if parent:
+        if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
@@ -54,13 +45,13 @@ def _end_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
-    """Forked, so that no worker pays for the imports again."""
+def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
+    """Map in processes, in order. They are forked, so that none pays for the imports again."""
     count = min(usable_processes(), len(items))
     context = multiprocessing.get_context("fork")
     try:
         with ProcessPoolExecutor(count, context, _end_with_parent) as pool:
-            yield from _in_order(pool, make, items, 2 * count)
+            return list(pool.map(make, items))
     except BrokenProcessPool as error:
         raise DelemeraError(
             "One of the job's processes was killed, most likely for lack of memory. "

@@ -10,7 +10,7 @@ import numpy as np
 
 from delemera.geodata.crs.ground import transformer
 from delemera.geodata.crs.reference import Reference
-from delemera.geodata.raster.decoding import is_impossible, may_hold_voids
+from delemera.geodata.raster.decoding import is_impossible
 
 CHUNK = 250_000
 
@@ -45,14 +45,16 @@ class CloudFile(Protocol):
 
     path: Path
     reference: Reference
-    count: int | None
-    bounds: tuple[float, float, float, float] | None
+    count: int | None = None
+    bounds: tuple[float, float, float, float] | None = None
 
     def require_last_point(self) -> None:
         """A quick test for truncation, where the format allows one."""
+        return None
 
     def parts(self) -> list[range | None]:
         """Stretches of points that can be read apart. None is the whole file."""
+        return [None]
 
     def chunks(
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
@@ -74,20 +76,15 @@ def usable_points(
         y = y * reference.xy_scale
     with np.errstate(over="ignore"):
         metres = (z if reference.z_scale == 1 else z * reference.z_scale).astype(np.float32)
-    points = Points(x, y, metres, stored.classes)
-    if nodata is None and not may_hold_voids(z, metres) and np.isfinite(x.sum() + y.sum()):
-        return points
     void = is_impossible(z, metres) | ~np.isfinite(x + y)
     if nodata is not None:
         void |= z == nodata
-    return points.without(void, "void", dropped)
+    return Points(x, y, metres, stored.classes).without(void, "void", dropped)
 
 
 WATER_CLASS = 9
 NOISE_CLASSES = (7, 18)
 LAST_STANDARD_CLASS = 22
-_FEWEST_SPIKES = 10
-_MANY_CELLS = 0.01
 
 
 def class_table(numbers: Sequence[int]) -> np.ndarray:
@@ -108,11 +105,11 @@ class Tops:
 
     @property
     def artefacts(self) -> list[int]:
-        is_spiky = (self.spikes >= _FEWEST_SPIKES) & (2 * self.spikes > self.cells)
+        is_spiky = (self.spikes >= 10) & (2 * self.spikes > self.cells)
         return [int(number) for number in np.flatnonzero(is_spiky)]
 
     def common(self, filled_cells: int) -> list[int]:
-        return [int(number) for number in np.flatnonzero(self.cells > _MANY_CELLS * filled_cells)]
+        return [int(number) for number in np.flatnonzero(self.cells > 0.01 * filled_cells)]
 
 
 def dropped_warnings(path: str, artefacts: list[int], points_by_class: np.ndarray) -> list[str]:

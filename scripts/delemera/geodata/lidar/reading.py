@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,8 @@ def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) ->
     require_one_datum({cloud.path: cloud.reference for cloud in clouds})
     promised = sum(cloud.count or 0 for cloud in clouds)
     _require_within_limit(source, promised)
-    if all(cloud.count is not None for cloud in clouds):
-        _require_enough(source, promised)
+    if promised < FEWEST_POINTS and all(cloud.count is not None for cloud in clouds):
+        raise _too_few(source, promised)
     return clouds
 
 
@@ -67,11 +68,6 @@ def _too_few(source: Source, count: int) -> InputError:
         "that `grid.drop_classes` leaves some."
     )
     return InputError(source.path, cause, remedy)
-
-
-def _require_enough(source: Source, count: int) -> None:
-    if count < FEWEST_POINTS:
-        raise _too_few(source, count)
 
 
 def typical_place(cloud: CloudFile, points: Points, role: str = "truth") -> tuple[float, float]:
@@ -119,15 +115,6 @@ class Read:
     dropped: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
-class _Task:
-    cloud: CloudFile
-    part: range | None
-    frame: SiteCrs
-    drop_classes: Sequence[int]
-    folder: Path
-
-
 def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -> Points:
     x = points.x
     y = points.y
@@ -142,22 +129,24 @@ def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -
     return points.without(~(np.maximum(abs(x), abs(y)) < _FARTHEST_METRES), "stray", dropped)
 
 
-def _spill_part(task: _Task) -> Read:
+def _spill_part(
+    frame: SiteCrs, drop_classes: Sequence[int], folder: Path, task: tuple[CloudFile, range | None]
+) -> Read:
+    cloud, part = task
     read = Read()
-    cloud = task.cloud
-    is_unwanted = class_table(task.drop_classes)
-    is_placed = bool(task.part and task.part.start)
-    for chunk in filter(len, cloud.chunks(read.dropped, part=task.part)):
+    is_unwanted = class_table(drop_classes)
+    is_placed = bool(part and part.start)
+    for chunk in filter(len, cloud.chunks(read.dropped, part=part)):
         if not is_placed:
             typical_place(cloud, chunk)
             is_placed = True
-        points = _in_frame(chunk, cloud.reference.crs, task.frame, read.dropped)
+        points = _in_frame(chunk, cloud.reference.crs, frame, read.dropped)
         counts = np.bincount(points.classes, minlength=256)
         if counts[is_unwanted].any():
             points = points.without(is_unwanted[points.classes], "noise", read.dropped)
         read.by_class += np.where(is_unwanted, 0, counts)
         if len(points):
-            read.runs.append(spill_points(points, task.folder))
+            read.runs.append(spill_points(points, folder))
     return read
 
 
@@ -168,7 +157,8 @@ def _gathered(parts: Iterable[Read], source: Source) -> Read:
         whole.by_class += part.by_class
         whole.dropped += part.dropped
         _require_within_limit(source, int(whole.by_class.sum()))
-    _require_enough(source, int(whole.by_class.sum()))
+    if whole.by_class.sum() < FEWEST_POINTS:
+        raise _too_few(source, int(whole.by_class.sum()))
     return whole
 
 
@@ -180,14 +170,14 @@ def spill_clouds(
     folder: Path,
 ) -> Read:
     """The LAZ decoder lets no other thread run, so parts of the clouds go to processes."""
-    tasks = [_Task(c, part, frame, drop_classes, folder) for c in clouds for part in c.parts()]
+    spill = partial(_spill_part, frame, drop_classes, folder)
+    tasks = [(cloud, part) for cloud in clouds for part in cloud.parts()]
     size = sum(cloud.path.stat().st_size for cloud in clouds)
     if len(tasks) > 1 and usable_processes() > 1 and size > _BYTES_WORTH_PROCESSES:
         try:
-            return _gathered(map_in_processes(_spill_part, tasks), source)
+            return _gathered(map_in_processes(spill, tasks), source)
         except PartError:
             # Some sound files cannot seek. Reading in order settles it, and counts what is whole.
             for file in folder.glob("*.points"):
                 file.unlink()
-    whole_files = (_Task(cloud, None, frame, drop_classes, folder) for cloud in clouds)
-    return _gathered(map(_spill_part, whole_files), source)
+    return _gathered((spill((cloud, None)) for cloud in clouds), source)

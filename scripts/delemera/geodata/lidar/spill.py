@@ -13,7 +13,6 @@ import numpy as np
 from delemera.geodata.lidar.points import Points
 
 SQUARE_METRES = 2**16 / 1000
-_BATCH = 100_000
 _STRAY_METRES = 2000.0
 _STRAY_MOST_POINTS = 1000
 _STRAY_MOST_SHARE = 0.02
@@ -147,14 +146,14 @@ class Spill:
         y += stored["y"] * 0.001
         return Points(x, y, stored["z"], np.frombuffer(b"".join(classes), np.uint8))
 
-    def near(self, bounds: Bounds) -> Iterator[Points]:
+    def near(self, bounds: Bounds, batch_points: int = 100_000) -> Iterator[Points]:
         """Batches that hold every point within `bounds`, and some outside. Threads may share it."""
         runs = self._runs
         west, south, east, north = np.multiply(bounds, 1000)
         across = (runs["x1"] >= west) & (runs["x0"] <= east)
         runs = runs[across & (runs["y1"] >= south) & (runs["y0"] <= north)]
         if len(runs):
-            batches = np.cumsum(runs["count"], dtype=np.int64) // _BATCH
+            batches = np.cumsum(runs["count"], dtype=np.int64) // batch_points
             yield from map(self._read, np.split(runs, _starts(batches)[1:]))
 
 

@@ -15,7 +15,7 @@ from delemera.core.errors import InputError
 from delemera.core.text import detect_encoding, plain_number
 from delemera.geodata.crs.ground import LONLAT
 from delemera.geodata.crs.reference import Declared, resolve_reference
-from delemera.geodata.lidar.points import CHUNK, Points, usable_points
+from delemera.geodata.lidar.points import CHUNK, CloudFile, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 from delemera.inputs.units import unit_named
@@ -30,7 +30,6 @@ _AXIS_NAMES = (
 _OTHER_QUANTITY = re.compile(r"sigma|err|rms|std|dev|atc|photon|canopy|antenna|robust|prec|qual")
 _WKT_POINT = re.compile(r"POINT ?Z? ?\(([^ ()]+) ([^ ()]+)(?: ([^ ()]+))?\)")
 _VOID_WORDS = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_HEAD_LINES = 200
 # A spreadsheet's error, such as #REF!, starts no comment.
 _COMMENT = re.compile(r"\s*(//|#(?![A-Z][A-Z/0]+[!?]|N/A))")
 _REMEDY = (
@@ -109,10 +108,7 @@ def _named_columns(names: list[str]) -> list[int]:
     return found if len(found) == 3 else []
 
 
-class XyzFile:
-    count: int | None = None
-    bounds: tuple[float, float, float, float] | None = None
-
+class XyzFile(CloudFile):
     def __init__(self, path: Path, source: Source, assumed: CRS | None = None) -> None:
         """With no CRS given, it is in degrees if its header says so, or else in `assumed`."""
         self.path = path
@@ -123,7 +119,7 @@ class XyzFile:
         except OSError as error:
             raise unreadable(path, error, f"cannot be read ({error.strerror})") from error
         with path.open(encoding=self._encoding, errors="replace") as text:
-            head = text.read(65536).split("\n")[:_HEAD_LINES]
+            head = text.read(65536).split("\n")[:200]
         named = self._find_header(head)
         self._first_line, self._delimiter = named or self._find_first_point(head)
         above = (line for line in reversed(head[: self._first_line]) if line.strip(",;\t "))
@@ -210,12 +206,6 @@ class XyzFile:
         numbered = enumerate(lines, start=first_number)
         rows = [self._parse_line(line, number) for number, line in numbered if not _is_blank(line)]
         return np.array(rows, np.float64).reshape(-1, 3)
-
-    def require_last_point(self) -> None:
-        """Text has no count to hold it to."""
-
-    def parts(self) -> list[range | None]:
-        return [None]
 
     def chunks(
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None

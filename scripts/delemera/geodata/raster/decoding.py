@@ -31,14 +31,6 @@ def is_impossible(raw: np.ndarray, metres: np.ndarray) -> np.ndarray:
     return np.asarray(~_is_on_earth(metres) | _is_sentinel(raw))
 
 
-def may_hold_voids(raw: np.ndarray, metres: np.ndarray) -> bool:
-    """A quick test on floats that spares most chunks the full one."""
-    if raw.size == 0:
-        return False
-    is_possible = metres.min() > _LOWEST_METRES and metres.max() < _HIGHEST_METRES
-    return not (is_possible and raw.min() > max(_SENTINELS))
-
-
 @dataclass(frozen=True)
 class StoredBand:
     """A value is `raw * scale + offset`, in `unit`. The file itself calls the `void` ones so."""

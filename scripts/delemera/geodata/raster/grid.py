@@ -19,8 +19,6 @@ from delemera.geodata.records import GridRecord
 BLOCK = 1024
 
 Reader = Callable[[Window], np.ndarray]
-
-
 _crs_named = lru_cache(maxsize=64)(CRS)
 
 
@@ -54,9 +52,7 @@ class Grid:
         return cls(_crs_named(record.crs), Affine(*record.transform), *record.size)
 
     def record(self) -> GridRecord:
-        t = self.transform
-        transform = [t.a, t.b, t.c, t.d, t.e, t.f]
-        return GridRecord(self.crs.to_string(), transform, [self.width, self.height])
+        return GridRecord(self.crs.to_string(), list(self.transform)[:6], [self.width, self.height])
 
     @property
     def is_north_up(self) -> bool:

@@ -15,11 +15,7 @@ from delemera.core.errors import InputError
 from delemera.core.spelling import for_a_table, spelt
 from delemera.core.text import listed
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
-from delemera.geodata.crs.reference import (
-    require_in_range,
-    resolve_reference,
-    unit_warnings,
-)
+from delemera.geodata.crs.reference import require_in_range, resolve_reference, unit_warnings
 from delemera.geodata.raster.decoding import Decoder, HeightSurvey, StoredBand
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import (
@@ -47,10 +43,6 @@ def _spelt_out(names: list[str]) -> str:
     return ", ".join(listed([f"{n} {name}".strip() for n, name in enumerate(names, start=1)], 12))
 
 
-def _choice(source: Source) -> str:
-    return spelt(f"{source.role}_band")
-
-
 def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
     """Counted from 1."""
     if source.band is None:
@@ -62,7 +54,7 @@ def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | 
     if number and 1 <= int(number[1]) <= len(names):
         return int(number[1])
     cause = f"has no {kind} `{source.band}`; it has {_spelt_out(names)}"
-    raise InputError(path, cause, f"Set {_choice(source)} to the number or name of one.")
+    raise InputError(path, cause, f"Set {source.override('band')} to the number or name of one.")
 
 
 def _named_as_heights(names: list[str]) -> int | None:
@@ -76,7 +68,7 @@ def _guessed(path: Path, source: Source, names: list[str], number: int, kind: st
     chosen = f"{kind} {number} {names[number - 1]}".strip()
     return (
         f"{path}: {chosen} was read as the heights, of the {kind}s {_spelt_out(names)}. "
-        f"Set {_choice(source)} to confirm or correct it."
+        f"Set {source.override('band')} to confirm or correct it."
     )
 
 
@@ -103,7 +95,9 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
     number = asked_for(path, source, names, "variable") or _named_as_heights(names)
     if number is None:
         cause = f"holds several variables ({_spelt_out(names)})"
-        raise InputError(path, cause, f"Name the one with the heights in {_choice(source)}.")
+        raise InputError(
+            path, cause, f"Name the one with the heights in {source.override('band')}."
+        )
     warnings = [] if source.band else [_guessed(path, source, names, number, "variable")]
     with opened(path, source.role, variable=variables[names[number - 1]]) as dataset:
         if dataset.count > 1:
@@ -145,7 +139,7 @@ class HeightRaster:
         self.survey.zeros_are_void = self._decoder.zeros_are_void(
             self.survey, corner, self.is_sampled
         )
-        self._report()
+        self._report(corner)
 
     def _count(self, window: Window) -> None:
         heights = self._decoder.add_to(self.survey, self._stored(window))
@@ -180,9 +174,9 @@ class HeightRaster:
     def read(self, window: Window) -> np.ndarray:
         return self._decoder.heights(self._stored(window), self.survey.zeros_are_void).metres
 
-    def _report(self) -> None:
+    def _report(self, corner: StoredBand) -> None:
         survey = self.survey
-        column = spelt(f"{self._source.role}_nodata")
+        column = self._source.override("nodata")
         some = "at least " if self.is_sampled else ""
         if survey.untagged:
             self.warnings.append(
@@ -201,13 +195,13 @@ class HeightRaster:
             )
         elif survey.zeros:
             survey.heights += survey.zeros
-            at_zero = self._decoder.height_of_zero(self._stored(Window(0, 0, 1, 1)))
+            at_zero = self._decoder.height_of_zero(corner)
             survey.low = min(survey.low, at_zero)
             survey.high = max(survey.high, at_zero)
 
     def require_heights(self) -> None:
         if not self.survey.heights:
-            nodata, unit = (spelt(f"{self._source.role}_{key}") for key in ("nodata", "z_unit"))
+            nodata, unit = map(self._source.override, ("nodata", "z_unit"))
             remedy = f"Check the file, {nodata} and {unit}{for_a_table(', or remove its row')}."
             if self.survey.zeros_are_void:
                 remedy = f"It holds only zeros; set {nodata} to nan if they are real."

@@ -19,10 +19,6 @@ from delemera.geodata.raster.heights import HeightRaster
 from delemera.geodata.raster.rasters import Image, open_image
 from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
 
-# Past this many layers, smaller blocks keep a job's memory low.
-_MANY_LAYERS = 16
-_SMALL_BLOCK = 256
-
 
 @dataclass
 class Layers:
@@ -95,7 +91,7 @@ def write_surface(
     orthos: Mapping[str, str],
     grid: Grid,
     path: Path,
-    bands: Mapping[str, str] | None = None,
+    bands: Mapping[str, str] | None,
 ) -> WrittenSurface:
     """The layers as the described bands of one raster, for training and prediction alike."""
     bands = bands or {}
@@ -103,7 +99,8 @@ def write_surface(
     with scratch_folder(path) as scratch, open_layers(dsm, orthos, bands, grid, scratch) as layers:
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:
-            size = _SMALL_BLOCK if len(layers.readers) > _MANY_LAYERS else BLOCK
+            # With many layers, smaller blocks keep a job's memory low.
+            size = 256 if len(layers.readers) > 16 else BLOCK
             for window in grid.blocks(size):
                 values = {name: read(window) for name, read in layers.readers.items()}
                 filled.update({name: int(np.isfinite(v).sum()) for name, v in values.items()})

@@ -28,8 +28,6 @@ from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.inputs.failures import first_cause, unreadable
 from delemera.inputs.sources import ARCHIVE_SUFFIXES, is_file, not_found, packed
 
-_ALPHA_SIDE = 256
-
 
 def variables_of(dataset: DatasetReader) -> dict[str, str]:
     """What GDAL opens for each variable of a NetCDF or HDF file, by the variable's name."""
@@ -69,12 +67,7 @@ def opened(
         yield dataset
 
 
-def _file_of(dataset: DatasetReader) -> str:
-    """A variable's name is no path."""
-    return str(dataset.name if is_file(dataset.name) else dataset.files[0])
-
-
-def alpha_of(dataset: DatasetReader) -> int | None:
+def _alpha_of(dataset: DatasetReader) -> int | None:
     """The number of the band that is a mask.
 
     GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared. A mask is
@@ -83,7 +76,7 @@ def alpha_of(dataset: DatasetReader) -> int | None:
     if ColorInterp.alpha not in dataset.colorinterp[1:]:
         return None
     number = dataset.colorinterp.index(ColorInterp.alpha, 1) + 1
-    width, height = (min(_ALPHA_SIDE, side) for side in (dataset.width, dataset.height))
+    width, height = (min(256, side) for side in (dataset.width, dataset.height))
     middle = Window((dataset.width - width) // 2, (dataset.height - height) // 2, width, height)
     with suppress(RasterioError):  # Reading its values reports the damage.
         alpha = dataset.read(number, window=middle)
@@ -93,7 +86,7 @@ def alpha_of(dataset: DatasetReader) -> int | None:
 
 
 def data_bands(dataset: DatasetReader) -> list[int]:
-    alpha = alpha_of(dataset)
+    alpha = _alpha_of(dataset)
     return [number for number in dataset.indexes if number != alpha]
 
 
@@ -107,13 +100,15 @@ def read_masked(
         if MaskFlags.alpha in dataset.mask_flag_enums[bands[0] - 1]:
             void[:] = False
         # GDAL applies an alpha band only to 8 and 16-bit images.
-        alpha = alpha_of(dataset)
+        alpha = _alpha_of(dataset)
         if alpha:
             void |= dataset.read(alpha, window=window) == 0
         return raw, void
     except RasterioError as error:
         cause = f"is damaged or truncated ({first_cause(error)})"
-        raise unreadable(_file_of(dataset), error, cause) from error
+        # A variable's name is no path.
+        file = dataset.name if is_file(dataset.name) else dataset.files[0]
+        raise unreadable(file, error, cause) from error
 
 
 def read_stored(dataset: DatasetReader, number: int, window: Window) -> StoredBand:

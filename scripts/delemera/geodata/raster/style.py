@@ -12,7 +12,6 @@ from delemera.core.files import write_text
 HEIGHT_BAND = "height_m"
 TERRAIN = ("#2b7a4b", "#8fbf6a", "#f1e6a8", "#b98a58", "#ffffff")
 SIZES = ("#000004", "#51127c", "#b73779", "#fc8961", "#fcfdbf")
-_SAMPLED_SIDE = 512
 _OUR_MARK = "<!-- delemera -->"
 _QML = """{mark}
 <qgis version="3.22" styleCategories="Symbology"><pipe>
@@ -44,7 +43,7 @@ def remove_style(raster: Path) -> None:
 def styled(draft: Path, output: Path) -> Iterator[None]:
     """Give a draft the statistics of a sample. Once it is copied to `output`, add a QGIS style."""
     with rasterio.open(draft, "r+") as raster:
-        sample = raster.read(out_shape=tuple(min(side, _SAMPLED_SIDE) for side in raster.shape))
+        sample = raster.read(out_shape=tuple(min(side, 512) for side in raster.shape))
         known = [band[np.isfinite(band)].astype(np.float64) for band in sample]
         for number, values in enumerate(known, start=1):
             if values.size:

@@ -31,7 +31,8 @@ class Layer(Protocol):
     @property
     def grid(self) -> Grid: ...
 
-    def read(self, window: Window) -> np.ndarray: ...
+    def read(self, window: Window, /) -> np.ndarray:
+        """Read a window of the layer's own grid."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,7 @@ class ComputedLayer:
     """A layer whose windows a function makes."""
 
     grid: Grid
-    compute: Reader
-
-    def read(self, window: Window) -> np.ndarray:
-        return self.compute(window)
+    read: Reader
 
 
 def layer_of(dataset: DatasetReader) -> Layer:
@@ -133,7 +131,7 @@ def warped(
 
 def warp(dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1) -> np.ndarray:
     with warped(dataset, grid, resampling, band) as read:
-        return read(Window(0, 0, grid.width, grid.height))
+        return read(grid.whole)
 
 
 def save_layer(layer: Layer, path: Path, band: str = "values") -> None:
