@@ -56,6 +56,7 @@ class HoldOut(Section):
         return bool(self.sites or self.scenes)
 
     def names(self, scene: str, site: str) -> bool:
+        """Tell whether a scene, or its site, is held out."""
         return scene in self.scenes or site in self.sites
 
 

@@ -122,7 +122,7 @@ PRESETS: dict[str, Ranges] = {
 def gene_ranges(
     preset: str, overrides: Mapping[str, object], families: Collection[str] = ("tiramisu",)
 ) -> Ranges:
-    """The ranges of the trainer's genes, and of these families of networks."""
+    """Give the ranges of the trainer's genes, and of these families of networks."""
     own = {"tiramisu": _TIRAMISU_GENES, "unet": UNET_GENES}
     unused = [gene for name, genes in own.items() if name not in families for gene in genes]
     ranges = {**PRESETS[preset], **cast(Ranges, overrides)}
@@ -130,6 +130,7 @@ def gene_ranges(
 
 
 def gene_problems(preset: str, overrides: Mapping[str, object]) -> list[str]:
+    """Describe each range whose lowest value is above its highest."""
     return [
         f"`search.genes.{gene}` is {values}; write it as [lowest, highest]"
         for gene, values in gene_ranges(preset, overrides, ("tiramisu", "unet")).items()

@@ -76,6 +76,7 @@ def restore_durations(config: dict[str, Any], files: Iterable[str | Path]) -> No
 
 
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
+    """Lay one config over another. Sections are merged, and any other value is replaced."""
     merged = dict(base)
     for key, value in update.items():
         both_nest = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
@@ -84,6 +85,7 @@ def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
 
 
 def read_config_file(path: Path) -> Config:
+    """Read a YAML config, with durations as they were typed. Nothing is validated yet."""
     try:
         content = yaml.safe_load(path.read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
@@ -95,16 +97,17 @@ def read_config_file(path: Path) -> Config:
 
 
 def read_config_files(paths: Iterable[Path]) -> Config:
-    """Each lies over those before it."""
+    """Read several configs, and lay each over those before it."""
     return reduce(merge, map(read_config_file, paths), {})
 
 
 def name_of_config(paths: Iterable[str | Path]) -> str:
+    """Name, for a message, the config that these files make up."""
     return " + ".join(map(str, paths)) or "The config"
 
 
 def _keys_of(kind: Any) -> dict[str, Any]:
-    """The type of each key of a section, and nothing for any other type."""
+    """Give the type of each key of a section, and nothing for any other type."""
     keys = get_type_hints(kind) if is_dataclass(kind) or is_typeddict(kind) else {}
     keys.pop("__pydantic_config__", None)
     return {_KEY_OF_FIELD.get(name, name): of_key for name, of_key in keys.items()}
@@ -116,7 +119,7 @@ def _without_none(kind: Any) -> Any:
 
 
 def _numbers_read(value: Any) -> Any:
-    """For the user's own arguments, which have no declared type: YAML reads 1e-3 as text."""
+    """Turn text such as 1e-3, which YAML leaves, into numbers where no type is declared."""
     if isinstance(value, Mapping):
         return {key: _numbers_read(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -237,7 +240,7 @@ def resolve_settings(user: Mapping[str, Any], source: str = "the config") -> Set
 
 
 def as_config(settings: Settings) -> Config:
-    """The settings as plain values. Resolving those again changes nothing."""
+    """Turn the settings into plain values. Resolving those again changes nothing."""
     config = as_json(settings)
     for variant in config["variants"]:
         others = (variant[key] for key in ("network", "loss", "augment"))
@@ -247,7 +250,7 @@ def as_config(settings: Settings) -> Config:
 
 
 def as_pasted(variant: Variant) -> str:
-    """YAML that a config can take, with only the keys that matter."""
+    """Write a variant as YAML that a config can take, with only the keys that matter."""
     (given,) = as_config(Settings(variants=(variant,)))["variants"]
     usual = as_json(Variant(""))
     shown = {k: v for k, v in given.items() if v != usual[k] or k == "normalize"}

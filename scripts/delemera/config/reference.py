@@ -23,6 +23,7 @@ _TABLE = re.compile(r"(<!-- generated: (.*?) -->\n)(?:\|.*\n)*")
 
 
 def schema_text() -> str:
+    """Write the config's JSON schema as YAML, with the short forms that a config may use."""
     schema = TypeAdapter(Settings).json_schema()
     variants = schema["properties"]["variants"]
     variants["items"] = {"anyOf": [{"enum": list(get_args(Normalization))}, variants["items"]]}
@@ -61,7 +62,7 @@ def _gene_rows() -> list[tuple[str, ...]]:
 
 
 def _table(subject: str) -> str:
-    """`subject` is `genes`, `variant`, or the first words of the keys that are wanted."""
+    """Tabulate `genes`, a `variant`, or the keys under the sections that `subject` lists."""
     header: tuple[str, ...] = ("key", "default", "meaning")
     rows: list[tuple[str, ...]]
     if subject == "genes":
@@ -76,6 +77,7 @@ def _table(subject: str) -> str:
 
 
 def guide_text() -> str:
+    """Give config/README.md with its tables made afresh."""
     return _TABLE.sub(lambda match: match[1] + _table(match[2]), GUIDE.read_text(encoding="utf-8"))
 
 

@@ -89,6 +89,7 @@ class SearchSettings(Section):
 
     @property
     def random_births(self) -> int:
+        """The number of first births that are drawn at random."""
         return self.initial_population or max(self.pool, 8)
 
 

@@ -27,7 +27,7 @@ class Section:
 
 
 def setting(default: T, meaning: str, shown: str | None = None, **limits: object) -> T:
-    """A field of a section. `limits` are pydantic's, such as `ge`, `lt` and `pattern`.
+    """Declare a field of a section. `limits` are pydantic's, such as `ge`, `lt` and `pattern`.
 
     The reference gives `meaning`, and `shown` in place of a default that needs words.
     """
@@ -39,4 +39,5 @@ def setting(default: T, meaning: str, shown: str | None = None, **limits: object
 
 
 def subsection(kind: type[T]) -> T:
+    """Declare a field that is a section itself."""
     return field(default_factory=kind)

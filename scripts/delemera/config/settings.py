@@ -57,13 +57,19 @@ class Settings(Section):
 
     @property
     def searches_folds(self) -> bool:
+        """Whether each fold of the cross-validation has a search of its own."""
         return self.cross_validation.search and not self.diagnose.quick
 
     def variant(self, name: str) -> Variant:
+        """Find a variant by its name."""
         return next(variant for variant in self.variants if variant.name == name)
 
     def search_of(self, variant: Variant) -> SearchSettings:
-        """Fitness must judge an explored pipeline, and not how long its lineage has trained."""
+        """Give the search's settings as they hold for one variant.
+
+        One that explores inherits no weights: fitness must judge its pipeline, and not how long
+        its lineage has trained.
+        """
         search = self.search
         inherits = search.inherit and not variant.explores
         return replace(search, strategy=variant.strategy or search.strategy, inherit=inherits)

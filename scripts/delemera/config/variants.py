@@ -139,6 +139,7 @@ class Variant(Section):
 
     @property
     def own_network(self) -> NetworkChoice | None:
+        """The user's own network, if it has one."""
         return None if self.network and self.network.use in get_args(FamilyName) else self.network
 
     @property
@@ -154,11 +155,12 @@ class Variant(Section):
 
     @property
     def explores(self) -> bool:
+        """Whether its search may change more than the network's and the trainer's genes."""
         return bool(self.explore) or any(step.genes for step in self.steps)
 
     @property
     def explored_context(self) -> list[str]:
-        """The kinds that it reads, or that a pipeline of its search may."""
+        """The kinds of context that it reads, or that a pipeline of its search may."""
         may_be_local = bool({"normalize", "target"} & set(self.explore))
         return sorted({*self.context, *(["local"] if may_be_local else [])})
 

@@ -19,6 +19,7 @@ class InputError(DelemeraError):
 
 
 def list_problems(heading: str, problems: list[str]) -> DelemeraError:
+    """Make one error with a line for each problem."""
     return DelemeraError("\n  - ".join([heading, *problems]))
 
 

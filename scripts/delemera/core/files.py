@@ -24,16 +24,18 @@ Row = dict[str, Cell]
 
 
 def paths_of(files: FilePath | Sequence[FilePath] | None) -> list[str]:
-    """One path, several or none, as a list."""
+    """List one path, several or none, as text."""
     many = [files] if isinstance(files, str | os.PathLike) else files or []
     return [os.fspath(path) for path in many]
 
 
 def path_text(path: FilePath | None) -> str | None:
+    """Give a path as text, and None as it is."""
     return None if path is None else os.fspath(path)
 
 
 def is_same_file(first: FilePath, second: FilePath) -> bool:
+    """Tell whether two paths lead to one place, which need not exist."""
     return os.path.realpath(first) == os.path.realpath(second)
 
 
@@ -104,7 +106,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(output: Path) -> Iterator[Path]:
-    """A temporary folder on the output's disk, since /tmp on a cluster is often memory."""
+    """Yield a temporary folder on the output's disk, since /tmp on a cluster is often memory."""
     with _beside(output, "scratch") as folder:
         folder.mkdir()
         yield folder
@@ -112,7 +114,7 @@ def scratch_folder(output: Path) -> Iterator[Path]:
 
 @contextmanager
 def resumable_folder(output: Path) -> Iterator[Path]:
-    """Like `scratch_folder`, but work that is stopped or fails leaves it for the next attempt."""
+    """Yield a name for a scratch folder that stopped or failed work leaves for the next attempt."""
     with _reserved(output, "tiles") as folder:
         try:
             yield folder
@@ -132,17 +134,20 @@ def keep_only(folder: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a whole UTF-8 file, or nothing."""
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_record(path: Path, record: Mapping[str, Any], version: int = 1) -> None:
+    """Write a JSON object, with its format version. NaN is refused."""
     write_text(path, json.dumps({"format": version, **record}, indent=2, allow_nan=False) + "\n")
 
 
 def read_record(
     path: Path, version: int = 1, remedy: str = "Run the stage that writes it."
 ) -> Record:
+    """Read a JSON object whose format is at most `version`. `remedy` ends any error's message."""
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
@@ -154,6 +159,7 @@ def read_record(
 
 
 def require_format(path: Path, stored: object, newest: int) -> None:
+    """Raise unless a file's format version is one that this release reads."""
     if not isinstance(stored, int):
         raise DelemeraError(f"{path}: has no format version, so delemera did not write it.")
     if stored > newest:
@@ -169,6 +175,7 @@ def _as_text(value: object) -> object:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Write rows as CSV. A missing cell is left empty."""
     with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(columns)
@@ -176,6 +183,6 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
-    """One that `write_table` wrote. Text that looks like a formula keeps its apostrophe."""
+    """Read what `write_table` wrote. Text that looks like a formula keeps its apostrophe."""
     with path.open(newline="", encoding="utf-8") as stream:
         return list(csv.DictReader(stream))

@@ -26,6 +26,7 @@ JOB_FLAG = "--job"
 
 
 def is_brief() -> bool:
+    """Tell whether this process should keep its progress off the terminal."""
     return BRIEF in os.environ
 
 
@@ -40,6 +41,7 @@ sys.excepthook = _report_all_but_interrupts
 
 @contextmanager
 def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Iterator[None]:
+    """Log to the terminal and to any file. On a failure, log a message and exit."""
     terminal = logging.StreamHandler()
     terminal.setLevel(max(terminal_level, logging.WARNING) if is_brief() else terminal_level)
     logger.addHandler(terminal)
@@ -63,7 +65,7 @@ def logged(log: str | Path | None, terminal_level: int = logging.ERROR) -> Itera
 
 
 def keep_freed_memory() -> None:
-    """glibc returns each large array to the kernel, and then pays a fault for each page again."""
+    """Stop glibc from returning each large array to the kernel, and faulting it in again."""
     tune = getattr(ctypes.CDLL(None), "mallopt", None)
     if tune:
         tune(-3, 2**25)  # M_MMAP_THRESHOLD
@@ -82,6 +84,7 @@ class RuleJob:
 
     @property
     def recipe(self) -> Recipe | None:
+        """The first recipe, if there is one."""
         return self.recipes[0] if self.recipes else None
 
     @property
@@ -94,18 +97,23 @@ class RuleJob:
 
     @property
     def output(self) -> list[Path]:
+        """The first recipe's results."""
         return [self.layout.root / name for name in self.recipe.results] if self.recipe else []
 
     def reads(self, result: Path) -> bool:
+        """Tell whether the job comes after the one whose first result this is."""
         return self.recipe is not None and self.layout.name_of(result) in self.recipe.after
 
 
 def is_rule_job() -> bool:
+    """Tell whether a rule started this script."""
     return sys.argv[1:2] == [JOB_FLAG]
 
 
 def run_rule(main: Callable[[RuleJob], object], terminal_level: int = logging.ERROR) -> None:
-    """Scripts are started by `shell`, since Snakemake reruns a `script` that is newer than its
+    """Run a script's `main` on the job that its rule wrote, with a log, and stamp the results.
+
+    Scripts are started by `shell`, since Snakemake reruns a `script` that is newer than its
     results, as after each install.
     """
     if not is_rule_job():

@@ -107,10 +107,11 @@ class Layout:
         return self.root / "predictions" / variant / f"{scene}.tif"
 
     def name_of(self, result: str | Path) -> str:
+        """Give a result's path from the results folder."""
         return os.path.relpath(result, self.root)
 
     def stamp(self, result: str | Path) -> Path:
-        """What made a result, which is named from the results folder."""
+        """Locate the record of what made a result, which is named as by `name_of`."""
         return self.root / "stamps" / f"{result}.stamp"
 
 
@@ -121,17 +122,19 @@ class FoldLayout(Layout):
     folder: Path
 
     def normalization(self, variant: str) -> Path:
+        """Locate the variant as it was fitted in this fold."""
         return Layout(self.folder).normalization(variant)
 
     def search(self, variant: str) -> Path:
+        """Locate the variant's search in this fold."""
         return Layout(self.folder).search(variant)
 
 
 def context_of(chips: Path, kind: str) -> Path:
-    """The store of one kind of context, which lies beside the chips."""
+    """Locate the store of one kind of context, which lies beside the chips."""
     return chips.with_suffix(f".{kind}.zarr")
 
 
 def record_of(raster: Path) -> Path:
-    """The JSON record that a stage writes beside its raster."""
+    """Locate the JSON record that a stage writes beside its raster."""
     return raster.with_suffix(".json")

@@ -24,7 +24,7 @@ class Status:
 
 
 def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
-    """Short or nameless work shows nothing, and a batch job's log gets few updates."""
+    """Make a bar that short or nameless work does not show. A batch log gets few updates."""
     return tqdm(
         desc=name,
         total=total,
@@ -36,4 +36,5 @@ def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
 
 
 def describe_duration(seconds: float) -> str:
+    """Write seconds as MM:SS or H:MM:SS."""
     return tqdm.format_interval(max(seconds, 0))

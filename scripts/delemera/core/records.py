@@ -28,24 +28,26 @@ def _adapter(kind: Any) -> "TypeAdapter[Any]":
 
 
 def parse(kind: type[T], content: object) -> T:
-    """JSON values as a `kind`. Unknown fields are ignored, and a misfit raises ValueError."""
+    """Validate JSON values as a `kind`. Unknown fields are ignored; a misfit raises ValueError."""
     parsed: T = _adapter(cast(Hashable, kind)).validate_python(content)
     return parsed
 
 
 def as_json(record: "DataclassInstance") -> dict[str, Any]:
-    """What `save` would write, with lists in place of tuples."""
+    """Give what `save` would write, with lists in place of tuples."""
     content: dict[str, Any] = json.loads(json.dumps(asdict(record)))
     return content
 
 
 def save(path: Path, record: "DataclassInstance", version: int = 1) -> None:
+    """Write a dataclass as a JSON record of this format version."""
     write_record(path, asdict(record), version)
 
 
 def load(
     kind: type[T], path: Path, version: int = 1, remedy: str = "Run the stage that writes it."
 ) -> T:
+    """Read a JSON record as a `kind`. `version` and `remedy` are as for `read_record`."""
     from pydantic import ValidationError
 
     try:
@@ -57,10 +59,11 @@ def load(
 
 
 def digest(value: object) -> str:
+    """Hash JSON values to 16 hex digits, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_stamps(files: list[str]) -> str:
-    """Changes with a file's size or time, even to an older time, which Snakemake would miss."""
+    """Hash files' sizes and times. Unlike Snakemake, this sees a change to an older time."""
     statuses = [(file, Path(file).stat()) for file in files if os.access(file, os.R_OK)]
     return digest([(file, status.st_size, status.st_mtime_ns) for file, status in statuses])

@@ -25,6 +25,7 @@ _current: ContextVar[Spelling] = ContextVar("spelling", default="column")
 
 @contextmanager
 def spelling(kind: Spelling) -> Iterator[None]:
+    """Have messages name inputs in this way meanwhile."""
     token = _current.set(kind)
     try:
         yield
@@ -33,11 +34,12 @@ def spelling(kind: Spelling) -> Iterator[None]:
 
 
 def current_spelling() -> Spelling:
+    """Give the way that messages name inputs now."""
     return _current.get()
 
 
 def band_column(name: str) -> str:
-    """The table's column for one of a scene's bands."""
+    """Name the table's column for one of a scene's bands."""
     if name.startswith(PREDICTION_BAND):
         return PREDICTION_COLUMN + name.removeprefix(PREDICTION_BAND)
     return BAND_COLUMN + name
@@ -51,7 +53,7 @@ def band_name(column: str) -> str:
 
 
 def spelt(column: str) -> str:
-    """An input or option, in backticks."""
+    """Name an input or option as this user gave it, in backticks."""
     kind = _current.get()
     band = column.removeprefix(BAND_COLUMN) if column.startswith(BAND_COLUMN) else None
     role, _, detail = column.partition("_")
@@ -66,9 +68,10 @@ def spelt(column: str) -> str:
 
 
 def for_a_table(words: str) -> str:
-    """Advice that only someone who gave a table can follow."""
+    """Keep these words only if the user gave a table, since nobody else can follow them."""
     return words if _current.get() == "column" else ""
 
 
 def spelt_with_place(column: str) -> str:
+    """Name an input as `spelt` does, and say so if it is in the scene table."""
     return spelt(column) + for_a_table(" in the scene table")

@@ -98,18 +98,19 @@ def _size_and_time(file: str) -> list[int] | None:
 
 
 def file_states(files: Iterable[str]) -> FileStates:
+    """Give each file's size and time, or None if it is missing."""
     return {file: _size_and_time(file) for file in files}
 
 
 class Stamps:
-    """By the name of their job's first result, such as `aligned/a.tif`. Each is read once."""
+    """Stamps by their job's first result, such as `aligned/a.tif`. `get` reads each once."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.get = cache(self._read)
 
     def _read(self, name: str) -> Stamp | None:
-        """A damaged or unfinished stamp counts as none, so its job runs again."""
+        """Read a stamp. A damaged or unfinished one counts as none, so its job runs again."""
         try:
             stamp = Stamp(**read_record(self._layout.stamp(name)))
         except (DelemeraError, TypeError):
@@ -117,11 +118,12 @@ class Stamps:
         return stamp if stamp.finished else None
 
     def finish_times(self, names: Iterable[str]) -> dict[str, str | None]:
+        """Give the time that each result's job finished, or None if it has no stamp."""
         stamps = {name: self.get(name) for name in names}
         return {name: stamp.finished if stamp else None for name, stamp in stamps.items()}
 
     def why_out_of_date(self, recipe: Recipe) -> str | None:
-        """None if the results are what this recipe would make of today's inputs."""
+        """Say why the results are not what this recipe would make today, or give None."""
         stamp = self.get(recipe.results[0])
         if stamp is None:
             return "it has no stamp"
@@ -144,7 +146,7 @@ class Stamps:
 
     @contextmanager
     def stamping(self, recipe: Recipe) -> Iterator[None]:
-        """Around a job's work. An input that changes meanwhile leaves the results out of date."""
+        """Stamp a job once it succeeds. An input that changes meanwhile leaves it out of date."""
         files = file_states(recipe.files)
         after = self.finish_times(recipe.after)
         with collecting_warnings() as warnings:

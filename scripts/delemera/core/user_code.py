@@ -43,7 +43,7 @@ class Code:
 
 
 def _module_files(name: str, folder: Path) -> list[Path]:
-    """What importing `name` from this folder would run."""
+    """List the files that importing `name` from this folder would run."""
     parts = name.split(".")
     stems = [folder.joinpath(*parts[: count + 1]) for count in range(len(parts))]
     files = [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py"))]
@@ -84,7 +84,7 @@ def _place_in_copy(file: Path, root: Path) -> str:
 
 
 def _installed_file(module: str) -> Path | None:
-    """Found without importing anything."""
+    """Find an installed module's file, without importing anything."""
     spec = None
     folders = None
     for part in module.split("."):
@@ -103,6 +103,7 @@ class CodeFiles:
         self._installed: dict[str, bytes] = {}
 
     def add(self, use: str, arguments: dict[str, Any]) -> Code:
+        """Collect the files behind one `use` and its arguments, and say where the copy has them."""
         where = use.rpartition(":")[0]
         if where.endswith(".py"):
             file = Path(where).expanduser()
@@ -136,7 +137,7 @@ class CodeFiles:
         return place
 
     def _with_data(self, value: T) -> T:
-        """Arguments, with each file that they name copied, and named by its place in the copy."""
+        """Collect each file that arguments name, and rename it to its place in the copy."""
         changed: object = value
         if isinstance(value, dict):
             changed = {key: self._with_data(item) for key, item in value.items()}
@@ -148,11 +149,13 @@ class CodeFiles:
 
     @property
     def digest(self) -> str | None:
+        """A hash of all the files' names and contents, or None if there are none."""
         files = (self.contents | self._installed).items()
         sums = {name: hashlib.sha256(content).hexdigest() for name, content in files}
         return digest(sums) if sums else None
 
     def copy_to(self, folder: Path) -> None:
+        """Write the collected files into a folder, unless it exists."""
         if self.contents and not folder.exists():
             with atomic(folder) as partial:
                 for place, content in self.contents.items():
@@ -229,7 +232,7 @@ _add_hook = cache(sys.addaudithook)
 
 @contextmanager
 def following_data() -> Iterator[None]:
-    """Meanwhile, code that reads a file which is not in its copy is refused."""
+    """Refuse, meanwhile, any code that reads a file which is not in its copy."""
     _add_hook(_refuse_stray_file)
     _watching.append(None)
     try:
@@ -280,11 +283,12 @@ class LoadedCode:
         return f"{shown}, line {line}"
 
     def error(self, cause: str, remedy: str, place: str | None = None) -> UserCodeError:
+        """Make an error that names a place in the user's code, by default its definition."""
         return UserCodeError(f"{place or self._definition} (`{self.code.use}`): {cause}. {remedy}")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turns an exception into a message with the user's own file and line.
+        """Turn an exception into a message with the user's own file and line.
 
         Code with data files runs in the copy, where their names lead to their copies.
         """

@@ -11,15 +11,17 @@ _collections: list[list[str]] = []
 
 
 def as_warning(text: str) -> str:
+    """Mark a line as a warning."""
     return f"Warning: {text}"
 
 
 def warning_lines(warnings: Iterable[str], most: int = 20) -> list[str]:
-    """Each once. A long list ends in a count."""
+    """Give a line for each distinct warning. A long list ends in a count."""
     return listed([as_warning(warning) for warning in dict.fromkeys(warnings)], most)
 
 
 def warn(*warnings: str) -> None:
+    """Log warnings, and keep them for any stamp that is being made."""
     for collected in _collections:
         collected += warnings
     for line in warning_lines(warnings):
@@ -28,7 +30,7 @@ def warn(*warnings: str) -> None:
 
 @contextmanager
 def silenced(*loggers: logging.Logger) -> Iterator[None]:
-    """These loggers, and warnings, say nothing meanwhile."""
+    """Silence warnings and these loggers meanwhile, except for errors."""
     levels = {quiet: quiet.level for quiet in (logger, *loggers)}
     for quiet in levels:
         quiet.setLevel(logging.ERROR)
@@ -41,6 +43,7 @@ def silenced(*loggers: logging.Logger) -> Iterator[None]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
+    """Yield a list that gets every warning given meanwhile."""
     _collections.append([])
     try:
         yield _collections[-1]

@@ -33,7 +33,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def first_cause(error: BaseException) -> str:
-    """rasterio's own message only points to GDAL's."""
+    """Give the message of an error's cause, since rasterio's own only points to GDAL's."""
     return str(error.__cause__ or error)
 
 
@@ -51,7 +51,7 @@ def require_sound_machine(path: str | Path, error: BaseException) -> None:
 def unreadable(
     path: str | Path, error: BaseException, cause: str, remedy: str = "Copy or export it again."
 ) -> InputError:
-    """The file's fault, once the machine is cleared of it."""
+    """Make the error for a file that cannot be read, or raise if the machine is at fault."""
     require_sound_machine(path, error)
     try:
         # Decoders take a disk's error for the end of the file. A plain read tells them apart.

@@ -53,6 +53,8 @@ _TAKEN_BAND_NAMES = frozenset(
 
 @dataclass(frozen=True)
 class Scene:
+    """One row's DSM, and the files and settings that go with it."""
+
     id: str
     site: str
     dsm: Source
@@ -86,6 +88,7 @@ class Pair:
 
     @property
     def files(self) -> list[str]:
+        """Every raster and mask that the pair is made from."""
         masks = filter(None, [self.scene.water, self.scene.exclude])
         return [*self.scene.rasters, self.error_map.path, *masks]
 
@@ -104,14 +107,15 @@ class SceneTable:
 
     @property
     def site_of(self) -> dict[str, str]:
-        """For every row that trains."""
+        """The site of every row that trains, by its id."""
         pairs = {name: pair.scene.site or PAIRS_SITE for name, pair in self.pairs.items()}
         return {name: scene.site for name, scene in self.scenes.items()} | pairs
 
     def largest_loose_side(self, chip_size: int) -> int:
-        """Blocks of ground would cut up a georeferenced pair that is hardly larger than a chip.
+        """Give the side, in pixels, up to which a georeferenced pair is not split by ground.
 
-        Beside rows that are split by ground, it must be split that way all the same.
+        Blocks of ground would cut up a pair that is hardly larger than a chip. Beside rows that
+        are split by ground, it must be split that way all the same.
         """
         return 0 if self.scenes else 2 * chip_size - 1
 
@@ -159,7 +163,7 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
 
 
 def _read_rows(path: Path) -> dict[int, dict[str, str]]:
-    """Each row's filled cells by column name, keyed by line number. Every cell stays text."""
+    """Read each row's filled cells by column name, keyed by line number. All stay text."""
     text = _read_text(path)
     known = load_schema("scenes")["properties"]
     rows: dict[int, dict[str, str]] = {}
@@ -199,7 +203,7 @@ def _located(row: dict[str, str], folder: Path) -> dict[str, str]:
 
 
 def _tidied(row: dict[str, str]) -> dict[str, str]:
-    """Without cells that stand for nothing, and with numbers in plain characters."""
+    """Drop the cells that stand for nothing, and put numbers in plain characters."""
     tidy = {}
     for column, cell in row.items():
         is_meant = column == "id" or (column.endswith("_nodata") and cell.lower() == "nan")
@@ -247,7 +251,7 @@ def _scene(row: dict[str, str]) -> Scene:
 
 
 def split_named(word: str) -> str | None:
-    """As people spell it in a table or as a folder's name."""
+    """Give the split that a word means, as people spell it in a table or a folder's name."""
     word = re.sub(r"[\s_-]*(set|data|split)$", "", word.lower())
     return next((name for name, words in _SPLIT_WORDS.items() if word in words.split()), None)
 
@@ -318,7 +322,7 @@ def _default_site_name(truth: str, taken: set[str]) -> str:
 
 
 def _join_site(known: Source, truth: Source) -> Source:
-    """An override on any row of a site holds for the site. Raises ValueError on a conflict."""
+    """Add a row's overrides to its site's. Raises ValueError on a conflict."""
     for key in ("crs", "z_unit", "nodata", "band"):
         old = getattr(known, key)
         new = getattr(truth, key)
@@ -354,16 +358,18 @@ def _assign_sites(rows: dict[int, dict[str, str]], table: SceneTable) -> list[st
 
 
 def is_path_column(column: str) -> bool:
+    """Tell whether a column's cells name files."""
     return column in _PATH_COLUMNS or column.startswith(_RASTERS)
 
 
 def located_rows(path: Path) -> list[dict[str, str]]:
-    """A valid table's rows as they were typed, with every path made absolute."""
+    """Read a valid table's rows as they were typed, with every path made absolute."""
     rows = map(_tidied, _read_rows(path).values())
     return [_located(row, path.absolute().parent) for row in rows if "id" in row]
 
 
 def read_scene_table(path: Path) -> SceneTable:
+    """Read and check a scene table, and raise all its problems at once. No raster is opened."""
     known = list(load_schema("scenes")["properties"])
     rows = _read_rows(path)
     others = sorted({column for row in rows.values() for column in row} - set(known))

@@ -53,7 +53,7 @@ PAIRS_SITE = "pairs"
 
 @dataclass(frozen=True)
 class Source:
-    """`role` is the table's column, and the prefix of its override columns."""
+    """One input and its overrides. `role` is its column, and the prefix of theirs."""
 
     role: str
     path: str
@@ -68,7 +68,7 @@ class Source:
 
 
 def is_file(path: str | Path) -> bool:
-    """Whether this user can read it. Unlike Path.is_file, a closed folder does not raise."""
+    """Tell whether this user can read a file. Unlike Path.is_file, a closed folder is no error."""
     return os.access(path, os.R_OK) and Path(path).is_file()
 
 
@@ -78,6 +78,7 @@ def is_cloud(path: str) -> bool:
 
 
 def is_vector_file(path: str | Path) -> bool:
+    """Tell whether a path is a readable file with a vector format's suffix."""
     return Path(path).suffix.lower() in _VECTOR_SUFFIXES and is_file(path)
 
 
@@ -91,7 +92,7 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def find_tiles(truth: str) -> list[str]:
-    """The files that a file name, a folder or a glob stands for, in a fixed order."""
+    """List the files that a file name, a folder or a glob stands for, in a fixed order."""
     path = Path(truth)
     if not truth or is_file(path):
         return [truth] if truth else []
@@ -108,12 +109,13 @@ def find_tiles(truth: str) -> list[str]:
 
 
 def packed(path: str | Path, role: str) -> InputError:
+    """Make the error for an input that is an archive, or lies in one."""
     remedy = f"Unpack it, and name the files themselves in {spelt(role)}."
     return InputError(path, "is an archive, or lies in one", remedy)
 
 
 def not_found(path: str | Path, role: str) -> InputError:
-    """Why there is no file to read at `path`."""
+    """Make the error that says why there is no file to read at `path`."""
     text = str(path)
     if re.search(r"/vsi(zip|tar|gzip|7z|rar)/|(^|/)(zip|tar):/|\.(zip|tar|7z)[/!]", text):
         return packed(path, role)
@@ -133,6 +135,7 @@ def not_found(path: str | Path, role: str) -> InputError:
 
 
 def require_tiles(source: Source) -> list[str]:
+    """List a source's tiles, or raise an error that says why there are none."""
     tiles = find_tiles(source.path)
     others = [] if tiles else _files_of(Path(source.path))
     for file in map(Path, tiles or others):
@@ -157,7 +160,7 @@ def _matches(pattern: Path) -> list[Path]:
 
 
 def class_raster(path: Path) -> Path | None:
-    """The DFC2019 land-cover raster that belongs to an `X_DSM.tif`."""
+    """Name the DFC2019 land-cover raster that belongs to an `X_DSM.tif`."""
     if not path.stem.endswith("_DSM"):
         return None
     return path.with_name(f"{path.stem.removesuffix('DSM')}CLS{path.suffix}")
@@ -195,7 +198,7 @@ def _sidecars(path: Path) -> list[Path]:
 
 
 def _may_have_sidecars(files: list[str]) -> list[str]:
-    """Among many plain images, one listing of a folder is far quicker than a search for each."""
+    """Leave out images that are alone. Listing a folder is far quicker than a search for each."""
     if len(files) < 1000:
         return files
     paths = list(map(Path, files))
@@ -211,7 +214,7 @@ def _may_have_sidecars(files: list[str]) -> list[str]:
 
 
 def with_sidecars(files: list[str]) -> list[str]:
-    """These files, and all others that GDAL reads for them, such as headers and a VRT's sources."""
+    """List these files and all that GDAL reads for them, such as headers and a VRT's sources."""
     all_files = list(files)
     waiting = list(_may_have_sidecars(files))
     seen = {os.path.realpath(file) for file in files}
@@ -234,16 +237,17 @@ def _row(path: str) -> Row:
 
 
 def write_checksums(output: Path, files: list[str]) -> None:
-    """A file that is absent is listed without a checksum."""
+    """Tabulate the sizes and SHA-256 of files and their sidecars. An absent one has neither."""
     write_table(output, ("path", "bytes", "sha256"), map(_row, sorted(set(with_sidecars(files)))))
 
 
 def has_raster_suffix(path: Path) -> bool:
+    """Tell by its name whether a file is a raster."""
     return path.suffix.lower() in (*RASTER_SUFFIXES, *_RARER_RASTER_SUFFIXES)
 
 
 def is_sidecar(path: Path, among: Container[Path]) -> bool:
-    """Whether a file only describes a raster, as a shell's dsm/* also names such files."""
+    """Tell whether a file only describes a raster, as a shell's dsm/* also names such files."""
     suffix = path.suffix.lower()
     if (suffix and path.with_suffix("") in among) or path.name.lower().endswith(".aux.xml"):
         return True
@@ -252,6 +256,6 @@ def is_sidecar(path: Path, among: Container[Path]) -> bool:
 
 
 def names_a_table(path: Path) -> bool:
-    """Where a scene table and DSMs are both taken. A folder or a glob stands for DSMs."""
+    """Tell whether an argument is a scene table, and not a DSM or a folder or glob of them."""
     is_raster = has_raster_suffix(path) or path.suffix.lower() in ARRAY_SUFFIXES
     return not (is_raster or path.is_dir() or (set(str(path)) & set("*?") and not is_file(path)))

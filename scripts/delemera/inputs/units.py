@@ -14,12 +14,13 @@ _SPELLINGS = {
 
 
 def unit_named(text: str) -> str | None:
+    """Give the key of `METRES` that some text spells, if any."""
     letters = re.sub(r"[^a-z]", "", text.lower())
     return next((u for u, pattern in _SPELLINGS.items() if re.fullmatch(pattern, letters)), None)
 
 
 def metres_in(unit: str) -> float | None:
-    """The length of a named unit, or of one that is given as its metres."""
+    """Give the length in metres of a unit, which is a name or that length as text."""
     named = unit_named(unit)
     if named:
         return METRES[named]

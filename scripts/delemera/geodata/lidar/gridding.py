@@ -25,7 +25,7 @@ _SEEN_THROUGH = 0.9
 
 
 def _is_seen_through(body: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
-    """By label: whether a body has another under nearly all of it. A roof hides its ground."""
+    """Tell, by label, whether a body has another under nearly all of it, as a roof has not."""
     from scipy import ndimage
 
     solid = np.where(is_solid[body], body, 0)
@@ -56,6 +56,7 @@ class Voxels:
         self._counts = np.zeros((rows, columns, layers), np.int64)
 
     def index(self, row: np.ndarray, column: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the flat index of each point's voxel, from its cell and its height in metres."""
         _, columns, layers = self._counts.shape
         layer = np.floor(z.astype(np.float64) / self._layer_metres).astype(np.int64) - self._lowest
         place = row // COLUMN_CELLS * columns + column // COLUMN_CELLS
@@ -63,6 +64,7 @@ class Voxels:
         return index
 
     def add(self, index: np.ndarray) -> None:
+        """Count a point in each of these voxels."""
         np.add.at(self._counts.reshape(-1), index, 1)
 
     @cached_property
@@ -105,6 +107,8 @@ _CORE = (slice(_HALO, -_HALO),) * 2
 
 @dataclass
 class Block:
+    """A gridded window: heights in metres, a water mask, and the count of dropped noise."""
+
     heights: np.ndarray
     water: np.ndarray
     isolated: int
@@ -112,7 +116,7 @@ class Block:
 
 
 def _neighbours(values: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat places of the cells `chosen` in the core, and their neighbours' as (n, 8)."""
+    """Give the flat places of the cells `chosen` in the core, and their neighbours' as (n, 8)."""
     width = values.shape[1]
     row, column = np.nonzero(chosen)
     places = (row + _HALO) * width + column + _HALO
@@ -134,7 +138,7 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
 
 
 def _unknown_tops(heights: np.ndarray, classes: np.ndarray, spike_metres: float = 5.0) -> Tops:
-    """A spike stands well above all but two of its neighbours."""
+    """Count the cells that other classes top, and those well above all but two neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
     is_spike = heights.take(places) > third_highest + spike_metres
@@ -145,7 +149,7 @@ def _unknown_tops(heights: np.ndarray, classes: np.ndarray, spike_metres: float 
 
 
 class Gridder:
-    """`left_out` are classes that were spilled, and are not to be gridded."""
+    """Grids a spill, block by block. `left_out` are classes that it holds and that are skipped."""
 
     def __init__(
         self,
@@ -168,7 +172,7 @@ class Gridder:
         self.grid = near_in_longitude(grid)
 
     def _points(self, window: Window) -> Iterator[tuple[np.ndarray, ...]]:
-        """Batches of (row, column, height, class) within the window."""
+        """Yield batches of (row, column, height, class) within the window."""
         west = self._west + window.col_off
         north = self._north - window.row_off
         x = self._across.edge(west - 1), self._across.edge(west + window.width + 1)
@@ -187,7 +191,7 @@ class Gridder:
     def _highest(
         self, window: Window, voxels: Voxels | None = None
     ) -> tuple[np.ndarray, float, int]:
-        """Each cell's top return less floating voxels, the lowest height, and the points dropped.
+        """Find each cell's top return outside floating voxels, the lowest, and the count dropped.
 
         A top is a float64 whose last byte, which a float32 height leaves empty, is its class.
         """
@@ -212,6 +216,7 @@ class Gridder:
         return tops.reshape(height, width), low, isolated
 
     def block(self, window: Window) -> Block:
+        """Grid one window, with a halo so that its edges do not show. Threads may share this."""
         wide = widened(window, _HALO)
         tops, low, isolated = self._highest(wide)
         gap = self._settings.isolation_gap

@@ -71,7 +71,7 @@ def _one_pixel_geotiff(keys: list[tuple[int, ...]], doubles: bytes, text: bytes)
 
 
 def _read_by_gdal(keys: list[tuple[int, ...]], records: dict[int, bytes]) -> CRS:
-    """GDAL knows all that GeoKeys can say, but only reads them from a TIFF."""
+    """Turn GeoKeys into a CRS. GDAL knows all that they can say, but only reads a TIFF's."""
     tiff = _one_pixel_geotiff(keys, records.get(_DOUBLES, b""), records.get(_ASCII, b""))
     with (
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -91,7 +91,7 @@ def _linear_unit(code: int | None) -> Unit | None:
 
 
 def _vertical_crs(codes: dict[int, int]) -> CRS | None:
-    """A vertical CRS, or a 3D one for heights above the ellipsoid."""
+    """Read the keys' vertical CRS, or a 3D one for heights above the ellipsoid."""
     given = {key: codes[key] for key in (_VERTICAL_CRS, _VERTICAL_DATUM) if key in codes}
     if set(given.values()) <= {0, _USER_DEFINED}:
         return None
@@ -111,7 +111,7 @@ def _vertical_crs(codes: dict[int, int]) -> CRS | None:
 
 
 def _names_no_unit(codes: dict[int, int], vertical: CRS) -> bool:
-    """Whether the keys give only a datum, whose unit is then GDAL's guess."""
+    """Tell whether the keys give only a datum, whose unit is then GDAL's guess."""
     code = vertical.to_json_dict().get("id", {}).get("code")
     return code != codes.get(_VERTICAL_CRS) and codes.get(_VERTICAL_CRS) != 4979
 
@@ -157,6 +157,7 @@ def _from_wkt(wkt: str) -> Declared:
 
 
 def _declared_by(header: laspy.LasHeader) -> Declared:
+    """Read the CRS and units of a header. Of its WKT and GeoKeys, one fills the other's gaps."""
     records = {
         record.record_id: bytes(record.record_data_bytes())
         for record in [*header.vlrs, *(header.evlrs or [])]
@@ -202,7 +203,7 @@ class PartError(Exception):
 
 
 def _seekable_step(header: laspy.LasHeader) -> int | None:
-    """Points between the places where reading can start. COPC's are uneven."""
+    """Count the points between places where reading can start. COPC's are uneven."""
     if not header.are_points_compressed:
         return 1
     with suppress(*_READ_FAILURES):

@@ -17,7 +17,7 @@ CHUNK = 250_000
 
 @dataclass(frozen=True)
 class Points:
-    """Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre."""
+    """A batch of points. x and y stay float64: at 6,000 km, float32 steps by half a metre."""
 
     x: np.ndarray
     y: np.ndarray
@@ -28,11 +28,13 @@ class Points:
         return len(self.x)
 
     def only(self, keep: np.ndarray) -> Self:
+        """Keep the points where a mask is true."""
         if keep.all():
             return self
         return type(self)(self.x[keep], self.y[keep], self.z[keep], self.classes[keep])
 
     def without(self, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> Self:
+        """Drop the points where a mask is true, and count them in `dropped` under `reason`."""
         count = int(np.count_nonzero(unwanted))
         if not count:
             return self
@@ -41,7 +43,7 @@ class Points:
 
 
 class CloudFile(Protocol):
-    """`count` and `bounds` are the header's claims, where the format has a header."""
+    """A file of points. `count` and `bounds` are its header's claims, if it has a header."""
 
     path: Path
     reference: Reference
@@ -49,23 +51,23 @@ class CloudFile(Protocol):
     bounds: tuple[float, float, float, float] | None = None
 
     def require_last_point(self) -> None:
-        """A quick test for truncation, where the format allows one."""
+        """Raise if the file is truncated, where the format allows a quick test."""
         return None
 
     def parts(self) -> list[range | None]:
-        """Stretches of points that can be read apart. None is the whole file."""
+        """List stretches of points that can be read apart. None is the whole file."""
         return [None]
 
     def chunks(
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
     ) -> Iterator[Points]:
-        """In the CRS's units, with heights in metres. Counts what it drops, by reason."""
+        """Yield points in the CRS's units and metres of height. Count the rest in `dropped`."""
 
 
 def usable_points(
     stored: Points, reference: Reference, nodata: float | None, dropped: Counter[str]
 ) -> Points:
-    """Stored values in the reference's units, less the voids."""
+    """Convert stored points to the CRS's units and metres of height, and drop the voids."""
     x = stored.x
     y = stored.y
     z = stored.z
@@ -88,7 +90,7 @@ LAST_STANDARD_CLASS = 22
 
 
 def class_table(numbers: Sequence[int]) -> np.ndarray:
-    """Indexed by a class, says whether it is among `numbers`."""
+    """Make a table that says, for each of the 256 classes, whether it is among `numbers`."""
     return np.isin(np.arange(256), numbers)
 
 
@@ -100,19 +102,23 @@ class Tops:
     spikes: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
 
     def add(self, other: "Tops") -> None:
+        """Add another block's counts."""
         self.cells += other.cells
         self.spikes += other.spikes
 
     @property
     def artefacts(self) -> list[int]:
+        """The classes whose tops are mostly lone spikes."""
         is_spiky = (self.spikes >= 10) & (2 * self.spikes > self.cells)
         return [int(number) for number in np.flatnonzero(is_spiky)]
 
     def common(self, filled_cells: int) -> list[int]:
+        """List the classes that top over 1% of the filled cells."""
         return [int(number) for number in np.flatnonzero(self.cells > 0.01 * filled_cells)]
 
 
 def dropped_warnings(path: str, artefacts: list[int], points_by_class: np.ndarray) -> list[str]:
+    """Warn of each class that was dropped as artefacts."""
     return [
         f"{path}: dropped the {points_by_class[number]:,} points of class {number}, which is no "
         "standard class and stands in lone spikes above the surface. To keep them, set "
@@ -122,6 +128,7 @@ def dropped_warnings(path: str, artefacts: list[int], points_by_class: np.ndarra
 
 
 def kept_warnings(path: str, kept: list[int], tops: Tops, filled_cells: int) -> list[str]:
+    """Warn of each class that is not standard, and was gridded all the same."""
     return [
         f"{path}: class {number} is no standard class, and is the top of "
         f"{tops.cells[number] / filled_cells:.1%} of the cells. If it marks artefacts, add it to "

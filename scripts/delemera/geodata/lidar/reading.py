@@ -31,7 +31,7 @@ _FARTHEST_METRES = 1e8
 
 
 def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) -> list[CloudFile]:
-    """`assumed` is the CRS of text that has none."""
+    """Open a site's tiles, and check their datums and counts. Text with no CRS is in `assumed`."""
     clouds: list[CloudFile] = [
         LasFile(path, source)
         if path.suffix.lower() in CLOUD_SUFFIXES
@@ -47,6 +47,7 @@ def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) ->
 
 
 def as_tile(cloud: CloudFile) -> Tile:
+    """Describe a cloud as a tile, with the footprint that its header claims."""
     if cloud.bounds is None:
         return Tile(cloud.path, cloud.reference, None)
     x = np.array(cloud.bounds[::2])
@@ -71,7 +72,7 @@ def _too_few(source: Source, count: int) -> InputError:
 
 
 def typical_place(cloud: CloudFile, points: Points, role: str = "truth") -> tuple[float, float]:
-    """The median point, once it is known to lie where the cloud's CRS applies."""
+    """Give the median point, and raise if it lies where the cloud's CRS does not apply."""
     x = float(np.median(points.x))
     y = float(np.median(points.y))
     require_in_range(cloud.path, role, cloud.reference.crs, x, y)
@@ -88,7 +89,7 @@ class SiteCrs:
 
 
 def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
-    """The cloud's own CRS, unless its cells would not be square metres and are no lattice."""
+    """Take the cloud's own CRS, unless its cells would not be square metres and are no lattice."""
     crs = cloud.reference.crs
     place = typical_place(cloud, points)
     east, north = metres_per_unit(crs, *place)
@@ -100,6 +101,7 @@ def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
 
 
 def choose_frame(clouds: list[CloudFile], source: Source) -> SiteCrs:
+    """Choose the CRS to grid a site in, from its first usable points."""
     for cloud in clouds:
         for points in filter(len, cloud.chunks(Counter(), GLANCE_POINTS)):
             return _frame_of(cloud, points)
@@ -108,7 +110,7 @@ def choose_frame(clouds: list[CloudFile], source: Source) -> SiteCrs:
 
 @dataclass
 class Read:
-    """What was spilled, and what was not. `by_class` counts the former."""
+    """The runs that were spilled, their points by class, and those dropped by reason."""
 
     runs: list[np.ndarray] = field(default_factory=lambda: [np.empty(0, RUN)])
     by_class: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
@@ -169,7 +171,10 @@ def spill_clouds(
     drop_classes: Sequence[int],
     folder: Path,
 ) -> Read:
-    """The LAZ decoder lets no other thread run, so parts of the clouds go to processes."""
+    """Decode a site's clouds into `folder`, in the frame's metres and without `drop_classes`.
+
+    The LAZ decoder lets no other thread run, so parts of the clouds go to processes.
+    """
     spill = partial(_spill_part, frame, drop_classes, folder)
     tasks = [(cloud, part) for cloud in clouds for part in cloud.parts()]
     size = sum(cloud.path.stat().st_size for cloud in clouds)

@@ -27,7 +27,7 @@ Bounds = tuple[float, float, float, float]
 
 
 def _millimetres(metres: np.ndarray) -> np.ndarray:
-    """Rounded down, so that no point changes its cell. The small margin absorbs float error."""
+    """Round down, so that no point changes its cell. The small margin absorbs float error."""
     scaled = metres * 1000
     scaled += 1e-3
     whole: np.ndarray = np.floor(scaled, out=scaled).astype(np.int64)
@@ -35,7 +35,7 @@ def _millimetres(metres: np.ndarray) -> np.ndarray:
 
 
 def _square_keys(x: np.ndarray, y: np.ndarray, bits: int = 16) -> np.ndarray:
-    """One sortable number for each square of 2**bits millimetres."""
+    """Give each square of 2**bits millimetres one sortable number."""
     keys: np.ndarray = x >> bits
     keys <<= 24
     keys += y >> bits
@@ -47,7 +47,7 @@ def _starts(keys: np.ndarray) -> np.ndarray:
 
 
 def _sorted_by_square(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order that sorts the keys, and where each square starts in it.
+    """Give the order that sorts the keys, and where each square starts in it.
 
     Points come in long stretches within one square, so sorting the stretches is far less work.
     """
@@ -87,7 +87,7 @@ def spill_points(points: Points, folder: Path) -> np.ndarray:
 
 
 class Spill:
-    """Memory holds only an index of the runs in the files."""
+    """A site's spilled points. Memory holds only an index of the runs in the files."""
 
     def __init__(self, runs: np.ndarray, descriptors: dict[int, int]) -> None:
         self._runs = runs
@@ -98,17 +98,18 @@ class Spill:
         return int(self._runs["count"].sum(dtype=np.int64))
 
     def edges(self, axis: str) -> np.ndarray:
-        """The extreme points of every run along `x` or `y`: a sample that spans the site."""
+        """Give each run's extremes along `x` or `y`, in metres: a sample that spans the site."""
         return np.concatenate([self._runs[f"{axis}0"], self._runs[f"{axis}1"]]) / 1000
 
     @property
     def bounds(self) -> Bounds:
+        """West, south, east and north, in metres."""
         x = self.edges("x")
         y = self.edges("y")
         return x.min(), y.min(), x.max(), y.max()
 
     def squares(self, doublings: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The occupied squares' corners (n, 2), their point counts, and each run's square."""
+        """Give the occupied squares' corners (n, 2), their point counts, and each run's square."""
         runs = self._runs
         bits = 16 + doublings
         keys = _square_keys(runs["x0"], runs["y0"], bits)
@@ -147,7 +148,7 @@ class Spill:
         return Points(x, y, stored["z"], np.frombuffer(b"".join(classes), np.uint8))
 
     def near(self, bounds: Bounds, batch_points: int = 100_000) -> Iterator[Points]:
-        """Batches that hold every point within `bounds`, and some outside. Threads may share it."""
+        """Yield batches of all points within `bounds`, and some more. Threads may share this."""
         runs = self._runs
         west, south, east, north = np.multiply(bounds, 1000)
         across = (runs["x1"] >= west) & (runs["x0"] <= east)
@@ -159,6 +160,7 @@ class Spill:
 
 @contextmanager
 def open_spill(runs: np.ndarray, folder: Path) -> Iterator[Spill]:
+    """Open the files in `folder` that these runs lie in."""
     with ExitStack() as stack:
         files = {
             number: stack.enter_context((folder / f"{number}.points").open("rb")).fileno()

@@ -103,7 +103,7 @@ def _column_names(header: str, first: str, delimiter: str | None) -> list[str]:
 
 
 def _named_columns(names: list[str]) -> list[int]:
-    """Those of x, y and z, or none."""
+    """Find the columns of x, y and z, or give none."""
     found = [column for axis in range(3) if (column := column_of(axis, names)) is not None]
     return found if len(found) == 3 else []
 
@@ -163,7 +163,7 @@ class XyzFile(CloudFile):
 
     @staticmethod
     def _first_row_like(head: list[str], index: int, delimiter: str | None) -> int:
-        """A damaged point above the first whole one is no header, and must not pass as one."""
+        """Step back over damaged points above the first whole one, lest they pass as a header."""
         while index and not _is_blank(head[index - 1]):
             cells = _cells(head[index - 1], delimiter)
             if len(cells) < 3 or sum(map(_is_number, cells)) < len(cells) - 1:
@@ -172,7 +172,7 @@ class XyzFile(CloudFile):
         return index
 
     def _unnamed_columns(self, first: str) -> list[int]:
-        """The first three numbers in a row, after any name or number of the point."""
+        """Take the first three numbers in a row, after any name or number of the point."""
         cells = _cells(first, self._delimiter)
         filled = list(filter(None, cells))
         if self._delimiter == "," and len(filled) == 6 and "." not in first:

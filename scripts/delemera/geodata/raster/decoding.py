@@ -27,7 +27,7 @@ def _is_on_earth(metres: np.ndarray) -> np.ndarray:
 
 
 def is_impossible(raw: np.ndarray, metres: np.ndarray) -> np.ndarray:
-    """Sentinels are sought in the stored values, because -999 feet is a possible height."""
+    """Mark void heights. Sentinels are sought in `raw`, because -999 feet is a possible height."""
     return np.asarray(~_is_on_earth(metres) | _is_sentinel(raw))
 
 
@@ -44,6 +44,7 @@ class StoredBand:
 
     @property
     def is_whole(self) -> bool:
+        """Whether it holds unscaled integers."""
         return self.raw.dtype.kind in "iub" and self.scale == 1
 
 
@@ -72,7 +73,7 @@ class HeightSurvey:
 
 @dataclass(frozen=True)
 class Decoder:
-    """`nodata` is the user's own, and NaN says that zeros are heights.
+    """Decodes one raster's bands. `nodata` is the user's own, and NaN says that zeros are heights.
 
     A file with no georeferencing may be a picture, whose unsigned values were stretched to fill
     their range. No size is impossible there, and in 8 bits zero is the lowest height.
@@ -83,6 +84,7 @@ class Decoder:
     is_georeferenced: bool = True
 
     def height_of_zero(self, band: StoredBand) -> float:
+        """Give the height, in metres, that a stored 0 stands for."""
         return float(band.offset * self.metres_per_unit)
 
     def _in_metres(self, band: StoredBand) -> np.ndarray:
@@ -112,7 +114,7 @@ class Decoder:
         return self._masked(band, metres, is_possible)
 
     def add_to(self, survey: HeightSurvey, band: StoredBand) -> int:
-        """Count one block of a raster. Returns how many of its heights are not zero."""
+        """Count one block of a raster into `survey`, and return its number of nonzero heights."""
         survey.pixels += band.raw.size
         if band.void.all():
             return 0
@@ -132,7 +134,7 @@ class Decoder:
         return heights.size
 
     def zeros_are_void(self, survey: HeightSurvey, band: StoredBand, is_sampled: bool) -> bool:
-        """Decide for a whole raster. Real ground at 0 m has ground at 1 or 2 m beside it.
+        """Decide whether a raster's zeros are voids. Real ground at 0 m has 1 or 2 m beside it.
 
         A sample may have missed the zeros, so there one is assumed.
         """
@@ -142,6 +144,7 @@ class Decoder:
         return not (are_heights or is_picture) and zeros > 100 * survey.near_zero
 
     def heights(self, band: StoredBand, zeros_are_void: bool) -> Decoded:
+        """Decode a band of heights."""
         decoded = self._heights_with_zeros(band)
         if zeros_are_void:
             zeros = (band.raw == 0) & np.isfinite(decoded.metres)
@@ -150,7 +153,7 @@ class Decoder:
         return decoded
 
     def errors(self, band: StoredBand) -> Decoded:
-        """Zero is an error like any other, and an unsigned map has no largest one."""
+        """Decode an error map. Zero is an error like any other, and unsigned ones have no limit."""
         metres = self._in_metres(band)
         largest = math.inf if band.raw.dtype.kind == "u" else _LARGEST_ERROR_METRES
         return self._masked(band, metres, np.abs(metres) < largest)

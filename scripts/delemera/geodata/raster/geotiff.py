@@ -30,6 +30,7 @@ Blocks = Iterable[tuple[Window, np.ndarray]]
 
 
 def open_raster(path: str | Path) -> Any:
+    """Open a local raster for reading, with no warning if it lacks georeferencing."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # An absolute Path keeps rasterio from reading a name such as `zip:a.tif` as a URL.
@@ -37,12 +38,13 @@ def open_raster(path: str | Path) -> Any:
 
 
 def grid_of(path: Path) -> Grid:
+    """Read a raster's grid from its header."""
     with open_raster(path) as raster:
         return Grid.of(raster)
 
 
 def _cannot_write(path: Path, partial: Path, cause: str) -> Exception:
-    """GDAL does not say why a write failed, so the system is asked."""
+    """Make the error for a failed write. GDAL does not say why, so the system is asked."""
     try:
         with partial.open("ab") as stream:
             stream.write(bytes(2**22))
@@ -56,12 +58,12 @@ def _cannot_write(path: Path, partial: Path, cause: str) -> Exception:
 
 
 def _sidecar(raster: Path) -> Path:
-    """GDAL keeps statistics here, and any CRS that a GeoTIFF cannot hold."""
+    """Name the file where GDAL keeps statistics, and any CRS that a GeoTIFF cannot hold."""
     return raster.with_name(f"{raster.name}.aux.xml")
 
 
 def _remove_pyramids(path: Path) -> None:
-    """GDAL would show the overviews and the mask that a GIS built for an earlier file."""
+    """Delete the overviews and mask that a GIS built for an earlier file, or GDAL shows them."""
     with open_raster(path) as raster:
         beside = [Path(file) for file in raster.files[1:]]
     for file in beside:
@@ -97,7 +99,7 @@ def _cannot_read(path: str | Path, error: Exception, cause: str) -> DelemeraErro
 
 
 def _made(blocks: Blocks, path: Path) -> Iterator[tuple[Window, np.ndarray]]:
-    """Blocks are made as they are written. A failure to make one is no failure to write."""
+    """Pass blocks on, so that a failure to make one is not reported as a failure to write."""
     try:
         yield from blocks
     except (RasterioError, CPLE_BaseError) as error:
@@ -143,17 +145,18 @@ def write_raster(
 
 
 def write_placeholder(path: Path) -> None:
-    """One unknown pixel, for an output that has nothing to hold."""
+    """Write one unknown pixel, for an output that has nothing to hold."""
     grid = Grid(LONLAT, Affine(1e-5, 0, 0, 0, -1e-5, 0), 1, 1)
     write_raster(path, grid, [(Window(0, 0, 1, 1), np.full((1, 1), np.nan))], ["placeholder"])
 
 
 def is_placeholder(dataset: Any) -> bool:
+    """Tell whether `write_placeholder` wrote this open raster."""
     return bool(dataset.descriptions == ("placeholder",))
 
 
 def read_padded(dataset: Any, window: Window, band: int = 1) -> np.ndarray:
-    """A window that may reach outside the raster, as float32 with NaN out there."""
+    """Read a window that may reach outside the raster, as float32 with NaN out there."""
     try:
         return padded(lambda inside: dataset.read(band, window=inside), dataset.shape, window)
     except RasterioError as error:
@@ -192,7 +195,7 @@ def copy_as_cog(draft: Path, path: Path, last: Window, threads: int = 1) -> None
 
 
 def write_cog(path: Path, grid: Grid, blocks: Blocks, units: dict[str, str], scratch: Path) -> None:
-    """`units` is by band description. GDAL makes a COG only as a copy, so a draft comes first."""
+    """Write blocks as a COG, which GDAL copies from a draft. `units` is by band description."""
     draft = scratch / "draft.tif"
     write_raster(draft, grid, blocks, list(units))
     with rasterio.open(draft.absolute(), "r+") as raster:

@@ -23,6 +23,7 @@ _crs_named = lru_cache(maxsize=64)(CRS)
 
 
 def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
+    """Transform coordinates, which may be numbers or arrays."""
     t = transform
     return t.a * x + t.b * y + t.c, t.d * x + t.e * y + t.f
 
@@ -36,12 +37,13 @@ class Grid:
 
     @classmethod
     def of(cls, dataset: Any) -> Self:
+        """Take the grid of an open raster."""
         crs = CRS.from_wkt(dataset.crs.to_wkt(version="WKT2_2019"))
         return cls(crs, dataset.transform, dataset.width, dataset.height)
 
     @classmethod
     def covering(cls, crs: CRS, x: np.ndarray, y: np.ndarray, size: tuple[float, float]) -> Self:
-        """The north-up grid with pixels of `size` that starts at these points' top left."""
+        """Make the north-up grid with pixels of `size` that starts at these points' top left."""
         width = max(1, math.ceil(np.ptp(x) / size[0] - 1e-6))
         height = max(1, math.ceil(np.ptp(y) / size[1] - 1e-6))
         transform = Affine(size[0], 0, float(x.min()), 0, -size[1], float(y.max()))
@@ -49,9 +51,11 @@ class Grid:
 
     @classmethod
     def from_record(cls, record: GridRecord) -> Self:
+        """Rebuild the grid that `record` described."""
         return cls(_crs_named(record.crs), Affine(*record.transform), *record.size)
 
     def record(self) -> GridRecord:
+        """Describe the grid for a JSON record."""
         return GridRecord(self.crs.to_string(), list(self.transform)[:6], [self.width, self.height])
 
     @property
@@ -72,7 +76,7 @@ class Grid:
         return apply(self.transform, self.width / 2, self.height / 2)
 
     def outline(self, steps: int = 21) -> tuple[np.ndarray, np.ndarray]:
-        """Points along the edges, enough to follow them into another CRS."""
+        """Give x and y of `steps` points along each edge, to follow it into another CRS."""
         along = np.linspace(0, 1, steps)
         zeros = np.zeros(steps)
         ones = np.ones(steps)
@@ -81,23 +85,24 @@ class Grid:
         return apply(self.transform, columns, rows)
 
     def part(self, window: Window) -> Self:
-        """The grid of a window, which may reach outside."""
+        """Give the grid of a window, which may reach outside."""
         t = self.transform
         x, y = apply(t, window.col_off, window.row_off)
         return type(self)(self.crs, Affine(t.a, t.b, x, t.d, t.e, y), window.width, window.height)
 
     def coarser(self, factor: int) -> Self:
-        """Cells of `factor` x `factor` pixels. Pixels that fill no whole cell are left out."""
+        """Join pixels into cells of `factor` x `factor`, less those that fill no whole cell."""
         t = self.transform
         transform = Affine(t.a * factor, t.b * factor, t.c, t.d * factor, t.e * factor, t.f)
         return type(self)(self.crs, transform, self.width // factor, self.height // factor)
 
     def moved(self, east: float, north: float) -> Self:
-        """The same pixels elsewhere, in the CRS's units."""
+        """Shift the same pixels, by distances in the CRS's units."""
         t = self.transform
         return replace(self, transform=Affine(t.a, t.b, t.c + east, t.d, t.e, t.f + north))
 
     def blocks(self, size: int = BLOCK) -> Iterator[Window]:
+        """Yield windows of at most `size` pixels a side that cover the grid, row by row."""
         for row in range(0, self.height, size):
             for col in range(0, self.width, size):
                 yield Window(col, row, min(size, self.width - col), min(size, self.height - row))
@@ -122,12 +127,13 @@ def cut(values: np.ndarray, window: Window) -> np.ndarray:
 
 
 def widened(window: Window, margin: int) -> Window:
-    """The window with `margin` more pixels on each side."""
+    """Add `margin` pixels to each side of a window."""
     corner = window.col_off - margin, window.row_off - margin
     return Window(*corner, window.width + 2 * margin, window.height + 2 * margin)
 
 
 def require_size_within_limits(path: str | Path, width: int, height: int, remedy: str) -> None:
+    """Raise if a raster would have more pixels than delemera takes."""
     if max(width, height) > limits.RASTER_SIDE or width * height > limits.RASTER_PIXELS:
         cause = (
             f"{width:,} x {height:,} pixels is past the limit of {limits.RASTER_SIDE:,} a side "

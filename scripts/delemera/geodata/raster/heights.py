@@ -34,6 +34,8 @@ _HEIGHT_NAMES = ("dsm", "surface", "max", "height", "height_m", "elevation", "z"
 
 @dataclass(frozen=True)
 class HeightBand:
+    """The band of an open raster that holds the heights, and any doubts about that choice."""
+
     dataset: DatasetReader
     number: int
     warnings: list[str]
@@ -44,7 +46,7 @@ def _spelt_out(names: list[str]) -> str:
 
 
 def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
-    """Counted from 1."""
+    """Find the band or variable that the user named, counted from 1. `kind` says which it is."""
     if source.band is None:
         return None
     lower = [name.lower() for name in names]
@@ -86,6 +88,7 @@ def _choose_band(path: Path, dataset: DatasetReader, source: Source) -> HeightBa
 
 @contextmanager
 def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
+    """Open the band or variable with the heights: the one asked for, or else the likeliest."""
     with opened(path, source.role, may_hold_variables=True) as dataset:
         if dataset.count:
             yield _choose_band(path, dataset, source)
@@ -115,7 +118,7 @@ _STEEPEST = 4.0
 
 
 class HeightRaster:
-    """`filled` has the number of heights in each surveyed block that has any."""
+    """An open, surveyed raster of heights. `filled` counts them in each block that has any."""
 
     def __init__(self, path: Path, band: HeightBand, source: Source, glance: int | None) -> None:
         self.path = path
@@ -147,7 +150,7 @@ class HeightRaster:
             self.filled[window] = heights
 
     def _take_survey(self, glance: int | None) -> bool:
-        """Returns whether a sample was enough. A raster that is mostly void is read to its end."""
+        """Survey the pixels, all of them if most are void. Tell whether a sample was enough."""
         windows = list(self.grid.blocks(SAMPLE_SIDE))
         unread = dict.fromkeys(range(len(windows)))
         if glance and len(windows) > glance:
@@ -172,6 +175,7 @@ class HeightRaster:
         return str(self._dataset.dtypes[self._band - 1]) if is_plain else None
 
     def read(self, window: Window) -> np.ndarray:
+        """Read a window within the raster, as float32 metres with NaN for voids."""
         return self._decoder.heights(self._stored(window), self.survey.zeros_are_void).metres
 
     def _report(self, corner: StoredBand) -> None:
@@ -200,6 +204,7 @@ class HeightRaster:
             survey.high = max(survey.high, at_zero)
 
     def require_heights(self) -> None:
+        """Raise if every pixel is void."""
         if not self.survey.heights:
             nodata, unit = map(self._source.override, ("nodata", "z_unit"))
             remedy = f"Check the file, {nodata} and {unit}{for_a_table(', or remove its row')}."
@@ -208,7 +213,7 @@ class HeightRaster:
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
     def fullest_window(self, side: int = SAMPLE_SIDE) -> Window:
-        """A square at the surveyed block that has the most heights, kept within the raster."""
+        """Place a square at the surveyed block with the most heights, within the raster."""
         block = max(self.filled, key=self.filled.__getitem__, default=self.grid.whole)
         width = min(side, self.grid.width)
         height = min(side, self.grid.height)
@@ -217,7 +222,7 @@ class HeightRaster:
         return Window(left, top, width, height)
 
     def why_no_heights(self) -> str | None:
-        """What its values look like, if not a surface. A stated unit says that they are one."""
+        """Say what its values look like, if no surface. A stated unit says that they are one."""
         if self._source.z_unit or not self.survey.heights:
             return None
         heights = self.read(self.fullest_window())
@@ -238,6 +243,7 @@ class HeightRaster:
         return None
 
     def require_surface(self) -> None:
+        """Raise if it has no heights, or looks like an image or a mask."""
         self.require_heights()
         why = self.why_no_heights()
         if why:
@@ -245,6 +251,7 @@ class HeightRaster:
             raise InputError(self.path, f"is no DSM: it {why}", remedy)
 
     def record(self) -> DsmRecord:
+        """Describe the raster as it was read, for its scene's record."""
         survey = self.survey
         masked_zeros = survey.zeros if survey.zeros_are_void else 0
         return DsmRecord(
@@ -262,6 +269,6 @@ class HeightRaster:
 def open_heights(
     path: str | Path, source: Source, glance: int | None = None
 ) -> Iterator[HeightRaster]:
-    """With `glance`, a large raster is surveyed on a sample of that many blocks with heights."""
+    """Open and survey a raster. With `glance`, survey only that many blocks with heights."""
     with open_height_band(Path(path), source) as band:
         yield HeightRaster(Path(path), band, source, glance)

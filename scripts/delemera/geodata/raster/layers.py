@@ -22,7 +22,7 @@ from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
 
 @dataclass
 class Layers:
-    """`bands` gives the names of each `band_NAME`'s layers, by NAME."""
+    """A reader for each layer. `bands` gives the names of each `band_NAME`'s layers, by NAME."""
 
     readers: dict[str, Reader] = field(default_factory=dict)
     bands: dict[str, list[str]] = field(default_factory=dict)
@@ -30,10 +30,12 @@ class Layers:
 
 
 def channel_names(name: str, count: int) -> list[str]:
+    """Name the layers of a raster with `count` bands: NAME, or NAME.1, NAME.2 and so on."""
     return [name] if count == 1 else [f"{name}.{number}" for number in range(1, count + 1)]
 
 
 def ortho_warnings(image: Image, side: str) -> list[str]:
+    """Warn if an ortho is neither grey nor RGB, since its bands are averaged."""
     if len(image.bands) in (1, 3):
         return []
     return [
@@ -51,7 +53,7 @@ def open_layers(
     grid: Grid,
     scratch: Path,
 ) -> Iterator[Layers]:
-    """Each reader gives a window of `grid` as float32, with NaN for voids."""
+    """Open a scene's rasters as readers of `grid`, which give float32 with NaN for voids."""
     layers = Layers()
     with ExitStack() as stack:
 
@@ -93,7 +95,7 @@ def write_surface(
     path: Path,
     bands: Mapping[str, str] | None,
 ) -> WrittenSurface:
-    """The layers as the described bands of one raster, for training and prediction alike."""
+    """Write the layers as the described bands of one raster, for training and prediction."""
     bands = bands or {}
     filled = Counter[str]()
     with scratch_folder(path) as scratch, open_layers(dsm, orthos, bands, grid, scratch) as layers:

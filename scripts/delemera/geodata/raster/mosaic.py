@@ -38,6 +38,7 @@ class Piece:
 
     @classmethod
     def of(cls, grid: Grid, window: Window, path: Path) -> Self:
+        """Plan the piece for a window of `grid`, with the overviews that it is large enough for."""
         side = max(window.width, window.height)
         return cls(path, window, [factor for factor in _overview_factors(grid) if factor < side])
 
@@ -75,7 +76,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Mosaic:
-    """`units` is by band description. Beyond the pieces, every band is void."""
+    """A raster made of pieces, and void beyond them. `units` is by band description."""
 
     grid: Grid
     pieces: list[Piece]

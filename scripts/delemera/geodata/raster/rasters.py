@@ -30,7 +30,7 @@ from delemera.inputs.sources import ARCHIVE_SUFFIXES, is_file, not_found, packed
 
 
 def variables_of(dataset: DatasetReader) -> dict[str, str]:
-    """What GDAL opens for each variable of a NetCDF or HDF file, by the variable's name."""
+    """Give the name that GDAL opens for each variable of a NetCDF or HDF file."""
     tags = dataset.tags(ns="SUBDATASETS")
     names = [tags[f"SUBDATASET_{n}_NAME"] for n in range(1, len(tags) // 2 + 1)]
     return {name.rsplit(":", 1)[-1].strip('/"'): name for name in names}
@@ -56,6 +56,7 @@ def _open(path: Path, role: str, variable: str | None) -> DatasetReader:
 def opened(
     path: Path, role: str, variable: str | None = None, may_hold_variables: bool = False
 ) -> Iterator[DatasetReader]:
+    """Open a user's raster, or raise an error that says why not. `role` is its table column."""
     with _open(path, role, variable) as dataset:
         if dataset.count == 0 and (variables := variables_of(dataset)):
             if not may_hold_variables:
@@ -68,7 +69,7 @@ def opened(
 
 
 def _alpha_of(dataset: DatasetReader) -> int | None:
-    """The number of the band that is a mask.
+    """Find the number of the band that is a mask.
 
     GDAL calls the fourth band of any 8-bit GeoTIFF alpha, even if it is near infrared. A mask is
     mostly clear or opaque.
@@ -86,6 +87,7 @@ def _alpha_of(dataset: DatasetReader) -> int | None:
 
 
 def data_bands(dataset: DatasetReader) -> list[int]:
+    """List the numbers of the bands that are no alpha mask."""
     alpha = _alpha_of(dataset)
     return [number for number in dataset.indexes if number != alpha]
 
@@ -93,7 +95,7 @@ def data_bands(dataset: DatasetReader) -> list[int]:
 def read_masked(
     dataset: DatasetReader, bands: list[int], window: Window
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Raw values by band, and where the file's nodata, mask or alpha band calls them void."""
+    """Read raw (band, y, x), and where the file's nodata, mask or alpha band calls them void."""
     try:
         raw = dataset.read(bands, window=window)
         void = (dataset.read_masks(bands, window=window) == 0).all(axis=0)
@@ -112,6 +114,7 @@ def read_masked(
 
 
 def read_stored(dataset: DatasetReader, number: int, window: Window) -> StoredBand:
+    """Read a window of one band as it is stored, with the tags that decode it."""
     (raw,), void = read_masked(dataset, [number], window)
     return StoredBand(
         raw,
@@ -124,12 +127,13 @@ def read_stored(dataset: DatasetReader, number: int, window: Window) -> StoredBa
 
 
 def channel_values(band: StoredBand) -> np.ndarray:
-    """Of an input that is no height, with its scale and offset applied."""
+    """Decode a band that is no height, as float32 with NaN for voids."""
     values = with_voids(band.raw.astype(np.float64), band.void) * band.scale + band.offset
     return np.asarray(values, np.float32)
 
 
 def declared_by(dataset: DatasetReader, band: int = 1) -> Declared:
+    """Read the CRS and the height unit that a raster's header declares."""
     declared = Declared(z_unit=dataset.units[band - 1] or None, z_unit_source="band unit")
     if not dataset.crs:
         return declared
@@ -140,7 +144,7 @@ def declared_by(dataset: DatasetReader, band: int = 1) -> Declared:
 
 
 def placement(path: Path, dataset: DatasetReader) -> Affine:
-    """The file's transform, or that of its DFC2019 sidecar."""
+    """Give the file's transform, or that of its DFC2019 sidecar."""
     if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
         return dataset.transform
     sidecar = path.with_suffix(".txt")
@@ -159,6 +163,7 @@ def placement(path: Path, dataset: DatasetReader) -> Affine:
 
 
 def with_voids(values: np.ndarray, void: np.ndarray) -> np.ndarray:
+    """Put NaN where `void` is true, and in place of the usual untagged fill values."""
     untagged = ~(np.abs(values) < 1e30) | np.isin(values, (-9999, -32768, -1e6))
     return np.where(void | untagged, np.nan, values)
 
@@ -173,6 +178,7 @@ class Channel:
         self.may_be_classes = "int" in dataset.dtypes[band - 1] and dataset.scales[band - 1] == 1
 
     def read(self, window: Window) -> np.ndarray:
+        """Read a window within the image, as float32 with NaN for voids."""
         return channel_values(read_stored(self._dataset, self._band, window))
 
 
@@ -204,18 +210,19 @@ class Image:
         self.bands = data_bands(dataset)
 
     def read(self, window: Window) -> np.ndarray:
+        """Read the mean of the bands in a window, as float32 with NaN for voids."""
         values, void = read_masked(self._dataset, self.bands, window)
         return with_voids(values.mean(axis=0, dtype=np.float64), void).astype(np.float32)
 
     def channels(self) -> list[Channel]:
-        """Every band but alpha, which is a mask."""
+        """List every band but alpha, which is a mask."""
         if len(self.bands) > limits.RASTER_BANDS:
             cause = f"has {len(self.bands):,} bands, past the limit of {limits.RASTER_BANDS}"
             raise InputError(self.path, cause, "Choose some with `gdal_translate -b`.")
         return [Channel(self._dataset, band, self.grid) for band in self.bands]
 
     def brightest(self) -> float | None:
-        """Nearly the largest grey value, in a few blocks."""
+        """Estimate the 99th percentile of the positive grey values, from a few blocks."""
         windows = list(self.grid.blocks(256))
         chosen = np.unique(np.linspace(0, len(windows) - 1, 9).astype(int))
         values = np.concatenate([self.read(windows[index]).ravel() for index in chosen])
@@ -227,5 +234,6 @@ class Image:
 def open_image(
     path: str | Path, role: str, like: Grid, replaced: CRS | None = None
 ) -> Iterator[Image]:
+    """Open an ortho or a mask. `like` and `replaced` are as for `Image`."""
     with opened(Path(path), role) as dataset:
         yield Image(Path(path), dataset, like, replaced)

@@ -44,12 +44,12 @@ class ComputedLayer:
 
 
 def layer_of(dataset: DatasetReader) -> Layer:
-    """Band 1 of an open raster, with NaN beyond its edges."""
+    """Make a layer of an open raster's first band, with NaN beyond its edges."""
     return ComputedLayer(Grid.of(dataset), partial(read_padded, dataset))
 
 
 def held(values: np.ndarray, grid: Grid) -> Layer:
-    """An array on a grid, with NaN beyond its edges."""
+    """Make a layer of an array on a grid, with NaN beyond its edges."""
     return ComputedLayer(grid, partial(cut, values))
 
 
@@ -88,7 +88,7 @@ def cached(layer: Layer, side: int = 512, most: int = 25) -> Layer:
 
 
 def _placements(dataset: Any) -> list[Affine]:
-    """A raster's transform, and beside longitude 180 the same ground a full turn away.
+    """List a raster's transform, and beside longitude 180 the same ground a full turn away.
 
     GDAL would find no pixel at -179.9 in a raster that calls that place 180.1.
     """
@@ -130,11 +130,13 @@ def warped(
 
 
 def warp(dataset: Any, grid: Grid, resampling: str = "nearest", band: int = 1) -> np.ndarray:
+    """Resample a band of a dataset onto the whole of `grid`, as float32."""
     with warped(dataset, grid, resampling, band) as read:
         return read(grid.whole)
 
 
 def save_layer(layer: Layer, path: Path, band: str = "values") -> None:
+    """Write a layer as a GeoTIFF with one band, whose description is `band`."""
     write_raster(path, layer.grid, ((w, layer.read(w)) for w in layer.grid.blocks()), [band])
 
 
