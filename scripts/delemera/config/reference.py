@@ -5,14 +5,15 @@ python -m delemera.config.reference
 
 import re
 from collections.abc import Iterator
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, get_args
 
 import yaml
 from pydantic import TypeAdapter
 
+from delemera.config import CONFIG_FOLDER
 from delemera.config.genes import CHOICES, LOGARITHMIC, PRESETS
-from delemera.config.loading import CONFIG_FOLDER, DURATIONS
+from delemera.config.loading import DURATIONS
 from delemera.config.settings import Settings
 from delemera.config.variants import Normalization, Variant
 
@@ -22,6 +23,7 @@ _TABLE = re.compile(r"(<!-- generated: (.*?) -->\n)(?:\|.*\n)*")
 
 
 def schema_text() -> str:
+    """Write the config's JSON schema as YAML, with the short forms that a config may use."""
     schema = TypeAdapter(Settings).json_schema()
     variants = schema["properties"]["variants"]
     variants["items"] = {"anyOf": [{"enum": list(get_args(Normalization))}, variants["items"]]}
@@ -41,13 +43,9 @@ def _spelt(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
-def _default(entry: Field[Any]) -> object:
-    return entry.default if entry.default_factory is MISSING else entry.default_factory()
-
-
 def _rows(section: Any, prefix: str = "") -> Iterator[tuple[str, str, str]]:
     for entry in fields(section):
-        default = _default(entry)
+        default = entry.default if entry.default_factory is MISSING else entry.default_factory()
         if is_dataclass(default):
             yield from _rows(default, f"{prefix}{entry.name}.")
         else:
@@ -64,7 +62,7 @@ def _gene_rows() -> list[tuple[str, ...]]:
 
 
 def _table(subject: str) -> str:
-    """`subject` is `genes`, `variant`, or the first words of the keys that are wanted."""
+    """Tabulate `genes`, a `variant`, or the keys under the sections that `subject` lists."""
     header: tuple[str, ...] = ("key", "default", "meaning")
     rows: list[tuple[str, ...]]
     if subject == "genes":
@@ -79,6 +77,7 @@ def _table(subject: str) -> str:
 
 
 def guide_text() -> str:
+    """Give config/README.md with its tables made afresh."""
     return _TABLE.sub(lambda match: match[1] + _table(match[2]), GUIDE.read_text(encoding="utf-8"))
 
 

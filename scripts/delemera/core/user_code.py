@@ -43,29 +43,31 @@ class Code:
 
 
 def _module_files(name: str, folder: Path) -> list[Path]:
-    """What importing `name` from this folder would run."""
+    """List the files that importing `name` from this folder would run."""
     parts = name.split(".")
     stems = [folder.joinpath(*parts[: count + 1]) for count in range(len(parts))]
     files = [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py"))]
     return [file for file in files if file.is_file()]
 
 
-def _imported_files(file: Path, root: Path) -> Iterator[Path]:
+def _named_files(file: Path, root: Path) -> tuple[list[Path], list[Path]]:
+    """Find the modules under `root` that a file imports, and the data files that it names."""
+    modules: list[Path] = []
+    texts: list[Path] = []
     with suppress(SyntaxError, ValueError):  # Running the file reports these, with the line.
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
-                yield from (f for alias in node.names for f in _module_files(alias.name, root))
+                modules += [f for alias in node.names for f in _module_files(alias.name, root)]
             elif isinstance(node, ast.ImportFrom):
                 folder = file.absolute().parents[node.level - 1] if node.level else root
                 for alias in node.names:
-                    yield from _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
-
-
-def _texts_in(file: Path) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                yield node.value
+                    modules += _module_files(f"{node.module or ''}.{alias.name}".strip("."), folder)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                texts.append(Path(node.value))
+    relative = [text for text in texts if not text.is_absolute()]
+    # A file may be opened from the working folder, or from beside the code.
+    places = [place for text in relative for place in (text, file.parent / text)]
+    return modules, list(filter(_is_data_file, places))
 
 
 def _is_data_file(path: Path) -> bool:
@@ -82,7 +84,7 @@ def _place_in_copy(file: Path, root: Path) -> str:
 
 
 def _installed_file(module: str) -> Path | None:
-    """Found without importing anything."""
+    """Find an installed module's file, without importing anything."""
     spec = None
     folders = None
     for part in module.split("."):
@@ -101,6 +103,7 @@ class CodeFiles:
         self._installed: dict[str, bytes] = {}
 
     def add(self, use: str, arguments: dict[str, Any]) -> Code:
+        """Collect the files behind one `use` and its arguments, and say where the copy has them."""
         where = use.rpartition(":")[0]
         if where.endswith(".py"):
             file = Path(where).expanduser()
@@ -119,13 +122,11 @@ class CodeFiles:
         place = _place_in_copy(file, root)
         if place not in self.contents:
             self.contents[place] = file.read_bytes()
-            for imported in _imported_files(file, root):
-                self._follow(imported, root)
-            for text in _texts_in(file):
-                # It may be opened from the working folder, or from beside the code.
-                for data in (Path(text), file.parent / text):
-                    if _is_data_file(data) and not Path(text).is_absolute():
-                        self._add_data(data, root)
+            modules, data_files = _named_files(file, root)
+            for module in modules:
+                self._follow(module, root)
+            for data in data_files:
+                self._add_data(data, root)
 
     def _add_data(self, file: Path, root: Path) -> str:
         if file.stat().st_size > limits.CODE_DATA_BYTES:
@@ -136,7 +137,7 @@ class CodeFiles:
         return place
 
     def _with_data(self, value: T) -> T:
-        """Arguments, with each file that they name copied, and named by its place in the copy."""
+        """Collect each file that arguments name, and rename it to its place in the copy."""
         changed: object = value
         if isinstance(value, dict):
             changed = {key: self._with_data(item) for key, item in value.items()}
@@ -148,11 +149,13 @@ class CodeFiles:
 
     @property
     def digest(self) -> str | None:
+        """A hash of all the files' names and contents, or None if there are none."""
         files = (self.contents | self._installed).items()
         sums = {name: hashlib.sha256(content).hexdigest() for name, content in files}
         return digest(sums) if sums else None
 
     def copy_to(self, folder: Path) -> None:
+        """Write the collected files into a folder, unless it exists."""
         if self.contents and not folder.exists():
             with atomic(folder) as partial:
                 for place, content in self.contents.items():
@@ -180,7 +183,7 @@ def _make_importable(folder: Path) -> None:
 
 @contextmanager
 def _without_bytecode() -> Iterator[None]:
-    """The copy must hold only what a person can read."""
+    """Write no bytecode meanwhile, since the copy must hold only what a person can read."""
     before = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
@@ -223,15 +226,14 @@ def _refuse_stray_file(event: str, arguments: tuple[object, ...]) -> None:
         )
 
 
-@cache
-def _watch_files() -> None:
-    sys.addaudithook(_refuse_stray_file)
+# Python cannot remove a hook, so it is added only once.
+_add_hook = cache(sys.addaudithook)
 
 
 @contextmanager
 def following_data() -> Iterator[None]:
-    """Meanwhile, code that reads a file which is not in its copy is refused."""
-    _watch_files()
+    """Refuse, meanwhile, any code that reads a file which is not in its copy."""
+    _add_hook(_refuse_stray_file)
     _watching.append(None)
     try:
         yield
@@ -281,11 +283,12 @@ class LoadedCode:
         return f"{shown}, line {line}"
 
     def error(self, cause: str, remedy: str, place: str | None = None) -> UserCodeError:
+        """Make an error that names a place in the user's code, by default its definition."""
         return UserCodeError(f"{place or self._definition} (`{self.code.use}`): {cause}. {remedy}")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turns an exception into a message with the user's own file and line.
+        """Turn an exception into a message with the user's own file and line.
 
         Code with data files runs in the copy, where their names lead to their copies.
         """

@@ -1,7 +1,7 @@
 """Points to a surface: the highest return in each cell that is not isolated noise."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from delemera.geodata.lidar.cell_size import Cells
 from delemera.geodata.lidar.points import LAST_STANDARD_CLASS, WATER_CLASS, Tops, class_table
 from delemera.geodata.lidar.reading import SiteCrs
 from delemera.geodata.lidar.spill import Spill
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.grid import Grid, widened
 
 COLUMN_CELLS = 4
 _LAYERS = 64
@@ -25,7 +25,7 @@ _SEEN_THROUGH = 0.9
 
 
 def _is_seen_through(body: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
-    """By label: whether a body has another under nearly all of it. A roof hides its ground."""
+    """Tell, by label, whether a body has another under nearly all of it, as a roof has not."""
     from scipy import ndimage
 
     solid = np.where(is_solid[body], body, 0)
@@ -56,6 +56,7 @@ class Voxels:
         self._counts = np.zeros((rows, columns, layers), np.int64)
 
     def index(self, row: np.ndarray, column: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the flat index of each point's voxel, from its cell and its height in metres."""
         _, columns, layers = self._counts.shape
         layer = np.floor(z.astype(np.float64) / self._layer_metres).astype(np.int64) - self._lowest
         place = row // COLUMN_CELLS * columns + column // COLUMN_CELLS
@@ -63,6 +64,7 @@ class Voxels:
         return index
 
     def add(self, index: np.ndarray) -> None:
+        """Count a point in each of these voxels."""
         np.add.at(self._counts.reshape(-1), index, 1)
 
     @cached_property
@@ -101,20 +103,20 @@ class Voxels:
 
 _HALO = 4 * COLUMN_CELLS
 _CORE = (slice(_HALO, -_HALO),) * 2
-_PINHOLE_NEIGHBOURS = 5
-_SPIKE_METRES = 5.0
 
 
 @dataclass
 class Block:
+    """A gridded window: heights in metres, a water mask, and the count of dropped noise."""
+
     heights: np.ndarray
     water: np.ndarray
-    isolated: int = 0
-    tops: Tops = field(default_factory=Tops)
+    isolated: int
+    tops: Tops
 
 
 def _neighbours(values: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The flat places of the cells `chosen` in the core, and their neighbours' as (n, 8)."""
+    """Give the flat places of the cells `chosen` in the core, and their neighbours' as (n, 8)."""
     width = values.shape[1]
     row, column = np.nonzero(chosen)
     places = (row + _HALO) * width + column + _HALO
@@ -126,7 +128,7 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
     """Give an empty cell with five or more filled neighbours the median one's return."""
     places, neighbours = _neighbours(heights, np.isnan(heights[_CORE]))
     ranked = np.sort(heights.take(neighbours), axis=1)
-    is_pinhole = np.isfinite(ranked[:, _PINHOLE_NEIGHBOURS - 1])
+    is_pinhole = np.isfinite(ranked[:, 4])  # NaN sorts last.
     places = places[is_pinhole]
     ranked = ranked[is_pinhole]
     filled = np.count_nonzero(np.isfinite(ranked), axis=1)
@@ -135,11 +137,11 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
         water.put(places, 2 * water.take(neighbours[is_pinhole]).sum(axis=1) > filled)
 
 
-def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
-    """A spike stands well above all but two of its neighbours."""
+def _unknown_tops(heights: np.ndarray, classes: np.ndarray, spike_metres: float = 5.0) -> Tops:
+    """Count the cells that other classes top, and those well above all but two neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
-    is_spike = heights.take(places) > third_highest + _SPIKE_METRES
+    is_spike = heights.take(places) > third_highest + spike_metres
     top_classes = classes.take(places)
     return Tops(
         np.bincount(top_classes, minlength=256), np.bincount(top_classes[is_spike], minlength=256)
@@ -147,7 +149,7 @@ def _unknown_tops(heights: np.ndarray, classes: np.ndarray) -> Tops:
 
 
 class Gridder:
-    """`left_out` are classes that were spilled, and are not to be gridded."""
+    """Grids a spill, block by block. `left_out` are classes that it holds and that are skipped."""
 
     def __init__(
         self,
@@ -170,7 +172,7 @@ class Gridder:
         self.grid = near_in_longitude(grid)
 
     def _points(self, window: Window) -> Iterator[tuple[np.ndarray, ...]]:
-        """Batches of (row, column, height, class) within the window."""
+        """Yield batches of (row, column, height, class) within the window."""
         west = self._west + window.col_off
         north = self._north - window.row_off
         x = self._across.edge(west - 1), self._across.edge(west + window.width + 1)
@@ -189,7 +191,7 @@ class Gridder:
     def _highest(
         self, window: Window, voxels: Voxels | None = None
     ) -> tuple[np.ndarray, float, int]:
-        """Each cell's top return less floating voxels, the lowest height, and the points dropped.
+        """Find each cell's top return outside floating voxels, the lowest, and the count dropped.
 
         A top is a float64 whose last byte, which a float32 height leaves empty, is its class.
         """
@@ -214,9 +216,8 @@ class Gridder:
         return tops.reshape(height, width), low, isolated
 
     def block(self, window: Window) -> Block:
-        left = window.col_off - _HALO
-        top = window.row_off - _HALO
-        wide = Window(left, top, window.width + 2 * _HALO, window.height + 2 * _HALO)
+        """Grid one window, with a halo so that its edges do not show. Threads may share this."""
+        wide = widened(window, _HALO)
         tops, low, isolated = self._highest(wide)
         gap = self._settings.isolation_gap
         high = float(tops.max())

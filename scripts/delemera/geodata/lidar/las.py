@@ -21,7 +21,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from delemera.core.errors import InputError
 from delemera.geodata.crs.reference import Declared, parse_crs, resolve_reference
-from delemera.geodata.lidar.points import CHUNK, Points, usable_points
+from delemera.geodata.lidar.points import CHUNK, CloudFile, Points, usable_points
 from delemera.inputs.failures import unreadable
 from delemera.inputs.sources import Source
 from delemera.inputs.units import unit_named
@@ -71,7 +71,7 @@ def _one_pixel_geotiff(keys: list[tuple[int, ...]], doubles: bytes, text: bytes)
 
 
 def _read_by_gdal(keys: list[tuple[int, ...]], records: dict[int, bytes]) -> CRS:
-    """GDAL knows all that GeoKeys can say, but only reads them from a TIFF."""
+    """Turn GeoKeys into a CRS. GDAL knows all that they can say, but only reads a TIFF's."""
     tiff = _one_pixel_geotiff(keys, records.get(_DOUBLES, b""), records.get(_ASCII, b""))
     with (
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -91,7 +91,7 @@ def _linear_unit(code: int | None) -> Unit | None:
 
 
 def _vertical_crs(codes: dict[int, int]) -> CRS | None:
-    """A vertical CRS, or a 3D one for heights above the ellipsoid."""
+    """Read the keys' vertical CRS, or a 3D one for heights above the ellipsoid."""
     given = {key: codes[key] for key in (_VERTICAL_CRS, _VERTICAL_DATUM) if key in codes}
     if set(given.values()) <= {0, _USER_DEFINED}:
         return None
@@ -111,7 +111,7 @@ def _vertical_crs(codes: dict[int, int]) -> CRS | None:
 
 
 def _names_no_unit(codes: dict[int, int], vertical: CRS) -> bool:
-    """Whether the keys give only a datum, whose unit is then GDAL's guess."""
+    """Tell whether the keys give only a datum, whose unit is then GDAL's guess."""
     code = vertical.to_json_dict().get("id", {}).get("code")
     return code != codes.get(_VERTICAL_CRS) and codes.get(_VERTICAL_CRS) != 4979
 
@@ -156,7 +156,8 @@ def _from_wkt(wkt: str) -> Declared:
         return replace(declared, fault="has a WKT CRS that does not parse")
 
 
-def declared_by_las(header: laspy.LasHeader) -> Declared:
+def _declared_by(header: laspy.LasHeader) -> Declared:
+    """Read the CRS and units of a header. Of its WKT and GeoKeys, one fills the other's gaps."""
     records = {
         record.record_id: bytes(record.record_data_bytes())
         for record in [*header.vlrs, *(header.evlrs or [])]
@@ -202,7 +203,7 @@ class PartError(Exception):
 
 
 def _seekable_step(header: laspy.LasHeader) -> int | None:
-    """Points between the places where reading can start. COPC's are uneven."""
+    """Count the points between places where reading can start. COPC's are uneven."""
     if not header.are_points_compressed:
         return 1
     with suppress(*_READ_FAILURES):
@@ -212,19 +213,19 @@ def _seekable_step(header: laspy.LasHeader) -> int | None:
     return None
 
 
-class LasFile:
+class LasFile(CloudFile):
     def __init__(self, path: Path, source: Source) -> None:
         self.path = path
         self._nodata = source.nodata
         with self._open() as reader:
             header = reader.header
-        self.count: int | None = header.point_count
+        self.count = header.point_count
         if not header.are_points_compressed:
             end = min(header.start_of_first_evlr or 2**63, path.stat().st_size)
             room = max(end - header.offset_to_point_data, 0) // header.point_format.size
             if room < header.point_count or (room and not header.point_count):
                 raise self._miscounted(room)
-        self.reference = resolve_reference(path, source, declared_by_las(header), is_cloud=True)
+        self.reference = resolve_reference(path, source, _declared_by(header), is_cloud=True)
         self._step = _seekable_step(header)
         bounds = np.array([*header.mins[:2], *header.maxs[:2]]) * self.reference.xy_scale
         is_known = np.isfinite(bounds).all() and (bounds[2:] > bounds[:2]).all()

@@ -10,14 +10,14 @@ import numpy as np
 
 from delemera.geodata.crs.ground import transformer
 from delemera.geodata.crs.reference import Reference
-from delemera.geodata.raster.decoding import is_impossible, may_hold_voids
+from delemera.geodata.raster.decoding import is_impossible
 
 CHUNK = 250_000
 
 
 @dataclass(frozen=True)
 class Points:
-    """Coordinates stay float64: at a northing of 6,000 km, float32 steps by half a metre."""
+    """A batch of points. x and y stay float64: at 6,000 km, float32 steps by half a metre."""
 
     x: np.ndarray
     y: np.ndarray
@@ -28,11 +28,13 @@ class Points:
         return len(self.x)
 
     def only(self, keep: np.ndarray) -> Self:
+        """Keep the points where a mask is true."""
         if keep.all():
             return self
         return type(self)(self.x[keep], self.y[keep], self.z[keep], self.classes[keep])
 
     def without(self, unwanted: np.ndarray, reason: str, dropped: Counter[str]) -> Self:
+        """Drop the points where a mask is true, and count them in `dropped` under `reason`."""
         count = int(np.count_nonzero(unwanted))
         if not count:
             return self
@@ -41,29 +43,31 @@ class Points:
 
 
 class CloudFile(Protocol):
-    """`count` and `bounds` are the header's claims, where the format has a header."""
+    """A file of points. `count` and `bounds` are its header's claims, if it has a header."""
 
     path: Path
     reference: Reference
-    count: int | None
-    bounds: tuple[float, float, float, float] | None
+    count: int | None = None
+    bounds: tuple[float, float, float, float] | None = None
 
     def require_last_point(self) -> None:
-        """A quick test for truncation, where the format allows one."""
+        """Raise if the file is truncated, where the format allows a quick test."""
+        return None
 
     def parts(self) -> list[range | None]:
-        """Stretches of points that can be read apart. None is the whole file."""
+        """List stretches of points that can be read apart. None is the whole file."""
+        return [None]
 
     def chunks(
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
     ) -> Iterator[Points]:
-        """In the CRS's units, with heights in metres. Counts what it drops, by reason."""
+        """Yield points in the CRS's units and metres of height. Count the rest in `dropped`."""
 
 
 def usable_points(
     stored: Points, reference: Reference, nodata: float | None, dropped: Counter[str]
 ) -> Points:
-    """Stored values in the reference's units, less the voids."""
+    """Convert stored points to the CRS's units and metres of height, and drop the voids."""
     x = stored.x
     y = stored.y
     z = stored.z
@@ -74,24 +78,19 @@ def usable_points(
         y = y * reference.xy_scale
     with np.errstate(over="ignore"):
         metres = (z if reference.z_scale == 1 else z * reference.z_scale).astype(np.float32)
-    points = Points(x, y, metres, stored.classes)
-    if nodata is None and not may_hold_voids(z, metres) and np.isfinite(x.sum() + y.sum()):
-        return points
     void = is_impossible(z, metres) | ~np.isfinite(x + y)
     if nodata is not None:
         void |= z == nodata
-    return points.without(void, "void", dropped)
+    return Points(x, y, metres, stored.classes).without(void, "void", dropped)
 
 
 WATER_CLASS = 9
 NOISE_CLASSES = (7, 18)
 LAST_STANDARD_CLASS = 22
-_FEWEST_SPIKES = 10
-_MANY_CELLS = 0.01
 
 
 def class_table(numbers: Sequence[int]) -> np.ndarray:
-    """Indexed by a class, says whether it is among `numbers`."""
+    """Make a table that says, for each of the 256 classes, whether it is among `numbers`."""
     return np.isin(np.arange(256), numbers)
 
 
@@ -103,19 +102,23 @@ class Tops:
     spikes: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
 
     def add(self, other: "Tops") -> None:
+        """Add another block's counts."""
         self.cells += other.cells
         self.spikes += other.spikes
 
     @property
     def artefacts(self) -> list[int]:
-        is_spiky = (self.spikes >= _FEWEST_SPIKES) & (2 * self.spikes > self.cells)
+        """The classes whose tops are mostly lone spikes."""
+        is_spiky = (self.spikes >= 10) & (2 * self.spikes > self.cells)
         return [int(number) for number in np.flatnonzero(is_spiky)]
 
     def common(self, filled_cells: int) -> list[int]:
-        return [int(number) for number in np.flatnonzero(self.cells > _MANY_CELLS * filled_cells)]
+        """List the classes that top over 1% of the filled cells."""
+        return [int(number) for number in np.flatnonzero(self.cells > 0.01 * filled_cells)]
 
 
 def dropped_warnings(path: str, artefacts: list[int], points_by_class: np.ndarray) -> list[str]:
+    """Warn of each class that was dropped as artefacts."""
     return [
         f"{path}: dropped the {points_by_class[number]:,} points of class {number}, which is no "
         "standard class and stands in lone spikes above the surface. To keep them, set "
@@ -125,6 +128,7 @@ def dropped_warnings(path: str, artefacts: list[int], points_by_class: np.ndarra
 
 
 def kept_warnings(path: str, kept: list[int], tops: Tops, filled_cells: int) -> list[str]:
+    """Warn of each class that is not standard, and was gridded all the same."""
     return [
         f"{path}: class {number} is no standard class, and is the top of "
         f"{tops.cells[number] / filled_cells:.1%} of the cells. If it marks artefacts, add it to "

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ _FARTHEST_METRES = 1e8
 
 
 def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) -> list[CloudFile]:
-    """`assumed` is the CRS of text that has none."""
+    """Open a site's tiles, and check their datums and counts. Text with no CRS is in `assumed`."""
     clouds: list[CloudFile] = [
         LasFile(path, source)
         if path.suffix.lower() in CLOUD_SUFFIXES
@@ -40,12 +41,13 @@ def open_clouds(tiles: list[str], source: Source, assumed: CRS | None = None) ->
     require_one_datum({cloud.path: cloud.reference for cloud in clouds})
     promised = sum(cloud.count or 0 for cloud in clouds)
     _require_within_limit(source, promised)
-    if all(cloud.count is not None for cloud in clouds):
-        _require_enough(source, promised)
+    if promised < FEWEST_POINTS and all(cloud.count is not None for cloud in clouds):
+        raise _too_few(source, promised)
     return clouds
 
 
 def as_tile(cloud: CloudFile) -> Tile:
+    """Describe a cloud as a tile, with the footprint that its header claims."""
     if cloud.bounds is None:
         return Tile(cloud.path, cloud.reference, None)
     x = np.array(cloud.bounds[::2])
@@ -69,13 +71,8 @@ def _too_few(source: Source, count: int) -> InputError:
     return InputError(source.path, cause, remedy)
 
 
-def _require_enough(source: Source, count: int) -> None:
-    if count < FEWEST_POINTS:
-        raise _too_few(source, count)
-
-
 def typical_place(cloud: CloudFile, points: Points, role: str = "truth") -> tuple[float, float]:
-    """The median point, once it is known to lie where the cloud's CRS applies."""
+    """Give the median point, and raise if it lies where the cloud's CRS does not apply."""
     x = float(np.median(points.x))
     y = float(np.median(points.y))
     require_in_range(cloud.path, role, cloud.reference.crs, x, y)
@@ -92,7 +89,7 @@ class SiteCrs:
 
 
 def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
-    """The cloud's own CRS, unless its cells would not be square metres and are no lattice."""
+    """Take the cloud's own CRS, unless its cells would not be square metres and are no lattice."""
     crs = cloud.reference.crs
     place = typical_place(cloud, points)
     east, north = metres_per_unit(crs, *place)
@@ -104,6 +101,7 @@ def _frame_of(cloud: CloudFile, points: Points) -> SiteCrs:
 
 
 def choose_frame(clouds: list[CloudFile], source: Source) -> SiteCrs:
+    """Choose the CRS to grid a site in, from its first usable points."""
     for cloud in clouds:
         for points in filter(len, cloud.chunks(Counter(), GLANCE_POINTS)):
             return _frame_of(cloud, points)
@@ -112,20 +110,11 @@ def choose_frame(clouds: list[CloudFile], source: Source) -> SiteCrs:
 
 @dataclass
 class Read:
-    """What was spilled, and what was not. `by_class` counts the former."""
+    """The runs that were spilled, their points by class, and those dropped by reason."""
 
     runs: list[np.ndarray] = field(default_factory=lambda: [np.empty(0, RUN)])
     by_class: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
     dropped: Counter[str] = field(default_factory=Counter)
-
-
-@dataclass(frozen=True)
-class _Task:
-    cloud: CloudFile
-    part: range | None
-    frame: SiteCrs
-    drop_classes: Sequence[int]
-    folder: Path
 
 
 def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -> Points:
@@ -142,22 +131,24 @@ def _in_frame(points: Points, own: CRS, frame: SiteCrs, dropped: Counter[str]) -
     return points.without(~(np.maximum(abs(x), abs(y)) < _FARTHEST_METRES), "stray", dropped)
 
 
-def _spill_part(task: _Task) -> Read:
+def _spill_part(
+    frame: SiteCrs, drop_classes: Sequence[int], folder: Path, task: tuple[CloudFile, range | None]
+) -> Read:
+    cloud, part = task
     read = Read()
-    cloud = task.cloud
-    is_unwanted = class_table(task.drop_classes)
-    is_placed = bool(task.part and task.part.start)
-    for chunk in filter(len, cloud.chunks(read.dropped, part=task.part)):
+    is_unwanted = class_table(drop_classes)
+    is_placed = bool(part and part.start)
+    for chunk in filter(len, cloud.chunks(read.dropped, part=part)):
         if not is_placed:
             typical_place(cloud, chunk)
             is_placed = True
-        points = _in_frame(chunk, cloud.reference.crs, task.frame, read.dropped)
+        points = _in_frame(chunk, cloud.reference.crs, frame, read.dropped)
         counts = np.bincount(points.classes, minlength=256)
         if counts[is_unwanted].any():
             points = points.without(is_unwanted[points.classes], "noise", read.dropped)
         read.by_class += np.where(is_unwanted, 0, counts)
         if len(points):
-            read.runs.append(spill_points(points, task.folder))
+            read.runs.append(spill_points(points, folder))
     return read
 
 
@@ -168,7 +159,8 @@ def _gathered(parts: Iterable[Read], source: Source) -> Read:
         whole.by_class += part.by_class
         whole.dropped += part.dropped
         _require_within_limit(source, int(whole.by_class.sum()))
-    _require_enough(source, int(whole.by_class.sum()))
+    if whole.by_class.sum() < FEWEST_POINTS:
+        raise _too_few(source, int(whole.by_class.sum()))
     return whole
 
 
@@ -179,15 +171,18 @@ def spill_clouds(
     drop_classes: Sequence[int],
     folder: Path,
 ) -> Read:
-    """The LAZ decoder lets no other thread run, so parts of the clouds go to processes."""
-    tasks = [_Task(c, part, frame, drop_classes, folder) for c in clouds for part in c.parts()]
+    """Decode a site's clouds into `folder`, in the frame's metres and without `drop_classes`.
+
+    The LAZ decoder lets no other thread run, so parts of the clouds go to processes.
+    """
+    spill = partial(_spill_part, frame, drop_classes, folder)
+    tasks = [(cloud, part) for cloud in clouds for part in cloud.parts()]
     size = sum(cloud.path.stat().st_size for cloud in clouds)
     if len(tasks) > 1 and usable_processes() > 1 and size > _BYTES_WORTH_PROCESSES:
         try:
-            return _gathered(map_in_processes(_spill_part, tasks), source)
+            return _gathered(map_in_processes(spill, tasks), source)
         except PartError:
             # Some sound files cannot seek. Reading in order settles it, and counts what is whole.
             for file in folder.glob("*.points"):
                 file.unlink()
-    whole_files = (_Task(cloud, None, frame, drop_classes, folder) for cloud in clouds)
-    return _gathered(map(_spill_part, whole_files), source)
+    return _gathered((spill((cloud, None)) for cloud in clouds), source)

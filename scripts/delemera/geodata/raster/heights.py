@@ -15,11 +15,7 @@ from delemera.core.errors import InputError
 from delemera.core.spelling import for_a_table, spelt
 from delemera.core.text import listed
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
-from delemera.geodata.crs.reference import (
-    require_in_range,
-    resolve_reference,
-    unit_warnings,
-)
+from delemera.geodata.crs.reference import require_in_range, resolve_reference, unit_warnings
 from delemera.geodata.raster.decoding import Decoder, HeightSurvey, StoredBand
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.rasters import (
@@ -38,6 +34,8 @@ _HEIGHT_NAMES = ("dsm", "surface", "max", "height", "height_m", "elevation", "z"
 
 @dataclass(frozen=True)
 class HeightBand:
+    """The band of an open raster that holds the heights, and any doubts about that choice."""
+
     dataset: DatasetReader
     number: int
     warnings: list[str]
@@ -47,12 +45,8 @@ def _spelt_out(names: list[str]) -> str:
     return ", ".join(listed([f"{n} {name}".strip() for n, name in enumerate(names, start=1)], 12))
 
 
-def _choice(source: Source) -> str:
-    return spelt(f"{source.role}_band")
-
-
 def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | None:
-    """Counted from 1."""
+    """Find the band or variable that the user named, counted from 1. `kind` says which it is."""
     if source.band is None:
         return None
     lower = [name.lower() for name in names]
@@ -62,7 +56,7 @@ def asked_for(path: Path, source: Source, names: list[str], kind: str) -> int | 
     if number and 1 <= int(number[1]) <= len(names):
         return int(number[1])
     cause = f"has no {kind} `{source.band}`; it has {_spelt_out(names)}"
-    raise InputError(path, cause, f"Set {_choice(source)} to the number or name of one.")
+    raise InputError(path, cause, f"Set {source.override('band')} to the number or name of one.")
 
 
 def _named_as_heights(names: list[str]) -> int | None:
@@ -76,7 +70,7 @@ def _guessed(path: Path, source: Source, names: list[str], number: int, kind: st
     chosen = f"{kind} {number} {names[number - 1]}".strip()
     return (
         f"{path}: {chosen} was read as the heights, of the {kind}s {_spelt_out(names)}. "
-        f"Set {_choice(source)} to confirm or correct it."
+        f"Set {source.override('band')} to confirm or correct it."
     )
 
 
@@ -94,6 +88,7 @@ def _choose_band(path: Path, dataset: DatasetReader, source: Source) -> HeightBa
 
 @contextmanager
 def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
+    """Open the band or variable with the heights: the one asked for, or else the likeliest."""
     with opened(path, source.role, may_hold_variables=True) as dataset:
         if dataset.count:
             yield _choose_band(path, dataset, source)
@@ -103,7 +98,9 @@ def open_height_band(path: Path, source: Source) -> Iterator[HeightBand]:
     number = asked_for(path, source, names, "variable") or _named_as_heights(names)
     if number is None:
         cause = f"holds several variables ({_spelt_out(names)})"
-        raise InputError(path, cause, f"Name the one with the heights in {_choice(source)}.")
+        raise InputError(
+            path, cause, f"Name the one with the heights in {source.override('band')}."
+        )
     warnings = [] if source.band else [_guessed(path, source, names, number, "variable")]
     with opened(path, source.role, variable=variables[names[number - 1]]) as dataset:
         if dataset.count > 1:
@@ -121,7 +118,7 @@ _STEEPEST = 4.0
 
 
 class HeightRaster:
-    """`filled` has the number of heights in each surveyed block that has any."""
+    """An open, surveyed raster of heights. `filled` counts them in each block that has any."""
 
     def __init__(self, path: Path, band: HeightBand, source: Source, glance: int | None) -> None:
         self.path = path
@@ -145,7 +142,7 @@ class HeightRaster:
         self.survey.zeros_are_void = self._decoder.zeros_are_void(
             self.survey, corner, self.is_sampled
         )
-        self._report()
+        self._report(corner)
 
     def _count(self, window: Window) -> None:
         heights = self._decoder.add_to(self.survey, self._stored(window))
@@ -153,7 +150,7 @@ class HeightRaster:
             self.filled[window] = heights
 
     def _take_survey(self, glance: int | None) -> bool:
-        """Returns whether a sample was enough. A raster that is mostly void is read to its end."""
+        """Survey the pixels, all of them if most are void. Tell whether a sample was enough."""
         windows = list(self.grid.blocks(SAMPLE_SIDE))
         unread = dict.fromkeys(range(len(windows)))
         if glance and len(windows) > glance:
@@ -178,11 +175,12 @@ class HeightRaster:
         return str(self._dataset.dtypes[self._band - 1]) if is_plain else None
 
     def read(self, window: Window) -> np.ndarray:
+        """Read a window within the raster, as float32 metres with NaN for voids."""
         return self._decoder.heights(self._stored(window), self.survey.zeros_are_void).metres
 
-    def _report(self) -> None:
+    def _report(self, corner: StoredBand) -> None:
         survey = self.survey
-        column = spelt(f"{self._source.role}_nodata")
+        column = self._source.override("nodata")
         some = "at least " if self.is_sampled else ""
         if survey.untagged:
             self.warnings.append(
@@ -201,20 +199,21 @@ class HeightRaster:
             )
         elif survey.zeros:
             survey.heights += survey.zeros
-            at_zero = self._decoder.height_of_zero(self._stored(Window(0, 0, 1, 1)))
+            at_zero = self._decoder.height_of_zero(corner)
             survey.low = min(survey.low, at_zero)
             survey.high = max(survey.high, at_zero)
 
     def require_heights(self) -> None:
+        """Raise if every pixel is void."""
         if not self.survey.heights:
-            nodata, unit = (spelt(f"{self._source.role}_{key}") for key in ("nodata", "z_unit"))
+            nodata, unit = map(self._source.override, ("nodata", "z_unit"))
             remedy = f"Check the file, {nodata} and {unit}{for_a_table(', or remove its row')}."
             if self.survey.zeros_are_void:
                 remedy = f"It holds only zeros; set {nodata} to nan if they are real."
             raise InputError(self.path, "has no valid height: every pixel is void", remedy)
 
     def fullest_window(self, side: int = SAMPLE_SIDE) -> Window:
-        """A square at the surveyed block that has the most heights, kept within the raster."""
+        """Place a square at the surveyed block with the most heights, within the raster."""
         block = max(self.filled, key=self.filled.__getitem__, default=self.grid.whole)
         width = min(side, self.grid.width)
         height = min(side, self.grid.height)
@@ -223,7 +222,7 @@ class HeightRaster:
         return Window(left, top, width, height)
 
     def why_no_heights(self) -> str | None:
-        """What its values look like, if not a surface. A stated unit says that they are one."""
+        """Say what its values look like, if no surface. A stated unit says that they are one."""
         if self._source.z_unit or not self.survey.heights:
             return None
         heights = self.read(self.fullest_window())
@@ -244,6 +243,7 @@ class HeightRaster:
         return None
 
     def require_surface(self) -> None:
+        """Raise if it has no heights, or looks like an image or a mask."""
         self.require_heights()
         why = self.why_no_heights()
         if why:
@@ -251,6 +251,7 @@ class HeightRaster:
             raise InputError(self.path, f"is no DSM: it {why}", remedy)
 
     def record(self) -> DsmRecord:
+        """Describe the raster as it was read, for its scene's record."""
         survey = self.survey
         masked_zeros = survey.zeros if survey.zeros_are_void else 0
         return DsmRecord(
@@ -268,6 +269,6 @@ class HeightRaster:
 def open_heights(
     path: str | Path, source: Source, glance: int | None = None
 ) -> Iterator[HeightRaster]:
-    """With `glance`, a large raster is surveyed on a sample of that many blocks with heights."""
+    """Open and survey a raster. With `glance`, survey only that many blocks with heights."""
     with open_height_band(Path(path), source) as band:
         yield HeightRaster(Path(path), band, source, glance)

@@ -19,14 +19,10 @@ from delemera.geodata.raster.heights import HeightRaster
 from delemera.geodata.raster.rasters import Image, open_image
 from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
 
-# Past this many layers, smaller blocks keep a job's memory low.
-_MANY_LAYERS = 16
-_SMALL_BLOCK = 256
-
 
 @dataclass
 class Layers:
-    """`bands` gives the names of each `band_NAME`'s layers, by NAME."""
+    """A reader for each layer. `bands` gives the names of each `band_NAME`'s layers, by NAME."""
 
     readers: dict[str, Reader] = field(default_factory=dict)
     bands: dict[str, list[str]] = field(default_factory=dict)
@@ -34,10 +30,12 @@ class Layers:
 
 
 def channel_names(name: str, count: int) -> list[str]:
+    """Name the layers of a raster with `count` bands: NAME, or NAME.1, NAME.2 and so on."""
     return [name] if count == 1 else [f"{name}.{number}" for number in range(1, count + 1)]
 
 
 def ortho_warnings(image: Image, side: str) -> list[str]:
+    """Warn if an ortho is neither grey nor RGB, since its bands are averaged."""
     if len(image.bands) in (1, 3):
         return []
     return [
@@ -55,7 +53,7 @@ def open_layers(
     grid: Grid,
     scratch: Path,
 ) -> Iterator[Layers]:
-    """Each reader gives a window of `grid` as float32, with NaN for voids."""
+    """Open a scene's rasters as readers of `grid`, which give float32 with NaN for voids."""
     layers = Layers()
     with ExitStack() as stack:
 
@@ -95,15 +93,16 @@ def write_surface(
     orthos: Mapping[str, str],
     grid: Grid,
     path: Path,
-    bands: Mapping[str, str] | None = None,
+    bands: Mapping[str, str] | None,
 ) -> WrittenSurface:
-    """The layers as the described bands of one raster, for training and prediction alike."""
+    """Write the layers as the described bands of one raster, for training and prediction."""
     bands = bands or {}
     filled = Counter[str]()
     with scratch_folder(path) as scratch, open_layers(dsm, orthos, bands, grid, scratch) as layers:
 
         def blocks() -> Iterator[tuple[Window, np.ndarray]]:
-            size = _SMALL_BLOCK if len(layers.readers) > _MANY_LAYERS else BLOCK
+            # With many layers, smaller blocks keep a job's memory low.
+            size = 256 if len(layers.readers) > 16 else BLOCK
             for window in grid.blocks(size):
                 values = {name: read(window) for name, read in layers.readers.items()}
                 filled.update({name: int(np.isfinite(v).sum()) for name, v in values.items()})
