@@ -19,6 +19,7 @@ from delemera.config.loading import (
     as_config,
     config_warnings,
     name_of_config,
+    refuse_lost_keys,
     resolve_settings,
     restore_durations,
 )
@@ -59,6 +60,7 @@ FOR_CUDA = bool(os.environ.get("CONDA_OVERRIDE_CUDA"))
 SEARCH_ENVIRONMENT = "../envs/search-cuda.yaml" if FOR_CUDA else "../envs/search.yaml"
 
 try:
+    refuse_lost_keys(workflow.configfiles)
     restore_durations(config, workflow.configfiles)
     settings = resolve_settings(config, name_of_config(workflow.configfiles))
     warnings = config_warnings(config)

@@ -102,11 +102,13 @@ def test_a_name_like_a_normalisation_keeps_its_meaning_and_warns(name, meant):
     assert config_warnings({"variants": sure}) == []
 
 
-def test_a_section_that_is_given_twice_is_pointed_out(tmp_path):
+def test_a_section_that_is_given_twice_is_refused_if_a_key_would_be_lost(tmp_path):
     path = tmp_path / "config.yaml"
     path.write_text("seed: 1\nchips: {size: 64}\nseed: 2\nchips: {buffer: 50}\n")
-    (warning,) = config_warnings(read_config_file(path), [path])
-    assert "`chips` on line 2 is ignored" in warning
+    with pytest.raises(DelemeraError, match="`chips` is given twice, so `size` on line 2 would"):
+        read_config_file(path)
+    path.write_text("chips: {size: 64}\nchips: {size: 32, buffer: }\n")
+    assert read_config_file(path) == {"chips": {"size": 32, "buffer": None}}
 
 
 def test_the_schema_and_the_reference_follow_the_settings():

@@ -26,7 +26,7 @@ from delemera.config.variants import (
     NetworkChoice,
     Variant,
 )
-from delemera.core.errors import DelemeraError, list_problems
+from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.records import as_json, parse
 from delemera.core.text import nearest
 from delemera.targets.kinds import Surface
@@ -75,6 +75,21 @@ def restore_durations(config: dict[str, Any], files: Iterable[str | Path]) -> No
             config[section][key] = typed
 
 
+def refuse_lost_keys(files: Iterable[str | Path]) -> None:
+    """Refuse a file that gives a section twice, if YAML would drop a key with the first."""
+    for file in files:
+        root = yaml.compose(Path(file).read_bytes(), yaml.BaseLoader)
+        kept = yaml.load(Path(file).read_bytes(), yaml.BaseLoader)
+        for section, entries in root.value if isinstance(root, yaml.MappingNode) else []:
+            for key, _ in entries.value if isinstance(entries, yaml.MappingNode) else []:
+                if _entry(kept, section.value, key.value) is None:
+                    cause = (
+                        f"`{section.value}` is given twice, so `{key.value}` on line "
+                        f"{key.start_mark.line + 1} would be ignored"
+                    )
+                    raise InputError(file, cause, "Put all of its keys in one place.")
+
+
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Config:
     """Lay one config over another. Sections are merged, and any other value is replaced."""
     merged = dict(base)
@@ -92,6 +107,7 @@ def read_config_file(path: Path) -> Config:
         raise DelemeraError(f"{path}: cannot be read as YAML: {error}") from error
     if not isinstance(content, dict):
         raise DelemeraError(f"{path}: must hold `key: value` lines. See config/README.md.")
+    refuse_lost_keys([path])
     restore_durations(content, [path])
     return content
 
@@ -260,27 +276,14 @@ def as_pasted(variant: Variant) -> str:
     return yaml.safe_dump({"variants": [shown]}, sort_keys=False, default_flow_style=None)
 
 
-def _repeated_sections(file: str | Path) -> list[str]:
-    """Warn of each section that a file gives twice, since YAML silently drops the first."""
-    root = yaml.compose(Path(file).read_bytes(), yaml.BaseLoader)
-    entries = root.value if isinstance(root, yaml.MappingNode) else []
-    last = {key.value: key for key, _ in entries}
-    return [
-        f"{file}: `{key.value}` on line {key.start_mark.line + 1} is ignored, because it is given "
-        "again below. Put all of its keys in one place."
-        for key, value in entries
-        if isinstance(value, yaml.MappingNode) and key is not last[key.value]
-    ]
-
-
-def config_warnings(user: Mapping[str, Any], files: Iterable[str | Path] = ()) -> list[str]:
-    """Warn of repeated sections, and of variants that are only named like a normalisation."""
+def config_warnings(user: Mapping[str, Any]) -> list[str]:
+    """Warn of variants that are only named like a normalisation."""
     names = [
         variant["name"]
         for variant in user.get("variants", [])
         if isinstance(variant, Mapping) and "normalize" not in variant
     ]
-    warnings = [warning for file in files for warning in _repeated_sections(file)]
+    warnings = []
     for name in names:
         words = [word.lower() for word in re.split(r"[_.-]", name)]
         meant = next(
