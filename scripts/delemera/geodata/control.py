@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 from pyproj import CRS
-from rasterio.windows import Window
+from rasterio.windows import crop, subdivide
 
 from delemera.core.errors import InputError, OnlyControlError
 from delemera.core.spelling import spelt
@@ -37,12 +37,11 @@ from delemera.inputs.sources import Source, is_cloud, is_vector_file, require_ti
 
 _MOST_POINTS = 5_000_000
 COARSE_METRES = 5.0
-_COARSE_PIXELS = 3
 
 
 def is_coarse(cell: float, pixel: float) -> bool:
     """Tell whether a truth's cells are too wide to label a DSM's pixels. Both are in metres."""
-    return cell >= max(COARSE_METRES, _COARSE_PIXELS * pixel)
+    return cell >= max(COARSE_METRES, 3 * pixel)
 
 
 def cannot_train(path: str, what: str) -> InputError:
@@ -70,16 +69,19 @@ class Control:
 
     @property
     def description(self) -> str:
+        """What it is, for a message."""
         return f"a set of {len(self):,} sparse points"
 
     def only(self, keep: np.ndarray) -> Self:
+        """Keep the points that an index or a mask chooses."""
         return replace(self, x=self.x[keep], y=self.y[keep], z=self.z[keep])
 
     def places_on(self, grid: Grid) -> np.ndarray:
-        """Give the columns and rows, as (2, point)."""
+        """Find the points' columns and rows on a grid, as (2, point)."""
         return np.array(apply(~grid.transform, *convert_as_gdal(self.crs, grid, self.x, self.y)))
 
     def within(self, grid: Grid) -> Self:
+        """Keep the points that lie on a grid."""
         columns, rows = self.places_on(grid)
         is_inside = (columns > 0) & (columns < grid.width) & (rows > 0) & (rows < grid.height)
         return self.only(is_inside)
@@ -196,20 +198,15 @@ def sparse_points(source: Source, assumed: CRS | None = None) -> Control | None:
 def cells_of(path: str, layer: Layer, vertical: str | None, near: Grid, most: int) -> Control:
     """Take about `most` of a raster's cells that lie under `near`, evenly spread."""
     grid = layer.grid
-    wanted = widened(window_around(grid, near), 1)
-    left = max(wanted.col_off, 0)
-    top = max(wanted.row_off, 0)
-    right = min(wanted.col_off + wanted.width, grid.width)
-    bottom = min(wanted.row_off + wanted.height, grid.height)
-    under = Window(left, top, max(right - left, 0), max(bottom - top, 0))
+    under = crop(widened(window_around(grid, near), 1), *grid.shape)
     step = max(1, math.isqrt(under.width * under.height // most))
+    side = step * max(1, 1024 // step)
     found = [np.empty((3, 0))]
-    for block in grid.part(under).blocks(step * max(1, 1024 // step)):
-        column = left + block.col_off
-        row = top + block.row_off
-        heights = layer.read(Window(column, row, block.width, block.height))[::step, ::step]
+    for block in subdivide(under, side, side):
+        heights = layer.read(block)[::step, ::step]
         rows, columns = np.nonzero(np.isfinite(heights))
-        x, y = apply(grid.transform, column + step * columns + 0.5, row + step * rows + 0.5)
+        places = block.col_off + step * columns + 0.5, block.row_off + step * rows + 0.5
+        x, y = apply(grid.transform, *places)
         found.append(np.array([x, y, heights[rows, columns]]))
     x, y, z = np.hstack(found)
     return Control(path, grid.crs, vertical, x, y, z, pixel_metres(grid))

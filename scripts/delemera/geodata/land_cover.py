@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from delemera.core.errors import InputError
-from delemera.geodata.crs.scene_grid import require_overlap
-from delemera.geodata.masks import Polygons
+from delemera.geodata.masks import Polygons, open_water
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Grid
-from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import save_layer, warp
 from delemera.inputs.sources import is_vector_file
 
@@ -22,7 +20,7 @@ _FIELDS = ("class", "classes", "landcover", "land_cover", "cover", "label", "typ
 
 @dataclass(frozen=True)
 class LandCover:
-    """`on` gives each pixel's number, or NaN. A number without one of the `names` is its own."""
+    """Classes of ground. `on` gives each pixel's number, or NaN. `names` may name the numbers."""
 
     path: str
     on: Callable[[Grid], np.ndarray]
@@ -42,9 +40,7 @@ def _polygon_classes(path: Path, ground: Grid, reach: float) -> LandCover:
         cause = f"does not say which of its {len(fields)} attributes is the class"
         raise InputError(path, cause, "Name that attribute `class`.")
     chosen = known[0] if known else 0
-    values = sorted(
-        {value for value in columns[chosen].tolist() if value is not None and value == value}
-    )
+    values = sorted(value for value in set(columns[chosen].tolist()) - {None} if value == value)
     if len(values) > MOST_CLASSES:
         cause = f"has {len(values):,} classes, past the limit of {MOST_CLASSES}"
         raise InputError(path, cause, "Merge some of them.")
@@ -57,7 +53,7 @@ def _polygon_classes(path: Path, ground: Grid, reach: float) -> LandCover:
     layers = list(map(polygons_of, values))
 
     def on(grid: Grid) -> np.ndarray:
-        numbers = np.full((grid.height, grid.width), np.nan, np.float32)
+        numbers = np.full(grid.shape, np.nan, np.float32)
         for number, layer in enumerate(layers):
             numbers[layer.on(grid) > 0] = number
         return numbers
@@ -71,8 +67,7 @@ def open_land_cover(path: str, ground: Grid, reach: float, scratch: Path) -> Ite
     if is_vector_file(path):
         yield _polygon_classes(Path(path), ground, reach)
         return
-    with open_image(path, "classes", ground) as image:
-        require_overlap(path, "classes", image.grid, ground)
+    with open_water(path, ground, "classes") as image:
         save_layer(image, scratch / "classes.tif")
     with open_raster(scratch / "classes.tif") as raster:
         yield LandCover(path, lambda grid: warp(raster, grid))

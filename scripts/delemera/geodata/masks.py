@@ -18,18 +18,27 @@ from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
 from delemera.geodata.crs.reference import is_in_range
 from delemera.geodata.crs.scene_grid import require_overlap
-from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, write_raster
-from delemera.geodata.raster.grid import Grid
+from delemera.geodata.raster.geotiff import (
+    grid_of,
+    is_placeholder,
+    open_raster,
+    write_placeholder,
+    write_raster,
+)
+from delemera.geodata.raster.grid import Grid, Reader, widened
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import Layer, layer_of, warp
 from delemera.geodata.records import SceneRecord
 from delemera.inputs.sources import is_vector_file
 
 _MARGIN_METRES = 200
+# Water rises less than this from one cell of an overview to the next.
+_RIPPLE_METRES = 0.05
+_RIVER_SLOPE = 0.005
 
 
 def _read_layer(path: Path, around: Grid, column: str, where: str | None) -> tuple[CRS, np.ndarray]:
-    """The CRS, and the geometries near the grid as WKB."""
+    """Read a vector file's CRS, and its geometries near a grid as WKB."""
     import pyogrio
 
     layers = [name for name, kind in pyogrio.list_layers(path) if kind]
@@ -67,8 +76,7 @@ class Polygons:
         from pyogrio.errors import DataLayerError, DataSourceError
 
         margin = int((_MARGIN_METRES + reach) / min(pixel_metres(dsm))) + 1
-        wider = Window(-margin, -margin, dsm.width + 2 * margin, dsm.height + 2 * margin)
-        self.grid = dsm.part(wider)
+        self.grid = dsm.part(widened(dsm.whole, margin))
         try:
             with warnings.catch_warnings(action="ignore"):
                 crs, encoded = _read_layer(path.absolute(), self.grid, column, where)
@@ -90,21 +98,22 @@ class Polygons:
         self._shapes = shapely.STRtree(shapely.transform(near, placed))
 
     def on(self, grid: Grid) -> np.ndarray:
-        """On any grid in the DSM's CRS."""
+        """Rasterise the polygons on any grid in the DSM's CRS."""
         import shapely
         from rasterio.features import rasterize
 
-        mask = np.zeros((grid.height, grid.width), np.float32)
+        mask = np.zeros(grid.shape, np.float32)
         near = self._shapes.query(shapely.multipoints(np.column_stack(grid.outline(2))))
         if len(near):
             rasterize(list(self._shapes.geometries[near]), out=mask, transform=grid.transform)
         return mask
 
     def read(self, window: Window) -> np.ndarray:
+        """Rasterise the polygons in a window of `grid`."""
         return self.on(self.grid.part(window))
 
     def rings(self) -> Iterator[list[np.ndarray]]:
-        """Each polygon's outline and holes, as (point, 2) in the DSM's CRS."""
+        """Yield each polygon's outline and holes, as (point, 2) in the DSM's CRS."""
         import shapely
 
         for polygon in shapely.get_parts(self._shapes.geometries):
@@ -113,7 +122,7 @@ class Polygons:
 
 @contextmanager
 def open_water(path: str | Path, dsm: Grid, column: str = "water") -> Iterator[Layer]:
-    """The masked ground is nonzero. `column` is the table's column that names the file."""
+    """Open the mask that the table's `column` names, as a layer that is nonzero where masked."""
     if is_vector_file(path):
         yield Polygons(Path(path), dsm, column)
         return
@@ -122,14 +131,16 @@ def open_water(path: str | Path, dsm: Grid, column: str = "water") -> Iterator[L
         yield image
 
 
-_FEWEST_CELLS = 30
-# Water rises less than this from one cell of an overview to the next.
-_RIPPLE_METRES = 0.05
-_RIVER_SLOPE = 0.005
+def write_water(path: Path, grid: Grid, read: Reader | None) -> None:
+    """Write a mask of where `read` is positive, or a placeholder if there is nothing to read."""
+    if read:
+        write_raster(path, grid, ((w, read(w) > 0) for w in grid.blocks()), ["water"], "uint8")
+    else:
+        write_placeholder(path)
 
 
 def _traced(mask: DatasetReader, side: int = 256) -> Iterator[list[np.ndarray]]:
-    """In small squares, so that no edge is long enough to bend in another CRS."""
+    """Trace a mask as polygons, in small squares so that no edge bends in another CRS."""
     from rasterio.features import shapes
 
     grid = Grid.of(mask)
@@ -140,7 +151,7 @@ def _traced(mask: DatasetReader, side: int = 256) -> Iterator[list[np.ndarray]]:
 
 
 class Mask:
-    """`is_inverted` takes the ground that the file leaves unmarked."""
+    """Masked ground, on any grid. If it `is_inverted`, that is what the file leaves unmarked."""
 
     def __init__(self, source: DatasetReader | Polygons) -> None:
         self._source = source
@@ -148,73 +159,59 @@ class Mask:
         self._means = source if isinstance(source, Polygons) else Resampler(layer_of(source))
 
     def covers(self, ground: Grid) -> np.ndarray:
-        """Whether each pixel's centre is masked."""
+        """Tell whether each pixel's centre is masked."""
         source = self._source
         marks = source.on(ground) if isinstance(source, Polygons) else warp(source, ground)
-        covered: np.ndarray = marks == 0 if self.is_inverted else marks > 0
-        return covered
+        return marks == 0 if self.is_inverted else marks > 0
 
     def rings_in_degrees(self) -> Iterator[list[np.ndarray]]:
-        """The marked ground as polygons: each one's outline and holes, as (point, 2)."""
+        """Yield the marked ground as polygons: each one's outline and holes, as (point, 2)."""
         source = self._source
         grid = source.grid if isinstance(source, Polygons) else Grid.of(source)
         for rings in source.rings() if isinstance(source, Polygons) else _traced(source):
             yield [np.column_stack(convert(grid.crs, LONLAT, *ring.T)) for ring in rings]
 
     def share(self, ground: Grid, cell: float) -> np.ndarray:
-        """About how much of each cell, `cell` metres wide, is masked."""
+        """Estimate the masked share of each cell, which is `cell` metres wide."""
         means = self._means
         marks = means.on(ground) if isinstance(means, Polygons) else means.averaged(ground, cell)
-        share: np.ndarray = np.nan_to_num(1 - marks if self.is_inverted else marks)
-        return share
+        return np.nan_to_num(1 - marks if self.is_inverted else marks)
 
 
 @contextmanager
 def open_mask(
     path: str, column: str, scene: Grid, as_given: Grid, reach: float, copy: Path
 ) -> Iterator[Mask]:
-    """A raster with no georeferencing lies on the DSM's pixels `as_given`."""
+    """Open a raster or polygons as a mask. An unplaced raster lies on the DSM `as_given`."""
     if is_vector_file(path):
         yield Mask(Polygons(Path(path), scene, column, reach))
         return
     with open_water(path, as_given, column) as layer:
-        blocks = ((window, layer.read(window) > 0) for window in layer.grid.blocks())
-        write_raster(copy, layer.grid, blocks, [column], "uint8")
+        write_water(copy, layer.grid, layer.read)
     with open_raster(copy) as dataset:
         yield Mask(dataset)
 
 
 @dataclass(frozen=True)
 class SceneMasks:
-    """`is_water_classified` where the water comes from the LiDAR, and not from a user's file."""
+    """A scene's masks. `is_water_classified` if the water is the LiDAR's, and no user's file."""
 
     water: Mask | None = None
     exclude: Mask | None = None
     is_water_classified: bool = False
 
     @property
-    def from_files(self) -> list[Mask]:
-        water = None if self.is_water_classified else self.water
-        return [mask for mask in (water, self.exclude) if mask]
-
-    @property
     def present(self) -> list[Mask]:
+        """The masks that the scene has."""
         return [mask for mask in (self.water, self.exclude) if mask]
 
     def covering(self, ground: Grid) -> tuple[np.ndarray, np.ndarray]:
-        """Where there is water, and where the ground is excluded."""
-        nothing = np.zeros((ground.height, ground.width), bool)
+        """Mark where there is water, and where the ground is excluded."""
+        nothing = np.zeros(ground.shape, bool)
         return (
             self.water.covers(ground) if self.water else nothing,
             self.exclude.covers(ground) if self.exclude else nothing,
         )
-
-    def hide(self, ground: Grid, cell: float) -> np.ndarray:
-        """Which cells are mostly under either. Between two CRSs it is faster than `covering`."""
-        hidden = np.zeros((ground.height, ground.width), bool)
-        for mask in self.present:
-            hidden |= mask.share(ground, cell) > 0.5
-        return hidden
 
 
 @contextmanager
@@ -246,8 +243,8 @@ def open_scene_masks(
         yield SceneMasks(wet, opened(exclude, "exclude"), is_water_classified=water is None)
 
 
-def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:
-    """Whether a water mask covers high, uneven ground, and spares only what is low and level.
+def marks_land(truth: np.ndarray, share: np.ndarray, cell: float, fewest_cells: int = 30) -> bool:
+    """Tell whether a water mask covers high, uneven ground, and spares only low, level ground.
 
     Takes an overview of the truth, the mask's share of each cell, and a cell's size in metres.
     """
@@ -259,14 +256,13 @@ def marks_land(truth: np.ndarray, share: np.ndarray, cell: float) -> bool:
     marked = heights[shares.min(axis=(2, 3)) > 0.99]
     spared = heights[shares.max(axis=(2, 3)) < 0.01]
     marked = marked[np.isfinite(marked).all(axis=(1, 2))]
-    if min(len(marked), len(spared)) < _FEWEST_CELLS:
+    if min(len(marked), len(spared)) < fewest_cells:
         return False
     limit = 2 * (_RIPPLE_METRES + _RIVER_SLOPE * cell)
     is_uneven = np.ptp(marked, axis=(1, 2)) > limit
     if is_uneven.mean() < 0.4:
         return False
     # LiDAR often has no return from water, so a void counts as level.
-    is_dry = (np.ptp(spared, axis=(1, 2)) > limit) | (
-        spared[:, 1, 1] > np.quantile(marked[:, 1, 1], 0.25)
-    )
+    is_high = spared[:, 1, 1] > np.quantile(marked[:, 1, 1], 0.25)
+    is_dry = is_high | (np.ptp(spared, axis=(1, 2)) > limit)
     return bool(is_dry.mean() < 0.2)

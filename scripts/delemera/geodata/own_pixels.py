@@ -5,7 +5,7 @@ as error, so the truth is read at the DSM's own pixels, and then takes the same 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ GridReader = Callable[[Grid], np.ndarray]
 
 
 class OwnPixels:
-    """`dsm` has the heights on their own grid, and `surface` on the scene's. They may be one."""
+    """A DSM on its own grid as `dsm`, and on the scene's as `surface`. They may be one raster."""
 
     def __init__(self, dsm: DatasetReader, surface: DatasetReader) -> None:
         self.dsm = dsm
@@ -37,7 +37,7 @@ class OwnPixels:
         self.are_resampled = replace(self.grid, crs=self.scene_grid.crs) != self.scene_grid
 
     def on(self, ground: Grid, by_way_of: Grid) -> Grid:
-        """Where these pixels really are, given where those of the scene's grid really are.
+        """Place the DSM's own grid where it really is, given the scene's grid on its `ground`.
 
         The shifts between three datums need not add up, so the answer holds for a raster in the
         CRS of `by_way_of`.
@@ -102,7 +102,7 @@ class OwnPixels:
 
     @contextmanager
     def in_place(self, copy: Path) -> Iterator[DatasetReader]:
-        """The DSM on the scene's grid, interpolated so that nothing moves. Alignment fits this."""
+        """Open the DSM on the scene's grid, interpolated so that nothing moves, for the fit."""
         if not self.are_resampled:
             yield self.surface
             return
@@ -120,7 +120,5 @@ class OwnPixels:
 @contextmanager
 def open_own_pixels(layout: Layout, scene: str) -> Iterator[OwnPixels]:
     """Open what the reproject stage kept of a scene's DSM."""
-    with ExitStack() as stack:
-        surface = stack.enter_context(open_raster(layout.surface(scene)))
-        dsm = stack.enter_context(open_raster(layout.own_pixels(scene)))
-        yield OwnPixels(surface if is_placeholder(dsm) else dsm, surface)
+    with open_raster(layout.surface(scene)) as dsm, open_raster(layout.own_pixels(scene)) as own:
+        yield OwnPixels(dsm if is_placeholder(own) else own, surface=dsm)

@@ -15,11 +15,10 @@ from delemera.core.layout import Layout, record_of
 from delemera.inputs.units import metres_in
 
 T = TypeVar("T")
-_CLOUD_OR_RASTER_ONLY = ("points", "dropped_points", "points_per_m2", "untagged_voids")
 
 
 def _from_json(kind: type[T], content: Record) -> T:
-    """A field that an earlier release did not write takes its default."""
+    """Build a record from JSON. A field that an earlier release did not write takes its default."""
     assert is_dataclass(kind)
     values = {}
     for part in fields(kind):
@@ -52,12 +51,13 @@ class Statistics:
     within_1m: float = math.nan
 
     def known(self) -> dict[str, float]:
+        """Give the figures that are not NaN, by name."""
         return {name: value for name, value in vars(self).items() if not math.isnan(value)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class StageRecord:
-    """`status` is `skipped` where an input is unusable, and `reason` then says why."""
+    """A stage's outcome. `status` is `skipped` if an input is unusable, and `reason` says why."""
 
     status: str = "ok"
     reason: str = ""
@@ -69,9 +69,11 @@ class StageRecord:
 
     @classmethod
     def beside(cls, raster: Path) -> Self:
+        """Read the record that lies beside a stage's raster."""
         return _from_json(cls, read_record(record_of(raster)))
 
     def stored(self) -> Record:
+        """Give the fields to write as JSON."""
         return asdict(self)
 
 
@@ -103,16 +105,17 @@ class TruthRecord(_Heights, StageRecord):
     untagged_voids: int | None = None
 
     def stored(self) -> Record:
+        """Give the fields to write: those that apply to this kind of truth."""
         content = asdict(self)
         if self.is_skipped:
             return {name: content[name] for name in ("status", "reason", "warnings", "site")}
-        absent = [name for name in _CLOUD_OR_RASTER_ONLY if content[name] is None]
-        return {name: value for name, value in content.items() if name not in absent}
+        optional = ("points", "dropped_points", "points_per_m2", "untagged_voids")
+        return {k: value for k, value in content.items() if value is not None or k not in optional}
 
 
 @dataclass(frozen=True, kw_only=True)
 class DsmRecord(_Heights):
-    """`grid` is the DSM's as it was given."""
+    """How a DSM was read. `grid` is its own, as it was given."""
 
     path: str = ""
     grid: GridRecord = field(default_factory=GridRecord)
@@ -153,10 +156,13 @@ class Placement:
 
 @dataclass(frozen=True)
 class Measured:
+    """A fitted value, and its standard error in the same unit."""
+
     value: float
     standard_error: float
 
     def errors_from(self, expected: float) -> float:
+        """Count the standard errors between this value and another."""
         return abs(self.value - expected) / max(self.standard_error, 1e-9)
 
 
@@ -209,10 +215,11 @@ class SceneRecord(_Alignment, _Reprojection, StageRecord):
 
     @classmethod
     def read(cls, layout: Layout, scene: str) -> Self:
-        """As the last of its stages left it."""
+        """Read a scene's record as the last of its stages left it."""
         return cls.beside(layout.errors(scene))
 
     def stored(self) -> Record:
+        """Give the fields to write: those of the stages that have run."""
         content = asdict(self)
         for name in ("before", "after", "statistics"):
             content[name] = getattr(self, name).known()
@@ -233,7 +240,7 @@ class SceneRecord(_Alignment, _Reprojection, StageRecord):
         return max(self.pixel_size)
 
     def measured(self, name: str) -> Measured | None:
-        """A tilt, the rotation or the height scale, if it was fitted."""
+        """Give a tilt, the rotation or the height scale by its field's name, if it was fitted."""
         value = getattr(self, name)
         error = getattr(self.uncertainty, name)
         return None if value is None or error is None else Measured(value, error)

@@ -37,7 +37,7 @@ def _keep_own_pixels(dsm: HeightRaster, grid: Grid, path: Path) -> None:
 
 
 def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None) -> int:
-    """Returns how many pixels have both heights. None may, until alignment moves the truth."""
+    """Write the truth on the scene's grid. Count the pixels with both heights, which may be 0."""
     output = layout.reprojected(scene)
     shared = 0
     with ExitStack() as stack:
@@ -63,7 +63,7 @@ def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None
 
 
 def _unchecked_unit_warnings(dsm: HeightRaster, truth: TruthRecord) -> list[str]:
-    """Alignment finds a wrong unit by comparing the two. It is blind if both are scaled alike."""
+    """Warn if both sides were converted from feet, since alignment cannot then see a wrong unit."""
     reference = dsm.reference
     is_forced = reference.z_unit_source == "dsm_z_unit" and reference.z_unit != "m"
     is_doubtful = truth.z_unit != "m" and not truth.z_unit_source.startswith("truth_")
@@ -89,6 +89,7 @@ def reproject_scene(
     strict: bool,
     bands: dict[str, str] | None = None,
 ) -> SceneRecord:
+    """Write a scene's DSM, orthos, bands and truth on one grid, and on the DSM's datum."""
     truth = TruthRecord.beside(layout.truth(site))
     before = SceneRecord(
         id=scene, site=site, status=truth.status, reason=truth.reason, warnings=truth.warnings

@@ -45,19 +45,13 @@ def _row(scene: SceneRecord) -> Row:
     }
     if scene.is_skipped:
         return row | {"status": "skipped", "reason": scene.reason}
+    fields = ("trains", "dx", "dy", "dz", "tilt_east", "tilt_north", "rotation", "height_scale")
     return {
         **row,
         **scene.statistics.known(),
+        **{name: getattr(scene, name) for name in fields},
         "status": "ok",
-        "trains": scene.trains,
-        "dx": scene.dx,
-        "dy": scene.dy,
-        "dz": scene.dz,
         "shift_uncertainty": scene.uncertainty.shift,
-        "tilt_east": scene.tilt_east,
-        "tilt_north": scene.tilt_north,
-        "rotation": scene.rotation,
-        "height_scale": scene.height_scale,
         "removed": " ".join(scene.removed),
     }
 
@@ -78,9 +72,9 @@ def _pair_row(pair: PairRecord) -> Row:
 def tabulate_scenes(
     layout: Layout, scenes: list[str], strict: bool, pairs: Sequence[PairRecord] = ()
 ) -> None:
+    """Write scenes.csv. Raise if every row was skipped, or if any was in a `strict` run."""
     records = [SceneRecord.read(layout, scene) for scene in scenes]
-    rows = [_row(record) for record in records]
-    rows += map(_pair_row, pairs)
+    rows = [*map(_row, records), *map(_pair_row, pairs)]
     skipped = [f"{row['id']}: {row['reason']}" for row in rows if row["status"] == "skipped"]
     if len(skipped) == len(rows):
         raise list_problems("No scene in `scenes` is usable:", listed(skipped))

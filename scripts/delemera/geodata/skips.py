@@ -17,8 +17,6 @@ from delemera.geodata.raster.geotiff import write_placeholder
 from delemera.geodata.records import StageRecord
 
 logger = logging.getLogger(__name__)
-
-
 R = TypeVar("R", bound=StageRecord)
 
 

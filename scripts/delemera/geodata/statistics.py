@@ -16,7 +16,7 @@ _CACHED_PIXELS = 2**14
 
 
 def _median(values: np.ndarray) -> float:
-    """numpy's own partitions twice more, the last time to look for NaN."""
+    """Take the median. numpy's own partitions twice more, the last time to look for NaN."""
     half = len(values) // 2
     parted = np.partition(values, half)
     lower = parted[half] if len(values) % 2 else parted[:half].max()
@@ -25,7 +25,7 @@ def _median(values: np.ndarray) -> float:
 
 @cache
 def _sorting_network(size: int) -> list[tuple[int, int]]:
-    """Batcher's merge exchange: the pairs to put in order, one after another (Knuth, 5.2.2 M)."""
+    """List the pairs to put in order, by Batcher's merge exchange (Knuth, 5.2.2 M)."""
     pairs = []
     largest = 2 ** max((size - 1).bit_length() - 1, 0)
     run = largest
@@ -40,14 +40,14 @@ def _sorting_network(size: int) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Ranked:
-    """`values` are in order along their first axis, with the `count` known ones first."""
+    """A stack's `values` in order along their first axis, with the `count` known ones first."""
 
     values: np.ndarray
     count: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """Whole layers are exchanged at once, which is faster than sorting each pixel."""
+        """Sort (layer, ...) by exchanging whole layers, which beats sorting each pixel."""
         ranked = values.copy().reshape(len(values), -1)
         for start in range(0, ranked.shape[1], _CACHED_PIXELS):
             layers = list(ranked[:, start : start + _CACHED_PIXELS])
@@ -64,22 +64,23 @@ class Ranked:
         return np.arange(self.count.size).reshape(self.count.shape)
 
     def _at(self, ranks: np.ndarray) -> np.ndarray:
-        """`ranks` has the rank to take for each possible count."""
+        """Take one value at each pixel. `ranks` has the rank to take for each possible count."""
         starts = ranks.astype(np.intp).clip(0) * self.count.size
         return np.asarray(self.values.take(starts.take(self.count) + self._places))
 
     def quantile(self, share: float) -> np.ndarray:
-        """Always one of the values, and never a blend of a roof and a street."""
+        """Take each pixel's quantile: one of its values, never a blend of roof and street."""
         return self._at(np.rint(share * np.arange(-1, len(self.values))))
 
     @cached_property
     def median(self) -> np.ndarray:
+        """The median of each pixel's known values."""
         counts = np.arange(len(self.values) + 1)
         return np.asarray((self._at((counts - 1) // 2) + self._at(counts // 2)) / 2)
 
 
 def known_median(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, and NaN where none is known. `np.nanmedian` is many times slower."""
+    """Take the known values' median along the first axis. `np.nanmedian` is many times slower."""
     ranked = np.sort(values, axis=0)
     count = np.isfinite(values).sum(axis=0, keepdims=True, dtype=np.int32)
     low, high = (np.take_along_axis(ranked, i, 0)[0] for i in ((count - 1) // 2, count // 2))
@@ -87,7 +88,7 @@ def known_median(values: np.ndarray) -> np.ndarray:
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Along the first axis. A void has no weight. Two values that tie give their mean."""
+    """Take the weighted median along the first axis. A void must weigh 0. A tie gives a mean."""
     order = np.argsort(values, axis=0)
     ranked = np.take_along_axis(values, order, 0)
     below = np.take_along_axis(weights, order, 0)
@@ -101,13 +102,13 @@ def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def mean_deviation(values: np.ndarray) -> float:
-    """The known values' mean distance from their median, which is the best constant's miss."""
+    """Measure the known values' mean distance from their median: the best constant's miss."""
     known = values[np.isfinite(values)]
     return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
 
 
 class ErrorStatistics:
-    """Counts and means are exact. Medians are too, until there are over four million pixels."""
+    """Gathers errors by block. Counts and means are exact, and medians up to 4 million pixels."""
 
     def __init__(self) -> None:
         self._pixels = self._close = 0
@@ -131,10 +132,11 @@ class ErrorStatistics:
             self._keep_share /= 2
 
     def median(self) -> float | None:
+        """Give the median error, or None if no pixel has one."""
         return _median(self._kept) if self._pixels else None
 
     def record(self, lidar_pixels: float = math.nan) -> Statistics:
-        """Completeness is a share of `lidar_pixels`, and is unknown without them."""
+        """Summarise the errors. Completeness is a share of `lidar_pixels`, if they are given."""
         median = self.median()
         if median is None:
             return Statistics()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from rasterio.windows import Window, intersect
+from rasterio.windows import Window, intersect, union
 
 from delemera.config.geodata import GridSettings
 from delemera.core.errors import InputError
@@ -29,8 +29,9 @@ from delemera.geodata.lidar.points import (
 )
 from delemera.geodata.lidar.reading import as_tile, choose_frame, open_clouds, spill_clouds
 from delemera.geodata.lidar.spill import open_spill
-from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
-from delemera.geodata.raster.grid import Grid, require_size_within_limits
+from delemera.geodata.masks import write_water
+from delemera.geodata.raster.geotiff import open_raster, write_raster
+from delemera.geodata.raster.grid import Grid, Reader, require_size_within_limits
 from delemera.geodata.raster.heights import open_heights
 from delemera.geodata.raster.rasters import open_image
 from delemera.geodata.raster.warp import ComputedLayer, save_layer, warp
@@ -38,12 +39,7 @@ from delemera.geodata.records import TruthRecord
 from delemera.geodata.skips import run_stage
 from delemera.geodata.tile_units import Tile, require_even_seams, tile_unit_warnings
 from delemera.geodata.unreached import write_cover
-from delemera.inputs.sources import (
-    Source,
-    class_raster,
-    is_cloud,
-    require_tiles,
-)
+from delemera.inputs.sources import Source, class_raster, is_cloud, require_tiles
 
 # In English, French, German, Spanish and Italian. "DEM" is used for surfaces too.
 _TERRAIN = re.compile(
@@ -62,21 +58,20 @@ def _warning(path: str, sign: str) -> str:
 
 
 def warnings_by_name(truth: str, tiles: list[str]) -> list[str]:
-    """Every tile's name must say so, or else the folder that `truth` names."""
+    """Warn of a bare-earth truth, if every tile's name says so, or else their folder's does."""
     names = [Path(tile).stem.lower() for tile in tiles]
     if any(map(_SURFACE.search, names)):
         return []
     signs = [_TERRAIN.search(name) for name in names]
     if not all(signs) and truth not in tiles:
-        signs = [
-            _TERRAIN.search(Path(os.path.commonpath([Path(t).parent for t in tiles])).name.lower())
-        ]
+        folder = Path(os.path.commonpath([Path(tile).parent for tile in tiles]))
+        signs = [_TERRAIN.search(folder.name.lower())]
     if all(signs) and signs[0]:
         return [_warning(truth, f"its name says `{signs[0][0]}`")]
     return []
 
 
-def warnings_by_class(truth: str, points_by_class: np.ndarray) -> list[str]:
+def _warnings_by_class(truth: str, points_by_class: np.ndarray) -> list[str]:
     share = points_by_class[_GROUND_CLASSES].sum() / max(points_by_class.sum(), 1)
     if share < 0.999:
         return []
@@ -84,16 +79,16 @@ def warnings_by_class(truth: str, points_by_class: np.ndarray) -> list[str]:
 
 
 @dataclass
-class Totals:
+class _Totals:
     filled: int = 0
     isolated: int = 0
     has_water: bool = False
     tops: Tops = field(default_factory=Tops)
 
 
-def _write_surface(gridder: Gridder, truth: Path, water: Path, scratch: Path) -> Totals:
+def _write_surface(gridder: Gridder, truth: Path, water: Path, scratch: Path) -> _Totals:
     grid = gridder.grid
-    totals = Totals()
+    totals = _Totals()
     with (scratch / "water").open("w+b") as water_file:
 
         def heights() -> Iterator[tuple[Window, np.ndarray]]:
@@ -106,16 +101,12 @@ def _write_surface(gridder: Gridder, truth: Path, water: Path, scratch: Path) ->
                 np.save(water_file, np.packbits(block.water))
                 yield window, block.heights
 
-        def masks() -> Iterator[tuple[Window, np.ndarray]]:
-            water_file.seek(0)
-            for window in grid.blocks():
-                yield window, np.unpackbits(np.load(water_file), count=window.width * window.height)
+        def unpacked(window: Window) -> np.ndarray:
+            return np.unpackbits(np.load(water_file), count=window.width * window.height)
 
         write_raster(truth, grid, heights(), ["height_m"])
-        if totals.has_water:
-            write_raster(water, grid, masks(), ["water"], "uint8")
-        else:
-            write_placeholder(water)
+        water_file.seek(0)
+        write_water(water, grid, unpacked if totals.has_water else None)
     return totals
 
 
@@ -126,7 +117,7 @@ def _far_point_warnings(path: str, stray: int, isolated: int) -> list[str]:
     return [f"{path}: dropped {' and '.join(counts)} points that lie far from all others."]
 
 
-def grid_clouds(
+def _grid_clouds(
     tiles: list[str], source: Source, settings: GridSettings, truth: Path, water: Path
 ) -> TruthRecord:
     clouds = open_clouds(tiles, source)
@@ -166,7 +157,7 @@ def grid_clouds(
             *_far_point_warnings(source.path, read.dropped["stray"], totals.isolated),
             *dropped_warnings(source.path, artefacts, read.by_class),
             *kept_warnings(source.path, doubtful, totals.tops, totals.filled),
-            *warnings_by_class(source.path, read.by_class),
+            *_warnings_by_class(source.path, read.by_class),
             *tile_unit_warnings(placed, source),
         ],
     )
@@ -174,47 +165,41 @@ def grid_clouds(
 
 def _mosaic_grid(grids: list[Grid]) -> Grid:
     finest = min(grids, key=lambda grid: round(math.prod(pixel_metres(grid)), 4))
-    windows = [window_around(finest, grid) for grid in grids]
-    left = min(w.col_off for w in windows)
-    top = min(w.row_off for w in windows)
-    right = max(w.col_off + w.width for w in windows)
-    bottom = max(w.row_off + w.height for w in windows)
-    return finest.part(Window(left, top, right - left, bottom - top))
+    return finest.part(union([window_around(finest, grid) for grid in grids]))
 
 
 def _is_another_layer(added: np.ndarray, values: np.ndarray) -> bool:
-    """A shared edge is no conflict. A terrain model or a hillshade of the same ground is."""
+    """Tell whether a tile has other heights for the same ground, as a DTM or a hillshade has."""
     gaps = (added - values)[np.isfinite(added + values)]
     if gaps.size <= max(1000, 0.5 * np.isfinite(added).sum()):
-        return False
+        return False  # A shared edge is no conflict.
     fewer, more = sorted([np.count_nonzero(gaps > 1), np.count_nonzero(gaps < -1)])
     # Two surveys differ both ways. On open land, terrain differs in few places, but one way.
     return bool(fewer + more > 0.1 * gaps.size or more > max(20 * fewer, 0.002 * gaps.size, 20))
 
 
-def _mosaic(
-    grid: Grid, copies: dict[Path, Grid], names: dict[Path, str] | None = None
-) -> Iterator[tuple[Window, np.ndarray]]:
-    """Where tiles overlap, the first with a value wins. With `names`, they must agree there."""
+def _mosaic(grid: Grid, copies: dict[Path, Grid], names: dict[Path, str] | None = None) -> Reader:
+    """Read tiles as one. The first with a value wins. With `names`, overlaps must agree."""
     places = {copy: window_around(grid, tile) for copy, tile in copies.items()}
-    for window in grid.blocks():
+
+    def read(window: Window) -> np.ndarray:
         values = np.full((window.height, window.width), np.nan, np.float32)
-        earlier: list[Path] = []
-        for copy in (copy for copy, place in places.items() if intersect(window, place)):
+        near = [copy for copy, place in places.items() if intersect(window, place)]
+        for number, copy in enumerate(near):
             with open_raster(copy) as tile:
                 added = warp(tile, grid.part(window))
             if names and _is_another_layer(added, values):
-                others = ", ".join(Path(names[other]).name for other in earlier)
+                others = ", ".join(Path(names[other]).name for other in near[:number])
                 cause = f"covers the same ground as {others}, with other heights"
-                raise InputError(
-                    names[copy], cause, "Give `truth` a glob that takes the DSM alone."
-                )
+                remedy = "Give `truth` a glob that takes the DSM alone."
+                raise InputError(names[copy], cause, remedy)
             values = np.where(np.isnan(values), added, values)
-            earlier.append(copy)
-        yield window, values
+        return values
+
+    return read
 
 
-def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> TruthRecord:
+def _copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> TruthRecord:
     heights: dict[Path, Grid] = {}
     classes: dict[Path, Grid] = {}
     seen: list[Tile] = []
@@ -244,18 +229,11 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
             grid = _mosaic_grid(list(heights.values()))
             remedy = "Make distant tiles separate sites."
             require_size_within_limits(source.path, grid.width, grid.height, remedy)
-            write_raster(
-                truth,
-                grid,
-                _mosaic(grid, heights, dict(zip(heights, tiles, strict=True))),
-                ["height_m"],
-            )
+            mosaic = _mosaic(grid, heights, names=dict(zip(heights, tiles, strict=True)))
+            save_layer(ComputedLayer(grid, mosaic), truth, "height_m")
             require_even_seams(seen, truth)
-        if classes:
-            masks = ((window, cover == WATER_CLASS) for window, cover in _mosaic(grid, classes))
-            write_raster(water, grid, masks, ["water"], "uint8")
-        else:
-            write_placeholder(water)
+        classified = _mosaic(grid, classes)
+        write_water(water, grid, (lambda w: classified(w) == WATER_CLASS) if classes else None)
     return TruthRecord(
         **seen[0].reference.record(),
         tiles=len(tiles),
@@ -268,6 +246,7 @@ def copy_rasters(tiles: list[str], source: Source, truth: Path, water: Path) -> 
 def grid_site(
     layout: Layout, site: str, source: Source, settings: GridSettings, strict: bool
 ) -> TruthRecord:
+    """Grid a site's clouds or join its rasters, and write its heights, its water and its cover."""
     truth = layout.truth(site)
     water = layout.water(site)
 
@@ -279,9 +258,9 @@ def grid_site(
         if control and not control.cell:
             raise cannot_train(source.path, control.description)
         if is_cloud(tiles[0]):
-            record = grid_clouds(tiles, source, settings, truth, water)
+            record = _grid_clouds(tiles, source, settings, truth, water)
         else:
-            record = copy_rasters(tiles, source, truth, water)
+            record = _copy_rasters(tiles, source, truth, water)
         valid_share = write_cover(truth, water, layout.cover(site))
         warnings = record.warnings + warnings_by_name(source.path, tiles)
         return replace(record, site=site, valid_share=valid_share, warnings=warnings)

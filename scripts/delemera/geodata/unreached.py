@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from rasterio.io import DatasetReader
-from rasterio.windows import Window
+from rasterio.windows import Window, subdivide
 
 from delemera.geodata.align.resample import Resampler, block_means
 from delemera.geodata.crs.ground import convert, near_in_longitude, pixel_metres
@@ -15,12 +15,12 @@ from delemera.geodata.raster.geotiff import is_placeholder, open_raster, read_pa
 from delemera.geodata.raster.grid import BLOCK, Grid, apply
 from delemera.geodata.raster.warp import layer_of, warp
 
-_OVERVIEW_SIDE = 512
+_MOST_COUNTED_CELLS = 2**21
 
 
-def _overview_of(grid: Grid) -> tuple[Grid, int]:
-    """A coarse grid that covers this one, and how many pixels one of its cells is wide."""
-    step = math.ceil(max(grid.width, grid.height) / _OVERVIEW_SIDE)
+def _overview_of(grid: Grid, side: int = 512) -> tuple[Grid, int]:
+    """Make a coarse grid that covers this one, and count the pixels across one of its cells."""
+    step = math.ceil(max(grid.shape) / side)
     padded = grid.part(Window(0, 0, grid.width + step - 1, grid.height + step - 1))
     return padded.coarser(step), step
 
@@ -34,7 +34,7 @@ def write_cover(truth: Path, water: Path, cover: Path) -> float:
     with open_raster(truth) as heights, open_raster(water) as classified:
         grid = Grid.of(heights)
         overview, step = _overview_of(grid)
-        shares = np.zeros((2, overview.height, overview.width), np.float32)
+        shares = np.zeros((2, *overview.shape), np.float32)
         for cells in overview.blocks(max(1, BLOCK // step)):
             window = Window(*(step * number for number in cells.flatten()))
             has_lidar = is_dry = np.isfinite(read_padded(heights, window))
@@ -43,13 +43,13 @@ def write_cover(truth: Path, water: Path, cover: Path) -> float:
                 is_dry = has_lidar & (read_padded(classified, window) == 0)
             for band, marks in zip(shares, (has_lidar, is_dry), strict=True):
                 band[cells.toslices()] = block_means(marks.astype(np.float32), step)
-    whole = Window(0, 0, overview.width, overview.height)
-    write_raster(cover, overview, [(whole, shares)], ["share_with_lidar", "share_with_dry_lidar"])
+    bands = ["share_with_lidar", "share_with_dry_lidar"]
+    write_raster(cover, overview, [(overview.whole, shares)], bands)
     return valid / (grid.width * grid.height)
 
 
 def _lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) -> Window:
-    """The pixels of `ground`, inside it or not, that the truth's raster spans near the scene."""
+    """Find the pixels of `ground`, inside it or not, that the truth spans near the scene."""
     outline = convert(truth.crs, ground.crs, *near_in_longitude(truth, ground).outline())
     margin = farthest_metres / min(pixel_metres(ground))
     with np.errstate(invalid="ignore"):
@@ -59,19 +59,18 @@ def _lidar_window(ground: Grid, truth: Grid, farthest_metres: float = 50_000) ->
         low, high = (along.min(), along.max()) if np.isfinite(along).all() else (-np.inf, np.inf)
         low, high = np.clip([low, high], -margin, side + margin)
         spans.append((round(low), round(high)))
-    (left, right), (top, bottom) = spans
-    return Window(left, top, right - left, bottom - top)
+    return Window.from_slices(rows=spans[1], cols=spans[0], boundless=True)
 
 
 def lidar_reach(ground: Grid, truth: Grid) -> float:
-    """How many metres past the scene's edges its masks must be read."""
+    """Measure how many metres the LiDAR runs past a scene's edges. Masks must be read that far."""
     (top, bottom), (left, right) = _lidar_window(ground, truth).toranges()
     pixels = max(0, -left, -top, right - ground.width, bottom - ground.height)
     return float(pixels * max(pixel_metres(ground)))
 
 
 def _blocks_around(ground: Grid, span: Window) -> Iterator[Window]:
-    """All of `span` that is outside the grid."""
+    """Yield all of `span` that is outside the grid, in blocks."""
     (top, bottom), (left, right) = span.toranges()
     upper, lower = np.clip([0, ground.height], top, bottom).tolist()
     west, east = np.clip([0, ground.width], left, right).tolist()
@@ -81,9 +80,7 @@ def _blocks_around(ground: Grid, span: Window) -> Iterator[Window]:
         Window(left, upper, west - left, lower - upper),
         Window(east, upper, right - east, lower - upper),
     ):
-        for block in ground.part(side).blocks():
-            corner = side.col_off + block.col_off, side.row_off + block.row_off
-            yield Window(*corner, block.width, block.height)
+        yield from subdivide(side, BLOCK, BLOCK)
 
 
 class _Overview:
@@ -97,14 +94,14 @@ class _Overview:
         band = 2 if masks.is_water_classified else 1
         lidar = np.nan_to_num(warp(cover, cells, "bilinear", band))
         self._shares = lidar.copy()
-        for mask in masks.from_files:
+        for mask in filter(None, [masks.exclude] if masks.is_water_classified else masks.present):
             self._shares *= 1 - mask.share(cells, min(pixel_metres(cells)))
         area = cover.read(band).sum(dtype=float) * math.prod(pixel_metres(Grid.of(cover)))
         unmasked = self._shares.sum(dtype=float) / (lidar.sum(dtype=float) or 1)
         self.pixels = float(unmasked * area / math.prod(pixel_metres(ground)))
 
     def bounds(self) -> Window:
-        """The scene's pixels that hold it all. An area narrower than a cell lies at the scene."""
+        """Bound the dry LiDAR, in the scene's pixels. An area under a cell lies at the scene."""
         spans = []
         rows, columns = np.nonzero(self._shares > 1e-6)
         for cells, first, side in (
@@ -113,11 +110,10 @@ class _Overview:
         ):
             places = [0, side, *(first + self._step * cells).tolist()]
             spans.append((min(places) - 2 * self._step, max(places) + 3 * self._step))
-        (left, right), (top, bottom) = spans
-        return Window(left, top, right - left, bottom - top)
+        return Window.from_slices(rows=spans[1], cols=spans[0], boundless=True)
 
     def squares(self, side: int, count: int) -> list[Window]:
-        """Windows that are spread over it in proportion to its area, outside the scene."""
+        """Spread windows over the dry LiDAR outside the scene, in proportion to its area."""
         rows, columns = (np.indices(self._shares.shape).reshape(2, -1) + 0.5) * self._step
         rows += self._span.row_off
         columns += self._span.col_off
@@ -132,43 +128,40 @@ class _Overview:
 
 
 class Unreached:
-    """`ground` is the scene's grid where it really is, and `cover` is what `write_cover` wrote.
+    """The dry LiDAR outside `ground`, which is a scene's grid where it really is.
 
-    Dry LiDAR is counted pixel by pixel if it lies within `most_cells`, or within four times the
-    scene's area. More of it is measured on the cover.
+    It is counted pixel by pixel if it spans few cells, or under four times the scene's area. More
+    of it is measured on the `cover` that `write_cover` wrote.
     """
 
     def __init__(
-        self,
-        ground: Grid,
-        truth: DatasetReader,
-        cover: DatasetReader,
-        masks: SceneMasks,
-        most_cells: int = 2**21,
+        self, ground: Grid, truth: DatasetReader, cover: DatasetReader, masks: SceneMasks
     ) -> None:
         self._ground = ground
         self._truth = Resampler(layer_of(truth))
         self._masks = masks
         self._pixel = min(pixel_metres(ground))
         self._pixels_a_cell = min(1, max(self._truth.cell) / self._pixel)
-        most_pixels = max(most_cells * self._pixels_a_cell**2, 4 * ground.width * ground.height)
+        most = max(_MOST_COUNTED_CELLS * self._pixels_a_cell**2, 4 * ground.width * ground.height)
         self._span = _lidar_window(ground, Grid.of(truth))
         self._overview = None
-        if self._span.width * self._span.height > most_pixels:
+        if self._span.width * self._span.height > most:
             overview = _Overview(ground, self._span, cover, masks)
             self._span = overview.bounds()
-            if self._span.width * self._span.height > most_pixels:
+            if self._span.width * self._span.height > most:
                 self._overview = overview
 
     def _is_dry_lidar(self, window: Window) -> np.ndarray:
         part = self._ground.part(window)
         is_dry = np.isfinite(self._truth.interpolated(part))
         if is_dry.any():
-            is_dry &= ~self._masks.hide(part, self._pixel)
-        return np.asarray(is_dry)
+            for mask in self._masks.present:
+                # Between two CRSs, `share` is faster than `covers`.
+                is_dry &= mask.share(part, self._pixel) <= 0.5
+        return is_dry
 
     def pixels(self, reached: int) -> float:
-        """How many of the scene's pixels it would fill. `reached` counts dry LiDAR in the scene."""
+        """Count the scene's pixels that it would fill. `reached` counts the dry LiDAR inside."""
         if self._overview:
             return max(0, self._overview.pixels - reached)
         return sum(float(is_dry.sum()) for _, is_dry in self.tiles(reached))
@@ -176,7 +169,7 @@ class Unreached:
     def tiles(
         self, reached: int, side: int = 256, count: int = 32
     ) -> Iterator[tuple[Window, np.ndarray]]:
-        """Windows outside the scene, with how many pixels of dry LiDAR each pixel stands for.
+        """Yield windows outside the scene, with the pixels of dry LiDAR that each pixel stands for.
 
         Where there is too much to count, they are a sample of `count` squares of `side` cells.
         """

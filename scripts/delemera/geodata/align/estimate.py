@@ -5,46 +5,137 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
 
 from delemera.config.geodata import FARTHEST_SHIFT
 from delemera.geodata.align.fit import (
-    WRONG_UNIT_SCALE,
-    Fit,
-    estimate_height_scale,
-    heed_open_slopes,
-    refine,
-    rough_fit,
-)
-from delemera.geodata.align.patches import (
     DX,
     DY,
     FEWEST_SAMPLES,
     ROTATION,
     SCALE,
-    PatchReader,
+    WRONG_UNIT_SCALE,
+    Fit,
+    Patches,
     Samples,
+    estimate_height_scale,
+    heed_open_slopes,
+    refine,
+    rough_fit,
 )
-from delemera.geodata.align.pose import Pose
-from delemera.geodata.align.search import CLEAR_PROMINENCE, Peak, find_peak
+from delemera.geodata.align.pose import MetricGrid, Pose
+from delemera.geodata.align.resample import Resampler, read_means
+from delemera.geodata.align.shift import SEARCH_CELL_METRES, Peak, find_peak
+from delemera.geodata.crs.datums import offsets_in
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.masks import Mask, marks_land
+from delemera.geodata.raster.grid import Grid, apply, widened
+from delemera.geodata.raster.warp import layer_of
 from delemera.geodata.statistics import mean_deviation
 
-_COARSE_METRES = 1.5
-_FINE_METRES = (0.1, 0.6)
-_FEWEST_CELLS = 64
 _LEAST_MARGIN = 10
 _MOST_MARGIN = 160
 _COARSE_SAMPLES = 16_000
-_FINE_SAMPLES = 100_000
 _CLIP_METRES = 2.0
 # Coarse cells favour a shift that lays the two rasters' blocks on each other, by up to this share
 # of a wrong shift's cost.
 _ALIASING = 0.05
-# Residuals under both of these are never called noise.
-_NOISY_METRES = 2.5
-_NOISY_PIXELS = 2.0
 # A doubt spoils the labels if it changes them by more than both of these.
 _HARMLESS_METRES = 0.25
 _HARMLESS_SHARE = 0.25
+
+
+class PatchReader:
+    """Reads patches of a DSM and its truth, outside `masks`. `knots` are the datum's offsets."""
+
+    def __init__(
+        self, surface: DatasetReader, truth: Resampler, masks: list[Mask], knots: np.ndarray | None
+    ) -> None:
+        self._surface = layer_of(surface)
+        self._truth = truth
+        self._masks = masks
+        self.knots = knots
+        self.grid = self._surface.grid
+        self.pixel = pixel_metres(self.grid)
+        self.truth_cell = max(truth.cell)
+        self.frame = MetricGrid(self.grid, self.grid.centre)
+        self._step = min(max(8, max(self.grid.shape) // 256), *self.grid.shape)
+        self._overview = self.grid.coarser(self._step)
+        means = read_means(self._surface, self._overview.whole, self._step)
+        self._is_shared = self._has_dsm = np.isfinite(means)
+        self._worth = self._has_dsm.astype(np.float32)
+
+    def _read_truth(self, part: Grid, pose: Pose, factor: int, masked: float) -> np.ndarray:
+        ground = self.frame.ground(part, pose)
+        metres = factor * min(self.pixel)
+        truth = self._truth.averaged(ground, metres)
+        for mask in self._masks:
+            truth[mask.share(ground, metres) > masked] = np.nan
+        return truth
+
+    def is_land(self, water: Mask, pose: Pose) -> bool:
+        """Tell whether a water mask marks the land instead, by the truth under it."""
+        ground = self.frame.ground(self._overview, pose)
+        cell = self._step * min(self.pixel)
+        return marks_land(self._truth.averaged(ground, cell), water.share(ground, cell), cell)
+
+    def look_at(self, pose: Pose) -> None:
+        """Favour ground that has both heights at this pose, and most of all ground with relief."""
+        truth = self._read_truth(self._overview, pose, self._step, masked=0.5)
+        self._is_shared = self._has_dsm & np.isfinite(truth)
+        relief = np.zeros_like(truth)
+        relief[1:-1, 1:-1] = np.abs(np.diff(truth, 2, 0))[:, 1:-1] + np.abs(np.diff(truth, 2))[1:-1]
+        worth = 0.05 + np.nan_to_num(relief).clip(0, 1)
+        self._worth = self._has_dsm * np.where(self._is_shared, worth, 1e-4)
+
+    def centre_on_shared_ground(self) -> None:
+        """Centre the frame on the ground with truth, since a turned DSM's shift varies by place."""
+        rows, columns = np.nonzero(self._is_shared)
+        if len(rows):
+            column, row = ((axis.min() + axis.max() + 1) / 2 for axis in (columns, rows))
+            height, width = self._is_shared.shape
+            if max(abs(column / width - 0.5), abs(row / height - 0.5)) > 0.15:
+                centre = apply(self._overview.transform, float(column), float(row))
+                self.frame = MetricGrid(self.grid, centre)
+
+    def _windows(self, grid: Grid, side: int, most: int) -> list[Window]:
+        """Choose about `most` equal windows, spread over the ground in proportion to its worth.
+
+        If `most` would be over half of them, all are taken, so that no draw moves the answer.
+        """
+        across = math.ceil(grid.width / side)
+        down = math.ceil(grid.height / side)
+        width = math.ceil(grid.width / across)
+        height = math.ceil(grid.height / down)
+        rows, columns = np.indices(self._worth.shape) + 0.5
+        row = (rows * grid.height / len(rows) // height).astype(int)
+        column = (columns * grid.width / rows.shape[1] // width).astype(int)
+        worth = np.bincount((row * across + column).ravel(), self._worth.ravel())
+        chosen = np.flatnonzero(worth)
+        if len(chosen) > 2 * most:
+            # Golden-ratio steps, because even ones could pick a single column of windows.
+            shares = (0.1 + np.arange(4 * most) * 0.618034) % 1
+            drawn = np.searchsorted(np.cumsum(worth), shares * worth.sum())
+            chosen = np.array(list(dict.fromkeys(drawn))[:most])
+        corners = [divmod(int(index), across) for index in chosen] or [(0, 0)]
+        return [Window(i * width, j * height, width, height) for j, i in sorted(corners)]
+
+    def read(self, pose: Pose, factor: int, side: int, most: int, margin: int) -> Patches:
+        """Read about `most` patches of `side` cells, each cell being `factor` DSM pixels wide."""
+        grid = self.grid.coarser(factor)
+        windows = self._windows(grid, side, most)
+        dsm = []
+        truth = []
+        for window in windows:
+            heights = read_means(self._surface, window, factor)
+            dsm.append(heights - offsets_in(self.knots, grid, window))
+            wide = grid.part(widened(window, margin))
+            truth.append(self._read_truth(wide, pose, factor, masked=0.05))
+        east, north = zip(*(self.frame.metres(grid.part(w)) for w in windows), strict=True)
+        cell = factor * self.pixel[0], factor * self.pixel[1]
+        stacks = np.stack(dsm), np.stack(truth), np.stack(east), np.stack(north)
+        return Patches(*stacks, margin, cell, pose)
 
 
 @dataclass(frozen=True)
@@ -64,15 +155,14 @@ class Estimate:
     rough_scale: float | None = None
 
 
-def _factor(reader: PatchReader, metres: float) -> int:
-    """How many pixels make a cell of about `metres`, as far as the scene's size allows."""
-    most = math.isqrt(reader.grid.width * reader.grid.height) // _FEWEST_CELLS
-    narrowest = min(reader.grid.width, reader.grid.height)
-    return max(1, min(round(metres / max(reader.pixel)), most, narrowest))
+def _factor(reader: PatchReader, metres: float, fewest_cells: int = 64) -> int:
+    """Count the pixels that make a cell of about `metres`, as far as the scene's size allows."""
+    most = math.isqrt(reader.grid.width * reader.grid.height) // fewest_cells
+    return max(1, min(round(metres / max(reader.pixel)), most, *reader.grid.shape))
 
 
 def _coarse_factor(reader: PatchReader) -> int:
-    return _factor(reader, max(_COARSE_METRES, reader.truth_cell))
+    return _factor(reader, max(SEARCH_CELL_METRES, reader.truth_cell))
 
 
 def _coarse_samples(reader: PatchReader, pose: Pose) -> Samples:
@@ -81,7 +171,7 @@ def _coarse_samples(reader: PatchReader, pose: Pose) -> Samples:
 
 
 def _search(reader: PatchReader, reach: float) -> tuple[Peak, Samples]:
-    """The peak over the whole reach, and samples to judge it by. Wide searches use wide cells."""
+    """Find the peak within reach, and samples to judge it by. Wide searches use wide cells."""
     factor = max(_coarse_factor(reader), _factor(reader, reach / _MOST_MARGIN))
     cell = factor * min(reader.pixel)
     margin = min(max(math.ceil(reach / cell) + 3, _LEAST_MARGIN), 4 * _MOST_MARGIN)
@@ -99,7 +189,7 @@ def _search(reader: PatchReader, reach: float) -> tuple[Peak, Samples]:
 
 
 def _explains_the_relief(samples: Samples, fit: Fit) -> bool:
-    """Smooth hills have no sharp peak to show a match, but a wrong truth would not fit so well.
+    """Tell whether a fit is too good for a wrong truth. Smooth hills give no sharp peak to go by.
 
     The DSM may have objects that the truth lacks, as over bare earth, but not the reverse.
     """
@@ -110,7 +200,7 @@ def _explains_the_relief(samples: Samples, fit: Fit) -> bool:
 
 
 def _match(reader: PatchReader, peak: Peak, samples: Samples) -> Fit | None:
-    if peak.prominence > CLEAR_PROMINENCE:
+    if peak.is_clear:
         # The samples hold ground that overlaps unmoved, and a far shift may leave none.
         fit = rough_fit(samples, peak.pose)
         return fit or rough_fit(_coarse_samples(reader, peak.pose), peak.pose)
@@ -120,14 +210,14 @@ def _match(reader: PatchReader, peak: Peak, samples: Samples) -> Fit | None:
 
 
 def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
-    """The truth is read again as the fit moves, so the answer does not depend on its start."""
+    """Refine a fit on fine cells. The truth is read again as it moves, so its start is no bias."""
     # A noisy DSM has no finer detail to match, and larger cells cover more of its ground.
-    cell = float(np.clip(4 * rough.spread, *_FINE_METRES))
-    factor = _factor(reader, max(cell, reader.truth_cell / 2))
+    metres = float(np.clip(4 * rough.spread, 0.1, 0.6))
+    factor = _factor(reader, max(metres, reader.truth_cell / 2))
     fit = rough
     for _ in range(4):
         start = fit.pose
-        samples = Samples(reader.read(start, factor, 96, 36, 6), _FINE_SAMPLES, reader.truth_cell)
+        samples = Samples(reader.read(start, factor, 96, 36, 6), 100_000, reader.truth_cell)
         closer = rough_fit(samples, start, held)
         if closer is None:
             break
@@ -139,8 +229,7 @@ def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
 
 
 def _costs(samples: Samples, pose: Pose) -> np.ndarray:
-    costs: np.ndarray = np.abs(samples.errors_at(pose)).clip(0, _CLIP_METRES)
-    return costs
+    return np.abs(samples.errors_at(pose)).clip(0, _CLIP_METRES)
 
 
 def _mean_cost(samples: Samples, pose: Pose) -> float:
@@ -149,7 +238,7 @@ def _mean_cost(samples: Samples, pose: Pose) -> float:
 
 
 def _typical_cost(samples: Samples, pose: Pose, reach: float) -> float:
-    """The median over a lattice of shifts."""
+    """Take the median cost over a lattice of shifts."""
     steps = (-0.7 * reach, 0.0, 0.7 * reach)
     poses = [replace(pose, dx=dx, dy=dy) for dx in steps for dy in steps]
     return float(np.median([_mean_cost(samples, each) for each in poses]))
@@ -167,9 +256,9 @@ def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose, slack: float = 
     return bool(mean > 2.5 * error + slack)
 
 
-def _noise_doubt(fit: Fit, pixel: float) -> str:
-    """A DSM that is further from the truth than a plane is, unless its unit explains that."""
-    limit = max(fit.relief[0], _NOISY_METRES, _NOISY_PIXELS * pixel)
+def _noise_doubt(fit: Fit, pixel: float, least_metres: float = 2.5, least_pixels: int = 2) -> str:
+    """Say so if the DSM misses the truth by more than a plane does, and its unit is no excuse."""
+    limit = max(fit.relief[0], least_metres, least_pixels * pixel)
     if fit.spread <= limit or fit.pose.scale > WRONG_UNIT_SCALE:
         return ""
     return (
@@ -179,7 +268,7 @@ def _noise_doubt(fit: Fit, pixel: float) -> str:
 
 
 def _judged(samples: Samples, peak: Peak, fit: Fit, reach: float) -> Estimate:
-    """Is there a pose that fits as well, and would it give other labels?"""
+    """Look for a pose that fits as well, and doubt the fit if that would give other labels."""
     best = fit.pose
     size = math.hypot(*fit.weakest)
     if samples.count < FEWEST_SAMPLES:
@@ -219,11 +308,10 @@ def _cost_ratio(samples: Samples, pose: Pose, reach: float) -> float | None:
 
 
 def _unmoved(reader: PatchReader, doubt: str) -> Estimate:
-    """With no shift to apply, a scene still trains if its surfaces agree as they lie."""
+    """Fit the heights with no shift. The scene still trains if its surfaces agree as they lie."""
     reader.look_at(Pose())
     samples = _coarse_samples(reader, Pose())
-    held = (DX, DY, ROTATION, SCALE)
-    rough = rough_fit(samples, Pose(), held)
+    rough = rough_fit(samples, Pose(), held=(DX, DY, ROTATION, SCALE))
     if rough is None:
         return Estimate(None, False, "too few dry pixels have both heights")
     fit = refine(samples, rough)
@@ -236,7 +324,7 @@ def _unmoved(reader: PatchReader, doubt: str) -> Estimate:
 
 
 def _far_pose(reader: PatchReader, reach: float) -> Pose | None:
-    """Only for advice: the user sets how far a DSM may be moved."""
+    """Search beyond the reach, only for advice: the user sets how far a DSM may be moved."""
     extent = max(reader.grid.width * reader.pixel[0], reader.grid.height * reader.pixel[1])
     wider = min(max(extent / 2, 150.0), FARTHEST_SHIFT)
     if wider <= reach:
@@ -246,7 +334,7 @@ def _far_pose(reader: PatchReader, reach: float) -> Pose | None:
 
 
 def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
-    """`reach` is the largest dx or dy, in metres."""
+    """Estimate a DSM's pose, with a dx and dy of up to `reach` metres, and judge it."""
     peak, samples = _search(reader, reach)
     doubt = "no shift fits clearly better than the others"
     far = None
@@ -271,7 +359,7 @@ def estimate_pose(reader: PatchReader, reach: float) -> Estimate:
 
 
 def estimate_at(reader: PatchReader, shift: Pose) -> Estimate:
-    """The rest of the pose, at a known shift."""
+    """Estimate the rest of the pose, at a known shift."""
     held = (DX, DY)
     rough = rough_fit(_coarse_samples(reader, shift), shift, held)
     return Estimate(rough and _polish(reader, rough, held))

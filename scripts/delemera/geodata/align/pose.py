@@ -28,15 +28,17 @@ class Pose:
     scale: float = 1.0
 
     def distance(self, other: "Pose") -> float:
+        """Measure the metres between two poses' shifts."""
         return math.hypot(self.dx - other.dx, self.dy - other.dy)
 
     @property
     def reach(self) -> float:
+        """The larger of the shift's two parts, in metres."""
         return max(abs(self.dx), abs(self.dy))
 
 
 def _chained(*transforms: Affine) -> Affine:
-    """The last is applied first. affine's own operator for this differs between its versions."""
+    """Compose transforms, the last first. affine's own operator differs between its versions."""
     product = np.eye(3)
     for t in transforms:
         product = product @ [[t.a, t.b, t.c], [t.d, t.e, t.f], [0, 0, 1]]
@@ -52,14 +54,14 @@ class MetricGrid:
         self._to_metres = Affine(east, 0, -east * centre[0], 0, north, -north * centre[1])
 
     def metres(self, part: Grid) -> tuple[np.ndarray, np.ndarray]:
-        """East of the centre for each column, and north of it for each row."""
+        """Give the metres east of the centre for each column, and north of it for each row."""
         transform = _chained(self._to_metres, part.transform)
         east = apply(transform, np.arange(part.width) + 0.5, 0)[0]
         north = apply(transform, 0, np.arange(part.height) + 0.5)[1]
         return east.astype(np.float32), north.astype(np.float32)
 
     def ground(self, part: Grid, pose: Pose) -> Grid:
-        """Where these pixels of the DSM really are."""
+        """Place these pixels of a DSM where they really are, by undoing its shift and rotation."""
         unturned = Affine.rotation(-math.degrees(pose.rotation))
         back = Affine.translation(-pose.dx, -pose.dy)
         to_metres = self._to_metres
@@ -68,7 +70,7 @@ class MetricGrid:
 
 
 def labelled_ground(scene: SceneRecord, grid: Grid) -> Grid:
-    """The ground that the labels on the scene's grid come from."""
+    """Place a scene's grid on the ground that its labels come from."""
     if scene.rotation is None or "rotation" not in scene.removed:
         return true_ground(grid, scene.dx, scene.dy)
     east, north = scene.centre

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from rasterio.windows import Window
+from rasterio.windows import Window, crop, subdivide
 
 from delemera.geodata.crs.ground import convert_as_gdal, near_in_longitude, pixel_metres
 from delemera.geodata.raster.grid import Grid, apply, widened
@@ -17,10 +17,11 @@ _BREAK_METRES = 0.7
 _ON_CENTRE_METRES = 0.02
 _ON_CENTRE_CELLS = 0.04
 _STRIP_PIXELS = 2**16  # Strips stay in the processor's cache.
+_MOST_CELLS = 4_000_000
 
 
 def block_means(values: np.ndarray, factor: int) -> np.ndarray:
-    """Means of the known values in each whole block of `factor` x `factor`."""
+    """Average the known values in each whole block of `factor` x `factor`."""
     if factor == 1:
         return values
     rows, columns = (side // factor for side in values.shape)
@@ -28,17 +29,15 @@ def block_means(values: np.ndarray, factor: int) -> np.ndarray:
 
     def sums(field: np.ndarray) -> np.ndarray:
         by_row = field.reshape(rows, factor, columns * factor).sum(axis=1, dtype=np.float32)
-        total: np.ndarray = by_row.reshape(rows, columns, factor) @ np.ones(factor, np.float32)
-        return total
+        return by_row.reshape(rows, columns, factor) @ np.ones(factor, np.float32)
 
     known = np.isfinite(values)
     with np.errstate(invalid="ignore"):
-        means: np.ndarray = sums(np.where(known, values, 0)) / sums(known)
-    return means
+        return sums(np.where(known, values, 0)) / sums(known)
 
 
 def gaussian(values: np.ndarray, sigma: float) -> np.ndarray:
-    """scipy's `gaussian_filter` with `truncate=3`, whose import would double a scene's time."""
+    """Blur as scipy's `gaussian_filter(truncate=3)`, whose import would double a scene's time."""
     radius = int(3 * sigma + 0.5)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     weights = (weights / weights.sum()).astype(np.float32)
@@ -52,19 +51,25 @@ def gaussian(values: np.ndarray, sigma: float) -> np.ndarray:
     return values
 
 
-def smooth(values: np.ndarray, sigma: float) -> np.ndarray:
-    """A blur that keeps voids out of their neighbours, and closes the pinholes among them."""
+def _without_voids(
+    blend: Callable[[np.ndarray], np.ndarray], values: np.ndarray, least_weight: float
+) -> np.ndarray:
+    """Blend the known values alone. Where they weigh under `least_weight`, the result is void."""
     known = np.isfinite(values)
     if known.all():
-        return gaussian(values, sigma)
-    weight = gaussian(known.astype(np.float32), sigma)
-    weight[weight < 0.15] = np.nan
-    blurred: np.ndarray = gaussian(np.where(known, values, 0), sigma) / weight
-    return blurred
+        return blend(values)
+    weight = blend(known.astype(np.float32))
+    weight[weight < least_weight] = np.nan
+    return blend(np.where(known, values, 0)) / weight
+
+
+def smooth(values: np.ndarray, sigma: float) -> np.ndarray:
+    """Blur by `sigma` cells, keeping voids out of their neighbours and closing pinholes."""
+    return _without_voids(lambda field: gaussian(field, sigma), values, least_weight=0.15)
 
 
 def near_a_break(patches: np.ndarray, cells: int) -> np.ndarray:
-    """In a stack of patches, whether a cell is within `cells` of a sudden change of slope."""
+    """Mark the cells of (patch, y, x) that are within `cells` of a sudden change of slope."""
     is_near = np.zeros(patches.shape, bool)
     is_near[:, 1:-1] |= np.abs(np.diff(patches, 2, axis=1)) > _BREAK_METRES
     is_near[:, :, 1:-1] |= np.abs(np.diff(patches, 2, axis=2)) > _BREAK_METRES
@@ -77,7 +82,7 @@ def near_a_break(patches: np.ndarray, cells: int) -> np.ndarray:
 
 
 def bilinear(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:
-    """The first cell's centre is at (0, 0). Places must lie between centres."""
+    """Interpolate at places that lie between cells' centres. The first centre is at (0, 0)."""
     left = np.floor(column)
     top = np.floor(row)
     width = values.shape[1]
@@ -90,12 +95,11 @@ def bilinear(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndar
     )
     upper = north_west + east * (north_east - north_west)
     lower = south_west + east * (south_east - south_west)
-    blend: np.ndarray = upper + south * (lower - upper)
-    return blend
+    return upper + south * (lower - upper)
 
 
 def _gentle_steps(values: np.ndarray, cell: float) -> np.ndarray:
-    """The rise from each row to the next, or NaN across a wall or a void.
+    """Give the rise from each row to the next, or NaN across a wall or a void.
 
     A step steeper than 45 degrees is a wall, unless the steps on both sides of it go the same way
     at least half as steeply, as on a mountainside.
@@ -109,12 +113,11 @@ def _gentle_steps(values: np.ndarray, cell: float) -> np.ndarray:
 
 
 def _rise(steps: np.ndarray, index: np.ndarray, offset: np.ndarray, stride: int) -> np.ndarray:
-    """The rise over `offset` cells. Before a wall or a void, the slope from behind carries on."""
+    """Give the rise over `offset` cells. Before a wall or a void, the slope behind carries on."""
     is_back = offset < 0
     ahead = steps.take(index - stride * is_back)
     behind = steps.take(index - stride * ~is_back)
-    rise: np.ndarray = np.nan_to_num(np.where(np.isnan(ahead), behind, ahead)) * offset
-    return rise
+    return np.nan_to_num(np.where(np.isnan(ahead), behind, ahead)) * offset
 
 
 def _on_centre(cell: tuple[float, float]) -> float:
@@ -122,7 +125,7 @@ def _on_centre(cell: tuple[float, float]) -> float:
 
 
 def _moved_down(values: np.ndarray, cell: float, offset: float) -> np.ndarray:
-    """The heights `offset` rows further down, for all but two rows at each end."""
+    """Interpolate the heights `offset` rows further down, for all but two rows at each end."""
     if not offset:
         return values[2:-2]
     steps = _gentle_steps(values, cell)
@@ -151,7 +154,7 @@ def shifted(values: np.ndarray, cell: tuple[float, float], east: float, south: f
 def interpolate(
     values: np.ndarray, cell: tuple[float, float], column: np.ndarray, row: np.ndarray
 ) -> np.ndarray:
-    """Bilinear on smooth ground. By a wall or a void, the nearest cell and its own side's slope.
+    """Interpolate bilinearly, but by a wall or a void, extend the nearest cell along its slope.
 
     `cell` is a cell's width and height in metres. Places must lie two cells inside `values`.
     """
@@ -187,31 +190,23 @@ def interpolate(
     return heights.reshape(shape)
 
 
-_KNOT_PIXELS = 32
-_MOST_CELLS = 4_000_000
-
-
 def read_means(layer: Layer, window: Window, factor: int) -> np.ndarray:
-    """Means of `factor` x `factor` pixels. The window counts those, and may reach outside."""
+    """Read means of `factor` x `factor` pixels. The window counts those, and may reach outside."""
     means = np.full((window.height, window.width), np.nan, np.float32)
-    top = max(window.row_off, 0)
-    left = max(window.col_off, 0)
-    bottom = min(window.row_off + window.height, math.ceil(layer.grid.height / factor))
-    right = min(window.col_off + window.width, math.ceil(layer.grid.width / factor))
+    inside = crop(window, *(math.ceil(side / factor) for side in layer.grid.shape))
     side = max(1, math.isqrt(_MOST_CELLS) // factor)
-    for row in range(top, bottom, side):
-        for column in range(left, right, side):
-            size = min(side, right - column), min(side, bottom - row)
-            pixels = layer.read(Window(*(factor * n for n in (column, row, *size))))
-            part = Window(column - window.col_off, row - window.row_off, *size)
-            means[part.toslices()] = block_means(pixels, factor)
+    for block in subdivide(inside, side, side):
+        column, row, *size = block.flatten()
+        pixels = layer.read(Window(*(factor * n for n in block.flatten())))
+        part = Window(column - window.col_off, row - window.row_off, *size)
+        means[part.toslices()] = block_means(pixels, factor)
     return means
 
 
 @lru_cache(maxsize=16)
-def _knot_weights(pixels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where the knots lie along one side, and each pixel's linear weights for them."""
-    count = math.ceil(pixels / _KNOT_PIXELS) + 1
+def _knot_weights(pixels: int, spacing: int = 32) -> tuple[np.ndarray, np.ndarray]:
+    """Place knots along one side, and give each pixel's linear weights for them."""
+    count = math.ceil(pixels / spacing) + 1
     place = (np.arange(pixels) + 0.5) / pixels * (count - 1)
     weights = np.maximum(0, 1 - np.abs(place[:, None] - np.arange(count)))
     return np.linspace(0, pixels, count), weights
@@ -224,7 +219,7 @@ def _window_around(knots: np.ndarray) -> Window:
 
 
 def _places(knots: np.ndarray, window: Window, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's column and row in the window, whose first centre is at 0."""
+    """Give each pixel's column and row in the window, whose first centre is at 0."""
     across = _knot_weights(grid.width)[1]
     down = _knot_weights(grid.height)[1]
     column, row = (
@@ -234,16 +229,12 @@ def _places(knots: np.ndarray, window: Window, grid: Grid) -> tuple[np.ndarray, 
     return column, row
 
 
-# From an array, and columns and rows in it.
-_Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-
-
 def _nearest(values: np.ndarray, column: np.ndarray, row: np.ndarray) -> np.ndarray:
     return np.asarray(values[(row + 0.5).astype(np.intp), (column + 0.5).astype(np.intp)])
 
 
 class Resampler:
-    """A layer at the pixel centres of any grid. The layer must give NaN beyond its edges."""
+    """Reads a layer at the pixel centres of any grid. The layer must give NaN beyond its edges."""
 
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
@@ -251,30 +242,25 @@ class Resampler:
         self.cell = pixel_metres(self._grid)
 
     def _knots(self, grid: Grid) -> np.ndarray:
-        """The raster's (column, row) at a lattice of the grid's points."""
+        """Find the layer's (column, row) at a lattice of the grid's points."""
         columns = _knot_weights(grid.width)[0]
         rows = _knot_weights(grid.height)[0]
         x, y = apply(grid.transform, *np.meshgrid(columns, rows))
         return np.stack(apply(~self._grid.transform, *convert_as_gdal(grid.crs, self._grid, x, y)))
 
     def averaged(self, grid: Grid, pixel: float) -> np.ndarray:
-        """Bilinear, from means of as many cells as fit in `pixel` metres. Voids weigh nothing."""
+        """Interpolate between means of as many cells as fit in `pixel` metres, ignoring voids."""
         factor = max(1, min(int(pixel / max(self.cell) + 0.01), *self._grid.shape))
         knots = self._knots(grid) / factor
         if not np.isfinite(knots).all():
-            return np.full((grid.height, grid.width), np.nan, np.float32)
+            return np.full(grid.shape, np.nan, np.float32)
         window = _window_around(knots)
         values = read_means(self._layer, window, factor)
         places = _places(knots, window, grid)
-        known = np.isfinite(values)
-        if known.all():
-            return bilinear(values, *places)
-        weight = bilinear(known.astype(np.float32), *places)
-        weight[weight < 0.4] = np.nan
-        heights: np.ndarray = bilinear(np.where(known, values, 0), *places) / weight
-        return heights
+        return _without_voids(lambda field: bilinear(field, *places), values, least_weight=0.4)
 
-    def _sampled(self, grid: Grid, sample: _Sampler) -> np.ndarray:
+    def _sampled(self, grid: Grid, sample: Callable[..., np.ndarray]) -> np.ndarray:
+        """Call `sample` with the layer's values, and each pixel's column and row among them."""
         knots = self._knots(grid)
         if not np.isfinite(knots).all():
             return np.full(grid.shape, np.nan, np.float32)
@@ -287,11 +273,14 @@ class Resampler:
         return sample(self._layer.read(window), *_places(knots, window, grid))
 
     def interpolated(self, grid: Grid) -> np.ndarray:
-        """Never across a wall or a void."""
+        """Interpolate at the grid's pixels, but never across a wall or a void."""
         return self._sampled(grid, lambda values, *places: interpolate(values, self.cell, *places))
 
     def window_under(self, grid: Grid) -> tuple[Window, float, float] | None:
-        """If the grid is the layer's own, moved: the nearest window, and the cells that remain."""
+        """Find the nearest window, and the part of a cell east and south that remains.
+
+        Gives None unless the grid is the layer's own, moved.
+        """
         ours = self._grid.transform
         theirs = grid.transform
         our_axes, their_axes = ([t.a, t.b, t.d, t.e] for t in (ours, theirs))
@@ -306,12 +295,12 @@ class Resampler:
         return window, round(column - left, 5), round(row - top, 5)
 
     def nearest(self, grid: Grid) -> np.ndarray:
-        """The nearest cell, which keeps walls sharp, and voids their size."""
+        """Take the nearest cell, which keeps walls sharp, and voids their size."""
         under = self.window_under(grid)
         return self._layer.read(under[0]) if under else self._sampled(grid, _nearest)
 
     def resampled(self, grid: Grid) -> np.ndarray:
-        """By the way that suits the grid: a shift, means of finer cells, or interpolation."""
+        """Resample in the way that suits the grid: by a shift, by means or by interpolation."""
         under = self.window_under(grid)
         if under:
             window, east, south = under

@@ -18,14 +18,9 @@ from delemera.geodata.statistics import NORMAL_MAD, known_median
 # A laser return this far above the DSM is of cloud. No roof or tree that it missed is so tall.
 CLOUD_METRES = 50.0
 _BLOCK = 256
-# A fit reads no more than this, so that it costs the same on any size of DSM.
-_MOST_BLOCKS = 200
-_MOST_FITTED = 3000
 # Errors within a patch of this side go together, so patches are resampled and held out whole.
 _PATCH_METRES = 20.0
 _FEWEST_PATCHES = 8
-_DRAWS = 400
-_FOLDS = 5
 # A bootstrap cannot see the errors that all patches share. These were fitted on San Fernando.
 _WIDENING = 1.2
 # Fattened walls leave about this much doubt of where a DSM lies, whatever the control.
@@ -91,7 +86,7 @@ def heights_at(dsm: Layer, control: Control, shifts: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Fit:
-    """`residuals` are the placed DSM minus the `control`, each from a fit that did not use it."""
+    """A placement. `residuals` are the placed DSM minus `control`, each from a fit without it."""
 
     placement: Placement
     control: Control
@@ -114,14 +109,15 @@ def _costs(rises: np.ndarray) -> np.ndarray:
 
 
 def _bounded_sample(control: Control, grid: Grid, rng: np.random.Generator) -> Control:
+    """Draw up to 3,000 points from 200 blocks, so that a fit costs the same on any size of DSM."""
     # In the order of their places, so that the order in the file changes nothing.
     control = control.only(np.lexsort((control.z, control.y, control.x)))
     numbers = _block_numbers(control.places_on(grid), _BLOCK)
-    in_blocks = np.flatnonzero(rng.permutation(numbers.max() + 1)[numbers] < _MOST_BLOCKS)
-    return control.only(np.sort(rng.permutation(in_blocks)[:_MOST_FITTED]))
+    in_blocks = np.flatnonzero(rng.permutation(numbers.max() + 1)[numbers] < 200)
+    return control.only(np.sort(rng.permutation(in_blocks)[:3000]))
 
 
-def no_common_height(control: Control) -> InputError:
+def _no_common_height(control: Control) -> InputError:
     remedy = "Give heights that lie well inside the DSM, where it has no voids."
     return InputError(control.path, "has no height where the DSM has one", remedy)
 
@@ -142,7 +138,7 @@ def _searched(dsm: Layer, control: Control, reach: float) -> tuple[Control, np.n
     highest = np.fmax.reduce(rises, axis=1)
     is_usable = highest > _level(highest) - CLOUD_METRES
     if not is_usable.any():
-        raise no_common_height(control)
+        raise _no_common_height(control)
     control = control.only(is_usable)
     rises = rises[is_usable]
     if reach:
@@ -174,7 +170,7 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     costs = np.zeros((count, len(shifts)), np.float32)
     np.add.at(costs, patches, _costs(rises))
 
-    draws = rng.multinomial(count, np.full(count, 1 / count), _DRAWS)
+    draws = rng.multinomial(count, np.full(count, 1 / count), size=400)
     drawn = (draws.astype(np.float32) @ costs).argmin(axis=1)
     best = _consensus(shifts, drawn)
     scatter = np.quantile(np.hypot(*(shifts[drawn] - shifts[best]).T), 0.9)
@@ -187,7 +183,7 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     chosen = best if has_shift else 0
     level = _level(rises[:, chosen])
     if math.isnan(level):
-        raise no_common_height(control)
+        raise _no_common_height(control)
     # These levels are at each draw's own shift, so an unknown shift widens the level's uncertainty.
     levels = [
         _level(rises[:, at].repeat(draw[patches])) for draw, at in zip(draws, drawn, strict=True)
@@ -196,7 +192,7 @@ def place_on(dsm: Layer, control: Control, reach: float) -> Fit:
     spread = NORMAL_MAD * _level(np.abs(rises[:, chosen] - level))
     doubt = math.hypot(doubt, _SHARED_BY["cells" if control.cell else "points"] * spread)
 
-    folds = (rng.permutation(count) % _FOLDS)[patches]
+    folds = (rng.permutation(count) % 5)[patches]
     residuals = np.empty(len(control))
     for fold in np.unique(folds):
         is_fitted = folds != fold

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -22,14 +22,12 @@ from delemera.geodata.raster.geotiff import read_padded
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.rasters import opened
 
-# Takes longitudes and latitudes, and gives metres.
-Offsets = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _KNOTS = 17
 
 
 @cache
 def _registered(vertical: str) -> CRS:
-    """The registry's own definition, if the CRS has a code. Files spell the names as they like."""
+    """Take the registry's own definition, if the CRS has a code. Files spell names as they like."""
     crs = CRS.from_wkt(vertical)
     code = crs.to_json_dict().get("id")
     if code:
@@ -41,7 +39,7 @@ def _registered(vertical: str) -> CRS:
 
 
 def _official_name(datum: dict[str, Any]) -> str:
-    """By the datum's code, or by an alias such as NAVD88. The geoid model is no part of it."""
+    """Name a datum by its code, or by an alias such as NAVD88. The geoid model is no part of it."""
     plain = re.sub(r"\W+geoid ?\d+[a-z]?\W*$", "", datum["name"], flags=re.IGNORECASE)
     with suppress(ProjError):
         code = datum.get("id")
@@ -57,7 +55,7 @@ def _official_name(datum: dict[str, Any]) -> str:
 
 @cache
 def _names(vertical: str) -> list[str]:
-    """The datum's name, and then its members' if it is an ensemble."""
+    """List the datum's name, and then its members' if it is an ensemble."""
     if vertical == ELLIPSOIDAL:
         return ["the ellipsoid"]
     datum = vertical_datum_of(_registered(vertical))
@@ -65,6 +63,7 @@ def _names(vertical: str) -> list[str]:
 
 
 def datum_name(vertical: str) -> str:
+    """Name a vertical datum, which is given as WKT or as `ELLIPSOIDAL`."""
     return _names(vertical)[0]
 
 
@@ -73,6 +72,7 @@ def _spellings(vertical: str) -> set[str]:
 
 
 def datums_differ(first: str | None, second: str | None) -> bool:
+    """Tell whether both vertical datums are declared, and are not one however they are spelt."""
     if first is None or second is None or first == second:
         return False
     return _spellings(first).isdisjoint(_spellings(second))
@@ -93,13 +93,11 @@ def commonest_datum(verticals: Sequence[str | None]) -> str | None:
 def unconverted_warnings(
     path: str, truth: str | None, dsm: str | None, geoid: str | None
 ) -> list[str]:
-    """For a scene whose truth keeps its own datum."""
+    """Warn of why a truth keeps its own datum, if the two differ or a geoid was given in vain."""
     if truth and dsm and datums_differ(truth, dsm):
-        remedy = "Name one in `reproject.geoid` to convert."
-        if ELLIPSOIDAL not in (truth, dsm):
-            remedy = (
-                "That takes PROJ's own grids: `reproject.geoid` converts only to the ellipsoid."
-            )
+        remedy = "That takes PROJ's own grids: `reproject.geoid` converts only to the ellipsoid."
+        if ELLIPSOIDAL in (truth, dsm):
+            remedy = "Name one in `reproject.geoid` to convert."
         return [
             f"{path}: its heights are above {datum_name(dsm)} and the truth's above "
             f"{datum_name(truth)}. No geoid grid was found, so the offset is left to alignment. "
@@ -116,6 +114,7 @@ def unconverted_warnings(
 
 
 def require_one_datum(tiles: dict[Path, Reference]) -> None:
+    """Refuse tiles that declare different vertical datums."""
     declared = [(path, ref.vertical) for path, ref in tiles.items() if ref.vertical]
     for path, vertical in declared[1:]:
         if datums_differ(declared[0][1], vertical):
@@ -132,67 +131,57 @@ def _with_heights(vertical: str) -> CRS:
     return CompoundCRS("heights", [LONLAT, _registered(vertical)])
 
 
-def _by_proj(source: str, target: str) -> Offsets | None:
+def _by_proj(source: str, target: str, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Ask PROJ for the metres to add at these places. They are NaN if it has no way."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             # With a ballpark allowed, PROJ returns the heights unchanged when it lacks the grid.
             transformer = Transformer.from_crs(
                 _with_heights(source), _with_heights(target), always_xy=True, allow_ballpark=False
             )
     except ProjError:
-        return None
+        return np.full_like(lon, np.nan)
     metres = _with_heights(target).axis_info[-1].unit_conversion_factor
-    return lambda lon, lat: transformer.transform(lon, lat, np.zeros_like(lon))[2] * metres
+    return transformer.transform(lon, lat, np.zeros_like(lon))[2] * metres
 
 
-def _geoid_option() -> str:
-    return "reproject.geoid" if current_spelling() == "column" else "geoid"
+def _geoid_heights(path: Path, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    from scipy.ndimage import map_coordinates  # It takes longer than most scenes do.
 
-
-def _by_geoid_file(path: Path, sign: int) -> Offsets:
-    def offsets(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        with opened(path, _geoid_option()) as geoid:
-            if geoid.crs and geoid.crs.is_projected:
-                x, y = convert(LONLAT, Grid.of(geoid).crs, lon, lat)
-            else:
-                west = min(geoid.bounds.left, geoid.bounds.right)
-                x = (lon - west) % 360 + west
-                y = lat
-            column, row = (index - 0.5 for index in apply(~geoid.transform, x, y))
-            left = int(np.floor(column.min()))
-            top = int(np.floor(row.min()))
-            size = int(column.max()) - left + 2, int(row.max()) - top + 2
-            heights = read_padded(geoid, Window(left, top, *size)).astype(np.float64)
-            heights[heights == geoid.nodata] = np.nan
-            heights = heights * geoid.scales[0] + geoid.offsets[0]
-        from scipy.ndimage import map_coordinates  # It takes longer than most scenes do.
-
-        result: np.ndarray = sign * map_coordinates(heights, [row - top, column - left], order=1)
-        if not (np.abs(result) < 150).all():
-            remedy = f"Set {spelt(_geoid_option())} to a grid of geoid heights that covers it."
-            raise InputError(path, "gives no geoid height for this scene", remedy)
-        return result
-
-    return offsets
+    option = "reproject.geoid" if current_spelling() == "column" else "geoid"
+    with opened(path, option) as geoid:
+        if geoid.crs and geoid.crs.is_projected:
+            x, y = convert(LONLAT, Grid.of(geoid).crs, lon, lat)
+        else:
+            west = min(geoid.bounds.left, geoid.bounds.right)
+            x = (lon - west) % 360 + west
+            y = lat
+        column, row = (index - 0.5 for index in apply(~geoid.transform, x, y))
+        left = int(np.floor(column.min()))
+        top = int(np.floor(row.min()))
+        size = int(column.max()) - left + 2, int(row.max()) - top + 2
+        stored = read_padded(geoid, Window(left, top, *size)).astype(np.float64)
+        stored[stored == geoid.nodata] = np.nan
+        metres = stored * geoid.scales[0] + geoid.offsets[0]
+    heights = map_coordinates(metres, [row - top, column - left], order=1)
+    if not (np.abs(heights) < 150).all():
+        remedy = f"Set {spelt(option)} to a grid of geoid heights that covers it."
+        raise InputError(path, "gives no geoid height for this scene", remedy)
+    return heights
 
 
 def conversion_knots(
     truth: str | None, dsm: str | None, geoid: str | None, grid: Grid
 ) -> np.ndarray | None:
-    """Offsets on a coarse lattice over the scene, or None if there is no way to convert."""
+    """Find the metres to add to the truth, on a lattice over the grid, if it can be converted."""
     if truth is None or dsm is None or not datums_differ(truth, dsm):
         return None
+    lattice = np.meshgrid(np.linspace(0, grid.width, _KNOTS), np.linspace(0, grid.height, _KNOTS))
+    lon, lat = convert(grid.crs, LONLAT, *apply(grid.transform, *lattice))
     if geoid and ELLIPSOIDAL in (truth, dsm):
-        offsets: Offsets | None = _by_geoid_file(Path(geoid), 1 if dsm == ELLIPSOIDAL else -1)
+        knots = _geoid_heights(Path(geoid), lon, lat) * (1 if dsm == ELLIPSOIDAL else -1)
     else:
-        offsets = _by_proj(truth, dsm)
-    if offsets is None:
-        return None
-    columns, rows = np.meshgrid(
-        *(np.linspace(0, side, _KNOTS) for side in (grid.width, grid.height))
-    )
-    knots = offsets(*convert(grid.crs, LONLAT, *apply(grid.transform, columns, rows)))
+        knots = _by_proj(truth, dsm, lon, lat)
     return knots if np.isfinite(knots).all() else None
 
 
@@ -208,7 +197,7 @@ def knots_at(knots: np.ndarray, grid: Grid, columns: np.ndarray, rows: np.ndarra
 
 
 def offsets_in(knots: np.ndarray | None, grid: Grid, window: Window) -> np.ndarray | float:
-    """The knots, interpolated at a window's pixels. A geoid is smooth over kilometres."""
+    """Interpolate the knots at a window's pixels. A geoid is smooth over kilometres."""
     if knots is None:
         return 0.0
     down = _knot_weights(window.row_off + np.arange(window.height) + 0.5, grid.height)

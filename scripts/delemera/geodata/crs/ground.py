@@ -17,16 +17,17 @@ ELLIPSOID = Geod(ellps="WGS84")
 
 @lru_cache(maxsize=32)
 def transformer(source: CRS, target: CRS) -> Transformer:
+    """Make a transformer that takes easting or longitude first. It is cached."""
     return Transformer.from_crs(source, target, always_xy=True)
 
 
 def convert(source: CRS, target: CRS, x: Any, y: Any) -> tuple[Any, Any]:
-    """Coordinates in another CRS, always easting or longitude first."""
+    """Convert coordinates to another CRS, always easting or longitude first."""
     return transformer(source, target).transform(x, y)
 
 
 def convert_as_gdal(source: CRS, onto: Grid, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Points in a grid's CRS, as (2, ...), with the datum shift that GDAL warps rasters by.
+    """Convert points to a grid's CRS, as (2, ...), by the datum shift that GDAL warps rasters by.
 
     pyproj may choose another. Longitudes are those nearest to the grid's.
     """
@@ -40,12 +41,13 @@ def convert_as_gdal(source: CRS, onto: Grid, x: np.ndarray, y: np.ndarray) -> np
 
 
 def utm_zone(crs: CRS, x: float, y: float) -> CRS:
+    """Find the WGS84 UTM zone that holds a point."""
     lon, lat = convert(crs, LONLAT, x, y)
     return CRS.from_epsg((32600 if lat >= 0 else 32700) + int((lon + 180) % 360 // 6) + 1)
 
 
 def metres_per_unit(crs: CRS, x: float, y: float) -> tuple[float, float]:
-    """Ground metres in one unit along x and along y, at this place."""
+    """Measure the ground metres in one unit along x and along y, at this place."""
     step = 1e-5 if crs.is_geographic else 1.0
     lon, lat = convert(crs, LONLAT, np.array([x, x + step, x]), np.array([y, y, y + step]))
     along_x, along_y = (ELLIPSOID.inv(lon[0], lat[0], lon[i], lat[i])[2] / step for i in (1, 2))
@@ -57,14 +59,14 @@ def metres_per_unit(crs: CRS, x: float, y: float) -> tuple[float, float]:
 
 
 def pixel_metres(grid: Grid) -> tuple[float, float]:
-    """A pixel's width and height on the ground, at the grid's centre."""
+    """Measure a pixel's width and height on the ground, at the grid's centre."""
     east, north = metres_per_unit(grid.crs, *grid.centre)
     t = grid.transform
     return math.hypot(t.a * east, t.d * north), math.hypot(t.b * east, t.e * north)
 
 
 def near_in_longitude(grid: Grid, other: Grid | None = None) -> Grid:
-    """Degrees run from -180 or from 0. This takes `other`'s way, or else the first."""
+    """Move a grid in degrees by whole turns, to lie nearest to `other`, or else to longitude 0."""
     if not grid.crs.is_geographic:
         return grid
     wanted = other.centre[0] if other and other.crs.is_geographic else 0.0
@@ -73,23 +75,16 @@ def near_in_longitude(grid: Grid, other: Grid | None = None) -> Grid:
 
 
 def true_ground(grid: Grid, dx: float, dy: float) -> Grid:
-    """Where a DSM's pixels really are, if it lies dx metres east and dy north of the truth."""
+    """Place a DSM's grid where it really is, if it lies dx metres east and dy north of that."""
     east, north = metres_per_unit(grid.crs, *grid.centre)
     return grid.moved(-dx / east, -dy / north)
 
 
 def window_around(grid: Grid, other: Grid) -> Window:
-    """The pixels of `grid`, inside it or not, that `other` touches."""
+    """Find the pixels of `grid`, inside it or not, that `other` touches."""
     columns, rows = apply(~grid.transform, *convert(other.crs, grid.crs, *other.outline()))
     left = math.floor(columns.min() + 1e-4)
     top = math.floor(rows.min() + 1e-4)
     right = math.ceil(columns.max() - 1e-4)
     bottom = math.ceil(rows.max() - 1e-4)
     return Window(left, top, right - left, bottom - top)
-
-
-def describe_footprint(grid: Grid) -> str:
-    lon, lat = convert(grid.crs, LONLAT, *grid.outline())
-    return (
-        f"longitude {lon.min():.5f} to {lon.max():.5f}, latitude {lat.min():.5f} to {lat.max():.5f}"
-    )

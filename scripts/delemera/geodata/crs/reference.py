@@ -4,21 +4,19 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
 
 from pyproj import CRS
 from pyproj.crs import GeographicCRS
 from pyproj.exceptions import ProjError
 
 from delemera.core.errors import InputError
+from delemera.core.files import Record
 from delemera.core.spelling import spelt, spelt_with_place
 from delemera.geodata.crs.ground import ELLIPSOID, LONLAT, convert
 from delemera.inputs.sources import Source
 from delemera.inputs.units import METRES, metres_in, unit_named
 
 ELLIPSOIDAL = "ellipsoid"
-# UTM and national grids are used well past their official bounds.
-_DEGREES_PAST_AREA_OF_USE = 12
 
 
 @dataclass(frozen=True)
@@ -33,16 +31,9 @@ class Declared:
     vertical: CRS | None = None
 
 
-class ReferenceRecord(TypedDict):
-    crs: str
-    z_unit: str
-    z_unit_source: str
-    vertical_datum: str | None
-
-
 @dataclass(frozen=True)
 class Reference:
-    """`xy_scale` takes stored coordinates to the CRS's unit, and `z_scale` heights to metres.
+    """How to read a file. `xy_scale` gives coordinates the CRS's unit, and `z_scale` gives metres.
 
     If the stored coordinates are in a `geocentric` CRS, `crs` is the geographic one on its datum.
     """
@@ -55,7 +46,8 @@ class Reference:
     vertical: str | None
     geocentric: CRS | None = None
 
-    def record(self) -> ReferenceRecord:
+    def record(self) -> Record:
+        """Give the fields that a truth's or a DSM's record keeps of it."""
         name = self.crs.name if self.crs.name != "unknown" else self.crs.srs[:60]
         return {
             "crs": name,
@@ -65,20 +57,17 @@ class Reference:
         }
 
 
-def _horizontal(crs: CRS) -> CRS:
-    return crs.sub_crs_list[0] if crs.is_compound else crs.to_2d()
-
-
-def _unbound(crs: CRS) -> CRS:
+def unbound(crs: CRS) -> CRS:
+    """Strip a CRS of any datum shift that is bound to it."""
     return crs.source_crs if crs.is_bound and crs.source_crs else crs
 
 
 def _height_part(crs: CRS | None) -> CRS | None:
-    """The part of a CRS whose last axis is height: a vertical CRS, or a 3D one."""
+    """Find the part of a CRS whose last axis is height: a vertical CRS, or a 3D one."""
     if crs is None:
         return None
     if crs.is_compound:
-        return _unbound(crs.sub_crs_list[1])
+        return unbound(crs.sub_crs_list[1])
     return crs if len(crs.axis_info) == 3 else None
 
 
@@ -94,7 +83,7 @@ def _axis_unit(crs: CRS, axis: int) -> tuple[str, float]:
 def _height_unit(
     path: Path, source: Source, declared: Declared, given: CRS | None, horizontal: CRS
 ) -> tuple[str, float, str]:
-    """The unit's name, its length in metres, and where it came from."""
+    """Decide the heights' unit: its name, its length in metres, and where it came from."""
     column = f"{source.role}_z_unit"
     if source.z_unit is not None:
         metres = metres_in(source.z_unit)
@@ -125,11 +114,10 @@ def _height_unit(
     return "m", 1.0, "assumed"
 
 
-def vertical_datum_of(vertical: CRS) -> dict[str, Any]:
-    """As PROJJSON. pyproj's `datum` is None for an ensemble."""
+def vertical_datum_of(vertical: CRS) -> Record:
+    """Give a vertical CRS's datum as PROJJSON. pyproj's `datum` is None for an ensemble."""
     content = vertical.to_json_dict()
-    datum: dict[str, Any] = content.get("datum") or content["datum_ensemble"]
-    return datum
+    return content.get("datum") or content["datum_ensemble"]
 
 
 def _vertical_datum(*candidates: CRS | None) -> str | None:
@@ -146,7 +134,7 @@ def _vertical_datum(*candidates: CRS | None) -> str | None:
 
 
 def parse_crs(text: str, may_be_geocentric: bool = False) -> CRS:
-    """Raises ProjError unless `text` places points on a map."""
+    """Parse a CRS, and raise ProjError unless it places points on a map."""
     crs = CRS.from_user_input(text)
     if not (crs.is_projected or crs.is_geographic or (may_be_geocentric and crs.is_geocentric)):
         raise ProjError(f"{crs.name} is neither projected nor geographic")
@@ -154,7 +142,7 @@ def parse_crs(text: str, may_be_geocentric: bool = False) -> CRS:
 
 
 def _require_earth(path: Path, crs: CRS) -> None:
-    """Voids are told by the Earth's range of heights, and metres by its ellipsoid."""
+    """Refuse another planet: voids are told by the Earth's heights, and metres by its ellipsoid."""
     radius = crs.ellipsoid.semi_major_metre if crs.ellipsoid else ELLIPSOID.a
     if not math.isclose(radius, ELLIPSOID.a, rel_tol=0.01):
         cause = (
@@ -168,6 +156,7 @@ def _require_earth(path: Path, crs: CRS) -> None:
 def resolve_reference(
     path: Path, source: Source, declared: Declared, is_cloud: bool = False
 ) -> Reference:
+    """Decide a file's CRS, units and vertical datum. The user's overrides beat its header."""
     column = f"{source.role}_crs"
     remedy = f"Set {spelt_with_place(column)} to its CRS, written like EPSG:32721."
     try:
@@ -183,7 +172,7 @@ def resolve_reference(
     if crs.is_geocentric:
         degrees = GeographicCRS(crs.name, datum=crs.datum)
         return Reference(degrees, 1.0, 1.0, "m", "geocentric CRS", ELLIPSOIDAL, crs)
-    horizontal = _horizontal(crs)
+    horizontal = crs.sub_crs_list[0] if crs.is_compound else crs.to_2d()
     xy_scale = 1.0
     if given is None and declared.xy_metres and horizontal.is_projected:
         ratio = declared.xy_metres / horizontal.axis_info[0].unit_conversion_factor
@@ -193,44 +182,42 @@ def resolve_reference(
     return Reference(horizontal, xy_scale, z_scale, z_unit, z_source, vertical)
 
 
-def _is_in_range(crs: CRS, x: float, y: float) -> bool:
-    if crs.is_geographic:
-        return abs(x) <= 360 and abs(y) <= 90
-    lon, lat = convert(crs, LONLAT, x, y)
-    if not (math.isfinite(lon) and math.isfinite(lat)):
+def is_in_range(crs: CRS, x: float, y: float) -> bool:
+    """Tell whether a point lies where its CRS could be in use."""
+    try:
+        lon, lat = convert(crs, LONLAT, x, y)
+        if crs.is_geographic:
+            return abs(x) <= 360 and abs(y) <= 90
+        back = convert(LONLAT, crs, lon, lat)
+    except ProjError:
         return False
-    if math.dist(convert(LONLAT, crs, lon, lat), (x, y)) > 100:
+    if not (math.isfinite(lon) and math.isfinite(lat)) or math.dist(back, (x, y)) > 100:
         return False
-    area = _unbound(crs).area_of_use
+    area = unbound(crs).area_of_use
     if area is None:
         return True
-    slack = _DEGREES_PAST_AREA_OF_USE
+    slack = 12  # Degrees. UTM and national grids are used well past their official bounds.
     span = (area.east - area.west) % 360 or 360
     within_lon = (lon - area.west + slack) % 360 <= span + 2 * slack
     # A northern UTM zone is often used south of the equator, with negative northings.
-    within_lat = _unbound(crs).utm_zone or area.south - slack <= lat <= area.north + slack
+    within_lat = unbound(crs).utm_zone or area.south - slack <= lat <= area.north + slack
     return bool(within_lon and within_lat)
 
 
-def is_in_range(crs: CRS, x: float, y: float) -> bool:
-    try:
-        convert(crs, LONLAT, x, y)
-        return _is_in_range(crs, x, y)
-    except ProjError:
-        return False
-
-
 def require_in_range(path: str | Path, role: str, crs: CRS, x: float, y: float) -> None:
+    """Refuse a file with a point that lies far outside the range of its CRS."""
     if not is_in_range(crs, x, y):
         cause = f"its coordinates ({x:,.2f}, {y:,.2f}) lie far outside the range of {crs.name}"
         raise InputError(path, cause, f"Set {spelt_with_place(f'{role}_crs')} to its real CRS.")
 
 
 def describe_unit(z_unit: str, z_unit_source: str) -> str:
+    """Name a height unit with its source, for a message."""
     return f"{z_unit} ({z_unit_source})"
 
 
 def unit_warnings(path: Path, source: Source, reference: Reference) -> list[str]:
+    """Warn if the heights' unit was assumed from a horizontal one that is not the metre."""
     if not reference.z_unit_source.startswith("assumed from"):
         return []
     return [

@@ -5,39 +5,37 @@ import math
 import numpy as np
 from pyproj import CRS
 from pyproj.exceptions import ProjError
-from rasterio.windows import Window
 
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.spelling import for_a_table, spelt_with_place
 from delemera.geodata.crs.ground import (
     LONLAT,
     convert,
-    describe_footprint,
     metres_per_unit,
     near_in_longitude,
     pixel_metres,
     utm_zone,
 )
-from delemera.geodata.crs.reference import parse_crs
-from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits
+from delemera.geodata.crs.reference import parse_crs, unbound
+from delemera.geodata.raster.grid import Grid, apply, require_size_within_limits, widened
+
+_WGS84_NAMES = ("world geodetic system 1984", "wgs 84", "wgs84", "wgs 1984", "d wgs 1984")
 
 
 def forced_crs(text: str | None) -> CRS | None:
+    """Parse `reproject.crs`, if it is set."""
     try:
         return parse_crs(text).to_2d() if text else None
     except ProjError as error:
-        raise DelemeraError(
-            f"`reproject.crs` {text!r} is not a usable CRS. Write it like EPSG:4326."
-        ) from error
+        message = f"`reproject.crs` {text!r} is not a usable CRS. Write it like EPSG:4326."
+        raise DelemeraError(message) from error
 
 
 def _default_crs(dsm: Grid) -> CRS:
-    """The DSM's own CRS by its EPSG code, if that is WGS84 UTM or degrees. Else its UTM zone."""
-    own = dsm.crs.source_crs if dsm.crs.is_bound and dsm.crs.source_crs else dsm.crs
+    """Choose the DSM's own CRS by its code, if it is WGS84 UTM or degrees, or else its UTM zone."""
+    own = unbound(dsm.crs)
     datum = own.datum.name.lower().replace("_", " ") if own.datum else ""
-    if datum.startswith(
-        ("world geodetic system 1984", "wgs 84", "wgs84", "wgs 1984", "d wgs 1984")
-    ):
+    if datum.startswith(_WGS84_NAMES):
         if own.is_geographic:
             return LONLAT
         zone = own.utm_zone
@@ -47,7 +45,7 @@ def _default_crs(dsm: Grid) -> CRS:
 
 
 def scene_grid(path: str, dsm: Grid, forced: CRS | None) -> Grid:
-    """The DSM's own pixels where possible. Otherwise north-up pixels of the same ground size."""
+    """Choose a scene's grid: the DSM's own pixels, or else north-up ones that are as large."""
     dsm = near_in_longitude(dsm)
     crs = forced or _default_crs(dsm)
     x, y = convert(dsm.crs, crs, *dsm.outline())
@@ -82,7 +80,7 @@ def _share_within(grid: Grid, others: list[Grid], steps: int = 64) -> float:
 
 
 def overlap_share(scene: Grid, footprints: list[Grid]) -> float:
-    """About how much of the scene lies within the footprints. Above 0 even for a tiny one."""
+    """Estimate the share of a scene within the footprints. It is above 0 even for a tiny one."""
     scene = near_in_longitude(scene)
     footprints = [near_in_longitude(footprint, scene) for footprint in footprints]
     share = _share_within(scene, footprints)
@@ -90,16 +88,24 @@ def overlap_share(scene: Grid, footprints: list[Grid]) -> float:
 
 
 def can_reach(scene: Grid, footprints: list[Grid], metres: float) -> bool:
-    """Whether a shift of up to `metres` along each axis could lay the scene over a footprint."""
+    """Tell whether a shift of up to `metres` along each axis could lay a scene over a footprint."""
     margin = math.ceil(metres / min(pixel_metres(scene)))
-    wider = Window(-margin, -margin, scene.width + 2 * margin, scene.height + 2 * margin)
-    return any(overlap_share(grid, footprints) for grid in (scene, scene.part(wider)))
+    wider = scene.part(widened(scene.whole, margin))
+    return any(overlap_share(grid, footprints) for grid in (scene, wider))
+
+
+def _footprint(grid: Grid) -> str:
+    lon, lat = convert(grid.crs, LONLAT, *grid.outline())
+    return (
+        f"longitude {lon.min():.5f} to {lon.max():.5f}, latitude {lat.min():.5f} to {lat.max():.5f}"
+    )
 
 
 def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
+    """Make the error for a DSM that misses its truth, saying where each lies."""
     cause = (
-        f"has no overlap with the truth's heights: the DSM covers {describe_footprint(scene)}, "
-        f"and the truth {describe_footprint(truth)}"
+        f"has no overlap with the truth's heights: the DSM covers {_footprint(scene)}, "
+        f"and the truth {_footprint(truth)}"
     )
     remedy = (
         "Check `truth`, `dsm_crs` and `truth_crs` on its row. If the DSM is only misplaced, raise "
@@ -109,6 +115,7 @@ def no_overlap(path: str, scene: Grid, truth: Grid) -> InputError:
 
 
 def require_overlap(path: str, role: str, image: Grid, dsm: Grid) -> None:
+    """Refuse an ortho, a mask or another raster that lies wholly beside its DSM."""
     if not overlap_share(dsm, [image]):
         remedy = f"Correct {spelt_with_place(role)}{for_a_table(', or leave it empty')}."
         raise InputError(path, "does not overlap its DSM", remedy)

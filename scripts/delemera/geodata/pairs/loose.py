@@ -31,15 +31,22 @@ from delemera.inputs.sources import Source
 
 _SAMPLES_A_BLOCK = 1024
 _HIGH_METRES = 2.0
+_NO_CRS = (
+    "`dsm` has a geotransform and no CRS, so its place is ignored. To split it by ground, set "
+    "`dsm_crs`. To confirm, set that to `none`."
+)
 
 
 class Summary:
+    """Gathers what a pair's record says of its values, block by block."""
+
     def __init__(self) -> None:
         self._statistics = ErrorStatistics()
         self._samples: dict[str, list[np.ndarray]] = defaultdict(list)
         self._is_signed = False
 
     def add(self, layers: dict[str, np.ndarray], error: np.ndarray) -> None:
+        """Add a block of the named input layers, and its errors."""
         self._statistics.add(error)
         self._is_signed |= bool((error < 0).any())
         known = np.flatnonzero(np.isfinite(error))
@@ -48,6 +55,7 @@ class Summary:
             self._samples[name].append(values.ravel()[known])
 
     def added_to(self, record: PairRecord, error_map: str) -> PairRecord:
+        """Complete a record, and refuse an `error_map` that has no valid pixel."""
         statistics = self._statistics.record().known()
         if not statistics["pixels"]:
             cause = "has no valid pixel where its DSM has a height"
@@ -56,15 +64,14 @@ class Summary:
         layers = tuple(name for name in samples if name != "error")
         heights = samples.pop("dsm")
         errors = samples.pop("error")
-        is_high = statistics["median"] > _HIGH_METRES
+        is_like_dsm = bool((np.abs(heights - errors) < errors / 4).mean() > 0.5)
         return replace(
             record,
             layers=layers,
             levels={name: _level(values) for name, values in samples.items()},
             statistics=statistics,
             is_signed=self._is_signed,
-            resembles_heights=is_high
-            and bool((np.abs(heights - errors) < errors / 4).mean() > 0.5),
+            resembles_heights=is_like_dsm and statistics["median"] > _HIGH_METRES,
         )
 
 
@@ -73,15 +80,9 @@ def _level(values: np.ndarray) -> float:
     return float(sizes[int(0.95 * len(sizes))]) if len(sizes) else 0.0
 
 
-_NO_CRS = (
-    "`dsm` has a geotransform and no CRS, so its place is ignored. To split it by ground, set "
-    "`dsm_crs`. To confirm, set that to `none`."
-)
-
-
 @dataclass(frozen=True)
 class LoosePair:
-    """`stack` is (layer, y, x): the record's layers, the error, and water as 1."""
+    """A pair in memory. `stack` is (layer, y, x): the record's layers, the error, then water."""
 
     record: PairRecord
     stack: np.ndarray
@@ -89,7 +90,7 @@ class LoosePair:
 
 @dataclass(frozen=True)
 class Inputs:
-    """`unit` is the one that the DSM was stored in."""
+    """A network's input layers by name. `unit` is the one that the DSM was stored in."""
 
     layers: dict[str, np.ndarray]
     unit: Unit
@@ -97,7 +98,7 @@ class Inputs:
 
 
 def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
-    """None if it is georeferenced, and too large to be taken for a chip."""
+    """Read a pair's DSM whole. Give None if it is georeferenced, and too large for a chip."""
     source = pair.scene.dsm
     if is_array(source.path):
         return read_pixels(source)
@@ -108,9 +109,8 @@ def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
                 return None
             if not largest_side:
                 cause = "has a `split` and a place, beside rows that are split by ground"
-                raise InputError(
-                    source.path, cause, "Clear its `split`, or set `dsm_crs` to `none`."
-                )
+                remedy = "Clear its `split`, or set `dsm_crs` to `none`."
+                raise InputError(source.path, cause, remedy)
         if dataset.count:
             return read_raster(dataset)
     with open_height_band(Path(source.path), source) as band:
@@ -119,7 +119,7 @@ def read_dsm(pair: Pair, largest_side: int) -> Pixels | None:
 
 
 def _placed(pair: Pair, dsm: Pixels, reference: Reference | None, record: PairRecord) -> PairRecord:
-    """The record with the pair's place, if it has one."""
+    """Add the pair's place to its record, if it has one."""
     source = pair.scene.dsm
     if pair.ignores_place or dsm.transform is None:
         return record
@@ -144,20 +144,19 @@ def _read_beside(source: Source, dsm: Pixels) -> Pixels:
         raise InputError(source.path, cause, remedy)
     if pixels.transform and dsm.transform:
         corners = np.array([0, dsm.shape[1]]), np.array([0, dsm.shape[0]])
-        if not np.allclose(
-            apply(~dsm.transform, *apply(pixels.transform, *corners)), corners, 0, 0.1
-        ):
+        on_dsm = apply(~dsm.transform, *apply(pixels.transform, *corners))
+        if not np.allclose(on_dsm, corners, rtol=0, atol=0.1):
             raise InputError(source.path, "is georeferenced to other pixels than its DSM", remedy)
     return pixels
 
 
 def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Inputs:
-    heights = heights_in_metres(dsm, scene.dsm, reference)
-    if not np.isfinite(heights.values).any():
+    """Decode a loose DSM, and read the orthos and bands that share its pixels."""
+    heights, unit, warnings = heights_in_metres(dsm, scene.dsm, reference)
+    if not np.isfinite(heights).any():
         remedy = f"Check the file, {spelt('dsm_nodata')} and {spelt('dsm_z_unit')}."
         raise InputError(scene.dsm.path, "has no valid height: every pixel is void", remedy)
-    layers = {"dsm": heights.values}
-    warnings = heights.warnings
+    layers = {"dsm": heights}
     for side, path in scene.orthos.items():
         bands = _read_beside(Source(side, path), dsm).bands
         void = np.all([band.void for band in bands], axis=0)
@@ -172,10 +171,11 @@ def read_inputs(scene: Scene, dsm: Pixels, reference: Reference | None) -> Input
         bands = _read_beside(Source(band_column(column), path), dsm).bands
         for name, band in zip(channel_names(column, len(bands)), bands, strict=True):
             layers[name] = channel_values(band)
-    return Inputs(layers, heights.unit, warnings)
+    return Inputs(layers, unit, warnings)
 
 
 def read_mask(role: str, path: str | None, dsm: Pixels) -> np.ndarray:
+    """Read a mask that shares a loose DSM's pixels. With no `path`, nothing is masked."""
     if path is None:
         return np.zeros(dsm.shape, bool)
     bands = _read_beside(Source(role, path), dsm).bands
@@ -183,7 +183,7 @@ def read_mask(role: str, path: str | None, dsm: Pixels) -> np.ndarray:
 
 
 def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
-    """None for a georeferenced pair with a side of more than `largest_side` pixels."""
+    """Read a pair whole. Give None if it is georeferenced and a side is over `largest_side`."""
     scene = pair.scene
     dsm = read_dsm(pair, largest_side)
     if dsm is None:
@@ -200,20 +200,17 @@ def read_loose_pair(pair: Pair, largest_side: int) -> LoosePair | None:
     record = _placed(pair, dsm, reference, record)
     inputs = read_inputs(scene, dsm, reference)
     layers = inputs.layers
-    if np.nanmin(layers["dsm"]) == np.nanmax(layers["dsm"]):
-        cause = (
-            f"holds nothing but the value {np.nanmax(layers['dsm']):g}, which is fill and no ground"
-        )
+    highest = np.nanmax(layers["dsm"])
+    if np.nanmin(layers["dsm"]) == highest:
+        cause = f"holds nothing but the value {highest:g}, which is fill and no ground"
         raise InputError(scene.dsm.path, cause, "Remove its row.")
     band = _read_beside(pair.error_map, dsm).only_band(pair.error_map)
-    errors = errors_in_metres(band, pair.error_map, inputs.unit)
+    errors, told = errors_in_metres(band, pair.error_map, inputs.unit)
     is_known = np.isfinite(layers["dsm"]) & ~read_mask("exclude", scene.exclude, dsm)
-    error = np.where(is_known, errors.values, np.float32(np.nan))
-    warnings = [*record.warnings, *inputs.warnings, *errors.warnings]
+    error = np.where(is_known, errors, np.float32(np.nan))
+    warnings = (*record.warnings, *inputs.warnings, *told)
     summary = Summary()
     summary.add(layers, error)
-    record = summary.added_to(replace(record, warnings=tuple(warnings)), pair.error_map.path)
-    stack = np.stack(
-        [*layers.values(), error, read_mask("water", scene.water, dsm)], dtype=np.float32
-    )
-    return LoosePair(record, stack)
+    record = summary.added_to(replace(record, warnings=warnings), pair.error_map.path)
+    water = read_mask("water", scene.water, dsm)
+    return LoosePair(record, np.stack([*layers.values(), error, water], dtype=np.float32))

@@ -29,7 +29,7 @@ _ONE_CHIP_A_FILE = "Save each chip in a file of its own, as (y, x)."
 
 @dataclass(frozen=True)
 class Pixels:
-    """Every band but alpha, which is a mask. `crs` is WKT."""
+    """A file's bands but alpha, which is a mask. `crs` is WKT."""
 
     bands: list[StoredBand]
     names: list[str] = field(default_factory=list)
@@ -39,11 +39,12 @@ class Pixels:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The rows and columns."""
         rows, columns = self.bands[0].raw.shape
         return rows, columns
 
     def only_band(self, source: Source) -> StoredBand:
-        """The one that holds heights or errors."""
+        """Choose the band that holds heights or errors, and refuse a file with no clear one."""
         path = Path(source.path)
         first = self.bands[0]
         if self.names and (number := asked_for(path, source, self.names, "band")):
@@ -60,6 +61,7 @@ class Pixels:
 
 
 def is_array(path: str) -> bool:
+    """Tell by its name whether a file is NumPy's."""
     return path.lower().endswith(ARRAY_SUFFIXES)
 
 
@@ -73,21 +75,21 @@ def _require_small(path: str | Path, values: int) -> None:
 
 
 def read_window(dataset: DatasetReader, window: Window) -> Pixels:
+    """Read a window of every band, as it is stored."""
     kinds = dataset.colorinterp
     numbers = data_bands(dataset)
-    transform = None
-    if not (dataset.transform.is_identity or dataset.transform.is_degenerate):
-        transform = dataset.transform
+    is_placed = not (dataset.transform.is_identity or dataset.transform.is_degenerate)
     return Pixels(
         [read_stored(dataset, number, window) for number in numbers],
         [dataset.descriptions[number - 1] or "" for number in numbers],
         kinds[:3] == _COLOURS or kinds[0] == ColorInterp.palette,
-        transform,
-        dataset.crs.to_wkt(version="WKT2_2019") if transform and dataset.crs else None,
+        dataset.transform if is_placed else None,
+        dataset.crs.to_wkt(version="WKT2_2019") if is_placed and dataset.crs else None,
     )
 
 
 def read_raster(dataset: DatasetReader) -> Pixels:
+    """Read a small raster whole. A TIFF's further pages of the same size count as bands."""
     _require_small(dataset.name, dataset.count * dataset.width * dataset.height)
     whole = Window(0, 0, dataset.width, dataset.height)
     pixels = read_window(dataset, whole)
@@ -107,7 +109,7 @@ def read_raster(dataset: DatasetReader) -> Pixels:
 
 
 def _member(names: list[str], source: Source) -> str:
-    """The array that the row asks for, or that is named as the column is."""
+    """Choose the array that the row asks for, or that is named as the column is."""
     role = source.role.removeprefix("band_")
     wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
     member = next((name for name in wanted if name in names), None)
@@ -123,7 +125,7 @@ def _member(names: list[str], source: Source) -> str:
 
 
 def _load(source: Source) -> tuple[np.ndarray, bool]:
-    """The array, and whether it is one of an archive's."""
+    """Load the array, and tell whether it is one of an archive's."""
     if not is_file(source.path):
         raise not_found(source.path, source.role)
     try:
@@ -139,7 +141,7 @@ def _load(source: Source) -> tuple[np.ndarray, bool]:
 
 
 def _bands_first(array: np.ndarray, path: str, like: tuple[int, int] | None) -> np.ndarray:
-    """Bands may come first, as in torch, or last, as in Keras. The DSM's shape tells which."""
+    """Give (band, y, x). Bands come first in torch and last in Keras: the DSM's shape tells."""
     while array.ndim > 3 and len(array) == 1:
         array = array[0]
     if array.ndim == 2 and array.size:
@@ -159,14 +161,13 @@ def _read_array(source: Source, like: tuple[int, int] | None) -> Pixels:
         remedy = "Save an array of real numbers with `np.save`."
         raise InputError(source.path, f"holds values of type {array.dtype}", remedy)
     _require_small(source.path, array.size)
-    bands = [
-        StoredBand(raw, np.zeros(raw.shape, bool)) for raw in _bands_first(array, source.path, like)
-    ]
+    layers = _bands_first(array, source.path, like)
+    bands = [StoredBand(raw, np.zeros(raw.shape, bool)) for raw in layers]
     return Pixels(bands, [] if is_member else [""] * len(bands))
 
 
 def read_pixels(source: Source, like: tuple[int, int] | None = None) -> Pixels:
-    """`like` is the shape of the DSM that it belongs to."""
+    """Read a raster, picture or array whole. `like` is the shape of the DSM that it belongs to."""
     if is_array(source.path):
         return _read_array(source, like)
     path = Path(source.path)
@@ -180,28 +181,21 @@ def read_pixels(source: Source, like: tuple[int, int] | None = None) -> Pixels:
 
 @dataclass(frozen=True)
 class Unit:
+    """A unit of height, and its length in metres."""
+
     name: str = "m"
     metres: float = 1.0
 
 
-@dataclass(frozen=True)
-class InMetres:
-    """The warnings name no file, since thousands of files may draw the same one."""
-
-    values: np.ndarray
-    unit: Unit
-    warnings: list[str]
-
-
 @lru_cache(maxsize=32)
 def _reference(wkt: str | None, band_unit: str | None, source: Source) -> Reference:
-    """Thousands of chips share a CRS, and parsing it takes longer than reading one."""
+    """Resolve a reference once: thousands of chips share it, and parsing outlasts reading one."""
     declared = Declared(CRS(wkt) if wkt else None, z_unit=band_unit, z_unit_source="band unit")
     return resolve_reference(Path(), source, declared)
 
 
 def reference_of(dsm: Pixels, source: Source) -> Reference | None:
-    """As a scene's. None if nothing gives the DSM a CRS."""
+    """Resolve a chip's CRS and unit as a scene's are. Give None if nothing gives it a CRS."""
     if not (dsm.crs or source.crs):
         return None
     try:
@@ -222,7 +216,8 @@ def _declared_unit(band: StoredBand, source: Source) -> Unit | None:
     return Unit(unit_named(text) or text, metres)
 
 
-def _with_warnings(band: StoredBand, source: Source, unit: Unit, decoded: Decoded) -> InMetres:
+def _warnings(band: StoredBand, source: Source, unit: Unit, decoded: Decoded) -> list[str]:
+    """Warn without naming the file, since thousands of files may draw the same warning."""
     role = source.role
     warnings = []
     if np.isfinite(band.raw[decoded.untagged]).any():
@@ -235,10 +230,13 @@ def _with_warnings(band: StoredBand, source: Source, unit: Unit, decoded: Decode
             f"`{role}` holds whole numbers, which were read as metres. If they are scaled, every "
             f"figure in metres is too. Set {spelt(f'{role}_z_unit')} to confirm or correct it."
         )
-    return InMetres(decoded.metres, unit, warnings)
+    return warnings
 
 
-def heights_in_metres(dsm: Pixels, source: Source, reference: Reference | None) -> InMetres:
+def heights_in_metres(
+    dsm: Pixels, source: Source, reference: Reference | None
+) -> tuple[np.ndarray, Unit, list[str]]:
+    """Decode a DSM's heights, with NaN for voids. Also gives its stored unit, and warnings."""
     band = dsm.only_band(source)
     if reference:
         unit = Unit(reference.z_unit, reference.z_scale)
@@ -247,17 +245,20 @@ def heights_in_metres(dsm: Pixels, source: Source, reference: Reference | None) 
     decoder = Decoder(unit.metres, source.nodata, bool(dsm.transform or source.crs))
     decoder.add_to(survey := HeightSurvey(), band)
     decoded = decoder.heights(band, decoder.zeros_are_void(survey, band, is_sampled=False))
-    return _with_warnings(band, source, unit, decoded)
+    return decoded.metres, unit, _warnings(band, source, unit, decoded)
 
 
-def errors_in_metres(band: StoredBand, source: Source, dsm_unit: Unit) -> InMetres:
-    """An error map that declares no unit has its DSM's."""
+def errors_in_metres(
+    band: StoredBand, source: Source, dsm_unit: Unit
+) -> tuple[np.ndarray, list[str]]:
+    """Decode an error map, with NaN for voids, and warnings. Its unit is by default the DSM's."""
     declared = _declared_unit(band, source)
     unit = declared or dsm_unit
-    errors = _with_warnings(band, source, unit, Decoder(unit.metres, source.nodata).errors(band))
+    decoded = Decoder(unit.metres, source.nodata).errors(band)
+    warnings = _warnings(band, source, unit, decoded)
     if declared is None and unit.name != "m":
-        errors.warnings.append(
+        warnings.append(
             f"`error_map` declares no unit, so it was read in {unit.name}, as its DSM is. Set "
             "`error_map_z_unit` to confirm or correct it."
         )
-    return errors
+    return decoded.metres, warnings

@@ -46,34 +46,40 @@ class PairRecord:
 
     @property
     def chip_site(self) -> str:
+        """The site that its chips name."""
         return self.site or PAIRS_SITE
 
     @property
     def is_loose(self) -> bool:
+        """Whether it is usable, and lies whole in one split."""
         return self.is_usable and not self.on_ground
 
 
 @dataclass(frozen=True)
 class PairRecords:
+    """The content of pairs/records.json."""
+
     pairs: list[PairRecord]
 
 
 def read_pairs(layout: Layout) -> list[PairRecord]:
+    """Read the record of every pair."""
     return load(PairRecords, layout.pair_records(), remedy="Run the target `errors`.").pairs
 
 
 def pairs_read_by(job: RuleJob) -> list[PairRecord]:
-    """None if the table has none, whatever an earlier run left."""
+    """Read a job's pairs. It has none if the table has none, whatever an earlier run left."""
     return read_pairs(job.layout) if job.reads(job.layout.pairs().root) else []
 
 
 def unsigned_share(pairs: Sequence[PairRecord]) -> float:
-    """A few signed maps may have no negative value by chance."""
+    """Give the share of usable maps with no negative error. A signed one may have none."""
     usable = [pair for pair in pairs if pair.is_usable]
     return sum(not pair.is_signed for pair in usable) / max(len(usable), 1)
 
 
 def sign_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> list[str]:
+    """Warn if a variant learns the gradient of error maps that have no sign."""
     gradients = [variant.name for variant in variants if variant.target == "gradient"]
     if not gradients or unsigned_share(pairs) <= 0.5:
         return []
@@ -84,7 +90,7 @@ def sign_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> l
 
 
 def pair_warnings(pairs: Sequence[PairRecord], variants: Iterable[Variant]) -> list[str]:
-    """Each warning once, after the pairs that drew it."""
+    """Give each warning once, after the pairs that drew it."""
     drawn_by = defaultdict(list)
     for pair in pairs:
         for warning in pair.warnings:

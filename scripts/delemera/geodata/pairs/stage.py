@@ -21,16 +21,16 @@ from delemera.core.text import listed
 from delemera.core.warnings import warn
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.scene_grid import forced_crs, require_overlap, scene_grid
-from delemera.geodata.masks import open_water
+from delemera.geodata.masks import open_water, write_water
 from delemera.geodata.pairs.loose import Summary, read_loose_pair
 from delemera.geodata.pairs.pixels import Unit, errors_in_metres, read_window
 from delemera.geodata.pairs.records import PairRecord, PairRecords, pair_warnings
-from delemera.geodata.raster.geotiff import open_raster, write_placeholder, write_raster
-from delemera.geodata.raster.grid import Grid, Reader
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Reader
 from delemera.geodata.raster.heights import HeightRaster, open_heights
 from delemera.geodata.raster.layers import write_surface
 from delemera.geodata.raster.rasters import Image, opened
-from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid
+from delemera.geodata.raster.warp import ComputedLayer, Layer, on_grid, save_layer
 from delemera.inputs.scene_table import Pair, SceneTable
 from delemera.inputs.sources import Source
 
@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 class ErrorMap:
-    """What its header lacks is taken from its DSM. `warnings` grow as it is read."""
+    """An error map whose header is completed from its DSM's. `warnings` grow as it is read."""
 
     def __init__(self, source: Source, dataset: DatasetReader, dsm: HeightRaster) -> None:
         self._source = source
@@ -49,31 +49,22 @@ class ErrorMap:
         require_overlap(source.path, source.role, self.grid, dsm.grid)
 
     def read(self, window: Window) -> np.ndarray:
+        """Read a window of errors in metres, with NaN for voids."""
         band = read_window(self._dataset, window).only_band(self._source)
-        errors = errors_in_metres(band, self._source, self._dsm_unit)
-        self.warnings |= dict.fromkeys(errors.warnings)
-        return errors.values
+        errors, warnings = errors_in_metres(band, self._source, self._dsm_unit)
+        self.warnings |= dict.fromkeys(warnings)
+        return errors
 
 
 @contextmanager
 def open_error_map(source: Source, dsm: HeightRaster) -> Iterator[ErrorMap]:
+    """Open the error map of a georeferenced DSM."""
     with opened(Path(source.path), source.role) as dataset:
         yield ErrorMap(source, dataset, dsm)
 
 
-def _error_blocks(
-    surface: DatasetReader, errors: Reader, excluded: Reader | None, summary: Summary
-) -> Iterator[tuple[Window, np.ndarray]]:
-    for window in Grid.of(surface).blocks():
-        layers = dict(zip(surface.descriptions, surface.read(window=window), strict=True))
-        error = np.where(np.isfinite(layers["dsm"]), errors(window), np.float32(np.nan))
-        if excluded:
-            error[excluded(window) > 0] = np.nan
-        summary.add(layers, error)
-        yield window, error
-
-
-def write_pair_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> PairRecord:
+def _write_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> PairRecord:
+    """Write a georeferenced pair's inputs, errors and water as a scene's are."""
     scene = pair.scene
     summary = Summary()
     with ExitStack() as stack:
@@ -95,36 +86,32 @@ def write_pair_on_ground(layout: Layout, pair: Pair, forced: CRS | None) -> Pair
         written = write_surface(dsm, scene.orthos, grid, layout.surface(scene.id), scene.bands)
         surface = stack.enter_context(open_raster(layout.surface(scene.id)))
         errors = on_the_grid(error_map, "errors")
-        blocks = _error_blocks(surface, errors, masks.get("exclude"), summary)
-        write_raster(layout.errors(scene.id), grid, blocks, ["error_m"])
-        water = masks.get("water")
-        if water:
-            wet = ((window, water(window) > 0) for window in grid.blocks())
-            write_raster(layout.aligned_water(scene.id), grid, wet, ["water"], "uint8")
-        else:
-            write_placeholder(layout.aligned_water(scene.id))
+
+        def labels(window: Window) -> np.ndarray:
+            layers = dict(zip(surface.descriptions, surface.read(window=window), strict=True))
+            error = np.where(np.isfinite(layers["dsm"]), errors(window), np.float32(np.nan))
+            if "exclude" in masks:
+                error[masks["exclude"](window) > 0] = np.nan
+            summary.add(layers, error)
+            return error
+
+        save_layer(ComputedLayer(grid, labels), layout.errors(scene.id), "error_m")
+        write_water(layout.aligned_water(scene.id), grid, masks.get("water"))
     record = PairRecord(
         id=scene.id,
         site=scene.site,
         dsm=scene.dsm.path,
         on_ground=True,
-        shape=(grid.height, grid.width),
+        shape=grid.shape,
         pixel_size=round(float(np.mean(pixel_metres(grid))), 6),
         warnings=(*dsm.warnings, *written.warnings, *error_map.warnings),
     )
     return summary.added_to(record, pair.error_map.path)
 
 
-@contextmanager
-def reading_many_files() -> Iterator[None]:
-    """GDAL would list a folder of thousands of files again for each one that it opens."""
-    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
-        yield
-
-
-def skipped(pair: Pair, error: InputError) -> PairRecord:
-    scene = pair.scene
-    return PairRecord(id=scene.id, site=scene.site, dsm=scene.dsm.path, reason=str(error))
+def reading_many_files() -> rasterio.Env:
+    """Keep GDAL from listing a folder of thousands of files again for each one that it opens."""
+    return rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE")
 
 
 def _gather(
@@ -132,34 +119,31 @@ def _gather(
 ) -> Iterator[PairRecord]:
     forced = forced_crs(settings.reproject.crs)
     for pair in pairs:
+        scene = pair.scene
         try:
             loose = read_loose_pair(pair, side)
             if loose:
-                with archive.open(f"{pair.scene.id}.npy", "w", force_zip64=True) as member:
+                with archive.open(f"{scene.id}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, loose.stack)
-            yield loose.record if loose else write_pair_on_ground(layout, pair, forced)
+            yield loose.record if loose else _write_on_ground(layout, pair, forced)
         except InputError as error:
-            logger.info("%s: skipped. %s", pair.scene.id, error)
-            yield skipped(pair, error)
+            logger.info("%s: skipped. %s", scene.id, error)
+            yield PairRecord(id=scene.id, site=scene.site, dsm=scene.dsm.path, reason=str(error))
 
 
 def gather_pairs(layout: Layout, table: SceneTable, settings: Settings) -> list[PairRecord]:
+    """Copy every pair into results/pairs, and record each. A faulty one is skipped."""
     pairs = [table.pairs[name] for name in sorted(table.pairs)]
     side = table.largest_loose_side(settings.chips.size)
-    final = layout.pairs().root
-    with atomic(final) as folder, reading_many_files():
-
-        def unfinished(path: Path) -> Path:
-            return folder / path.relative_to(final)
-
+    with atomic(layout.pairs().root) as folder, reading_many_files():
         folder.mkdir()
-        with zipfile.ZipFile(unfinished(layout.loose_pairs()), "w") as archive:
+        with zipfile.ZipFile(folder / layout.loose_pairs().name, "w") as archive:
             found = {r.id: r for r in _gather(pairs, Layout(folder), side, archive, settings)}
             if any(record.on_ground for record in found.values()):
                 small = [pair for pair in pairs if found[pair.scene.id].corners]
                 found |= {r.id: r for r in _gather(small, Layout(folder), 0, archive, settings)}
         records = list(found.values())
-        save(unfinished(layout.pair_records()), PairRecords(records))
+        save(folder / layout.pair_records().name, PairRecords(records))
     reasons = [f"{pair.id}: {pair.reason}" for pair in records if not pair.is_usable]
     if reasons:
         heading = f"skipped {len(reasons)} of {len(records)} pairs:"
