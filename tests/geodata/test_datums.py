@@ -5,15 +5,29 @@ import struct
 import subprocess
 
 import numpy as np
+import pyogrio
 import pytest
+import shapely
 from affine import Affine
 from pyproj import CRS
 
+from delemera.core.errors import InputError
+from delemera.geodata.control import sparse_points
 from delemera.geodata.crs.datums import datum_name, datums_differ
 from delemera.geodata.lidar.las import LasFile
 from delemera.inputs.sources import Source
 from delemera.inputs.units import METRES, unit_named
-from tests.support.files import UTM, geokeys, lattice, read_tif, town, write_las, write_tif
+from tests.support.files import (
+    NORTH,
+    UTM,
+    WEST,
+    geokeys,
+    lattice,
+    read_tif,
+    town,
+    write_las,
+    write_tif,
+)
 
 NEW_YORK_FEET, UTM_METRES = 2263, 32721
 
@@ -137,3 +151,17 @@ def test_a_geoid_that_cannot_be_applied_is_warned_of(stages, tmp_path):
     (warning,) = stages.reproject(dsm, reproject={"geoid": geoid(tmp_path)})["warnings"]
     assert "`reproject.geoid` was not applied" in warning
     assert "`dsm_crs`" in warning
+
+
+def test_files_of_check_points_on_two_datums_are_not_mixed(tmp_path):
+    def write(name, crs):
+        points = shapely.to_wkb(shapely.points([[WEST, NORTH, 20], [WEST + 90, NORTH, 21]]))
+        pyogrio.raw.write(tmp_path / name, points, [], [], geometry_type="Point Z", crs=crs)
+
+    source = Source("truth", str(tmp_path / "*.gpkg"))
+    write("a.gpkg", f"{UTM}+5773")
+    write("b.gpkg", f"{UTM}+5773")
+    assert len(sparse_points(source)) == 4
+    write("c.gpkg", f"{UTM}+3855")
+    with pytest.raises(InputError, match=r"c\.gpkg: has heights above EGM2008 geoid, and a\.gpkg"):
+        sparse_points(source)

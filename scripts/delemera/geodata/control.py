@@ -111,7 +111,7 @@ def _of_points(path: Path, source: Source, reference: Reference, points: Points)
     return Control(source.path, reference.crs, reference.vertical, *places, warnings=told)
 
 
-def _read_vector(path: Path, source: Source) -> Control:
+def _read_vector(path: Path, source: Source) -> tuple[Reference, Points]:
     import pyogrio
     import shapely
     from pyogrio.errors import DataLayerError, DataSourceError
@@ -141,8 +141,7 @@ def _read_vector(path: Path, source: Source) -> Control:
         raise InputError(path, cause, "Name the field with the heights `z` or `height`.")
     reference = resolve_reference(path, source, declared)
     stored = Points(x, y, z, np.zeros(len(x), np.uint8))
-    points = usable_points(stored, reference, source.nodata, Counter())
-    return _of_points(path, source, reference, points)
+    return reference, usable_points(stored, reference, source.nodata, Counter())
 
 
 def _in_metres(crs: CRS, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -181,7 +180,9 @@ def sparse_points(source: Source, assumed: CRS | None = None) -> Control | None:
     """
     tiles = require_tiles(source)
     if is_vector_file(tiles[0]):
-        return _joined([_read_vector(Path(tile), source) for tile in tiles])
+        files = {path: _read_vector(path, source) for path in map(Path, tiles)}
+        require_one_datum({path: reference for path, (reference, _) in files.items()})
+        return _joined([_of_points(path, source, *read) for path, read in files.items()])
     if not is_cloud(tiles[0]):
         return None
     clouds = open_clouds(tiles, source, assumed)

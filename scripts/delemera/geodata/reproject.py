@@ -63,7 +63,7 @@ def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None
 
 
 def _unchecked_unit_warnings(dsm: HeightRaster, truth: TruthRecord) -> list[str]:
-    """Warn if both sides were converted from feet, since alignment cannot then see a wrong unit."""
+    """Warn if both sides were converted to metres, since alignment then sees no wrong unit."""
     reference = dsm.reference
     is_forced = reference.z_unit_source == "dsm_z_unit" and reference.z_unit != "m"
     is_doubtful = truth.z_unit != "m" and not truth.z_unit_source.startswith("truth_")
