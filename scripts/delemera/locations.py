@@ -19,6 +19,6 @@ MODEL_WEIGHTS = "weights.safetensors"
 
 
 def model_folder(name: str | PathLike[str]) -> Path:
-    """A user's own model in a folder called `base` comes first."""
+    """Find the folder of a model. A user's own folder called `base` comes before the base model."""
     is_base = name == BASE and not Path(BASE, MODEL_DESCRIPTION).exists()
     return BASE_MODEL if is_base else Path(name)

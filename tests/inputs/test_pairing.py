@@ -14,7 +14,7 @@ def paired(folder, names, pattern="**/*.tif"):
         (folder / name).touch()
     return {
         str(dsm.relative_to(folder)): {key: str(f.relative_to(folder)) for key, f in row.items()}
-        for dsm, row in pair_by_name(sorted(folder.glob(pattern))).layers.items()
+        for dsm, row in pair_by_name(sorted(folder.glob(pattern))).items()
     }
 
 

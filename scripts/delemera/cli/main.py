@@ -13,7 +13,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("delemera", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("delemera"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, about, add_arguments, main in (*project_commands.COMMANDS, *model_commands.COMMANDS):
+    for name, add_arguments, main in (*project_commands.COMMANDS, *model_commands.COMMANDS):
+        # Each command's docstring is its help.
+        about = main.__doc__
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.set_defaults(main=main)
         add_arguments(command)
@@ -31,6 +33,7 @@ def _parsed(words: list[str]) -> argparse.Namespace:
 
 
 def main() -> None:
+    """Run the command that the process's arguments name."""
     words = sys.argv[1:]
     keep_freed_memory()
     with logged(None, terminal_level=logging.INFO):

@@ -4,11 +4,9 @@ import argparse
 import os
 from collections.abc import Iterator
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Any
 
-from delemera.cli import Command
 from delemera.config.geodata import FuseSettings
 from delemera.core.errors import DelemeraError
 from delemera.core.spelling import spelling
@@ -19,16 +17,15 @@ from delemera.locations import BASE, MEDIAN, MODEL_DESCRIPTION, model_folder
 if TYPE_CHECKING:
     from delemera.prediction.site_scores import Evaluation, Score
 
-
-class _TableOptions(TypedDict):
-    exclude: str | None
-    cores: int | None
-    scheduler: str | None
-    trust_code: bool
-    device: str | None
+_POOL_OPTIONS = ("cores", "scheduler")
+_MODEL_OPTIONS = ("trust_code", "device")
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str) -> None:
+def _picked(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser, inputs: str, about: str) -> None:
     """`about` describes the `inputs`, which follow the model."""
     parser.usage = f"%(prog)s [MODEL] {inputs} -o OUTPUT [options]"
     add = parser.add_argument
@@ -61,27 +58,17 @@ def _model_and_dsms(paths: list[str]) -> tuple[str, list[str]]:
     return (first, rest) if rest and (has_model or is_meant_as_one or is_absent) else (BASE, paths)
 
 
-def add_table_arguments(parser: argparse.ArgumentParser, output: str, about: str) -> None:
+def _add_table_arguments(parser: argparse.ArgumentParser, output: str, about: str) -> None:
     """For the commands that take many DSMs. `about` describes their `output`."""
     dsms = "a scene table with `id` and `dsm`, or DSM files, whose orthos are found by name"
-    add_model_arguments(parser, "(TABLE | DSM ...)", dsms)
+    _add_model_arguments(parser, "(TABLE | DSM ...)", dsms)
     parser.add_argument("-o", "--output", required=True, metavar=output, help=about)
     changed = "a mask or polygons of ground that changed, which registration ignores"
     parser.add_argument("--exclude", metavar="FILE", help=changed)
     _add_pool_arguments(parser)
 
 
-def _table_options(arguments: argparse.Namespace) -> _TableOptions:
-    return {
-        "exclude": arguments.exclude,
-        "cores": arguments.cores,
-        "scheduler": arguments.scheduler,
-        "trust_code": arguments.trust_code,
-        "device": arguments.device,
-    }
-
-
-def shown(value: float | None, form: str) -> str:
+def _shown(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
@@ -98,7 +85,7 @@ def _named_file(text: str) -> tuple[str, str]:
 
 
 def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, "DSM", "any raster that GDAL reads, or a NumPy array")
+    _add_model_arguments(parser, "DSM", "any raster that GDAL reads, or a NumPy array")
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="OUT.tif", help="a cloud-optimised GeoTIFF")
     for side in ("left", "right"):
@@ -117,7 +104,7 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     _add_pool_arguments(parser)
 
 
-def _one_dsm_command(arguments: argparse.Namespace, corrects: bool) -> None:
+def _map_one_dsm(arguments: argparse.Namespace, corrects: bool) -> None:
     from delemera.prediction.predict import Options, predict_one, scene_of, source_of
     from delemera.prediction.products import Correction, ErrorMap
 
@@ -126,38 +113,44 @@ def _one_dsm_command(arguments: argparse.Namespace, corrects: bool) -> None:
     files = arguments.left, arguments.right, arguments.water, dict(arguments.band)
     scene = scene_of(source_of(dsm, *overrides), *files, arguments.dsm_pixel_size)
     output = Path(arguments.output)
-    pool = arguments.cores, arguments.scheduler
-    options = Options(arguments.tile_size, *pool, arguments.trust_code, arguments.device)
+    options = Options(**_picked(arguments, "tile_size", *_POOL_OPTIONS, *_MODEL_OPTIONS))
     kind = Correction if corrects else ErrorMap
     with spelling("flag"):
         predict_one(model, scene, output, arguments.others, options, kind)
     print(f"Wrote {output}")
 
 
+def predict_command(arguments: argparse.Namespace) -> None:
+    """Map the error of a DSM that has no LiDAR."""
+    _map_one_dsm(arguments, corrects=False)
+
+
+def correct_command(arguments: argparse.Namespace) -> None:
+    """Write a better DSM, and the bound of the error that is left."""
+    _map_one_dsm(arguments, corrects=True)
+
+
 def _add_rate_arguments(parser: argparse.ArgumentParser) -> None:
-    add_table_arguments(
-        parser, "DIR", "gets report.html, ratings.csv, and each DSM's map as ID.tif"
-    )
+    about = "gets report.html, ratings.csv, and each DSM's map as ID.tif"
+    _add_table_arguments(parser, "DIR", about)
 
 
 def rate_command(arguments: argparse.Namespace) -> None:
+    """Rank DSMs by their predicted error."""
     from delemera.prediction.rate import PAGE, RATINGS, rate
 
-    options = _table_options(arguments)
+    options = _picked(arguments, "exclude", *_POOL_OPTIONS, *_MODEL_OPTIONS)
     ratings = rate(*_model_and_dsms(arguments.paths), arguments.output, **options)
     lines = [
-        f"{rating.rank:>4}  {shown(rating.expected_error, '.2f'):>18}  "
+        f"{rating.rank:>4}  {_shown(rating.expected_error, '.2f'):>18}  "
         f"{_interval(rating.expected_error_low, rating.expected_error_high):>14}  "
-        f"{shown(rating.share_within_1m, '.0%'):>10}  {shown(rating.valid_share, '.0%'):>5}  "
+        f"{_shown(rating.share_within_1m, '.0%'):>10}  {_shown(rating.valid_share, '.0%'):>5}  "
         f"{len(rating.warnings):>8}  {rating.id}"
         for rating in ratings
         if rating.rank
     ]
-    print(
-        "rank  expected error (m)    90% interval  within 1 m  valid  warnings  id",
-        *listed(lines),
-        sep="\n",
-    )
+    heading = "rank  expected error (m)    90% interval  within 1 m  valid  warnings  id"
+    print(heading, *listed(lines), sep="\n")
     idle = [rating.id for rating in ratings if rating.adds_to_fusion is False]
     if idle:
         print(f"A fusion would be about as good without any one of these: {name_some(idle)}.")
@@ -166,7 +159,7 @@ def rate_command(arguments: argparse.Namespace) -> None:
 
 
 def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
-    add_table_arguments(parser, "OUT.tif", "a cloud-optimised GeoTIFF, with the heights in band 1")
+    _add_table_arguments(parser, "OUT.tif", "a cloud-optimised GeoTIFF, with the heights in band 1")
     parser.epilog = f"With `{MEDIAN}` for MODEL, the result is the registered median."
     add = parser.add_argument_group("placing and delivering").add_argument
     about = "what the result is placed on: points, a DEM, LiDAR, or one of the DSMs"
@@ -182,11 +175,12 @@ def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def fuse_command(arguments: argparse.Namespace) -> None:
+    """Merge overlapping DSMs into a better one."""
     from delemera.prediction.fuse import Options, fuse_as_set
 
     output = Path(arguments.output)
-    settings = FuseSettings(**{key.name: vars(arguments)[key.name] for key in fields(FuseSettings)})
-    options = Options(**_table_options(arguments))
+    settings = FuseSettings(**_picked(arguments, *(key.name for key in fields(FuseSettings))))
+    options = Options(**_picked(arguments, "exclude", *_POOL_OPTIONS, *_MODEL_OPTIONS))
     fuse_as_set(*_model_and_dsms(arguments.paths), output, settings, "flag", options)
     print(f"Wrote {output}. Its page: {output.with_suffix('.html')}")
 
@@ -203,6 +197,7 @@ def _add_accuracy_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def accuracy_command(arguments: argparse.Namespace) -> None:
+    """Measure DSMs against LiDAR, a DEM or check points."""
     from delemera.prediction.accuracy import measure_dsms
     from delemera.reporting.accuracy_page import headline
 
@@ -212,11 +207,8 @@ def accuracy_command(arguments: argparse.Namespace) -> None:
     print(f"Wrote {output / 'accuracy.html'} and {output / 'accuracy.csv'}")
 
 
-_USUAL_COVERAGE = 0.85, 0.95
-
-
 def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, "TABLE", "a scene table with `id`, `dsm` and `truth`")
+    _add_model_arguments(parser, "TABLE", "a scene table with `id`, `dsm` and `truth`")
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="DIR", help="gets scores.json and scores.csv")
     add("--recalibrate", metavar="NEW_MODEL", help="save a copy, with its bound fitted here")
@@ -224,13 +216,12 @@ def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _line(name: str, score: "Score") -> str:
-    interval = "{:.2f} to {:.2f}".format(*score.interval) if score.interval else "-"
-    coverage = shown(score.coverage, ".0%")
-    return f"{shown(score.skill, '.2f'):>6}  {interval:>14}  {coverage:>11}  {name}"
+    interval = _interval(*score.interval) if score.interval else "-"
+    coverage = _shown(score.coverage, ".0%")
+    return f"{_shown(score.skill, '.2f'):>6}  {interval:>14}  {coverage:>11}  {name}"
 
 
 def _advice(evaluation: "Evaluation") -> Iterator[str]:
-    low, high = _USUAL_COVERAGE
     if evaluation.skill is not None and evaluation.skill <= 0:
         yield "One constant predicts these errors as well as the model. Train on DSMs like these."
     if evaluation.rank_correlation is not None:
@@ -240,62 +231,28 @@ def _advice(evaluation: "Evaluation") -> Iterator[str]:
     if copy:
         check = "" if copy.coverage is None else f", whose bound holds for {copy.coverage:.0%}"
         yield f"Wrote {copy.model}{check}."
-    elif evaluation.coverage is not None and not low <= evaluation.coverage <= high:
+    elif evaluation.coverage is not None and not 0.85 <= evaluation.coverage <= 0.95:
         yield "The bound should hold for 90%. `--recalibrate NEW_MODEL` fits it to these DSMs."
 
 
 def evaluate_command(arguments: argparse.Namespace) -> None:
+    """Score a model against new LiDAR, scene by scene."""
     from delemera.prediction.evaluate import SCORES, evaluate
 
-    options = {
-        key: getattr(arguments, key) for key in ("recalibrate", "config", "trust_code", "device")
-    }
+    options = _picked(arguments, "recalibrate", "config", *_MODEL_OPTIONS)
     evaluation = evaluate(*_model_and_one(arguments.paths, "table"), arguments.output, **options)
     scored = [_line(scene.id, scene) for scene in evaluation.scenes if scene.pixels]
     print(" skill    95% interval  bound holds  id", *listed(scored), sep="\n")
-    print(
-        _line(f"pooled over {len(scored)} of {len(evaluation.scenes)} DSMs", evaluation),
-        *_advice(evaluation),
-        sep="\n",
-    )
+    pooled = _line(f"pooled over {len(scored)} of {len(evaluation.scenes)} DSMs", evaluation)
+    print(pooled, *_advice(evaluation), sep="\n")
     print(f"Wrote {Path(arguments.output, SCORES)}")
 
 
 COMMANDS = (
-    Command(
-        "predict",
-        "Map the error of a DSM that has no LiDAR.",
-        _add_predict_arguments,
-        partial(_one_dsm_command, corrects=False),
-    ),
-    Command(
-        "correct",
-        "Write a better DSM, and the bound of the error that is left.",
-        _add_predict_arguments,
-        partial(_one_dsm_command, corrects=True),
-    ),
-    Command(
-        "rate",
-        "Rank DSMs by their predicted error.",
-        _add_rate_arguments,
-        rate_command,
-    ),
-    Command(
-        "fuse",
-        "Merge overlapping DSMs into a better one.",
-        _add_fuse_arguments,
-        fuse_command,
-    ),
-    Command(
-        "accuracy",
-        "Measure DSMs against LiDAR, a DEM or check points.",
-        _add_accuracy_arguments,
-        accuracy_command,
-    ),
-    Command(
-        "evaluate",
-        "Score a model against new LiDAR, scene by scene.",
-        _add_evaluate_arguments,
-        evaluate_command,
-    ),
+    ("predict", _add_predict_arguments, predict_command),
+    ("correct", _add_predict_arguments, correct_command),
+    ("rate", _add_rate_arguments, rate_command),
+    ("fuse", _add_fuse_arguments, fuse_command),
+    ("accuracy", _add_accuracy_arguments, accuracy_command),
+    ("evaluate", _add_evaluate_arguments, evaluate_command),
 )

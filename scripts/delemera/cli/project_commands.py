@@ -7,7 +7,6 @@ import textwrap
 import time
 from pathlib import Path
 
-from delemera.cli import Command
 from delemera.config.dataset import ChipSettings
 from delemera.config.loading import read_config_files
 from delemera.core.errors import InputError
@@ -29,19 +28,11 @@ _TABLE = "scenes.csv"
 def _add_init_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path)
-    add(
-        "--dsms",
-        nargs="+",
-        default=[],
-        metavar="GLOB",
-        help="the DSMs to list in the scene table. Their orthos and layers are paired by name",
-    )
+    about = "the DSMs to list in the scene table. Their orthos and layers are paired by name"
+    add("--dsms", nargs="+", default=[], metavar="GLOB", help=about)
     add("--truth", metavar="PATH", help="their LiDAR: a file, a folder or a quoted glob")
-    add(
-        "--pairs",
-        metavar="FOLDER",
-        help="DSMs with ready-made error maps, in TIFF, PNG or NumPy. They are paired by name",
-    )
+    about = "DSMs with ready-made error maps, in TIFF, PNG or NumPy. They are paired by name"
+    add("--pairs", metavar="FOLDER", help=about)
     add("--paper", action="store_true", help="compare the paper's variants, CLAHE among them")
 
 
@@ -96,25 +87,17 @@ def _write(folder: Path, contents: dict[str, str | Path]) -> list[str]:
 
 
 def init_command(arguments: argparse.Namespace) -> None:
+    """Make a project folder: a config, a scene table and cluster profiles. It replaces nothing."""
     # The other commands need not wait for GDAL.
-    from delemera.project.forecast import describe_forecast
-    from delemera.project.init import (
-        add_pairs,
-        first_variant,
-        pair_chip_size,
-        paper_variants,
-        propose_chips,
-    )
-    from delemera.project.listing import make_first_table, unpair_misfits
+    from delemera.project import forecast, init, listing
 
     folder = arguments.folder
-    table = make_first_table(arguments.dsms, arguments.truth)
-    unpair_misfits(table)
-    chips = propose_chips(table)
+    table = listing.make_first_table(arguments.dsms, arguments.truth)
+    chips = init.propose_chips(table)
     if arguments.pairs:
-        add_pairs(table, arguments.pairs)
-    size = chips.size if chips else pair_chip_size(table) or ChipSettings().size
-    variants = paper_variants() if arguments.paper else first_variant(table)
+        init.add_pairs(table, arguments.pairs)
+    size = chips.size if chips else init.pair_chip_size(table) or ChipSettings().size
+    variants = init.paper_variants() if arguments.paper else init.first_variant(table)
     kept = _write(folder, _contents(table.text(folder), size, variants))
     if arguments.paper and CONFIG in kept:
         print(as_warning(f"the paper's variants were not added to the {CONFIG} that is there."))
@@ -127,7 +110,7 @@ def init_command(arguments: argparse.Namespace) -> None:
             setting = "suits this ground" if CONFIG in kept else "was chosen to suit this ground"
             print(f"A `chips.size` of {size} {setting}.")
             if can_train and len(chips.chips) == len(table.rows):
-                print(describe_forecast(chips))
+                print(forecast.describe_forecast(chips))
         elif arguments.pairs:
             print(f"A `chips.size` of {size} suits these pairs.")
     elif table.notes:
@@ -148,17 +131,14 @@ def init_command(arguments: argparse.Namespace) -> None:
 
 
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "snakemake",
-        nargs="*",
-        metavar="ARGUMENT",
-        help="any of Snakemake's, such as `--cores 4 -- check`, `-n` or `--profile summit`",
-    )
+    about = "any of Snakemake's, such as `--cores 4 -- check`, `-n` or `--profile summit`"
+    parser.add_argument("snakemake", nargs="*", metavar="ARGUMENT", help=about)
     parser.add_argument("--quick", action="store_true", help="a verdict in minutes, with no search")
     parser.add_argument("--verbose", action="store_true", help="print every job, as Snakemake does")
 
 
 def run_command(arguments: argparse.Namespace) -> None:
+    """Run the workflow, with the folder's config.yaml if there is one, or else the demo."""
     words = arguments.snakemake
     own = ("--verbose", "--quick")
     command = project_command([word for word in words if word not in own], "--quick" in words)
@@ -168,7 +148,7 @@ def run_command(arguments: argparse.Namespace) -> None:
     os.execv(command[0], command)
 
 
-def describe_diagnosis(layout: Layout, now: float) -> str:
+def _describe_diagnosis(layout: Layout, now: float) -> str:
     driver = driver_of(layout.diagnosis())
     path = layout.diagnosis() / STATUS
     words = f"diagnosis: running ({driver})." if driver else "diagnosis: not running."
@@ -180,10 +160,8 @@ def describe_diagnosis(layout: Layout, now: float) -> str:
 
 
 def _add_watch_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder", nargs="?", type=Path, default=Path(), metavar="DIR",
-        help="a project, its results folder, or one variant's search folder (default: here)",
-    )  # fmt: skip
+    about = "a project, its results folder, or one variant's search folder (default: here)"
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help=about)
     about = "also write each birth's curves for TensorBoard"
     parser.add_argument("--tensorboard", action="store_true", help=about)
 
@@ -203,7 +181,7 @@ def _states(folder: Path, now: float, writes_logs: bool) -> list[str]:
         journals = sorted(layout.search("*").parent.glob(f"*/{JOURNAL}"))
         states = [state(journal.parent) for journal in journals if journal.is_file()]
         if layout.diagnosis().is_dir():
-            states.append(describe_diagnosis(layout, now))
+            states.append(_describe_diagnosis(layout, now))
         if states:
             return states
         if (results / "logs").is_dir():
@@ -213,6 +191,7 @@ def _states(folder: Path, now: float, writes_logs: bool) -> list[str]:
 
 
 def watch_command(arguments: argparse.Namespace) -> None:
+    """Print the state of each search and of the diagnosis. It only reads, so a run is safe."""
     print("\n".join(_states(arguments.folder, time.time(), arguments.tensorboard)))
 
 
@@ -242,6 +221,7 @@ def _lines(summary: FixSummary) -> list[str]:
 
 
 def fix_command(arguments: argparse.Namespace) -> None:
+    """Mend what the findings can, in a copy of the config and the table, and measure the gain."""
     from delemera.mending.fix import mend_project
 
     summary, output = mend_project(
@@ -261,28 +241,8 @@ def fix_command(arguments: argparse.Namespace) -> None:
 
 
 COMMANDS = (
-    Command(
-        "init",
-        "Make a project folder: a config, a scene table and cluster profiles. It replaces nothing.",
-        _add_init_arguments,
-        init_command,
-    ),
-    Command(
-        "run",
-        "Run the workflow, with the folder's config.yaml if there is one, or else the demo.",
-        _add_run_arguments,
-        run_command,
-    ),
-    Command(
-        "watch",
-        "Print the state of each search and of the diagnosis. It only reads, so a run is safe.",
-        _add_watch_arguments,
-        watch_command,
-    ),
-    Command(
-        "fix",
-        "Mend what the findings can, in a copy of the config and the table, and measure the gain.",
-        _add_fix_arguments,
-        fix_command,
-    ),
+    ("init", _add_init_arguments, init_command),
+    ("run", _add_run_arguments, run_command),
+    ("watch", _add_watch_arguments, watch_command),
+    ("fix", _add_fix_arguments, fix_command),
 )

@@ -1,11 +1,12 @@
 """The table that `check` prints, and its list of problems."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from pyproj import CRS
-from rasterio.windows import Window
 
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError, list_problems
@@ -13,15 +14,8 @@ from delemera.core.files import write_text
 from delemera.core.spelling import PREDICTION_COLUMN, band_column
 from delemera.core.text import listed
 from delemera.core.warnings import warning_lines
+from delemera.geodata.crs import scene_grid
 from delemera.geodata.crs.ground import true_ground
-from delemera.geodata.crs.scene_grid import (
-    can_reach,
-    forced_crs,
-    no_overlap,
-    overlap_share,
-    require_overlap,
-    scene_grid,
-)
 from delemera.geodata.masks import open_water
 from delemera.geodata.pairs.records import pair_warnings
 from delemera.geodata.raster.grid import Grid
@@ -29,25 +23,9 @@ from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.geodata.raster.layers import ortho_warnings
 from delemera.geodata.raster.rasters import Image, open_image, opened
 from delemera.inputs.scene_table import Scene, SceneTable
-from delemera.project.forecast import (
-    Forecast,
-    SceneGround,
-    Workload,
-    describe_duration,
-    describe_forecast,
-    forecast_chips,
-    known_error,
-    verdict_outlook,
-)
-from delemera.project.inputs import (
-    InputSummary,
-    PairsSummary,
-    describe_raster,
-    look_at_error_map,
-    look_at_pairs,
-    look_at_truth,
-    require_no_image,
-)
+from delemera.project import forecast, inputs
+from delemera.project.forecast import Forecast, SceneGround, Workload
+from delemera.project.inputs import InputSummary, PairsSummary
 from delemera.targets.kinds import TARGETS
 
 logger = logging.getLogger(__name__)
@@ -58,9 +36,11 @@ CheckRow = dict[str, str]
 
 
 class Check:
+    """A glance at every input: the printed table's rows, the problems, and the outlook."""
+
     def __init__(self, settings: Settings, table: SceneTable) -> None:
         self._settings = settings
-        self._forced = forced_crs(settings.reproject.crs)
+        self._forced = scene_grid.forced_crs(settings.reproject.crs)
         self.rows: list[CheckRow] = []
         self.problems: list[str] = []
         self.warnings = list(table.warnings)
@@ -73,16 +53,13 @@ class Check:
         truths: dict[str, InputSummary] = {}
         for site, source in table.sites.items():
             self.rows.append(row := {"input": f"truth {site}", "state": "ok"})
-            try:
-                truths[site] = self._note(row, look_at_truth(source))
-            except InputError as error:
-                self._fail(row, error)
-        for truth in truths.values():
-            self.workload.points += truth.points
-            self.workload.truth_pixels += sum(g.width * g.height for g in truth.footprints)
+            with self._noting_problems(row):
+                truths[site] = truth = self._note(row, inputs.look_at_truth(source))
+                self.workload.points += truth.points
+                self.workload.truth_pixels += sum(g.width * g.height for g in truth.footprints)
         for scene in table.scenes.values():
             self._look_at_scene(scene, truths.get(scene.site))
-        pairs = look_at_pairs(table, settings)
+        pairs = inputs.look_at_pairs(table, settings)
         self._look_at_pairs(pairs)
         training = [*table.scenes.values(), *(pair.scene for pair in table.pairs.values())]
         trained_with = {side for scene in training for side in scene.orthos}
@@ -107,18 +84,24 @@ class Check:
         row["state"] = "PROBLEM"
         self.problems.append(f"{row['input']}: {error}")
 
+    @contextmanager
+    def _noting_problems(self, row: CheckRow) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._fail(row, error)
+
     def _look_at_pairs(self, pairs: PairsSummary) -> None:
         for pair in pairs.on_ground:
             try:
-                errors = look_at_error_map(pair)
+                errors = inputs.look_at_error_map(pair)
             except InputError as error:
                 self.rows.append(row := {"input": f"pair {pair.scene.id}"})
                 self._fail(row, error)
             else:
                 self.warnings += errors.warnings
-                self._look_at_scene(
-                    replace(pair.scene, site=pair.scene.site or pair.scene.id), errors
-                )
+                site = pair.scene.site or pair.scene.id
+                self._look_at_scene(replace(pair.scene, site=site), errors)
         if pairs.loose or pairs.problems:
             self.rows.append(pairs.row())
         self.problems += pairs.problems + pairs.band_problems()
@@ -130,25 +113,21 @@ class Check:
         self.rows.append(row := {"input": f"dsm {scene.id}", "state": state})
         grid = None
         tagged = None
-        try:
+        with self._noting_problems(row):
             with open_heights(scene.dsm.path, scene.dsm, GLANCE) as dsm:
-                seen = self._note(row, describe_raster(dsm))
+                seen = self._note(row, inputs.describe_raster(dsm))
                 dsm.require_heights()
-                self.warnings += require_no_image(dsm)
+                self.warnings += inputs.require_no_image(dsm)
                 grid = dsm.grid
                 tagged = dsm.tagged_crs
-            worked_on = scene_grid(scene.dsm.path, grid, self._forced)
+            worked_on = scene_grid.scene_grid(scene.dsm.path, grid, self._forced)
             if truth:
                 self._place(row, scene, worked_on, seen, truth)
-        except InputError as error:
-            self._fail(row, error)
         water = {"water": scene.water} if scene.water and grid else {}
         bands = {band_column(name): path for name, path in scene.bands.items()}
         for role, path in (scene.orthos | bands | water).items():
-            try:
+            with self._noting_problems(row):
                 self._look_at_image(path, role, grid, tagged)
-            except InputError as error:
-                self._fail(row, error)
 
     def _look_at_image(self, path: str, role: str, dsm: Grid | None, tagged: CRS | None) -> None:
         if dsm is None:
@@ -156,11 +135,11 @@ class Check:
                 return
         if role == "water":
             with open_water(path, dsm) as mask:
-                mask.read(_last_pixel(mask.grid))
+                inputs.require_last_pixel(mask)
             return
         with open_image(path, role, dsm, tagged) as image:
-            image.read(_last_pixel(image.grid))
-            require_overlap(path, role, image.grid, dsm)
+            inputs.require_last_pixel(image)
+            scene_grid.require_overlap(path, role, image.grid, dsm)
             if role.startswith(("band_", PREDICTION_COLUMN)):
                 self._look_at_band(image, role)
             else:
@@ -194,52 +173,41 @@ class Check:
         if scene.known_shift:
             grid = true_ground(grid, *scene.known_shift)
         if truth.coverage:
-            row["overlap"] = f"{overlap_share(grid, truth.footprints):.0%}"
+            row["overlap"] = f"{scene_grid.overlap_share(grid, truth.footprints):.0%}"
             reach = 0.0 if scene.known_shift else self._settings.align.max_shift
-            if not can_reach(grid, truth.footprints, reach):
-                raise no_overlap(scene.dsm.path, grid, truth.footprints[0])
-        known = known_error(grid, dsm.coverage[0], truth.coverage)
+            if not scene_grid.can_reach(grid, truth.footprints, reach):
+                raise scene_grid.no_overlap(scene.dsm.path, grid, truth.footprints[0])
+        known = dsm.coverage[0].shared_with(truth.coverage, grid)
         self._placed.append((row, SceneGround(scene.id, scene.site, known)))
         self.workload.scenes += 1
         self.workload.dsm_pixels += grid.width * grid.height
 
-    def _look_ahead_with(self, pairs: PairsSummary, on_ground: Forecast) -> None:
-        loose, why_not = pairs.forecast(self._settings)
-        if why_not and not on_ground.chips:
-            self.problems.append(" ".join(why_not))
-        both = Forecast(
-            loose.size, on_ground.chips | loose.chips, on_ground.test_blocks + loose.test_blocks
-        )
-        self.outlook += [pairs.describe(), describe_forecast(both)]
-
     def _look_ahead(self, pairs: PairsSummary) -> None:
         scenes = [scene for _, scene in self._placed]
-        nothing = Forecast(0, {}, 0)
-        forecast = forecast_chips(scenes, self._settings) if scenes else nothing
+        placed = forecast.forecast_chips(scenes, self._settings) if scenes else Forecast(0, {}, 0)
         for row, scene in self._placed:
-            row["chips"] = f"about {forecast.chips[scene.id]}"
+            row["chips"] = f"about {placed.chips[scene.id]}"
         if pairs.loose:
-            self._look_ahead_with(pairs, forecast)
-        if pairs.loose or not scenes:
-            return
-        self.outlook.append(verdict_outlook(scenes, forecast, self._settings))
-        total = sum(forecast.chips.values())
-        if total < 3:
-            self.problems.append(
-                f"The scenes hold about {total} chips of {forecast.size} pixels, too few for three "
-                "splits. Lower `chips.size`, or `chips.min_valid` if they have many voids."
-            )
+            loose, why_not = pairs.forecast(self._settings)
+            if why_not and not scenes:
+                self.problems.append(" ".join(why_not))
+            test_blocks = placed.test_blocks + loose.test_blocks
+            both = Forecast(loose.size, placed.chips | loose.chips, test_blocks)
+            self.outlook += [pairs.describe(), forecast.describe_forecast(both)]
+        elif scenes:
+            self.outlook.append(forecast.verdict_outlook(scenes, placed, self._settings))
+            if (total := sum(placed.chips.values())) < 3:
+                self.problems.append(
+                    f"The scenes hold about {total} chips of {placed.size} pixels, too few for "
+                    "three splits. Lower `chips.size`, or `chips.min_valid` if they have many "
+                    "voids."
+                )
 
 
 def _range_name(brightest: float) -> str:
     if brightest <= 2:
         return "values from 0 to 1"
     return "8 bits" if brightest <= 255 else "9 to 16 bits"
-
-
-def _last_pixel(grid: Grid) -> Window:
-    """Reading it shows whether a file is truncated."""
-    return Window(grid.width - 1, grid.height - 1, 1, 1)
 
 
 def _format_table(rows: list[CheckRow]) -> str:
@@ -249,6 +217,7 @@ def _format_table(rows: list[CheckRow]) -> str:
 
 
 def check_project(settings: Settings, table: SceneTable, output: Path, cores: int = 1) -> None:
+    """Print what each input is taken to be, and save that. Raise every problem in one error."""
     check = Check(settings, table)
     lines = [_format_table(check.rows), ""]
     if table.ignored_columns:
@@ -259,7 +228,7 @@ def check_project(settings: Settings, table: SceneTable, output: Path, cores: in
             "No row has a `truth`, so `delemera run` rates and fuses them with the base model."
         )
     if check.outlook:
-        lines += [*check.outlook, describe_duration(check.workload, settings, cores)]
+        lines += [*check.outlook, forecast.describe_duration(check.workload, settings, cores)]
     text = "\n".join(lines)
     logger.info("\n%s", text)
     print(f"\n{text}", flush=True)

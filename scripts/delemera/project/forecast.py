@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from rasterio.windows import Window
@@ -18,7 +19,6 @@ from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.raster.heights import HeightRaster
 
 _SAMPLES = 256
-_CHIP_SAMPLES = 8
 
 
 def _spread(extent: int, most: int) -> np.ndarray:
@@ -29,12 +29,30 @@ def _spread(extent: int, most: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Coverage:
-    """`is_filled` samples the grid evenly. Without samples, all of it counts as filled."""
+    """Where a grid has heights. `is_filled` samples it evenly, and by default all is filled."""
 
     grid: Grid
     is_filled: np.ndarray = field(default_factory=lambda: np.ones((1, 1), bool))
 
+    @classmethod
+    def of(cls, raster: HeightRaster) -> Self:
+        """Sample a raster's voids. One that is too large to read whole counts as filled."""
+        grid = raster.grid
+        if raster.is_sampled:
+            return cls(grid)
+        is_filled = np.empty(grid.shape, bool)
+        for window in grid.blocks():
+            is_filled[window.toslices()] = np.isfinite(raster.read(window))
+        rows, columns = (_spread(side, _SAMPLES).astype(int) for side in is_filled.shape)
+        return cls(grid, is_filled[np.ix_(rows, columns)])
+
+    def shared_with(self, truth: list["Coverage"], grid: Grid) -> "Coverage":
+        """Find where both have heights, on a scene's grid. A truth of unknown extent covers all."""
+        in_dsm = _covered(grid, [self])
+        return Coverage(grid, in_dsm & _covered(grid, truth) if truth else in_dsm)
+
     def at(self, column: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """Tell whether each place, in the grid's pixels, has a height."""
         across = column / self.grid.width
         down = row / self.grid.height
         inside = (across >= 0) & (across < 1) & (down >= 0) & (down < 1)
@@ -45,21 +63,11 @@ class Coverage:
         ]
         return covered
 
-    def share_of(self, window: Window) -> float:
-        columns = window.col_off + _spread(window.width, _CHIP_SAMPLES)
-        rows = window.row_off + _spread(window.height, _CHIP_SAMPLES)
+    def share_of(self, window: Window, samples: int = 8) -> float:
+        """Estimate the share of a window that has heights, from `samples` places a side."""
+        columns = window.col_off + _spread(window.width, samples)
+        rows = window.row_off + _spread(window.height, samples)
         return float(self.at(*np.meshgrid(columns, rows)).mean())
-
-
-def coverage_of(raster: HeightRaster) -> Coverage:
-    grid = raster.grid
-    if raster.is_sampled:
-        return Coverage(grid)
-    is_filled = np.empty((grid.height, grid.width), bool)
-    for window in grid.blocks():
-        is_filled[window.toslices()] = np.isfinite(raster.read(window))
-    rows, columns = (_spread(side, _SAMPLES).astype(int) for side in is_filled.shape)
-    return Coverage(grid, is_filled[np.ix_(rows, columns)])
 
 
 def _covered(grid: Grid, parts: list[Coverage]) -> np.ndarray:
@@ -79,20 +87,10 @@ def _covered(grid: Grid, parts: list[Coverage]) -> np.ndarray:
     return covered
 
 
-def known_error(grid: Grid, dsm: Coverage, truth: list[Coverage]) -> Coverage:
-    """Where both have heights, on the scene's grid. A truth of unknown extent covers all."""
-    in_dsm = _covered(grid, [dsm])
-    return Coverage(grid, in_dsm & _covered(grid, truth) if truth else in_dsm)
-
-
-# A verdict's interval is too wide to be of much use with fewer.
-_AMPLE_TEST_BLOCKS = 3 * FEWEST_TEST_BLOCKS
-_USUAL_SIZES = (256, 128, 64)
-_SMALLEST_SIZE = 32
-
-
 @dataclass(frozen=True)
 class SceneGround:
+    """A scene, and where its error will be `known`."""
+
     id: str
     site: str
     known: Coverage
@@ -106,20 +104,16 @@ class Forecast:
     chips: dict[str, int]
     test_blocks: int
 
-    @property
-    def allows_verdict(self) -> bool:
-        return self.test_blocks >= FEWEST_TEST_BLOCKS
-
 
 def blocks_by_split(chips: list[tuple[str, str, str]], split: Split) -> Counter[str]:
-    """From each chip's block, scene and site."""
+    """Count each split's blocks, from each chip's block, scene and site."""
     blocks, scenes, sites = np.array(chips, str).reshape(-1, 3).T
     places = set(zip(blocks.tolist(), split.of_chips(blocks, scenes, sites).tolist(), strict=True))
     return Counter(part for _, part in places)
 
 
 def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool = False) -> Forecast:
-    """A project that `is_new` has no block size from an earlier run to keep."""
+    """Count the chips and test blocks to come. A project that `is_new` keeps no old block size."""
     size = settings.chips.size
     least = settings.chips.min_valid
     split = Split.of(settings)
@@ -146,26 +140,28 @@ def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool =
 
 
 def propose_chip_size(scenes: list[SceneGround], settings: Settings) -> Forecast:
-    """The largest usual size with ample test ground. A smaller one only if a verdict needs it."""
+    """Choose the largest usual size with ample test ground, and 32 only if a verdict needs it."""
 
     def with_size(size: int) -> Forecast:
         chips = replace(settings.chips, size=size, block_size=None)
         return forecast_chips(scenes, replace(settings, chips=chips), is_new=True)
 
-    for size in _USUAL_SIZES:
+    for size in (256, 128, 64):
         forecast = with_size(size)
-        if forecast.test_blocks >= _AMPLE_TEST_BLOCKS:
+        # A verdict's interval is too wide to be of much use with fewer.
+        if forecast.test_blocks >= 3 * FEWEST_TEST_BLOCKS:
             return forecast
-    return forecast if forecast.test_blocks > FEWEST_TEST_BLOCKS else with_size(_SMALLEST_SIZE)
+    return forecast if forecast.test_blocks > FEWEST_TEST_BLOCKS else with_size(32)
 
 
 def describe_forecast(forecast: Forecast) -> str:
+    """Say whether there will be enough test blocks for a verdict."""
     blocks = "1 test block" if forecast.test_blocks == 1 else f"{forecast.test_blocks} test blocks"
     counts = (
         f"about {sum(forecast.chips.values()):,} chips of {forecast.size} pixels and {blocks}, "
         f"where it needs {FEWEST_TEST_BLOCKS}"
     )
-    if not forecast.allows_verdict:
+    if forecast.test_blocks < FEWEST_TEST_BLOCKS:
         return as_warning(f"no verdict is possible, with {counts}.")
     if forecast.test_blocks < FEWEST_TEST_BLOCKS + 2:
         return f"A verdict is only just possible, with {counts}."
@@ -173,11 +169,12 @@ def describe_forecast(forecast: Forecast) -> str:
 
 
 def verdict_outlook(scenes: list[SceneGround], forecast: Forecast, settings: Settings) -> str:
+    """Say whether a verdict is possible, and how to get more test blocks if they are few."""
     outlook = describe_forecast(forecast)
     if forecast.test_blocks >= FEWEST_TEST_BLOCKS + 2:
         return outlook
     better = propose_chip_size(scenes, settings)
-    if not (better.allows_verdict and better.test_blocks > forecast.test_blocks):
+    if better.test_blocks < FEWEST_TEST_BLOCKS or better.test_blocks <= forecast.test_blocks:
         return f"{outlook} Add ground: more DSMs of the same ground add no blocks."
     unset = " and remove `chips.block_size`" if settings.chips.block_size else ""
     return f"{outlook} Set `chips.size` to {better.size}{unset}, for about {better.test_blocks}."
@@ -199,6 +196,8 @@ _TRIALS_BESIDES_RUNS = 30
 
 @dataclass
 class Workload:
+    """The counts that a run's time depends on."""
+
     points: int = 0
     truth_pixels: int = 0
     scenes: int = 0
@@ -227,6 +226,7 @@ def _search_seconds(settings: Settings, cores: int) -> float | None:
 
 
 def describe_duration(work: Workload, settings: Settings, cores: int) -> str:
+    """Say roughly how long a first run takes on so many CPU cores, in full and in quick mode."""
     sites = work.points * _A_POINT + work.truth_pixels * _A_TRUTH_PIXEL
     data = _A_RUN + (sites + work.scenes * _A_SCENE + work.dsm_pixels * _A_DSM_PIXEL) / cores
     data += work.loose_pairs * _A_LOOSE_PAIR

@@ -20,16 +20,9 @@ from delemera.geodata.pairs.loose import read_dsm
 from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.inputs.scene_table import Pair, Scene
 from delemera.inputs.sources import Source, find_tiles
-from delemera.project.forecast import (
-    Coverage,
-    Forecast,
-    SceneGround,
-    coverage_of,
-    known_error,
-    propose_chip_size,
-)
+from delemera.project.forecast import Coverage, Forecast, SceneGround, propose_chip_size
 from delemera.project.inputs import look_at_truth
-from delemera.project.listing import FirstTable, grid_in_header, plain_names, short_name
+from delemera.project.listing import FirstTable, grid_in_header, plain_names
 from delemera.project.pairing import find_pairs
 
 # These keep `init` to seconds.
@@ -45,7 +38,7 @@ def _truth_coverage(path: Path) -> list[Coverage]:
 
 
 def propose_chips(table: FirstTable) -> Forecast | None:
-    """From the rows that have a truth, or from all if the truth is still to be filled in."""
+    """Choose a chip size from the rows that have a truth, or from all if none has one yet."""
     rows = [row for row in table.rows.items() if "truth" in row[1]] or list(table.rows.items())
     rows = rows[:: len(rows) // (_MOST_SCENES + 1) + 1]
     truths = {row["truth"] for _, row in rows if "truth" in row}
@@ -56,57 +49,38 @@ def propose_chips(table: FirstTable) -> Forecast | None:
         site = str(row.get("truth", ""))
         with suppress(InputError), open_heights(path, Source("dsm", path), GLANCE) as dsm:
             grid = scene_grid(path, dsm.grid, None)
-            known = known_error(grid, coverage_of(dsm), coverage.get(site, []))
+            known = Coverage.of(dsm).shared_with(coverage.get(site, []), grid)
             scenes.append(SceneGround(name, site or name, known))
     return propose_chip_size(scenes, Settings()) if scenes else None
 
 
-_MOST_LOOKED_AT = 20
-_SMALLEST_CHIP = 8
-_SCENE_CHIP = 64
-
-
 def add_pairs(table: FirstTable, folder: str) -> None:
-    pair_folder = find_pairs(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
-    names = plain_names([*table.rows, *("_".join(key) for key in pair_folder.rows)])[
-        len(table.rows) :
-    ]
-    table.rows |= zip(names, pair_folder.rows.values(), strict=True)
-    sites = pair_folder.sites()
-    splits = pair_folder.splits()
-    if sites:
+    """Add a row for each ready-made pair in a folder, with any site and split that it names."""
+    found = find_pairs(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
+    names = plain_names([*table.rows, *("_".join(key) for key in found.rows)])
+    name_of = dict(zip(found.rows, names[len(table.rows) :], strict=True))
+    table.rows |= {name_of[key]: row for key, row in found.rows.items()}
+    table.splits = {name_of[key]: split for key, split in found.splits().items()}
+    if sites := found.sites():
         folders = list(dict.fromkeys(sites.values()))
         site_of = dict(zip(folders, plain_names(folders), strict=True))
-        table.sites = {
-            name: site_of[sites[key]] for name, key in zip(names, pair_folder.rows, strict=True)
-        }
-        table.notes.append(
-            f"Each of the {len(folders)} folders ({', '.join(listed(folders, 3))}) is a `site`."
-            + (
-                ""
-                if splits
-                else " It stays in one split, and `hold_out` can choose which to test on."
-            )
-        )
-    if splits:
-        table.splits = {
-            name: splits[key]
-            for name, key in zip(names, pair_folder.rows, strict=True)
-            if key in splits
-        }
-        counts = ", ".join(f"{n:,} {split}" for split, n in Counter(splits.values()).items())
+        table.sites = {name_of[key]: site_of[site] for key, site in sites.items()}
+        note = f"Each of the {len(folders)} folders ({', '.join(listed(folders, 3))}) is a `site`."
+        if not table.splits:
+            note += " It stays in one split, and `hold_out` can choose which to test on."
+        table.notes.append(note)
+    if table.splits:
+        counts = ", ".join(f"{n:,} {split}" for split, n in Counter(table.splits.values()).items())
         table.notes.append(f"The column `split` keeps your own split: {counts}.")
-    if pair_folder.left_out:
-        files = ", ".join(listed([short_name(file) for file in pair_folder.left_out], 5))
-        table.notes.append(f"Left out, because they complete no pair: {files}.")
+    table.note_left_out(found.left_out, "they complete no pair")
 
 
-def pair_chip_size(table: FirstTable) -> int | None:
-    """The side of the usual pair, so that each is one chip. Larger ones are cut."""
+def pair_chip_size(table: FirstTable, most_read: int = 20) -> int | None:
+    """Give the usual pair's side, so that each is one chip. Larger ones get chips of 64 pixels."""
     rows = [row for row in table.rows.values() if "error_map" in row]
     largest = ChipSettings().size
     sides = []
-    for row in rows[:: 1 + len(rows) // _MOST_LOOKED_AT]:
+    for row in rows[:: 1 + len(rows) // most_read]:
         scene = Scene("", "", Source("dsm", str(row["dsm"])))
         with suppress(InputError):
             dsm = read_dsm(Pair(scene, Source("error_map", str(row["error_map"]))), largest)
@@ -114,7 +88,7 @@ def pair_chip_size(table: FirstTable) -> int | None:
     if not sides:
         return None
     side = statistics.median_low(sides)
-    return max(side, _SMALLEST_CHIP) if side <= largest else _SCENE_CHIP
+    return max(side, 8) if side <= largest else 64
 
 
 def _some_overlap(table: FirstTable) -> bool:

@@ -13,15 +13,8 @@ from delemera.core.errors import InputError
 from delemera.core.layout import Layout
 from delemera.core.spelling import band_column
 from delemera.core.text import name_some
+from delemera.dataset import pair_groups
 from delemera.dataset.bands import column_of
-from delemera.dataset.pair_groups import (
-    Twins,
-    earlier_numbers,
-    group_pairs,
-    name_blocks,
-    twins_of,
-    why_groups_fail,
-)
 from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.splits import SPLITS, Split
 from delemera.geodata.control import cannot_train, sparse_points
@@ -34,11 +27,12 @@ from delemera.geodata.pairs.records import PairRecord, unsigned_share
 from delemera.geodata.pairs.stage import open_error_map, reading_many_files
 from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.heights import GLANCE, HeightRaster, open_heights
+from delemera.geodata.raster.warp import Layer
 from delemera.geodata.tile_units import Tile, tile_unit_warnings
 from delemera.geodata.truth import warnings_by_name
 from delemera.inputs.scene_table import Pair, SceneTable
 from delemera.inputs.sources import Source, is_cloud, require_tiles
-from delemera.project.forecast import Coverage, Forecast, blocks_by_split, coverage_of
+from delemera.project.forecast import Coverage, Forecast, blocks_by_split
 from delemera.project.pairing import is_named_as_ortho
 
 _BYTES_A_LINE = 30
@@ -46,7 +40,7 @@ _BYTES_A_LINE = 30
 
 @dataclass
 class InputSummary:
-    """`coverage` is empty where only reading the whole file would tell."""
+    """What a glance at an input shows. `coverage` is empty if only reading it whole would tell."""
 
     columns: dict[str, str] = field(default_factory=dict)
     coverage: list[Coverage] = field(default_factory=list)
@@ -55,6 +49,7 @@ class InputSummary:
 
     @property
     def footprints(self) -> list[Grid]:
+        """The grid of each tile."""
         return [part.grid for part in self.coverage]
 
 
@@ -66,6 +61,7 @@ def _reference_columns(reference: Reference) -> dict[str, str]:
 
 
 def describe_raster(raster: HeightRaster) -> InputSummary:
+    """Summarise an open raster of heights."""
     record = raster.record()
     voids = f"{1 - record.valid_share:.0%}"
     if raster.is_sampled:
@@ -75,11 +71,11 @@ def describe_raster(raster: HeightRaster) -> InputSummary:
         "voids": f"{voids} (untagged)" if record.untagged_voids else voids,
         "density": f"{max(pixel_metres(raster.grid)):.2f} m pixels",
     }
-    return InputSummary(columns, [coverage_of(raster)], list(raster.warnings))
+    return InputSummary(columns, [Coverage.of(raster)], list(raster.warnings))
 
 
 def require_no_image(dsm: HeightRaster) -> list[str]:
-    """Refuses an ortho that is given as a DSM. With one sign of that and not two, it warns."""
+    """Refuse an ortho that is given as a DSM. With one sign of that and not two, only warn."""
     is_named_so = is_named_as_ortho(dsm.path)
     remedy = "If it is an ortho, move it to `left`."
     if is_named_so and dsm.unscaled_type in ("uint8", "uint16"):
@@ -128,11 +124,9 @@ def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
                 raster.require_heights()
             description = describe_raster(raster)
             references[raster.path] = raster.reference
-        seen = InputSummary(
-            seen.columns or description.columns,
-            seen.coverage + description.coverage,
-            seen.warnings + description.warnings,
-        )
+        seen.columns = seen.columns or description.columns
+        seen.coverage += description.coverage
+        seen.warnings += description.warnings
     require_one_datum(references)
     units = tile_unit_warnings([Tile(*pair, None) for pair in references.items()], source)
     seen.warnings = list(dict.fromkeys(seen.warnings + units))
@@ -140,6 +134,7 @@ def _look_at_rasters(tiles: list[str], source: Source) -> InputSummary:
 
 
 def look_at_truth(source: Source) -> InputSummary:
+    """Glance at a site's clouds, rasters or sparse points. Raises InputError if it is unusable."""
     tiles = require_tiles(source)
     control = sparse_points(source)
     if control and not control.cell:
@@ -150,32 +145,36 @@ def look_at_truth(source: Source) -> InputSummary:
     return seen
 
 
+def require_last_pixel(layer: Layer) -> None:
+    """Read a raster's last pixel, which fails if the file is truncated."""
+    layer.read(Window(layer.grid.width - 1, layer.grid.height - 1, 1, 1))
+
+
 def look_at_error_map(pair: Pair) -> InputSummary:
-    """For a pair that is split by ground. Its last pixel shows whether a file is truncated."""
+    """Glance at the error map of a pair that is split by ground."""
     source = pair.scene.dsm
     with (
         open_heights(source.path, source, GLANCE) as dsm,
         open_error_map(pair.error_map, dsm) as errors,
     ):
-        grid = errors.grid
-        errors.read(next(grid.blocks()))
-        errors.read(Window(grid.width - 1, grid.height - 1, 1, 1))
+        errors.read(next(errors.grid.blocks()))
+        require_last_pixel(errors)
     warnings = [f"{pair.scene.id}: {warning}" for warning in errors.warnings]
-    return InputSummary(coverage=[Coverage(grid)], warnings=warnings)
+    return InputSummary(coverage=[Coverage(errors.grid)], warnings=warnings)
 
 
 @dataclass
 class PairsSummary:
-    """`chips` counts each loose pair's."""
+    """What reading the ready-made pairs shows. `chips` counts each loose pair's."""
 
     loose: list[PairRecord] = field(default_factory=list)
     chips: dict[str, int] = field(default_factory=dict)
     on_ground: list[Pair] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    twins: Twins = field(default_factory=dict)
+    twins: pair_groups.Twins = field(default_factory=dict)
 
     def row(self) -> dict[str, str]:
-        """One line of the printed table stands for them all."""
+        """Give the one line of the printed table that stands for all the loose pairs."""
         pixels = sorted({pair.pixel_size for pair in self.loose if pair.pixel_size})
         sizes = dict.fromkeys(f"{size:.2f}" for size in pixels[:1] + pixels[-1:])
         known = sum(pair.statistics["pixels"] for pair in self.loose)
@@ -189,7 +188,7 @@ class PairsSummary:
         }
 
     def band_problems(self) -> list[str]:
-        """Each channel has one meaning, so a column's files need the same bands."""
+        """Name each column whose files differ in their bands, since a channel has one meaning."""
         firsts: dict[str, dict[int, str]] = defaultdict(dict)
         for pair in self.loose:
             for column, count in Counter(map(column_of, pair.layers)).items():
@@ -202,7 +201,9 @@ class PairsSummary:
         ]
 
     def describe(self) -> str:
-        kinds = Counter(name.partition(" ")[0] for name in group_pairs(self.loose, self.twins))
+        """Say whether the errors have a sign, and how the pairs are split."""
+        names = pair_groups.group_pairs(self.loose, self.twins)
+        kinds = Counter(name.partition(" ")[0] for name in names)
         units = {"ground": "groups that share ground", "site": "sites", "row": "rows"}
         groups = " and ".join(f"{count:,} {units[kind]}" for kind, count in kinds.items())
         sign = "absolute" if unsigned_share(self.loose) > 0.5 else "signed"
@@ -210,24 +211,25 @@ class PairsSummary:
         return f"The pairs' errors are {sign}. They are split as {how}."
 
     def forecast(self, settings: Settings) -> tuple[Forecast, list[str]]:
-        """Also why these pairs alone would leave a split empty, if they would."""
+        """Count the chips and test blocks, and say why these pairs alone leave any split empty."""
         split = Split.of(settings)
         size = settings.chips.size
-        earlier = earlier_numbers(Layout(Path(settings.results)), split)
-        blocks, _ = name_blocks(self.loose, self.chips, split, self.twins, earlier)
+        earlier = pair_groups.earlier_numbers(Layout(Path(settings.results)), split)
+        blocks, _ = pair_groups.name_blocks(self.loose, self.chips, split, self.twins, earlier)
         labels = [
             (b, pair.id, pair.chip_site) for pair in self.loose for b in blocks.get(pair.id, ())
         ]
         counts = blocks_by_split(labels, split)
         why = []
-        missing = [part for part in SPLITS if not counts[part]]
-        if missing:
+        if missing := [part for part in SPLITS if not counts[part]]:
+            causes = pair_groups.why_groups_fail(self.loose, self.twins, size)
             why = [f"The pairs give no {' or '.join(missing)} chips."]
-            why += why_groups_fail(self.loose, self.twins, size) or ["Lower `chips.min_valid`."]
+            why += causes or ["Lower `chips.min_valid`."]
         return Forecast(size, self.chips, counts["test"]), why
 
 
 def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
+    """Read each loose pair as the pairs stage will, and list those that are split by ground."""
     seen = PairsSummary()
     side = table.largest_loose_side(settings.chips.size)
     glimpses = {}
@@ -251,5 +253,5 @@ def look_at_pairs(table: SceneTable, settings: Settings) -> PairsSummary:
         seen.on_ground += [table.pairs[pair.id] for pair in seen.loose if pair.corners]
         seen.loose = [pair for pair in seen.loose if not pair.corners]
         seen.chips = {pair.id: seen.chips[pair.id] for pair in seen.loose}
-    seen.twins = twins_of(seen.loose, glimpses)
+    seen.twins = pair_groups.twins_of(seen.loose, glimpses)
     return seen

@@ -77,6 +77,7 @@ def _try_variant(variant: Variant, chip: Bands, settings: Settings, scratch: Pat
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:
+    """Run each variant's own code on one chip. Raise every failure in one error."""
     lines = []
     problems = []
     with TemporaryDirectory() as folder:

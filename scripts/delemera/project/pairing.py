@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from delemera.core.errors import InputError
@@ -59,16 +60,9 @@ _MICMAC_WORKING_FILE = re.compile(r"(Correl|AutoMask)_.+_Num_\d+|Masq_.+_DeZoom\
 _WORKING_FOLDER = re.compile(r"row_\d+_height_\d+|dump_dir|intermediate_data|depth_map")
 
 
-@dataclass
-class Pairing:
-    """`layers` gives each DSM's files by column. `left_out` were asked for, and are neither."""
-
-    layers: dict[Path, dict[str, Path]] = field(default_factory=dict)
-    left_out: list[Path] = field(default_factory=list)
-
-
+@cache
 def words_of(name: str) -> Words:
-    """OpenDroneMap puts its own name before most others."""
+    """Split a name into lower-case words, less the `odm` that OpenDroneMap puts before most."""
     return tuple(word for word in re.findall(r"[^\W_]+", name.lower()) if word != "odm")
 
 
@@ -107,6 +101,7 @@ def _says_dsm(file: Path) -> bool:
 
 
 def is_named_as_ortho(file: Path) -> bool:
+    """Tell whether a file's name or folder says that it is an ortho, and not that it is a DSM."""
     columns = {PHRASES[phrase] for _, phrase in _keys_as_layer(file)}
     return not _says_dsm(file) and not columns.isdisjoint(("left", "right"))
 
@@ -132,30 +127,28 @@ def _can_fill(file: Path, column: str) -> bool:
     return file.suffix.lower() in (*RASTER_SUFFIXES, ".png", *clouds)
 
 
-def _is_working_file(file: Path, asp_runs: set[Path]) -> bool:
-    if any(map(_WORKING_FOLDER.fullmatch, file.parent.parts)):
-        return True
-    prefix = _ASP_WORKING_FILE.sub("", file.stem)
-    return prefix != file.stem and file.parent / prefix in asp_runs
-
-
-def _micmac_working_files(files: list[Path]) -> set[Path]:
-    """Every step of a run but its last, and the steps' masks and correlations."""
-    runs = defaultdict[tuple[Path, str], list[tuple[int, Path]]](list)
+def _working_files(files: list[Path]) -> Iterator[Path]:
+    """Find what a photogrammetry tool writes on its way to a DSM, or beside it."""
+    asp_runs = {f.parent / f.stem.removesuffix("-DEM") for f in files if f.stem.endswith("-DEM")}
+    micmac_runs = defaultdict[tuple[Path, str], list[tuple[int, Path]]](list)
     for file in files:
-        step = _MICMAC_STEP.fullmatch(file.stem)
-        if step:
-            runs[file.parent, step[2]].append((int(step[1]), file))
-    earlier = {file for steps in runs.values() for _, file in sorted(steps)[:-1]}
-    return earlier | {file for file in files if _MICMAC_WORKING_FILE.fullmatch(file.stem)}
+        prefix = _ASP_WORKING_FILE.sub("", file.stem)
+        if (
+            (prefix != file.stem and file.parent / prefix in asp_runs)
+            or any(map(_WORKING_FOLDER.fullmatch, file.parent.parts))
+            or _MICMAC_WORKING_FILE.fullmatch(file.stem)
+            or not _STATISTICS.isdisjoint(words_of(file.stem))
+        ):
+            yield file
+        if step := _MICMAC_STEP.fullmatch(file.stem):
+            micmac_runs[file.parent, step[2]].append((int(step[1]), file))
+    for steps in micmac_runs.values():
+        yield from (file for _, file in sorted(steps)[:-1])
 
 
-def pair_by_name(given: list[Path]) -> Pairing:
-    """A file is a DSM unless its name makes it another's layer."""
-    asp_runs = {f.parent / f.stem.removesuffix("-DEM") for f in given if f.stem.endswith("-DEM")}
-    working = {file for file in given if _is_working_file(file, asp_runs)}
-    working |= _micmac_working_files(given)
-    working |= {file for file in given if not _STATISTICS.isdisjoint(words_of(file.stem))}
+def pair_by_name(given: list[Path]) -> dict[Path, dict[str, Path]]:
+    """Find each DSM's files, by column. A file is a DSM unless it is named as another's layer."""
+    working = set(_working_files(given))
     finished = [file for file in given if file not in working] or given
     owners: defaultdict[Key, list[Path]] = defaultdict(list)
     for file in finished:
@@ -178,15 +171,13 @@ def pair_by_name(given: list[Path]) -> Pairing:
         is_like_layers = any(phrase in in_use for _, phrase in _keys_as_layer(file))
         return file not in layers and (_says_dsm(file) or file in with_layers or not is_like_layers)
 
-    pairing = Pairing({file: {} for file in finished if is_dsm(file)})
+    rows: dict[Path, dict[str, Path]] = {file: {} for file in finished if is_dsm(file)}
     for phrase, layer, dsm in sorted(claims, key=lambda claim: _RANKS[claim[0]]):
         column = PHRASES[phrase]
-        row = pairing.layers.get(dsm)
+        row = rows.get(dsm)
         if row is not None and column != _UNUSED and layer not in row.values():
             row.setdefault(column, layer)
-    used = {*pairing.layers, *(file for row in pairing.layers.values() for file in row.values())}
-    pairing.left_out = [file for file in given if file not in used]
-    return pairing
+    return rows
 
 
 _SUFFIXES = (*RASTER_SUFFIXES, ".png", *ARRAY_SUFFIXES, ".h5", ".hdf5")
@@ -194,8 +185,7 @@ _OWN_NAMES = {
     "dsm": (*DSM_WORDS, "height", "input"),
     "error_map": ("error map", "abs error", "errormap", "error", "err", "label", "target"),
 }
-_COLUMNS = {phrase: column for phrase, column in PHRASES.items() if column != "truth"}
-_COLUMNS |= dict.fromkeys((phrase for phrase in PHRASES if phrase not in _COLUMNS), "")
+_COLUMNS = {phrase: _UNUSED if key == "truth" else key for phrase, key in PHRASES.items()}
 _COLUMNS |= {tuple(name.split()): key for key, names in _OWN_NAMES.items() for name in names}
 _COLUMNS |= {(*phrase[:-1], f"{phrase[-1]}s"): column for phrase, column in _COLUMNS.items()}
 
@@ -208,17 +198,16 @@ class PairFolder:
     left_out: list[Path] = field(default_factory=list)
 
     def splits(self) -> dict[tuple[str, ...], str]:
-        """By each row's folders, such as train/ and val/, or else by a word of its name."""
+        """Read each row's split from its folders, such as train/ and val/, or from its name."""
         splits = {}
         for name in self.rows:
             words = [*name[:-1], *words_of(name[-1])] if name else []
-            split = next(filter(None, map(split_named, words)), None)
-            if split:
+            if split := next(filter(None, map(split_named, words)), None):
                 splits[name] = split
         return splits if len(set(splits.values())) > 1 else {}
 
     def sites(self) -> dict[tuple[str, ...], str]:
-        """The first folder of each row that names no split, if those are enough to split by."""
+        """Give each row's first folder that names no split, if those are enough to split by."""
         places = {name: [f for f in name[:-1] if not split_named(f)] for name in self.rows}
         folders = {name: own[0] for name, own in places.items() if own}
         counts = Counter(folders.values())
@@ -261,6 +250,7 @@ def _holds_several(file: Path) -> bool:
 
 
 def find_pairs(root: Path) -> PairFolder:
+    """Match the DSMs under a folder with their error maps and layers, by name."""
     if not root.is_dir():
         raise InputError(root, "is no folder", "Give `--pairs` the folder that holds the pairs.")
     pair_folder = PairFolder()
