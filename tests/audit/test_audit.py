@@ -8,6 +8,9 @@ from affine import Affine
 from scipy import ndimage
 
 from delemera.audit.findings import Audit
+from delemera.audit.pairs import audit_pairs
+from delemera.audit.values import RangeAudit
+from delemera.geodata.pairs.records import PairRecord
 from tests.support.audited import TRUTH, ortho
 from tests.support.files import NORTH, WEST, placed, stereo_like, town, write_tif
 
@@ -114,6 +117,18 @@ def test_untagged_voids_whether_or_not_they_were_masked(site, fill, corrupts):
     evidence = site.only_finding("untagged_nodata", "c")
     assert evidence["corrupts"] == corrupts
     assert evidence.get("value_m") == fill or evidence["pixels"] == 12 * 240
+
+
+@pytest.mark.parametrize("water", [None, np.indices(TRUTH.shape)[0] > 235])
+def test_a_level_roof_under_a_dsms_fill_is_no_fill_of_the_truth(site, water):
+    truth = TRUTH.copy()
+    truth[60:90, 60:120] = 60
+    site.add_truth("roofed", truth)
+    dsm = stereo_like(truth)
+    dsm[55:95, 55:125] = -100
+    site.add("c", dsm, water=water, site="roofed")
+    patches = [found["patch"] for found in site.findings(scenes="c")]
+    assert [patch["cells"] for patch in patches if patch] == [{"c": {"dsm_nodata": "-100"}}]
 
 
 def test_nan_needs_no_tag_and_hides_no_other_void(site):
@@ -232,6 +247,19 @@ def test_orthos_of_8_and_of_16_bits(site):
     evidence = site.only_finding("band_range", "c")
     assert evidence["level"] / evidence["usual_level"] == pytest.approx(257, rel=0.05)
     assert "set `normalize: local` in every variant" in evidence["remedy"]
+
+
+def test_a_pair_out_of_range_is_named_for_its_first_channel():
+    channels = ["left", "right", *(f"cost.{number}" for number in range(50))]
+    figures = {"statistics": {"mae": 1.0}, "on_ground": True}
+    pairs = [
+        PairRecord(id=name, site="", dsm="", levels=dict.fromkeys(channels, level), **figures)
+        for name, level in [("a", 1), ("b", 1), ("c", 257)]
+    ]
+    ranges = RangeAudit()
+    assert not list(audit_pairs(pairs, set(), ranges))
+    (symptom,) = ranges.symptoms()
+    assert symptom.evidence["channel"] == "the left ortho" and symptom.patch
 
 
 def test_an_audit_of_version_one_loads(tmp_path):

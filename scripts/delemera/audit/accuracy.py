@@ -1,7 +1,4 @@
-"""One DSM's accuracy against its LiDAR. Nothing is trained.
-
-docs/accuracy.md defines each figure.
-"""
+"""One DSM's accuracy against its LiDAR, and the DSM moved onto it. See docs/accuracy.md."""
 
 import math
 from collections import Counter, defaultdict
@@ -9,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 from rasterio.windows import Window
@@ -17,60 +13,35 @@ from scipy import ndimage
 
 from delemera.audit.at_control import SparseRow, assess_at_control
 from delemera.audit.figures import Accuracy, Figures
-from delemera.audit.registered_dsm import write_registered
 from delemera.core.errors import InputError
 from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
-from delemera.geodata.align.pose import labelled_ground
+from delemera.geodata.align.pose import MetricGrid, labelled_ground
 from delemera.geodata.align.resample import Resampler
+from delemera.geodata.crs.datums import offsets_in, with_datum
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.land_cover import MOST_CLASSES, LandCover, open_land_cover
 from delemera.geodata.masks import open_scene_masks
-from delemera.geodata.raster.geotiff import open_raster, read_padded
+from delemera.geodata.own_pixels import open_own_pixels
+from delemera.geodata.raster.geotiff import open_raster, read_padded, write_cog
 from delemera.geodata.raster.grid import Grid, widened
-from delemera.geodata.raster.warp import layer_of
-from delemera.geodata.records import SceneRecord
+from delemera.geodata.raster.warp import ComputedLayer, layer_of, on_grid, warp
+from delemera.geodata.records import SceneRecord, TruthRecord
 from delemera.geodata.skips import run_stage
-from delemera.geodata.statistics import COMPLETE_WITHIN_METRES
+from delemera.geodata.statistics import COMPLETE_WITHIN_METRES, NORMAL_MAD, ErrorStatistics
 from delemera.geodata.unreached import Unreached, lidar_reach
 from delemera.scoring.pixel_sample import PixelSample
 
-SLOPE_EDGES = (0, 5, 15, 30, 45, 90)
-HEIGHT_EDGES = (-math.inf, 1, 3, 10, 20, math.inf)
+# Each range by name, with the value at which the next begins. Degrees, and metres above the ground.
+_RANGES = {
+    "slope": {"0 to 5": 5, "5 to 15": 15, "15 to 30": 30, "30 to 45": 45, "45 to 90": math.inf},
+    "height": {"under 1": 1, "1 to 3": 3, "3 to 10": 10, "10 to 20": 20, "over 20": math.inf},
+}
 _MOST_PIXELS = 4_000_000
 # Wider than most buildings. The ground is what is left when anything narrower is cut away.
 _OPENING_METRES = 60
 _MOST_MARGIN = 256
 _LAGS = tuple(int(2 ** (step / 2)) for step in range(1, 19) if step != 3)
-_NO_CORRELATION = 0.1
-_FEWEST_PAIRS = 200
-
-
-def _slopes_and_heights(
-    truth: Resampler, ground: Grid, window: Window
-) -> tuple[np.ndarray, np.ndarray]:
-    """The truth's slope in degrees, and its height above the ground."""
-    pixel = pixel_metres(ground)
-    margin = int(np.clip(_OPENING_METRES / min(pixel), 3, _MOST_MARGIN))
-    heights = truth.interpolated(ground.part(widened(window, margin)))
-    inside = np.s_[margin:-margin, margin:-margin]
-    slopes = np.degrees(np.arctan(np.hypot(*np.gradient(heights, pixel[1], pixel[0]))))
-    lowest = ndimage.minimum_filter(np.nan_to_num(heights, nan=np.inf), margin | 1)
-    terrain = ndimage.maximum_filter(np.where(np.isinf(lowest), -np.inf, lowest), margin | 1)
-    return slopes[inside], (heights - terrain)[inside]
-
-
-def _range_numbers(values: np.ndarray, edges: tuple[float, ...]) -> np.ndarray:
-    return np.where(np.isfinite(values), np.digitize(values, edges[1:-1]), np.nan).astype("f4")
-
-
-def _range_names(edges: tuple[float, ...]) -> dict[int, str]:
-    def name(low: float, high: float) -> str:
-        if low == -math.inf:
-            return f"under {high}"
-        return f"over {low}" if high == math.inf else f"{low} to {high}"
-
-    return {number: name(low, high) for number, (low, high) in enumerate(pairwise(edges))}
 
 
 class _Groups:
@@ -80,23 +51,31 @@ class _Groups:
         self._truth = truth
         self._ground = ground
         self._cover = cover
-        self.names = {"slope": _range_names(SLOPE_EDGES), "height": _range_names(HEIGHT_EDGES)}
+        self.names = {by: dict(enumerate(ranges)) for by, ranges in _RANGES.items()}
         if cover:
             self.names["class"] = cover.names
         self._lidar = {by: defaultdict[float, float](float) for by in self.names}
         self._close = {by: Counter[float]() for by in self.names}
 
-    def _numbers(self, window: Window) -> list[np.ndarray]:
-        slopes, heights = _slopes_and_heights(self._truth, self._ground, window)
-        numbers = [_range_numbers(slopes, SLOPE_EDGES), _range_numbers(heights, HEIGHT_EDGES)]
-        if self._cover:
-            numbers.append(self._cover.on(self._ground.part(window)))
-            self._require_classes(self._cover, numbers[-1])
-        return numbers
+    def _measures(self, window: Window) -> dict[str, np.ndarray]:
+        """Measure the truth's slope, and its height above the ground."""
+        pixel = pixel_metres(self._ground)
+        margin = int(np.clip(_OPENING_METRES / min(pixel), 3, _MOST_MARGIN))
+        heights = self._truth.interpolated(self._ground.part(widened(window, margin)))
+        inside = np.s_[margin:-margin, margin:-margin]
+        slopes = np.degrees(np.arctan(np.hypot(*np.gradient(heights, pixel[1], pixel[0]))))
+        lowest = ndimage.minimum_filter(np.nan_to_num(heights, nan=np.inf), margin | 1)
+        terrain = ndimage.maximum_filter(np.where(np.isinf(lowest), -np.inf, lowest), margin | 1)
+        return {"slope": slopes[inside], "height": (heights - terrain)[inside]}
 
     def add(self, window: Window, lidar: np.ndarray, close: np.ndarray) -> list[np.ndarray]:
         """Count a window's dry LiDAR, and where the DSM is close to it. Returns its groups."""
-        layers = self._numbers(window)
+        layers = []
+        for by, values in self._measures(window).items():
+            ranges = np.digitize(values, list(_RANGES[by].values()))
+            layers.append(np.where(np.isfinite(values), ranges, np.nan).astype("f4"))
+        if self._cover:
+            layers.append(self._classes(self._cover, window))
         for by, numbers in zip(self.names, layers, strict=True):
             for number in np.unique(numbers[np.isfinite(numbers)]).tolist():
                 inside = numbers == number
@@ -104,14 +83,16 @@ class _Groups:
                 self._close[by][number] += int(close[inside].sum())
         return layers
 
-    def _require_classes(self, cover: LandCover, numbers: np.ndarray) -> None:
+    def _classes(self, cover: LandCover, window: Window) -> np.ndarray:
+        numbers = cover.on(self._ground.part(window))
         seen = np.union1d(numbers[np.isfinite(numbers)], list(self._lidar["class"]))
         if len(seen) > MOST_CLASSES or (seen % 1).any():
             cause = f"has {len(seen):,} values, and classes are up to {MOST_CLASSES} whole numbers"
             raise InputError(cover.path, cause, "Name a raster of land cover in `classes`.")
+        return numbers
 
     def figures(self, by: str, errors: np.ndarray, numbers: np.ndarray) -> dict[str, Figures]:
-        """Each group's, from a sample of the errors with their groups' numbers."""
+        """Compute each group's figures, from a sample of the errors with their groups' numbers."""
         groups = {}
         for number, lidar in sorted(self._lidar[by].items()):
             own = errors[numbers == number]
@@ -131,6 +112,7 @@ class _Pairs:
         self._samples = {lag: PixelSample(0.25, 200_000) for lag in _LAGS}
 
     def add(self, errors: np.ndarray) -> None:
+        """Sample the pairs in one block of errors."""
         errors = errors - self._median
         for lag, sample in self._samples.items():
             for ones, others in (
@@ -139,28 +121,31 @@ class _Pairs:
             ):
                 sample.add(np.isfinite(ones + others), np.abs(ones - others), np.abs(ones + others))
 
-    def _spreads(self) -> Iterator[tuple[float, float, float]]:
+    def _spreads(self, fewest_pairs: int = 200) -> Iterator[tuple[float, float, float]]:
         """Each distance, with the spread of the pairs' differences and of their sums."""
         for lag, sample in self._samples.items():
             differences, sums = sample.layers()
-            if differences.size >= _FEWEST_PAIRS:
+            if differences.size >= fewest_pairs:
                 yield lag * self._pixel, float(np.median(differences)), float(np.median(sums))
 
     def variogram(self) -> list[tuple[float, float]]:
-        """Dowd's."""
+        """Give Dowd's variogram: each distance with the errors' spread there, in metres."""
         return [
-            (round(distance, 3), round(1.4826 * apart / math.sqrt(2), 5))
+            (round(distance, 3), round(NORMAL_MAD * apart / math.sqrt(2), 5))
             for distance, apart, _ in self._spreads()
         ]
 
-    def correlation_length(self) -> float | None:
-        """A variogram also rises where noise merely differs in size, so it cannot tell this."""
+    def correlation_length(self, least: float = 0.1) -> float | None:
+        """Find the metres at which the errors' correlation first falls under `least`.
+
+        A variogram also rises where noise merely differs in size, so it cannot tell this.
+        """
         nearer = 0.0
         before = 1.0
         for distance, apart, summed in self._spreads():
             correlation = (summed**2 - apart**2) / max(summed**2 + apart**2, 1e-12)
-            if correlation < _NO_CORRELATION:
-                crossing = np.interp(_NO_CORRELATION, [correlation, before], [distance, nearer])
+            if correlation < least:
+                crossing = np.interp(least, [correlation, before], [distance, nearer])
                 return round(float(crossing), 2)
             nearer = distance
             before = correlation
@@ -228,6 +213,56 @@ def _measured(layout: Layout, scene: SceneRecord, files: GroundFiles, record: Ac
     ).with_histogram(errors)
 
 
+def _added_to_truth(scene: SceneRecord, grid: Grid) -> ComputedLayer:
+    """The metres that alignment added for the vertical datum, and for a tilt that it removed."""
+    frame = MetricGrid(grid, (scene.centre[0], scene.centre[1]))
+    knots = np.array(scene.datum_offsets) if scene.datum_offsets else None
+
+    def added(window: Window) -> np.ndarray:
+        metres = np.zeros((window.height, window.width), np.float32)
+        metres += offsets_in(knots, grid, window)
+        if "tilt" in scene.removed:
+            east, north = frame.metres(grid.part(window))
+            metres += (scene.tilt_east or 0) / 1000 * east
+            metres += (scene.tilt_north or 0) / 1000 * north[:, None]
+        return metres
+
+    return ComputedLayer(grid, added)
+
+
+def _write_registered(layout: Layout, scene: SceneRecord) -> None:
+    """Undo on the DSM's own pixels what alignment did to the truth. No height is interpolated."""
+    output = layout.registered(scene.id)
+    scale = (scene.height_scale or 1) if "scale" in scene.removed else 1
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder(output))
+        aligned = stack.enter_context(open_raster(layout.aligned(scene.id)))
+        truth = stack.enter_context(open_raster(layout.truth(scene.site)))
+        own = stack.enter_context(open_own_pixels(layout, scene.id))
+        ground = labelled_ground(scene, own.scene_grid)
+        added = _added_to_truth(scene, own.scene_grid)
+
+        levels = ErrorStatistics()
+        for window in ground.blocks():
+            undone = (aligned.read(1, window=window) - added.read(window)) / scale
+            levels.add(undone - warp(truth, ground.part(window)))
+        level = levels.median() or 0
+
+        # It is smooth, so it may be interpolated, which is far faster between two CRSs.
+        on_own_grid = on_grid(added, own.grid, scratch / "added.tif", "bilinear")
+        added_under = stack.enter_context(on_own_grid)
+
+        def blocks() -> Iterator[tuple[Window, np.ndarray]]:
+            for window in own.grid.blocks():
+                undone = (own.dsm.read(1, window=window) - added_under(window)) / scale
+                yield window, undone - level
+
+        placed = own.on(ground, by_way_of=ground)
+        datum = TruthRecord.beside(layout.truth(scene.site)).vertical_datum
+        placed = replace(placed, crs=with_datum(placed.crs, datum))
+        write_cog(output, placed, blocks(), {"height_m": "m"}, scratch)
+
+
 def assess_scene(
     layout: Layout, name: str, files: GroundFiles, strict: bool, row: SparseRow | None = None
 ) -> Accuracy:
@@ -241,12 +276,11 @@ def assess_scene(
         sparse = partial(assess_at_control, layout, row, files.exclude, record)
         return run_stage(sparse, [layout.registered(name)], Accuracy(id=name), strict)
     if not scene.is_skipped and not scene.trains:
-        record = replace(
-            record, status="skipped", reason=f"It could not be aligned: {scene.reason}"
-        )
+        reason = f"It could not be aligned: {scene.reason}"
+        record = replace(record, status="skipped", reason=reason)
 
     def work() -> Accuracy:
-        write_registered(layout, scene)
+        _write_registered(layout, scene)
         placed = replace(record, dx=scene.dx, dy=scene.dy, dz=scene.dz, pixel_size=scene.pixel)
         return _measured(layout, scene, files, replace(placed, warnings=[]))
 

@@ -36,6 +36,7 @@ class SparseRow:
 
     @classmethod
     def of(cls, order: Record) -> Self:
+        """Rebuild a row from a job's parameters."""
         dsm = Source(**order["dsm"])
         truth = Source(**order["truth"])
         return cls(dsm, truth, order["known_shift"], order["geoid"], order["reach"])

@@ -8,12 +8,10 @@ import numpy as np
 from delemera.geodata.records import Placement, StageRecord
 from delemera.geodata.statistics import ErrorStatistics
 
-_HISTOGRAM_BINS = 81
-
 
 @dataclass(frozen=True)
 class Figures:
-    """In metres, of the DSM minus the truth, but for the count and the share."""
+    """The DSM minus the truth, in metres. `pixels` is a count, and `completeness` a share."""
 
     pixels: int = 0
     bias: float | None = None
@@ -27,7 +25,7 @@ class Figures:
 
     @classmethod
     def of(cls, errors: np.ndarray, completeness: float | None) -> Self:
-        """The figures of a sample of errors."""
+        """Compute the figures of a sample of errors, which has no NaN."""
         if not errors.size:
             return cls(completeness=completeness)
         statistics = ErrorStatistics()
@@ -50,11 +48,11 @@ class Figures:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy(StageRecord):
-    """`delivered` is of the DSM as it was given, and the other figures are after alignment.
+    """One DSM's record. `delivered` is of the DSM as given, and the rest is after alignment.
 
-    `variogram` has each distance in metres, and the spread of the errors' differences there.
-    Only a `truth` of points or cells has a `placement`, and `places`: a sample of its metres east
-    and north, each with the error there.
+    `variogram` has each distance in metres, and the spread of the errors' differences there. Only a
+    `truth` of points or cells has a `placement`, and `places`: a sample of its metres east and
+    north, each with the error there.
     """
 
     id: str
@@ -74,8 +72,9 @@ class Accuracy(StageRecord):
     places: list[tuple[float, float, float]] = field(default_factory=list)
 
     def with_histogram(self, errors: np.ndarray) -> Self:
+        """Add the share of these errors in each bin, out to 1.5 times the LE90."""
         reach = max(1.5 * (self.whole.le90 or 0), 0.01)
-        counts, edges = np.histogram(errors, _HISTOGRAM_BINS, (-reach, reach))
+        counts, edges = np.histogram(errors, bins=81, range=(-reach, reach))
         return replace(
             self,
             histogram_edges=edges.astype(float).round(4).tolist(),

@@ -13,7 +13,7 @@ from delemera.core.text import name_some
 
 @dataclass(frozen=True)
 class Finding:
-    """`remedy` and `patch` are a Remedy's sentence and data.
+    """A fault, and what to do about it. `remedy` and `patch` are a Remedy's sentence and data.
 
     A finding about scenes has its `evidence` by scene. One about a variant has no scenes. One that
     is `minor` is real, but leaves the scores true, so it has no patch. `cost` is in words.
@@ -43,15 +43,17 @@ class Audit:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read audit.json, as any release wrote it."""
         return records.load(cls, path, remedy="Run the target `audit`.")
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Whatever makes the scores untrue comes first, and what is minor last."""
+    """Sort findings by impact, with those that corrupt scores first and minor ones last."""
     return sorted(findings, key=lambda f: (f.minor, not f.corrupts_scores, -f.impact))
 
 
 def describe_findings(findings: Iterable[Finding]) -> list[str]:
+    """Give each finding as a numbered paragraph, with its cost and its remedy."""
     return [
         f"{number}. {finding.kind}, at stage {finding.stage}. {finding.summary} "
         f"{'' if finding.variant else f'It costs {finding.cost}. '}{finding.remedy}"
@@ -87,7 +89,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Symptom:
-    """`extent` is the share of the scene, or of its error, that the fault touches.
+    """A fault in one scene. `extent` is the share of the scene, or of its error, that it touches.
 
     One that `is_mild` is real, but too small beside the DSM's own error to corrupt a score. One
     that `is_slight` is not worth mending, whatever its weight.
@@ -104,11 +106,13 @@ class Symptom:
 
     @property
     def is_minor(self) -> bool:
+        """Whether it is too small to act on."""
         is_light = not self.fault.corrupts_scores and self.weight < _LEAST_WEIGHT
         return bool(self.is_slight or is_light)
 
     @property
     def weight(self) -> float:
+        """Its extent times its fault's harm."""
         harm = self.fault.harm
         return self.extent * (harm if self.trains else min(harm, _MOST_HARM_IF_LEFT_OUT))
 
@@ -161,7 +165,7 @@ def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str
 
 
 def gather(symptoms: Iterable[Symptom], scene_count: int, table: str) -> list[Finding]:
-    """A finding for each fault. Scenes with no patch, and minor ones, are kept apart."""
+    """Make a finding of each fault. Scenes with no patch, and minor ones, get one of their own."""
     groups = defaultdict(list)
     for symptom in symptoms:
         groups[symptom.fault, symptom.patch is None, symptom.is_minor].append(symptom)

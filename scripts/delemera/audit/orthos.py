@@ -5,18 +5,17 @@ the same in an ortho and in a DSM, so directions are compared, and neither sign 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage, signal
 
 from delemera.audit.findings import Evidence, Fault, Symptom
-from delemera.audit.survey import Survey
+from delemera.audit.survey import Cells, Survey, shared_cells
 from delemera.audit.values import commonest
-
-_BLUR_CELLS = 0.7
-_STEEP_SLOPE = 0.5
+from delemera.geodata.statistics import NORMAL_MAD
 
 
 @dataclass(frozen=True)
@@ -34,20 +33,21 @@ class Offset:
 
     @property
     def cells(self) -> float:
+        """The length of the offset."""
         return math.hypot(self.east, self.north)
 
 
-def _gradients(values: np.ndarray) -> np.ndarray:
+def _gradients(values: np.ndarray, blur_cells: float = 0.7) -> np.ndarray:
     known = np.isfinite(values)
-    weights = ndimage.gaussian_filter(known.astype(np.float32), _BLUR_CELLS)
-    sums = ndimage.gaussian_filter(np.where(known, values, 0).astype(np.float64), _BLUR_CELLS)
+    weights = ndimage.gaussian_filter(known.astype(np.float32), blur_cells)
+    sums = ndimage.gaussian_filter(np.where(known, values, 0).astype(np.float64), blur_cells)
     south, east = np.gradient(sums / np.where(weights > 0.3, weights, np.nan))
     gradients: np.ndarray = east + 1j * south
     return gradients
 
 
 def _directions(gradients: np.ndarray, strong: float) -> np.ndarray:
-    """Squaring doubles the angle, so that opposite gradients agree. Voids become 0."""
+    """Give each edge's direction, and 0 for a void. Squaring makes opposite gradients agree."""
     known = np.isfinite(gradients)
     directions = np.zeros(gradients.shape, np.complex64)
     if known.any() and strong > 0:
@@ -56,11 +56,7 @@ def _directions(gradients: np.ndarray, strong: float) -> np.ndarray:
     return directions
 
 
-def height_edges(heights: np.ndarray, step: float) -> np.ndarray:
-    return _directions(_gradients(heights), _STEEP_SLOPE * step)
-
-
-def image_edges(grey: np.ndarray) -> np.ndarray:
+def _image_edges(grey: np.ndarray) -> np.ndarray:
     gradients = _gradients(grey)
     sizes = np.abs(gradients[np.isfinite(gradients)])
     return _directions(gradients, float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0)
@@ -72,9 +68,9 @@ def _fraction(before: float, peak: float, after: float) -> float:
     return 0.5 * (before - after) / bend if bend < 0 else 0.0
 
 
-def find_offset(edges: np.ndarray, reference: np.ndarray, reach: int) -> Offset:
+def _find_offset(edges: np.ndarray, reference: np.ndarray, reach: int) -> Offset:
     scores = signal.correlate(np.pad(edges, reach), reference, "valid", "fft").real
-    deviation = 1.4826 * float(np.median(np.abs(scores - np.median(scores))))
+    deviation = NORMAL_MAD * float(np.median(np.abs(scores - np.median(scores))))
     if not deviation > 0:
         return Offset(0.0, 0.0, 0.0, 0.0)
     scores = np.pad((scores - np.median(scores)) / deviation, 1, mode="edge")
@@ -85,46 +81,31 @@ def find_offset(edges: np.ndarray, reference: np.ndarray, reach: int) -> Offset:
     return Offset(float(east), float(-south), float(inner.max()), float(inner[reach, reach]))
 
 
-UNIFORM = Fault(
-    kind="dead_channel",
-    stage="reproject",
-    harm=0.3,
+dead_channel = partial(Fault, kind="dead_channel", stage="reproject", harm=0.3)
+_mismatch = partial(Fault, kind="ortho_mismatch", stage="reproject", harm=0.3)
+UNIFORM = dead_channel(
     cause="{share:.0%} of the {channel} ortho is one value or void, so it tells the network "
     "nothing",
     advice="Correct `left` and `right` on the row, or export the ortho again with its full range.",
 )
-ABSENT = Fault(
-    kind="dead_channel",
+ABSENT = dead_channel(
     stage="chips",
-    harm=0.3,
     cause="there is no {channel} ortho, although other scenes have one, so that input is blank",
     advice="Give `left` and `right` on every row, or on none.",
 )
-COPIED = Fault(
-    kind="dead_channel",
-    stage="reproject",
-    harm=0.3,
+COPIED = dead_channel(
     cause="the right ortho equals the left in {share:.0%} of pixels, so their disagreement is lost",
     advice="Correct `left` or `right` on the row.",
 )
-DISPLACED = Fault(
-    kind="ortho_mismatch",
-    stage="reproject",
-    harm=0.3,
+DISPLACED = _mismatch(
     cause="the {channel} ortho lies {east_m:+.1f} m east and {north_m:+.1f} m north of {against}",
     advice="Move the ortho's georeferencing back by that much, or rectify it again with this DSM.",
 )
-FLIPPED = Fault(
-    kind="ortho_mismatch",
-    stage="reproject",
-    harm=0.3,
+FLIPPED = _mismatch(
     cause="the {channel} ortho matches the DSM only when it is {flip}",
     advice="Export the ortho again with its rows and columns in the DSM's order.",
 )
-ELSEWHERE = Fault(
-    kind="ortho_mismatch",
-    stage="reproject",
-    harm=0.3,
+ELSEWHERE = _mismatch(
     cause="the {channel} ortho does not match the DSM's relief within {reach_m:.0f} m, although "
     "{witness} does",
     advice="Check that `left` and `right` on the row name this DSM's own orthos.",
@@ -135,9 +116,6 @@ _FLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "flipped east to west": np.fliplr,
     "turned by half a circle": np.flip,
 }
-_DEAD_SHARE = 0.9
-_REACH_CELLS = 40
-_FEWEST_CELLS_A_SIDE = 32
 # In standard deviations. The best of several thousand chance shifts reaches 4 or 5.
 _CLEAR = 7.0
 _CHANCE = 5.5
@@ -147,7 +125,8 @@ _OFF_RELIEF_CELLS = 2.2
 _OFF_PAIR_CELLS = 1.2
 
 
-def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Symptom]:
+def audit_dead_orthos(survey: Survey, expected: set[str], most_alike: float = 0.9) -> list[Symptom]:
+    """Find the first ortho that is `expected` and absent, is blank, or is a copy of the other."""
     scene = survey.scene.id
     seen = np.isfinite(survey.dsm)
     orthos = {side: values[seen] for side, values in survey.orthos.items()}
@@ -156,9 +135,9 @@ def audit_dead_orthos(survey: Survey, expected: set[str]) -> list[Symptom]:
         return [Symptom(ABSENT, scene, {"channel": " or ".join(absent)})]
     for side, values in orthos.items():
         share = (commonest(values)[1] + np.isnan(values).sum()) / max(values.size, 1)
-        if share >= _DEAD_SHARE:
+        if share >= most_alike:
             return [Symptom(UNIFORM, scene, {"channel": side, "share": round(float(share), 3)})]
-    if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= _DEAD_SHARE:
+    if len(orthos) == 2 and (same := np.mean(orthos["left"] == orthos["right"])) >= most_alike:
         return [Symptom(COPIED, scene, {"share": round(float(same), 3)})]
     return []
 
@@ -168,10 +147,11 @@ def _is_displaced(offset: Offset, least_cells: float) -> bool:
     return offset.strength >= _CLEAR and offset.cells >= least_cells and is_better
 
 
-def _displacement(side: str, offset: Offset, step: float, against: str) -> Evidence:
-    east = round(offset.east * step, 1)
-    north = round(offset.north * step, 1)
-    return {"channel": side, "east_m": east, "north_m": north, "against": against}
+def _displaced(survey: Survey, side: str, offset: Offset, against: str) -> Symptom:
+    east = round(offset.east * survey.step, 1)
+    north = round(offset.north * survey.step, 1)
+    evidence: Evidence = {"channel": side, "east_m": east, "north_m": north, "against": against}
+    return survey.shows(DISPLACED, evidence)
 
 
 class OrthoAudit:
@@ -183,65 +163,53 @@ class OrthoAudit:
 
     def __init__(self) -> None:
         self._symptoms: list[Symptom] = []
-        self._matched: list[tuple[str, tuple[range, range]]] = []
-        self._unmatched: list[tuple[str, tuple[range, range], Evidence]] = []
+        self._matched: list[tuple[str, Cells]] = []
+        self._unmatched: list[tuple[str, Cells, Evidence]] = []
 
-    def add(self, survey: Survey, trusts_truth: bool) -> None:
-        if not survey.orthos or min(survey.dsm.shape) < _FEWEST_CELLS_A_SIDE:
+    def add(self, survey: Survey, trusts_truth: bool, fewest_cells: int = 32) -> None:
+        """Compare a scene's orthos with its relief and with each other, unless it is too small."""
+        if not survey.orthos or min(survey.dsm.shape) < fewest_cells:
             return
-        relief = height_edges(survey.dsm, survey.step)
-        if trusts_truth:
-            relief += height_edges(survey.truth, survey.step)
-        symptom = self._fault(survey, relief)
-        if symptom:
-            scene = survey.scene
-            self._symptoms.append(Symptom(symptom[0], scene.id, symptom[1], trains=scene.trains))
+        surfaces = [survey.dsm, survey.truth] if trusts_truth else [survey.dsm]
+        steep = 0.5 * survey.step
+        relief = np.sum([_directions(_gradients(heights), steep) for heights in surfaces], axis=0)
+        if symptom := self._fault(survey, relief):
+            self._symptoms.append(symptom)
 
-    def _fault(self, survey: Survey, relief: np.ndarray) -> tuple[Fault, Evidence] | None:
-        reach = min(_REACH_CELLS, min(relief.shape) // 3)
-        step = survey.step
-        edges = {side: image_edges(grey) for side, grey in survey.orthos.items()}
-        offsets = {
-            side: find_offset(side_edges, relief, reach) for side, side_edges in edges.items()
-        }
+    def _fault(self, survey: Survey, relief: np.ndarray, most_cells: int = 40) -> Symptom | None:
+        reach = min(most_cells, min(relief.shape) // 3)
+        edges = {side: _image_edges(grey) for side, grey in survey.orthos.items()}
+        offsets = {side: _find_offset(edges[side], relief, reach) for side in edges}
         for side, offset in offsets.items():
             if _is_displaced(offset, _OFF_RELIEF_CELLS):
-                return DISPLACED, _displacement(side, offset, step, "the DSM")
+                return _displaced(survey, side, offset, "the DSM")
             for name, flip in _FLIPS.items() if offset.strength < _SURE_WITNESS else ():
-                flipped = find_offset(image_edges(flip(survey.orthos[side])), relief, reach)
+                flipped = _find_offset(_image_edges(flip(survey.orthos[side])), relief, reach)
                 if flipped.strength >= max(_CLEAR, 1.5 * offset.strength):
-                    return FLIPPED, {"channel": side, "flip": name}
+                    return survey.shows(FLIPPED, {"channel": side, "flip": name})
 
         best = max(offsets, key=lambda side: offsets[side].strength)
         if len(edges) == 2:
             worse = max(offsets, key=lambda side: offsets[side].cells)
             (other,) = set(edges) - {worse}
-            pair = find_offset(edges[worse], edges[other], reach)
+            pair = _find_offset(edges[worse], edges[other], reach)
             if _is_displaced(pair, _OFF_PAIR_CELLS):
-                return DISPLACED, _displacement(worse, pair, step, f"the {other} one")
+                return _displaced(survey, worse, pair, f"the {other} one")
         lost = [side for side, offset in offsets.items() if offset.strength < _CHANCE]
-        evidence: Evidence = {"channel": " and the ".join(lost), "reach_m": reach * step}
+        evidence: Evidence = {"channel": " and the ".join(lost), "reach_m": reach * survey.step}
         if offsets[best].strength >= _SURE_WITNESS:
             self._matched.append((survey.scene.id, survey.cells))
             if lost:
-                return ELSEWHERE, {**evidence, "witness": f"the {best} one"}
+                return survey.shows(ELSEWHERE, {**evidence, "witness": f"the {best} one"})
         elif len(lost) == len(offsets) and survey.scene.trains:
             self._unmatched.append((survey.scene.id, survey.cells, evidence))
         return None
 
-    def symptoms(self) -> list[Symptom]:
-        symptoms = list(self._symptoms)
+    def symptoms(self) -> Iterator[Symptom]:
+        """Give the site's symptoms. A witness must lie mostly on the ground of the scene."""
+        yield from self._symptoms
         for scene, cells, evidence in self._unmatched:
-            witnesses = (name for name, theirs in self._matched if _is_same_ground(cells, theirs))
-            witness = next(witnesses, None)
-            if witness:
-                symptoms.append(Symptom(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"}))
-        return symptoms
-
-
-def _is_same_ground(ours: tuple[range, range], theirs: tuple[range, range]) -> bool:
-    shared = [
-        len(range(max(one.start, other.start), min(one.stop, other.stop)))
-        for one, other in zip(ours, theirs, strict=True)
-    ]
-    return shared[0] * shared[1] >= 0.7 * len(theirs[0]) * len(theirs[1])
+            for witness, theirs in self._matched:
+                if shared_cells(cells, theirs) >= 0.7 * len(theirs[0]) * len(theirs[1]):
+                    yield Symptom(ELSEWHERE, scene, {**evidence, "witness": f"{witness}'s"})
+                    break

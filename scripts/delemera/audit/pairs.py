@@ -8,7 +8,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.audit.findings import Fault, Symptom
-from delemera.audit.orthos import ABSENT
+from delemera.audit.orthos import ABSENT, dead_channel
 from delemera.audit.remedies import Patch
 from delemera.audit.values import RangeAudit
 from delemera.core.layout import Layout
@@ -39,23 +39,15 @@ REPEATED = Fault(
     harm=0.1,
     cause="the DSM is the same as that of {same_as}, so its ground counts twice",
 )
-BLANK = Fault(
-    kind="dead_channel",
+BLANK = dead_channel(
     stage="chips",
-    harm=0.3,
     cause="{channel} is zero or void throughout, so it tells the network nothing",
     advice="Correct that column in the table, or export its files again.",
 )
 
-_FLAT_METRES = 0.001
-# One small chip of a lake or a blunder may look like a fault. Most of a site's chips do not.
-_LEAST_SHARE = 0.5
-_COMPARED_SIDE = 256
-_COMPARED_NEIGHBOURS = 3
 
-
-def _site_symptoms(pairs: list[PairRecord]) -> Iterator[Symptom]:
-    flat = [pair for pair in pairs if pair.statistics["mae"] < _FLAT_METRES]
+def _site_symptoms(pairs: list[PairRecord], flat_metres: float = 0.001) -> Iterator[Symptom]:
+    flat = [pair for pair in pairs if pair.statistics["mae"] < flat_metres]
     heights = [pair for pair in pairs if pair.resembles_heights]
     faults: list[list[Symptom]] = [
         [Symptom(FLAT, pair.id, {"mae_m": pair.statistics["mae"]}) for pair in flat],
@@ -64,26 +56,28 @@ def _site_symptoms(pairs: list[PairRecord]) -> Iterator[Symptom]:
     for side in ORTHOS:
         blank = [pair for pair in pairs if pair.levels.get(side) == 0]
         faults.append([Symptom(BLANK, pair.id, {"channel": f"`{side}`"}) for pair in blank])
-    for symptom in faults:
-        if len(symptom) > _LEAST_SHARE * len(pairs):
-            yield from symptom
+    # One small chip of a lake or a blunder may look like a fault. Most of a site's chips do not.
+    for symptoms in faults:
+        if len(symptoms) > len(pairs) / 2:
+            yield from symptoms
 
 
-def _middle(scenes: TrainingScenes, name: str) -> np.ndarray:
+def _middle(scenes: TrainingScenes, name: str, most_side: int = 256) -> np.ndarray:
     with scenes.open(name) as reader:
-        rows, columns = (min(extent, _COMPARED_SIDE) for extent in reader.shape)
+        rows, columns = (min(extent, most_side) for extent in reader.shape)
         top = (reader.shape[0] - rows) // 2
         left = (reader.shape[1] - columns) // 2
         return reader.heights(Window(left, top, columns, rows))
 
 
 def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator[Symptom]:
-    """Copies have one shape and about one spread, so in that order only neighbours are compared."""
+    """Name each pair whose DSM is a copy of another's."""
     repeated: dict[str, str] = {}
     with TrainingScenes(layout, [], pairs) as scenes:
         spreads = {pair.id: spread(_middle(scenes, pair.id)) for pair in pairs}
+        # Copies have one shape and about one spread, so in this order they are neighbours.
         ordered = sorted(pairs, key=lambda pair: (pair.shape, spreads[pair.id], pair.id))
-        originals: deque[tuple[PairRecord, np.ndarray]] = deque(maxlen=_COMPARED_NEIGHBOURS)
+        originals: deque[tuple[PairRecord, np.ndarray]] = deque(maxlen=3)
         for pair in ordered:
             heights = _middle(scenes, pair.id)
             for original, theirs in originals:
@@ -100,7 +94,10 @@ def find_repeated_pairs(layout: Layout, pairs: Sequence[PairRecord]) -> Iterator
 def audit_pairs(
     pairs: Sequence[PairRecord], orthos: set[str], ranges: RangeAudit
 ) -> Iterator[Symptom]:
-    """`orthos` are those that any row has. Each site's usual levels are added to `ranges`."""
+    """Find flat error maps, heights given as errors, and blank or absent orthos.
+
+    `orthos` are those that any row has. Each site's usual levels are added to `ranges`.
+    """
     sites = defaultdict(list)
     for pair in pairs:
         sites[pair.id if pair.on_ground else f"/{pair.site}"].append(pair)
@@ -109,8 +106,8 @@ def audit_pairs(
             yield Symptom(ABSENT, pair.id, {"channel": " or ".join(missing)})
     for members in sites.values():
         yield from _site_symptoms(members)
-        for channel in {name for pair in members for name in pair.levels}:
+        for channel in dict.fromkeys(name for pair in members for name in pair.levels):
             levels = sorted((p.levels[channel], p.id) for p in members if p.levels.get(channel))
             if levels:
                 level, name = levels[len(levels) // 2]
-                ranges.add_level(channel, name, level)
+                ranges.levels[channel][name] = level

@@ -1,6 +1,7 @@
 """What alignment measured and left in the error map: a tilt, a turn, an offset or a wrong unit."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,27 +40,15 @@ OFFSET = Fault(
     caveat="Or put all the DSMs on one vertical datum.",
 )
 
-_TILT_STANDARD_ERRORS = 3.5
-_TURN_STANDARD_ERRORS = 2.5
-# Root mean squares over the scene. A ramp must pass both limits.
-_LEAST_RAMP_PIXELS = 0.3
-_LEAST_RAMP_OF_NMAD = 0.15
-# Fine pixels are forgiven more, up to these metres: stereo places no wall better.
-_LEAST_TURN_PIXELS = 0.85
-_FORGIVEN_TURN_PIXELS = 2.0
-_FORGIVEN_TURN_METRES = 0.4
-_CORRUPTING_RAMP_OF_NMAD = 0.5
 _CORRUPTING_TURN_PIXELS = 2.0
-_SLIGHT_TURN_FACTOR = 1.4
-_DATUM_SIZED_METRES = 5.0
 
 
 def ramp_left(survey: Survey) -> np.ndarray:
-    """The metres of each cell's error that a tilt explains."""
-    return np.zeros_like(survey.error) if "tilt" in survey.scene.removed else ramp_of(survey)
+    """Give the metres of each cell's error that a tilt explains, unless it was removed."""
+    return np.zeros_like(survey.error) if "tilt" in survey.scene.removed else _ramp(survey)
 
 
-def ramp_of(survey: Survey) -> np.ndarray:
+def _ramp(survey: Survey) -> np.ndarray:
     tilt_east = survey.scene.measured("tilt_east")
     tilt_north = survey.scene.measured("tilt_north")
     if tilt_east is None or tilt_north is None:
@@ -69,101 +58,90 @@ def ramp_of(survey: Survey) -> np.ndarray:
 
 
 def _over_the_scene(values: np.ndarray, survey: Survey) -> float:
+    """Give the root mean square of the values, over the cells that have an error."""
     known = np.isfinite(survey.error)
     return math.sqrt(np.square(values[known]).sum() / max(known.sum(), 1))
 
 
-def _tilt(survey: Survey) -> Symptom | None:
+def _tilt(survey: Survey, standard_errors: float = 3.5) -> Symptom | None:
     scene = survey.scene
     ramp = _over_the_scene(ramp_left(survey), survey)
     east = scene.measured("tilt_east")
     north = scene.measured("tilt_north")
     if east is None or north is None:
         return None
-    if math.hypot(east.errors_from(0), north.errors_from(0)) < _TILT_STANDARD_ERRORS:
+    if math.hypot(east.errors_from(0), north.errors_from(0)) < standard_errors:
         return None
-    if ramp < max(_LEAST_RAMP_PIXELS * scene.pixel, _LEAST_RAMP_OF_NMAD * scene.after.nmad):
+    if ramp < max(0.3 * scene.pixel, 0.15 * scene.after.nmad):
         return None
     evidence = {"tilt_east": east.value, "tilt_north": north.value, "ramp_m": round(ramp, 3)}
     extent = ramp / max(scene.after.mae, ramp)
-    is_mild = ramp < _CORRUPTING_RAMP_OF_NMAD * scene.after.nmad
-    return Symptom(
-        TILTED, scene.id, evidence, extent, scene.trains, None, is_mild, is_slight=is_mild
-    )
+    is_mild = ramp < 0.5 * scene.after.nmad
+    return Symptom(TILTED, scene.id, evidence, extent, is_mild=is_mild, is_slight=is_mild)
 
 
-def _turn(survey: Survey) -> Symptom | None:
+def _turn(survey: Survey, standard_errors: float = 2.5) -> Symptom | None:
     scene = survey.scene
     rotation = survey.scene.measured("rotation")
     if rotation is None or "rotation" in scene.removed:
         return None
     moved = abs(math.radians(rotation.value)) * _over_the_scene(np.hypot(*survey.offsets), survey)
     pixels = moved / scene.pixel
-    least = np.clip(_FORGIVEN_TURN_METRES / scene.pixel, _LEAST_TURN_PIXELS, _FORGIVEN_TURN_PIXELS)
-    if pixels < least or rotation.errors_from(0) < _TURN_STANDARD_ERRORS:
+    # Stereo places no wall better than 0.4 m, so fine pixels are forgiven more.
+    least = np.clip(0.4 / scene.pixel, 0.85, 2)
+    if pixels < least or rotation.errors_from(0) < standard_errors:
         return None
     evidence = {"degrees": rotation.value, "displacement_m": round(moved, 3)}
     extent = min(1.0, pixels / (2 * _CORRUPTING_TURN_PIXELS))
     is_mild = pixels < _CORRUPTING_TURN_PIXELS
-    is_slight = is_mild and pixels < _SLIGHT_TURN_FACTOR * least
-    return Symptom(TURNED, scene.id, evidence, extent, scene.trains, None, is_mild, is_slight)
+    is_slight = is_mild and pixels < 1.4 * least
+    return Symptom(TURNED, scene.id, evidence, extent, is_mild=is_mild, is_slight=is_slight)
 
 
-def audit_pose(survey: Survey) -> list[Symptom]:
-    """Both faults are mended in one cell, so each one's patch names all that the scene needs."""
+def audit_pose(survey: Survey) -> Iterator[Symptom]:
+    """Find a tilt or a turn that is left in the error map of a scene that trains."""
     symptoms = [symptom for symptom in (_tilt(survey), _turn(survey)) if symptom]
     worth_it = {symptom.fault.kind for symptom in symptoms if not symptom.is_minor}
-
-    def patched(symptom: Symptom) -> Symptom:
+    for symptom in symptoms:
+        # Both faults are mended in one cell, so each one's patch names all that the scene needs.
         remove = " ".join(sorted({*survey.scene.removed, *worth_it, symptom.fault.kind}))
-        return replace(symptom, patch=Patch(cells={survey.scene.id: {"align_remove": remove}}))
-
-    return list(map(patched, symptoms))
+        yield replace(symptom, patch=Patch(cells={survey.scene.id: {"align_remove": remove}}))
 
 
-def audit_offsets(scenes: list[SceneRecord]) -> list[Symptom]:
-    """`scenes` are all the table's that are in place and to scale."""
+def audit_offsets(scenes: list[SceneRecord], datum_metres: float = 5.0) -> list[Symptom]:
+    """Find offsets as large as a datum's, among all the scenes that are in place and to scale."""
     offsets = [scene.dz for scene in scenes]
-    differ = bool(offsets) and max(offsets) - min(offsets) > _DATUM_SIZED_METRES
+    differ = bool(offsets) and max(offsets) - min(offsets) > datum_metres
     patch = NORMALIZE_BY_SCENE if differ else None
     return [
         Symptom(OFFSET, scene.id, {"dz_m": scene.dz}, patch=patch, is_slight=not differ)
         for scene in scenes
-        if abs(scene.dz) > _DATUM_SIZED_METRES
+        if abs(scene.dz) > datum_metres
     ]
 
 
-def _scaled(caveat: str) -> Fault:
-    return Fault(
-        kind="height_scale",
-        stage="reproject",
-        harm=1.0,
-        cause="the DSM's heights vary {scale:.2f} times as much as the truth's",
-        caveat=caveat,
-        is_measured=True,
-        corrupts_scores=True,
-    )
-
-
-DSM_UNIT = _scaled("")
-TRUTH_UNIT = _scaled("If the truth's unit is right after all, set `dsm_z_unit` instead.")
-STRETCHED = _scaled(
-    "That is the metres in one stored unit. No usual unit fits, so check the raster's scale "
-    "factor, and the cameras' base."
+DSM_UNIT = Fault(
+    kind="height_scale",
+    stage="reproject",
+    harm=1.0,
+    cause="the DSM's heights vary {scale:.2f} times as much as the truth's",
+    is_measured=True,
+    corrupts_scores=True,
 )
-
-_STANDARD_ERRORS = 3.0
-_LEAST_FACTOR = 1.06
-# The audit's own estimate, for a scene that alignment could not fit, is pulled by blunders.
-_LEAST_ROUGH_FACTOR = 1.6
+TRUTH_UNIT = replace(
+    DSM_UNIT, caveat="If the truth's unit is right after all, set `dsm_z_unit` instead."
+)
+STRETCHED = replace(
+    DSM_UNIT,
+    caveat="That is the metres in one stored unit. No usual unit fits, so check the raster's scale "
+    "factor, and the cameras' base.",
+)
 _SAME_FACTOR = 1.12
-_LEAST_CLOSE_SHARE = 0.2
-_CORRUPTING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class WrongScale:
-    """One that `is_mild` is small, and so is the error that it makes beside the DSM's own.
+    """A DSM's relief over the truth's. If it `is_mild`, it and the error that it makes are small.
 
     Stereo is that far out of scale by itself, so such an error belongs in the labels.
     """
@@ -178,33 +156,33 @@ def _is_within(one: float, other: float, factor: float) -> bool:
 
 
 def fits_at_scale(dsm: np.ndarray, truth: np.ndarray, scale: float, pixel: float) -> bool:
-    """A DSM that is mostly noise also varies more than its truth, but fits it at no scale."""
+    """Tell whether a fifth of the DSM lies close to the truth, once it is divided by `scale`.
+
+    A DSM that is mostly noise also varies more than its truth, but fits it at no scale.
+    """
     rest = dsm / scale - truth
     rest = rest[np.isfinite(rest)]
-    if not rest.size:
-        return False
-    return bool(np.mean(np.abs(rest - np.median(rest)) < max(1, 2 * pixel)) >= _LEAST_CLOSE_SHARE)
+    return bool(rest.size and np.mean(np.abs(rest - np.median(rest)) < max(1, 2 * pixel)) >= 0.2)
 
 
-def wrong_scale(survey: Survey, rough: float | None) -> WrongScale | None:
-    """The scale that is left in the error map, if it is surely not 1."""
+def wrong_scale(survey: Survey, rough: float | None, least: float = 1.06) -> WrongScale | None:
+    """Find the scale that is left in the error map, if it is surely off by a factor of `least`."""
     scene = survey.scene
     if "scale" in scene.removed and scene.trains:
         return None
     fitted = scene.measured("height_scale")
     if fitted is not None and scene.trains and fitted.value > 0:
-        if fitted.errors_from(1) < _STANDARD_ERRORS or _is_within(fitted.value, 1, _LEAST_FACTOR):
+        if fitted.errors_from(1) < 3 or _is_within(fitted.value, 1, least):
             return None
-        level = survey.dsm - ramp_of(survey)
+        level = survey.dsm - _ramp(survey)
         if not fits_at_scale(level, survey.truth, fitted.value, scene.pixel):
             return None
         error = abs(fitted.value - 1) * float(np.nanstd(survey.truth))
         is_small = _is_within(fitted.value, 1, _SAME_FACTOR)
         share = error / max(scene.after.mae, error)
-        return WrongScale(fitted.value, is_small and share < _CORRUPTING_SHARE, share)
-    if rough is None or _is_within(rough, 1, _LEAST_ROUGH_FACTOR):
-        return None
-    return WrongScale(rough)
+        return WrongScale(fitted.value, is_small and share < 0.4, share)
+    # The audit's own estimate, for a scene that alignment could not fit, is pulled by blunders.
+    return None if rough is None or _is_within(rough, 1, 1.6) else WrongScale(rough)
 
 
 def _other_unit(metres: float, now: float) -> str | None:
@@ -231,23 +209,16 @@ def _symptom(
         cells = {"dsm_z_unit": f"{dsm_metres:.4g}"}
     evidence = {"scale": round(scale, 3)}
     patch = Patch(cells={scene.id: cells})
-    return Symptom(
-        fault,
-        scene.id,
-        evidence,
-        wrong.share_of_error,
-        scene.trains,
-        patch,
-        is_slight=wrong.is_mild,
-    )
+    extent = wrong.share_of_error
+    return Symptom(fault, scene.id, evidence, extent, scene.trains, patch, is_slight=wrong.is_mild)
 
 
 def audit_height_units(
     scales: list[tuple[SceneRecord, WrongScale | None]], truth: TruthRecord
 ) -> list[Symptom]:
-    """`scales` has each of a site's scenes that matches its truth, with its `wrong_scale`.
+    """Name the unit that mends each wrong scale. The truth is blamed only if all are wrong alike.
 
-    The truth is blamed only if all its DSMs disagree with it alike.
+    `scales` has each of a site's scenes that matches its truth, with its `wrong_scale`.
     """
     wrong = [(scene, scale) for scene, scale in scales if scale is not None]
     if not wrong:

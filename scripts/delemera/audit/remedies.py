@@ -23,6 +23,7 @@ class VariantChange:
     drop_inputs: tuple[str, ...] = ()
 
     def describe(self) -> list[str]:
+        """Give each step of the change in words."""
         where = "every variant" if self.variant is None else f"variant {self.variant}"
         if self.only_if_normalize:
             where += f" that has `normalize: {self.only_if_normalize}`"
@@ -48,18 +49,19 @@ class Patch:
 
     @classmethod
     def joining(cls, patches: Sequence[Self]) -> Self:
-        """The patches of different scenes as one. Of a setting's values, the largest holds."""
+        """Join the patches of different scenes. Of a setting's values, the largest holds."""
         settings = sorted(setting for patch in patches for setting in patch.settings.items())
+        changes = [change for patch in patches for change in patch.variants]
         return cls(
             dict(settings),
-            tuple(_distinct([change for patch in patches for change in patch.variants])),
+            tuple(change for index, change in enumerate(changes) if change not in changes[:index]),
             {scene: cells for patch in patches for scene, cells in patch.cells.items()},
             tuple(sorted({scene for patch in patches for scene in patch.drop_rows})),
             {scene: rings for patch in patches for scene, rings in patch.exclude.items()},
         )
 
     def describe(self, table: str = "the scene table") -> str:
-        """Which file, and which of its keys or columns, the patch changes."""
+        """Say which file, and which of its keys or columns, the patch changes."""
         in_config = [f"set {_setting(key, value)}" for key, value in self.settings.items()]
         in_config += [words for change in self.variants for words in change.describe()]
         in_table = self._describe_cells()
@@ -91,28 +93,30 @@ class Patch:
 
 @dataclass(frozen=True)
 class Remedy:
-    """`patch` is None where only a person can mend the fault."""
+    """What to do, in words. `patch` is None where only a person can mend the fault."""
 
     sentence: str
     patch: Patch | None = None
 
     @classmethod
     def applying(cls, patch: Patch, advice: str = "", table: str = "the scene table") -> Self:
-        """The patch in words, followed by `advice`."""
+        """Make the remedy that says the patch in words, followed by `advice`."""
         return cls(f"{patch.describe(table)} {advice}".strip(), patch)
 
     @classmethod
     def setting_in_variant(cls, variant: str, key: str, value: Value) -> Self:
+        """Make the remedy that sets one key of a variant."""
         return cls.applying(Patch(variants=(VariantChange(variant, {key: value}),)))
 
     @classmethod
     def dropping_steps(cls, variant: str, steps: Sequence[str], advice: str = "") -> Self:
-        """Each step is named as the config spells it, such as `steps.py:clip`."""
+        """Make the remedy that removes steps, named as in the config: `steps.py:clip`."""
         change = VariantChange(variant, drop_steps=tuple(steps))
         return cls.applying(Patch(variants=(change,)), advice)
 
     @classmethod
     def dropping_inputs(cls, variant: str, inputs: Sequence[str], advice: str = "") -> Self:
+        """Make the remedy that removes bands from a variant's `inputs`."""
         change = VariantChange(variant, drop_inputs=tuple(inputs))
         return cls.applying(Patch(variants=(change,)), advice)
 
@@ -125,7 +129,3 @@ NORMALIZE_BY_SCENE = Patch(
 
 def _setting(key: str, value: Value) -> str:
     return f"`{key}: {value if isinstance(value, str) else json.dumps(value)}`"
-
-
-def _distinct(changes: list[VariantChange]) -> list[VariantChange]:
-    return [change for index, change in enumerate(changes) if change not in changes[:index]]

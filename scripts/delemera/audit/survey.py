@@ -11,59 +11,26 @@ from pyproj import CRS
 from rasterio import features
 from rasterio.io import DatasetReader
 
-from delemera.audit.remedies import Outline
+from delemera.audit.findings import Evidence, Fault, Symptom
+from delemera.audit.remedies import Outline, Patch
 from delemera.core.layout import Layout
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
-from delemera.geodata.raster.geotiff import is_placeholder, open_raster
+from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster
 from delemera.geodata.raster.grid import Grid, apply
 from delemera.geodata.records import SceneRecord, TruthRecord
 
-# A row and a column of the site's lattice.
-Corner = tuple[int, int]
-
-
-def cut(values: np.ndarray, corner: Corner, to: Corner, shape: tuple[int, ...]) -> np.ndarray:
-    """A layer whose top left is at `corner`, in another window of the lattice. NaN outside."""
-    layer = np.full(shape, np.nan, np.float32)
-    top = to[0] - corner[0]
-    left = to[1] - corner[1]
-    part = values[max(top, 0) : max(top + shape[0], 0), max(left, 0) : max(left + shape[1], 0)]
-    layer[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
-    return layer
-
-
-@dataclass(frozen=True)
-class SceneLayers:
-    """A scene's heights and dry errors on the site's lattice.
-
-    `is_beyond` marks errors that no neighbouring cell of the truth comes near explaining.
-    """
-
-    scene: str
-    trains: bool
-    corner: Corner
-    dsm: np.ndarray
-    error: np.ndarray
-    is_beyond: np.ndarray
-
-    def dsm_in(self, corner: Corner, shape: tuple[int, ...]) -> np.ndarray:
-        return cut(self.dsm, self.corner, corner, shape)
-
-    def error_in(self, corner: Corner, shape: tuple[int, ...]) -> np.ndarray:
-        return cut(self.error, self.corner, corner, shape)
-
-    def overlaps(self, other: "SceneLayers") -> bool:
-        return all(
-            -other.dsm.shape[axis] < other.corner[axis] - self.corner[axis] < self.dsm.shape[axis]
-            for axis in (0, 1)
-        )
-
-
-_USUAL_METRES = 1.5
-_MOST_PIXELS_A_CELL = 5
-_MOST_CELLS_A_SIDE = 700
+# The rows and the columns of a window of a site's lattice.
+Cells = tuple[range, range]
 REACH_CELLS = 100
+
+
+def shared_cells(ours: Cells, theirs: Cells) -> int:
+    """Count the cells that two windows have in common."""
+    return math.prod(
+        len(range(max(one.start, other.start), min(one.stop, other.stop)))
+        for one, other in zip(ours, theirs, strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -75,17 +42,15 @@ class Lattice:
 
     @classmethod
     def for_site(cls, layout: Layout, scenes: list[SceneRecord]) -> Self:
-        with open_raster(layout.truth(scenes[0].site)) as truth:
-            site = Grid.of(truth)
+        """Choose cells of 1.5 m, but of one to five pixels, and at most 700 along any scene."""
+        site = grid_of(layout.truth(scenes[0].site))
         pixel = float(np.median([scene.pixel for scene in scenes]))
-        step = min(max(_USUAL_METRES, pixel), _MOST_PIXELS_A_CELL * pixel)
-        step = max(
-            step,
-            max(scene.pixel * max(scene.dsm.grid.size) for scene in scenes) / _MOST_CELLS_A_SIDE,
-        )
-        return cls(utm_zone(site.crs, *site.centre), step)
+        usual = min(max(1.5, pixel), 5 * pixel)
+        longest = max(scene.pixel * max(scene.dsm.grid.size) for scene in scenes)
+        return cls(utm_zone(site.crs, *site.centre), max(usual, longest / 700))
 
-    def under(self, grid: Grid, margin: int = 0) -> tuple[range, range]:
+    def under(self, grid: Grid, margin: int = 0) -> Cells:
+        """Find the cells under a grid, with `margin` more on each side."""
         x, y = convert(grid.crs, self.zone, *grid.outline())
         rows, columns = (
             range(math.floor(axis.min()) - margin, math.ceil(axis.max()) + margin)
@@ -93,10 +58,8 @@ class Lattice:
         )
         return rows, columns
 
-    def sample(
-        self, dataset: DatasetReader, ground: Grid, cells: tuple[range, range]
-    ) -> np.ndarray:
-        """(band, row, column): the pixel at each cell's centre, or NaN outside the raster."""
+    def sample(self, dataset: DatasetReader, ground: Grid, cells: Cells) -> np.ndarray:
+        """Read the pixel at each cell's centre, as (band, row, column), with NaN outside."""
         south, east = (np.meshgrid(*cells, indexing="ij") + np.array(0.5)) * self.step
         places = apply(~ground.transform, *convert(self.zone, ground.crs, east, -south))
         column, row = (np.floor(place).astype(np.int64) for place in places)
@@ -109,40 +72,36 @@ class Lattice:
                 values[:, inside] = dataset.read(window=window)[:, down[inside], across[inside]]
         return values
 
-    def outlines(self, mask: np.ndarray, corner: Corner) -> tuple[Outline, ...]:
-        """The outer ring of each patch of a mask, in degrees."""
+    def outlines(self, mask: np.ndarray, cells: Cells) -> tuple[Outline, ...]:
+        """Trace the outer ring of each patch of a mask, in degrees."""
         step = self.step
-        transform = Affine(step, 0, corner[1] * step, 0, -step, -corner[0] * step)
+        transform = Affine(step, 0, cells[1].start * step, 0, -step, -cells[0].start * step)
         rings = []
         for polygon, _ in features.shapes(mask.astype(np.uint8), mask, transform=transform):
             degrees = convert(self.zone, LONLAT, *np.array(polygon["coordinates"][0]).T)
-            rings.append(
-                tuple((round(x, 7), round(y, 7)) for x, y in np.transpose(degrees).tolist())
-            )
+            points = np.transpose(degrees).tolist()
+            rings.append(tuple((round(x, 7), round(y, 7)) for x, y in points))
         return tuple(rings)
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`wide_truth` reaches REACH_CELLS beyond the other layers. `water` is None without a mask."""
+    """One scene's layers on the lattice. `wide_truth` reaches REACH_CELLS beyond the others."""
 
     scene: SceneRecord
     site: TruthRecord
     step: float
-    cells: tuple[range, range]
+    cells: Cells
     dsm: np.ndarray
     orthos: dict[str, np.ndarray]
     bands: dict[str, np.ndarray]
     error: np.ndarray
-    water: np.ndarray | None
+    water: np.ndarray
     wide_truth: np.ndarray
 
     @property
-    def corner(self) -> Corner:
-        return self.cells[0].start, self.cells[1].start
-
-    @property
     def truth(self) -> np.ndarray:
+        """A view of the truth under the DSM."""
         return self.wide_truth[REACH_CELLS:-REACH_CELLS, REACH_CELLS:-REACH_CELLS]
 
     @cached_property
@@ -155,8 +114,13 @@ class Survey:
             columns = columns - columns[known].mean()
         return columns * self.step, -rows * self.step
 
+    def shows(self, fault: Fault, evidence: Evidence, patch: Patch | None = None) -> Symptom:
+        """Make the symptom of a fault that touches the whole scene."""
+        return Symptom(fault, self.scene.id, evidence, trains=self.scene.trains, patch=patch)
+
 
 def survey_scene(layout: Layout, scene: SceneRecord, site: TruthRecord, lattice: Lattice) -> Survey:
+    """Sample a scene's rasters and its truth, at the ground that its labels come from."""
     with open_raster(layout.surface(scene.id)) as surface:
         ground = labelled_ground(scene, Grid.of(surface))
         cells = lattice.under(ground)
@@ -164,7 +128,9 @@ def survey_scene(layout: Layout, scene: SceneRecord, site: TruthRecord, lattice:
     with open_raster(layout.errors(scene.id)) as errors:
         (error,) = lattice.sample(errors, ground, cells)
     with open_raster(layout.aligned_water(scene.id)) as mask:
-        water = None if is_placeholder(mask) else lattice.sample(mask, ground, cells)[0] > 0
+        water = np.zeros(error.shape, bool)
+        if not is_placeholder(mask):
+            water = lattice.sample(mask, ground, cells)[0] > 0
     with open_raster(layout.truth(scene.site)) as truth:
         (wide,) = lattice.sample(truth, Grid.of(truth), lattice.under(ground, REACH_CELLS))
     dsm = bands.pop("dsm")

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Symptom
+from delemera.audit.findings import Evidence, Fault, Symptom
 from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
 from delemera.audit.survey import Survey
 from delemera.core.spelling import PREDICTION_BAND
+from delemera.dataset.bands import ORTHOS
+from delemera.geodata.records import SceneRecord
+from delemera.inputs.units import METRES
 
 
 def _fill(role: str, stage: str) -> Fault:
@@ -33,10 +36,6 @@ def _masked(role: str, stage: str) -> Fault:
     )
 
 
-DSM_FILL = _fill("DSM", "reproject")
-TRUTH_FILL = _fill("truth", "grid")
-DSM_MASKED = _masked("DSM", "reproject")
-TRUTH_MASKED = _masked("truth", "grid")
 FLAT = Fault(
     kind="flat_target",
     stage="errors",
@@ -46,48 +45,39 @@ FLAT = Fault(
     corrupts_scores=True,
 )
 
-_LEAST_FILL_SHARE = 0.005
 _FILL_ERROR_METRES = 3.0
-_FILL_LEAD = 10
-_ANY_FILL_SHARE = 0.05
-_METRES_PER_UNIT = np.array([1, 0.3048, 1200 / 3937])
-# No matcher is good to a tenth of a pixel. Coarse pixels are capped at the LiDAR's own noise.
-_FLAT_PIXELS = 0.1
-_FLAT_METRES = 0.05
 
 
 def commonest(values: np.ndarray) -> tuple[float, int]:
+    """Find the commonest known value, and count it. With none, give NaN and 0."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     return (float(distinct[counts.argmax()]), int(counts.max())) if distinct.size else (np.nan, 0)
 
 
 def _is_round(value: float) -> bool:
-    """Such as -100 or -99.99."""
+    """Tell whether a number is like -100 or -99.99."""
     return any(np.isclose(abs(value) + gap, round(abs(value)), 1e-6, 0) for gap in (0, 0.1, 0.01))
 
 
-def _fill_value(heights: np.ndarray, error: np.ndarray) -> dict[str, float] | None:
-    """A wrong height that is far commoner than those near it, unlike a step of a quantised DSM."""
+def _fill_value(heights: np.ndarray, error: np.ndarray, lead: int = 10) -> dict[str, float] | None:
+    """Find a wrong height far commoner than those near it, unlike a step of a quantised DSM."""
     value, count = commonest(np.where(np.abs(error) > _FILL_ERROR_METRES, heights, np.nan))
     is_fill = heights == value
     known = np.isfinite(error)
     _, nearby = commonest(heights[(np.abs(heights - value) <= 2) & ~is_fill])
-    if count < max(20, _LEAST_FILL_SHARE * known.sum(), _FILL_LEAD * nearby):
+    if count < max(20, 0.005 * known.sum(), lead * nearby):
         return None
     # A level roof or a lake also has one height, but the other surface lies on or around it.
     one_sided = max((sign * error[is_fill] > _FILL_ERROR_METRES).sum() for sign in (1, -1))
     if one_sided < 0.8 * (is_fill & known).sum():
         return None
     # People choose round fill values. Blunders also pile up, at the end of a matcher's range.
-    stored = value / _METRES_PER_UNIT
+    stored = [value / METRES[unit] for unit in ("m", "ft", "us-ft")]
     share = float(is_fill[known].mean())
-    if share < _ANY_FILL_SHARE and not any(map(_is_round, stored)):
+    if share < 0.05 and not any(map(_is_round, stored)):
         return None
-    return {
-        "value_m": value,
-        "share": round(share, 4),
-        "median_error_m": round(float(np.nanmedian(np.abs(error[is_fill]))), 2),
-    }
+    size = float(np.nanmedian(np.abs(error[is_fill])))
+    return {"value_m": value, "share": round(share, 4), "median_error_m": round(size, 2)}
 
 
 def _as_stored(metres: float, metres_per_unit: float) -> str:
@@ -97,15 +87,17 @@ def _as_stored(metres: float, metres_per_unit: float) -> str:
 
 
 def audit_fills(survey: Survey) -> Iterator[Symptom]:
-    """Blanks each fill in the survey, or it would be named again as a mismatch or a change."""
+    """Find fill values that were read as heights, in the DSM and in the truth.
+
+    Each is blanked in the survey, or it would be named again as a mismatch or a change.
+    """
     scene = survey.scene
-    error = survey.error if survey.water is None else np.where(survey.water, np.nan, survey.error)
     sides = (
-        ("dsm_nodata", survey.dsm, scene.dsm.metres_per_unit, DSM_FILL),
-        ("truth_nodata", survey.truth, survey.site.metres_per_unit, TRUTH_FILL),
+        ("dsm_nodata", survey.dsm, scene.dsm.metres_per_unit, _fill("DSM", "reproject")),
+        ("truth_nodata", survey.truth, survey.site.metres_per_unit, _fill("truth", "grid")),
     )
     for column, values, metres_per_unit, fault in sides:
-        evidence = _fill_value(values, error)
+        evidence = _fill_value(values, np.where(survey.water, np.nan, survey.error))
         if evidence:
             is_fill = values == evidence["value_m"]
             values[is_fill] = survey.error[is_fill] = np.nan
@@ -116,6 +108,7 @@ def audit_fills(survey: Survey) -> Iterator[Symptom]:
 
 
 def audit_masked_voids(survey: Survey) -> Iterator[Symptom]:
+    """Name the voids that no tag declares, and that were masked all the same."""
     scene = survey.scene
     # NaN needs no tag: it can mean nothing else.
     values = [value for value in scene.dsm.untagged_values if value != "nan"]
@@ -123,17 +116,18 @@ def audit_masked_voids(survey: Survey) -> Iterator[Symptom]:
         # The column takes one value, and the record rounds those that are huge.
         is_exact = len(values) == 1 and abs(float(values[0])) < 1e6
         patch = Patch(cells={scene.id: {"dsm_nodata": values[0]}}) if is_exact else None
-        yield Symptom(DSM_MASKED, scene.id, {"pixels": scene.dsm.untagged_voids}, patch=patch)
+        evidence = {"pixels": scene.dsm.untagged_voids}
+        yield Symptom(_masked("DSM", "reproject"), scene.id, evidence, patch=patch)
     if survey.site.untagged_voids:
-        yield Symptom(TRUTH_MASKED, scene.id, {"pixels": survey.site.untagged_voids})
+        yield Symptom(_masked("truth", "grid"), scene.id, {"pixels": survey.site.untagged_voids})
 
 
-def audit_spread(survey: Survey) -> list[Symptom]:
-    scene = survey.scene
-    if scene.after.nmad >= min(_FLAT_METRES, _FLAT_PIXELS * scene.pixel):
-        return []
-    evidence = {"nmad_m": scene.after.nmad, "mae_m": scene.after.mae}
-    return [Symptom(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))]
+def audit_spread(scene: SceneRecord) -> Iterator[Symptom]:
+    """Find an error that is too even to be a stereo DSM's."""
+    # No matcher is good to a tenth of a pixel. Coarse pixels are capped at the LiDAR's own 5 cm.
+    if scene.after.nmad < min(0.05, 0.1 * scene.pixel):
+        evidence = {"nmad_m": scene.after.nmad, "mae_m": scene.after.mae}
+        yield Symptom(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))
 
 
 OUT_OF_RANGE = Fault(
@@ -146,39 +140,36 @@ OUT_OF_RANGE = Fault(
     caveat="Or export all the orthos on one scale, for example with `gdal_translate -scale`.",
 )
 
-# Exposure alone moves an ortho's level by a factor of two. A matcher's cost may vary far more.
-_ORTHO_FACTOR = 3.0
-_BAND_FACTOR = 20.0
-
 
 class RangeAudit:
     """Takes all the table's scenes in turn, since one normalisation is fitted to them all."""
 
     def __init__(self) -> None:
-        self._levels: dict[str, dict[str, float]] = defaultdict(dict)
+        # Each channel's typical size of value, by scene.
+        self.levels: dict[str, dict[str, float]] = defaultdict(dict)
 
     def add(self, survey: Survey) -> None:
+        """Note the level of each of a scene's orthos and bands."""
         for channel, values in (survey.orthos | survey.bands).items():
             if channel.startswith(PREDICTION_BAND):
                 continue
             # Zeros are often fill, or the background of a sparse mask.
             sizes = np.abs(values[np.isfinite(values) & (values != 0)])
             if sizes.size:
-                self.add_level(channel, survey.scene.id, float(np.quantile(sizes, 0.95)))
-
-    def add_level(self, channel: str, scene: str, level: float) -> None:
-        self._levels[channel][scene] = level
+                self.levels[channel][survey.scene.id] = float(np.quantile(sizes, 0.95))
 
     def symptoms(self) -> list[Symptom]:
+        """Name each scene whose level is far from the usual one, for its first such channel."""
         symptoms: dict[str, Symptom] = {}
-        for channel, levels in self._levels.items():
-            is_ortho = channel in ("left", "right")
-            factor = _ORTHO_FACTOR if is_ortho else _BAND_FACTOR
+        for channel, levels in self.levels.items():
+            is_ortho = channel in ORTHOS
+            # Exposure alone may double an ortho's level. A matcher's cost may vary far more.
+            factor = 3 if is_ortho else 20
             usual = statistics.median_low(levels.values())
             usual_scene = next(scene for scene, level in levels.items() if level == usual)
             for scene, level in levels.items():
                 if scene not in symptoms and not usual / factor < level < usual * factor:
-                    evidence: dict[str, str | float] = {
+                    evidence: Evidence = {
                         "channel": f"the {channel} ortho" if is_ortho else f"band {channel}",
                         "level": level,
                         "usual_level": usual,
