@@ -10,6 +10,8 @@ from pyproj import Transformer
 from scipy.ndimage import map_coordinates
 
 import delemera
+from delemera.core.layout import Layout
+from delemera.reporting.accuracy_page import write_accuracy
 from tests.support.control import SIDE, land, spots, tracks, write_dsm, write_points
 from tests.support.files import NORTH, UTM, WEST, placed, read_tif, write_tif
 from tests.support.pages import check_page
@@ -126,6 +128,19 @@ def test_a_coarse_dem_is_compared_at_its_own_cells(dsm, tmp_path):
     row = measured(dsm, write_tif(tmp_path / "dem.tif", means, placed(30)))
     assert row.truth == "cells" and row.whole.rmse < 0.1
     assert (row.dx, row.dy, row.dz) == pytest.approx(OFFSET, abs=0.2)
+
+
+def test_no_table_of_groups_is_written_or_left_without_groups(dsm, tmp_path):
+    groups = tmp_path / "out/accuracy.groups.csv"
+    measured(dsm, write_dsm(tmp_path / "lidar.tif"))
+    earlier = groups.read_text()
+    assert "slope" in earlier
+    measured(dsm, write_points(tmp_path / "points.csv", spots()), truth_crs=UTM)
+    assert not groups.exists()
+    # The workflow's rule writes in place, and not through a scratch folder.
+    groups.write_text(earlier)
+    write_accuracy(Layout(groups.parent), ["dsm"])
+    assert not groups.exists()
 
 
 def test_the_first_sentence_is_true_of_the_file_as_it_is(tmp_path, command, browser):

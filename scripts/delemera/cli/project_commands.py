@@ -74,7 +74,7 @@ def _contents(table: str, chip_size: int, variant: str) -> dict[str, str | Path]
 
 
 def _write(folder: Path, contents: dict[str, str | Path]) -> list[str]:
-    """Returns the names that were there already."""
+    """Create the files and links, and return the names that were there already."""
     try:
         kept = [name for name, content in contents.items() if not _create(folder / name, content)]
     except OSError as error:

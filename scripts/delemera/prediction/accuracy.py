@@ -59,8 +59,10 @@ def _keep(scratch: Layout, layout: Layout, rows: list[Accuracy]) -> None:
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 for file in made.parent.glob(f"{glob.escape(made.name)}*"):
                     file.replace(kept.with_name(file.name))
+    layout.accuracy("groups.csv").unlink(missing_ok=True)
     for suffix in ("csv", "groups.csv", "html"):
-        scratch.accuracy(suffix).replace(layout.accuracy(suffix))
+        if scratch.accuracy(suffix).exists():
+            scratch.accuracy(suffix).replace(layout.accuracy(suffix))
 
 
 def measure_dsms(

@@ -80,7 +80,7 @@ def _short_name(path: Path) -> str:
 
 
 def _matches(pattern: str) -> list[Path]:
-    """A folder or a glob such as dsm/* also holds previews and notes, which its suffixes tell."""
+    """List the files of a folder or a glob, less the previews and notes that suffixes reveal."""
     wanted = str(Path(glob.escape(pattern), "*")) if Path(pattern).is_dir() else pattern
     files = list(map(Path, filter(is_file, sorted(glob.glob(wanted, recursive=True)))))  # noqa: PTH207
     if not files:
@@ -89,7 +89,7 @@ def _matches(pattern: str) -> list[Path]:
 
 
 def _find_rasters(patterns: list[str]) -> list[Path]:
-    """A file that is named is kept whatever its suffix, unless it is part of another."""
+    """Expand the patterns. A named file is kept whatever its suffix, unless it is a sidecar."""
     found = []
     for pattern in map(os.path.expanduser, patterns):
         found += [Path(pattern)] if is_file(pattern) else _matches(pattern)
@@ -120,7 +120,7 @@ def plain_names(names: list[str]) -> list[str]:
 
 
 def _cell(path: Path, folder: Path) -> str:
-    """Relative inside the folder, so that it can move. `./` keeps a name from being a formula."""
+    """Spell a path, relative if it is in the folder. `./` keeps a name from being a formula."""
     path = path.parent.resolve() / path.name
     folder = folder.resolve()
     if not path.is_relative_to(folder):
@@ -130,7 +130,7 @@ def _cell(path: Path, folder: Path) -> str:
 
 
 def _is_named_after(file: Path, other: Path) -> bool:
-    """As dsm.original.tif, or as res4/dsm/dsm.tif, is after dsm/dsm.tif."""
+    """Tell whether a name derives from another: dsm.original.tif or res4/dsm.tif from dsm.tif."""
     words = words_of(file.stem)
     theirs = words_of(other.stem)
     if words == theirs:
@@ -146,7 +146,7 @@ def _is_coarser_level(grid: Grid, other: Grid, least_factor: float = 1.4) -> boo
 
 
 def _is_copy(dsm: HeightRaster, other: Path) -> bool:
-    """One of the two may have its holes filled."""
+    """Compare two DSMs where the first is fullest, since one may have its holes filled."""
     window = dsm.fullest_window()
     with open_heights(other, Source("dsm", str(other)), GLANCE) as original:
         return is_copy(dsm.read(window), original.read(window))

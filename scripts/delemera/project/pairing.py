@@ -241,7 +241,7 @@ def _read_name(file: Path, root: Path) -> tuple[str, tuple[str, ...]]:
 
 
 def _holds_several(file: Path) -> bool:
-    """Such a file may hold both arrays of a pair."""
+    """Tell whether a file holds several arrays, which may be both of a pair."""
     if file.suffix.lower() not in (".h5", ".hdf5"):
         return file.suffix.lower() == ".npz"
     with suppress(InputError), opened(file, "dsm", may_hold_variables=True) as dataset:

@@ -121,7 +121,9 @@ def write_accuracy(
         for kind, each in scene.groups.items()
         for group, figures in each.items()
     ]
-    write_table(layout.accuracy("groups.csv"), ("id", "by", "group", *_FIGURES), groups)
+    layout.accuracy("groups.csv").unlink(missing_ok=True)
+    if groups:
+        write_table(layout.accuracy("groups.csv"), ("id", "by", "group", *_FIGURES), groups)
     measured = _best_first(scenes)
     page = template("accuracy.html").render(
         headline=headline(scenes),
