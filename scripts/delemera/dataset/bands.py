@@ -34,9 +34,11 @@ class Chip:
         return self.bands[HEIGHTS]
 
     def dry(self, values: np.ndarray) -> np.ndarray:
+        """Make these (y, x) values NaN on water."""
         return np.where(self.water, np.nan, values)
 
     def part(self, place: tuple[slice, slice]) -> "Chip":
+        """Cut out these rows and columns, without copying."""
         bands = {name: values[place] for name, values in self.bands.items()}
         context = {name: values[place] for name, values in self.context.items()}
         return Chip(bands, self.water[place], self.pixel_size, context=context)
@@ -44,27 +46,29 @@ class Chip:
 
 @dataclass(frozen=True)
 class LabelledChip(Chip):
-    """`counted` is False where a neighbouring chip has the same pixel."""
+    """A chip with its signed error. `counted` is False where a neighbour has the same pixel."""
 
     error: np.ndarray
     counted: np.ndarray
 
 
 def level_of(band: str) -> str:
-    """The context's layer that `local` subtracts from a band."""
+    """Name the context's layer that `local` subtracts from a band."""
     return f"{band}.level"
 
 
 def deviation_of(band: str) -> str:
+    """Name the context's layer that `local` divides an ortho by."""
     return f"{band}.deviation"
 
 
 def column_of(band: str) -> str:
-    """The channels of a multi-band raster NAME are NAME.1, NAME.2 and so on."""
+    """Name a band's column. The channels of a multi-band raster NAME are NAME.1, NAME.2 and on."""
     return band.partition(".")[0]
 
 
 def in_order(names: Iterable[str]) -> list[str]:
+    """Sort the distinct names of bands: the DSM, the orthos, and then by column and channel."""
     first = (HEIGHTS, *ORTHOS)
 
     def place(name: str) -> tuple[int, str, int]:
@@ -75,7 +79,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def choose_bands(inputs: Sequence[str] | None, available: Sequence[str], variant: str) -> list[str]:
-    """The bands that a variant's `inputs` stand for. By default, the DSM and any orthos."""
+    """List the bands that a variant's `inputs` stand for. By default, the DSM and any orthos."""
     if inputs is None:
         return [name for name in available if name in (HEIGHTS, *ORTHOS)]
     columns = list(dict.fromkeys(map(column_of, available)))
@@ -105,6 +109,7 @@ class MomentSums:
         self._high = -math.inf
 
     def add(self, values: np.ndarray) -> None:
+        """Add the finite values of an array."""
         known = values[np.isfinite(values)].astype(np.float64)
         self._count += known.size
         self._sum += float(known.sum())
@@ -113,6 +118,7 @@ class MomentSums:
         self._high = known.max(initial=self._high)
 
     def moments(self) -> Moments:
+        """Give their mean, deviation and range. The deviation is 1 if they do not vary."""
         if not self._count:
             return Moments()
         mean = self._sum / self._count

@@ -14,13 +14,12 @@ from delemera.dataset.splits import Box
 from delemera.geodata.crs.ground import convert, pixel_metres
 from delemera.geodata.raster.grid import Grid, apply
 
-_USUAL_PIXEL_METRES = 0.5
 # A chip's width in a block over its own, if it is turned by about 3 degrees.
 _ROOM_TO_TURN = 1.06
 
 
 def _turned_width(grid: Grid, zone: CRS) -> float:
-    """The metres that one pixel spans along the zone's axes."""
+    """Measure the metres that one pixel spans along the zone's axes."""
     columns = grid.width / 2 + np.array([0, 1, 0])
     rows = grid.height / 2 + np.array([0, 0, 1])
     x, y = convert(grid.crs, zone, *apply(grid.transform, columns, rows))
@@ -28,19 +27,19 @@ def _turned_width(grid: Grid, zone: CRS) -> float:
 
 
 def pixel_reach(grid: Grid, zone: CRS) -> float:
-    """The pixel size that blocks must allow for. It is larger on another zone's grid."""
+    """Give the pixel size in metres that blocks must allow for. Another zone's grid needs more."""
     size = max(pixel_metres(grid))
     needed = _turned_width(grid, zone) / _ROOM_TO_TURN
     return size if needed <= size else math.ceil(100 * needed) / 100
 
 
 def fitting_block_size(chip_size: int, pixel_sizes: list[float]) -> float:
-    """Metres that hold one chip of the coarsest DSM, even turned by 3 degrees against UTM.
+    """Give the metres that hold one chip of the coarsest DSM, even turned by 3 degrees against UTM.
 
-    Finer DSMs all give the same size, and one far coarser than the rest is not waited for.
+    Pixels of 0.5 m or finer all give the same size. A DSM far coarser than the rest is ignored.
     """
     usual = [size for size in pixel_sizes if size <= 4 * np.median(pixel_sizes)]
-    pixel = max(_USUAL_PIXEL_METRES, round(max(usual), 2))
+    pixel = max(0.5, round(max(usual), 2))
     return float(math.ceil(pixel * (_ROOM_TO_TURN * chip_size + 2)))
 
 
@@ -57,9 +56,9 @@ class Block:
 
 @dataclass(frozen=True)
 class Placement:
-    """`counted` is how many of the chip's rows and columns come before its neighbours' start.
+    """A chip's place. `box` bounds it in the block's zone.
 
-    `box` bounds it in the block's zone.
+    `counted` is how many of its rows and columns come before its neighbours' start.
     """
 
     block: Block
@@ -69,7 +68,7 @@ class Placement:
 
 
 def chip_starts(start: int, stop: int, extent: int, size: int) -> list[tuple[int, int]]:
-    """Along one axis of a block: each chip's start, and how many pixels it counts."""
+    """Place chips along one axis of a block. Give each one's start, and the pixels it counts."""
     low = max(start, 0)
     high = min(stop, extent)
     if high - low < size:
@@ -87,7 +86,7 @@ def chip_starts(start: int, stop: int, extent: int, size: int) -> list[tuple[int
 def _pixels_within(
     columns: np.ndarray, rows: np.ndarray, size: int, widest: float
 ) -> tuple[int, int, int, int]:
-    """Left, right, top and bottom of pixels inside a turned block, from its corners.
+    """Find the left, right, top and bottom of the pixels in a turned block, from its corners.
 
     `widest` is the side of the largest square that fits.
     """
@@ -102,15 +101,10 @@ def _pixels_within(
     return math.ceil(left), math.floor(right), math.ceil(top), math.floor(bottom)
 
 
-def _box(chip: Grid, zone: CRS) -> Box:
-    x, y = convert(chip.crs, zone, *chip.outline(2))
-    return float(x.min()), float(y.min()), float(x.max()), float(y.max())
-
-
 def place_chips(
     ground: Grid, zone: CRS, block_size: float, size: int
 ) -> Iterator[Placement | None]:
-    """Chips on a scene's true ground, and None for each block too small to hold one."""
+    """Place chips on a scene's true ground. Yield None for each block too small to hold one."""
     x, y = convert(ground.crs, zone, *ground.outline())
     easts = np.arange(x.min() // block_size, x.max() // block_size + 2).astype(int)
     norths = np.arange(y.max() // block_size + 1, y.min() // block_size - 1, -1).astype(int)
@@ -130,11 +124,13 @@ def place_chips(
         for row, height in chip_starts(top, bottom, ground.height, size):
             for column, width in chip_starts(left, right, ground.width, size):
                 window = Window(column, row, size, size)
-                yield Placement(block, window, (height, width), _box(ground.part(window), zone))
+                x, y = convert(ground.crs, zone, *ground.part(window).outline(2))
+                box = float(x.min()), float(y.min()), float(x.max()), float(y.max())
+                yield Placement(block, window, (height, width), box)
 
 
 def kept_block_sizes(layout: Layout, chip_size: int, pixel_sizes: list[float]) -> dict[str, float]:
-    """Block sizes by chip size.
+    """Give the blocks' sizes in metres by chip size, from the last run's record or else anew.
 
     A choice stands as long as any DSM still calls for it, so a later DSM moves no block.
     """

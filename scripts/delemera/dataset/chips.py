@@ -2,10 +2,9 @@
 
 import json
 import logging
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +18,7 @@ from delemera.core.files import Record, atomic, read_table, write_record, write_
 from delemera.core.layout import Layout
 from delemera.core.text import listed, name_some
 from delemera.core.warnings import warn
-from delemera.dataset.bands import LabelledChip
-from delemera.dataset.blocks import (
-    fitting_block_size,
-    kept_block_sizes,
-    pixel_reach,
-    place_chips,
-)
+from delemera.dataset.blocks import fitting_block_size, kept_block_sizes, pixel_reach, place_chips
 from delemera.dataset.given_predictions import check_predictions
 from delemera.dataset.pair_groups import (
     Twins,
@@ -37,7 +30,7 @@ from delemera.dataset.pair_groups import (
     why_groups_fail,
 )
 from delemera.dataset.scene_reader import ChipWindow, SceneReader, TrainingScenes
-from delemera.dataset.splits import SPLITS, UNUSED, Box, Split, ground_of
+from delemera.dataset.splits import SPLITS, UNUSED, Box, Split, ground_of, is_loose
 from delemera.dataset.store import ChipLabels, ChipStore, StoreWriter
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone
@@ -50,9 +43,12 @@ from delemera.inputs.sources import PAIRS_SITE
 logger = logging.getLogger(__name__)
 
 _EARTH_METRES = 6_378_137
+_NO_BOX = (np.nan, np.nan, np.nan, np.nan)
+_DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unaligned")
+_COUNTS = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground", UNUSED)
 
 
-def ring_around(ground: Grid, window: Window) -> np.ndarray:
+def _ring_around(ground: Grid, window: Window) -> np.ndarray:
     """Give a window's outline, as a closed ring of longitudes and latitudes."""
     columns = window.col_off + window.width * np.array([0, 0, 1, 1, 0])
     rows = window.row_off + window.height * np.array([0, 1, 1, 0, 0])
@@ -62,36 +58,36 @@ def ring_around(ground: Grid, window: Window) -> np.ndarray:
     return ring
 
 
-def footprint(ring: np.ndarray | None, properties: Record) -> Record:
-    """Make a chip's GeoJSON feature. With no georeferencing it has no geometry."""
-    geometry = None
-    if ring is not None:
-        geometry = {"type": "Polygon", "coordinates": [ring.round(9).tolist()]}
-    return {"type": "Feature", "properties": properties, "geometry": geometry}
-
-
-def write_footprints(path: Path, features: list[Record]) -> None:
-    """Write GeoJSON, with a feature on each line."""
-    lines = ",\n".join(json.dumps(feature) for feature in features)
+def _write_footprints(path: Path, chips: list[ChipLabels], rings: dict[int, np.ndarray]) -> None:
+    """Write GeoJSON, with a chip on each line. One with no ring has no geometry."""
+    features = []
+    for index, chip in enumerate(chips):
+        about = {"chip": index, "scene": chip.scene, "split": chip.split, "block": chip.block}
+        geometry = None
+        if index in rings:
+            geometry = {"type": "Polygon", "coordinates": [rings[index].round(9).tolist()]}
+        features.append(json.dumps({"type": "Feature", "properties": about, "geometry": geometry}))
+    lines = ",\n".join(features)
     write_text(path, f'{{"type": "FeatureCollection", "format": 1, "features": [\n{lines}\n]}}\n')
 
 
-def require_zones_apart(features: list[Record], block_size: float) -> None:
+def _require_zones_apart(
+    chips: list[ChipLabels], rings: dict[int, np.ndarray], block_size: float
+) -> None:
     """Refuse nearby chips of two splits in different UTM zones, whose blocks may overlap."""
-    zones = np.array([feature["properties"]["block"].split("_")[0] for feature in features])
+    on_ground = [index for index, chip in enumerate(chips) if not is_loose(chip.block)]
+    zones = [chips[index].block.split("_")[0] for index in on_ground]
     if len(set(zones)) <= 1:
         return
-    rings = np.array([feature["geometry"]["coordinates"][0][:4] for feature in features])
-    lon = np.radians(rings[:, :, 0])
-    lat = np.radians(rings[:, :, 1])
+    lon, lat = np.radians([rings[index][:4] for index in on_ground]).transpose(2, 0, 1)
     corners = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=2)
     centres = _EARTH_METRES * corners.mean(axis=1)
     for first, second in KDTree(centres).query_pairs(1.5 * block_size):
-        one = features[first]["properties"]
-        other = features[second]["properties"]
-        if zones[first] != zones[second] and one["split"] != other["split"]:
+        one = chips[on_ground[first]]
+        other = chips[on_ground[second]]
+        if zones[first] != zones[second] and one.split != other.split:
             raise DelemeraError(
-                f"Scenes {one['scene']} and {other['scene']} touch, but their sites lie in "
+                f"Scenes {one.scene} and {other.scene} touch, but their sites lie in "
                 "different UTM zones, so the same ground could fall in two splits. Make them one "
                 "site: give both a `truth` folder or glob that holds both surveys, or give "
                 "ready-made pairs one `site`."
@@ -110,7 +106,7 @@ _EXPLANATIONS = {
 }
 
 
-def main_loss(kept: int, lost: Counter[str], excluded_share: float) -> str | None:
+def _main_loss(kept: int, lost: Counter[str], excluded_share: float) -> str | None:
     """Name the main cause of a scene's lost chips, or None if it kept at least half."""
     if not lost:
         return None if kept else "scene_size"
@@ -138,38 +134,8 @@ def loss_warnings(rows: list[dict[str, str]]) -> list[str]:
     return warnings
 
 
-_NO_BOX = (np.nan, np.nan, np.nan, np.nan)
-_DROPPED = ("dropped_too_few_valid", "dropped_larger_than_block", "dropped_unaligned")
-
-
-@dataclass
-class ChipCounts:
-    counts: Counter[str] = field(default_factory=Counter)
-    fullest_dropped: float = 0.0
-    lost: Counter[str] = field(default_factory=Counter)
-    main_loss: str | None = None
-
-    def drop(self, place: ChipWindow) -> None:
-        """Count a chip that has too few valid pixels."""
-        self.counts["dropped_too_few_valid"] += 1
-        self.fullest_dropped = max(self.fullest_dropped, place.known_share)
-
-
-@dataclass(frozen=True)
-class CutChip:
-    """`ring` is its footprint in degrees. A loose pair has no `box`, and may have no ring."""
-
-    scene: str
-    site: str
-    chip: LabelledChip
-    block: str
-    window: Window
-    box: Box
-    ring: np.ndarray | None
-
-
 def _zones(layout: Layout, scenes: TrainingScenes) -> dict[str, CRS]:
-    """Each scene's UTM zone: that of its site's truth, or else of its site's first pair."""
+    """Choose each scene's UTM zone: that of its site's truth, or else of its site's first pair."""
     by_site: dict[str, CRS] = {}
     zones = {}
     for scene in sorted(scenes.on_ground.values(), key=lambda scene: scene.id in scenes.pairs):
@@ -182,7 +148,7 @@ def _zones(layout: Layout, scenes: TrainingScenes) -> dict[str, CRS]:
 
 
 def _cause_of_loss(reader: SceneReader, window: Window, min_valid: float) -> str | None:
-    """Why a chip has too few known errors. Ground beyond the DSM's outline is no loss."""
+    """Name why a chip has too few known errors. Ground beyond the DSM's outline is no loss."""
     columns = np.clip([window.col_off, window.col_off + window.width], 0, reader.shape[1])
     rows = np.clip([window.row_off, window.row_off + window.height], 0, reader.shape[0])
     in_raster = float(np.ptp(columns) * np.ptp(rows) / (window.width * window.height))
@@ -192,149 +158,136 @@ def _cause_of_loss(reader: SceneReader, window: Window, min_valid: float) -> str
     return "dsm_voids" if with_height < min_valid else "truth_voids"
 
 
-def _cut_scene(
-    scenes: TrainingScenes, scene: SceneRecord, zone: CRS, settings: ChipSettings, own: ChipCounts
-) -> Iterator[CutChip]:
-    assert settings.block_size is not None
-    ground = labelled_ground(scene, scenes.grid(scene.id))
-    with scenes.open(scene.id) as reader:
-        for placement in place_chips(ground, zone, settings.block_size, settings.size):
-            if placement is None:
-                own.counts["dropped_larger_than_block"] += 1
-                own.lost["block_size"] += 1
-                continue
-            if not scene.trains:
-                own.counts["dropped_unaligned"] += 1
-                continue
-            place = reader.chip_window(placement.window, placement.counted)
-            if not place.is_kept(settings):
-                own.drop(place)
-                cause = _cause_of_loss(reader, place.window, settings.min_valid)
-                if cause:
-                    own.lost[cause] += 1
-                continue
-            own.counts["kept"] += 1
-            chip = reader.labelled_chip(place)
-            ring = ring_around(ground, place.window)
-            block = placement.block.name
-            yield CutChip(scene.id, scene.site, chip, block, place.window, placement.box, ring)
-    if scene.trains:
-        own.main_loss = main_loss(own.counts["kept"], own.lost, scene.excluded_share)
-    logger.info("%s: %s", scene.id, dict(own.counts))
+class _Cutter:
+    """Cuts chips into a store. By row, it keeps the counts and the main loss for chips.csv.
 
+    `rings` are the footprints in degrees of the georeferenced chips, by their index.
+    """
 
-class _LoosePairs:
-    """Pairs that lie on no grid. Those that show the same ground get the same block."""
-
-    def __init__(
-        self, scenes: TrainingScenes, settings: ChipSettings, counts_of: dict[str, ChipCounts]
-    ) -> None:
+    def __init__(self, scenes: TrainingScenes, settings: ChipSettings, store: StoreWriter) -> None:
         self._scenes = scenes
-        self._kept: dict[str, list[ChipWindow]] = {pair.id: [] for pair in scenes.loose}
+        self._settings = settings
+        self._store = store
+        self._fullest_dropped = 0.0
+        self._twins: Twins = {}
+        self.counts = defaultdict[str, Counter[str]](Counter)
+        self.lost_to: dict[str, str | None] = {}
+        self.rings: dict[int, np.ndarray] = {}
+
+    def _keeps(self, row: str, place: ChipWindow) -> bool:
+        """Count a chip as kept or dropped, and tell which."""
+        is_kept = place.is_kept(self._settings)
+        self.counts[row]["kept" if is_kept else "dropped_too_few_valid"] += 1
+        if not is_kept:
+            self._fullest_dropped = max(self._fullest_dropped, place.known_share)
+        return is_kept
+
+    def _add(
+        self, reader: SceneReader, place: ChipWindow, scene: str, site: str, block: str, box: Box
+    ) -> None:
+        corner = place.window.row_off, place.window.col_off
+        labels = ChipLabels(scene, site, "", block, *corner, reader.pixel_size, *box)
+        self._store.add(reader.labelled_chip(place), labels)
+
+    def cut_scene(self, scene: SceneRecord, zone: CRS, block_size: float) -> None:
+        """Cut a scene's chips inside the blocks of this UTM zone."""
+        counts = self.counts[scene.id]
+        lost = Counter[str]()
+        ground = labelled_ground(scene, self._scenes.grid(scene.id))
+        with self._scenes.open(scene.id) as reader:
+            for placed in place_chips(ground, zone, block_size, self._settings.size):
+                if placed is None:
+                    counts["dropped_larger_than_block"] += 1
+                    lost["block_size"] += 1
+                    continue
+                if not scene.trains:
+                    counts["dropped_unaligned"] += 1
+                    continue
+                place = reader.chip_window(placed.window, placed.counted)
+                if self._keeps(scene.id, place):
+                    self.rings[len(self._store.labels)] = _ring_around(ground, place.window)
+                    self._add(reader, place, scene.id, scene.site, placed.block.name, placed.box)
+                elif cause := _cause_of_loss(reader, place.window, self._settings.min_valid):
+                    lost[cause] += 1
+        if scene.trains:
+            self.lost_to[scene.id] = _main_loss(counts["kept"], lost, scene.excluded_share)
+        logger.info("%s: %s", scene.id, dict(counts))
+
+    def cut_loose_pairs(self, split: Split, earlier: dict[str, int]) -> Record:
+        """Cut the pairs that lie on no grid, and give the record of their groups."""
+        pairs = self._scenes.loose
+        kept = {}
         glimpses = {}
-        for pair in scenes.loose:
-            with scenes.open(pair.id) as reader:
+        for pair in pairs:
+            with self._scenes.open(pair.id) as reader:
                 if not pair.corners:
                     glimpses[pair.id] = reader.glimpse()
-                for place in reader.chip_windows(settings.size):
-                    if place.is_kept(settings):
-                        self._kept[pair.id].append(place)
-                        counts_of[pair.id].counts["kept"] += 1
-                    else:
-                        counts_of[pair.id].drop(place)
-        self.twins = twins_of(scenes.loose, glimpses)
-        self.counts = {name: len(places) for name, places in self._kept.items()}
-
-    def cut(self, blocks: dict[str, list[str]]) -> Iterator[CutChip]:
-        """Read the chips that are kept. `blocks` has a block for each chip of each pair."""
-        for pair in self._scenes.loose:
+                places = reader.chip_windows(self._settings.size)
+                kept[pair.id] = [place for place in places if self._keeps(pair.id, place)]
+        self._twins = twins_of(pairs, glimpses)
+        counts = {name: len(places) for name, places in kept.items()}
+        blocks, numbers = name_blocks(pairs, counts, split, self._twins, earlier)
+        for pair in pairs:
             with self._scenes.open(pair.id) as reader:
-                for place, block in zip(self._kept[pair.id], blocks.get(pair.id, ()), strict=True):
-                    chip = reader.labelled_chip(place)
-                    ring = outline(pair, place.window.flatten()) if pair.corners else None
-                    yield CutChip(pair.id, pair.chip_site, chip, block, place.window, _NO_BOX, ring)
+                for place, block in zip(kept[pair.id], blocks.get(pair.id, ()), strict=True):
+                    if pair.corners:
+                        self.rings[len(self._store.labels)] = outline(pair, place.window.flatten())
+                    self._add(reader, place, pair.id, pair.chip_site, block, _NO_BOX)
+        groups = group_pairs(pairs, self._twins)
+        by_kind = Counter(name.partition(" ")[0] for name in groups for _ in groups[name])
+        return {"seed": split.seed, "numbers": numbers, "pairs_by_kind": by_kind}
 
-    def count_by_kind(self) -> Counter[str]:
-        """Count the pairs in each kind of group."""
-        by_kind = Counter[str]()
-        for name, members in group_pairs(self._scenes.loose, self.twins).items():
-            by_kind[name.partition(" ")[0]] += len(members)
-        return by_kind
+    def deal(self, split: Split) -> list[str]:
+        """Assign and count the chips' splits, and name the splits that got none."""
+        self._store.deal(split)
+        chips = self._store.labels
+        trained = {ground_of(chip.block) for chip in chips if chip.split in ("train", "validation")}
+        for chip in chips:
+            self.counts[chip.scene][chip.split] += 1
+            if chip.split == "test" and ground_of(chip.block) in trained:
+                self.counts[chip.scene]["test_on_trained_ground"] += 1
+        return [part for part in SPLITS if not any(chip.split == part for chip in chips)]
 
+    def why_missing(self, missing: list[str], block_size: float) -> str:
+        """Explain why these splits have no chips, and what to change."""
+        total = sum(self.counts.values(), Counter[str]())
+        size = self._settings.size
+        least = self._settings.min_valid
+        lines = ["No chips are left."]
+        if total["kept"]:
+            kept = ", ".join(f"{total[split]} {split}" for split in SPLITS)
+            lines = [f"No chips for the {' or '.join(missing)} split (kept: {kept})."]
+        if self._scenes.loose:
+            lines += why_groups_fail(self._scenes.loose, self._twins, size)
+        if count := total["dropped_too_few_valid"]:
+            rule = "the paper's no-holes rule" if least == 1 else f"{least:.0%} valid pixels"
+            fullest = int(1000 * self._fullest_dropped) / 10
+            lines.append(
+                f"`chips.min_valid: {least:g}` ({rule}) dropped {count} chips with holes; the "
+                f"fullest was {fullest}% valid. Lower `chips.min_valid`."
+            )
+        if total["dropped_larger_than_block"]:
+            lines.append(
+                f"A chip of {size} pixels does not fit in a block of {block_size:g} m. "
+                "Raise `chips.block_size`."
+            )
+        if count := total["dropped_unaligned"]:
+            lines.append(
+                f"{count} chips belong to scenes that could not be aligned. scenes.csv gives each "
+                "one's reason."
+            )
+        if self._scenes.on_ground:
+            lines.append(
+                f"Splits are made of {block_size:g} m blocks, and need about 3 x 2 of them. "
+                f"On a small site, lower `chips.size` (now {size})."
+            )
+        return "\n".join(lines)
 
-def _why_no_chips(
-    missing: list[str],
-    counts_of: list[ChipCounts],
-    settings: ChipSettings,
-    loose: list[PairRecord],
-    twins: Twins,
-) -> str:
-    total = sum((own.counts for own in counts_of), Counter[str]())
-    size = settings.size
-    least = settings.min_valid
-    lines = ["No chips are left."]
-    if total["kept"]:
-        kept = ", ".join(f"{total[split]} {split}" for split in SPLITS)
-        lines = [f"No chips for the {' or '.join(missing)} split (kept: {kept})."]
-    if loose:
-        lines += why_groups_fail(loose, twins, size)
-    count = total["dropped_too_few_valid"]
-    if count:
-        rule = "the paper's no-holes rule" if least == 1 else f"{least:.0%} valid pixels"
-        fullest = int(1000 * max(own.fullest_dropped for own in counts_of)) / 10
-        lines.append(
-            f"`chips.min_valid: {least:g}` ({rule}) dropped {count} chips with holes; the fullest "
-            f"was {fullest}% valid. Lower `chips.min_valid`."
-        )
-    if total["dropped_larger_than_block"]:
-        lines.append(
-            f"A chip of {size} pixels does not fit in a block of {settings.block_size:g} m. "
-            "Raise `chips.block_size`."
-        )
-    count = total["dropped_unaligned"]
-    if count:
-        lines.append(
-            f"{count} chips belong to scenes that could not be aligned. scenes.csv gives each "
-            "one's reason."
-        )
-    if len(loose) < len(counts_of):
-        lines.append(
-            f"Splits are made of {settings.block_size:g} m blocks, and need about 3 x 2 of them. "
-            f"On a small site, lower `chips.size` (now {size})."
-        )
-    return "\n".join(lines)
-
-
-def _store_chips(store: StoreWriter, cuts: Iterable[CutChip], split: Split) -> list[Record]:
-    """Write the chips and assign their splits. Returns their footprints."""
-    features: list[Record] = []
-    for cut in cuts:
-        where = cut.block, cut.window.row_off, cut.window.col_off, cut.chip.pixel_size, *cut.box
-        store.add(cut.chip, ChipLabels(cut.scene, cut.site, "", *where))
-        about = {"chip": len(features), "scene": cut.scene, "split": "", "block": cut.block}
-        features.append(footprint(cut.ring, about))
-    for feature, part in zip(features, store.deal(split), strict=True):
-        feature["properties"]["split"] = part
-    return features
-
-
-def _count_splits(features: list[Record], counts_of: dict[str, ChipCounts]) -> None:
-    chips = [feature["properties"] for feature in features]
-    trained = {ground_of(c["block"]) for c in chips if c["split"] in ("train", "validation")}
-    for chip in chips:
-        counts = counts_of[chip["scene"]].counts
-        counts[chip["split"]] += 1
-        if chip["split"] == "test" and ground_of(chip["block"]) in trained:
-            counts["test_on_trained_ground"] += 1
-
-
-def _write_counts(path: Path, counts_of: dict[str, ChipCounts]) -> None:
-    columns = ("kept", *SPLITS, *_DROPPED, "test_on_trained_ground", UNUSED)
-    rows = (
-        {"id": name, **{c: own.counts[c] for c in columns}, "lost_to": own.main_loss}
-        for name, own in counts_of.items()
-    )
-    write_table(path, ("id", *columns, "lost_to"), rows)
+    def write_counts(self, path: Path, rows: list[str]) -> None:
+        """Write chips.csv, with a line for each of these rows."""
+        zeros = dict.fromkeys(_COUNTS, 0)
+        lines = [{"id": r, **zeros, **self.counts[r], "lost_to": self.lost_to.get(r)} for r in rows]
+        write_table(path, ("id", *_COUNTS, "lost_to"), lines)
 
 
 def cut_chips(
@@ -356,24 +309,17 @@ def cut_chips(
         block_sizes = kept_block_sizes(layout, settings.size, pixels)
     # Loose pairs lie in no block of ground, so on their own any size will do.
     block_size = settings.block_size or block_sizes.get(str(settings.size), float(settings.size))
-    settings = replace(settings, block_size=block_size)
-    counts_of = {name: ChipCounts() for name in [*scene_ids, *(pair.id for pair in pairs)]}
+    earlier = earlier_numbers(layout, split)
 
     with scenes, atomic(layout.chips()) as partial:
         store = StoreWriter(partial, settings.size)
-        loose = _LoosePairs(scenes, settings, counts_of)
-        earlier = earlier_numbers(layout, split)
-        blocks, numbers = name_blocks(scenes.loose, loose.counts, split, loose.twins, earlier)
-        on_ground = [
-            _cut_scene(scenes, scene, zones[name], settings, counts_of[name])
-            for name, scene in scenes.on_ground.items()
-        ]
-        features = _store_chips(store, chain(*on_ground, loose.cut(blocks)), split)
-        _count_splits(features, counts_of)
-        missing = [s for s in SPLITS if not any(own.counts[s] for own in counts_of.values())]
+        cutter = _Cutter(scenes, settings, store)
+        for name, scene in scenes.on_ground.items():
+            cutter.cut_scene(scene, zones[name], block_size)
+        groups = cutter.cut_loose_pairs(split, earlier)
+        missing = cutter.deal(split)
         if missing:
-            usable = [counts_of[name] for name in (*zones, *(pair.id for pair in scenes.loose))]
-            why = _why_no_chips(missing, usable, settings, scenes.loose, loose.twins)
+            why = cutter.why_missing(missing, block_size)
             if split.hold_out:
                 why += "\nWhat `hold_out` names must have chips, and so must the scenes it leaves."
             if block_sizes and block_size != fitting_block_size(settings.size, pixels):
@@ -382,15 +328,14 @@ def cut_chips(
                     "Delete that file to choose it again."
                 )
             raise DelemeraError(why)
-        require_zones_apart([f for f in features if f["properties"]["scene"] in zones], block_size)
-        store.finish(settings, split)
+        _require_zones_apart(store.labels, cutter.rings, block_size)
+        store.finish(replace(settings, block_size=block_size), split)
 
-    _write_counts(layout.chip_table(), counts_of)
+    cutter.write_counts(layout.chip_table(), [*scene_ids, *scenes.pairs])
     warn(*loss_warnings(read_table(layout.chip_table())))
     check_predictions(ChipStore(layout.chips()), layout.prediction_checks())
-    write_footprints(layout.chip_footprints(), features)
+    _write_footprints(layout.chip_footprints(), store.labels, cutter.rings)
     if block_sizes:
         write_record(layout.block_sizes(), block_sizes)
-    if numbers:
-        groups = {"seed": split.seed, "numbers": numbers, "pairs_by_kind": loose.count_by_kind()}
+    if groups["numbers"]:
         write_record(layout.pair_groups(), groups)

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 def _windows_by_scene(store: ChipStore) -> dict[str, list[Window]]:
-    """In the store's order, which has each scene's chips together."""
+    """List each scene's chips, in the store's order, which has them together."""
     windows = defaultdict(list)
     for scene, (row, column) in zip(store.scenes.tolist(), store.corners.tolist(), strict=True):
         windows[scene].append(Window(column, row, store.size, store.size))
@@ -50,7 +50,7 @@ def _surroundings(store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
 
 @dataclass(frozen=True)
 class Hint:
-    """What a row tells registration."""
+    """What a row of the table tells registration."""
 
     exclude: str | None = None
     known_shift: tuple[float, float] | None = None
@@ -74,12 +74,9 @@ def _surveyed(scenes: TrainingScenes, hints: Mapping[str, Hint], name: str) -> D
 def _companions(
     store: ChipStore, scenes: TrainingScenes, hints: Mapping[str, Hint], names: Set[str]
 ) -> dict[str, Companions]:
-    """A scene that is held out accompanies only its like, and moves no other."""
-    held_out = {
-        name
-        for name, scene in scenes.on_ground.items()
-        if store.split.hold_out.names(name, scene.site)
-    }
+    """Find companions. A scene that is held out accompanies only its like, and moves no other."""
+    hold_out = store.split.hold_out
+    held_out = {s.id for s in scenes.on_ground.values() if hold_out.names(s.id, s.site)}
     pool = ThreadPool.of()
     dsms = pool.map(partial(_surveyed, scenes, hints), list(scenes.on_ground), "surveying")
     found: dict[str, Companions] = {}
@@ -91,9 +88,9 @@ def _companions(
 
 
 def _others(hints: Mapping[str, Hint], store: ChipStore, scenes: TrainingScenes) -> Iterator[Bands]:
-    """A DSM that could not be aligned is a companion too, since only LiDAR could tell so.
+    """Yield each chip's layers from its companions. A loose pair has none.
 
-    A loose pair has none.
+    A DSM that could not be aligned is a companion too, since only LiDAR could tell so.
     """
     windows = _windows_by_scene(store)
     companions = _companions(store, scenes, hints, windows.keys() & scenes.on_ground.keys())
@@ -123,7 +120,7 @@ def write_context(
     pairs: Sequence[PairRecord] = (),
     hints: Mapping[str, Hint] | None = None,
 ) -> None:
-    """`kind` is `local` or `others`."""
+    """Write the store of one `kind` of context, `local` or `others`, beside the chips."""
     store = ChipStore(layout.chips())
     derive = _surroundings if kind == "local" else partial(_others, hints or {})
     with (

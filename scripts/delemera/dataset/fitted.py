@@ -31,6 +31,7 @@ class Baselines:
     height_lookup: HeightLookup
 
     def predict(self, heights: np.ndarray) -> dict[str, np.ndarray]:
+        """Predict from the DSM's heights in metres, by the constant and by the lookup."""
         constant = np.full(heights.shape, self.constant, np.float32)
         lookup = self.height_lookup
         if not lookup.bins:
@@ -50,8 +51,9 @@ class FittedStep:
 
 @dataclass(frozen=True, kw_only=True)
 class FittedVariant:
-    """`moments` describe the bands as they are read, and `stepped` as the user's steps leave them.
+    """A variant's settings, and the numbers that were fitted for it.
 
+    `moments` describe the bands as they are read, and `stepped` as the user's steps leave them.
     `window` is a chip's side. `code` names the copy of the user's files. A record without a
     `split` uses the store's own. `context` has the digest of each kind that it reads. `start` is
     the place in the copy of the weights that its networks begin from.
@@ -88,12 +90,12 @@ class FittedVariant:
 
     @property
     def bands(self) -> list[str]:
-        """Those that it reads."""
+        """The bands that it reads."""
         return in_order(self.moments) if self.inputs is None else self.inputs
 
     @property
     def reads_altitude(self) -> bool:
-        """A user's step may still take it away."""
+        """Whether its inputs keep the DSM's altitude. A user's step may still take that away."""
         return HEIGHTS in self.bands and self.normalize in ("global", "none")
 
     @property
@@ -107,11 +109,12 @@ class FittedVariant:
 
     @property
     def reads_stack_alone(self) -> bool:
-        """Then one run of its network serves every DSM of a stack."""
+        """Whether it reads only that summary, so that one run serves every DSM of a stack."""
         return tuple(self.channels) == STACK_CHANNELS
 
     @property
     def network_channels(self) -> list[str]:
+        """The channels that the network sees. Only the read-out gets the rest."""
         return self.channels[: len(self.channels) - self.prediction_target.unseen_channels]
 
     @property
@@ -120,6 +123,7 @@ class FittedVariant:
 
     @property
     def needed_orthos(self) -> list[str]:
+        """The orthos that a DSM must have to be predicted."""
         return self.orthos if self.prediction_target.needs_orthos else []
 
     @property
@@ -128,7 +132,7 @@ class FittedVariant:
 
     @property
     def user_code(self) -> list[Code]:
-        """What a prediction runs. A loss and an augmentation are only for training."""
+        """The code that a prediction runs. A loss and an augmentation are only for training."""
         return [*(step.code for step in self.steps), *filter(None, [self.network])]
 
 

@@ -15,34 +15,32 @@ from delemera.dataset.splits import SPLITS, UNUSED, Split
 if TYPE_CHECKING:  # The driver holds folds, and must not import zarr.
     from delemera.dataset.store import ChipStore
 
-_BLOCK_FOLDS = 5
-_MOST_TRAVEL_FOLDS = 4
 # A site that shares more of its ground with training is no new place.
 MOST_SHARED = 0.1
 
 
 @dataclass(frozen=True)
 class Fold:
-    """`tested` names its sites or scenes, and is empty for blocks."""
+    """One split of the store. `tested` names its sites or scenes, and is empty for blocks."""
 
     number: int
     tested: tuple[str, ...]
     split: Split
 
     def lacking(self, store: ChipStore) -> list[str]:
-        """The splits in which it has no chip."""
+        """List the splits in which it has no chip."""
         splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
         return [split for split in SPLITS if split not in splits]
 
     def shares_ground(self, store: ChipStore) -> bool:
-        """Two names for one place are no test of a new one."""
+        """Tell whether what it holds out lies on ground that trains, and so is no new place."""
         splits = self.split.of_chips(store.blocks, store.scenes, store.sites)
         named = list(map(self.split.hold_out.names, store.scenes.tolist(), store.sites.tolist()))
         return bool(np.sum(splits[named] == UNUSED) > MOST_SHARED * sum(named))
 
 
 def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
-    """A site without georeferencing is one block, which may be the only one that validates."""
+    """Turn a fold until no split is empty. A site without georeferencing is only one block."""
     turned = (replace(fold, split=replace(fold.split, turn=n / 10)) for n in range(10))
     return next((fold for fold in turned if not fold.lacking(store)), fold)
 
@@ -54,6 +52,7 @@ def _names(store: ChipStore, labels: np.ndarray) -> list[str]:
 
 
 def unit_of(store: ChipStore, settings: CrossValidation) -> str:
+    """Name what each fold tests on: `site`, `scene` or `block`."""
     return settings.by or ("site" if len(_names(store, store.sites)) > 1 else "block")
 
 
@@ -66,11 +65,11 @@ def _block_folds(base: Split, count: int) -> list[Fold]:
 
 
 def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
-    """What the config's `hold_out` names is in none of them."""
+    """Make the folds of a cross-validation. What the config's `hold_out` names is in none."""
     by = unit_of(store, settings)
     base = replace(store.split, hold_out=HoldOut(), left_out=store.split.hold_out)
     if by == "block":
-        return _block_folds(base, settings.folds or _BLOCK_FOLDS)
+        return _block_folds(base, settings.folds or 5)
     names = _names(store, store.sites if by == "site" else store.scenes)
     if len(names) < 2:
         raise DelemeraError(
@@ -86,25 +85,25 @@ def make_folds(store: ChipStore, settings: CrossValidation) -> list[Fold]:
 
 @dataclass(frozen=True)
 class TravelFolds:
-    """Each leaves out whole sites. No fold can test those that are `untested`."""
+    """Folds that each leave out whole sites. No fold can test the sites that are `untested`."""
 
     folds: list[Fold]
     untested: list[str]
 
     def without(self, folds: Iterable[Fold]) -> TravelFolds:
-        """With these folds' sites untested too."""
+        """Drop these folds, and count their sites as untested."""
         dropped = list(folds)
         sites = [site for fold in self.folds if fold in dropped for site in fold.tested]
         return TravelFolds([f for f in self.folds if f not in dropped], self.untested + sites)
 
 
-def travel_folds(store: ChipStore) -> TravelFolds:
-    """Sites that the user holds out answer the question themselves."""
+def travel_folds(store: ChipStore, most: int = 4) -> TravelFolds:
+    """Make folds that test on unseen sites. If the user holds sites out, that is the one fold."""
     trained = set(store.sites[np.isin(store.splits, ("train", "validation"))].tolist())
     folds = []
     if store.split.hold_out and not trained & (tested := set(store.sites[store.indices("test")])):
         folds = [Fold(1, tuple(sorted(map(str, tested))), store.split)]
     elif unit_of(store, CrossValidation()) == "site":
-        folds = make_folds(store, CrossValidation("site", _MOST_TRAVEL_FOLDS))
+        folds = make_folds(store, CrossValidation("site", most))
     unusable = (fold for fold in folds if fold.lacking(store) or fold.shares_ground(store))
     return TravelFolds(folds, []).without(unusable)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # The verdict reads the checks on a login node, and must not 
 
 
 def prediction_bands(store: ChipStore) -> dict[str, str]:
-    """The band of each `prediction_NAME`, by NAME. Of a raster's several, it is the first."""
+    """Give the band of each `prediction_NAME`, by NAME. Of a raster's several, it is the first."""
     bands = {
         column_of(band).removeprefix(PREDICTION_BAND): band
         for band in reversed(store.bands)
@@ -30,7 +30,7 @@ def prediction_bands(store: ChipStore) -> dict[str, str]:
 
 
 def _wrong_sign(predicted: np.ndarray, most_negative: float = 0.1) -> str:
-    """A linear output may dip a little below 0, and still mean a size."""
+    """Describe values that look signed. A linear output may dip below 0, and still mean a size."""
     share = float(np.mean(predicted < 0))
     if share <= most_negative:
         return ""
@@ -46,7 +46,7 @@ def _has_skill(predicted: np.ndarray, errors: np.ndarray, least: float = 0.05) -
 
 
 def _best_factor(predicted: np.ndarray, errors: np.ndarray) -> float:
-    """The absolute misses are least at the median of the ratios, weighted by the predictions."""
+    """Find the factor with the least absolute misses: the weighted median of the ratios."""
     is_positive = predicted > 0
     if not is_positive.any():
         return 1.0
@@ -57,7 +57,7 @@ def _best_factor(predicted: np.ndarray, errors: np.ndarray) -> float:
 def _wrong_unit(
     predicted: np.ndarray, errors: np.ndarray, doubtful: float = 2.5, absurd: float = 10
 ) -> str:
-    """Values that are `doubtful` times too large or small, and have skill once that is mended.
+    """Describe values that are `doubtful` times too large or small, and have skill once scaled.
 
     A foot is 3.28. Those that are `absurd` times too large on average need show no skill.
     """
@@ -74,7 +74,7 @@ def _wrong_unit(
 
 
 def _uneven_cover(errors: np.ndarray, is_predicted: np.ndarray, tolerance: float = 0.2) -> str:
-    """Where the holes depend on the error, the pixels that are left pose an easier question."""
+    """Describe holes that depend on the error, and so leave pixels that are easier to predict."""
     scored = errors[is_predicted]
     measures = np.mean, mean_deviation
     if all(abs(of(scored) - of(errors)) <= tolerance * of(errors) for of in measures):
@@ -96,7 +96,7 @@ class PredictionCheck:
 
     @classmethod
     def of(cls, predicted: np.ndarray, errors: np.ndarray) -> PredictionCheck:
-        """Both are (chip, y, x), with NaN where they are unknown. The errors are absolute."""
+        """Check predictions against absolute errors. Both are (chip, y, x), with NaN if unknown."""
         is_labelled = np.isfinite(errors)
         is_scored = is_labelled & np.isfinite(predicted)
         if not is_scored.any():
@@ -115,7 +115,7 @@ class PredictionCheck:
 
 @dataclass(frozen=True)
 class PredictionChecks:
-    """By NAME."""
+    """The stored record, with a check for each NAME."""
 
     columns: dict[str, PredictionCheck]
 

@@ -28,15 +28,12 @@ _CELL_METRES = 8.0
 _MOST_CELLS = 2**20
 # The deviation of the Gaussian that weighs the ground around a place.
 _REACH_METRES = 60.0
-# A cell this far from the surface counts half.
-_TOLERANCE_METRES = 2.0
 _ROUNDS = 8
 # Where there is little ground, the surface leans towards the whole DSM's plane.
 _STIFFNESS = 0.05
 # No terrain stands higher above a patch of ground than a cliff, and a steep slope beyond it.
 _CLIFF_METRES = 100.0
 _STEEPEST = 2.0
-_PATCH_CELLS = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class _Cells:
 
     @classmethod
     def of(cls, read: Reader, shape: tuple[int, int], side: int) -> Self:
-        """With a border of empty cells, so that every pixel lies between cells' centres."""
+        """Summarise a scene, with a border of empty cells so that each pixel is between centres."""
         rows, columns = (math.ceil(extent / side) for extent in shape)
         layers = np.zeros((4, rows + 2, columns + 2))
         step = max(1, BLOCK // side)
@@ -70,17 +67,17 @@ class _Cells:
         centre_y, centre_x = np.indices(layers.shape[1:])
         return cls(layers[0], layers[1] + centre_x, layers[2] + centre_y, layers[3])
 
-    def weights(self, residuals: np.ndarray) -> np.ndarray:
-        """Those that lead a least-squares fit to about the median."""
-        return np.asarray(self.shares / np.hypot(1, residuals / _TOLERANCE_METRES * 3**0.5))
+    def weights(self, residuals: np.ndarray, half_weight_metres: float = 2.0) -> np.ndarray:
+        """Weigh the cells so that a least-squares fit goes to about the median."""
+        return np.asarray(self.shares / np.hypot(1, residuals / half_weight_metres * 3**0.5))
 
 
-def _without_cloud(cells: _Cells, cell_metres: float) -> _Cells:
-    """A wide cloud would outvote the ground beside it, which would then look like a pit."""
+def _without_cloud(cells: _Cells, cell_metres: float, patch_cells: int = 5) -> _Cells:
+    """Drop cloud. A wide one would outvote the ground beside it, which would look like a pit."""
     import cv2
 
     is_known = cells.shares > 0
-    patch = np.ones((_PATCH_CELLS, _PATCH_CELLS), np.uint8)
+    patch = np.ones((patch_cells, patch_cells), np.uint8)
     highest = cv2.dilate(np.where(is_known, cells.heights, -np.inf), patch)
     lowest = cv2.erode(np.where(is_known, cells.heights, np.inf), patch)
     is_filled = cv2.blur(cells.shares, patch.shape) > 0.5
@@ -92,7 +89,7 @@ def _without_cloud(cells: _Cells, cell_metres: float) -> _Cells:
 
 
 def _whole_plane(cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Its heights at the cells' centres, and the cells' heights above it."""
+    """Fit one plane. Give its heights at the cells' centres, and the cells' heights above it."""
     # From the ground's middle, so that one row of cells gives a plane that is level across it.
     total = max(cells.shares.sum(), 1e-12)
     middle_x, middle_y = ((along * cells.shares).sum() / total for along in (cells.x, cells.y))
@@ -108,7 +105,7 @@ def _whole_plane(cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _moving_plane(cells: _Cells, heights: np.ndarray, reach: float) -> np.ndarray:
-    """At each cell's centre, the height of the plane that fits the cells around it."""
+    """Fit a plane around each cell, and give its height at that cell's centre."""
     import cv2
 
     def around(values: np.ndarray) -> np.ndarray:
@@ -141,14 +138,14 @@ def _moving_plane(cells: _Cells, heights: np.ndarray, reach: float) -> np.ndarra
 
 @dataclass(frozen=True)
 class Ground:
-    """`levels` are its heights at the centres of cells of `side` pixels, from one cell outside."""
+    """The ground's `levels` at the centres of cells of `side` pixels, from one cell outside."""
 
     levels: np.ndarray
     side: int
 
     @classmethod
     def under(cls, read: Reader, shape: tuple[int, int], pixel_size: float) -> Self:
-        """`read` gives a window of the heights, with NaN in voids and outside."""
+        """Fit the ground under a scene. `read` gives its heights, with NaN in voids and outside."""
         fewest = math.ceil(math.sqrt(shape[0] * shape[1] / _MOST_CELLS))
         side = max(fewest, min(round(_CELL_METRES / pixel_size), BLOCK))
         cells = _without_cloud(_Cells.of(read, shape, side), side * pixel_size)
@@ -157,12 +154,13 @@ class Ground:
         return cls(plane + _moving_plane(cells, residuals, reach), side)
 
     def _between(self, start: int, count: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each pixel along an axis, the cell before it and how far it is towards the next."""
+        """Give each pixel's cell before it along an axis, and how far it is towards the next."""
         places = (np.arange(start, start + count) + 0.5) / self.side + 0.5
         before = np.floor(places).astype(int).clip(0, self.levels.shape[axis] - 2)
         return before, places - before
 
     def read(self, window: Window) -> np.ndarray:
+        """Interpolate the ground's height in metres over a window, as (y, x)."""
         row, down = self._between(window.row_off, window.height, 0)
         column, across = self._between(window.col_off, window.width, 1)
         near = self.levels[row[0] : row[-1] + 2]
@@ -179,7 +177,7 @@ class Surroundings:
 
     @classmethod
     def of(cls, readers: Mapping[str, Reader], shape: tuple[int, int], pixel_size: float) -> Self:
-        """Each band's reader gives NaN outside. Orthos count only where there is a height."""
+        """Measure a scene, whose readers give NaN outside. Orthos count only under a height."""
         sums = {side: MomentSums() for side in ORTHOS if side in readers}
         for top in range(0, shape[0] if sums else 0, BLOCK):
             for left in range(0, shape[1], BLOCK):
@@ -191,10 +189,10 @@ class Surroundings:
         return cls(ground, {side: side_sums.moments() for side, side_sums in sums.items()})
 
     def read(self, window: Window) -> Bands:
-        layers = {level_of(HEIGHTS): self.ground.read(window)}
+        """Give the context's layers for `local` in a window."""
+        levels = self.ground.read(window)
+        layers = {level_of(HEIGHTS): levels}
         for side, moments in self.orthos.items():
             for name, value in (level_of, moments.mean), (deviation_of, moments.deviation):
-                layers[name(side)] = np.broadcast_to(
-                    np.float32(value), (window.height, window.width)
-                )
+                layers[name(side)] = np.broadcast_to(np.float32(value), levels.shape)
         return layers

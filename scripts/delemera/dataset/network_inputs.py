@@ -10,6 +10,7 @@ import numpy as np
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.layout import Layout
 from delemera.core.records import load
+from delemera.dataset.bands import LabelledChip
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.splits import SPLITS
@@ -34,7 +35,7 @@ class NetworkChip:
 def network_inputs(
     results: str | PathLike[str], variant: str, split: str = "train", *, trust_code: bool = False
 ) -> Iterator[NetworkChip]:
-    """Each chip of a split, after the variant's steps and normalisation."""
+    """Yield each chip of a split, after the variant's steps and normalisation."""
     layout = Layout(Path(results))
     if split not in SPLITS:
         raise DelemeraError(f"There is no split `{split}`. Choose from {', '.join(SPLITS)}.")
@@ -54,13 +55,9 @@ def network_inputs(
         raise InputError(path, "was fitted on other chips", "Run the `normalize` target again.")
     preprocessing = Preprocessing(fitted, folder)
     indices = store.indices(split)
-    return (
-        NetworkChip(
-            index,
-            str(store.scenes[index]),
-            fitted.channels,
-            preprocessing.inputs(chip),
-            preprocessing.target(chip),
-        )
-        for index, chip in zip(indices.tolist(), store.chips(indices), strict=True)
-    )
+
+    def prepared(index: int, chip: LabelledChip) -> NetworkChip:
+        arrays = preprocessing.inputs(chip), preprocessing.target(chip)
+        return NetworkChip(index, str(store.scenes[index]), fitted.channels, *arrays)
+
+    return map(prepared, indices.tolist(), store.chips(indices))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from delemera.core.errors import DelemeraError
 from delemera.core.files import read_record
 from delemera.core.layout import Layout
 from delemera.core.records import parse, save
-from delemera.core.user_code import Code
 from delemera.core.warnings import warn
 from delemera.dataset.bands import HEIGHTS, ORTHOS, MomentSums, choose_bands
 from delemera.dataset.derived import HEIGHT_CHANNELS, PAIR_CHANNELS, local_mean, typical_roughness
@@ -37,8 +35,6 @@ from delemera.targets.kinds import TARGETS, Target, make_target
 _MOST_SAMPLES = 4_000_000
 _LOOKUP_STEP_METRES = 2.0
 _LOOKUP_FEWEST_PIXELS = 20
-_SIGN_CHIPS = 256
-_CLEAR_AGREEMENT = 0.05
 
 
 def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> Baselines:
@@ -56,30 +52,11 @@ def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> B
     return Baselines(target.best_constant(targets), lookup)
 
 
-def _training_sample(store: ChipStore) -> np.ndarray:
-    return store.sample("train", 1 + _MOST_SAMPLES // store.size**2)
-
-
-def _fit_steps(
-    store: ChipStore, codes: list[Code], names: list[str], mask_water: bool, folder: Path
-) -> list[FittedStep]:
-    if not codes:
-        return []
-    sample = [read_bands(chip, names, mask_water) for chip in store.chips(_training_sample(store))]
-    return fit_steps(codes, folder, sample)[0]
-
-
-def _typical_roughness(store: ChipStore, preprocessing: Preprocessing) -> float:
-    """A second pass, over a sample, because it needs the normalised heights."""
-    chips = store.chips(_training_sample(store))
-    return typical_roughness(preprocessing.normalized(chip)[HEIGHTS] for chip in chips) or 1.0
-
-
 def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
     """Name a variant's input channels, in order."""
-    reads_candidates = TARGETS[variant.target].reads_candidates
+    is_surface = TARGETS[variant.target].is_surface
     is_plain = variant.normalize == "local" and not (variant.steps or variant.mask_water)
-    if reads_candidates and is_plain and bands == [HEIGHTS]:
+    if is_surface and is_plain and bands == [HEIGHTS]:
         return list(STACK_CHANNELS)
     channels = list(bands)
     if has_holes or variant.mask_water or variant.steps:
@@ -88,7 +65,7 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
         channels += HEIGHT_CHANNELS
     if variant.derived_inputs and set(ORTHOS) <= set(bands):
         channels += PAIR_CHANNELS
-    if reads_candidates:
+    if is_surface:
         channels += STACK_CHANNELS
     elif OTHERS in variant.context:
         channels += OTHERS_CHANNELS
@@ -96,7 +73,7 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
 
 
 def _scaled_as(fitted: FittedVariant, start: FittedVariant) -> FittedVariant:
-    """The weights that it starts from expect their own model's scales."""
+    """Take the scales of the model that it starts from, which those weights expect."""
     moments = {
         name: replace(start.moments.get(name, own), range=own.range)
         for name, own in fitted.moments.items()
@@ -110,16 +87,16 @@ def _scaled_as(fitted: FittedVariant, start: FittedVariant) -> FittedVariant:
     )
 
 
-def _require_signed_errors(variant: Variant, store: ChipStore) -> None:
-    """Where a DSM stands out from its surroundings, it is mostly too high."""
+def _require_signed_errors(variant: Variant, store: ChipStore, clearly: float = 0.05) -> None:
+    """Refuse errors with no sign or the wrong one. A DSM that stands out is mostly too high."""
     agreement = 0.0
-    chips = list(store.chips(store.sample("train", _SIGN_CHIPS)))
+    chips = list(store.chips(store.sample("train", 256)))
     for chip in chips:
         relief = chip.heights - local_mean(chip.heights, 5)
         agreement += float(np.nanmean(np.sign(relief) * np.sign(chip.error)))
     if np.mean([(chip.error < 0).any() for chip in chips]) < 0.5:
         cause = "their maps hold only its size"
-    elif agreement < -_CLEAR_AGREEMENT * len(chips):
+    elif agreement < -clearly * len(chips):
         cause = "their maps seem to hold the truth minus the DSM"
     else:
         return
@@ -139,7 +116,11 @@ def fit(
     target = make_target(variant.target, variant.threshold)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
-    steps = _fit_steps(store, code.steps, names, variant.mask_water, folder)
+    sampled = store.sample("train", 1 + _MOST_SAMPLES // store.size**2)
+    steps: list[FittedStep] = []
+    if code.steps:
+        examples = (read_bands(chip, names, variant.mask_water) for chip in store.chips(sampled))
+        steps = fit_steps(code.steps, folder, list(examples))[0]
     user_steps = [UserStep(step, folder) for step in steps]
 
     raw = defaultdict[str, MomentSums](MomentSums)
@@ -214,7 +195,9 @@ def fit(
         if not start.reads_stack_alone:
             return _scaled_as(fitted, start)
     if variant.derived_inputs and HEIGHTS in names:
-        return replace(fitted, roughness=_typical_roughness(store, Preprocessing(fitted, folder)))
+        # A second pass, because it needs the normalised heights.
+        chips = map(Preprocessing(fitted, folder).normalized, store.chips(sampled))
+        return replace(fitted, roughness=typical_roughness(c[HEIGHTS] for c in chips) or 1.0)
     return fitted
 
 
@@ -222,10 +205,10 @@ def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> Fitte
     """Run the stage for one variant: fit it, save it and give its warnings."""
     code = VariantCode.of(variant, copy_into=layout.root)
     store = ChipStore(layout.chips(), context=variant.context)
-    has_pairs = layout.pair_records().exists() and any(
-        pair.id in store.scenes for pair in read_pairs(layout)[:_SIGN_CHIPS]
-    )
-    if has_pairs and (TARGETS[variant.target].needs_signed_errors or "target" in variant.explore):
+    scenes = set(store.scenes.tolist())
+    pairs = read_pairs(layout) if layout.pair_records().exists() else []
+    pairs = [pair for pair in pairs if pair.id in scenes]
+    if pairs and (TARGETS[variant.target].is_surface or "target" in variant.explore):
         _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
     start_ground = StartGround.of(fitted, code_folder(layout.root, code.digest))
@@ -237,7 +220,5 @@ def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> Fitte
             f"variant {variant.name} masks water, but no training chip has any. Name masks in "
             "the `water` column, or use LiDAR with class 9."
         )
-    if layout.pair_records().exists():
-        scenes = set(store.scenes.tolist())
-        warn(*sign_warnings([pair for pair in read_pairs(layout) if pair.id in scenes], [variant]))
+    warn(*sign_warnings(pairs, [variant]))
     return fitted

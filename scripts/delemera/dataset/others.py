@@ -7,17 +7,11 @@ from delemera.dataset.derived import local_mean
 from delemera.geodata.statistics import known_median
 
 # The context's layers. Those of a subset of the companions begin with its name and a dot.
-MEDIAN = "median"
-_SPREAD = "spread"
-COUNT = "count"
-_AGREEING = "agreeing"
-_LAYERS = (MEDIAN, _SPREAD, COUNT, _AGREEING)
+_LAYERS = ("median", "spread", "count", "agreeing")
 # Beside the median. Each is one companion's height, and no blend of a roof and a street.
 QUANTILES = {"lowest": 0.1, "low": 0.3, "high": 0.7, "highest": 0.9}
 SUBSETS = ("few", "some")
 _COMPANION = "companion."
-_FEW = 3
-_AGREEMENT_METRES = 1.0
 _UNIT_METRES = 0.5
 
 OTHERS_CHANNELS = tuple(
@@ -25,12 +19,8 @@ OTHERS_CHANNELS = tuple(
 )
 
 
-def layer_of(name: str, subset: str) -> str:
-    return f"{subset}.{name}" if subset else name
-
-
-def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
-    """From the DSM (y, x) and its registered companions (companion, y, x), of which may be none."""
+def summary(heights: np.ndarray, companions: np.ndarray, agreement_metres: float = 1.0) -> Bands:
+    """Summarise a DSM's registered companions (companion, y, x) by pixel. There may be none."""
     if not len(companions):
         companions = np.full((1, *heights.shape), np.nan, np.float32)
     ranked = np.sort(companions, axis=0)
@@ -44,7 +34,7 @@ def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
         median,
         known_median(np.abs(companions - median)),
         count,
-        (np.abs(companions - heights) < _AGREEMENT_METRES).sum(axis=0),
+        (np.abs(companions - heights) < agreement_metres).sum(axis=0),
     )
     named = dict(zip(_LAYERS, layers, strict=True))
     named |= {name: at(share * count) for name, share in QUANTILES.items()}
@@ -54,18 +44,18 @@ def summary(heights: np.ndarray, companions: np.ndarray) -> Bands:
 def subset_summaries(
     heights: np.ndarray, companions: np.ndarray, rng: np.random.Generator
 ) -> Bands:
-    """Of one to three random companions, and of some more. Training learns to do with either."""
+    """Summarise one to three random companions, and some more. Training learns to use either."""
     present = companions[np.isfinite(companions).any(axis=(1, 2))]
-    sizes = rng.integers(1, _FEW + 1), rng.integers(_FEW + 1, max(len(present), _FEW + 2))
+    sizes = rng.integers(1, 4), rng.integers(4, max(len(present), 5))
     return {
-        layer_of(name, subset): values
+        f"{subset}.{name}": values
         for subset, size in zip(SUBSETS, sizes, strict=True)
         for name, values in summary(heights, rng.permutation(present)[:size]).items()
     }
 
 
 def companion_layers(companions: np.ndarray, count: int) -> Bands:
-    """The `count` fullest companions themselves, which a `surface` model reads. Spares are void."""
+    """Name the `count` fullest companions as layers, for a `surface` model. Spares are void."""
     fullest = np.argsort(np.isnan(companions).sum(axis=(1, 2)), kind="stable")
     layers = np.full((count, *companions.shape[1:]), np.nan, np.float32)
     layers[: len(fullest)] = companions[fullest[:count]]
@@ -73,22 +63,20 @@ def companion_layers(companions: np.ndarray, count: int) -> Bands:
 
 
 def stack_of(heights: np.ndarray, context: Bands) -> np.ndarray:
-    """(DSM, y, x): a DSM's heights, and then those of its companions that have any."""
+    """Stack a DSM's heights, and then those of its companions that have any, as (DSM, y, x)."""
     companions = [context[name] for name in sorted(context) if name.startswith(_COMPANION)]
     return np.stack([heights, *(layer for layer in companions if np.isfinite(layer).any())])
 
 
 def others_median(chip: Chip) -> np.ndarray | None:
-    """The median of the chip's companions in metres, at its level, and NaN where it has none.
-
-    None if the chip was read without them.
-    """
-    return chip.context.get(MEDIAN)
+    """Give the companions' median in metres at the chip's level, or None if they were not read."""
+    return chip.context.get("median")
 
 
 def others_channels(heights: np.ndarray, context: Bands, subset: str = "") -> list[np.ndarray]:
-    """In the order of `OTHERS_CHANNELS`. With no companion, each is 0 or void."""
-    median, spread, count, agreeing = (context[layer_of(name, subset)] for name in _LAYERS)
+    """Derive the `OTHERS_CHANNELS`, in order. With no companion, each is 0 or void."""
+    prefix = f"{subset}." if subset else ""
+    median, spread, count, agreeing = (context[prefix + name] for name in _LAYERS)
     above = (heights - median) / _UNIT_METRES
     distance = np.log1p(np.abs(above))
     return [

@@ -1,7 +1,7 @@
 """Which loose pairs stay together in one split, and the blocks that their intervals come from."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import mode
 
@@ -18,12 +18,11 @@ from delemera.geodata.pairs.records import PairRecord
 
 # A fifth of them test, and a verdict needs ten.
 _FEWEST_BLOCKS = 75
-_LEAST_OF_ITS_SHARE = 0.5
 _FEWEST_FOR_CHANCE = 15
 
 
 def outline(pair: PairRecord, window: Sequence[float]) -> np.ndarray:
-    """A closed ring of longitude and latitude around some of a georeferenced pair's pixels."""
+    """Give a closed ring of longitudes and latitudes around a georeferenced pair's window."""
     left, top, width, height = window
     origin, across, down = np.array(pair.corners)
     columns = (left + width * np.array([[0], [0], [1], [1], [0]])) / pair.shape[1]
@@ -36,7 +35,7 @@ Twins = Mapping[str, Sequence[str]]
 
 
 def _overlaps(pairs: Sequence[PairRecord]) -> Iterator[tuple[str, str]]:
-    """Of georeferenced pairs. Neighbours that only touch stay apart."""
+    """Yield the ids of georeferenced pairs that overlap. Neighbours that only touch stay apart."""
     if not pairs:
         return
     insides = [(0.25, 0.25, pair.shape[1] - 0.5, pair.shape[0] - 0.5) for pair in pairs]
@@ -51,17 +50,15 @@ def _overlaps(pairs: Sequence[PairRecord]) -> Iterator[tuple[str, str]]:
 
 
 def twins_of(pairs: Sequence[PairRecord], glimpses: dict[str, Glimpse]) -> Twins:
-    """By their places, or by the `glimpses` of those that have none."""
-    twins = defaultdict(
-        list, {name: list(others) for name, others in same_ground(glimpses).items()}
-    )
+    """Find the pairs that share ground, by their places or by the `glimpses` of those with none."""
+    twins = {name: list(others) for name, others in same_ground(glimpses).items()}
     for name, other in _overlaps([pair for pair in pairs if pair.corners]):
-        twins[name].append(other)
+        twins.setdefault(name, []).append(other)
     return twins
 
 
 def group_pairs(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, list[PairRecord]]:
-    """Those that share ground or, with no georeferencing, a `site`. Its name starts with why."""
+    """Group pairs that share ground or, with no georeferencing, a `site`. Names start with why."""
     by_id = {pair.id: pair for pair in pairs}
     groups = DisjointSet(by_id)
     first_of_site: dict[str, str] = {}
@@ -84,13 +81,13 @@ def _is_sound(numbers: Iterable[int], split: Split) -> bool:
     if split.hold_out:
         return bool(counts["validation"] and counts["train"] + counts["test"])
     due = {name: getattr(split.shares, name) * counts.total() for name in SPLITS}
-    return all(counts[name] >= max(1, _LEAST_OF_ITS_SHARE * due[name]) for name in SPLITS)
+    return all(counts[name] >= max(1, due[name] / 2) for name in SPLITS)
 
 
-def number_groups(
+def _number_groups(
     groups: Mapping[str, Sequence[PairRecord]], split: Split, earlier: Mapping[str, int]
 ) -> dict[str, int]:
-    """By pair: the number that decides its split, as a block's place does.
+    """Give each pair the number that decides its split, as a block's place does.
 
     It comes from the group's name, or from an `earlier` run, so that no other row can change it.
     A few groups, or any that chance leaves with a split under half its share, are dealt in turn.
@@ -116,7 +113,7 @@ def number_groups(
 
 
 def _given_splits(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, str]:
-    """The owner's, but a row that shows the ground of a later split is not used."""
+    """Give the owner's splits by pair. One that shows the ground of a later split is not used."""
     given = {pair.id: pair.split for pair in pairs if pair.split}
     splits = {}
     for pair in pairs:
@@ -134,14 +131,14 @@ def name_blocks(
     twins: Twins,
     earlier: Mapping[str, int],
 ) -> tuple[dict[str, list[str]], dict[str, int]]:
-    """For each pair, the block of each of its `chips`, and its group's number.
+    """Name the block of each of a pair's `chips`, and give its group's number. Both are by id.
 
     A block is named `PART/pairs_NUMBER_0`, with `pairs-test` and the like for an owner's split.
     Where groups are few, each is cut into parts, in the order of its ids.
     """
     pairs = [pair for pair in pairs if chips[pair.id]]
     groups = group_pairs(pairs, twins)
-    numbers = number_groups(groups, split, earlier)
+    numbers = _number_groups(groups, split, earlier)
     given = _given_splits(pairs, twins)
     lacking = set(SPLITS) - set(given.values()) if len(given) == len(pairs) else set()
     blocks = {}
@@ -163,7 +160,7 @@ def name_blocks(
 
 
 def earlier_numbers(layout: Layout, split: Split) -> dict[str, int]:
-    """Those of the last run, if it had this seed."""
+    """Read the numbers that the last run gave the pairs, if it had this seed."""
     path = layout.pair_groups()
     remedy = "Delete it, and the pairs are dealt into splits again."
     record = read_record(path, remedy=remedy) if path.exists() else {}
@@ -171,7 +168,7 @@ def earlier_numbers(layout: Layout, split: Split) -> dict[str, int]:
 
 
 def why_groups_fail(pairs: Sequence[PairRecord], twins: Twins, size: int) -> list[str]:
-    """What may have left a split without chips."""
+    """Say, in sentences, what may have left a split without chips."""
     lines = []
     groups = group_pairs(pairs, twins)
     side = int(np.median([min(pair.shape) for pair in pairs]))

@@ -6,14 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from delemera.dataset.bands import HEIGHTS, LIFT, ORTHOS, Bands, Chip, LabelledChip
-from delemera.dataset.candidates import candidate_channels
 from delemera.dataset.derived import height_channels, pair_channels
 from delemera.dataset.fitted import FittedVariant, target_values
 from delemera.dataset.others import OTHERS_CHANNELS, SUBSETS, others_channels, stack_of, summary
-from delemera.dataset.stack_summary import StackSummary
+from delemera.dataset.stack_summary import StackSummary, mixture_candidates
 from delemera.dataset.steps import Step, UserStep, localised, normalization_steps
 from delemera.targets.estimate import STACK_CHANNELS
-from delemera.targets.mixture import CANDIDATE_CHANNELS
 
 
 def read_bands(chip: Chip, names: Iterable[str], mask_water: bool) -> Bands:
@@ -29,7 +27,7 @@ def run_steps(steps: Iterable[Step], bands: Bands) -> Bands:
 
 
 class Preprocessing:
-    """`code_folder` holds the copy of the user's files, if the variant has any."""
+    """Makes a variant's inputs and labels. `code_folder` holds the copy of any user's files."""
 
     def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
         self.fitted = fitted
@@ -38,7 +36,7 @@ class Preprocessing:
         self._normalization = normalization_steps(fitted)
 
     def is_rated(self, chip: Chip) -> np.ndarray:
-        """Where there is a height, and no masked water."""
+        """Mark the pixels that have a height, and no masked water."""
         return np.asarray(np.isfinite(self._heights(chip)))
 
     def read(self, chip: Chip) -> Bands:
@@ -59,29 +57,25 @@ class Preprocessing:
         return read_bands(chip, [HEIGHTS], self.fitted.mask_water)[HEIGHTS]
 
     def others(self, chip: Chip) -> Bands:
-        """The `others` channels, if the variant reads them. They use the DSM before any step."""
+        """Derive the `others` channels, if the variant reads them, from the DSM before any step."""
         if not self.fitted.reads_others:
             return {}
         channels = others_channels(self._heights(chip), chip.context)
         return dict(zip(OTHERS_CHANNELS, channels, strict=True))
 
-    def _from_companions(self, heights: np.ndarray, context: Bands, subset: str = "") -> Bands:
-        """The last channels, which are all that depend on the companions."""
-        made: Bands = {}
+    def _from_companions(self, chip: Chip, heights: np.ndarray) -> Bands:
+        """Derive the last channels, which are all that depend on the companions."""
         if self.fitted.reads_stack:
-            summary = StackSummary.of(stack_of(heights, context))
-            return dict(zip(STACK_CHANNELS, summary.with_own(heights), strict=True))
-        if self.fitted.reads_others:
-            made |= zip(OTHERS_CHANNELS, others_channels(heights, context, subset), strict=True)
-        if self._target.reads_candidates:
-            channels = candidate_channels(heights, context)
-            made |= zip(CANDIDATE_CHANNELS, channels, strict=True)
-        return made
+            layers = StackSummary.of(stack_of(heights, chip.context)).with_own(heights)
+            return dict(zip(STACK_CHANNELS, layers, strict=True))
+        if self._target.is_surface:
+            return self.others(chip) | mixture_candidates(heights, chip.context)
+        return self.others(chip)
 
     def inputs(self, chip: Chip) -> np.ndarray:
         """Make the inputs, as (channel, y, x) float32 in `fitted.channels` order, 0 in voids."""
         if self.fitted.reads_stack_alone:
-            return np.stack(list(self._from_companions(chip.heights, chip.context).values()))
+            return np.stack(list(self._from_companions(chip, chip.heights).values()))
         bands = self.normalized(chip)
         derives = self.fitted.derived_inputs
         made = {"valid": np.isfinite(bands[HEIGHTS]) if HEIGHTS in bands else self.is_rated(chip)}
@@ -89,8 +83,8 @@ class Preprocessing:
             made |= height_channels(bands[HEIGHTS], self.fitted.roughness)
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
-        made |= self._from_companions(self._heights(chip), chip.context)
-        if self._target.reads_candidates and HEIGHTS in bands:
+        made |= self._from_companions(chip, self._heights(chip))
+        if self._target.is_surface and HEIGHTS in bands:
             # A tower unlike any in training must not drown the other inputs.
             bands[HEIGHTS] = np.arcsinh(bands[HEIGHTS])
         # A user's band may have the name of a derived channel, so each list keeps its own.
@@ -100,19 +94,19 @@ class Preprocessing:
         return np.nan_to_num(np.stack(layers, dtype=np.float32), copy=False)
 
     def stack(self, chip: Chip) -> np.ndarray:
-        """(DSM, y, x): the heights that a `surface` model's last channels come from."""
+        """Give the heights that a `surface` model's last channels come from, as (DSM, y, x)."""
         return stack_of(self._heights(chip), chip.context)
 
     def with_fewer_others(self, chip: Chip) -> np.ndarray:
-        """(subset, channel, y, x): the last inputs, from the stored subsets and from none."""
+        """Derive the `others` channels of each subset and of none, as (subset, channel, y, x)."""
         heights = self._heights(chip)
-        subsets = [self._from_companions(heights, chip.context, subset) for subset in SUBSETS]
-        subsets.append(self._from_companions(heights, chip.context | summary(heights, np.empty(0))))
+        subsets = [others_channels(heights, chip.context, subset) for subset in SUBSETS]
+        subsets.append(others_channels(heights, summary(heights, np.empty(0))))
         # There are many of these, and three digits are enough.
-        return np.nan_to_num(np.array([list(made.values()) for made in subsets], np.float16))
+        return np.nan_to_num(np.array(subsets, np.float16))
 
     def without_orthos(self) -> dict[int, float]:
-        """By channel: the value that it has for a DSM with no orthos."""
+        """Give the value that each of the orthos' channels has without them, by its index."""
         void = np.full((1, 1), np.nan, np.float32)
         values = dict.fromkeys(ORTHOS, 0.0)
         if self.fitted.derived_inputs:
@@ -121,10 +115,10 @@ class Preprocessing:
         return {number: values[name] for number, name in channels if name in values}
 
     def labels(self, chip: LabelledChip) -> np.ndarray:
-        """What a network is trained on."""
+        """Give what a network is trained on, as (y, x) float32, with NaN where it is unknown."""
         error = chip.dry(chip.error) if self.fitted.mask_water else chip.error
         return np.asarray(self._target.labels(error, chip.pixel_size), np.float32)
 
     def target(self, chip: LabelledChip) -> np.ndarray:
         """Give what is scored, as (y, x) float32, with NaN where it is unknown."""
-        return target_values(chip, self.fitted.prediction_target, self.fitted.mask_water)
+        return target_values(chip, self._target, self.fitted.mask_water)

@@ -20,24 +20,19 @@ from scipy import ndimage
 
 from delemera.geodata.align.resample import block_means
 
-_PEAK_SIDE = 9
 _PATCH_SIDE = 5
 _FEWEST_DISTINCT_STEPS = 14
 FEWEST_SHARED_LANDMARKS = 3
 _HASH_WEIGHTS = np.random.default_rng(0).integers(2**62, size=_PATCH_SIDE**2)
-_LINKS_PER_HASH = 6
 
-_THUMBNAIL_SIDE = 8
 _LATTICE_SIDE = 32
 _SLACK_METRES = 0.3
 _FEWEST_COMPARED = 100
 _MOST_MISMATCH = 0.01
 _LEAST_SHIFTED_MISMATCH = 0.005
 _LEAST_CORRELATION = 0.5
-_NEIGHBOURS = 6
 _TRIPLES = np.random.default_rng(0).integers(_LATTICE_SIDE**2, size=(128, 3))
 _SIGNS = np.array(list(product((-1, 1), repeat=3)), np.float32)
-_LEAST_CENTIMETRES = 10
 _FEWEST_SHARED_TRIPLES = 4
 _ROWS_AT_ONCE = 512
 
@@ -56,7 +51,7 @@ def landmarks(heights: np.ndarray, error: np.ndarray) -> Iterator[int]:
     inner = slice(_PATCH_SIDE // 2, -(_PATCH_SIDE // 2))
     for surface in (heights, heights - error):
         filled = np.where(np.isfinite(surface), surface, -np.inf)
-        is_peak = filled == ndimage.maximum_filter(filled, _PEAK_SIDE)
+        is_peak = filled == ndimage.maximum_filter(filled, size=9)
         windows = sliding_window_view(surface, (_PATCH_SIDE, _PATCH_SIDE))
         patches = windows[is_peak[inner, inner]].reshape(-1, _PATCH_SIDE**2)
         patches = np.sort(patches[np.isfinite(patches).all(axis=1)], axis=1)
@@ -115,23 +110,23 @@ class Glimpse:
         return min(down, across) > max(_LEAST_SHIFTED_MISMATCH, 8 * mismatch)
 
 
-def _triples(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _triples(heights: np.ndarray, errors: np.ndarray, least_centimetres: int = 10) -> np.ndarray:
     """Hash the truth's steps in centimetres between three fixed pixels, for each sign of error."""
     truths = heights.ravel()[_TRIPLES][:, None] + _SIGNS * errors.ravel()[_TRIPLES][:, None]
     # Stored heights are often whole centimetres, which must not lie on the edge of a bin.
     steps = np.floor(100 * np.diff(truths.astype(np.float64)) + 0.37)
-    is_varied = np.abs(steps).min(axis=2) > _LEAST_CENTIMETRES
+    is_varied = np.abs(steps).min(axis=2) > least_centimetres
     keys = np.column_stack([np.nonzero(is_varied)[0], steps[is_varied].astype(np.int64)])
     return np.unique(keys @ _HASH_WEIGHTS[:3])
 
 
-def _thumbnail(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _thumbnail(heights: np.ndarray, errors: np.ndarray, side: int = 8) -> np.ndarray:
     # An error may have no sign, so the truth is put on the side of the accurate heights nearby.
     weights = np.nan_to_num((errors + _SLACK_METRES) ** -2)
     sums = ndimage.uniform_filter([weights * np.nan_to_num(heights), weights], (1, 5, 5))
     nearby = sums[0] / sums[1].clip(min=1e-9)
     truth = heights + np.sign(nearby - heights) * errors
-    means = block_means(truth, _LATTICE_SIDE // _THUMBNAIL_SIDE)
+    means = block_means(truth, _LATTICE_SIDE // side)
     known = np.isfinite(means)
     terms = np.stack([np.ones(means.shape), *np.indices(means.shape)], axis=-1)
     plane = np.linalg.lstsq(terms[known], means[known], rcond=None)[0]
@@ -139,7 +134,7 @@ def _thumbnail(heights: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return np.asarray(relief / max(float(np.linalg.norm(relief)), 1e-6), np.float32)
 
 
-def _sharing_hashes(hashes: Sequence[np.ndarray], fewest: int) -> list[Pair]:
+def _sharing_hashes(hashes: Sequence[np.ndarray], fewest: int, links: int = 6) -> list[Pair]:
     """Pair the chips that share this many hashes. If many do, give enough pairs to connect them."""
     count = len(hashes)
     values = np.concatenate(hashes)
@@ -147,17 +142,17 @@ def _sharing_hashes(hashes: Sequence[np.ndarray], fewest: int) -> list[Pair]:
     chips = np.arange(count).repeat([len(own) for own in hashes])[order]
     values = values[order]
     codes = []
-    for step in range(1, _LINKS_PER_HASH + 1):
+    for step in range(1, links + 1):
         is_shared = values[step:] == values[:-step]
         codes.append(chips[:-step][is_shared] * count + chips[step:][is_shared])
     pairs, shared = np.unique(np.concatenate(codes), return_counts=True)
     return [divmod(code, count) for code in pairs[shared >= fewest].tolist()]
 
 
-def _similar_thumbnails(glimpses: Sequence[Glimpse]) -> set[Pair]:
+def _similar_thumbnails(glimpses: Sequence[Glimpse], neighbours: int = 6) -> set[Pair]:
     """Pair each chip with its nearest neighbours by their thumbnails' correlation."""
     thumbnails = np.stack([glimpse.thumbnail for glimpse in glimpses])
-    count = min(_NEIGHBOURS + 1, len(glimpses))
+    count = min(neighbours + 1, len(glimpses))
     similar = set()
     for start in range(0, len(glimpses), _ROWS_AT_ONCE):
         correlations = thumbnails[start : start + _ROWS_AT_ONCE] @ thumbnails.T

@@ -38,6 +38,7 @@ class ChipWindow:
     known_share: float
 
     def is_kept(self, settings: ChipSettings) -> bool:
+        """Tell whether enough of its errors are known for it to be stored."""
         return self.known_share > 0 and self.known_share >= settings.min_valid
 
 
@@ -46,7 +47,7 @@ def _void(window: Window) -> np.ndarray:
 
 
 def _summary_in(window: Window, heights: np.ndarray, companions: "CompanionReader") -> Bands:
-    """Strip by strip, since the companions of a large window would not all fit in memory."""
+    """Summarise the companions by strips, since a large window's would not all fit in memory."""
     step = max(1, _STRIP_PIXELS // window.width)
     parts = []
     for top in range(0, window.height, step):
@@ -58,7 +59,7 @@ def _summary_in(window: Window, heights: np.ndarray, companions: "CompanionReade
 
 @dataclass(frozen=True)
 class SceneReader:
-    """Each reader gives NaN beyond the scene's edges. Its chips have the context that it has.
+    """Reads a scene's windows as chips, with NaN beyond its edges and any context that it has.
 
     If it `reads_stack`, they have the companions themselves in place of their summary.
     """
@@ -81,7 +82,7 @@ class SceneReader:
         water: DatasetReader | None = None,
         errors: DatasetReader | None = None,
     ) -> Self:
-        """`surface` has the DSM and the other inputs as described bands."""
+        """Read from open rasters. `surface` has the DSM and other inputs as described bands."""
         numbers = enumerate(surface.descriptions, start=1)
         return cls(
             {name: partial(read_padded, surface, band=number) for number, name in numbers},
@@ -93,12 +94,9 @@ class SceneReader:
 
     @classmethod
     def of_arrays(
-        cls,
-        bands: Bands,
-        pixel_size: float,
-        water: np.ndarray,
-        error: np.ndarray | None = None,
+        cls, bands: Bands, pixel_size: float, water: np.ndarray, error: np.ndarray | None = None
     ) -> Self:
+        """Read from (y, x) arrays in memory."""
         return cls(
             {name: partial(cut, values) for name, values in bands.items()},
             bands[HEIGHTS].shape,
@@ -109,28 +107,30 @@ class SceneReader:
 
     @classmethod
     def of_loose_pair(cls, pair: PairRecord, stack: np.ndarray) -> Self:
-        """`stack` is (layer, y, x): the record's layers, the error, and water as 1."""
+        """Read from a `stack` of (layer, y, x): the record's layers, the error, and water as 1."""
         *layers, error, water = stack
         bands = dict(zip(pair.layers, layers, strict=True))
         return cls.of_arrays(bands, pair.pixel_size or ASSUMED_PIXEL_METRES, water, error)
 
     def with_bands(self, names: Iterable[str]) -> Self:
-        """A band that the scene lacks is void."""
+        """Give a reader of exactly these bands. One that the scene lacks is void."""
         return replace(self, bands={name: self.bands.get(name, _void) for name in names})
 
     def with_surroundings(self) -> Self:
-        """This takes a pass over the whole scene."""
+        """Give a reader with the context for `local`. This takes a pass over the whole scene."""
         return replace(self, surroundings=Surroundings.of(self.bands, self.shape, self.pixel_size))
 
     def heights(self, window: Window) -> np.ndarray:
+        """Read the DSM in metres, as (y, x)."""
         return self.bands[HEIGHTS](window)
 
     def glimpse(self) -> Glimpse:
-        """Of a scene that is small enough to read whole."""
+        """Take the fingerprint of a scene that is small enough to read whole."""
         whole = Window(0, 0, *self.shape[::-1])
         return Glimpse.of(self.heights(whole), self.error(whole))
 
     def chip(self, window: Window) -> Chip:
+        """Read a window's bands, water and context."""
         bands = {name: read(window) for name, read in self.bands.items()}
         context = self.surroundings.read(window) if self.surroundings else {}
         if self.companions and self.reads_stack:
@@ -144,15 +144,17 @@ class SceneReader:
         return Chip(bands, is_water, self.pixel_size, context=context)
 
     def chip_window(self, window: Window, counted: tuple[int, int]) -> ChipWindow:
+        """Measure the share of a window whose error is known."""
         return ChipWindow(window, counted, float(np.isfinite(self.error(window)).mean()))
 
     def chip_windows(self, size: int) -> Iterator[ChipWindow]:
-        """Those that cover the whole scene, for one that lies in no blocks of ground."""
+        """Yield windows that cover the whole scene, for one that lies in no blocks of ground."""
         rows, columns = (chip_starts(0, extent, extent, size) for extent in self.shape)
         for (row, height), (column, width) in product(rows, columns):
             yield self.chip_window(Window(column, row, size, size), (height, width))
 
     def labelled_chip(self, place: ChipWindow) -> LabelledChip:
+        """Read a chip with its error, and the mask of the pixels that it counts."""
         chip = self.chip(place.window)
         rows, columns = place.counted
         counted = np.zeros(chip.water.shape, bool)
@@ -195,14 +197,16 @@ class TrainingScenes:
         return in_order([HEIGHTS, *names])
 
     def home(self, scene: str) -> Layout:
-        """Where the rasters of one that is on the ground lie."""
+        """Give the layout that holds the rasters of a scene or pair on the ground."""
         return self._layout.pairs() if scene in self.pairs else self._layout
 
     def grid(self, scene: str) -> Grid:
+        """Read the grid of a scene or pair on the ground."""
         return grid_of(self.home(scene).surface(scene))
 
     @contextmanager
     def open(self, scene: str) -> Iterator[SceneReader]:
+        """Open a scene or pair with all of `bands`. A loose pair needs this object entered."""
         if scene not in self.on_ground:
             stack = self._archive[f"{scene}.npy"]
             yield SceneReader.of_loose_pair(self.pairs[scene], stack).with_bands(self.bands)

@@ -1,10 +1,8 @@
 """Which ground trains, validates and tests. A split is a rule, applied to the store's labels."""
 
-from __future__ import annotations
-
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Set
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Self
@@ -18,29 +16,26 @@ from delemera.core.records import digest
 SPLITS = ("train", "validation", "test")
 UNUSED = "unused"
 CLASSES = 5
-
-
-def _given_split(block: str) -> str | None:
-    match = re.match(r"pairs-([a-z]+)_", block)
-    return match[1] if match else None
+# A chip's bounds in its block's UTM zone: west, south, east and north.
+Box = tuple[float, float, float, float]
 
 
 def is_loose(block: str) -> bool:
-    """Whether a block is of ready-made pairs that lie on no known ground."""
+    """Tell whether a block is of ready-made pairs that lie on no known ground."""
     return "/" in block
 
 
 def ground_of(block: str) -> str:
-    """The parts of a group of pairs are one piece of ground."""
+    """Name a block's piece of ground, which all the parts of a group of pairs share."""
     return block.rpartition("/")[2]
 
 
 @dataclass(frozen=True)
 class Split:
-    """With a `hold_out`, that alone is tested on, and only on ground where nothing trains.
+    """The rule that deals chips into splits. A `hold_out` is tested only where nothing trains.
 
-    `buffer` is in metres. `turn`, above 0 and up to 1, moves the test ground on, for a fold.
-    What is `left_out` is in no split.
+    With one, nothing else is tested. `buffer` is in metres. `turn`, above 0 and up to 1, moves the
+    test ground on, for a fold. What is `left_out` is in no split.
     """
 
     shares: SplitShares
@@ -50,25 +45,23 @@ class Split:
     turn: float = 0.0
     left_out: HoldOut = field(default_factory=HoldOut)
 
-    @property
-    def is_fold(self) -> bool:
-        return bool(self.turn or self.hold_out)
-
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Make the split that a config asks for."""
         return cls(settings.chips.split, settings.seed, settings.hold_out, settings.chips.buffer)
 
     def of_block(self, block: str) -> str:
-        """Depends on the block's place alone, so no scene can change another's split.
+        """Choose a block's split from its place alone, so that no scene changes another's.
 
         Five classes repeat a knight's move apart. Any 2 x 3 blocks hold all five, so small sites
         get every split, and five successive seeds test on five disjoint fifths of the ground.
         """
         block = ground_of(block)
         *_, east, north = block.split("_")
-        given = _given_split(block)
+        match = re.match(r"pairs-([a-z]+)_", block)
+        given = match[1] if match else None
         # A fold tests on other ground each time, whatever the owner chose.
-        if given and (given == UNUSED or not self.is_fold):
+        if given and (given == UNUSED or not (self.turn or self.hold_out)):
             return given
         block = block.replace(f"-{given}_", "_") if given else block
         stride = 2 + self.seed // CLASSES % 2
@@ -92,7 +85,7 @@ class Split:
         return part
 
     def of_chips(self, blocks: np.ndarray, scenes: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """Each chip's split, from its labels.
+        """Choose each chip's split, from its labels.
 
         Ground that a held-out scene shares with others is dealt out as usual: they train on its
         training blocks, and it is tested on its test blocks.
@@ -108,33 +101,21 @@ class Split:
         return np.array([self._of_chip(*chip, ground_of(chip[0]) in shared) for chip in chips])
 
 
-# A chip's bounds in its block's UTM zone: west, south, east and north.
-Box = tuple[float, float, float, float]
-
-
-@dataclass(frozen=True)
-class Buffer:
-    metres: float
-    block_size: float
-    test_blocks: frozenset[str]
-
-    def _near(self, block: str) -> Iterable[tuple[int, int]]:
-        zone, east, north = block.rsplit("_", 2)
-        reach = math.ceil(self.metres / self.block_size)
-        for right, up in product(range(-reach, reach + 1), repeat=2):
-            if f"{zone}_{int(east) + right}_{int(north) + up}" in self.test_blocks:
-                yield int(east) + right, int(north) + up
-
-    def covers(self, block: str, box: Box, size: int) -> np.ndarray:
-        """(y, x): which of a chip's pixels lie within the buffer."""
-        west, south, east, north = box
-        along = (np.arange(size) + 0.5) / size
-        x = west + along * (east - west)
-        y = north - along * (north - south)
-        covered = np.zeros((size, size), bool)
-        half = self.block_size / 2
-        for column, row in self._near(block):
+def buffer_mask(
+    block: str, box: Box, size: int, tested: Set[str], block_size: float, metres: float
+) -> np.ndarray:
+    """Mark the pixels of a chip that lie within `metres` of a `tested` block, as (y, x)."""
+    west, south, east, north = box
+    along = (np.arange(size) + 0.5) / size
+    x = west + along * (east - west)
+    y = north - along * (north - south)
+    covered = np.zeros((size, size), bool)
+    half = block_size / 2
+    reach = math.ceil(metres / block_size)
+    zone, *place = block.rsplit("_", 2)
+    for column, row in product(*(range(int(at) - reach, int(at) + reach + 1) for at in place)):
+        if f"{zone}_{column}_{row}" in tested:
             across = (np.abs(x - (2 * column + 1) * half) - half).clip(0)
             down = (np.abs(y - (2 * row + 1) * half) - half).clip(0)
-            covered |= np.hypot(across, down[:, None]) < self.metres
-        return covered
+            covered |= np.hypot(across, down[:, None]) < metres
+    return covered

@@ -11,7 +11,10 @@ from typing import Self
 import cv2
 import numpy as np
 
+from delemera.dataset.bands import HEIGHTS, Bands, level_of
+from delemera.dataset.derived import local_mean
 from delemera.geodata.statistics import Ranked
+from delemera.targets import mixture
 from delemera.targets.estimate import CANDIDATES, FEATURES, squashed
 
 # The extremes of up to 12 DSMs. Of many more, the extremes would nearly all be blunders.
@@ -19,10 +22,8 @@ _QUANTILES = {"lowest": 0.04, "lower": 0.15, "low": 0.3, "high": 0.7, "higher": 
 _QUANTILES["highest"] = 0.96
 # Detail is measured in cells of this side. A window starts at a multiple of it.
 CELL = 8
-_CELLS_AROUND = 7
 _FLAT_METRES = 1.5
 _WALL_METRES = 5.0
-_HILLSIDE_METRES = 18.0
 
 
 def _square(side: int) -> np.ndarray:
@@ -59,7 +60,7 @@ def _sharpest(heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     def nearby(values: np.ndarray) -> np.ndarray:
         whole = cv2.copyMakeBorder(values, 0, -rows % CELL, 0, -columns % CELL, cv2.BORDER_REFLECT)
         means = cv2.resize(whole, cells, interpolation=cv2.INTER_AREA).astype(np.float32)
-        return cv2.blur(means, (_CELLS_AROUND, _CELLS_AROUND)) / 255
+        return cv2.blur(means, (7, 7)) / 255
 
     walls, covers = np.empty((2, len(heights), *cells[::-1]), np.float32)
     for number, dsm in enumerate(heights):
@@ -104,7 +105,7 @@ def _clutter(heights: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(heights: np.ndarray, metres: float = 1.0) -> np.ndarray:
-    """Means of the heights nearby that lie on the same surface."""
+    """Average the heights nearby that lie on the same surface."""
     return cv2.bilateralFilter(heights, 9, sigmaColor=metres, sigmaSpace=3)
 
 
@@ -129,7 +130,7 @@ def _settled(start: np.ndarray, quantiles: list[np.ndarray]) -> np.ndarray:
     return heights
 
 
-def _hillsides(middle: np.ndarray, pixel: float) -> np.ndarray:
+def _hillsides(middle: np.ndarray, pixel: float, narrowest_metres: float = 18.0) -> np.ndarray:
     """Measure the ground's rise per pixel, across and down, as (2, y, x). `pixel` is in metres.
 
     Medians pass over walls and roofs. A narrow slope is left out, since it may be a matcher's ramp.
@@ -139,7 +140,7 @@ def _hillsides(middle: np.ndarray, pixel: float) -> np.ndarray:
     rises = [cv2.Sobel(coarse, -1, *axis, ksize=1, scale=1 / 8) for axis in ((1, 0), (0, 1))]
     usual = np.abs([cv2.medianBlur(cv2.medianBlur(rise, 5), 5) for rise in rises])
     steepness = np.hypot(*usual)
-    side = min(9, int(_HILLSIDE_METRES / (4 * pixel)) | 1)
+    side = min(9, int(narrowest_metres / (4 * pixel)) | 1)
     usual *= cv2.erode(steepness, _square(side)) / (steepness + 1e-6)
     return np.array([cv2.resize(rise, None, fx=4, fy=4)[:rows, :columns] for rise in usual])
 
@@ -147,8 +148,9 @@ def _hillsides(middle: np.ndarray, pixel: float) -> np.ndarray:
 def _surfaces(
     middle: np.ndarray, quantiles: dict[str, np.ndarray], slopes: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Matchers fatten what stands up and bridge what lies between, so most of these are lower.
+    """Filter the median and the quantiles into more candidate heights.
 
+    Matchers fatten what stands up and bridge what lies between, so most of these are lower.
     What a filter loses merely by reaching down these `slopes` is given back.
     """
     low = quantiles["low"]
@@ -189,7 +191,7 @@ class StackSummary:
 
     @classmethod
     def of(cls, heights: np.ndarray, ranked: Ranked | None = None, pixel: float = 0) -> Self:
-        """From (DSM, y, x), with NaN in voids. `ranked` is the same, if it is sorted already.
+        """Summarise (DSM, y, x) heights, with NaN in voids. `ranked` is the same, if sorted.
 
         With a `pixel`, in metres, a hillside is summarised as if it were level.
         """
@@ -245,3 +247,29 @@ class StackSummary:
         """Add the channel by which one DSM's error is read. The network does not see it."""
         own = np.nan_to_num(squashed(heights - self.middle))
         return np.concatenate([self.channels, own[None]])
+
+
+def mixture_candidates(heights: np.ndarray, context: Bands) -> Bands:
+    """Derive the heights that a `surface` model of the first kind chooses among, by channel.
+
+    Each is in metres above the DSM, squashed. With no companion, the DSM stands in for them.
+    """
+
+    def highest(values: np.ndarray, side: int) -> np.ndarray:
+        return cv2.dilate(np.nan_to_num(values, nan=-np.inf), _square(side))
+
+    theirs = [heights] * len(mixture.OF_COMPANIONS)
+    middle = heights
+    if "count" in context:
+        count = context["count"]
+        theirs = [np.where(count > 0, context[name], heights) for name in mixture.OF_COMPANIONS]
+        is_outvoted = (count > 1) | np.isnan(heights)
+        middle = np.where(is_outvoted, context["median"], heights)
+    # Above the ground, so that a hillside does not bend the filters.
+    ground = context[level_of(HEIGHTS)]
+    relief = middle - ground
+    near, wide = (local_mean(relief, side) for side in (7, 25))
+    surfaces = near, wide, -highest(-relief, 9), highest(relief, 5), 0
+    candidates = [*theirs, *(surface + ground for surface in surfaces)]
+    channels = zip(mixture.CANDIDATE_CHANNELS, candidates, strict=True)
+    return {name: mixture.squashed(values - heights) for name, values in channels}

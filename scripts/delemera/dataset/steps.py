@@ -23,12 +23,13 @@ _UNIFORM_DEVIATION = 12**-0.5
 
 
 def centred(heights: np.ndarray) -> np.ndarray:
+    """Subtract the median of the known heights."""
     known = heights[np.isfinite(heights)]
     return heights - np.median(known) if known.size else heights
 
 
-def clahe(heights: np.ndarray, clip_limit: float, tiles: int) -> np.ndarray:
-    """OpenCV's CLAHE on the chip stretched to 8 bits, from 0 to 1. Voids stay NaN."""
+def equalized(heights: np.ndarray, settings: ClaheSettings) -> np.ndarray:
+    """Run OpenCV's CLAHE on the chip stretched to 8 bits, and standardise it. Voids stay NaN."""
     import cv2
 
     known = np.isfinite(heights)
@@ -36,8 +37,9 @@ def clahe(heights: np.ndarray, clip_limit: float, tiles: int) -> np.ndarray:
         return heights
     filled = np.where(known, heights, np.median(heights[known]))
     stretched = (filled - filled.min()) / max(np.ptp(filled), 1e-6)
-    grey = cv2.createCLAHE(clip_limit, (tiles, tiles)).apply((stretched * 255).round().astype("u1"))
-    return np.where(known, grey / np.float32(255), np.nan)
+    equalizer = cv2.createCLAHE(settings.clip_limit, (settings.tiles, settings.tiles))
+    grey = equalizer.apply((stretched * 255).round().astype("u1"))
+    return (np.where(known, grey / np.float32(255), np.nan) - 0.5) / _UNIFORM_DEVIATION
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Standardize:
     moments: dict[str, Moments]
 
     def __call__(self, bands: Bands) -> Bands:
+        """Standardise those of the bands that have moments, and pass the others on."""
         scaled = {
             name: (bands[name] - moments.mean) / moments.deviation
             for name, moments in self.moments.items()
@@ -55,25 +58,8 @@ class Standardize:
         return bands | scaled
 
 
-@dataclass(frozen=True)
-class CentreHeights:
-    scale: float
-
-    def __call__(self, bands: Bands) -> Bands:
-        return bands | {HEIGHTS: centred(bands[HEIGHTS]) / self.scale}
-
-
-@dataclass(frozen=True)
-class EqualizeHeights:
-    settings: ClaheSettings
-
-    def __call__(self, bands: Bands) -> Bands:
-        equalized = clahe(bands[HEIGHTS], self.settings.clip_limit, self.settings.tiles)
-        return bands | {HEIGHTS: (equalized - 0.5) / _UNIFORM_DEVIATION}
-
-
 def _mapping(read: np.ndarray, stepped: np.ndarray) -> tuple[float, float]:
-    """The gain and offset by which the user's steps moved a band, judged by its quartiles."""
+    """Estimate from its quartiles the gain and offset by which the user's steps moved a band."""
     known = np.isfinite(read + stepped)
     if stepped is read or not known.any():
         return 1.0, 0.0
@@ -89,9 +75,9 @@ def _mapping(read: np.ndarray, stepped: np.ndarray) -> tuple[float, float]:
 
 
 def localised(read: Bands, stepped: Bands, context: Bands) -> Bands:
-    """Heights above their surroundings, and orthos by their own scene's mean and deviation.
+    """Take heights above their surroundings, and standardise orthos by their own scene.
 
-    Those are of the bands as they were read, so they follow any step that moves or scales a band.
+    The context is of the bands as they were read, so it follows any step that moves or scales one.
     """
     bands = dict(stepped)
     for name in (name for name in (HEIGHTS, *ORTHOS) if name in read):
@@ -102,16 +88,20 @@ def localised(read: Bands, stepped: Bands, context: Bands) -> Bands:
     return bands
 
 
-_FOR_HEIGHTS: dict[str, Callable[[FittedVariant, Moments], Step]] = {
-    "global": lambda fitted, moments: Standardize({HEIGHTS: moments}),
-    "centred": lambda fitted, moments: CentreHeights(fitted.centred_scale),
-    "local": lambda fitted, moments: Standardize({HEIGHTS: Moments(0, fitted.local_scale or 1)}),
-    "clahe": lambda fitted, moments: EqualizeHeights(fitted.clahe or ClaheSettings()),
+_FOR_HEIGHTS: dict[str, Callable[[np.ndarray, FittedVariant, Moments], np.ndarray]] = {
+    "global": lambda heights, fitted, moments: (heights - moments.mean) / moments.deviation,
+    "centred": lambda heights, fitted, moments: centred(heights) / fitted.centred_scale,
+    "local": lambda heights, fitted, moments: heights / (fitted.local_scale or 1),
+    "clahe": lambda heights, fitted, moments: equalized(heights, fitted.clahe or ClaheSettings()),
 }
 
 
+def _normalize_heights(fitted: FittedVariant, moments: Moments, bands: Bands) -> Bands:
+    return bands | {HEIGHTS: _FOR_HEIGHTS[fitted.normalize](bands[HEIGHTS], fitted, moments)}
+
+
 def normalization_steps(fitted: FittedVariant) -> list[Step]:
-    """The other bands are standardised alike in every variant, so variants differ in one thing.
+    """List the steps that normalise a variant's bands, each band but the DSM alike in all variants.
 
     For `local` these follow `localised`, which has already standardised the orthos.
     """
@@ -121,7 +111,7 @@ def normalization_steps(fitted: FittedVariant) -> list[Step]:
     apart = (HEIGHTS, *ORTHOS) if fitted.normalize == "local" else (HEIGHTS,)
     steps: list[Step] = [Standardize({n: m for n, m in moments.items() if n not in apart})]
     if HEIGHTS in fitted.bands:
-        steps.append(_FOR_HEIGHTS[fitted.normalize](fitted, moments[HEIGHTS]))
+        steps.append(partial(_normalize_heights, fitted, moments[HEIGHTS]))
     return steps
 
 
@@ -129,7 +119,7 @@ _RETURN_BANDS = "Return a dict with every band that it was given, each of the sa
 
 
 def _encoded(value: object) -> object:
-    """JSON that gives back the same type. Raises TypeError for what is not plain data."""
+    """Encode a value as JSON that gives back its type. Raise TypeError if it is not plain data."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         saved = io.BytesIO()
         np.save(saved, value, allow_pickle=False)
@@ -161,12 +151,12 @@ def _decoded(value: Any) -> Any:
 
 
 def _copied(bands: Bands) -> Bands:
-    """So a step that works in place harms nothing."""
+    """Copy the bands, so that a step that works in place harms nothing."""
     return {name: values.astype(np.float32) for name, values in bands.items()}
 
 
-def fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
-    """`chips` are training ground, as the steps before this one leave it."""
+def _fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
+    """Fit a step on training chips, as the steps before it leave them, if it has a `fit`."""
     loaded = LoadedCode(code, folder)
     if not inspect.isclass(loaded.object) or not hasattr(loaded.object, "fit"):
         return FittedStep(code)
@@ -190,6 +180,8 @@ def fit_step(code: Code, folder: Path, chips: list[Bands]) -> FittedStep:
 
 
 class UserStep:
+    """A user's step, loaded from its copy and checked at each call."""
+
     def __init__(self, fitted: FittedStep, folder: Path) -> None:
         self._loaded = loaded = LoadedCode(fitted.code, folder)
         self._function = partial(loaded.object, **fitted.code.arguments)
@@ -203,6 +195,7 @@ class UserStep:
         self._names: set[str] | None = None
 
     def __call__(self, bands: Bands) -> Bands:
+        """Run the step on a copy of the bands, and refuse a result that could not be trained on."""
         with self._loaded.blamed():
             result = self._function(_copied(bands))
         if not isinstance(result, Mapping):
@@ -221,6 +214,7 @@ class UserStep:
         return {str(name): self._checked(name, values, shape) for name, values in result.items()}
 
     def require_repeatable(self, bands: Bands) -> None:
+        """Refuse a step that gives two answers for one chip."""
         first = self(bands)
         second = self(bands)
         for name in first:
@@ -245,11 +239,14 @@ class UserStep:
 def fit_steps(
     codes: list[Code], folder: Path, chips: list[Bands]
 ) -> tuple[list[FittedStep], list[Bands]]:
-    """Also the chips as the steps leave them. A step must depend on nothing but its copy."""
+    """Fit the user's steps in order, and give them and the chips as they leave them.
+
+    A step must depend on nothing but its copy.
+    """
     fitted = []
     with following_data():
         for code in codes:
-            fitted.append(fit_step(code, folder, chips))
+            fitted.append(_fit_step(code, folder, chips))
             step = UserStep(fitted[-1], folder)
             step.require_repeatable(chips[0])
             chips = list(map(step, chips))

@@ -18,7 +18,7 @@ from delemera.core.files import Record, require_format
 from delemera.core.layout import Layout, context_of
 from delemera.core.records import parse
 from delemera.dataset.bands import HEIGHTS, LabelledChip, in_order
-from delemera.dataset.splits import Buffer, Split
+from delemera.dataset.splits import Split, buffer_mask
 
 FORMAT = 1
 _NOT_BANDS = ("error", "valid", "water", "counted")
@@ -48,7 +48,7 @@ class ChipLabels:
 
 
 class LayerWriter:
-    """Arrays of (chip, y, x), written a shard at a time."""
+    """Writes arrays of (chip, y, x) to a Zarr group, a shard at a time."""
 
     coordinates: ClassVar[tuple[str, ...]] = ()
 
@@ -61,6 +61,7 @@ class LayerWriter:
         self._digest = hashlib.sha256()
 
     def add_layers(self, layers: dict[str, np.ndarray]) -> None:
+        """Append one chip's layers, each (y, x). Every chip must have the same names."""
         self._waiting.append(layers)
         for values in layers.values():
             self._digest.update(np.ascontiguousarray(values).data)
@@ -85,6 +86,7 @@ class LayerWriter:
         self._waiting = []
 
     def close(self, attributes: Record) -> None:
+        """Write the last shard, and then the format, the digest and these attributes."""
         if self._waiting:
             self._write_shard()
         digest = self._digest.hexdigest()[:16]
@@ -99,24 +101,25 @@ class StoreWriter(LayerWriter):
 
     def __init__(self, path: Path, size: int) -> None:
         super().__init__(path, size)
-        self._labels: list[ChipLabels] = []
+        self.labels: list[ChipLabels] = []
 
     def add(self, chip: LabelledChip, labels: ChipLabels) -> None:
-        self._labels.append(labels)
+        """Append a chip and its labels."""
+        self.labels.append(labels)
         self._digest.update(repr((labels.block, labels.pixel_size)).encode())
         layers = chip.bands | {"error": chip.error, "valid": np.isfinite(chip.heights)}
         self.add_layers(layers | {"water": chip.water, "counted": chip.counted})
 
-    def deal(self, split: Split) -> list[str]:
-        """Labels each chip with its split, which may depend on what else lies on its ground."""
-        labels = np.array([(chip.block, chip.scene, chip.site) for chip in self._labels], str)
-        parts: list[str] = split.of_chips(*labels.reshape(-1, 3).T).tolist()
-        self._labels = [replace(chip, split=p) for chip, p in zip(self._labels, parts, strict=True)]
-        return parts
+    def deal(self, split: Split) -> None:
+        """Label each chip with its split, which may depend on what else lies on its ground."""
+        names = np.array([(chip.block, chip.scene, chip.site) for chip in self.labels], str)
+        parts = split.of_chips(*names.reshape(-1, 3).T).tolist()
+        self.labels = [replace(chip, split=p) for chip, p in zip(self.labels, parts, strict=True)]
 
     def finish(self, settings: ChipSettings, split: Split) -> None:
-        for name, first in asdict(self._labels[0]).items():
-            values = np.array([getattr(labels, name) for labels in self._labels])
+        """Write the labels and the settings, and close the store."""
+        for name, first in asdict(self.labels[0]).items():
+            values = np.array([getattr(labels, name) for labels in self.labels])
             self._group.create_array(
                 name,
                 shape=values.shape,
@@ -165,8 +168,7 @@ class ChipStore:
         self._context: dict[str, Any] = {}
         for kind in context:
             self._open_context(kind)
-        tested = frozenset(self.blocks[self.splits == "test"].tolist())
-        self._buffer = Buffer(self.split.buffer, self.block_size, tested)
+        self._tested = set(self.blocks[self.splits == "test"].tolist())
 
     def _open_context(self, kind: str) -> None:
         path = context_of(self.path, kind)
@@ -181,24 +183,25 @@ class ChipStore:
 
     @cached_property
     def _boxes(self) -> np.ndarray:
-        return np.column_stack(
-            [self._labels(f"box_{s}") for s in ("west", "south", "east", "north")]
-        )
+        sides = "west", "south", "east", "north"
+        return np.column_stack([self._labels(f"box_{side}") for side in sides])
 
     def _outside_buffer(self, index: int, error: np.ndarray) -> np.ndarray:
-        if not self._buffer.metres or self.splits[index] != "train":
+        if not self.split.buffer or self.splits[index] != "train":
             return error
-        covered = self._buffer.covers(self.blocks[index], tuple(self._boxes[index]), self.size)
+        chip = self.blocks[index], tuple(self._boxes[index]), self.size
+        covered = buffer_mask(*chip, self._tested, self.block_size, self.split.buffer)
         return np.where(covered, np.float32(np.nan), error)
 
     def _labels(self, name: str) -> np.ndarray:
         return np.asarray(self._group[name][:])
 
     def indices(self, split: str) -> np.ndarray:
+        """Give the indices of a split's chips."""
         return np.flatnonzero(self.splits == split)
 
     def sample(self, split: str, most: int | None) -> np.ndarray:
-        """A split's indices, or always the same `most` of them."""
+        """Give a split's indices, or always the same `most` of them."""
         indices = self.indices(split)
         most = self.most_sampled or most
         if most is None or len(indices) <= most:
@@ -206,7 +209,7 @@ class ChipStore:
         return np.sort(np.random.default_rng(0).choice(indices, most, replace=False))
 
     def read_chunk(self, index: int) -> dict[int, LabelledChip]:
-        """The chip at `index` and those stored with it, by index."""
+        """Read the chip at `index` and those stored with it, by index."""
         start = index - index % self.chunk
         read = {
             name: self._arrays[name][start : start + self.chunk]
@@ -226,6 +229,7 @@ class ChipStore:
         }
 
     def chips(self, indices: np.ndarray) -> Iterator[LabelledChip]:
+        """Yield these chips in order. Sorted indices decode each chunk once."""
         held: dict[int, LabelledChip] = {}
         for index in indices.tolist():
             if index not in held:

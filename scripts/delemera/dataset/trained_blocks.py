@@ -21,11 +21,9 @@ from delemera.dataset.variant_code import START_GROUND
 from delemera.geodata.crs.ground import convert
 from delemera.geodata.raster.grid import Grid, apply
 
-_FAR_APART_METRES = 50_000
-
 
 def _numbers(names: Iterable[str]) -> np.ndarray:
-    """(block, 3): each one's zone, east and north."""
+    """Parse blocks' names into their zone, east and north, as (block, 3)."""
     return np.array([name.split("_") for name in names], int).reshape(-1, 3)
 
 
@@ -61,14 +59,14 @@ class TrainedBlocks:
 
     @classmethod
     def of(cls, store: ChipStore, start: "StartGround | None") -> Self:
-        """The blocks of a model that is trained on this store, and those of its start."""
+        """List the blocks of a model that is trained on this store, with those of its start."""
         seen = store.blocks[np.isin(store.splits, ("train", "validation"))].tolist()
         own = set(filterfalse(is_loose, seen))
         trained, validated = start.blocks_in(store) if start else (set(), set())
         return cls(store.block_size, sorted(own | trained | validated), sorted(trained))
 
-    def covers(self, ground: Grid) -> np.ndarray:
-        """Whether each pixel lies in one of the blocks, as (y, x)."""
+    def covers(self, ground: Grid, far_metres: float = 50_000) -> np.ndarray:
+        """Mark the pixels that lie in one of the blocks, as (y, x). Far zones are skipped."""
         blocks = _numbers(self.names)
         rows, columns = np.indices((ground.height, ground.width)) + 0.5
         covered = np.zeros(rows.shape, bool)
@@ -76,7 +74,7 @@ class TrainedBlocks:
             zone = CRS.from_epsg(epsg)
             own = blocks[blocks[:, 0] == epsg, 1:] @ [1, 1j]
             centre = complex(*convert(ground.crs, zone, *ground.centre))
-            if np.abs(own * self.size - centre).min() < _FAR_APART_METRES:
+            if np.abs(own * self.size - centre).min() < far_metres:
                 x, y = convert(ground.crs, zone, *apply(ground.transform, columns, rows))
                 covered |= np.isin(x // self.size + 1j * (y // self.size), own)
         return covered
@@ -91,12 +89,12 @@ class StartGround:
 
     @classmethod
     def of(cls, fitted: FittedVariant, code_folder: Path) -> Self | None:
-        """None unless the variant starts from a model that has seen real ground."""
+        """Read it, or give None unless the variant starts from a model that saw real ground."""
         path = code_folder / str(fitted.start) / START_GROUND
         return load(cls, path) if fitted.start and path.exists() else None
 
     def blocks_in(self, store: ChipStore) -> tuple[set[str], set[str]]:
-        """Where it trained and where it validated, as blocks of the store's size."""
+        """Name where it trained and where it validated, as blocks of the store's size."""
         blocks = self.trained_blocks
         if blocks is None:
             return set(), set()
@@ -111,7 +109,7 @@ class StartGround:
         )
 
     def _is_seen(self, store: ChipStore, splits: np.ndarray) -> np.ndarray:
-        """By chip: whether it validates where the start trained, or tests where it has been."""
+        """Mark the chips that validate where the start trained, or test where it has been."""
         trained, validated = (np.isin(store.blocks, list(seen)) for seen in self.blocks_in(store))
         theirs = self.preprocessing
         if theirs.split and theirs.chips_digest == store.digest:
@@ -133,7 +131,7 @@ class StartGround:
         )
 
     def _dealt(self, store: ChipStore, split: Split) -> tuple[np.ndarray, str]:
-        """Each chip's split, less the seen ones. If none can be scored, what the start has seen."""
+        """Deal the chips, less the seen ones. If none can be scored, also say what was seen."""
         dealt = split.of_chips(store.blocks, store.scenes, store.sites)
         is_seen = self._is_seen(store, dealt)
         splits = np.where(is_seen, UNUSED, dealt)
@@ -148,19 +146,19 @@ class StartGround:
         return splits, ""
 
     def unseen_splits(self, store: ChipStore, variant: str) -> np.ndarray:
-        """Each chip's split. One that would be scored where the start has been is in none."""
+        """Give each chip's split. One that would be scored where the start has been is in none."""
         splits, seen = self._dealt(store, store.split)
         if seen:
             raise DelemeraError(f"Variant {variant} starts from a model that was trained on {seen}")
         return splits
 
     def spoils(self, fold: Fold, store: ChipStore) -> bool:
-        """Whether a fold could not be scored on ground that is new to the start."""
+        """Tell whether a fold could not be scored on ground that is new to the start."""
         _, seen = self._dealt(store, fold.split)
         return bool(seen)
 
     def warnings(self, store: ChipStore, variant: str) -> list[str]:
-        """What is not scored, and what cannot be known. Raises if nothing is left to score."""
+        """Say what is not scored, and what cannot be known. Raise if nothing is left to score."""
         is_left_out = self.unseen_splits(store, variant) != store.splits
         warnings = []
         if is_left_out.any():

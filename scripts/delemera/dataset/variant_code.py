@@ -20,16 +20,13 @@ START_GROUND = "ground.json"
 
 
 def code_folder(results: Path, digest: str | None) -> Path:
+    """Give the folder under `results` that holds the copy of the user's files with this digest."""
     return results / "code" / (digest or "none")
 
 
-def _is_weights_file(variant: Variant) -> bool:
-    return str(variant.start).endswith(".safetensors")
-
-
-def start_description(variant: Variant) -> Record | None:
-    """The model.json of the model that it starts from, if that fits it."""
-    if variant.start is None or _is_weights_file(variant):
+def _start_description(variant: Variant) -> Record | None:
+    """Read the model.json of the model that a variant starts from, and refuse one that misfits."""
+    if variant.start is None or variant.start.endswith(".safetensors"):
         return None
     path = model_folder(os.path.expanduser(variant.start)) / MODEL_DESCRIPTION  # noqa: PTH111
     remedy = f"`start` of variant {variant.name} must be `base` or a model's folder."
@@ -51,15 +48,14 @@ def start_description(variant: Variant) -> Record | None:
 
 
 def _add_start(files: CodeFiles, variant: Variant) -> str:
-    """Copied like code, so that a change to it reruns the variant and cannot upset a search."""
+    """Copy the start like code, so that a change reruns the variant and cannot upset a search."""
     given = os.path.expanduser(str(variant.start))  # noqa: PTH111
     weights = Path(given)
-    description = start_description(variant)
+    description = _start_description(variant)
     if description:
         weights = model_folder(given) / MODEL_WEIGHTS
-        files.contents[f"{_START}/{MODEL_DESCRIPTION}"] = weights.with_name(
-            MODEL_DESCRIPTION
-        ).read_bytes()
+        described = weights.with_name(MODEL_DESCRIPTION)
+        files.contents[f"{_START}/{MODEL_DESCRIPTION}"] = described.read_bytes()
         # A file of its own, so that a search which was scored without it is not continued.
         # The base model has seen no real ground.
         if not description.get("is_base"):
@@ -75,8 +71,8 @@ def _add_start(files: CodeFiles, variant: Variant) -> str:
 
 
 def start_architecture(variant: Variant) -> Record | None:
-    """Our networks keep the shape of the model that they start from, so that its weights fit."""
-    description = start_description(variant)
+    """Give the shape of the start's network, which ours must keep so that its weights fit."""
+    description = _start_description(variant)
     if description is None or variant.own_network:
         return None
     return shape_of(description["genome"])
@@ -84,7 +80,7 @@ def start_architecture(variant: Variant) -> Record | None:
 
 @dataclass(frozen=True)
 class VariantCode:
-    """`digest` changes with any of its files, and is None if it has none.
+    """A variant's code. `digest` changes with any of its files, and is None if it has none.
 
     `start` is the place in the copy of the weights that it begins from.
     """
@@ -98,12 +94,12 @@ class VariantCode:
 
     @classmethod
     def in_use(cls, fitted: FittedVariant, steps: list[Code]) -> Self:
-        """A fitted variant's, with other steps from the same copy."""
+        """Give a fitted variant's code, with other steps from the same copy."""
         return cls(steps, fitted.network, fitted.code, fitted.start, fitted.loss, fitted.augment)
 
     @classmethod
     def of(cls, variant: Variant, copy_into: Path | None = None) -> Self:
-        """`copy_into` is a results folder."""
+        """Collect a variant's files, and copy them if `copy_into` names a results folder."""
         files = CodeFiles()
         steps = [files.add(step.use, middle_arguments(step)) for step in variant.steps]
         network, loss, augment = (

@@ -17,7 +17,6 @@ if TYPE_CHECKING:  # Drivers merge these scores, and import neither torch nor za
     from delemera.dataset.store import ChipStore
     from delemera.model.predictor import Predictor
 
-_CURVE_STRIDE = 20
 _SIZE_EDGES = (1, 5, 20)
 _SIZES = ("under 1", "1 to 5", "5 to 20", "over 20")
 
@@ -42,7 +41,8 @@ class Batch:
 class ChipSource(Protocol):
     store: ChipStore
 
-    def batches(self, indices: np.ndarray, device: torch.device | None) -> Iterator[Batch]: ...
+    def batches(self, indices: np.ndarray, device: torch.device | None) -> Iterator[Batch]:
+        """Yield these chips whole and in order, for a network on that device."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,14 @@ def scored_chips(
     predictor: Predictor | None,
     read_out: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Iterator[ScoredChip]:
-    """`read_out` gives more layers than the prediction, from a batch's inputs."""
+    """Yield each chip with its predictions. `read_out` gives more layers from a batch's inputs."""
     store = source.store
     for batch in source.batches(indices, predictor.device if predictor else None):
         layers = None
         if predictor:
             layers = read_out(batch.inputs) if read_out else predictor(batch.inputs)[:, None]
-        if layers is not None and not np.isfinite(layers).all():
-            raise DivergedError("the predictions on held-out ground are not finite")
+            if not np.isfinite(layers).all():
+                raise DivergedError("the predictions on held-out ground are not finite")
         for place, index in enumerate(batch.indices):
             yield ScoredChip(
                 index,
@@ -139,7 +139,7 @@ class GroundScores:
         self._by_size = Scores(target)
 
     def add(self, chip: ScoredChip, error: np.ndarray, predictions: Predictions) -> None:
-        """`error` is the DSM's, in metres. The constant must be among the predictors."""
+        """Score a chip, whose DSM has this `error` in metres. The constant must be a predictor."""
         self.by_block.add(chip.block, chip.targets, predictions)
         size_of = np.searchsorted(_SIZE_EDGES, np.abs(error))
         for number, size in enumerate(_SIZES):
@@ -150,12 +150,14 @@ class GroundScores:
             self._by_site.add(chip.site, chip.targets, pair)
 
     def merge(self, other: Self) -> None:
+        """Add the scores of other chips."""
         self.by_block.merge(other.by_block)
         self._by_scene.merge(other._by_scene)
         self._by_site.merge(other._by_site)
         self._by_size.merge(other._by_size)
 
-    def tested(self) -> dict[str, PredictorScores]:
+    def tested(self, curve_stride: int = 20) -> dict[str, PredictorScores]:
+        """Give each predictor's scores, its errors by block and its thinned curves."""
         groups = self._by_size.grouped(lambda size: "blunder" if size == _SIZES[-1] else "moderate")
         moderate = groups.get("moderate", ErrorTable())
         tested = {}
@@ -164,12 +166,13 @@ class GroundScores:
             tested[predictor] = PredictorScores(
                 self.by_block.record(predictor),
                 self.by_block.errors(predictor),
-                {name: values[::_CURVE_STRIDE].round(5).tolist() for name, values in curves},
+                {name: values[::curve_stride].round(5).tolist() for name, values in curves},
                 moderate.skill(predictor),
             )
         return tested
 
     def breakdown(self) -> Breakdown:
+        """Give the network's scores by scene, by site and by the size of the true error."""
         sizes = _group_scores(self._by_size)
         in_order = {size: sizes[size] for size in _SIZES if size in sizes}
         return Breakdown(_group_scores(self._by_scene), _group_scores(self._by_site), in_order)

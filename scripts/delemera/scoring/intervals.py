@@ -7,12 +7,10 @@ import numpy as np
 import scipy  # Loads its parts on first use, which spares every start of Snakemake.
 
 Interval = tuple[float, float]
-_RESAMPLES = 10_000
-_RESAMPLES_AT_ONCE = 500
 
 
 def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Interval | None:
-    """A bootstrap interval for sum(gains) / sum(scales), each given by block.
+    """Bootstrap an interval for sum(gains) / sum(scales), each given by block.
 
     Plain percentiles are too narrow for a dozen blocks, so they are widened as Student's t would
     (Hesterberg 2015).
@@ -30,8 +28,8 @@ def gain_interval(gains: np.ndarray, scales: np.ndarray, confidence: float) -> I
     low, high = scipy.stats.bootstrap(
         (gains, scales),
         ratio,
-        n_resamples=_RESAMPLES,
-        batch=_RESAMPLES_AT_ONCE,
+        n_resamples=10_000,
+        batch=500,
         paired=True,
         confidence_level=1 - 2 * tail,
         method="percentile",
@@ -48,7 +46,7 @@ class Difference:
 
 
 def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) -> Difference:
-    """The mean difference in skill, from (run, block) gains and each block's constant error.
+    """Test the mean difference in skill, from (run, block) gains and each block's constant error.
 
     Other runs and other ground would each change it, so the two variances are added, with
     Satterthwaite's degrees of freedom.
@@ -69,6 +67,7 @@ def paired_difference(gains: np.ndarray, scales: np.ndarray, confidence: float) 
 
 
 def holm(p_values: list[float]) -> list[float]:
+    """Adjust p-values for their number by Holm's method, and keep their order."""
     order = np.argsort(p_values, kind="stable")
     adjusted = np.empty(len(order))
     scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)

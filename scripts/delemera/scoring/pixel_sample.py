@@ -16,11 +16,11 @@ class PixelSample:
         self._count = 0
 
     def draw(self, known: np.ndarray) -> np.ndarray:
-        """The mask of those pixels of a mask that are in the sample."""
+        """Draw the sample's share of a mask's pixels, as a mask."""
         return np.asarray(known & (self._rng.random(known.shape) < self._share))
 
     def add(self, known: np.ndarray, *layers: np.ndarray) -> None:
-        """Each layer's first axes are the mask's."""
+        """Sample these layers where a mask is true. Each layer's first axes are the mask's."""
         drawn = self.draw(known)
         self._parts.append([layer[drawn] for layer in layers])
         self._count += int(drawn.sum())
@@ -31,4 +31,5 @@ class PixelSample:
             self._share /= 2
 
     def layers(self) -> list[np.ndarray]:
+        """Give each layer's values at all the pixels that were kept."""
         return [np.concatenate(parts) for parts in zip(*self._parts, strict=True)]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +22,7 @@ Predictions = Mapping[str, np.ndarray | float]
 
 
 def skill(error: float, constant_error: float) -> float:
-    """Where the constant is already perfect there is nothing to gain, so skill is 0."""
+    """Give the share of the constant's error that is removed, or 0 if that is already perfect."""
     return 1 - error / constant_error if constant_error > 0 else 0.0
 
 
@@ -40,7 +40,7 @@ class TestScores:
 
 @dataclass(frozen=True)
 class Sums:
-    """One predictor's, over some pixels. `error` sums the misses that skill compares.
+    """One predictor's sums over some pixels. `error` sums the misses that skill compares.
 
     Of the pixels that are large, `both` counts those in the prediction and the target, and `either`
     those in one or both.
@@ -67,6 +67,7 @@ class Sums:
 
     @property
     def iou_always_yes(self) -> float | None:
+        """The IoU of a predictor that calls every pixel large."""
         return self.large / self.pixels if self.pixels else None
 
 
@@ -78,7 +79,7 @@ class ErrorTable:
 
     @staticmethod
     def of(errors: Mapping[str, Mapping[str, float]]) -> "ErrorTable":
-        """From what `errors` gave for each predictor."""
+        """Make a table from each predictor's summed errors by block, as `errors` gives them."""
         table = ErrorTable()
         for predictor, blocks in errors.items():
             for block, error in blocks.items():
@@ -94,16 +95,18 @@ class ErrorTable:
         return sorted({block for blocks in self._sums.values() for block in blocks})
 
     def add_sums(self, predictor: str, block: str, sums: Sums) -> None:
+        """Add to a predictor's sums in a block."""
         blocks = self._sums[predictor]
         blocks[block] = blocks[block] + sums if block in blocks else sums
 
     def merge(self, other: "ErrorTable") -> None:
+        """Add all of another table's sums to this one."""
         for predictor, blocks in other._sums.items():
             for block, sums in blocks.items():
                 self.add_sums(predictor, block, sums)
 
     def grouped(self, group_of: Callable[[str], str]) -> dict[str, "ErrorTable"]:
-        """A table for each group of blocks."""
+        """Make a table for each group of blocks."""
         groups: dict[str, ErrorTable] = defaultdict(ErrorTable)
         for predictor, blocks in self._sums.items():
             for block, sums in blocks.items():
@@ -111,58 +114,44 @@ class ErrorTable:
         return dict(groups)
 
     def total(self, predictor: str) -> Sums:
+        """Add up a predictor's sums over all blocks."""
         return sum(self._sums.get(predictor, {}).values(), Sums())
 
     def errors(self, predictor: str) -> dict[str, float]:
+        """Give a predictor's summed error in each block."""
         return {block: sums.error for block, sums in self._sums.get(predictor, {}).items()}
 
     def by_block(self, predictor: str) -> np.ndarray:
-        """The errors in the order of `blocks`."""
+        """Give a predictor's summed errors, in the order of `blocks`."""
         errors = self.errors(predictor)
         return np.array([errors[block] for block in self.blocks])
 
     def skill(self, predictor: str = NETWORK, against: str = CONSTANT) -> float:
+        """Give the share of another predictor's error that this one removes."""
         return skill(self.total(predictor).error, self.total(against).error)
 
     def lead(self, predictor: str, rival: str, confidence: float) -> Interval | None:
-        """The interval of one's skill less the other's."""
+        """Give the interval of a predictor's skill less its rival's. It needs two blocks."""
         gains = self.by_block(rival) - self.by_block(predictor)
         return gain_interval(gains, self.by_block(CONSTANT), confidence)
 
     def interval(self, predictor: str, confidence: float) -> Interval | None:
-        """Of its skill."""
+        """Give the interval of a predictor's skill."""
         return self.lead(predictor, CONSTANT, confidence)
 
 
-class _Ranking:
-    """Sizes summed in fine bins of a ranking value: a sort that needs no memory."""
+def _ranking(ranks: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Count and sum sizes in fine bins of their ranks, as (2, bin): a sort that needs no memory."""
+    place = np.log1p(ranks / _BIN_OFFSET) / np.log1p(_HIGHEST / _BIN_OFFSET)
+    bins = (place * _BINS).astype(np.int64).clip(0, _BINS - 1)
+    return np.stack([np.bincount(bins, weights, _BINS) for weights in (None, sizes)])
 
-    def __init__(self) -> None:
-        self._counts = np.zeros(_BINS)
-        self._sums = np.zeros(_BINS)
 
-    def add(self, ranks: np.ndarray, sizes: np.ndarray) -> None:
-        place = np.log1p(ranks / _BIN_OFFSET) / np.log1p(_HIGHEST / _BIN_OFFSET)
-        bins = (place * _BINS).astype(np.int64).clip(0, _BINS - 1)
-        self._counts += np.bincount(bins, minlength=_BINS)
-        self._sums += np.bincount(bins, sizes, minlength=_BINS)
-
-    def merge(self, other: Self) -> None:
-        self._counts += other._counts
-        self._sums += other._sums
-
-    @property
-    def mean(self) -> float:
-        return float(self._sums.sum() / self._counts.sum())
-
-    def sparsification(self) -> np.ndarray:
-        """The mean size that is left as the highest ranks are removed. Ties go evenly."""
-        counts, sums = (
-            np.cumsum(np.append(0, v[self._counts > 0])) for v in (self._counts, self._sums)
-        )
-        kept = (1 - _REMOVED) * counts[-1]
-        curve: np.ndarray = np.interp(kept, counts, sums) / kept
-        return curve
+def _sparsification(ranking: np.ndarray) -> np.ndarray:
+    """Give the mean size that is left as the highest ranks are removed. Ties go evenly."""
+    counts, sums = (np.cumsum(np.append(0, row[ranking[0] > 0])) for row in ranking)
+    kept = (1 - _REMOVED) * counts[-1]
+    return np.asarray(np.interp(kept, counts, sums) / kept)
 
 
 class Scores(ErrorTable):
@@ -172,11 +161,11 @@ class Scores(ErrorTable):
         super().__init__()
         self._target = target
         self._ranks = ranks
-        self._rankings: dict[str, _Ranking] = defaultdict(_Ranking)
-        self._oracle = _Ranking()
+        self._rankings = defaultdict[str, np.ndarray](partial(np.zeros, (2, _BINS)))
+        self._oracle = np.zeros((2, _BINS))
 
     def add(self, block: str, targets: np.ndarray, predictions: Predictions) -> None:
-        """Pixels whose target is NaN do not count."""
+        """Score each predictor on some pixels of a block. Those with a NaN target are left out."""
         known = np.isfinite(targets)
         if not known.any():
             return
@@ -184,7 +173,7 @@ class Scores(ErrorTable):
         sizes = np.abs(wanted)
         is_large = sizes > self._target.large
         if self._ranks:
-            self._oracle.add(sizes, sizes)
+            self._oracle += _ranking(sizes, sizes)
         for predictor, values in predictions.items():
             given = (
                 values[known] if isinstance(values, np.ndarray) else np.full_like(wanted, values)
@@ -202,30 +191,32 @@ class Scores(ErrorTable):
             )
             self.add_sums(predictor, block, sums)
             if self._ranks:
-                self._rankings[predictor].add(np.abs(given), sizes)
+                self._rankings[predictor] += _ranking(np.abs(given), sizes)
 
     def merge(self, other: ErrorTable) -> None:
         super().merge(other)
         if isinstance(other, Scores):
-            self._oracle.merge(other._oracle)
+            self._oracle += other._oracle
             for predictor, ranking in other._rankings.items():
-                self._rankings[predictor].merge(ranking)
+                self._rankings[predictor] += ranking
 
     def curves(self, predictor: str) -> dict[str, np.ndarray]:
-        """The mean size that is left as pixels are removed, by prediction and by the truth."""
+        """Give the mean size that is left as pixels are removed, by prediction and by the truth."""
         return {
             "removed": _REMOVED,
-            "ranked": self._rankings[predictor].sparsification(),
-            "oracle": self._oracle.sparsification(),
+            "ranked": _sparsification(self._rankings[predictor]),
+            "oracle": _sparsification(self._oracle),
         }
 
     def _ause(self, predictor: str) -> float | None:
-        if not (self._ranks and self._oracle.mean):
+        pixels, total = self._oracle.sum(axis=1)
+        if not total:
             return None
         curves = self.curves(predictor)
-        return float((curves["ranked"] - curves["oracle"]).mean()) / self._oracle.mean
+        return float((curves["ranked"] - curves["oracle"]).mean() / (total / pixels))
 
     def record(self, predictor: str = NETWORK) -> TestScores:
+        """Give a predictor's scores over all blocks."""
         sums = self.total(predictor)
         if not sums.pixels:
             return TestScores()

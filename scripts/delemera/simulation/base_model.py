@@ -25,9 +25,9 @@ from delemera.dataset.trained_blocks import TrainedBlocks
 from delemera.geodata.lidar.parallel import map_in_processes
 from delemera.locations import BASE, BASE_MODEL
 from delemera.model.folder import Description, save_model
-from delemera.simulation.errors import grown
+from delemera.simulation import stacks
 from delemera.simulation.rendered import rendered_site
-from delemera.simulation.stacks import PIXELS, Site, Stack, laid_stack, lone_fusion, with_excellent
+from delemera.simulation.stacks import Site, Stack
 from delemera.targets.estimate import STACK_CHANNELS
 from delemera.training.data import TrainingData
 from delemera.training.ranks import Ranks
@@ -50,7 +50,7 @@ _VARIANT = FittedVariant(
     threshold=1.0,
     channels=list(STACK_CHANNELS),
     window=_BUDGET.crop,
-    pixel_size_range=(min(PIXELS), max(PIXELS)),
+    pixel_size_range=(min(stacks.PIXELS), max(stacks.PIXELS)),
     centred_scale=1.0,
     moments={HEIGHTS: Moments(0, 1)},
     baselines=Baselines(1.0, HeightLookup(1.0, [], [])),
@@ -68,7 +68,6 @@ _LONE_SHARES = {"rendered": 0.55, "laid": 0.08}
 _EXCELLENT_SHARE = 0.15
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 16)
 _CROPS_OF_A_LAID_STACK = 14
-_LAID_STACKS_KEPT = 500
 
 
 class GeneratedData(TrainingData):
@@ -78,25 +77,25 @@ class GeneratedData(TrainingData):
 
     def __init__(self, rendered: list[Stack], sites: list[Site], rng: np.random.Generator) -> None:
         super().__init__(_VARIANT, Path())
-        self._rendered = rendered + [lone_fusion(stack, rng) for stack in rendered[::2]]
+        self._rendered = rendered + [stacks.lone_fusion(stack, rng) for stack in rendered[::2]]
         self._sites = sites
-        self._laid = deque((self._lay(rng) for _ in sites), _LAID_STACKS_KEPT)
+        self._laid = deque((self._lay(rng) for _ in sites), maxlen=500)
 
     def _lay(self, rng: np.random.Generator) -> Stack:
-        return laid_stack(self._sites[rng.integers(len(self._sites))], rng)
+        return stacks.laid_stack(self._sites[rng.integers(len(self._sites))], rng)
 
     def _crop(self, side: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         kind = "rendered" if rng.random() < _RENDERED_SHARE else "laid"
         if kind == "laid" and rng.random() * _CROPS_OF_A_LAID_STACK < 1:
             self._laid.append(self._lay(rng))
-        stacks = self._rendered if kind == "rendered" else self._laid
+        pool = self._rendered if kind == "rendered" else self._laid
         depth = 1 if rng.random() < _LONE_SHARES[kind] else rng.choice(_DEPTHS)
-        crop = stacks[rng.integers(len(stacks))].crop(side, depth, rng)
+        crop = pool[rng.integers(len(pool))].crop(side, depth, rng)
         if kind == "rendered":
             # The DSMs cannot be matched again, so the survey is made older instead.
-            crop = Stack(-grown(-crop.truth, crop.truth, rng), crop.heights)
+            crop = Stack(-stacks.grown(-crop.truth, crop.truth, rng), crop.heights)
             if len(crop.heights) > 1 and rng.random() < _EXCELLENT_SHARE:
-                crop = with_excellent(crop, rng).crop(side, depth, rng)
+                crop = stacks.with_excellent(crop, rng).crop(side, depth, rng)
         own = crop.heights[0]
         return StackSummary.of(crop.heights).with_own(own), own - crop.truth
 

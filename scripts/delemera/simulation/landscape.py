@@ -4,8 +4,7 @@ Real error has a floor, because the two never see the same: leaves fall, trees g
 houses are built, and a LiDAR keeps its highest return.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -22,10 +21,9 @@ Place = tuple[slice, slice]
 
 
 def noise(rng: np.random.Generator, side: int, wavelength: float) -> np.ndarray:
-    """Smooth noise of about unit deviation, with features `wavelength` pixels across."""
+    """Make a square of smooth noise of about unit deviation, `wavelength` pixels to a feature."""
     coarse = rng.standard_normal((int(side / wavelength) + 3,) * 2, np.float32)
-    smooth: np.ndarray = cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
-    return smooth
+    return cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC)
 
 
 @dataclass
@@ -36,9 +34,6 @@ class Scenery:
     heights: np.ndarray
     albedo: np.ndarray
     cover: np.ndarray
-
-    def raised(self, metres: float) -> Self:
-        return replace(self, terrain=self.terrain + metres, heights=self.heights + metres)
 
 
 @dataclass(frozen=True)
@@ -85,17 +80,32 @@ class _Thing:
     is_imaged: bool = True
 
 
-@dataclass
 class Landscape:
-    """Square rasters with cells of `cell` metres. Heights are in metres."""
+    """Random ground of one kind, as square rasters with cells of `cell` metres."""
 
-    cell: float
-    terrain: np.ndarray
-    albedo: np.ndarray
-    is_water: np.ndarray
-    is_street: np.ndarray
-    structures: list[_Thing] = field(default_factory=list)
-    crowns: list[_Thing] = field(default_factory=list)
+    def __init__(self, kind: Kind, side: int, cell: float, rng: np.random.Generator) -> None:
+        self.cell = cell
+        self.terrain = np.zeros((side, side), np.float32)
+        self.is_water, self.is_street = np.zeros((2, side, side), bool)
+        self.structures: list[_Thing] = []
+        self.crowns: list[_Thing] = []
+        rolling = self._noise(rng, 170) + 0.25 * self._noise(rng, 50)
+        terrain = rng.uniform(*kind.hills) * rolling + 0.08 * self._noise(rng, 6)
+        self.terrain = terrain.astype(np.float32)
+        if rng.random() < kind.river:
+            self._carve_river(rng)
+        grain = sum(self._noise(rng, metres) for metres in (0.6, 1.5, 5, 25))
+        fields = np.sign(self._noise(rng, 40)) * 0.05
+        self.albedo = 0.38 + fields + rng.uniform(*kind.texture) * grain
+        angle = rng.uniform(0, np.pi / 2)
+        south, east = np.indices((side, side)) * cell
+        for turn in (angle, angle + np.pi / 2):
+            distance = east * np.cos(turn) + south * np.sin(turn) + rng.uniform(0, 100)
+            self.is_street |= distance % rng.uniform(60, 140) < rng.uniform(6, 14)
+        self.albedo = np.where(self.is_street, 0.15 + 0.35 * self.albedo, self.albedo)
+        self.albedo[self.is_water] = 0.07
+        self._build(rng, kind, angle)
+        self._plant(rng, kind)
 
     def _noise(self, rng: np.random.Generator, metres: float) -> np.ndarray:
         return noise(rng, len(self.terrain), max(metres / self.cell, 1.5))
@@ -103,7 +113,7 @@ class Landscape:
     def _around(
         self, x: float, y: float, reach: float, angle: float = 0
     ) -> tuple[Place, np.ndarray, np.ndarray]:
-        """The cells near a place, and their metres from it along and across an angle."""
+        """Find the cells near a place, and their metres from it along and across an angle."""
         last = len(self.terrain) - 1
         left, right, top, bottom = (
             int(np.clip((at + way * reach) / self.cell, 0, last))
@@ -142,9 +152,8 @@ class Landscape:
             least, most = np.log(kind.half_sides)
             half = rng.uniform(6, 16, 2) if is_tower else np.exp(rng.uniform(least, most, 2))
             wanted -= 4 * half.prod()
-            height = _STOREY_METRES * rng.uniform(
-                *(kind.tower_storeys if is_tower else kind.storeys)
-            )
+            storeys = kind.tower_storeys if is_tower else kind.storeys
+            height = _STOREY_METRES * rng.uniform(*storeys)
             pitch = 0 if is_tower or rng.random() < 0.55 else rng.uniform(1, 3.5) / half[1]
             turn = angle + rng.integers(2) * np.pi / 2
             tone = rng.uniform(0.15, 0.85)
@@ -159,9 +168,8 @@ class Landscape:
             for _ in range(rng.poisson(0.2 + half.prod() / 25 * (pitch == 0))):
                 at = centre + rng.uniform(-0.6, 0.6, 2) * half.min()
                 size = rng.uniform(0.4, 1 + half.min() / 4, 2)
-                self.structures.append(
-                    self._box(at, size, turn, height + rng.uniform(0.5, 3.5), rng.random())
-                )
+                top = height + rng.uniform(0.5, 3.5)
+                self.structures.append(self._box(at, size, turn, top, rng.random()))
         # Chimneys and masts.
         for _ in range(rng.poisson(extent**2 / 10_000 / max(1, 2 * self.cell))):
             half = np.full(2, rng.uniform(0.4, 2))
@@ -204,37 +212,12 @@ class Landscape:
         above_water = self.terrain - self.terrain.min() + 2
         self.terrain = (above_water * np.tanh(from_bank.clip(0) / 25)).astype(np.float32)
 
-    @classmethod
-    def make(cls, kind: Kind, side: int, cell: float, rng: np.random.Generator) -> Self:
-        flat = np.zeros((side, side), np.float32)
-        land = cls(cell, flat, flat, flat > 0, flat > 0)
-        rolling = land._noise(rng, 170) + 0.25 * land._noise(rng, 50)
-        terrain = rng.uniform(*kind.hills) * rolling + 0.08 * land._noise(rng, 6)
-        land.terrain = terrain.astype(np.float32)
-        if rng.random() < kind.river:
-            land._carve_river(rng)
-        grain = sum(land._noise(rng, metres) for metres in (0.6, 1.5, 5, 25))
-        fields = np.sign(land._noise(rng, 40)) * 0.05
-        land.albedo = 0.38 + fields + rng.uniform(*kind.texture) * grain
-        angle = rng.uniform(0, np.pi / 2)
-        south, east = np.indices((side, side)) * cell
-        for turn in (angle, angle + np.pi / 2):
-            distance = east * np.cos(turn) + south * np.sin(turn) + rng.uniform(0, 100)
-            land.is_street |= distance % rng.uniform(60, 140) < rng.uniform(6, 14)
-        land.albedo = np.where(land.is_street, 0.15 + 0.35 * land.albedo, land.albedo)
-        land.albedo[land.is_water] = 0.07
-        land._build(rng, kind, angle)
-        land._plant(rng, kind)
-        return land
-
     def _cars(self, rng: np.random.Generator) -> list[_Thing]:
         street = np.argwhere(self.is_street & ~self.is_water)[:, ::-1] * self.cell
         count = min(int(len(street) * self.cell**2 / 150), 150)
         places = street[rng.integers(max(len(street), 1), size=count)]
-        return [
-            self._box(at, np.array([2.2, 0.9]), rng.uniform(0, 3), 1.5, rng.random())
-            for at in places
-        ]
+        half = np.array([2.2, 0.9])
+        return [self._box(at, half, rng.uniform(0, 3), 1.5, rng.random()) for at in places]
 
     def _assembled(self, structures: list[_Thing], crowns: list[_Thing]) -> Scenery:
         cover = np.where(self.is_water, WATER, GROUND).astype(np.uint8)
@@ -252,7 +235,7 @@ class Landscape:
         return self._assembled(self.structures, self.crowns)
 
     def surveyed(self, rng: np.random.Generator, is_winter: bool = False) -> np.ndarray:
-        """The LiDAR's heights. Its pulses go some way into a crown, or right through it."""
+        """Give the LiDAR's heights. Its pulses go some way into a crown, or right through it."""
         structures = [thing for thing in self.structures if thing.is_surveyed] + self._cars(rng)
         under = self._assembled(structures, []).heights
         heights = self._assembled(structures, [c for c in self.crowns if c.is_surveyed]).heights
@@ -264,7 +247,7 @@ class Landscape:
         return np.asarray(heights - depth + rng.normal(0, 0.03, heights.shape), np.float32)
 
     def imaged(self, leafless: float, season: float, rng: np.random.Generator) -> Scenery:
-        """On one date. `leafless` runs from 0 to 1, and `season` changes the ground's look."""
+        """Give one date's scenery. `leafless` runs from 0 to 1, and `season` changes its look."""
         structures = [thing for thing in self.structures if thing.is_imaged] + self._cars(rng)
         crowns = [c for c in self.crowns if c.is_imaged and c.sheds_leaves * leafless < 0.4]
         scenery = self._assembled(structures, crowns)

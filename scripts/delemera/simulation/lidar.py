@@ -11,14 +11,12 @@ from delemera.geodata.crs.ground import convert
 from delemera.simulation import town as towns
 from delemera.simulation.landscape import CELL, GROUND, TREE, Scenery
 
-_SURVEY_CRS = "EPSG:2154"
 _SPACING = 0.3
-_RANGE_NOISE = 0.03
 _HIGH_NOISE_CLASS = 18
 
 
 def _returns(town: Scenery, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """East and south of the town's corner, height, and class."""
+    """Give each return's metres east and south of the town's corner, its height and its class."""
     extent = len(town.heights) * CELL
     lattice = np.arange(_SPACING, extent - _SPACING, _SPACING)
     east, south = (
@@ -33,14 +31,14 @@ def _returns(town: Scenery, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     index = np.concatenate([np.arange(len(z)), under, birds])
     z = np.concatenate([z, town.terrain[pixel][under], z[birds] + rng.uniform(80, 300, len(birds))])
     extra = [np.full(len(under), GROUND), np.full(len(birds), _HIGH_NOISE_CLASS)]
-    z += rng.normal(0, _RANGE_NOISE, len(z))
+    z += rng.normal(0, 0.03, len(z))
     return east[index], south[index], z, np.concatenate([classes, *extra]).astype(np.uint8)
 
 
 def write_lidar(town: Scenery, seed: int, tiles: list[Path]) -> None:
-    """`tiles` are the four quarters."""
+    """Survey the town, and write its four quarters to these `tiles`."""
     east, south, z, classes = _returns(town, np.random.default_rng([seed, 1]))
-    crs = CRS(_SURVEY_CRS)
+    crs = CRS("EPSG:2154")
     x, y = convert(CRS(towns.CRS), crs, towns.WEST + east, towns.NORTH - south)
     quarter = 2 * (y > np.median(y)) + (x > np.median(x))
     for number, path in enumerate(tiles):

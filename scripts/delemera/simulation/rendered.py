@@ -1,23 +1,13 @@
 """Stacks from real matching: pairs of images are rendered, and then matched."""
 
-from dataclasses import dataclass, replace
-from typing import Self
-
 import cv2
 import numpy as np
 
 from delemera.dataset.bands import HEIGHTS
 from delemera.dataset.derived import local_mean
 from delemera.dataset.stack_summary import filled
-from delemera.simulation.landscape import CELL, KINDS, Landscape, Scenery, noise
-from delemera.simulation.stereo import (
-    ImageGrid,
-    Matcher,
-    centres,
-    dsm_and_orthos,
-    render,
-    sample,
-)
+from delemera.simulation.landscape import CELL, KINDS, Landscape, noise
+from delemera.simulation.stereo import ImageGrid, Matcher, centres, dsm_and_orthos, render, sample
 from delemera.simulation.town import DATUM_METRES, MARGIN
 
 # The stereo code works in the demo's units. A site's `scale` is the metres in one of those.
@@ -29,20 +19,13 @@ _HARDSHIPS = (1.6, 1, 1, 1.6, 1, 1, 1.6)
 _PAIRS = 9
 
 
-@dataclass(frozen=True)
 class _Pipeline:
     """One site's matcher and what follows it."""
 
-    matcher: Matcher
-    pixel: float
-    median_side: int
-    step: float
-    fills_holes: bool
-
-    @classmethod
-    def drawn(cls, rng: np.random.Generator, pixel: float, low: float, high: float) -> Self:
+    def __init__(self, rng: np.random.Generator, pixel: float, low: float, high: float) -> None:
+        self.pixel = pixel
         first = int(rng.choice([1, 2, 4, 8]))
-        matcher = Matcher(
+        self.matcher = Matcher(
             lowest=low - rng.uniform(5, 35),
             highest=high + rng.uniform(8, 45),
             window=int(rng.choice([3, 3, 5, 5, 7])),
@@ -51,8 +34,9 @@ class _Pipeline:
             speckle=int(rng.choice([0, 20, 50, 150])),
             mode=int(rng.choice([cv2.STEREO_SGBM_MODE_SGBM_3WAY, cv2.STEREO_SGBM_MODE_SGBM])),
         )
-        step = rng.choice([0.01, 0.01, 0.03, 0.07, 0.3])
-        return cls(matcher, pixel, int(rng.choice([1, 1, 1, 3, 5])), step, rng.random() < 0.1)
+        self.step = rng.choice([0.01, 0.01, 0.03, 0.07, 0.3])
+        self.median_side = int(rng.choice([1, 1, 1, 3, 5]))
+        self.fills_holes = rng.random() < 0.1
 
     def finished(self, heights: np.ndarray) -> np.ndarray:
         known = np.isfinite(heights)
@@ -65,14 +49,10 @@ class _Pipeline:
         return np.where(is_kept, whole, np.float32(np.nan))
 
 
-def _in_demo_units(town: Scenery, scale: float) -> Scenery:
-    return replace(town, heights=(town.heights / scale + DATUM_METRES).astype(np.float32))
-
-
 def _pair(
     land: Landscape, pipeline: _Pipeline, hardship: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Heights are in the demo's units. `hardship` sets how far apart the dates are."""
+    """Render and match one DSM, in the demo's units. `hardship` sets the gap between dates."""
     side = len(land.terrain)
     base = rng.uniform(0.1, 0.5)
     middle = rng.uniform(-0.25, 0.25)
@@ -86,15 +66,13 @@ def _pair(
         town = land.imaged(leafless + season * rng.uniform(-0.3, 0.3), season, rng)
         azimuth, elevation = sun + season * rng.uniform(-1, 1, 2) * [0.5, 0.25]
         haze = rng.uniform(0.05, 0.3 + 0.6 * season)
-        image = render(
-            _in_demo_units(town, land.cell / CELL), frame, lean, haze, (azimuth, elevation), rng
-        )
+        town.heights = (town.heights / (land.cell / CELL) + DATUM_METRES).astype(np.float32)
+        image = render(town, frame, lean, haze, (azimuth, elevation), rng)
         image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 0.9))
         if rng.random() < 0.03:
             cloud = (noise(rng, len(image), 200) - 0.6).clip(0, 0.5) * 2
-            image = (image * (1 - cloud) + 235 * cloud + rng.normal(0, 1, image.shape)).astype(
-                np.uint8
-            )
+            clouded = image * (1 - cloud) + 235 * cloud + rng.normal(0, 1, image.shape)
+            image = clouded.astype(np.uint8)
         images.append(image)
     bands = dsm_and_orthos(images, leans, frame, pipeline.matcher, pipeline.pixel)
     # The cameras' models are never exact.
@@ -111,10 +89,10 @@ def rendered_site(seed: int, number: int) -> tuple[np.ndarray, np.ndarray]:
     scale = _SCALES[number % len(_SCALES)]
     pixel = _PIXELS[number % len(_PIXELS)] if scale == 1 else 0.5
     side = round((_SIDE_PIXELS * pixel + 2 * MARGIN) / CELL)
-    land = Landscape.make(KINDS[kind], side, CELL * scale, rng)
+    land = Landscape(KINDS[kind], side, CELL * scale, rng)
     surveyed = land.surveyed(rng)
     low, high = np.quantile(surveyed, [0, 1]) / scale
-    pipeline = _Pipeline.drawn(rng, pixel, low, high)
+    pipeline = _Pipeline(rng, pixel, low, high)
     hardship = rng.uniform(0.25, 1.3) * _HARDSHIPS[number % len(_HARDSHIPS)]
     pairs = [_pair(land, pipeline, hardship, rng) for _ in range(_PAIRS)]
     highest = cv2.dilate(surveyed, np.ones((2, 2), np.uint8)) if pixel > 0.4 else surveyed

@@ -26,6 +26,7 @@ from delemera.simulation.town import DATUM_METRES, MARGIN
 _CELLS = 4
 _PIXELS = 3
 PIXEL = CELL * _CELLS / _PIXELS
+_DSM_PIXEL = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class ImageGrid:
 
     @property
     def side(self) -> int:
+        """The cells on a side, enough to hold the turned town."""
         spread = abs(math.cos(self.azimuth)) + abs(math.sin(self.azimuth))
         return _CELLS * math.ceil(self.town_side * spread / _CELLS)
 
     def to_town(self, along: np.ndarray, across: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both are in metres from their top-left corners."""
+        """Turn metres from this grid's top-left corner into metres from the town's."""
         cos = math.cos(self.azimuth)
         sin = math.sin(self.azimuth)
         u = along - self.side * CELL / 2
@@ -50,6 +52,7 @@ class ImageGrid:
         return centre + cos * u - sin * v, centre + sin * u + cos * v
 
     def from_town(self, east: np.ndarray, south: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Undo `to_town`."""
         cos = math.cos(self.azimuth)
         sin = math.sin(self.azimuth)
         x = east - self.town_side * CELL / 2
@@ -58,31 +61,27 @@ class ImageGrid:
         return centre + cos * x + sin * y, centre - sin * x + cos * y
 
     def turn(self, raster: np.ndarray, interpolation: int) -> np.ndarray:
+        """Resample one of the town's rasters onto this grid."""
         return sample(raster, *self.to_town(*centres(self.side, CELL)), CELL, interpolation)
 
 
 def centres(side: int, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    """Give the x and y in metres of the centres of a square of cells."""
     along = (np.arange(side, dtype=np.float32) + 0.5) * cell
     x, y = np.meshgrid(along, along)
     return x, y
 
 
 def sample(
-    raster: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    cell: float,
-    interpolation: int = cv2.INTER_LINEAR,
+    raster: np.ndarray, x: np.ndarray, y: np.ndarray, cell: float, method: int = cv2.INTER_LINEAR
 ) -> np.ndarray:
+    """Interpolate a raster at places that are given in metres from its top-left corner."""
     column, row = ((metres / cell - 0.5).astype(np.float32) for metres in (x, y))
-    values: np.ndarray = cv2.remap(
-        raster, column, row, interpolation, borderMode=cv2.BORDER_REFLECT
-    )
-    return values
+    return cv2.remap(raster, column, row, method, borderMode=cv2.BORDER_REFLECT)
 
 
 def _sunlight(town: Scenery, azimuth: float, elevation: float) -> np.ndarray:
-    """Shading and cast shadows, with the sun shining along `azimuth`."""
+    """Shade the town and cast its shadows, with the sun shining along `azimuth`."""
     frame = ImageGrid(len(town.heights), azimuth)
     fall = np.arange(frame.side, dtype=np.float32) * np.float32(CELL * math.tan(elevation))
     raised = frame.turn(town.heights, cv2.INTER_LINEAR) + fall
@@ -91,12 +90,11 @@ def _sunlight(town: Scenery, azimuth: float, elevation: float) -> np.ndarray:
     down, across = (slope.clip(-1.5, 1.5) for slope in np.gradient(town.heights, CELL))
     rise = across * math.cos(azimuth) + down * math.sin(azimuth)
     facing = (math.sin(elevation) + rise * math.cos(elevation)) / np.sqrt(1 + down**2 + across**2)
-    light: np.ndarray = 0.3 + 0.8 * lit * facing.clip(0)
-    return light
+    return 0.3 + 0.8 * lit * facing.clip(0)
 
 
 def _project(heights: np.ndarray, radiance: np.ndarray, lean: float) -> np.ndarray:
-    """What each image cell sees: the first surface along its row that reaches it, or a wall."""
+    """Give what each image cell sees: the first surface along its row to reach it, or a wall."""
     if lean < 0:
         return _project(heights[:, ::-1], radiance[:, ::-1], -lean)[:, ::-1]
     columns = np.arange(heights.shape[1])
@@ -119,7 +117,7 @@ def render(
     sun: tuple[float, float],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """An 8-bit image. `haze` is the mean optical depth, and `sun` an azimuth and an elevation."""
+    """Render an 8-bit image. `haze` is the mean optical depth, and `sun` (azimuth, elevation)."""
     side = len(town.heights)
     # Leaves move and water glints, so neither looks the same twice.
     change = np.select([town.cover == TREE, town.cover == WATER], [0.05, 0.02], 0.004)
@@ -127,16 +125,11 @@ def render(
     radiance = frame.turn(radiance.astype(np.float32), cv2.INTER_LINEAR)
     sharp = _project(frame.turn(town.heights, cv2.INTER_NEAREST), radiance, lean)
     pixels = frame.side // _CELLS * _PIXELS
-    image = cv2.resize(
-        cv2.GaussianBlur(sharp, (0, 0), 0.5), (pixels, pixels), interpolation=cv2.INTER_AREA
-    )
+    blurred = cv2.GaussianBlur(sharp, (0, 0), 0.5)
+    image = cv2.resize(blurred, (pixels, pixels), interpolation=cv2.INTER_AREA)
     clear = np.exp(-haze * np.exp(0.6 * noise(rng, pixels, 90 / PIXEL)))
     seen = image * clear + 0.6 * (1 - clear) + rng.normal(0, 0.008, image.shape)
-    grey: np.ndarray = (255 * seen).round().clip(1, 255).astype(np.uint8)
-    return grey
-
-
-_DSM_PIXEL = 0.5
+    return (255 * seen).round().clip(1, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -152,7 +145,7 @@ class Matcher:
     mode: int = cv2.STEREO_SGBM_MODE_HH
 
     def heights(self, first: np.ndarray, second: np.ndarray, base: float) -> np.ndarray:
-        """Above the datum, at `first`'s pixels, or NaN. `base` is the difference in lean."""
+        """Match heights above the datum at `first`'s pixels. `base` is the difference in lean."""
         step = PIXEL / base  # metres of height to a disparity
         lowest = math.floor(self.lowest / step)
         count = 16 * math.ceil((self.highest - self.lowest) / step / 16)
@@ -178,7 +171,7 @@ class Matcher:
 def _triangulate(
     images: list[np.ndarray], leans: tuple[float, float], frame: ImageGrid, matcher: Matcher
 ) -> np.ndarray:
-    """(east, south, height) of the matches from each image to the other."""
+    """Match each image to the other, and give the points as (east, south, height)."""
     base = leans[0] - leans[1]
     mirrored = matcher.heights(images[1][:, ::-1], images[0][:, ::-1], base)[:, ::-1]
     along, across = centres(len(mirrored), PIXEL)
@@ -192,7 +185,7 @@ def _triangulate(
 
 
 def _rasterize(points: np.ndarray, side: int, pixel: float) -> np.ndarray:
-    """The median match in each pixel of the town proper."""
+    """Take the median match in each pixel of the town proper."""
     column, row = np.floor((points[:2] - MARGIN) / pixel).astype(int)
     inside = (column >= 0) & (column < side) & (row >= 0) & (row < side)
     cell = (row * side + column)[inside]
@@ -204,7 +197,7 @@ def _rasterize(points: np.ndarray, side: int, pixel: float) -> np.ndarray:
     return dsm.reshape(side, side)
 
 
-def filled(dsm: np.ndarray) -> np.ndarray:
+def _filled(dsm: np.ndarray) -> np.ndarray:
     nearest = ndimage.distance_transform_edt(
         np.isnan(dsm), return_distances=False, return_indices=True
     )
@@ -216,12 +209,12 @@ def dsm_and_orthos(
     leans: tuple[float, float],
     frame: ImageGrid,
     matcher: Matcher,
-    pixel: float = _DSM_PIXEL,
+    pixel: float,
 ) -> dict[str, np.ndarray]:
-    """The bands `dsm`, `left` and `right`, over the town without its margin."""
+    """Make the bands `dsm`, `left` and `right`, over the town without its margin."""
     side = round((frame.town_side * CELL - 2 * MARGIN) / pixel)
     bands = {"dsm": _rasterize(_triangulate(images, leans, frame, matcher), side, pixel)}
-    above = filled(bands["dsm"]) - DATUM_METRES
+    above = _filled(bands["dsm"]) - DATUM_METRES
     along, across = frame.from_town(*(axis + MARGIN for axis in centres(side, pixel)))
     for name, image, lean in zip(("left", "right"), images, leans, strict=True):
         bands[name] = sample(image, along + lean * above, across, PIXEL)
@@ -229,7 +222,7 @@ def dsm_and_orthos(
 
 
 def _conditions(rng: np.random.Generator, index: int) -> Record:
-    """Successive scenes step through clear and hazy air, and wide and narrow pairs."""
+    """Draw a scene's conditions. Successive ones step through haze, and wide and narrow pairs."""
     base = 0.18 + 0.32 * ((0.8 + index * 0.382) % 1)
     middle = rng.uniform(-0.12, 0.12)
     distance = rng.uniform(1, 12)
@@ -246,7 +239,10 @@ def _conditions(rng: np.random.Generator, index: int) -> Record:
 
 
 def write_scene(town: Scenery, settings: Record, index: int, paths: dict[str, Path]) -> None:
-    """`paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and conditions."""
+    """Render and match one of the demo's scenes, and write it misregistered.
+
+    `paths` has `dsm`, `left`, `right`, and `planted` for the misregistration and the conditions.
+    """
     rng = np.random.default_rng([settings["seed"], 2, index])
     scene = _conditions(rng, index)
     frame = ImageGrid(len(town.heights), scene["azimuth"])
@@ -257,8 +253,8 @@ def write_scene(town: Scenery, settings: Record, index: int, paths: dict[str, Pa
         render(town, frame, lean, scene["haze"], (azimuth + turn, elevation), rng)
         for lean, turn in zip(leans, (0, scene["sun_change"]), strict=True)
     ]
-    bands = dsm_and_orthos(images, leans, frame, Matcher())
-    dsm = filled(bands["dsm"]) if settings["fill_holes"] else bands["dsm"]
+    bands = dsm_and_orthos(images, leans, frame, Matcher(), _DSM_PIXEL)
+    dsm = _filled(bands["dsm"]) if settings["fill_holes"] else bands["dsm"]
     bands["dsm"] = dsm + np.float32(scene["dz"])
     side = len(dsm)
 

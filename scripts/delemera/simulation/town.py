@@ -1,5 +1,7 @@
 """The demo's town: one landscape, which its LiDAR and all its images see alike."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from delemera.simulation.landscape import CELL, Kind, Landscape, Scenery
@@ -26,5 +28,5 @@ _TOWN = Kind(
 def make_town(size: float, seed: int) -> Scenery:
     """Make a square of `size` metres, with a `MARGIN` around it."""
     side = round((size + 2 * MARGIN) / CELL)
-    land = Landscape.make(_TOWN, side, CELL, np.random.default_rng([seed, 0]))
-    return land.whole().raised(DATUM_METRES)
+    town = Landscape(_TOWN, side, CELL, np.random.default_rng([seed, 0])).whole()
+    return replace(town, terrain=town.terrain + DATUM_METRES, heights=town.heights + DATUM_METRES)

@@ -49,18 +49,26 @@ _TREE_METRES = 25.0
 
 
 def squashed(metres: np.ndarray) -> np.ndarray:
-    """Centimetres still show, and a blunder drowns nothing."""
+    """Take a signed logarithm of metres, so that centimetres show and a blunder drowns nothing."""
     return np.asarray(np.copysign(np.log(1 + np.abs(metres) / _UNIT_METRES) / 2, metres))
 
 
 def in_metres(squashed: Tensor) -> Tensor:
+    """Undo `squashed`."""
     # exp(12) is 81 km. Noise that a user's `augment` adds must not overflow.
     sizes = squashed.abs().mul_(2).clamp_(max=12).exp_().sub_(1).mul_(_UNIT_METRES)
     return sizes.copysign_(squashed)
 
 
+def joined(*layers: Tensor) -> Tensor:
+    """Concatenate tensors of (chip, layer, y, x) along their layers."""
+    import torch
+
+    return torch.cat(layers, dim=1)
+
+
 def _pinball(said: Tensor, true: Tensor) -> Tensor:
-    """The loss whose best answer holds nine times in ten. Logarithms tame the blunders."""
+    """Give the loss whose best answer holds nine times in ten. Logarithms tame the blunders."""
     short = (_UNIT_METRES + true).log() - (_UNIT_METRES + said).log()
     return short * (LEVEL - (short < 0).float())
 
@@ -80,9 +88,7 @@ class Estimate:
 
     @classmethod
     def of(cls, output: Tensor, channels: Tensor) -> Self:
-        """From a network's output and the summary that it read. Heights are above the median."""
-        import torch
-
+        """Read a network's output with the summary that it saw. Heights are above the median."""
         logits, nudge, sizes = output.split([len(_WEIGHTS), len(_NUDGE), len(_SIZES)], dim=1)
         features, candidates = channels.detach().split([len(FEATURES), len(CANDIDATES)], dim=1)
         named = dict(zip(FEATURES, features.split(1, dim=1), strict=True))
@@ -95,7 +101,7 @@ class Estimate:
         reach = in_metres(named["range"]).abs()
         height = height + company * (height.clamp(-reach, reach) - height)
         cautious = height * named["discord"].clamp(0, 1).where(company > 0, 1)
-        return cls(torch.cat([height, cautious, company, sizes.clamp(-8, 6).exp()], dim=1))
+        return cls(joined(height, cautious, company, sizes.clamp(-8, 6).exp()))
 
     @property
     def height(self) -> Tensor:
@@ -150,6 +156,6 @@ def add_lone_floor(layers: np.ndarray, metres: float) -> None:
 
 
 def chance_within_1m(error: np.ndarray, bound: np.ndarray) -> np.ndarray:
-    """By the log-logistic distribution that has this median and this 90% bound."""
+    """Give the chance of an error under 1 m, by a log-logistic with this median and 90% bound."""
     steepness = math.log(LEVEL / (1 - LEVEL)) / np.log(np.maximum(bound / error, 1.01))
     return np.asarray(1 / (1 + np.exp(np.minimum(steepness * np.log(error), 50))))

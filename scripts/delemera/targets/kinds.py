@@ -20,6 +20,7 @@ from delemera.targets.estimate import (
     Estimate,
     chance_within_1m,
     in_metres,
+    joined,
 )
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 # By name, in the order in which they are defined.
 TARGETS: dict[str, type[Target]] = {}
 _HUBER_WIDTH = 0.2
-_RAREST_CLASS = 0.005
 _WEIGHT_OF_ERROR = 2
 
 
@@ -64,11 +64,10 @@ class Target(ABC):
     # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
     is_height_error: ClassVar[bool] = False
     has_bound: ClassVar[bool] = True
-    # Whether it predicts the true surface, and so can correct a DSM.
+    # Whether it predicts the true surface, and so needs signed errors and can correct a DSM.
     is_surface: ClassVar[bool] = False
     # Whether its last inputs are the candidate heights that it chooses among.
     reads_candidates: ClassVar[bool] = False
-    needs_signed_errors: ClassVar[bool] = False
     # Whether a model that was trained with orthos cannot do without them.
     needs_orthos: ClassVar[bool] = True
     default_family: ClassVar[str] = "tiramisu"
@@ -88,7 +87,7 @@ class Target(ABC):
         """Give what is scored, as (y, x), from the signed error. It is NaN where unknown."""
 
     def labels(self, error: np.ndarray, pixel_size: float) -> np.ndarray:
-        """What a network is trained on, if that is more than the `values` that it is scored on."""
+        """Give what a network is trained on, which may be more than the scored `values`."""
         return self.values(error, pixel_size)
 
     def values_of(self, labels: np.ndarray) -> np.ndarray:
@@ -96,25 +95,25 @@ class Target(ABC):
         return labels
 
     def planted(self, pattern: np.ndarray) -> np.ndarray:
-        """Labels for a control, which follow a standard normal pattern."""
+        """Make labels for a control, which follow a standard normal pattern."""
         return np.asarray(np.exp(pattern))
 
     def is_one_class(self, constant: float) -> bool:
-        """Whether labels with this best constant are nearly all alike."""
+        """Tell whether labels with this best constant are nearly all alike."""
         return False
 
     # Learners
 
     @abstractmethod
     def outputs_for(self, constant: float) -> list[float]:
-        """The outputs that predict this constant, from which a new network starts."""
+        """Give the outputs that predict this constant, from which a new network starts."""
 
     def seen(self, inputs: Tensor) -> Tensor:
-        """The inputs that the network gets."""
+        """Keep the channels that the network gets, of (chip, channel, y, x)."""
         return inputs[:, : inputs.shape[1] - self.unseen_channels]
 
     def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
-        """The output as `losses` and `read_out` get it, with any inputs that they need."""
+        """Give the output as `losses` and `read_out` get it, with any inputs that they need."""
         return output
 
     @abstractmethod
@@ -122,12 +121,12 @@ class Target(ABC):
         """Give each pixel's loss, as (chip, y, x)."""
 
     def describe_loss(self, loss: str, is_own: bool = False) -> str:
-        """What `losses` computes when it is given one of our losses by name, or the user's own."""
+        """Say what `losses` computes from one of our losses by name, or from the user's own."""
         return loss
 
     @abstractmethod
     def read_out(self, output: Tensor, largest: float) -> Tensor:
-        """(chip, layer, y, x). The first layer is the prediction, and `bands` gets them all.
+        """Turn the output into (chip, layer, y, x) for `bands`. The first is the prediction.
 
         `largest` is the largest size that a training pixel had.
         """
@@ -137,7 +136,7 @@ class Target(ABC):
         return self.read_out(output, largest)[:, 0]
 
     def uncalibrated(self, output: Tensor, largest: float) -> Tensor:
-        """All that a calibration is fitted to. It begins with the layers of `read_out`."""
+        """Read out all that a calibration is fitted to. It begins with the layers of `read_out`."""
         return self.read_out(output, largest)
 
     def to_trees(self, values: np.ndarray) -> np.ndarray:
@@ -165,7 +164,7 @@ class Target(ABC):
         return float(np.median(values))
 
     def misses(self, predictions: np.ndarray | float, values: np.ndarray) -> np.ndarray:
-        """What skill sums and compares."""
+        """Give each pixel's miss, which skill sums and compares."""
         return np.asarray(np.abs(predictions - values))
 
     # A prediction's file
@@ -175,7 +174,7 @@ class Target(ABC):
         return loss == "mse"
 
     def band_units(self, loss: str, bound: Bound | None) -> dict[str, str]:
-        """Each band's description, and its unit."""
+        """Give each band's description, and its unit."""
         middle = "mean" if self.predicts_mean(loss) else "median"
         names = [f"{middle} {self.quantity} ({self.unit})"]
         if bound:
@@ -187,7 +186,7 @@ class Target(ABC):
         return np.stack([layers[0], bound.of_layers(layers)]) if bound else layers[:1]
 
     def doubt(self, layers: np.ndarray, least_error: np.ndarray) -> None:
-        """Raises these layers of `read_out`, where heights are known to be off by that much."""
+        """Raise the layers of `read_out` in place, where heights are known to be that far off."""
         if self.is_height_error:
             np.maximum(layers[0], least_error, out=layers[0])
 
@@ -263,7 +262,6 @@ class Surface(AbsoluteError):
     least_crop = 64
     is_surface = True
     reads_candidates = True
-    needs_signed_errors = True
     needs_orthos = False
     default_family = "unet"
 
@@ -281,10 +279,8 @@ class Surface(AbsoluteError):
         return UNTRAINED
 
     def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
-        import torch
-
         estimate = Estimate.of(output.contiguous(), inputs[:, -len(STACK_CHANNELS) : -1])
-        return torch.cat([estimate.layers, in_metres(inputs[:, -1:].detach())], dim=1)
+        return joined(estimate.layers, in_metres(inputs[:, -1:].detach()))
 
     def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
         error, others = Estimate(output[:, :-1]).losses(output[:, -1:], targets[:, None])
@@ -294,23 +290,17 @@ class Surface(AbsoluteError):
         return f"the fused height's miss + the bounds' losses + {_WEIGHT_OF_ERROR:g} x {loss}"
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:
-        import torch
-
-        return torch.cat(Estimate(output[:, :-1]).errors(output[:, -1:]), dim=1)
+        return joined(*Estimate(output[:, :-1]).errors(output[:, -1:]))
 
     def corrections(self, output: Tensor, is_vote: bool = False) -> Tensor:
-        """The metres to add to the DSM, and the distance from there that holds 90%.
+        """Give the metres to add to the DSM, and the distance from there that holds 90%.
 
         They are for a corrected DSM, or else for its vote in a fusion.
         """
-        import torch
-
-        return torch.cat(Estimate(output[:, :-1]).moved(output[:, -1:], not is_vote), dim=1)
+        return joined(*Estimate(output[:, :-1]).moved(output[:, -1:], not is_vote))
 
     def uncalibrated(self, output: Tensor, largest: float) -> Tensor:
-        import torch
-
-        return torch.cat([self.read_out(output, largest), self.corrections(output)], dim=1)
+        return joined(self.read_out(output, largest), self.corrections(output))
 
     def predicts_mean(self, loss: str) -> bool:
         return False
@@ -341,30 +331,24 @@ class MixtureSurface(Surface):
     unseen_channels = 0
 
     def with_inputs(self, output: Tensor, inputs: Tensor) -> Tensor:
-        import torch
-
-        return torch.cat([output, inputs[:, -len(mixture.CANDIDATE_CHANNELS) :]], dim=1)
+        return joined(output, inputs[:, -len(mixture.CANDIDATE_CHANNELS) :])
 
     def _mixture(self, output: Tensor) -> mixture.Mixture:
         return mixture.Mixture.of(output[:, : mixture.OUTPUTS], output[:, self.outputs :])
 
     def read_out(self, output: Tensor, largest: float) -> Tensor:
-        import torch
-
         truth = self._mixture(output)
         factor = output[:, self.outputs - 1 : self.outputs].clamp(-3, 3).exp()
         error = (factor * truth.typical_distance() * truth.distance(0.5)).sqrt()
-        return torch.cat([error, truth.distance(0.9), truth.chance_within(1)], dim=1)
+        return joined(error, truth.distance(0.9), truth.chance_within(1))
 
     def corrections(self, output: Tensor, is_vote: bool = False) -> Tensor:
-        import torch
-
         truth = self._mixture(output)
         # A corrected height stays unless the truth lies to one side of it with a chance of 60%.
         rise = truth.nearest_likely(0 if is_vote else 0.1)
         # Ground between clouds can look like a deep pit, so it stays where it was measured.
         rise = rise.masked_fill(mixture.is_far_above_every_dsm(rise, output[:, self.outputs :]), 0)
-        return torch.cat([rise, truth.distance(0.9, rise)], dim=1)
+        return joined(rise, truth.distance(0.9, rise))
 
     def _chance(self, layers: np.ndarray, bound: Bound | None) -> np.ndarray:
         return np.asarray(layers[2])
@@ -375,12 +359,11 @@ class MixtureSurface(Surface):
 
 
 def _steepness(values: np.ndarray, axis: int) -> np.ndarray:
-    """The mean size of the steps to both neighbours, or to the one that is known."""
+    """Give the mean size of the steps to both neighbours, or to the one that is known."""
     steps = np.abs(np.diff(values, axis=axis, prepend=np.nan, append=np.nan))
     before = np.delete(steps, -1, axis)
     after = np.delete(steps, 0, axis)
-    steepness: np.ndarray = (np.fmin(before, after) + np.fmax(before, after)) / 2
-    return steepness
+    return np.asarray((np.fmin(before, after) + np.fmax(before, after)) / 2)
 
 
 class GradientError(_Size):
@@ -414,14 +397,14 @@ class LargeError(Target):
         return pattern > 0
 
     def is_one_class(self, constant: float) -> bool:
-        return not _RAREST_CLASS < constant < 1 - _RAREST_CLASS
+        return not 0.005 < constant < 0.995
 
     def outputs_for(self, constant: float) -> list[float]:
         constant = max(constant, 1e-3)
         return [math.log(constant / max(1 - constant, 1e-3))]
 
     def losses(self, output: Tensor, targets: Tensor, loss: Loss) -> Tensor:
-        """Cross-entropy, whatever the genome's loss."""
+        """Give the cross-entropy whatever the genome's loss, unless the user has their own."""
         from torch.nn import functional
 
         if callable(loss):

@@ -15,24 +15,25 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor
 
-_OF_COMPANIONS = ("lowest", "low", "median", "high", "highest")
+OF_COMPANIONS = ("lowest", "low", "median", "high", "highest")
 _SURFACES = ("near", "wide", "eroded", "dilated", "ground")
-CANDIDATES = ("own", *_OF_COMPANIONS, *_SURFACES)
+CANDIDATES = ("own", *OF_COMPANIONS, *_SURFACES)
 CANDIDATE_CHANNELS = tuple(f"candidate.{name}" for name in CANDIDATES[1:])
 # A weight, a nudge and a width for each.
 OUTPUTS = 3 * len(CANDIDATES)
 _UNIT_METRES = 0.5
 _NARROWEST_METRES = 0.03
-_HALVINGS = 8
 # Higher limits gain under 1% on San Fernando.
 _MOST_RISE_METRES = 5.0
 
 
 def squashed(metres: np.ndarray) -> np.ndarray:
+    """Squash metres as these models' inputs were."""
     return np.asarray(np.arcsinh(metres / _UNIT_METRES) / 2)
 
 
 def is_mixture(channels: Sequence[str]) -> bool:
+    """Tell whether a model with these input channels is of the first kind."""
     return tuple(channels[-len(CANDIDATE_CHANNELS) :]) == CANDIDATE_CHANNELS
 
 
@@ -41,16 +42,16 @@ def _in_metres(squashed: Tensor) -> Tensor:
 
 
 def is_far_above_every_dsm(rise: Tensor, candidates: Tensor) -> Tensor:
-    """`candidates` are as for `Mixture.of`."""
-    highest = candidates[:, : len(_OF_COMPANIONS)].amax(dim=1, keepdim=True).clamp(min=0)
+    """Mark where a rise ends far above the DSM and all its companions, among the `candidates`."""
+    highest = candidates[:, : len(OF_COMPANIONS)].amax(dim=1, keepdim=True).clamp(min=0)
     return rise > _in_metres(highest) + _MOST_RISE_METRES
 
 
 def _solve(
     rising: Callable[[Tensor], Tensor], level: Tensor | float, low: Tensor, high: Tensor
 ) -> Tensor:
-    """The metres at which a rising function has this level. The bounds are squashed."""
-    for _ in range(_HALVINGS):
+    """Bisect for the metres at which a rising function has this level. The bounds are squashed."""
+    for _ in range(8):
         middle = (low + high) / 2
         is_under = rising(_in_metres(middle)) < level
         low = middle.where(is_under, low)
@@ -72,7 +73,7 @@ class Mixture:
 
     @classmethod
     def of(cls, output: Tensor, candidates: Tensor) -> Self:
-        """From a network's output, and the squashed heights of all candidates but the DSM's."""
+        """Read a network's output, with the squashed heights of all candidates but the DSM's."""
         from torch.nn import functional
 
         logits, nudges, widths = output.contiguous().split(len(CANDIDATES), dim=1)
@@ -101,12 +102,13 @@ class Mixture:
         return (2 * farthest / _UNIT_METRES).asinh() / 2
 
     def chance_within(self, metres: float) -> Tensor:
+        """Give the chance that the truth lies within so many metres of the DSM."""
         below = self._distribution()
         edge = self.places.new_tensor(metres)
         return below(edge) - below(-edge)
 
     def distance(self, level: float, height: Tensor | float = 0.0) -> Tensor:
-        """The distance from `height` that the truth stays within, with this chance."""
+        """Give the distance from `height` that the truth stays within, with this chance."""
         below = self._distribution()
         reach = self._squashed_reach()
         return _solve(
@@ -114,7 +116,7 @@ class Mixture:
         )
 
     def nearest_likely(self, doubt: float) -> Tensor:
-        """The height nearest to the DSM's, of those whose rank is within `doubt` of 0.5."""
+        """Give the height nearest to the DSM's, of those whose rank is within `doubt` of 0.5."""
         below = self._distribution()
         reach = self._squashed_reach()
         own = below(0 * reach)
@@ -122,6 +124,6 @@ class Mixture:
         return _solve(below, level, -reach, reach) * (level != own)
 
     def typical_distance(self) -> Tensor:
-        """About the median distance from the DSM."""
+        """Give about the median distance from the DSM."""
         distances = (self.places.square() + 1.2 * self.widths.square()).log() / 2
         return (self.log_weights.exp() * distances).sum(dim=1, keepdim=True).exp()
