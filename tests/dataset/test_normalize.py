@@ -6,12 +6,18 @@ import pytest
 from scipy import ndimage
 
 import delemera
-from delemera.core.records import load
+from delemera.config.dataset import ChipSettings, SplitShares
+from delemera.config.variants import ClaheSettings, Variant
+from delemera.core.layout import Layout
+from delemera.core.records import load, save
 from delemera.dataset.bands import LabelledChip
 from delemera.dataset.derived import pair_channels
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.normalize import fit_baselines
+from delemera.dataset.normalize import fit_baselines, fit_variant
 from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.splits import Split
+from delemera.dataset.store import ChipLabels, StoreWriter
+from delemera.geodata.pairs.records import PairRecord, PairRecords
 from delemera.targets.kinds import AbsoluteError
 from tests.support.files import town
 
@@ -98,3 +104,16 @@ def test_the_height_lookup_is_the_median_for_each_two_metres():
     said = baselines.predict(np.array([-5, 10.0, 13.9, 80]))
     assert said["height_lookup"].tolist() == [1.5, 1.5, 7, 7]
     assert said["constant"].tolist() == [2] * 4
+
+
+def test_unsigned_pairs_are_refused_for_a_surface_however_many_rows_gave_no_chip(tmp_path):
+    layout, flat = Layout(tmp_path), chip()
+    store = StoreWriter(layout.chips(), 32)
+    for number in range(10):
+        labels = ChipLabels("last", "pairs", "", f"0/pairs_{number}_0", 0, 0, 0.5, 0, 0, 1, 1)
+        store.add(replace(flat, error=np.abs(flat.error)), labels)
+    store.finish(ChipSettings(size=32, block_size=32), Split(SplitShares(), 0))
+    pairs = [PairRecord(id=name, site="", dsm="") for name in [*map(str, range(300)), "last"]]
+    save(layout.pair_records(), PairRecords(pairs))
+    with pytest.raises(delemera.DelemeraError, match="hold only its size"):
+        fit_variant(layout, Variant("one", explore=("target",)), ClaheSettings())
