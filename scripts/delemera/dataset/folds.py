@@ -40,7 +40,10 @@ class Fold:
 
 
 def _with_every_split(fold: Fold, store: ChipStore) -> Fold:
-    """Turn a fold until no split is empty. A site without georeferencing is only one block."""
+    """Turn a fold until no split is empty.
+
+    A site without georeferencing is one block, which may be the only one that validates.
+    """
     turned = (replace(fold, split=replace(fold.split, turn=n / 10)) for n in range(10))
     return next((fold for fold in turned if not fold.lacking(store)), fold)
 

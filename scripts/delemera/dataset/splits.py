@@ -32,10 +32,11 @@ def ground_of(block: str) -> str:
 
 @dataclass(frozen=True)
 class Split:
-    """The rule that deals chips into splits. A `hold_out` is tested only where nothing trains.
+    """The rule that deals chips into splits.
 
-    With one, nothing else is tested. `buffer` is in metres. `turn`, above 0 and up to 1, moves the
-    test ground on, for a fold. What is `left_out` is in no split.
+    With a `hold_out`, that alone is tested on, and only on ground where nothing trains.
+    `buffer` is in metres. `turn`, above 0 and up to 1, moves the test ground on, for a fold.
+    What is `left_out` is in no split.
     """
 
     shares: SplitShares

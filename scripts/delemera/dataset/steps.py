@@ -101,8 +101,9 @@ def _normalize_heights(fitted: FittedVariant, moments: Moments, bands: Bands) ->
 
 
 def normalization_steps(fitted: FittedVariant) -> list[Step]:
-    """List the steps that normalise a variant's bands, each band but the DSM alike in all variants.
+    """List the steps that normalise a variant's bands.
 
+    All bands but the DSM are standardised alike in every variant, so variants differ in one thing.
     For `local` these follow `localised`, which has already standardised the orthos.
     """
     if fitted.normalize == "none":
