@@ -49,7 +49,6 @@ rule write_accuracy:
         stamp_flag=flag_for("write_accuracy"),
     output:
         layout.accuracy("csv"),
-        layout.accuracy("groups.csv"),
         layout.accuracy("html"),
         stamp_of(layout.accuracy("csv")),
     log:

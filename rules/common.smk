@@ -23,6 +23,7 @@ from delemera.config.loading import (
     restore_durations,
 )
 from delemera.core.errors import DelemeraError
+from delemera.core.files import read_record
 from delemera.core.job import JOB_FLAG, is_brief
 from delemera.core.layout import record_of
 from delemera.core.records import as_json
@@ -30,7 +31,7 @@ from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.core.warnings import warning_lines
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.plan import Plan, trial_count
-from delemera.reporting.catalogue import TABLE_SUFFIXES, TABLES
+from delemera.reporting.catalogue import TABLE_SUFFIXES
 from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.simulation.demo import lidar_tiles
@@ -113,15 +114,15 @@ def stamp_of(first_result):
     return layout.stamp(layout.name_of(first_result))
 
 
-def flag_for(rule):
-    """The input that makes a stage's job run if its stamp is out of date."""
+def flag_for(rule, or_if=lambda: False):
+    """The input that makes a stage's job run if its stamp is out of date, `or_if` that holds."""
 
     def flag(wildcards):
         if not workflow.is_main_process:
             return []
         # Snakemake has these settings only once it plans.
         lift_default_rate_limit(workflow.scheduling_settings)
-        is_forced = rule in forced_rules(workflow.dag_settings)
+        is_forced = rule in forced_rules(workflow.dag_settings) or or_if()
         is_raised = FLAG.is_raised_for(RECIPES.of(rule, wildcards), is_forced)
         return str(FLAG.path) if is_raised else ancient(str(FLAG.path))
 
@@ -168,6 +169,19 @@ def searches():
     """The searches that the verdict rests on: none in quick mode."""
     variants = [] if config["diagnose"]["quick"] else VARIANTS
     return [layout.search(variant) / name for variant in variants for name in (SUMMARY, FINISHED)]
+
+
+def lacks_a_table():
+    """Whether the verdict has rows for a table that is missing.
+
+    These two tables are written only if they have rows, so no rule can declare them.
+    """
+    try:
+        verdict = read_record(layout.verdict())
+    except DelemeraError:
+        return False  # Whatever makes the verdict brings new tables too.
+    names = [name for name in ("comparisons", "findings") if verdict.get(name)]
+    return not all(layout.table(name, end).exists() for name in names for end in TABLE_SUFFIXES)
 
 
 def context_of(variant):

@@ -8,7 +8,7 @@ rule draw_figures:
         layout.trials(),
         layout.chips(),
         PAIRS,
-        stamp_flag=flag_for("draw_figures"),
+        stamp_flag=flag_for("draw_figures", or_if=lacks_a_table),
     output:
         layout.captions(),
         report(
@@ -17,7 +17,7 @@ rule draw_figures:
             category="Figures",
             labels={"figure": "{figure}", "format": "{format}"},
         ),
-        [layout.table(name, suffix) for name in TABLES for suffix in TABLE_SUFFIXES],
+        [layout.table(name, suffix) for name in ("skills", "verdicts") for suffix in TABLE_SUFFIXES],
         stamp_of(layout.captions()),
     log:
         log_of("figures"),

@@ -7,16 +7,19 @@ import pytest
 import torch
 
 import delemera
+from delemera.audit.findings import Audit, Finding
 from delemera.config.genes import gene_ranges
+from delemera.core.layout import Layout
 from delemera.core.user_code import Code
-from delemera.diagnosis.records import VariantTrials
+from delemera.diagnosis.records import Trials, VariantTrials
+from delemera.diagnosis.verdict import reach_verdict
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
 from delemera.reporting.architecture import architecture, levels_of, title_of
-from delemera.reporting.figures import as_latex
+from delemera.reporting.figures import as_latex, write_tables
 from delemera.reporting.search import explained_share, share_interval
 from delemera.reporting.style import pixel_rows
-from tests.support.trials import FITTED
+from tests.support.trials import FITTED, trials
 
 GENOMES = [
     TiramisuSpace(gene_ranges("laptop", {})).sample(random.Random(seed)) for seed in range(4)
@@ -70,3 +73,16 @@ def test_a_maps_numbers_count_from_its_bottom_left():
     rows = pixel_rows({}, 2.0, a=np.array([[1, np.nan], [np.nan, np.nan]]), b=np.diag([np.nan, 5]))
     assert rows[0] == {"x_m": 1, "y_m": 3, "a": 1, "b": None}
     assert rows[-1] == {"x_m": 3, "y_m": 1, "a": None, "b": 5}
+
+
+def test_a_table_with_no_rows_is_left_out_and_only_an_earlier_runs_is_removed(tmp_path):
+    def written(*findings):
+        tried = Trials(True, {}, {"one": trials(0.3)})
+        write_tables(Layout(tmp_path), reach_verdict(tried, Audit(1, findings), 0.05, 0.95))
+        return {path.name for path in (tmp_path / "tables").iterdir()}
+
+    always = {"skills.csv", "skills.tex", "verdicts.csv", "verdicts.tex"}
+    tilt = Finding("tilt", "align", ("a",), "", {}, "", 1, corrupts_scores=False)
+    assert written(tilt) == always | {"findings.csv", "findings.tex"}
+    (tmp_path / "tables/findings.xlsx").write_text("mine")
+    assert written() == always | {"findings.xlsx"}

@@ -81,6 +81,15 @@ def test_deleted_results_come_back_byte_for_byte_with_no_training(finished):
     assert len(before) == 14 * 3 + 1
 
 
+def test_a_deleted_table_that_no_rule_declares_comes_back(finished):
+    table = finished.results / "tables/comparisons.tex"
+    before = table.read_bytes()
+    table.unlink()
+    finished.run()
+    assert table.read_bytes() == before
+    assert finished.planned() == {}
+
+
 def test_a_figures_numbers_are_the_verdicts(finished):
     rows = csv.DictReader((finished.results / "figures/skills.csv").read_text().splitlines())
     drawn = {row["variant"]: float(row["skill"]) for row in rows if row["predictor"] == "champion"}

@@ -11,14 +11,7 @@ from delemera.core.files import Row
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.genes import Genome, family_name
 from delemera.reporting.results import Results
-from delemera.reporting.style import (
-    GREY,
-    ORANGE,
-    SKY,
-    Drawn,
-    new_figure,
-    shortened,
-)
+from delemera.reporting.style import GREY, ORANGE, SKY, Drawn, new_figure, shortened
 
 _GAP = 0.7
 _BOX_HEIGHT = 0.5

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-SUFFIXES = ("png", "pdf", "csv")
-TABLES = ("skills", "verdicts", "comparisons", "findings")
 TABLE_SUFFIXES = ("csv", "tex")
 FEWEST_BIRTHS_FOR_GENES = 40
 TEMPLATES = Path(__file__).with_name("templates")

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from delemera.core.errors import DelemeraError
 from delemera.core.files import Cell, Row, atomic, write_table, write_text
 from delemera.core.layout import Layout
-from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Evidence
+from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.verdict import Verdict
-from delemera.reporting.catalogue import FIGURES, SUFFIXES, Entry
+from delemera.reporting.catalogue import FIGURES, TABLE_SUFFIXES, Entry
 from delemera.reporting.results import Results, caption_of
-from delemera.reporting.style import SETTINGS, Drawn, add_panel_letters
+from delemera.reporting.style import SETTINGS, Drawn, add_panel_letters, row_of
 
 _IN_LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -28,54 +28,31 @@ _IN_LATEX = str.maketrans(
 )
 
 
-def _skills(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
+def _skill_rows(verdict: Verdict) -> Iterator[Row]:
+    scores = "skill", "interval", "mae"
     for name, variant in verdict.variants.items():
-        predictors: dict[str, Evidence | BaselineScores] = {"champion": variant}
+        yield {"variant": name, "predictor": "champion"} | row_of(variant, *scores, "ause")
         for key, rival in variant.quotable.items():
-            steps = f", {rival.steps} steps" if rival.steps else ""
-            predictors[BASELINE_NAMES[key] + steps] = rival
-        for label, tested in predictors.items():
-            yield (
-                name,
-                label,
-                tested.skill,
-                *(tested.interval or (None, None)),
-                tested.mae,
-                tested.ause,
-            )
+            label = BASELINE_NAMES[key] + (f", {rival.steps} steps" if rival.steps else "")
+            yield {"variant": name, "predictor": label} | row_of(rival, *scores, "ause")
     for name, own in verdict.predictions.items():
-        yield own.variant, f"your {name}", own.skill, *(own.interval or (None, None)), own.mae, None
+        labels: Row = {"variant": own.variant, "predictor": f"your {name}"}
+        yield labels | row_of(own, *scores) | {"ause": None}
 
 
-def _verdicts(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
-    for name, variant in verdict.variants.items():
-        skills = variant.skill, variant.moderate_skill
-        yield name, variant.verdict, variant.limited_by, *skills, variant.test_blocks
-
-
-def _comparisons(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
-    for pair in verdict.comparisons:
-        yield pair.better, pair.worse, pair.effect, *pair.interval, pair.p_holm, pair.blocks
-
-
-def _findings(verdict: Verdict) -> Iterator[tuple[Cell, ...]]:
-    for finding in verdict.findings:
-        yield (
-            finding.kind,
-            finding.stage,
-            finding.variant,
-            len(finding.scenes),
-            float(finding.impact),
-            str(finding.minor).lower(),
-        )
-
-
-_TABLES = {
-    "skills": (_skills, "variant predictor skill low high mae ause"),
-    "verdicts": (_verdicts, "variant verdict limited_by skill moderate_skill test_blocks"),
-    "comparisons": (_comparisons, "better worse effect low high p_holm blocks"),
-    "findings": (_findings, "kind stage variant scenes impact minor"),
-}
+def _tables(verdict: Verdict) -> dict[str, list[Row]]:
+    judged = "verdict", "limited_by", "skill", "moderate_skill", "test_blocks"
+    compared = "better", "worse", "effect", "interval", "p_holm", "blocks"
+    return {
+        "skills": list(_skill_rows(verdict)),
+        "verdicts": [{"variant": n} | row_of(v, *judged) for n, v in verdict.variants.items()],
+        "comparisons": [row_of(pair, *compared) for pair in verdict.comparisons],
+        "findings": [
+            row_of(f, "kind", "stage", "variant")
+            | {"scenes": len(f.scenes), "impact": float(f.impact), "minor": str(f.minor).lower()}
+            for f in verdict.findings
+        ],
+    }
 
 
 def _cell(column: str, value: Cell) -> str:
@@ -94,22 +71,15 @@ def as_latex(columns: list[str], rows: list[Row]) -> str:
     return "\n".join([begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", end, ""])
 
 
-def write_tables(results: Results) -> None:
-    for name, (values_of, heading) in _TABLES.items():
-        columns = heading.split()
-        rows = [dict(zip(columns, values, strict=True)) for values in values_of(results.verdict)]
-        write_table(results.layout.table(name, "csv"), columns, rows)
-        write_text(results.layout.table(name, "tex"), as_latex(columns, rows))
-
-
-_NO_DATES: dict[str, dict[str, None]] = {"png": {}, "pdf": {"CreationDate": None}}
-
-
-def _remove_figures_not_drawn(results: Results) -> None:
-    """An earlier run's must not pass for this one's."""
-    for entry in set(FIGURES) - set(results.figures):
-        for suffix in SUFFIXES:
-            results.layout.figure(entry.name, suffix).unlink(missing_ok=True)
+def write_tables(layout: Layout, verdict: Verdict) -> None:
+    """Write each table that has rows as CSV and LaTeX, and remove an earlier run's others."""
+    for name, rows in _tables(verdict).items():
+        if rows:
+            write_table(layout.table(name, "csv"), list(rows[0]), rows)
+            write_text(layout.table(name, "tex"), as_latex(list(rows[0]), rows))
+        else:
+            for suffix in TABLE_SUFFIXES:
+                layout.table(name, suffix).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -139,21 +109,28 @@ def draw_figure(results: str | PathLike[str], name: str) -> Figure:
     return figure
 
 
+def _save(drawn: Drawn, layout: Layout, name: str) -> None:
+    for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+        with atomic(layout.figure(name, suffix)) as partial:
+            drawn.figure.savefig(partial, format=suffix, metadata=metadata)
+        shutil.copy(layout.figure(name, suffix), layout.drawn_figures())
+        # Laid out once, which halves the time and makes the two files alike.
+        drawn.figure.set_layout_engine(None)
+    if drawn.rows:
+        write_table(layout.figure(name, "csv"), list(drawn.rows[0]), drawn.rows)
+        shutil.copy(layout.figure(name, "csv"), layout.drawn_figures())
+
+
 def draw_figures(results: Results) -> None:
-    _remove_figures_not_drawn(results)
+    """Write the tables, and every figure that the run can show, with its numbers and caption."""
+    layout = results.layout
+    write_tables(layout, results.verdict)
+    # An earlier run's figures must not pass for this one's.
+    for entry, suffix in product(FIGURES, ("png", "pdf", "csv")):
+        layout.figure(entry.name, suffix).unlink(missing_ok=True)
+    layout.drawn_figures().mkdir(exist_ok=True)
     with _styled():
         for entry in results.figures:
-            drawn = _draw(entry, results)
-            for suffix, metadata in _NO_DATES.items():
-                with atomic(results.layout.figure(entry.name, suffix)) as partial:
-                    drawn.figure.savefig(partial, format=suffix, metadata=metadata)
-                # Laid out once, which halves the time and makes the two files alike.
-                drawn.figure.set_layout_engine(None)
-            columns = list(drawn.rows[0]) if drawn.rows else []
-            write_table(results.layout.figure(entry.name, "csv"), columns, drawn.rows)
-    results.layout.drawn_figures().mkdir(exist_ok=True)
-    for entry, suffix in product(results.figures, SUFFIXES):
-        shutil.copy(results.layout.figure(entry.name, suffix), results.layout.drawn_figures())
+            _save(_draw(entry, results), layout, entry.name)
     captions = (f"{e.name}: {e.title}. {caption_of(e, results)}\n" for e in results.figures)
-    write_text(results.layout.captions(), "\n".join(captions))
-    write_tables(results)
+    write_text(layout.captions(), "\n".join(captions))

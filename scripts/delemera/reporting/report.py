@@ -167,6 +167,7 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
             (f, caption_of(f, results), _embedded(layout.figure(f.name, "png")))
             for f in results.figures
         ],
+        with_numbers=[f for f in results.figures if layout.figure(f.name, "csv").exists()],
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
         pairs=pairs_section(results.layout, results.pairs),

@@ -120,3 +120,14 @@ def pixel_rows(labels: Row, pixel: float, **layers: np.ndarray) -> list[Row]:
         labels | dict(zip(keys, values, strict=True))
         for values in np.where(np.isfinite(table), table, np.array(None)).tolist()
     ]
+
+
+def row_of(record: object, *names: str) -> Row:
+    """Pick a record's fields as cells. Its `interval` becomes `low` and `high`."""
+    row: Row = {}
+    for name in names:
+        if name == "interval":
+            row["low"], row["high"] = getattr(record, name) or (None, None)
+        else:
+            row[name] = getattr(record, name)
+    return row
