@@ -31,7 +31,6 @@ from delemera.core.stamps import BIRTHS_VERSION, CHAMPION_VERSION, VERSIONS
 from delemera.core.warnings import warning_lines
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.plan import Plan, trial_count
-from delemera.reporting.catalogue import TABLE_SUFFIXES
 from delemera.search.fingerprint import Method
 from delemera.search.folder import FINISHED, SUMMARY
 from delemera.simulation.demo import lidar_tiles
@@ -78,6 +77,7 @@ layout = project.layout
 RESULTS = layout.root
 SCENES = list(project.table.scenes)
 VARIANTS = list(project.variants)
+TABLE_SUFFIXES = ("csv", "tex")
 RECIPES = Recipes(layout, rules)
 FLAG = Flag(layout, logger.info if IS_DRY_RUN else logger.debug)
 

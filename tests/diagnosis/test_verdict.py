@@ -4,8 +4,8 @@ import pytest
 
 from delemera.audit.findings import Audit, Finding
 from delemera.dataset.fitted import Baselines, HeightLookup
-from delemera.diagnosis.plateau import late_gain
 from delemera.diagnosis.records import SearchProgress, TrialOutcome, Trials
+from delemera.diagnosis.trials import late_gain
 from delemera.diagnosis.verdict import reach_verdict
 from tests.support.trials import trials
 

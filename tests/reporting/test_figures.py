@@ -15,9 +15,14 @@ from delemera.diagnosis.records import Trials, VariantTrials
 from delemera.diagnosis.verdict import reach_verdict
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
 from delemera.network.tiramisu.layers import Tiramisu
-from delemera.reporting.architecture import architecture, levels_of, title_of
 from delemera.reporting.figures import as_latex, write_tables
-from delemera.reporting.search import explained_share, share_interval
+from delemera.reporting.search import (
+    architecture,
+    explained_share,
+    levels_of,
+    share_interval,
+    title_of,
+)
 from delemera.reporting.style import pixel_rows
 from tests.support.trials import FITTED, trials
 

@@ -35,7 +35,7 @@ class Comparison:
 def paired_gains(
     ones: list[TrialOutcome], others: list[TrialOutcome], pixels: str
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """By (run, block), how much less error `ones` have; and each block's constant error.
+    """Give how much less error `ones` have by (run, block), and each block's constant error.
 
     None if there is too little to go on.
     """
@@ -69,12 +69,12 @@ def _choices(fitted: FittedVariant) -> dict[str, object]:
     }
 
 
-def differing_keys(one: FittedVariant, other: FittedVariant) -> list[str]:
-    return [key for key, choice in _choices(one).items() if choice != _choices(other)[key]]
+def _pixels(*variants: VariantTrials) -> str:
+    return "dry" if any(variant.fitted.mask_water for variant in variants) else "all"
 
 
 def _compare(one: VariantTrials, other: VariantTrials, confidence: float) -> Comparison | None:
-    pixels = "dry" if one.fitted.mask_water or other.fitted.mask_water else "all"
+    pixels = _pixels(one, other)
     paired = paired_gains(one.paired, other.paired, pixels)
     if paired is None:
         return None
@@ -82,6 +82,7 @@ def _compare(one: VariantTrials, other: VariantTrials, confidence: float) -> Com
     if gains.sum() < 0:
         one, other, gains = other, one, -gains
     difference = paired_difference(gains, scales, confidence)
+    theirs = _choices(other.fitted)
     return Comparison(
         better=one.fitted.name,
         worse=other.fitted.name,
@@ -91,12 +92,12 @@ def _compare(one: VariantTrials, other: VariantTrials, confidence: float) -> Com
         run_effects=(gains.sum(axis=1) / scales.sum()).tolist(),
         blocks=len(scales),
         pixels=pixels,
-        differ_in=differing_keys(one.fitted, other.fitted),
+        differ_in=[key for key, choice in _choices(one.fitted).items() if choice != theirs[key]],
     )
 
 
 def compare_variants(variants: list[VariantTrials], confidence: float) -> list[Comparison]:
-    """A pair with too little to go on is left out."""
+    """Compare each two variants that answer one question, unless they have too few runs."""
     pairs = (
         _compare(one, other, confidence)
         for one, other in combinations(variants, 2)
@@ -126,23 +127,17 @@ class StepCost:
     blamed: bool = False
 
 
-class _Chains:
-    def __init__(self, trials: VariantTrials, confidence: float) -> None:
-        self._runs = {chain.kept: chain.runs for chain in trials.chains}
-        self._pixels = "dry" if trials.fitted.mask_water else "all"
-        self._confidence = confidence
+def _gain(
+    ones: list[TrialOutcome], others: list[TrialOutcome], pixels: str, confidence: float
+) -> Difference | None:
+    paired = paired_gains(ones, others, pixels)
+    return paired_difference(*paired, confidence) if paired else None
 
-    def gain(self, better: tuple[int, ...], worse: tuple[int, ...]) -> Difference | None:
-        paired = paired_gains(self._runs[better], self._runs[worse], self._pixels)
-        return paired_difference(*paired, self._confidence) if paired else None
 
-    def skill(self, kept: tuple[int, ...]) -> float | None:
-        sums = [pair for run in self._finished(kept) for pair in run.errors[self._pixels].values()]
-        constant_error = sum(constant for _, constant in sums)
-        return 1 - sum(own for own, _ in sums) / constant_error if constant_error else None
-
-    def _finished(self, kept: tuple[int, ...]) -> list[TrialOutcome]:
-        return [run for run in self._runs[kept] if run.is_ok]
+def _skill(runs: list[TrialOutcome], pixels: str) -> float | None:
+    sums = [pair for run in runs if run.is_ok for pair in run.errors[pixels].values()]
+    constant_error = sum(constant for _, constant in sums)
+    return 1 - sum(own for own, _ in sums) / constant_error if constant_error else None
 
 
 def _corrected(gains: list[Difference | None]) -> list[Difference | None]:
@@ -151,15 +146,14 @@ def _corrected(gains: list[Difference | None]) -> list[Difference | None]:
 
 
 def is_harm(gain: Difference | None, margin: float, confidence: float) -> bool:
-    """`gain` is that of leaving something out. Only harm is blamed, so the test has one side."""
+    """Tell whether leaving something out has a clear `gain`. The test has only that side."""
     return gain is not None and gain.effect >= margin / 2 and gain.p / 2 < 1 - confidence
 
 
 def training_costs(trials: VariantTrials, confidence: float) -> dict[str, Difference]:
-    """By key of the variant: the skill that is gained without it."""
-    pixels = "dry" if trials.fitted.mask_water else "all"
-    paired = (paired_gains(runs, trials.paired, pixels) for runs in trials.without.values())
-    gains = _corrected([paired_difference(*pair, confidence) if pair else None for pair in paired])
+    """Give the skill that is gained without each of the user's `loss`, `augment` and `start`."""
+    others = trials.without.values()
+    gains = _corrected([_gain(runs, trials.paired, _pixels(trials), confidence) for runs in others])
     return {key: gain for key, gain in zip(trials.without, gains, strict=True) if gain}
 
 
@@ -173,6 +167,7 @@ class ExploredGain(Explored):
 
 
 def explored_gain(trials: VariantTrials, confidence: float) -> ExploredGain | None:
+    """Compare the pipeline that a search chose with the user's own, if the search explored."""
     explored = trials.explored
     if explored is None:
         return None
@@ -190,14 +185,17 @@ def explored_gain(trials: VariantTrials, confidence: float) -> ExploredGain | No
 
 
 def step_costs(trials: VariantTrials, margin: float, confidence: float) -> list[StepCost]:
+    """Measure what each of the user's steps costs in skill, and blame the harmful ones."""
     if not trials.chains:
         return []
-    chains = _Chains(trials, confidence)
+    runs = {chain.kept: chain.runs for chain in trials.chains}
     whole = tuple(range(len(trials.fitted.steps)))
+    gain = partial(_gain, pixels=_pixels(trials), confidence=confidence)
     is_clear = partial(is_harm, margin=margin, confidence=confidence)
-
-    costs = _corrected([chains.gain(whole[:at] + whole[at + 1 :], whole) for at in whole])
-    drops = _corrected([chains.gain(whole[:at], whole[: at + 1]) for at in whole])
+    # By the number of steps that are kept, from the chain's start.
+    first = [runs[whole[:count]] for count in range(len(whole) + 1)]
+    costs = _corrected([gain(runs[whole[:at] + whole[at + 1 :]], runs[whole]) for at in whole])
+    drops = _corrected([gain(first[at], first[at + 1]) for at in whole])
     costly = {at: cost.effect for at, cost in enumerate(costs) if cost and is_clear(cost)}
     # A harmless step can make a later one worse. The harmful one also shows where it enters.
     blamed = [at for at in costly if is_clear(drops[at])]
@@ -205,17 +203,10 @@ def step_costs(trials: VariantTrials, margin: float, confidence: float) -> list[
         blamed = [max(costly, key=lambda at: costly[at])]
     if not costly:
         # Where two steps do the same damage, neither absence helps.
-        blamed = [
-            at for at in whole if is_clear(drops[at]) and is_clear(chains.gain(whole[:at], whole))
-        ]
+        entering = [at for at in whole if is_clear(drops[at])]
+        blamed = [at for at in entering if is_clear(gain(first[at], runs[whole]))]
+    skills = [_skill(chain, _pixels(trials)) for chain in first]
     return [
-        StepCost(
-            step.code.use,
-            costs[at],
-            drops[at],
-            chains.skill(whole[:at]),
-            chains.skill(whole[: at + 1]),
-            at in blamed,
-        )
+        StepCost(step.code.use, costs[at], drops[at], skills[at], skills[at + 1], at in blamed)
         for at, step in enumerate(trials.fitted.steps)
     ]

@@ -20,23 +20,10 @@ from delemera.scoring.chips import Batch
 from delemera.targets.kinds import signed_log
 from delemera.training.data import DataSource, VariantData
 
-_PATTERN_PIXELS = 2.0
-_PATTERN_NOISE = 0.5
-_POOL_CHIPS = 64
-_BATCH_CROPS = 2
-_BATCH_SIDE = 8
-_BATCH_DRAWS = 64
-
 
 def _with_constant(fitted: FittedVariant, constant: float) -> FittedVariant:
     baselines = replace(fitted.baselines, constant=constant)
     return replace(fitted, baselines=baselines, largest_target=math.inf)
-
-
-def _fitted_to(fitted: FittedVariant, targets: np.ndarray) -> FittedVariant:
-    return _with_constant(
-        fitted, fitted.prediction_target.best_constant(targets[np.isfinite(targets)])
-    )
 
 
 class PlantedTarget(VariantData):
@@ -48,17 +35,15 @@ class PlantedTarget(VariantData):
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
         self.augmentation = None
-        self.fitted = _with_constant(self.fitted, self.fitted.prediction_target.planted_constant)
+        self.fitted = _with_constant(self.fitted, self._target.planted_constant)
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers = super().layers(index, chip)
         rng = np.random.default_rng(index)
-        pattern = ndimage.gaussian_filter(
-            rng.standard_normal(layers[0].shape), _PATTERN_PIXELS, mode="wrap"
-        )
+        pattern = ndimage.gaussian_filter(rng.standard_normal(layers[0].shape), 2.0, mode="wrap")
         pattern /= pattern.std()
-        layers[0] = pattern + rng.normal(0, _PATTERN_NOISE, pattern.shape)
-        planted = self.fitted.prediction_target.planted(pattern)
+        layers[0] = pattern + rng.normal(0, scale=0.5, size=pattern.shape)
+        planted = self._target.planted(pattern)
         layers[-1] = np.where(np.isfinite(layers[-1]), planted, np.nan)
         return layers
 
@@ -68,10 +53,10 @@ class ShuffledTarget(VariantData):
 
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
-        chips = self.store.chips(self.store.sample("train", _POOL_CHIPS))
+        chips = self.store.chips(self.store.sample("train", most=64))
         pool = np.stack([self.preprocessing.target(chip) for chip in chips])
         self._pool = pool[np.isfinite(pool)]
-        self.fitted = _fitted_to(self.fitted, self._pool)
+        self.fitted = _with_constant(self.fitted, self._target.best_constant(self._pool))
 
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers = super().layers(index, chip)
@@ -86,10 +71,10 @@ class OneBatch(VariantData):
     def __init__(self, source: DataSource) -> None:
         super().__init__(source)
         rng = np.random.default_rng(0)
-        inputs, targets = super().crops(_BATCH_DRAWS, _BATCH_SIDE, rng)
+        inputs, targets = super().crops(count=64, side=8, rng=rng)
         flat = signed_log(targets).reshape(len(targets), -1)
         spreads = np.ma.masked_invalid(flat).std(axis=1).filled(0) * np.isfinite(flat).mean(axis=1)
-        chosen = np.argsort(spreads)[-_BATCH_CROPS:]
+        chosen = np.argsort(spreads)[-2:]  # The crops whose targets vary most.
         self._inputs = inputs[chosen]
         self._targets = targets[chosen]
         # Noise tells the pixels apart even where preprocessing has left nothing else to.
@@ -97,7 +82,8 @@ class OneBatch(VariantData):
         if not spreads.any():
             self._targets = (self._inputs[:, 0] > np.median(self._inputs[:, 0])).astype(np.float32)
         self._values = self._target.values_of(self._targets)
-        self.fitted = _fitted_to(self.fitted, self._values)
+        known = self._values[np.isfinite(self._values)]
+        self.fitted = _with_constant(self.fitted, self._target.best_constant(known))
 
     def crops(
         self, count: int, side: int, rng: np.random.Generator, share: slice = slice(None)
@@ -115,7 +101,6 @@ CONTROLS: dict[str, Callable[[DataSource], VariantData]] = {
 }
 
 
-_BAND_CHIPS = 48
 _BAND_PIXELS = 4096
 _FEWEST_PIXELS = 64
 _HELD_OUT_PIXELS = 2**22
@@ -144,9 +129,9 @@ def _likeness(band: np.ndarray, heights: np.ndarray, error: np.ndarray) -> float
 
 
 def likeness_to_truth(store: ChipStore, bands: list[str]) -> dict[str, float]:
-    """For each band but the DSM, the median over some training chips."""
+    """Measure how closely each band but the DSM follows the truth, from 0 to 1."""
     likenesses: dict[str, list[float]] = {name: [] for name in bands if name != HEIGHTS}
-    for chip in store.chips(store.sample("train", _BAND_CHIPS)):
+    for chip in store.chips(store.sample("train", most=48)):
         for name, values in likenesses.items():
             layers = np.stack([chip.bands[name], chip.heights, chip.error]).astype(np.float64)
             known = layers[:, np.isfinite(layers).all(axis=0)][:, :_BAND_PIXELS]
@@ -156,7 +141,7 @@ def likeness_to_truth(store: ChipStore, bands: list[str]) -> dict[str, float]:
 
 
 def shared_ground(store: ChipStore) -> SharedGround:
-    """Which of a sample of held-out chips show ground that a training chip does too."""
+    """Find which of a sample of held-out chips show ground that a training chip does too."""
     most = 1 + _HELD_OUT_PIXELS // store.size**2
     held_out = np.union1d(store.sample("validation", most), store.sample("test", most))
     holders: dict[int, set[int]] = {}

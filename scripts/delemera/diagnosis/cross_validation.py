@@ -62,7 +62,7 @@ def _searched(
     cluster: Callable[[], Cluster],
     deadline: float | None,
 ) -> Trial:
-    """Runs the fold's search, and gives the trial that scores its champion."""
+    """Run the fold's search, and give the trial that scores its champion."""
     assert fit.fitted is not None
     own = layout.fold(fit.fold.number)
     save(own.normalization(fit.variant), fit.fitted)
@@ -76,8 +76,7 @@ def _searched(
         )
     model = str((own.search(fit.variant) / MODEL).relative_to(layout.root))
     genome = summary.champion.genome
-    budget = settings.training
-    return Trial("fold", genome, budget, 0, None, model=model, scores=summary.test)
+    return Trial("fold", genome, settings.training, 0, None, model=model, scores=summary.test)
 
 
 def _fixed(settings: Settings, variant: str) -> Trial:
@@ -88,6 +87,7 @@ def _fixed(settings: Settings, variant: str) -> Trial:
 def cross_validate(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> None:
+    """Fit, train and score every variant in every fold, and write the table of their skills."""
     layout = Layout(Path(settings.results).absolute())
     store = ChipStore(layout.chips())
     folder = layout.cross_validation()

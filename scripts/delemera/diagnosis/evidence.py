@@ -13,7 +13,7 @@ from delemera.diagnosis.comparisons import (
     training_costs,
 )
 from delemera.diagnosis.plan import CONTROL_NAMES, FEWEST_STOCK_STEPS, SHUFFLED_CONTROL
-from delemera.diagnosis.records import CurveRuns, SearchProgress, TrialOutcome, VariantTrials
+from delemera.diagnosis.records import SearchProgress, TrialOutcome, VariantTrials
 from delemera.locations import BASE, MEDIAN
 from delemera.scoring.chips import Breakdown, PredictorScores
 from delemera.scoring.intervals import Difference, Interval, gain_interval
@@ -70,29 +70,27 @@ def _runs_over_steps(trials: VariantTrials, champion: TrialOutcome) -> list[Tria
     return [*runs, champion] if trials.search is None or is_far_longer else runs
 
 
-def learning_curves(
-    trials: VariantTrials, margin: float, confidence: float
+def _learning_curves(
+    trials: VariantTrials, champion: TrialOutcome, margin: float, confidence: float
 ) -> tuple[Curve | None, Curve | None]:
-    """Over steps, and over ground."""
-    if trials.champion is None or not trials.champion.test or not trials.steps_curve:
+    """Give the curve over steps, and the curve over ground."""
+    if not trials.steps_curve:
         return None, None
-    tested = trials.champion.test
-    blocks = sorted(tested["constant"].blocks)
+    table = error_table(champion.test)
+    blocks = table.blocks
 
-    def by_block(errors: dict[str, float]) -> np.ndarray:
-        return np.array([errors[block] for block in blocks])
-
-    def finished(point: CurveRuns) -> list[np.ndarray]:
-        return [by_block(run.test["network"].blocks) for run in point.runs if run.test]
+    def errors(run: TrialOutcome) -> np.ndarray:
+        return np.array([run.test[NETWORK].blocks[block] for block in blocks])
 
     over_steps: dict[float, list[np.ndarray]] = {}
-    for run in _runs_over_steps(trials, trials.champion):
+    for run in _runs_over_steps(trials, champion):
         if run.test and run.steps:
-            over_steps.setdefault(run.steps, []).append(by_block(run.test["network"].blocks))
-    over_ground = {p.share: finished(p) for p in [*trials.ground_curve, trials.steps_curve[-1]]}
+            over_steps.setdefault(run.steps, []).append(errors(run))
+    points = [*trials.ground_curve, trials.steps_curve[-1]]
+    over_ground = {p.share: [errors(run) for run in p.runs if run.test] for p in points}
     if trials.search is None:
-        over_ground[1].append(by_block(tested[NETWORK].blocks))
-    constant = by_block(tested["constant"].blocks)
+        over_ground[1].append(errors(champion))
+    constant = table.by_block(CONSTANT)
     return (
         _curve(over_steps, constant, margin / 3, confidence),
         _curve(over_ground, constant, margin / 2, confidence) if over_ground[1] else None,
@@ -140,14 +138,13 @@ class BaselineScores(TestScores):
     gap: float = 0.0
 
     def is_above(self, skill: float) -> bool:
+        """Tell whether its whole interval lies above `skill`."""
         return self.interval is not None and self.interval[0] > skill
 
-    def leads_by(self, least: float) -> bool:
-        return self.network_lead is not None and self.network_lead[1] < 0 and self.gap <= -least
-
     @property
-    def is_quotable(self) -> bool:
-        return self.steps is None or self.steps >= FEWEST_STOCK_STEPS
+    def clearly_leads(self) -> bool:
+        """Whether it is clearly better than the network."""
+        return self.network_lead is not None and self.network_lead[1] < 0
 
 
 @dataclass(frozen=True)
@@ -162,6 +159,7 @@ class Loss:
     interval: Interval
 
     def is_clear(self, least: float) -> bool:
+        """Tell whether the loss is clearly above zero, and no smaller than `least`."""
         return self.interval[0] > 0 and self.effect >= least
 
 
@@ -179,12 +177,10 @@ class Fusion:
 
 
 def _fusion(errors: dict[str, dict[str, float]], confidence: float) -> Fusion | None:
-    if not errors or not sum(errors[MEDIAN].values()):
+    table = ErrorTable.of(errors)
+    if not table.total(MEDIAN).error:
         return None
-    blocks = sorted(errors[MEDIAN])
-    own, base, median = (
-        np.array([errors[name][block] for block in blocks]) for name in (NETWORK, BASE, MEDIAN)
-    )
+    own, base, median = map(table.by_block, (NETWORK, BASE, MEDIAN))
     lead = gain_interval(base - own, median, confidence)
     return Fusion(float(own.sum() / median.sum()), float(base.sum() / median.sum()), lead)
 
@@ -217,10 +213,15 @@ class Evidence(TestScores):
     @property
     def quotable(self) -> dict[str, BaselineScores]:
         """The baselines, less a stock network that was hardly trained."""
-        return {name: scores for name, scores in self.baselines.items() if scores.is_quotable}
+        baselines = self.baselines.items()
+        return {n: b for n, b in baselines if b.steps is None or b.steps >= FEWEST_STOCK_STEPS}
+
+    @property
+    def failed_controls(self) -> list[str]:
+        return [name for name, control in self.controls.items() if control.passed is False]
 
     def best_rival(self, above: float) -> tuple[str, BaselineScores] | None:
-        """The best baseline whose skill is clearly above that."""
+        """Find the best baseline whose skill is clearly above `above`."""
         # The base model learned from other ground, so it says nothing of this training.
         rivals = [r for r in self.quotable.items() if r[0] != BASE and r[1].is_above(above)]
         return max(rivals, key=lambda rival: rival[1].skill or 0, default=None)
@@ -236,13 +237,14 @@ def _control(name: str, outcome: TrialOutcome, margin: float) -> Control:
     )
 
 
-def _table(tested: dict[str, PredictorScores]) -> ErrorTable:
+def error_table(tested: dict[str, PredictorScores]) -> ErrorTable:
+    """Put predictors' summed errors by block into one table."""
     return ErrorTable.of({name: scores.blocks for name, scores in tested.items()})
 
 
 def _baselines(tested: dict[str, PredictorScores], confidence: float) -> dict[str, BaselineScores]:
     """Each with intervals from the same blocks and pixels as the network beside it."""
-    table = _table(tested)
+    table = error_table(tested)
     baselines = {}
     for name in (name for name in tested if name != NETWORK):
         lead = table.lead(NETWORK, name, confidence)
@@ -252,13 +254,13 @@ def _baselines(tested: dict[str, PredictorScores], confidence: float) -> dict[st
             network_lead=lead,
             as_good=lead is not None and lead[0] <= 0,
             moderate_skill=tested[name].moderate_skill,
-            gap=(tested["network"].scores.skill or 0) - (tested[name].scores.skill or 0),
+            gap=(tested[NETWORK].scores.skill or 0) - (tested[name].scores.skill or 0),
         )
     return baselines
 
 
 def _preprocessing_loss(references: dict[str, PredictorScores], confidence: float) -> Loss | None:
-    table = _table(references)
+    table = error_table(references)
     interval = table.lead("raw_trees", "trees", confidence)
     if interval is None or not table.total(CONSTANT).error:
         return None
@@ -274,6 +276,7 @@ def _cut_short(trials: VariantTrials) -> tuple[int, int] | None:
 
 
 def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
+    """Turn a variant's trials into scores, learning curves and costs, with their intervals."""
     controls = {name: getattr(trials, name) for name in CONTROL_NAMES}
     evidence = Evidence(
         question=trials.fitted.prediction_target.question,
@@ -294,28 +297,24 @@ def weigh(trials: VariantTrials, margin: float, confidence: float) -> Evidence:
     baselines = _baselines(champion.test, confidence)
     loss = None
     if trials.stock and trials.stock.test:
-        tested = {name: champion.test[name] for name in ("network", "constant")}
-        stock = _baselines(tested | {STOCK: trials.stock.test["network"]}, confidence)[STOCK]
+        tested = {name: champion.test[name] for name in (NETWORK, CONSTANT)}
+        stock = _baselines(tested | {STOCK: trials.stock.test[NETWORK]}, confidence)[STOCK]
         baselines[STOCK] = replace(stock, steps=trials.stock.steps)
     if champion.references:
         references = _baselines(champion.references, confidence)
-        baselines |= {
-            name: references[name]
-            for name in BASELINE_NAMES
-            if name in references.keys() - baselines.keys()
-        }
+        baselines |= {name: references[name] for name in ("trees", "raw_trees")}
         loss = _preprocessing_loss(champion.references, confidence)
     if champion.beside_base:
         baselines[BASE] = _baselines(champion.beside_base, confidence)[BASE]
-    table = _table(champion.test)
-    steps_curve, ground_curve = learning_curves(trials, margin, confidence)
+    table = error_table(champion.test)
+    steps_curve, ground_curve = _learning_curves(trials, champion, margin, confidence)
     return replace(
         evidence,
-        **asdict(champion.test["network"].scores),
+        **asdict(champion.test[NETWORK].scores),
         interval=table.interval(NETWORK, confidence),
         test_blocks=len(table.blocks),
         baselines=baselines,
-        moderate_skill=champion.test["network"].moderate_skill,
+        moderate_skill=champion.test[NETWORK].moderate_skill,
         breakdown=champion.breakdown,
         suspect_chips=[Suspect(suspect.chip, suspect.scene) for suspect in champion.suspects],
         steps_curve=steps_curve,

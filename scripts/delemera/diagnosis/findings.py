@@ -1,15 +1,17 @@
 """Findings about a variant or a leak, where the audit's are about scenes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from delemera.audit.findings import Finding
 from delemera.audit.remedies import Remedy
+from delemera.core.files import Record
 from delemera.core.text import name_some
 from delemera.dataset.bands import ORTHOS, column_of
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.comparisons import Comparison, StepCost, is_harm
-from delemera.diagnosis.judge import VariantVerdict
+from delemera.diagnosis.evidence import Loss
+from delemera.diagnosis.judge import VariantVerdict, of_skill
 from delemera.diagnosis.records import SharedGround, Trials, VariantTrials
 from delemera.scoring.intervals import Difference
 
@@ -17,12 +19,7 @@ _SCALING = {"normalize", "clahe"}
 
 
 def _finding(
-    kind: str,
-    variant: str,
-    impact: float,
-    summary: str,
-    evidence: Mapping[str, object],
-    remedy: Remedy,
+    kind: str, variant: str, impact: float, summary: str, evidence: Record, remedy: Remedy
 ) -> Finding:
     effect = evidence.get("effect")
     return Finding(
@@ -38,6 +35,10 @@ def _finding(
         variant=variant,
         cost=f"{effect:.2f} of skill" if isinstance(effect, float) else "the meaning of its skill",
     )
+
+
+def _measured(loss: Comparison | Difference | Loss) -> Record:
+    return {"effect": loss.effect, "interval": list(loss.interval)}
 
 
 def _lost_comparison(
@@ -62,16 +63,13 @@ def _lost_comparison(
     if worst is None or worst.effect < margin / 2:
         return None
     better = worst.better
-    low, high = worst.interval
-    return _finding(
-        "normalization",
-        name,
-        worst.effect / skills[better],
-        f"Variant {name} loses {worst.effect:.2f} of skill ({low:.2f} to {high:.2f}) "
-        f"against {better}, with the same chips, genomes and seeds.",
-        {"better": better, "effect": worst.effect, "interval": [low, high], "p_holm": worst.p_holm},
-        Remedy.setting_in_variant(name, "normalize", trials[better].fitted.normalize),
+    summary = (
+        f"Variant {name} loses {of_skill(worst.effect, worst.interval)} against {better}, with the "
+        "same chips, genomes and seeds."
     )
+    evidence = {"better": better, **_measured(worst), "p_holm": worst.p_holm}
+    remedy = Remedy.setting_in_variant(name, "normalize", trials[better].fitted.normalize)
+    return _finding("normalization", name, worst.effect / skills[better], summary, evidence, remedy)
 
 
 def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) -> Finding | None:
@@ -81,7 +79,6 @@ def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) 
     if loss is None or raw is None or not loss.is_clear(margin) or not raw.is_above(margin):
         return None
     name = fitted.name
-    low, high = loss.interval
     remedy = Remedy.setting_in_variant(name, "normalize", "global")
     if fitted.steps:
         remedy = Remedy("Add a variant with no `steps` and `normalize: global`, and compare them.")
@@ -89,27 +86,18 @@ def _lost_signal(fitted: FittedVariant, verdict: VariantVerdict, margin: float) 
         "preprocessing" if fitted.steps else "normalization",
         name,
         loss.effect / (raw.skill or 1),
-        f"Boosted trees lose {loss.effect:.2f} of skill ({low:.2f} to {high:.2f}) on variant "
-        f"{name}'s inputs, against the same chips before any preprocessing.",
-        {
-            "baseline": "raw_trees",
-            "skill": raw.skill,
-            "effect": loss.effect,
-            "interval": [low, high],
-        },
+        f"Boosted trees lose {of_skill(loss.effect, loss.interval)} on variant {name}'s inputs, "
+        "against the same chips before any preprocessing.",
+        {"baseline": "raw_trees", "skill": raw.skill, **_measured(loss)},
         remedy,
     )
 
 
 def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
     is_masked = step.cost is None or step.cost.interval[0] <= 0
-    loss = (
-        step.drop
-        if is_masked and step.drop and step.drop.interval[0] > 0
-        else step.cost or step.drop
-    )
+    shows_on_entry = step.drop is not None and step.drop.interval[0] > 0
+    loss = step.drop if is_masked and shows_on_entry else step.cost or step.drop
     assert loss is not None
-    low, high = loss.interval
     name = fitted.name
     how = "against the same chain without it"
     if loss is step.drop:
@@ -121,9 +109,9 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
         "preprocessing",
         name,
         loss.effect / max(step.skill_before or 0, loss.effect),
-        f"Step {place + 1} of variant {name}, `{step.step}`, costs {loss.effect:.2f} of skill "
-        f"({low:z.2f} to {high:.2f}), in paired runs {how}.",
-        {"place": place + 1, "effect": loss.effect, "interval": [low, high], "p_holm": loss.p},
+        f"Step {place + 1} of variant {name}, `{step.step}`, costs "
+        f"{of_skill(loss.effect, loss.interval)}, in paired runs {how}.",
+        {"place": place + 1, **_measured(loss), "p_holm": loss.p},
         remedy,
     )
     return replace(finding, step=step.step)
@@ -132,14 +120,13 @@ def _harmful_step(fitted: FittedVariant, place: int, step: StepCost) -> Finding:
 def _harmful_training(fitted: FittedVariant, key: str, cost: Difference, skill: float) -> Finding:
     code = {"loss": fitted.loss, "augment": fitted.augment}.get(key)
     use = code.use if code else key
-    low, high = cost.interval
     finding = _finding(
         "training",
         fitted.name,
         cost.effect / (max(skill, 0) + cost.effect),
         f"The `{key}` of variant {fitted.name}{f', `{use}`,' if code else ''} costs "
-        f"{cost.effect:.2f} of skill ({low:z.2f} to {high:.2f}), in paired runs without it.",
-        {"key": key, "effect": cost.effect, "interval": [low, high], "p_holm": cost.p},
+        f"{of_skill(cost.effect, cost.interval)}, in paired runs without it.",
+        {"key": key, **_measured(cost), "p_holm": cost.p},
         Remedy.setting_in_variant(fitted.name, key, None),
     )
     return replace(finding, stage="search", step=use)
@@ -167,12 +154,13 @@ def variant_findings(
     margin: float,
     confidence: float,
 ) -> Iterator[Finding]:
+    """Find the steps, normalisations, trainings and targets that cost each variant skill."""
     for name, verdict in verdicts.items():
         fitted = trials[name].fitted
         costs = enumerate(verdict.step_costs)
         steps = [_harmful_step(fitted, place, step) for place, step in costs if step.blamed]
         lost = None
-        if all(control.passed is not False for control in verdict.controls.values()):
+        if not verdict.failed_controls:
             lost = _lost_comparison(name, trials, verdicts, comparisons, margin)
         if not steps:
             lost = lost or _lost_signal(fitted, verdict, margin)
@@ -195,20 +183,12 @@ def _leaking_bands(variant: str, likeness: dict[str, float]) -> Finding:
     remedy = Remedy.dropping_inputs(variant, columns, "Or make it again without the LiDAR.")
     if set(columns) & set(ORTHOS):  # A variant reads those without listing them.
         remedy = Remedy("Make it again without the LiDAR, or leave it out of `inputs`.")
-    return Finding(
-        kind="leakage",
-        stage="chips",
-        scenes=(),
-        summary=f"In variant {variant}, the input {names} seems to be made from the truth: it "
-        f"follows the error with a correlation of {max(likeness.values()):.2f}.",
-        evidence=likeness,
-        remedy=remedy.sentence,
-        patch=remedy.patch,
-        impact=1.0,
-        corrupts_scores=True,
-        cost="the meaning of its skill",
-        variant=variant,
+    summary = (
+        f"In variant {variant}, the input {names} seems to be made from the truth: it follows the "
+        f"error with a correlation of {max(likeness.values()):.2f}."
     )
+    finding = _finding("leakage", variant, 1.0, summary, likeness, remedy)
+    return replace(finding, stage="chips", corrupts_scores=True, cost="the meaning of its skill")
 
 
 def _ground_in_two_splits(ground: SharedGround) -> Finding:
@@ -229,6 +209,7 @@ def _ground_in_two_splits(ground: SharedGround) -> Finding:
 
 
 def leak_findings(trials: Trials) -> Iterator[Finding]:
+    """Find the bands that were made from the truth, and ground that lies in two splits."""
     for name, variant_trials in trials.variants.items():
         likeness = variant_trials.inspection.likeness if variant_trials.inspection else {}
         alike = {band: value for band, value in likeness.items() if value > _MOST_LIKENESS}

@@ -1,30 +1,34 @@
-"""One variant's verdict, and what limits its skill. docs/verdict.md gives the rules."""
+"""The verdict on one variant, or on a user's own model. docs/verdict.md gives the rules."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from delemera.audit.findings import Finding
 from delemera.config.search import FEWEST_TEST_BLOCKS
+from delemera.core.text import two_places, with_interval
+from delemera.dataset.given_predictions import PredictionCheck
 from delemera.diagnosis.evidence import (
     BASELINE_NAMES,
     OWN_INPUTS,
     BaselineScores,
-    Curve,
     Evidence,
+    Suspect,
+    error_table,
     weigh,
 )
-from delemera.diagnosis.plan import POSITIVE_CONTROLS, SHUFFLED_CONTROL
-from delemera.diagnosis.records import VariantTrials
+from delemera.diagnosis.plan import SHUFFLED_CONTROL
+from delemera.diagnosis.records import CHAMPION, OwnPredictions, VariantTrials
+from delemera.scoring.chips import Breakdown
+from delemera.scoring.intervals import Interval
+from delemera.scoring.scores import NETWORK, ErrorTable
 
-FAILURES = {
+_FAILURES = {
     "fits_one_batch": "could not fit a single batch",
     "learns_planted_target": "could not learn a planted target",
     "no_skill_when_shuffled": "showed skill on shuffled targets",
 }
 _TRY_AGAIN = "See logs/trials.log, mend the cause, and run again with `--forcerun run_trials`."
-_CHECK_TRAINER = "Check `search.genes` (the learning rate first) and the `training` budget."
-_MORE_FLOPS = "Raise `training.max_gflops`, or set it to null."
 _FEWEST_TRAINING_BLOCKS = 10
 _CONTINUE = "The same command continues the search."
 LimitedBy = Literal["labels", "preprocessing", "model", "ground", "inputs"]
@@ -45,11 +49,18 @@ class VariantVerdict(Evidence, Decision):
     limit_reason: str = ""
 
 
+def of_skill(effect: float, interval: Interval | None) -> str:
+    """Spell a difference in skill, as in "0.20 of skill (0.18 to 0.22)"."""
+    low, high = interval or (effect, effect)
+    return f"{effect:z.2f} of skill ({low:z.2f} to {high:z.2f})"
+
+
 def _unsure(reason: str, to_do: str) -> Decision:
     return Decision(verdict="inconclusive", reason=reason, next=to_do)
 
 
-def _trainer_fault(reason: str, to_do: str = _CHECK_TRAINER) -> Decision:
+def _trainer_fault(reason: str) -> Decision:
+    to_do = "Check `search.genes` (the learning rate first) and the `training` budget."
     return Decision(verdict="trainer_fault", reason=reason, next=to_do)
 
 
@@ -68,13 +79,17 @@ def _more_ground(evidence: Evidence, margin: float) -> str:
     )
 
 
+def _failures(controls: list[str]) -> str:
+    return f"the network {' and '.join(_FAILURES[name] for name in controls)}"
+
+
 def _no_fair_trial(cut_short: tuple[int, int]) -> str:
     steps, asked = cut_short
     return f"the network had no fair trial, since its size left it {steps} of its {asked} steps"
 
 
 def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
-    failed = [name for name, control in evidence.controls.items() if control.passed is False]
+    failed = evidence.failed_controls
     interval = evidence.interval if evidence.test_blocks >= FEWEST_TEST_BLOCKS else None
     if interval and interval[0] > margin and SHUFFLED_CONTROL not in failed:
         if evidence.controls[SHUFFLED_CONTROL].passed is None:
@@ -82,10 +97,10 @@ def _decide(evidence: Evidence, skill: float, margin: float) -> Decision:
         reason = f"its skill is clearly above the margin of {margin:g}"
         return Decision(verdict="learnable", reason=reason)
     if evidence.cut_short and SHUFFLED_CONTROL not in failed:
-        return _unsure(_no_fair_trial(evidence.cut_short), _MORE_FLOPS)
+        more = "Raise `training.max_gflops`, or set it to null."
+        return _unsure(_no_fair_trial(evidence.cut_short), more)
     if failed:
-        why = f"the network {' and '.join(FAILURES[name] for name in failed)}"
-        return _trainer_fault(f"{why}, so the data cannot be judged")
+        return _trainer_fault(f"{_failures(failed)}, so the data cannot be judged")
     if interval is None:
         blocks = evidence.test_blocks
         why = f"a verdict needs {FEWEST_TEST_BLOCKS} test blocks, and this ground has {blocks}"
@@ -158,6 +173,7 @@ def _without_champion(trials: VariantTrials) -> Decision:
 
 
 def judge_variant(trials: VariantTrials, margin: float, confidence: float) -> VariantVerdict:
+    """Weigh a variant's trials, and decide whether its error can be learned."""
     evidence = weigh(trials, margin, confidence)
     decision = (
         _without_champion(trials)
@@ -173,12 +189,8 @@ Limit = tuple[LimitedBy | None, str]
 
 
 def corrupting(findings: list[Finding]) -> list[Finding]:
+    """Pick the findings that make enough of the scores untrue to decide the answer."""
     return [f for f in findings if f.corrupts_scores and f.impact >= _LEAST_CORRUPTING_IMPACT]
-
-
-def _rise(curve: Curve) -> str:
-    low, high = curve.interval or (curve.gain, curve.gain)
-    return f"{curve.gain:.2f} of skill ({low:.2f} to {high:.2f})"
 
 
 def _by_findings(name: str, findings: list[Finding]) -> Limit | None:
@@ -199,20 +211,16 @@ def _by_findings(name: str, findings: list[Finding]) -> Limit | None:
 def _by_model(variant: VariantVerdict, margin: float) -> Limit | None:
     if variant.cut_short:
         return "model", _no_fair_trial(variant.cut_short)
-    failed = [
-        n
-        for n in POSITIVE_CONTROLS
-        if n in variant.controls and variant.controls[n].passed is False
-    ]
+    failed = [name for name in variant.failed_controls if name != SHUFFLED_CONTROL]
     if failed:
-        return "model", f"the network {' and '.join(FAILURES[name] for name in failed)}"
+        return "model", _failures(failed)
     # On so little, trees beat any network and more steps help, whatever the network.
     blocks = variant.training_blocks
     if blocks is not None and blocks < _FEWEST_TRAINING_BLOCKS:
         return "ground", f"only {blocks} blocks of ground train"
     for name in OWN_INPUTS:
         rival = variant.quotable.get(name)
-        if rival and rival.leads_by(margin / 2):
+        if rival and rival.clearly_leads and rival.gap <= -margin / 2:
             rival_name = f"the {BASELINE_NAMES[name]} baseline"
             return "model", f"{rival_name} reaches {rival.skill:.2f} with the same inputs"
     if variant.verdict == "trainer_fault":
@@ -228,9 +236,11 @@ def _by_curves(variant: VariantVerdict) -> Limit:
     from_ground = ground.gain if ground and ground.rises else 0
     if steps and steps.rises and steps.gain >= from_ground:
         before, last = steps.points[-2:]
-        return "model", f"going from {before.at:g} to {last.at:g} steps still adds {_rise(steps)}"
+        rise = of_skill(steps.gain, steps.interval)
+        return "model", f"going from {before.at:g} to {last.at:g} steps still adds {rise}"
     if ground and ground.rises:
-        return "ground", f"the second half of the training ground still adds {_rise(ground)}"
+        rise = of_skill(ground.gain, ground.interval)
+        return "ground", f"the second half of the training ground still adds {rise}"
     if not steps or not ground or "trees" not in variant.baselines:
         return None, "the learning curves were not measured"
     trees = "boosted trees on the same inputs are not far ahead"
@@ -240,5 +250,100 @@ def _by_curves(variant: VariantVerdict) -> Limit:
 def with_limit(
     name: str, variant: VariantVerdict, findings: list[Finding], margin: float
 ) -> VariantVerdict:
+    """Add what limits the variant's skill: a finding, the model, or what the curves show."""
     limit, why = _by_findings(name, findings) or _by_model(variant, margin) or _by_curves(variant)
     return replace(variant, limited_by=limit, limit_reason=why)
+
+
+Answer = Literal["no_skill", "behind", "as_good", "ahead", "no_signal", "inconclusive"]
+_IN_WORDS: dict[Answer, str] = {
+    "no_skill": "has no skill, though the data can be learned. Its model or training is at fault",
+    "behind": "misses skill that the data holds. Its preprocessing, model or training is at fault",
+    "as_good": "is as good as our network. Its model is not what holds it back",
+    "ahead": "is clearly better than our network",
+    "no_signal": "has no skill, and nor has our network. The data is at fault",
+    "inconclusive": "cannot be judged yet",
+}
+
+
+@dataclass(frozen=True)
+class PredictionVerdict:
+    """One of verdict.json's `predictions`. `lead` is that of `variant`'s champion.
+
+    `cover` is the share of the test pixels that it predicts. With a `reason`, it has no scores.
+    """
+
+    verdict: Answer
+    variant: str
+    skill: float | None = None
+    interval: Interval | None = None
+    lead: float | None = None
+    lead_interval: Interval | None = None
+    test_blocks: int = 0
+    mae: float | None = None
+    moderate_skill: float | None = None
+    breakdown: Breakdown | None = None
+    suspect_chips: list[Suspect] = field(default_factory=list)
+    cover: float | None = None
+    reason: str = ""
+
+    def sentence(self, name: str) -> str:
+        """Give the verdict on the model `name` in words."""
+        if self.reason:
+            return f"Your model `{name}` gets no score: {self.reason}"
+        words = f"Your model `{name}` {_IN_WORDS[self.verdict]}."
+        if self.skill is None or self.lead is None:
+            return f"{words} It predicts no test pixel."
+        words += (
+            f" On {self.test_blocks} test blocks its skill is "
+            f"{with_interval(self.skill, self.interval)}, and that of variant {self.variant} is "
+            f"{two_places(self.skill + self.lead)}."
+        )
+        if self.cover is not None and round(self.cover, 2) < 1:
+            words += (
+                f" Both are scored on the {self.cover:.0%} of the test pixels that it predicts."
+            )
+        return words
+
+
+def _answer(table: ErrorTable, ours: VariantVerdict, margin: float, confidence: float) -> Answer:
+    interval = table.interval(NETWORK, confidence)
+    lead = table.lead(CHAMPION, NETWORK, confidence)
+    if interval is None or lead is None or len(table.blocks) < FEWEST_TEST_BLOCKS:
+        return "inconclusive"
+    gap = table.skill(CHAMPION) - table.skill(NETWORK)
+    if lead[0] > 0 and gap >= margin / 2 and ours.verdict == "learnable":
+        return "no_skill" if interval[0] <= 0 and table.skill(NETWORK) < margin else "behind"
+    if interval[0] <= margin:
+        has_none = interval[1] < margin and ours.verdict == "no_signal"
+        return "no_signal" if has_none else "inconclusive"
+    return "ahead" if lead[1] < 0 and gap <= -margin / 2 else "as_good"
+
+
+def judge_predictions(
+    own: OwnPredictions,
+    check: PredictionCheck,
+    variant: str,
+    ours: VariantVerdict,
+    margin: float,
+    confidence: float,
+) -> PredictionVerdict:
+    """Compare a user's predictions with the champion of `variant`, if they pass their check."""
+    if check.fault or not own.tested:
+        return PredictionVerdict("inconclusive", variant, cover=check.cover, reason=check.fault)
+    table = error_table(own.tested)
+    theirs = own.tested[NETWORK]
+    return PredictionVerdict(
+        verdict=_answer(table, ours, margin, confidence),
+        variant=variant,
+        skill=theirs.scores.skill,
+        interval=table.interval(NETWORK, confidence),
+        lead=table.skill(CHAMPION) - table.skill(NETWORK),
+        lead_interval=table.lead(CHAMPION, NETWORK, confidence),
+        test_blocks=len(table.blocks),
+        mae=theirs.scores.mae,
+        moderate_skill=theirs.moderate_skill,
+        breakdown=own.breakdown,
+        suspect_chips=[Suspect(suspect.chip, suspect.scene) for suspect in own.suspects],
+        cover=check.cover,
+    )

@@ -20,8 +20,10 @@ from delemera.diagnosis.records import (
     ReliabilityBin,
     SiteErrors,
     StepPictures,
+    Trial,
+    TrialOutcome,
 )
-from delemera.diagnosis.rivals import Trees, raw_view
+from delemera.diagnosis.rivals import SimpleBaselines, Trees, raw_view
 from delemera.geodata.statistics import Ranked
 from delemera.locations import BASE, BASE_MODEL, MEDIAN
 from delemera.model.calibration import Bound
@@ -30,17 +32,24 @@ from delemera.model.predictor import Predictor
 from delemera.scoring.chips import GroundScores, PredictorScores, ScoredChip, scored_chips
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores
+from delemera.training.champion import score_test_ground
 from delemera.training.data import VariantData
+from delemera.training.tasks import ChampionScores
 
-_REFERENCE_CHIP_PIXELS = 2**24
 _REFERENCE_PIXELS = 2**19
 _CONSTANT_PIXELS = 2**22
-_BASE_PIXELS = 2**20
 _RELIABILITY_BINS = 12
-_RELIABILITY_CHIP_PIXELS = 2**21
+_HOME_CHIPS = 256
+_MOST_SUSPECTED = 1024
+
+
+def _test_chips(data: VariantData, pixels: int) -> np.ndarray:
+    """Sample as many test chips as hold about that many pixels."""
+    return data.store.sample("test", 1 + pixels // data.size**2)
 
 
 def held_out_indices(data: VariantData, most_chips: int | None) -> np.ndarray:
+    """Sample up to `most_chips` of the validation split, and as many of the test split."""
     samples = [data.store.sample(split, most_chips) for split in ("validation", "test")]
     return np.union1d(*samples)
 
@@ -48,7 +57,7 @@ def held_out_indices(data: VariantData, most_chips: int | None) -> np.ndarray:
 def errors_for_comparison(
     predictor: Predictor, data: VariantData, most_chips: int | None
 ) -> dict[str, BlockErrors]:
-    """On "all" and on "dry" pixels, which a variant that masks water shares with any other."""
+    """Sum errors by block on "all" pixels, and on the "dry" ones that every variant has."""
     target = data.fitted.prediction_target
     masks_water = {"dry": True} if data.fitted.mask_water else {"dry": True, "all": False}
     scores = {pixels: Scores(target) for pixels in masks_water}
@@ -60,10 +69,8 @@ def errors_for_comparison(
             scores[pixels].add(chip.block, targets, {**chip.predictions, **constant})
     errors = {}
     for pixels, table in scores.items():
-        own = table.errors(NETWORK)
-        errors[pixels] = {
-            block: (own[block], error) for block, error in table.errors(CONSTANT).items()
-        }
+        constants = table.errors(CONSTANT)
+        errors[pixels] = {b: (own, constants[b]) for b, own in table.errors(NETWORK).items()}
     return errors
 
 
@@ -78,7 +85,7 @@ def _own_constant(data: VariantData, indices: np.ndarray) -> float:
 def errors_by_site(
     predictor: Predictor, data: VariantData, split: str, most_chips: int | None
 ) -> dict[str, SiteErrors]:
-    """Beside each site's own best constant, since training's may be easy to beat there."""
+    """Sum each site's errors beside its own best constant's, as training's may suit it badly."""
     chosen = data.store.sample(split, most_chips)
     by_site = {}
     for site in np.unique(data.store.sites[chosen]).tolist():
@@ -96,14 +103,14 @@ def errors_by_site(
 
 
 def score_references(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
-    """The network, the constant and the trees, on as many test pixels as trees can soon predict."""
+    """Score boosted trees beside the network and the constant, on a sample of test pixels."""
     fitted = data.fitted
     preprocessing = data.preprocessing
     learners = {"trees": Trees(data.store, preprocessing, preprocessing.normalized)}
     # Otherwise the raw chips are the variant's own inputs.
     if fitted.steps or fitted.normalize not in ("global", "none"):
         learners["raw_trees"] = Trees(data.store, preprocessing, raw_view(preprocessing))
-    indices = data.store.sample("test", 1 + _REFERENCE_CHIP_PIXELS // data.size**2)
+    indices = _test_chips(data, pixels=2**24)
     sample = PixelSample(_REFERENCE_PIXELS / (len(indices) * data.size**2))
     scores = GroundScores(fitted.prediction_target)
     for chip in scored_chips(data, indices, predictor):
@@ -124,14 +131,13 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Predi
 
 
 def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
-    """Beside the network and the constant, on some test chips. It predicts the absolute error."""
+    """Score the base model beside the network and the constant, if its question is theirs."""
     target = data.fitted.prediction_target
     base = load_model(BASE_MODEL)
     if target.question != base.fitted.prediction_target.question:
         return {}
     scores = GroundScores(target)
-    indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
-    for chip in scored_chips(data, indices, predictor):
+    for chip in scored_chips(data, _test_chips(data, pixels=2**20), predictor):
         stored = data.chip(chip.index)
         (theirs,) = base.predictor(base.pipeline.inputs(stored)[None])
         constant = np.full_like(theirs, data.fitted.baselines.constant)
@@ -149,10 +155,8 @@ def score_fusions(predictor: Predictor, data: VariantData) -> dict[str, dict[str
     base = load_model(BASE_MODEL)
     sample = PixelSample()
     numbers: dict[str, int] = {}
-    indices = data.store.sample("test", 1 + _BASE_PIXELS // data.size**2)
-    for chip in scored_chips(
-        data, indices, predictor, partial(predictor.corrections, is_vote=True)
-    ):
+    read_out = partial(predictor.corrections, is_vote=True)
+    for chip in scored_chips(data, _test_chips(data, pixels=2**20), predictor, read_out):
         assert chip.layers is not None
         stored = data.chip(chip.index)
         (theirs,) = base.predictor.corrections(base.pipeline.inputs(stored)[None], is_vote=True)
@@ -180,10 +184,9 @@ def score_fusions(predictor: Predictor, data: VariantData) -> dict[str, dict[str
 def reliability(
     predictor: Predictor, data: VariantData, bound: Bound | None
 ) -> list[ReliabilityBin]:
-    """Whether its numbers can be taken at their word, in equally full bins of the prediction."""
-    indices = data.store.sample("test", 1 + _RELIABILITY_CHIP_PIXELS // data.size**2)
+    """Compare predictions with their targets, in equally full bins of the prediction."""
     sample = PixelSample()
-    for chip in scored_chips(data, indices, predictor, predictor.read_out):
+    for chip in scored_chips(data, _test_chips(data, pixels=2**21), predictor, predictor.read_out):
         assert chip.layers is not None
         upper = bound.of_layers(chip.layers) if bound else chip.layers[0]
         sample.add(chip.known, chip.layers[0], chip.targets, upper)
@@ -214,10 +217,12 @@ def _picture(values: np.ndarray) -> Picture:
 
 
 def _example(chip: ScoredChip, data: VariantData, in_full: bool = False) -> ExampleChip:
-    """`in_full`, it has what tells a wrong label from a hard place."""
+    """Cut a chip's pictures. `in_full` adds those that tell a wrong label from a hard place."""
     stored = data.chip(chip.index)
     target = data.preprocessing.target(stored)
     ortho = next((stored.bands[side] for side in ORTHOS if side in stored.bands), None)
+    # A map of sizes does not tell the truth.
+    tells_truth = in_full and (stored.error < 0).any()
     return ExampleChip(
         chip=chip.index,
         scene=chip.scene,
@@ -225,16 +230,13 @@ def _example(chip: ScoredChip, data: VariantData, in_full: bool = False) -> Exam
         dsm=_picture(chip.heights),
         target=_picture(target),
         predicted=_picture(np.where(np.isfinite(target), chip.predictions[NETWORK], np.nan)),
-        # A map of sizes does not tell the truth.
-        truth=_picture(chip.heights - stored.error)
-        if in_full and (stored.error < 0).any()
-        else None,
+        truth=_picture(chip.heights - stored.error) if tells_truth else None,
         ortho=_picture(ortho) if in_full and ortho is not None else None,
     )
 
 
 def example_chips(predictor: Predictor, data: VariantData) -> list[ExampleChip]:
-    """Test chips chosen by their true error alone, so that no picture flatters the network."""
+    """Choose test chips by their true error alone, so that no picture flatters the network."""
     indices = data.store.sample("test", _CANDIDATES)
     targets = map(data.preprocessing.target, data.store.chips(indices))
     shares, means = np.array(
@@ -247,16 +249,12 @@ def example_chips(predictor: Predictor, data: VariantData) -> list[ExampleChip]:
 
 
 def suspect_chips(chips: Iterable[ScoredChip], data: VariantData) -> list[ExampleChip]:
-    """Those whose labels most exceed their predictions, one for each block."""
-
-    def surprise(chip: ScoredChip) -> float:
-        labels = data.preprocessing.target(data.chip(chip.index))
-        excess = np.log1p(np.abs(labels)) - np.log1p(np.abs(chip.predictions[NETWORK]))
-        return float(np.nansum(excess.clip(0)))
-
+    """Find the chips whose labels most exceed their predictions, at most one in a block."""
     worst: dict[str, tuple[float, ScoredChip]] = {}
     for chip in chips:
-        size = surprise(chip)
+        labels = data.preprocessing.target(data.chip(chip.index))
+        excess = np.log1p(np.abs(labels)) - np.log1p(np.abs(chip.predictions[NETWORK]))
+        size = float(np.nansum(excess.clip(0)))
         if chip.block not in worst or size > worst[chip.block][0]:
             worst[chip.block] = size, chip
     ordered = heapq.nlargest(_SUSPECTS, worst.values(), key=lambda suspect: suspect[0])
@@ -293,7 +291,7 @@ def score_own_predictions(
 
 
 def step_pictures(data: VariantData) -> StepPictures:
-    """Of the fullest of the training chips with more relief than most."""
+    """Show a full training chip with much relief, as it is read and after each step."""
     indices = data.store.sample("train", _CANDIDATES // 4)
     chips = list(data.store.chips(indices))
     reliefs = np.array([np.ptp(np.nanquantile(chip.heights, [0.2, 0.8])) for chip in chips])
@@ -312,4 +310,41 @@ def step_pictures(data: VariantData) -> StepPictures:
         str(data.store.scenes[indices[best]]),
         chips[best].pixel_size,
         [{name: _picture(bands[name]) for name in shown if name in bands} for bands in stages],
+    )
+
+
+def measure(
+    predictor: Predictor,
+    data: VariantData,
+    trial: Trial,
+    bound: Bound | None = None,
+    searched: ChampionScores | None = None,
+) -> TrialOutcome:
+    """Measure what the trial's role asks for. A champion's own scores may be `searched` already."""
+    most = trial.most_chips
+    if trial.role == "paired":
+        return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
+    if trial.role == "fold":
+        away = errors_by_site(predictor, data, "test", most)
+        at_home = errors_by_site(predictor, data, "validation", most or _HOME_CHIPS)
+        return TrialOutcome("ok", away=away, at_home=at_home)
+    indices = data.store.sample("test", most)
+    if trial.role != "champion":
+        tested = score_test_ground(predictor, data, indices).tested()
+        return TrialOutcome("ok", test={name: tested[name] for name in tested if name == NETWORK})
+    own = {NETWORK: searched.tested} if searched and searched.tested else {}
+    held_out = held_out_indices(data, most or _MOST_SUSPECTED)
+    rivals = SimpleBaselines(data.store, data.fitted)
+    scores = score_test_ground(None if own else predictor, data, indices, rivals.predict)
+    return TrialOutcome(
+        "ok",
+        test=own | scores.tested(),
+        examples=example_chips(predictor, data),
+        references=score_references(predictor, data),
+        breakdown=searched.breakdown if searched and own else scores.breakdown(),
+        reliability=reliability(predictor, data, bound),
+        suspects=suspect_chips(scored_chips(data, held_out, predictor), data),
+        predictions=score_own_predictions(predictor, data, most),
+        beside_base=score_base_model(predictor, data),
+        fusions=score_fusions(predictor, data),
     )

@@ -55,7 +55,7 @@ def _obeying(genome: Genome, genes: Ranges) -> Genome:
 
 
 def fixed_genomes(count: int, genes: Ranges, variant: Variant) -> list[Genome]:
-    """They obey the trainer's genes in `search.genes`, so that a bad setting there shows."""
+    """Make `count` small genomes. They obey `search.genes`, so that a bad setting there shows."""
     network = variant.own_network
     architecture = start_architecture(variant)
     if network is not None:
@@ -72,17 +72,14 @@ def fixed_genomes(count: int, genes: Ranges, variant: Variant) -> list[Genome]:
     return [base | shape for shape in islice(cycle(_SHAPES), count)]
 
 
-POSITIVE_CONTROLS = ("fits_one_batch", "learns_planted_target")
 SHUFFLED_CONTROL = "no_skill_when_shuffled"
-CONTROL_NAMES = (*POSITIVE_CONTROLS, SHUFFLED_CONTROL)
+CONTROL_NAMES = ("fits_one_batch", "learns_planted_target", SHUFFLED_CONTROL)
 _QUICK_CROP = 32
 _QUICK_STEPS = 150
 _QUICK_FACTOR = 4
 _FOLD_SHAPES = 3
 # The stock network pads anything smaller to this.
 _STOCK_CROP = 64
-# Shares of the training blocks, and how many runs a curve has at each.
-_GROUND_RUNS = {0.5: 2}
 _CURVE_RUNS = 2
 # With fewer, the stock network has barely left its start, and is not trained at all.
 FEWEST_STOCK_STEPS = 300
@@ -91,12 +88,11 @@ _OWN_NETWORK_FLOPS = 10
 
 
 def chains_of(count: int) -> list[tuple[int, ...]]:
-    """The places of the steps that are kept: all, all but one, and each prefix."""
+    """List the chains to try, by their steps' places: all, all but one, and each prefix."""
     whole = tuple(range(count))
     without = [whole[:place] + whole[place + 1 :] for place in whole]
-    return (
-        list(dict.fromkeys([whole, *without, *(whole[:place] for place in whole)])) if count else []
-    )
+    prefixes = [whole[:place] for place in whole]
+    return list(dict.fromkeys([whole, *without, *prefixes])) if count else []
 
 
 @dataclass(frozen=True)
@@ -114,6 +110,7 @@ class Plan:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Take the plan from a config. Quick mode gets smaller crops and fewer steps."""
         section = settings.diagnose
         training = settings.training
         # With one epoch, validation ground chooses nothing, and so is held out like test ground.
@@ -136,6 +133,7 @@ class Plan:
         )
 
     def for_own_network(self) -> Self:
+        """Allow more FLOPs, for a user's network."""
         gflops = self.budget.max_gflops and _OWN_NETWORK_FLOPS * self.budget.max_gflops
         return replace(self, budget=replace(self.budget, max_gflops=gflops))
 
@@ -145,46 +143,50 @@ class Plan:
         return Trial(role, genome, budget, seed, None if is_whole else self.most_chips)
 
     def paired(self, variant: str) -> list[Trial]:
+        """List the small trainings that variants are compared by."""
         genomes = enumerate(self.genomes[variant])
         return [self._trial("paired", genome, self.budget, run) for run, genome in genomes]
 
     def quick_champion(self, genome: Genome) -> Trial:
+        """Give the longer training that stands in for a search in quick mode."""
         return self._trial("champion", genome, longer_budget(self.budget, self.champion_factor))
 
     def searched_champion(
         self, genome: Genome, model: str, scores: TestScores, steps: int
     ) -> Trial:
+        """Give the trial that scores a search's saved `model`, and trains nothing."""
         budget = replace(self.budget, steps_per_epoch=steps)
         return replace(self._trial("champion", genome, budget), model=model, scores=scores)
 
     def controls(self, genome: Genome) -> list[Trial]:
+        """List the three trainings that test the trainer itself."""
         return [self._trial(name, genome, self.budget) for name in CONTROL_NAMES]
 
-    def _curve_point(self, genome: Genome, factor: int, runs: int, share: float = 1) -> list[Trial]:
+    def _curve_point(self, genome: Genome, factor: int, share: float = 1) -> list[Trial]:
         budget = longer_budget(self.budget, factor)
-        return [
-            replace(self._trial("curve", genome, budget, run), share=share) for run in range(runs)
-        ]
+        runs = range(_CURVE_RUNS)
+        return [replace(self._trial("curve", genome, budget, run), share=share) for run in runs]
 
     def steps_curve(self, genome: Genome) -> list[list[Trial]]:
+        """List the runs at each point of the curve over steps."""
         factors = sorted({1, self.champion_factor}) if self.curves else []
-        points = [self._curve_point(genome, factor, _CURVE_RUNS) for factor in factors]
+        points = [self._curve_point(genome, factor) for factor in factors]
         # A quick champion is one of the longest runs.
         if self.quick and points:
             points[-1].pop()
         return points
 
     def ground_curve(self, genome: Genome) -> list[list[Trial]]:
-        """Its last point, with all of the ground, is the other curve's."""
-        shares = _GROUND_RUNS.items() if self.curves else []
-        return [self._curve_point(genome, self.champion_factor, n, share) for share, n in shares]
+        """List the runs on half of the ground. Those on all of it end the curve over steps."""
+        return [self._curve_point(genome, self.champion_factor, share=0.5)] if self.curves else []
 
     def fold(self, variant: str) -> Trial:
-        """The largest of the fixed networks, for as long as a quick champion."""
+        """Give a fold's trial: the largest fixed network, for as long as a quick champion."""
         budget = longer_budget(self.budget, self.champion_factor)
         return self._trial("fold", self.genomes[variant][:_FOLD_SHAPES][-1], budget)
 
     def stock(self) -> Trial:
+        """Give the training of the paper's 57-layer network."""
         budget = replace(
             self.budget,
             steps_per_epoch=self.stock_steps,
@@ -196,7 +198,7 @@ class Plan:
 
 
 def trial_count(settings: Settings) -> int:
-    """The most that can run at once."""
+    """Count the most trainings that can run at once."""
     runs = settings.diagnose.runs
     later = len(CONTROL_NAMES) + 2
     return sum(max(runs * len(chains_of(len(v.steps))), runs, later) for v in settings.variants)

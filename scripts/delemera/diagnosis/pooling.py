@@ -9,7 +9,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.files import write_table
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
-from delemera.core.text import name_some, two_places
+from delemera.core.text import name_some, two_places, with_interval
 from delemera.diagnosis.records import TRAINING_CONSTANT, FoldOutcome, SiteErrors, VariantTrials
 from delemera.scoring.intervals import Interval
 from delemera.scoring.scores import NETWORK, ErrorTable
@@ -28,7 +28,7 @@ class Pooled:
 
 
 def pooled(parts: Collection[SiteErrors], confidence: float) -> Pooled | None:
-    """A block that several scenes or folds share is still one piece of evidence."""
+    """Pool sites' errors into scores. A block that several parts share counts as one."""
     pixels = sum(part.pixels for part in parts)
     if not pixels:
         return None
@@ -43,10 +43,6 @@ def pooled(parts: Collection[SiteErrors], confidence: float) -> Pooled | None:
         blocks=len(table.blocks),
         pixels=pixels,
     )
-
-
-_COLUMNS = ("variant", "fold", "tested", "skill", "low", "high")
-_COLUMNS_AFTER = ("skill_over_training_constant", "mae", "blocks", "pixels")
 
 
 @dataclass(frozen=True)
@@ -96,32 +92,31 @@ def _row(variant: str, fold: int | str, tested: str, scores: Pooled | None) -> d
 def write_fold_table(
     layout: Layout, settings: Settings, by: str, outcomes: dict[str, list[FoldOutcome]]
 ) -> None:
+    """Write cross_validation.csv and .json: each fold's scores, and each variant's pooled ones."""
     confidence = settings.diagnose.confidence
     rows = []
     variants = {name: _scores(name, folds, confidence) for name, folds in outcomes.items()}
     for name, variant in variants.items():
-        rows += [
-            _row(name, fold.fold, " ".join(fold.tested), fold.scores) for fold in variant.folds
-        ]
+        for fold in variant.folds:
+            rows.append(_row(name, fold.fold, " ".join(fold.tested), fold.scores))
         rows.append(_row(name, "pooled", "", variant.pooled))
-    write_table(layout.fold_table("csv"), (*_COLUMNS, *_COLUMNS_AFTER), rows)
-    save(
-        layout.fold_table("json"), CrossValidated(by, settings.searches_folds, confidence, variants)
-    )
+    columns = "variant fold tested skill low high skill_over_training_constant mae blocks pixels"
+    write_table(layout.fold_table("csv"), columns.split(), rows)
+    record = CrossValidated(by, settings.searches_folds, confidence, variants)
+    save(layout.fold_table("json"), record)
 
 
 def describe_folds(layout: Layout) -> list[str]:
+    """Sum up cross_validation.json for the terminal."""
     record = load(CrossValidated, layout.fold_table("json"))
     lines = [f"Cross-validation by {record.by}, in {layout.fold_table('csv')}:"]
     for name, variant in record.variants.items():
         if variant.pooled:
             skills = [fold.scores.skill for fold in variant.folds if fold.scores]
-            low = two_places(min(skills))
-            high = two_places(max(skills))
             interval = " to ".join(map(two_places, variant.pooled.interval or ())) or "no interval"
             lines.append(
                 f"  - {name}: skill {two_places(variant.pooled.skill)} ({interval}). Its "
-                f"{len(skills)} folds run from {low} to {high}."
+                f"{len(skills)} folds run from {min(skills):z.2f} to {max(skills):z.2f}."
             )
     if record.by == "scene":
         lines.append(
@@ -149,14 +144,13 @@ class Travel:
 def travel_of(
     folds: list[FoldOutcome], trials: VariantTrials, margin: float, confidence: float
 ) -> Travel | None:
-    """A variant travels if it clearly beats the margin overall, and a constant at every site."""
+    """Judge whether a variant clearly beats the margin on new sites, and a constant on each."""
     away = {site: errors for fold in folds for site, errors in fold.outcome.away.items()}
     overall = pooled(away.values(), confidence)
     if overall is None:
         return None
-    home = pooled(
-        [errors for fold in folds for errors in fold.outcome.at_home.values()], confidence
-    )
+    at_home = [errors for fold in folds for errors in fold.outcome.at_home.values()]
+    home = pooled(at_home, confidence)
     each = {site: pooled([errors], confidence) for site, errors in sorted(away.items())}
     by_site = {site: errors.skill for site, errors in each.items() if errors}
     failed = [site for fold in folds if not fold.outcome.is_ok for site in fold.tested]
@@ -175,16 +169,13 @@ def travel_of(
 def recommended(
     travel: dict[str, Travel], trials: dict[str, VariantTrials], corrupting: list[Finding]
 ) -> str | None:
-    """Skills at different questions do not compare, so the first variant's question decides.
+    """Choose the variant for a new site: the most skilled of those that travel and are sound.
 
-    The absolute error comes first, since that is what `rate` and `fuse` need.
+    Skills at different questions do not compare, so only one question's variants compete. The
+    absolute error comes first, since that is what `rate` and `fuse` need.
     """
     barred = {finding.variant for finding in corrupting}
-    sound = [
-        name
-        for name, travelled in travel.items()
-        if travelled.travels and not barred & {name, None}
-    ]
+    sound = [name for name in travel if travel[name].travels and not barred & {name, None}]
     questions = {name: trials[name].fitted.prediction_target.question for name in sound}
     asked = min(questions.values(), key=lambda question: question != "absolute", default=None)
     rivals = [name for name in sound if questions[name] == asked]
@@ -192,14 +183,12 @@ def recommended(
 
 
 def _sentence(name: str, travelled: Travel) -> str:
-    words = f"{name} on a site that it never saw: skill {two_places(travelled.skill)}"
-    if travelled.interval:
-        words += f" ({two_places(travelled.interval[0])} to {two_places(travelled.interval[1])})"
+    skill = with_interval(travelled.skill, travelled.interval)
+    words = f"{name} on a site that it never saw: skill {skill}"
     if travelled.at_home is not None:
         words += f", against {two_places(travelled.at_home)} at home"
-    words += (
-        f", with small networks. It {'travels' if travelled.travels else 'does not clearly travel'}"
-    )
+    outcome = "travels" if travelled.travels else "does not clearly travel"
+    words += f", with small networks. It {outcome}"
     lost = [site for site, skill in travelled.by_site.items() if skill <= 0]
     if lost:
         words += f": on {name_some(lost)} a constant does as well"
@@ -209,6 +198,7 @@ def _sentence(name: str, travelled: Travel) -> str:
 
 
 def travel_sentences(travel: dict[str, Travel], best: str | None) -> list[str]:
+    """Say how each variant does on unseen sites, and which to use there."""
     sentences = [_sentence(name, travelled) for name, travelled in travel.items()]
     if best:
         limit = " It reads altitude, so keep to altitudes like these, or add the variant `local`."

@@ -65,11 +65,13 @@ class SiteErrors:
 
     @classmethod
     def of(cls, table: ErrorTable) -> Self:
+        """Take a site's sums from a table of its three predictors."""
         network, own, training = map(table.errors, (NETWORK, CONSTANT, TRAINING_CONSTANT))
         blocks = {block: (error, own[block], training[block]) for block, error in network.items()}
         return cls(blocks, table.total(NETWORK).absolute, table.total(NETWORK).pixels)
 
     def table(self) -> ErrorTable:
+        """Put the errors back into a table, for pooling."""
         return ErrorTable.of(
             {
                 predictor: {block: errors[place] for block, errors in self.blocks.items()}
@@ -223,6 +225,7 @@ class Job:
 
     @property
     def label(self) -> str:
+        """The job's name in the log, and in its kept result's file name."""
         return self.task
 
 
@@ -260,6 +263,7 @@ class Trial(Job):
         return self.role
 
     def training(self, data: DataFiles, checkpoints: Checkpoints | None) -> Training:
+        """Give the trainer's order for this trial."""
         return Training(data, self.genome, self.budget, self.seed, checkpoints=checkpoints)
 
 

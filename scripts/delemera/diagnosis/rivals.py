@@ -19,6 +19,7 @@ _TABLE_PIXELS = 2_000_000
 
 
 def features(chip: Chip, fitted: FittedVariant) -> dict[str, np.ndarray]:
+    """Compute the simple baselines' features of a chip, each as (y, x), by name."""
     heights = read_bands(chip, [HEIGHTS], fitted.mask_water)[HEIGHTS].astype(np.float64)
     near = local_mean(heights, 3)
     # Differences beside a void would be cliffs down to 0.
@@ -68,6 +69,7 @@ class SimpleBaselines:
                 self._tables[name] = edges, np.array(table)
 
     def predict(self, chip: Chip) -> dict[str, np.ndarray]:
+        """Look up each baseline's prediction. Where its feature is unknown, it is the constant."""
         predictions = {}
         constant = np.float32(self._fitted.baselines.constant)
         layers = features(chip, self._fitted)
@@ -95,7 +97,7 @@ _SETTINGS = {
 
 
 def pixel_features(bands: Bands, as_they_are: Iterable[np.ndarray] = ()) -> np.ndarray:
-    """(y, x, feature), with NaN where one is unknown."""
+    """Compute what the trees see, as (y, x, feature), with NaN where a feature is unknown."""
     features = list(as_they_are)
     for values in bands.values():
         rough = roughness(values)
@@ -111,7 +113,7 @@ def pixel_features(bands: Bands, as_they_are: Iterable[np.ndarray] = ()) -> np.n
 
 
 def raw_view(preprocessing: Preprocessing) -> Callable[[Chip], Bands]:
-    """The variant's bands before any step or normalisation, apart from one scale for each."""
+    """Make a reader of the variant's bands before any step or normalisation, but scaled."""
     scale = Standardize(preprocessing.fitted.moments)
     return lambda chip: scale(preprocessing.read(chip))
 
@@ -141,6 +143,6 @@ class Trees:
         return pixel_features(self._view(chip), self._others(chip).values())
 
     def predict(self, chip: Chip, pixels: np.ndarray) -> np.ndarray:
-        """For the pixels of a mask."""
+        """Predict the target at the pixels of a mask."""
         features = self._features(chip)[pixels]
         return self._target.from_trees(np.asarray(self._booster.predict(features, num_threads=1)))

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,7 +90,7 @@ class TrialRunner:
         return self._stack.enter_context(workers)
 
     def submit(self, fitted: FittedVariant, job: Job, kind: type[R]) -> Ticket[R]:
-        """`kind` is the class of the job's result."""
+        """Start a job, unless its result is kept already. `kind` is that result's class."""
         content = digest(as_json(fitted))
         # Workers cache a variant by its path, so the path must change with the content.
         normalization = self._kept / f"variant-{content}.json"
@@ -109,6 +110,7 @@ class TrialRunner:
         return ticket
 
     def result(self, ticket: Ticket[R]) -> R | Failure:
+        """Wait for a job's result. If time runs out, pause the others and raise DelemeraError."""
         self._runner.finish([ticket])
         if ticket.result is None or ticket.result is UNFINISHED:
             self._runner.drain()
@@ -134,14 +136,15 @@ class TrialRunner:
         total = max(self.expected, self._found + len(self._labels))
         left = (now - self._began) / self._done * (total - done)
         save(self._folder / STATUS, Status(total, ends=now + left, done=done))
-        logger.info(
-            "diagnosis: %d/%d jobs, about %s left (%s: %s)",
-            done,
-            total,
-            describe_duration(left),
-            label,
-            getattr(result, "error", None) or "ok",
-        )
+        ending = getattr(result, "error", None) or "ok"
+        message = "diagnosis: %d/%d jobs, about %s left (%s: %s)"
+        logger.info(message, done, total, describe_duration(left), label, ending)
+
+
+def outcome_of(runner: TrialRunner, ticket: Ticket[TrialOutcome]) -> TrialOutcome:
+    """Wait for a trial. A failure is an outcome too, which has only its status and its error."""
+    result = runner.result(ticket)
+    return TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
 
 
 @dataclass(frozen=True)
@@ -160,12 +163,12 @@ def fit_folds(
     folds: Iterable[Fold],
     runner: TrialRunner,
 ) -> list[FittedFold]:
+    """Fit each variant again on each fold's training ground."""
     tickets = []
+    for (variant, whole), fold in product(variants, folds):
+        job = FitChain(variant, clahe, tuple(range(len(variant.steps))), fold.split)
+        tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
     fitted_folds = []
-    for variant, whole in variants:
-        for fold in folds:
-            job = FitChain(variant, clahe, tuple(range(len(variant.steps))), fold.split)
-            tickets.append((variant.name, fold, runner.submit(whole, job, FittedChain)))
     for name, fold, ticket in tickets:
         result = runner.result(ticket)
         fitted = None if isinstance(result, Failure) else result.fitted
@@ -176,16 +179,13 @@ def fit_folds(
 def try_folds(
     fits: list[FittedFold], trial_of: Callable[[FittedFold], Trial], runner: TrialRunner
 ) -> dict[str, list[FoldOutcome]]:
-    """By variant."""
+    """Run the trial of each fitted fold, and give the outcomes by variant."""
     tickets = [
         runner.submit(fit.fitted, trial_of(fit), TrialOutcome) if fit.fitted else None
         for fit in fits
     ]
     outcomes: dict[str, list[FoldOutcome]] = {}
     for fit, ticket in zip(fits, tickets, strict=True):
-        result = runner.result(ticket) if ticket else TrialOutcome("error", fit.error)
-        outcome = (
-            TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
-        )
+        outcome = outcome_of(runner, ticket) if ticket else TrialOutcome("error", fit.error)
         outcomes.setdefault(fit.variant, []).append(FoldOutcome(fit.fold.tested, outcome))
     return outcomes

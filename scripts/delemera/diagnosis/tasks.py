@@ -15,19 +15,7 @@ from delemera.dataset.store import ChipStore
 from delemera.dataset.trained_blocks import StartGround
 from delemera.dataset.variant_code import VariantCode
 from delemera.diagnosis.controls import CONTROLS, likeness_to_truth, shared_ground
-from delemera.diagnosis.measurements import (
-    errors_by_site,
-    errors_for_comparison,
-    example_chips,
-    held_out_indices,
-    reliability,
-    score_base_model,
-    score_fusions,
-    score_own_predictions,
-    score_references,
-    step_pictures,
-    suspect_chips,
-)
+from delemera.diagnosis.measurements import measure, step_pictures
 from delemera.diagnosis.records import (
     FindSharedGround,
     FindTravelFolds,
@@ -40,22 +28,14 @@ from delemera.diagnosis.records import (
     Trial,
     TrialOutcome,
 )
-from delemera.diagnosis.rivals import SimpleBaselines
-from delemera.model.calibration import Bound
 from delemera.model.folder import load_model
-from delemera.model.predictor import Predictor
-from delemera.scoring.chips import DivergedError, scored_chips
-from delemera.scoring.scores import NETWORK
+from delemera.scoring.chips import DivergedError
 from delemera.search.folder import MODEL_SCORES
 from delemera.training.birth import data_source, run_training, variant_data
-from delemera.training.champion import score_test_ground
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks
 from delemera.training.tasks import ChampionScores
 from delemera.training.trainer import Trained
-
-_HOME_CHIPS = 256
-_MOST_SUSPECTED = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,47 +68,6 @@ def _data_for(order: Order[Trial], resources: Resources) -> VariantData:
     return VariantData(replace(data.source, fitted=replace(data.fitted, split=split)))
 
 
-def _measure_champion(
-    predictor: Predictor,
-    data: VariantData,
-    most_chips: int | None,
-    bound: Bound | None = None,
-    searched: ChampionScores | None = None,
-) -> TrialOutcome:
-    """A search has scored its champion already, and only the rivals are left."""
-    own = {NETWORK: searched.tested} if searched and searched.tested else {}
-    indices = data.store.sample("test", most_chips)
-    held_out = held_out_indices(data, most_chips or _MOST_SUSPECTED)
-    rivals = SimpleBaselines(data.store, data.fitted)
-    scores = score_test_ground(None if own else predictor, data, indices, rivals.predict)
-    return TrialOutcome(
-        "ok",
-        test=own | scores.tested(),
-        examples=example_chips(predictor, data),
-        references=score_references(predictor, data),
-        breakdown=searched.breakdown if searched and own else scores.breakdown(),
-        reliability=reliability(predictor, data, bound),
-        suspects=suspect_chips(scored_chips(data, held_out, predictor), data),
-        predictions=score_own_predictions(predictor, data, most_chips),
-        beside_base=score_base_model(predictor, data),
-        fusions=score_fusions(predictor, data),
-    )
-
-
-def _measure(predictor: Predictor, data: VariantData, trial: Trial) -> TrialOutcome:
-    most = trial.most_chips
-    if trial.role == "paired":
-        return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))
-    if trial.role == "fold":
-        away = errors_by_site(predictor, data, "test", most)
-        at_home = errors_by_site(predictor, data, "validation", most or _HOME_CHIPS)
-        return TrialOutcome("ok", away=away, at_home=at_home)
-    if trial.role == "champion":
-        return _measure_champion(predictor, data, most)
-    tested = score_test_ground(predictor, data, data.store.sample("test", most)).tested()
-    return TrialOutcome("ok", test={name: tested[name] for name in tested if name == NETWORK})
-
-
 def _measure_saved(folder: Path, data: VariantData, trial: Trial, ranks: Ranks) -> TrialOutcome:
     model = load_model(folder, trust_code=True)
     # A search that explores may have chosen another pipeline.
@@ -136,11 +75,9 @@ def _measure_saved(folder: Path, data: VariantData, trial: Trial, ranks: Ranks) 
         data = VariantData(replace(data.source, fitted=model.fitted))
     predictor = model.predictor
     predictor.family.place(predictor.network, ranks.device)
-    if trial.role != "champion":
-        return _measure(predictor, data, trial)
     path = folder.with_name(MODEL_SCORES)
-    searched = load(ChampionScores, path) if path.exists() else None
-    return _measure_champion(predictor, data, trial.most_chips, model.description.bound, searched)
+    searched = load(ChampionScores, path) if trial.role == "champion" and path.exists() else None
+    return measure(predictor, data, trial, model.description.bound, searched)
 
 
 def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
@@ -151,21 +88,20 @@ def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Prog
     if trial.model:
         ranks = Ranks.join(resources)
         if is_measured:
-            outcome = _measure_saved(
-                Path(order.data.store).parent / trial.model, data, trial, ranks
-            )
+            folder = Path(order.data.store).parent / trial.model
+            outcome = _measure_saved(folder, data, trial, ranks)
         return replace(outcome, steps=trial.budget.steps_per_epoch)
     trained = run_training(trial.training(order.data, order.checkpoints), resources, data)
     if not isinstance(trained, Trained):
         return trained
     if is_measured:
-        outcome = _measure(trained.predictor, data, trial)
+        outcome = measure(trained.predictor, data, trial)
     report = trained.report
     return replace(outcome, validation=report.validation, steps=report.steps, losses=report.losses)
 
 
 def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
-    """Divergence would repeat, so it is a result, which is kept."""
+    """Train or load a network, and measure it. Divergence would repeat, so it is a result."""
     try:
         result = _run_trial(order, resources)
     except DivergedError as error:
@@ -176,6 +112,7 @@ def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progr
 
 
 def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
+    """Fit a variant again, with only some of its steps or on a fold's split."""
     job = order.job
     whole = data_source(order.data, None).fitted
     code = VariantCode.in_use(whole, [whole.steps[place].code for place in job.kept])
@@ -187,6 +124,7 @@ def fit_chain(order: Order[FitChain], resources: Resources) -> FittedChain:
 
 
 def inspect(order: Order[Inspect], resources: Resources) -> Inspection:
+    """Look at a variant without training: its bands, its steps and its amount of ground."""
     data = variant_data(order.data, resources.node_disk)
     likeness = likeness_to_truth(data.store, data.fitted.bands)
     blocks = len(np.unique(data.store.blocks[data.store.indices("train")]))
@@ -194,11 +132,13 @@ def inspect(order: Order[Inspect], resources: Resources) -> Inspection:
 
 
 def find_shared_ground(order: Order[FindSharedGround], resources: Resources) -> SharedGround:
+    """Look for held-out ground that also trains."""
     source = data_source(order.data, resources.node_disk)
     return shared_ground(ChipStore(source.store, source.fitted.split))
 
 
 def find_travel_folds(order: Order[FindTravelFolds], resources: Resources) -> TravelFolds:
+    """Find the folds that leave out one site each, less those that a `start` has seen."""
     source = data_source(order.data, None)
     store = ChipStore(source.store)
     found = travel_folds(store)

@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from delemera.cluster.connect import connect
 from delemera.cluster.runner import Ticket
@@ -19,7 +21,6 @@ from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.folds import TravelFolds
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan, chains_of
-from delemera.diagnosis.plateau import search_progress
 from delemera.diagnosis.records import (
     ChainRuns,
     CurveRuns,
@@ -30,24 +31,30 @@ from delemera.diagnosis.records import (
     FoldOutcome,
     Inspect,
     Inspection,
+    SearchProgress,
     SharedGround,
     Trial,
     TrialOutcome,
     Trials,
     VariantTrials,
 )
-from delemera.diagnosis.runner import TrialRunner, fit_folds, try_folds
+from delemera.diagnosis.runner import TrialRunner, fit_folds, outcome_of, try_folds
+from delemera.evolution.journal import JournalReader
 from delemera.locations import BASE, MODEL_DESCRIPTION
 from delemera.search.exploring import Exploration, Explored
 from delemera.search.fingerprint import longer_genome
-from delemera.search.folder import MODEL, SUMMARY, locked
+from delemera.search.folder import JOURNAL, MODEL, SUMMARY, locked
 from delemera.search.summary import Summary
+
+Tickets = list[Ticket[TrialOutcome]]
+_FEWEST_BIRTHS = 8
+_LEAST_LATE_GAIN = 0.01
 
 
 def as_searched(
     layout: Layout, settings: Settings, name: str
 ) -> tuple[Variant, FittedVariant, Explored | None]:
-    """A variant that explores is judged with its champion's pipeline."""
+    """Give a variant, its fit and what its search changed. If it explored, the champion's."""
     variant = settings.variant(name)
     fitted = load(FittedVariant, layout.normalization(name))
     if settings.diagnose.quick or not variant.explores:
@@ -73,7 +80,7 @@ def _without_own_training(variant: Variant, fitted: FittedVariant) -> dict[str, 
 def travel_trials(
     layout: Layout, settings: Settings, runner: TrialRunner
 ) -> dict[str, list[FoldOutcome]]:
-    """By variant. With one site there are none."""
+    """Train each variant with each site left out in turn. With one site there are no folds."""
     plan = Plan.of(settings)
     # Only a `start` changes which folds suit a variant. All are compared on the same ones.
     first, *others = settings.variants
@@ -99,7 +106,27 @@ def travel_trials(
     return try_folds(fits, lambda fit: plan.fold(fit.variant), runner)
 
 
-Tickets = list[Ticket[TrialOutcome]]
+def late_gain(fitnesses: list[float]) -> float | None:
+    """Give what the second half of the births added to the best skill, if there are enough."""
+    if len(fitnesses) < _FEWEST_BIRTHS:
+        return None
+    return max(fitnesses) - max(fitnesses[: len(fitnesses) // 2])
+
+
+def search_progress(folder: Path) -> SearchProgress:
+    """Tell whether a search has stopped improving: the paper's evidence, which decides nothing."""
+    summary = load(Summary, folder / SUMMARY)
+    births = JournalReader(folder / JOURNAL).evaluated(summary.budget)
+    fitnesses = [birth.fitness for birth in births if birth.is_viable]
+    gain = late_gain(fitnesses)
+    return SearchProgress(
+        births=len(births),
+        failed=len(births) - len(fitnesses),
+        short_of_budget=summary.short_of_budget,
+        best_fitness=max(fitnesses, default=None),
+        plateaued=None if gain is None else gain < _LEAST_LATE_GAIN,
+        late_gain=gain,
+    )
 
 
 def _searched_champion(plan: Plan, layout: Layout, variant: str) -> Trial | None:
@@ -136,6 +163,7 @@ class _VariantRun:
         plan = Plan.of(settings)
         self._plan = plan.for_own_network() if self._variant.own_network else plan
         self._champion: Trial | None = None
+        # Each role here is a field of `VariantTrials`.
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
         self._curves: dict[str, list[tuple[float, Tickets]]] = {"steps": [], "ground": []}
         self._chains: list[tuple[tuple[int, ...], Tickets, str | None]] = []
@@ -174,12 +202,8 @@ class _VariantRun:
     def _train(self, trials: list[Trial], fitted: FittedVariant | None = None) -> Tickets:
         return [self._runner.submit(fitted or self.fitted, trial, TrialOutcome) for trial in trials]
 
-    def _outcome(self, ticket: Ticket[TrialOutcome]) -> TrialOutcome:
-        result = self._runner.result(ticket)
-        return TrialOutcome(result.status, result.error) if isinstance(result, Failure) else result
-
     def _outcomes(self, tickets: Tickets) -> list[TrialOutcome]:
-        return list(map(self._outcome, tickets))
+        return [outcome_of(self._runner, ticket) for ticket in tickets]
 
     def start_champion(self) -> None:
         plan = self._plan
@@ -209,7 +233,7 @@ class _VariantRun:
 
     def finish(self) -> VariantTrials:
         inspection = self._runner.result(self._inspection)
-        by_role = {role: self._outcome(ticket) for role, ticket in self._by_role.items()}
+        by_role: dict[str, Any] = {r: outcome_of(self._runner, t) for r, t in self._by_role.items()}
         curves = {
             name: [CurveRuns(share, self._outcomes(runs)) for share, runs in points]
             for name, points in self._curves.items()
@@ -219,11 +243,7 @@ class _VariantRun:
             paired=self._outcomes(self._paired),
             genome=self._champion.genome if self._champion else None,
             search=None if self._plan.quick else search_progress(self._layout.search(self._name)),
-            champion=by_role.get("champion"),
-            stock=by_role.get("stock"),
-            fits_one_batch=by_role.get("fits_one_batch"),
-            learns_planted_target=by_role.get("learns_planted_target"),
-            no_skill_when_shuffled=by_role.get("no_skill_when_shuffled"),
+            **by_role,
             steps_curve=curves["steps"],
             ground_curve=curves["ground"],
             chains=[ChainRuns(kept, self._outcomes(runs), why) for kept, runs, why in self._chains],
@@ -236,6 +256,7 @@ class _VariantRun:
 
 
 def gather_trials(layout: Layout, settings: Settings, runner: TrialRunner) -> Trials:
+    """Run every variant's trainings, apart from those for travel, and collect their outcomes."""
     runs = {v.name: _VariantRun(settings, layout, v.name, runner) for v in settings.variants}
     ticket = runner.submit(next(iter(runs.values())).fitted, FindSharedGround(), SharedGround)
     # The search for shared ground, and that for folds of sites.
@@ -255,15 +276,12 @@ def gather_trials(layout: Layout, settings: Settings, runner: TrialRunner) -> Tr
 def run_trials(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> None:
+    """Run all of the diagnosis's trainings, and write trials.json."""
     layout = Layout(Path(settings.results).absolute())
-    with locked(layout.diagnosis()), ExitStack() as stack:
-        (layout.diagnosis() / STATUS).unlink(missing_ok=True)
-        runner = TrialRunner(
-            layout,
-            settings.search,
-            stack,
-            lambda: stack.enter_context(connect(layout.diagnosis(), settings, site, cores)),
-            deadline,
-        )
+    folder = layout.diagnosis()
+    with locked(folder), ExitStack() as stack:
+        (folder / STATUS).unlink(missing_ok=True)
+        cluster = cache(lambda: stack.enter_context(connect(folder, settings, site, cores)))
+        runner = TrialRunner(layout, settings.search, stack, cluster, deadline)
         trials = gather_trials(layout, settings, runner)
         save(layout.trials(), replace(trials, travel=travel_trials(layout, settings, runner)))

@@ -1,12 +1,12 @@
 """verdict.json: the trials and the audit, judged, and the answer in a few plain sentences."""
 
-import csv
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from delemera.audit.findings import Audit, Finding, ranked
+from delemera.core.files import read_table
 from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.core.spelling import PREDICTION_COLUMN
@@ -15,8 +15,15 @@ from delemera.dataset.given_predictions import PredictionCheck, PredictionChecks
 from delemera.diagnosis.comparisons import Comparison, ExploredGain, compare_variants
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.findings import leak_findings, variant_findings
-from delemera.diagnosis.judge import VariantVerdict, corrupting, judge_variant, with_limit
-from delemera.diagnosis.own_predictions import PredictionVerdict, judge_predictions
+from delemera.diagnosis.judge import (
+    PredictionVerdict,
+    VariantVerdict,
+    corrupting,
+    judge_predictions,
+    judge_variant,
+    of_skill,
+    with_limit,
+)
 from delemera.diagnosis.pooling import Travel, recommended, travel_of, travel_sentences
 from delemera.diagnosis.records import Trials
 from delemera.locations import BASE
@@ -56,8 +63,6 @@ _LIMITS = {
     "ground": "the amount of ground",
     "inputs": "its inputs",
 }
-
-
 _DATA_TO_ADD = {
     "ground": "more ground with LiDAR",
     "inputs": "to the variant's `inputs`: overlapping DSMs, orthos, or a band of your matcher",
@@ -69,7 +74,7 @@ def _variants(names: list[str]) -> str:
 
 
 def showcase(verdict: Verdict) -> str | None:
-    """The variant that wins most comparisons, of those for the absolute error if there are any.
+    """Choose the variant to show: an absolute one if there is any, and then by comparisons won.
 
     The champions' test skills choose nothing, so that they stay unbiased.
     """
@@ -121,10 +126,8 @@ def _damage(findings: list[Finding]) -> str:
     ]
     parts = []
     if steps:
-        parts.append(
-            f"the data is damaged by your {'step' if len(steps) == 1 else 'steps'} "
-            f"{name_some(steps)}"
-        )
+        noun = "step" if len(steps) == 1 else "steps"
+        parts.append(f"the data is damaged by your {noun} {name_some(steps)}")
     if others:
         parts.append(f"the preprocessing of {_variants(others)} damages the data")
     trainings = [f"`{f.step}` in {f.variant}" for f in findings if f.kind == "training"]
@@ -140,11 +143,9 @@ def _headline(variants: dict[str, VariantVerdict], findings: list[Finding], marg
     first = next(iter(corrupting(findings)), None)
     if first:
         where = first.variant or name_some(list(first.scenes))
-        why = (
-            "the network has seen its answers"
-            if first.kind == "leakage"
-            else "wrong labels can be easy to predict"
-        )
+        why = "wrong labels can be easy to predict"
+        if first.kind == "leakage":
+            why = "the network has seen its answers"
         return (
             f"The data is at fault, at stage {first.stage} ({first.kind} in {where}). The scores "
             f"are not to be trusted until that is mended: {why}."
@@ -182,7 +183,7 @@ def _rival_sentence(variant: VariantVerdict, margin: float) -> str:
     best, scores = max(rivals.items(), key=lambda item: item[1].skill or 0)
     if BASELINE_NAMES[best] in variant.limit_reason + variant.reason:
         return ""
-    if scores.network_lead is not None and scores.network_lead[1] < 0:
+    if scores.clearly_leads:
         how = "clearly more than the network"
     elif scores.gap < 0:
         how = "more than the network, though not clearly"
@@ -255,8 +256,7 @@ def _explored_sentence(name: str, explored: ExploredGain) -> str:
 
 
 def _comparison_sentence(pair: Comparison) -> str:
-    low, high = pair.interval
-    size = f"{two_places(pair.effect)} of skill ({two_places(low)} to {two_places(high)})"
+    size = of_skill(pair.effect, pair.interval)
     runs = f"In {len(pair.run_effects)} other, paired runs of small networks"
     if pair.significant:
         return f"{runs}, {pair.better} beats {pair.worse} by {size}."
@@ -270,10 +270,9 @@ def _left_out_sentence(data: DataUsed) -> str:
     )
 
 
-def write_answer(verdict: Verdict) -> list[str]:
-    variants = verdict.variants
+def _answer(verdict: Verdict) -> list[str]:
     comparisons = verdict.comparisons
-    sentences = [_headline(variants, verdict.findings, verdict.margin)]
+    sentences = [_headline(verdict.variants, verdict.findings, verdict.margin)]
     theirs = [judged.sentence(name) for name, judged in verdict.predictions.items()]
     sentences = sentences + theirs if corrupting(verdict.findings) else theirs + sentences
     if any(judged.skill is not None for judged in verdict.predictions.values()):
@@ -283,7 +282,7 @@ def write_answer(verdict: Verdict) -> list[str]:
         )
     if verdict.data and verdict.data.scenes_left_out:
         sentences.append(_left_out_sentence(verdict.data))
-    for name, variant in variants.items():
+    for name, variant in verdict.variants.items():
         sentences.append(_variant_sentence(name, variant, verdict.margin))
         if variant.explored:
             sentences.append(_explored_sentence(name, variant.explored))
@@ -301,8 +300,7 @@ def write_answer(verdict: Verdict) -> list[str]:
 
 
 def _data_used(chip_table: Path) -> DataUsed:
-    with chip_table.open(newline="", encoding="utf-8") as stream:
-        rows = list(csv.DictReader(stream))
+    rows = read_table(chip_table)
     dropped = [int(n) for row in rows for key, n in row.items() if key.startswith("dropped_")]
     left_out = [row["id"] for row in rows if row["kept"] == "0"]
     return DataUsed(len(rows), left_out, sum(int(row["kept"]) for row in rows), sum(dropped))
@@ -319,10 +317,7 @@ def reach_verdict(
 ) -> Verdict:
     """Judge the trials and the audit. `checks` are those of the user's own predictions."""
     tried = trials.variants
-    variants = {
-        name: judge_variant(variant_trials, margin, confidence)
-        for name, variant_trials in tried.items()
-    }
+    variants = {name: judge_variant(tried[name], margin, confidence) for name in tried}
     comparisons = compare_variants(list(tried.values()), confidence)
     compared = {name for pair in comparisons for name in (pair.better, pair.worse)}
     own = variant_findings(tried, variants, comparisons, margin, confidence)
@@ -354,14 +349,14 @@ def reach_verdict(
             for name, theirs in champion.predictions.items()
         }
         verdict = replace(verdict, predictions=predictions)
-    return replace(verdict, answer=write_answer(verdict), next=_next_step(verdict, results))
+    return replace(verdict, answer=_answer(verdict), next=_next_step(verdict, results))
 
 
-def write_verdict(layout: Layout, margin: float, confidence: float) -> Verdict:
+def write_verdict(layout: Layout, margin: float, confidence: float) -> None:
+    """Judge a results folder's trials and audit, and write verdict.json."""
     trials = load(Trials, layout.trials())
     audit = Audit.load(layout.audit())
     data = _data_used(layout.chip_table())
     checks = load(PredictionChecks, layout.prediction_checks()).columns
     verdict = reach_verdict(trials, audit, margin, confidence, data, str(layout.root), checks)
     save(layout.verdict(), verdict)
-    return verdict

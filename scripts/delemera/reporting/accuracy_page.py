@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 
 import numpy as np
 
@@ -12,65 +12,50 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.core.text import listed
 from delemera.reporting.pages import template
-from delemera.reporting.pictures import drawing, map_uri, overview
-from delemera.reporting.style import BLUE, GREY, SIGNED
+from delemera.reporting.pictures import map_uri, overview, small_axis, uri_of
+from delemera.reporting.style import BLUE, GREY, SIGNED, styled
 
 _MOST_SHOWN = 48
 PAGE_START = "<!doctype html>\n<!-- delemera accuracy -->"
 _FIGURES = [part.name for part in fields(Figures) if part.name != "p95"]
 _DELIVERED = {f"delivered_{name}": name for name in ("bias", "rmse", "le90", "p95")}
-_COLUMNS = (
-    *("id", *_FIGURES, "correlation_length", "dx", "dy", "dz", "status", "reason"),
-    *_DELIVERED,
-)
+_COLUMNS = ("id", *_FIGURES, "correlation_length", "dx", "dy", "dz", "status", "reason")
 _GROUPS = {"slope": "slope (degrees)", "height": "height above the ground (m)", "class": "class"}
-
-
-@dataclass(frozen=True)
-class _Pictures:
-    errors: str
-    histogram: str
-    variogram: str | None
 
 
 def _errors_at_places(scene: Accuracy, reach: float, label: str) -> str:
     east, north, errors = np.transpose(scene.places)
-    with drawing(1.1) as picture:
-        axis = picture.axis
-        size = np.clip(3000 / len(errors), 4, 40)
-        dots = axis.scatter(east, north, size, errors, cmap=SIGNED, vmin=-reach, vmax=reach, lw=0)
-        axis.set(xlabel="east (m)", ylabel="north (m)", facecolor="0.75")
-        axis.set_aspect("equal", "datalim")
-        axis.figure.colorbar(dots, label=label, location="bottom", extend="both", shrink=0.8)
-    return picture.uri
+    axis = small_axis(1.1)
+    size = np.clip(3000 / len(errors), 4, 40)
+    dots = axis.scatter(east, north, size, errors, cmap=SIGNED, vmin=-reach, vmax=reach, lw=0)
+    axis.set(xlabel="east (m)", ylabel="north (m)", facecolor="0.75")
+    axis.set_aspect("equal", "datalim")
+    axis.figure.colorbar(dots, label=label, location="bottom", extend="both", shrink=0.8)
+    return uri_of(axis)
 
 
 def _variogram(scene: Accuracy) -> str:
-    with drawing(0.7) as variogram:
-        axis = variogram.axis
-        axis.plot(*np.reshape(scene.variogram, (-1, 2)).T, "o-", color=BLUE)
-        if scene.correlation_length:
-            axis.axvline(scene.correlation_length, color=GREY, linestyle="--")
-        axis.set(
-            xlabel="distance (m)", ylabel="spread of the error (m)", xscale="log", ylim=(0, None)
-        )
-        axis.xaxis.set_major_formatter("{x:g}")
-    return variogram.uri
+    axis = small_axis(0.7)
+    axis.plot(*np.reshape(scene.variogram, (-1, 2)).T, "o-", color=BLUE)
+    if scene.correlation_length:
+        axis.axvline(scene.correlation_length, color=GREY, linestyle="--")
+    axis.set(xlabel="distance (m)", ylabel="spread of the error (m)", xscale="log", ylim=(0, None))
+    axis.xaxis.set_major_formatter("{x:g}")
+    return uri_of(axis)
 
 
-def _pictures(layout: Layout, scene: Accuracy) -> _Pictures:
+@styled()
+def _pictures(layout: Layout, scene: Accuracy) -> dict[str, str]:
     reach = scene.whole.le90 or 1
     label = "aligned DSM minus truth (m)"
-    with drawing(0.7) as histogram:
-        histogram.axis.stairs(
-            100 * np.array(scene.histogram), scene.histogram_edges, fill=True, color=BLUE
-        )
-        histogram.axis.set(xlabel=label, ylabel="share (%)")
+    axis = small_axis(0.7)
+    axis.stairs(100 * np.array(scene.histogram), scene.histogram_edges, fill=True, color=BLUE)
+    axis.set(xlabel=label, ylabel="share (%)")
     if scene.places:
-        return _Pictures(_errors_at_places(scene, reach, label), histogram.uri, None)
+        return {"errors": _errors_at_places(scene, reach, label), "histogram": uri_of(axis)}
     values, pixel = overview(layout.errors(scene.id), scene.pixel_size)
     errors = map_uri(values, pixel, SIGNED, (-reach, reach), label)
-    return _Pictures(errors, histogram.uri, _variogram(scene))
+    return {"errors": errors, "histogram": uri_of(axis), "variogram": _variogram(scene)}
 
 
 def _best_first(scenes: Sequence[Accuracy]) -> list[Accuracy]:
@@ -84,16 +69,13 @@ def headline(scenes: Sequence[Accuracy]) -> str:
     if not measured:
         return "No DSM could be measured."
     best = measured[0]
-    truth = (
-        "the LiDAR"
-        if best.truth == "LiDAR"
-        else f"the truth's {best.delivered.pixels:,} {best.truth}"
-    )
+    count = best.delivered.pixels
+    truth = "the LiDAR" if best.truth == "LiDAR" else f"the truth's {count:,} {best.truth}"
     heights = "mean heights" if best.truth == "cells" else "heights"
     sentences = [
         f"As delivered, nine tenths of the {heights} of {best.id} are within "
         f"{best.delivered.le90:.2f} m of {truth}."
-        if best.delivered.pixels
+        if count
         else f"As delivered, {best.id} has no height where its truth has one.",
         f"Once it is aligned, nine tenths are within {best.whole.le90:.2f} m.",
     ]
@@ -114,7 +96,7 @@ def write_accuracy(
     scenes = [load(Accuracy, record_of(layout.registered(name))) for name in names]
     reason = "Its row has no `truth`."
     scenes += [Accuracy(id=name, status="skipped", reason=reason) for name in without_truth]
-    write_table(layout.accuracy("csv"), _COLUMNS, map(_row, scenes))
+    write_table(layout.accuracy("csv"), (*_COLUMNS, *_DELIVERED), map(_row, scenes))
     groups: list[Row] = [
         {"id": scene.id, "by": kind, "group": group, **asdict(figures)}
         for scene in scenes

@@ -8,7 +8,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from delemera.core.files import Row
 from delemera.diagnosis.evidence import BASELINE_NAMES, BaselineScores, Curve, Evidence
-from delemera.diagnosis.own_predictions import PredictionVerdict
+from delemera.diagnosis.judge import PredictionVerdict
 from delemera.model.calibration import LEVEL
 from delemera.reporting.results import Results
 from delemera.reporting.style import (
@@ -20,8 +20,8 @@ from delemera.reporting.style import (
     Drawn,
     new_figure,
     panels,
+    row_of,
     shortened,
-    variant_look,
 )
 from delemera.scoring.chips import GroupScores
 
@@ -29,6 +29,7 @@ _LINES = ("-", "--", "-.", (0, (1, 1)))
 
 
 def skills(results: Results) -> Drawn:
+    """Draw the skill of each champion, baseline and user's model, with its interval."""
     figure, axes = panels(len(results.scored), 3, 2.4, sharex=True)
     rows = []
     margin = results.verdict.margin
@@ -46,14 +47,11 @@ def skills(results: Results) -> Drawn:
                 scores = own[predictor]
             if not scores:
                 continue
-            low, high = scores.interval or (None, None)
             colour = BLUE if predictor == "champion" else GREY
-            axis.plot(np.array([low, high], float), [place, place], color=colour)
+            axis.plot(np.array(scores.interval or (None, None), float), [place] * 2, color=colour)
             axis.plot(np.array(scores.skill, float), place, "o", color=colour)
-            rows.append(
-                {"variant": name, "predictor": predictor, "skill": scores.skill, "low": low}
-                | {"high": high, "test_blocks": variant.test_blocks}
-            )
+            row = {"variant": name, "predictor": predictor} | row_of(scores, "skill", "interval")
+            rows.append(row | {"test_blocks": variant.test_blocks})
         labels = [BASELINE_NAMES.get(predictor, predictor) for predictor in predictors]
         axis.set_yticks(range(len(labels)), labels)
         axis.tick_params(labelleft=index % 3 == 0, labelbottom=True)
@@ -65,18 +63,18 @@ def skills(results: Results) -> Drawn:
 
 
 def comparisons(results: Results) -> Drawn:
+    """Draw the paired differences between variants."""
     pairs = results.verdict.comparisons
     figure, ((axis,),) = new_figure(1, 1, 0.8 + 0.4 * len(pairs))
     rows = []
     for place, pair in enumerate(pairs):
         runs = pair.run_effects
-        low, high = pair.interval
         axis.plot(runs, np.full(len(runs), place + 0.22), "|", color=GREY)
-        axis.plot([low, high], [place, place], color=BLUE)
+        axis.plot(pair.interval, [place, place], color=BLUE)
         fill = BLUE if pair.significant else "white"
         axis.plot(pair.effect, place, "o", color=BLUE, markerfacecolor=fill, markersize=6)
-        kept = ("better", "worse", "effect", "p_holm", "significant", "blocks")
-        shared = {key: getattr(pair, key) for key in kept} | {"low": low, "high": high}
+        kept = "better", "worse", "effect", "p_holm", "significant", "blocks", "interval"
+        shared = row_of(pair, *kept)
         rows += [shared | {"run": run, "run_effect": effect} for run, effect in enumerate(runs)]
     labels = [f"{shortened(pair.better)} minus {shortened(pair.worse)}" for pair in pairs]
     axis.set_yticks(range(len(pairs)), labels)
@@ -87,6 +85,7 @@ def comparisons(results: Results) -> Drawn:
 
 
 def sparsification(results: Results) -> Drawn:
+    """Draw the error that is left as each predictor's worst-rated pixels are removed."""
     figure, axes = panels(len(results.scored), 2, 3.1)
     rows = []
     for axis, name in zip(axes, results.scored, strict=True):
@@ -99,11 +98,9 @@ def sparsification(results: Results) -> Drawn:
             tested.pop("raw_trees", None)
         if trials.stock and "stock_tiramisu" in results.verdict.variants[name].quotable:
             tested["stock_tiramisu"] = trials.stock.test["network"]
-        curves = {predictor: scores.curves for predictor, scores in tested.items()}
-        removed = 100 * np.array(curves["network"]["removed"])
-        lines = {n: c["ranked"] for n, c in curves.items()} | {
-            "oracle": curves["network"]["oracle"]
-        }
+        removed = 100 * np.array(tested["network"].curves["removed"])
+        lines = {predictor: scores.curves["ranked"] for predictor, scores in tested.items()}
+        lines["oracle"] = tested["network"].curves["oracle"]
         for predictor, values in lines.items():
             label = predictor
             look: dict[str, Any] = {"color": "black", "linestyle": ":"}
@@ -126,13 +123,8 @@ def sparsification(results: Results) -> Drawn:
         # A baseline that ranks backwards would climb, and flatten the rest.
         axis.set(xlim=(0, 100), ylim=(0, max(1.2 * lines["oracle"][0], 1e-6)))
         # From the panel's left edge: a centred legend that is wider pushes the label off the page.
-        axis.legend(
-            ncols=2,
-            loc="upper left",
-            bbox_to_anchor=(-0.05, -0.22),
-            columnspacing=0.6,
-            handlelength=1.5,
-        )
+        corner = {"loc": "upper left", "bbox_to_anchor": (-0.05, -0.22)}
+        axis.legend(**corner, ncols=2, columnspacing=0.6, handlelength=1.5)
     return Drawn(figure, rows)
 
 
@@ -140,27 +132,30 @@ _MOST_GROUPS = 24
 _LOWEST_SKILL = -1.0
 
 
+def _variant_look(order: int) -> dict[str, Any]:
+    return {"color": COLOURS[order % len(COLOURS)], "marker": "osD^v"[order % 5]}
+
+
 def _plot_curve(axis: Axes, curve: Curve, name: str, order: int) -> None:
     at = [point.at for point in curve.points]
-    look = variant_look(order)
+    look = _variant_look(order)
     axis.plot(at, [point.skill for point in curve.points], label=shortened(name), **look)
     lows, highs = zip(*(p.interval or (p.skill, p.skill) for p in curve.points), strict=True)
     axis.fill_between(at, lows, highs, color=look["color"], alpha=0.12, linewidth=0)
 
 
 def curves(results: Results) -> Drawn:
+    """Draw skill against training steps, and against training ground."""
     figure, ((steps, ground),) = new_figure(1, 2, 2.8, sharey=True)
     rows: list[Row] = []
+    kept = "at", "runs", "skill", "interval"
     for order, (name, variant) in enumerate(results.verdict.variants.items()):
         both = ((steps, "steps", variant.steps_curve), (ground, "ground", variant.ground_curve))
         for axis, over, curve in both:
-            if curve is None:
-                continue
-            _plot_curve(axis, curve, name, order)
-            for point in curve.points:
-                low, high = point.interval or (None, None)
-                labels: Row = {"variant": name, "over": over, "at": point.at, "runs": point.runs}
-                rows.append(labels | {"skill": point.skill, "low": low, "high": high})
+            if curve:
+                _plot_curve(axis, curve, name, order)
+                labels: Row = {"variant": name, "over": over}
+                rows += [labels | row_of(point, *kept) for point in curve.points]
     steps.set(title="Longer training", xlabel="training steps", ylabel="skill", xscale="log")
     steps.xaxis.set_major_formatter("{x:,.0f}")
     steps.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -180,7 +175,7 @@ def _plot_groups(axis: Axes, shown: list[str], variants: dict[str, dict[str, Gro
     for order, (name, groups) in enumerate(variants.items()):
         places = [place for place, group in enumerate(shown) if group in groups]
         skills = [max(groups[shown[place]].skill, _LOWEST_SKILL) for place in places]
-        axis.plot(skills, places, label=shortened(name), ls="", **variant_look(order))
+        axis.plot(skills, places, label=shortened(name), ls="", **_variant_look(order))
     axis.set_yticks(range(len(shown)), [shortened(group, 20) for group in shown])
     axis.axvline(0, color="black", linewidth=0.6)
     axis.grid(axis="y", color="#EEEEEE")
@@ -188,6 +183,7 @@ def _plot_groups(axis: Axes, shown: list[str], variants: dict[str, dict[str, Gro
 
 
 def breakdown(results: Results) -> Drawn:
+    """Draw skill by scene, by site and by size of error."""
     breakdowns = {n: v.breakdown for n, v in results.verdict.variants.items() if v.breakdown}
     own = results.verdict.predictions.items()
     breakdowns |= {f"your {name}": judged.breakdown for name, judged in own if judged.breakdown}
@@ -196,7 +192,7 @@ def breakdown(results: Results) -> Drawn:
         "site": {name: breakdown.by_site for name, breakdown in breakdowns.items()},
         "true error (m)": {name: breakdown.by_size for name, breakdown in breakdowns.items()},
     }
-    first = breakdowns[str(results.showcase)]
+    first = breakdowns[results.showcase.fitted.name]
     groups = [_extremes(first.by_scene), _extremes(first.by_site), list(first.by_size)]
     shown = {by: names for by, names in zip(parts, groups, strict=True) if len(names) > 1}
     shown = shown or {"scene": groups[0]}
@@ -215,10 +211,10 @@ def breakdown(results: Results) -> Drawn:
 
 
 def calibration(results: Results) -> Drawn:
-    trials = results.trials[str(results.showcase)]
-    assert trials.champion is not None
-    bins = trials.champion.reliability
-    target = trials.fitted.prediction_target
+    """Draw true against predicted values, and how often the model's bound holds."""
+    fitted = results.showcase.fitted
+    bins = results.champion.reliability
+    target = fitted.prediction_target
     predicted = [bin_.predicted for bin_ in bins]
     has_bound = bins[0].covered is not None
     figure, (axes,) = new_figure(1, 1 + has_bound, 3.0)
@@ -233,17 +229,16 @@ def calibration(results: Results) -> Drawn:
     middle = target.best_constant_name
     values.plot(predicted, [bin_.observed for bin_ in bins], "o-", color=BLUE, label=middle)
     values.set(xlabel=f"predicted {target.label}", ylabel=f"true {target.label}")
-    values.set_title(f"Predictions of {shortened(trials.fitted.name)}")
+    values.set_title(f"Predictions of {shortened(fitted.name)}")
     values.legend()
     if has_bound:
         axes[1].plot(predicted, [100 * (bin_.covered or 0) for bin_ in bins], "o-", color=BLUE)
         axes[1].axhline(100 * LEVEL, color=RED, linestyle="--", linewidth=0.8)
         axes[1].set(xlabel=f"predicted {target.label}", ylabel="pixels within it (%)")
-        axes[1].set(xscale=target.axis_scale)
-        axes[1].set(title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
+        axes[1].set(xscale=target.axis_scale, title=f"Its {LEVEL:.0%} bound", ylim=(None, 100))
     for axis in axes if target.axis_scale == "log" else ():
         axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set_major_formatter("{x:g}")
         axis.xaxis.set_minor_formatter("")
     values.yaxis.set_major_formatter("{x:g}")
-    return Drawn(figure, [{"variant": trials.fitted.name} | vars(bin_) for bin_ in bins])
+    return Drawn(figure, [{"variant": fitted.name} | vars(bin_) for bin_ in bins])

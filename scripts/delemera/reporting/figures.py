@@ -1,25 +1,22 @@
 """The figures stage: PNG and PDF with the numbers as CSV, and tables, always in the same bytes."""
 
 import shutil
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
 from itertools import product
-from os import PathLike
 from pathlib import Path
+from pkgutil import resolve_name
+from string import ascii_lowercase
+from typing import Literal
 
-import matplotlib.style
 from matplotlib.figure import Figure
 
 from delemera.core.errors import DelemeraError
-from delemera.core.files import Cell, Row, atomic, write_table, write_text
+from delemera.core.files import Cell, FilePath, Row, atomic, write_table, write_text
 from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.verdict import Verdict
-from delemera.reporting.catalogue import FIGURES, TABLE_SUFFIXES, Entry
-from delemera.reporting.results import Results, caption_of
-from delemera.reporting.style import SETTINGS, Drawn, add_panel_letters, row_of
+from delemera.reporting.results import FIGURES, Entry, Results, caption_of
+from delemera.reporting.style import Drawn, row_of, styled
 
 _IN_LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -62,7 +59,7 @@ def _cell(column: str, value: Cell) -> str:
 
 
 def as_latex(columns: list[str], rows: list[Row]) -> str:
-    """A `tabular` that needs the package booktabs."""
+    """Set a table as a `tabular`, which needs the package booktabs."""
     sides = ("l" if any(isinstance(row[c], str) for row in rows) else "r" for c in columns)
     heading = " & ".join(column.replace("_", " ") for column in columns) + r" \\"
     body = [" & ".join(_cell(column, row[column]) for column in columns) + r" \\" for row in rows]
@@ -78,39 +75,35 @@ def write_tables(layout: Layout, verdict: Verdict) -> None:
             write_table(layout.table(name, "csv"), list(rows[0]), rows)
             write_text(layout.table(name, "tex"), as_latex(list(rows[0]), rows))
         else:
-            for suffix in TABLE_SUFFIXES:
-                layout.table(name, suffix).unlink(missing_ok=True)
-
-
-@contextmanager
-def _styled() -> Iterator[None]:
-    # "default" sets the user's own matplotlibrc aside.
-    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+            layout.table(name, "csv").unlink(missing_ok=True)
+            layout.table(name, "tex").unlink(missing_ok=True)
 
 
 def _draw(entry: Entry, results: Results) -> Drawn:
-    module = import_module(f"delemera.reporting.{entry.module}")
-    drawn: Drawn = getattr(module, entry.name)(results)
-    add_panel_letters(drawn.figure)
+    """Draw a figure, and letter its panels if it has several."""
+    drawn: Drawn = resolve_name(f"delemera.reporting.{entry.drawn_by}")(results)
+    axes = [axis for axis in drawn.figure.axes if axis.get_label() != "<colorbar>"]
+    letters = [first + last for first in ("", *ascii_lowercase) for last in ascii_lowercase]
+    for letter, axis in zip(letters, axes if len(axes) > 1 else [], strict=False):
+        side: Literal["center", "left"] = "center" if axis.get_title() else "left"
+        axis.set_title(f"({letter}) {axis.get_title(side)}".strip(), loc=side)
     return drawn
 
 
-def draw_figure(results: str | PathLike[str], name: str) -> Figure:
-    """A matplotlib Figure, from a results folder whose `diagnose` has run."""
+def draw_figure(results: FilePath, name: str) -> Figure:
+    """Draw one figure from a results folder whose `diagnose` has run, for matplotlib."""
     run = Results.of(Layout(Path(results)))
     entries = {entry.name: entry for entry in run.figures}
     if name not in entries:
         raise DelemeraError(f"{results} has no figure `{name}`. Choose from {', '.join(entries)}.")
-    with _styled():
+    with styled():
         figure = _draw(entries[name], run).figure
         figure.draw_without_rendering()  # Ticks take their style when they are first drawn.
     return figure
 
 
 def _save(drawn: Drawn, layout: Layout, name: str) -> None:
-    for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+    for suffix, metadata in {"png": None, "pdf": {"CreationDate": None}}.items():
         with atomic(layout.figure(name, suffix)) as partial:
             drawn.figure.savefig(partial, format=suffix, metadata=metadata)
         shutil.copy(layout.figure(name, suffix), layout.drawn_figures())
@@ -129,7 +122,7 @@ def draw_figures(results: Results) -> None:
     for entry, suffix in product(FIGURES, ("png", "pdf", "csv")):
         layout.figure(entry.name, suffix).unlink(missing_ok=True)
     layout.drawn_figures().mkdir(exist_ok=True)
-    with _styled():
+    with styled():
         for entry in results.figures:
             _save(_draw(entry, results), layout, entry.name)
     captions = (f"{e.name}: {e.title}. {caption_of(e, results)}\n" for e in results.figures)

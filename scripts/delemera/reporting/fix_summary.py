@@ -82,6 +82,7 @@ class FixSummary:
 
 
 def describe_gain(variant: str, gain: Gain) -> str:
+    """Say in a sentence what the mending gained in one variant."""
     if gain.before is None or gain.after is None or gain.interval is None:
         return f"Variant {variant} was not compared: {gain.note}."
     low, high = gain.interval

@@ -9,7 +9,6 @@ from delemera.core.files import write_text
 from delemera.core.layout import Layout
 from delemera.core.records import digest, load
 from delemera.geodata.records import SceneRecord
-from delemera.reporting.catalogue import TEMPLATES
 from delemera.reporting.fix_summary import FixSummary, describe_gain
 
 
@@ -27,8 +26,9 @@ def _with_code(text: str) -> Markup:
 
 
 def template(name: str) -> jinja2.Template:
+    """Load one of the pages in templates/."""
     pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.PackageLoader("delemera.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -44,18 +44,18 @@ _END = "<!-- end of fix -->"
 
 
 def error_maps_digest(layout: Layout, scene_ids: list[str]) -> str:
+    """Digest the scenes' error statistics, which tell whether a mending is of these scenes."""
     scenes = [SceneRecord.read(layout, scene) for scene in scene_ids]
     return digest({scene.id: scene.stored().get("statistics") for scene in scenes})
 
 
 def fix_section(layout: Layout, scene_ids: list[str]) -> str:
-    """Empty unless `delemera fix` has run on the scenes as they are."""
+    """Render the report's section on `delemera fix`, if that has run on the scenes as they are."""
     if not layout.fix_summary().exists():
         return ""
     summary = load(FixSummary, layout.fix_summary(), remedy="Run `delemera fix` again.")
-    if summary.error_maps != error_maps_digest(layout, scene_ids):
-        return ""
-    return _section(layout, summary)
+    is_current = summary.error_maps == error_maps_digest(layout, scene_ids)
+    return _section(layout, summary) if is_current else ""
 
 
 def _section(layout: Layout, summary: FixSummary) -> str:
@@ -72,7 +72,10 @@ def _section(layout: Layout, summary: FixSummary) -> str:
 
 
 def write_fix_pages(layout: Layout, summary: FixSummary) -> None:
-    """An existing report is only given the section, since remaking it could start a search."""
+    """Write the page of `delemera fix`, and put its section into the report if there is one.
+
+    The report is not made again, since that could start a search.
+    """
     section = _section(layout, summary)
     write_text(layout.fix() / "report.html", template("fix_page.html").render(section=section))
     if layout.report().exists():

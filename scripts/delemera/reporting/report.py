@@ -4,8 +4,7 @@ import base64
 import io
 import platform
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from PIL import Image
 from delemera.audit.findings import Finding
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
-from delemera.core.files import read_record, read_table, write_text
+from delemera.core.files import Record, read_record, read_table, write_text
 from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.verdict import Verdict
@@ -25,10 +24,8 @@ from delemera.geodata.pairs.records import (
     pair_warnings,
     unsigned_share,
 )
-from delemera.reporting.catalogue import FIGURES
 from delemera.reporting.pages import fix_section, template
-from delemera.reporting.results import Results, caption_of
-from delemera.search.folder import SUMMARY
+from delemera.reporting.results import FIGURES, Results, caption_of
 
 _SPLIT_BY = {
     "scene": "Split by ground, as scenes with LiDAR are: {:,}.",
@@ -39,14 +36,7 @@ _SPLIT_BY = {
 }
 
 
-@dataclass(frozen=True)
-class PairsSection:
-    count: int
-    sign: str
-    splitting: list[str]
-
-
-def pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> PairsSection | None:
+def _pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> Record | None:
     usable = [pair for pair in pairs if pair.is_usable]
     if not usable:
         return None
@@ -63,9 +53,8 @@ def pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> PairsSection |
             f"With no `dsm_pixel_size`, so that scale bars and gradients take a pixel for "
             f"{ASSUMED_PIXEL_METRES:g} m: {unsized:,}."
         )
-    return PairsSection(
-        len(usable), "absolute" if unsigned_share(usable) > 0.5 else "signed", sentences
-    )
+    sign = "absolute" if unsigned_share(usable) > 0.5 else "signed"
+    return {"count": len(usable), "sign": sign, "splitting": sentences}
 
 
 _PICTURE_PIXELS = 1600
@@ -93,69 +82,45 @@ def _versions(results: Results) -> dict[str, str]:
     return versions | results.all_trials.versions
 
 
-@dataclass(frozen=True)
-class _SceneRow:
-    """`numbers` has the shift and the statistics that the row's kind has."""
-
-    id: str
-    site: str
-    status: str
-    dsm: str
-    chips: str
-    findings: str
-    numbers: Mapping[str, float | None]
-
-
-def _scene_rows(results: Results) -> list[_SceneRow]:
+def _scene_rows(results: Results) -> list[Record]:
+    """List the usable scenes and pairs. `numbers` has the shift and statistics of their kind."""
     # A spreadsheet's guard against formulas is no part of the name.
     chips = {row["id"].lstrip("'"): row["kept"] for row in read_table(results.layout.chip_table())}
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for finding in results.verdict.findings:
         for name in finding.scenes:
             kinds[name][finding.kind] = None
-
-    def row(
-        name: str, site: str, status: str, dsm: str, numbers: Mapping[str, float | None]
-    ) -> _SceneRow:
-        findings = ", ".join(kinds[name])
-        return _SceneRow(name, site, status, dsm, chips[name.lstrip("'")], findings, numbers)
-
-    rows = []
+    rows: list[Record] = []
     for scene in results.usable_scenes:
         pose = {"dx": scene.dx, "dy": scene.dy, "dz": scene.dz, "height_scale": scene.height_scale}
         numbers = {**pose, **scene.statistics.known()}
-        rows.append(row(scene.id, scene.site, scene.status, scene.dsm.path, numbers))
+        rows.append(vars(scene) | {"dsm": scene.dsm.path, "numbers": numbers})
     for pair in results.pairs:
         if pair.is_usable:
-            rows.append(row(pair.id, pair.site, "as given", pair.dsm, pair.statistics))
+            rows.append(vars(pair) | {"status": "as given", "numbers": pair.statistics})
+    for row in rows:
+        row |= {"chips": chips[row["id"].lstrip("'")], "findings": ", ".join(kinds[row["id"]])}
     return rows
 
 
-@dataclass(frozen=True)
-class _NextStep:
-    why: str
-    do: str
-    tag: str
-
-
-def _step_for(finding: Finding) -> _NextStep:
+def _step_for(finding: Finding) -> Record:
     cost = "" if finding.variant else f" It costs {finding.cost}."
-    return _NextStep(finding.summary + cost, finding.remedy, finding.kind)
+    return {"why": finding.summary + cost, "do": finding.remedy, "tag": finding.kind}
 
 
-def _next_steps(verdict: Verdict) -> list[_NextStep]:
+def _next_steps(verdict: Verdict) -> list[Record]:
     steps = [_step_for(finding) for finding in verdict.findings if not finding.minor]
     for name, variant in verdict.variants.items():
         if variant.next:
             why = f"Variant {name}: {variant.reason}."
-            steps.append(_NextStep(why, variant.next, variant.verdict))
+            steps.append({"why": why, "do": variant.next, "tag": variant.verdict})
     return steps
 
 
 def write_report(results: Results, settings: Settings, without_truth: list[str]) -> None:
+    """Write report.html, from the verdict, the drawn figures and the scenes' records."""
     verdict = results.verdict
     layout = results.layout
-    searches = [] if verdict.quick else list(verdict.variants)
     set_aside = [entry for entry in FIGURES if entry not in results.figures]
     page = template("report.html").render(
         fix_section=fix_section(layout, results.scene_ids),
@@ -170,8 +135,8 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
         with_numbers=[f for f in results.figures if layout.figure(f.name, "csv").exists()],
         scenes=_scene_rows(results),
         most_rows=_MOST_ROWS + len(results.scenes),
-        pairs=pairs_section(results.layout, results.pairs),
-        figures_left_out=[f.title for f in set_aside if f.needs in ("truth", "ground")],
+        pairs=_pairs_section(layout, results.pairs),
+        figures_left_out=[f.title for f in set_aside if f.name in ("dsms", "alignment", "splits")],
         skipped=[
             *(scene for scene in results.scenes if scene.is_skipped),
             *(pair for pair in results.pairs if not pair.is_usable),
@@ -183,7 +148,7 @@ def write_report(results: Results, settings: Settings, without_truth: list[str])
             as_config(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
         ),
         seeds={"split": settings.seed, "search and trials": settings.search_seed},
-        fingerprints={n: read_record(layout.search(n) / SUMMARY)["fingerprint"] for n in searches},
+        fingerprints={name: summary.fingerprint for name, summary in results.searches.items()},
         chips_digest=next(iter(results.trials.values())).fitted.chips_digest,
         versions=_versions(results),
         inputs=read_table(layout.checksums()),

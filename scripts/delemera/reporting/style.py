@@ -1,12 +1,13 @@
 """One style for every figure: a journal's full width, and colours that everyone can tell apart."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from string import ascii_lowercase
-from typing import Any, Literal, TypedDict
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -40,16 +41,25 @@ class Drawn:
     """A figure and its numbers. Every row has the same keys."""
 
     figure: Figure
-    rows: Sequence[Row] = field(default_factory=list)
+    rows: Sequence[Row]
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Draw in this style, whatever the user's own matplotlibrc says. It is also a decorator."""
+    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def new_figure(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
+    """Make a figure of `height` inches, and its axes as an array of (row, column)."""
     figure = Figure((WIDTH_INCHES, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
 def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
-    """`count` panels, `across` to a row, in rows of `height` inches."""
+    """Make a figure of `count` panels, `across` to a row, in rows of `height` inches."""
     rows = math.ceil(count / across)
     figure, axes = new_figure(rows, min(count, across), rows * height, **options)
     for spare in axes.flat[count:]:
@@ -57,36 +67,20 @@ def panels(count: int, across: int, height: float, **options: Any) -> tuple[Figu
     return figure, list(axes.flat[:count])
 
 
-class Look(TypedDict):
-    color: str
-    marker: str
-
-
-def variant_look(order: int) -> Look:
-    return {"color": COLOURS[order % len(COLOURS)], "marker": "osD^v"[order % 5]}
-
-
-def add_panel_letters(figure: Figure) -> None:
-    axes = [axis for axis in figure.axes if axis.get_label() != "<colorbar>"]
-    letters = [first + last for first in ("", *ascii_lowercase) for last in ascii_lowercase]
-    for letter, axis in zip(letters, axes if len(axes) > 1 else [], strict=False):
-        side: Literal["center", "left"] = "center" if axis.get_title() else "left"
-        axis.set_title(f"({letter}) {axis.get_title(side)}".strip(), loc=side)
-
-
 def shortened(name: str, most: int = 28) -> str:
+    """Cut the middle out of a name that has more than `most` characters."""
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
 def limits(*layers: np.ndarray, tail: float = 0.01) -> tuple[float, float]:
-    """A colour range that blunders do not stretch."""
+    """Give a range of colours that blunders do not stretch: it leaves out each `tail`."""
     known = np.concatenate([layer[np.isfinite(layer)] for layer in layers])
     low, high = np.quantile(known, [tail, 1 - tail]) if known.size else (0, 1)
     return float(low), float(max(high, low + 1e-3))
 
 
 def add_scale_bar(axis: Axes, width_metres: float) -> None:
-    """For an axis in metres."""
+    """Add a scale bar to an axis whose unit is the metre."""
     power = 10 ** math.floor(math.log10(width_metres / 3))
     length = max(step * power for step in (1, 2, 5) if step * power <= width_metres / 3)
     bar = AnchoredSizeBar(
@@ -100,7 +94,7 @@ def add_scale_bar(axis: Axes, width_metres: float) -> None:
 def show_map(
     axis: Axes, values: np.ndarray, pixel: float, colours: str, span: tuple[float, float]
 ) -> AxesImage:
-    """North is up. Returns the image, for a colour bar."""
+    """Show (y, x) values with north up and a scale bar, and give the image for a colour bar."""
     height, width = np.array(values.shape) * pixel
     palette = matplotlib.colormaps[colours].with_extremes(bad=VOID)
     image = axis.imshow(values, palette, vmin=span[0], vmax=span[1], extent=(0, width, 0, height))
@@ -110,7 +104,7 @@ def show_map(
 
 
 def pixel_rows(labels: Row, pixel: float, **layers: np.ndarray) -> list[Row]:
-    """A row for each pixel that has a value, placed from the picture's bottom left."""
+    """List each pixel that has a value, placed in metres from the picture's bottom left."""
     stack = np.stack(list(layers.values())).astype(np.float64)
     rows, columns = np.nonzero(np.isfinite(stack).any(axis=0))
     places = (columns + 0.5) * pixel, (stack.shape[1] - rows - 0.5) * pixel

@@ -10,16 +10,13 @@ from delemera.search.folder import JOURNAL, SUMMARY
 from delemera.search.summary import Summary
 from delemera.training.tasks import TrainingReport
 
-_LOGS = "tensorboard"
-
 
 def _write_run(folder: Path, scalars: Iterable[tuple[str, int, float]]) -> None:
     try:
         from tensorboard.summary import Writer
     except ImportError as error:
-        raise DelemeraError(
-            "TensorBoard is not installed. Run `pip install tensorboard`."
-        ) from error
+        message = "TensorBoard is not installed. Run `pip install tensorboard`."
+        raise DelemeraError(message) from error
     for earlier in folder.glob("events.out.tfevents.*"):
         earlier.unlink()
     writer = Writer(str(folder))
@@ -36,9 +33,9 @@ def _write_training(folder: Path, report: TrainingReport) -> None:
 
 
 def write_logs(search: Path) -> Path:
-    """A run for each birth, one for the champion, and one for the fitness over the births."""
+    """Write a run for each birth, the champion and the whole search, and give their folder."""
     journal = (search / JOURNAL).resolve()
-    logs = journal.with_name(_LOGS)
+    logs = journal.with_name("tensorboard")
     viable = [birth for birth in JournalReader(journal).evaluated() if birth.is_viable]
     _write_run(logs / "search", [("fitness", n, birth.fitness) for n, birth in enumerate(viable)])
     for individual in viable:
