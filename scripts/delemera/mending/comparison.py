@@ -6,6 +6,7 @@ both networks of a pair read the mended test chips, and are scored on the same p
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -103,9 +104,8 @@ def _gain(pairs: list[TicketPair], runner: TrialRunner, confidence: float) -> Ga
             continue
         if new.note:
             return Gain(note=new.note)
-        tables.append(
-            ErrorTable.of({"old": old.network, "new": new.network, CONSTANT: new.constant})
-        )
+        errors = {"old": old.network, "new": new.network, CONSTANT: new.constant}
+        tables.append(ErrorTable.of(errors))
     if len(tables) < 2:
         return Gain(note="fewer than two pairs of trainings finished")
     constant = tables[0].by_block(CONSTANT)
@@ -126,20 +126,14 @@ def _gain(pairs: list[TicketPair], runner: TrialRunner, confidence: float) -> Ga
 def run_comparison(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> None:
-    """`settings` are the mended project's."""
+    """Train in pairs on the mended project of `settings` and on its original. Save the gains."""
     layout = Layout(Path(settings.results).absolute())
     folder = layout.comparison()
     order = load(ComparisonOrder, layout.comparison_order(), remedy="Run `delemera fix`.")
     original = resolve_settings(order.original)
     with locked(folder), ExitStack() as stack:
-        runner = TrialRunner(
-            layout,
-            settings.search,
-            stack,
-            lambda: stack.enter_context(connect(folder, settings, site, cores)),
-            deadline,
-            folder,
-        )
+        cluster = cache(lambda: stack.enter_context(connect(folder, settings, site, cores)))
+        runner = TrialRunner(layout, settings.search, stack, cluster, deadline, folder)
         pairs = {name: _submit_pairs(name, original, settings, runner) for name in order.variants}
         confidence = settings.diagnose.confidence
         gains = {name: _gain(pairs[name], runner, confidence) for name in order.variants}

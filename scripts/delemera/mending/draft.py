@@ -49,15 +49,16 @@ def _already_excluded(layout: Layout, scene: str, path: str, max_shift: float) -
 def write_exclusions(
     layout: Layout, scene: str, outlines: tuple[Outline, ...], own: str | None, max_shift: float
 ) -> Path:
-    """Named by its content and never replaced, since a table that a user kept may name it."""
+    """Write a scene's `outlines` and the user's `own` excluded ground as one GeoJSON file.
+
+    It is named by its content and never replaced, since a table that a user kept may name it.
+    """
     polygons = [[outline] for outline in outlines]
     if own:
         polygons += _already_excluded(layout, scene, own, max_shift)
     shapes = [{"type": "Polygon", "coordinates": rings} for rings in polygons]
-    collection = {
-        "type": "FeatureCollection",
-        "features": [{"type": "Feature", "properties": {}, "geometry": shape} for shape in shapes],
-    }
+    features = [{"type": "Feature", "properties": {}, "geometry": shape} for shape in shapes]
+    collection = {"type": "FeatureCollection", "features": features}
     path = layout.fix() / "exclude" / f"{scene}.{digest(collection)[:8]}.geojson"
     if not path.exists():
         write_text(path, json.dumps(collection))
@@ -108,6 +109,7 @@ class Draft:
     def of(
         cls, config: Config, settings: Settings, table: SceneTable, files: Sequence[Path] = ()
     ) -> Self:
+        """Copy a project, with its own table and results under `results/fix`."""
         layout = Layout(Path(settings.results))
         if settings.scenes is None:
             config = merge(read_config_file(CONFIG_FOLDER / "config.yaml"), config)
@@ -126,7 +128,7 @@ class Draft:
 
     @property
     def results(self) -> Layout:
-        """Apart from the user's, so that running the mended project replaces nothing of theirs."""
+        """The copy's own results, so that running it replaces nothing of the user's."""
         return Layout(self.layout.fix() / "results")
 
     @property
@@ -134,7 +136,7 @@ class Draft:
         return resolve_settings(self.config, str(self.config_path))
 
     def patched(self, patch: Patch) -> Self:
-        """A copy with the patch applied. Raises RefusedError."""
+        """Give a copy with the patch applied. Raises RefusedError."""
         draft = copy.deepcopy(self)
         for key, value in patch.settings.items():
             draft._set(key, value)
@@ -185,9 +187,8 @@ class Draft:
             rows += [other for other in site if column in other]
         for candidate in rows:
             if column.endswith("_nodata") and candidate.get(column, text) != text:
-                raise RefusedError(
-                    f"`{column}` already holds {candidate[column]} for {candidate['id']}"
-                )
+                held = f"{candidate[column]} for {candidate['id']}"
+                raise RefusedError(f"`{column}` already holds {held}")
             if text:
                 candidate[column] = text
             else:
@@ -214,6 +215,7 @@ class Draft:
         return os.path.relpath(file, folder) if is_inside else path
 
     def write(self) -> None:
+        """Write the copy's config, table and excluded ground."""
         rows = copy.deepcopy(self.rows)
         max_shift = self.settings.align.max_shift
         for row in rows:
@@ -231,9 +233,8 @@ class Draft:
         writer.writeheader()
         writer.writerows(rows)
         config = yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
-        write_copy(
-            {self.table_path: text.getvalue(), self.config_path: _HEADER + config}, self.sources
-        )
+        files = {self.table_path: text.getvalue(), self.config_path: _HEADER + config}
+        write_copy(files, self.sources)
         # The copy's ground and pairs stay in the splits that they had.
         for kept in (Layout.block_sizes, Layout.pair_groups):
             if kept(self.layout).exists():

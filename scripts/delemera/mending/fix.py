@@ -4,19 +4,12 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from delemera.audit.findings import Audit, Finding
 from delemera.audit.remedies import Patch
-from delemera.config.loading import (
-    Config,
-    as_config,
-    name_of_config,
-    read_config_files,
-    resolve_settings,
-)
+from delemera.config.loading import as_config, name_of_config, read_config_files, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import FilePath
@@ -51,6 +44,8 @@ def _subjects(finding: Finding | Applied) -> set[tuple[str, str | None]]:
 
 @dataclass
 class Mending:
+    """A draft, the findings that it still has, and the patches that made it."""
+
     draft: Draft
     findings: Sequence[Finding]
     applied: list[Applied] = field(default_factory=list)
@@ -98,10 +93,12 @@ class Mending:
         return self.rounds < _MOST_ROUNDS and (self._apply(first) or self._apply(second))
 
     def look(self, look: Look) -> None:
+        """Write the draft, and take its findings from `look`."""
         self.draft.write()
         self.findings = look(self.draft)
 
     def repeat(self, look: Look) -> None:
+        """Patch and look again, until no patch changes the draft."""
         while self._patch():
             self.rounds += 1
             self.look(look)
@@ -123,55 +120,21 @@ class Mending:
         return "it is still found after its patch"
 
     def left(self) -> Iterator[Left]:
-        for finding in self.findings:
-            why = self._why_left(finding)
-            yield Left(
-                finding.kind, finding.scenes, finding.summary, finding.remedy, why, finding.variant
-            )
+        """Give each finding that remains, with the reason."""
+        for f in self.findings:
+            yield Left(f.kind, f.scenes, f.summary, f.remedy, self._why_left(f), f.variant)
 
 
-@dataclass(frozen=True)
-class _Original:
-    """The user's project. Its results are brought up to date, as its own next run would do."""
-
-    files: list[Path]
-    config: Config
-    settings: Settings
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(Path(self.settings.results))
-
-
-def _read_project(given: list[Path]) -> _Original:
-    files = project_configs(Path(), given)
-    config = read_config_files(files)
-    settings = resolve_settings(config, name_of_config(files))
-    original = _Original(files, config, settings)
-    if not files and not (original.layout.root / "demo").is_dir():
-        remedy = "Name a folder that `delemera init` made, or give your config with `--configfile`."
-        raise InputError(Path.cwd(), "has no config.yaml, and no results of the demo", remedy)
-    output = original.layout.fix().resolve()
-    for path in [*files, *map(Path, filter(None, [settings.scenes]))]:
-        if path.resolve().parent == output:
-            remedy = "Copy it out of that folder, and name the copy."
-            raise InputError(path, "is where `delemera fix` writes, and would be lost", remedy)
-    return original
-
-
-def _scene_changes(
-    scenes: list[str], old: Layout, new: Layout, kept: set[str]
-) -> list[SceneChange]:
+def _scene_changes(scenes: list[str], draft: Draft) -> Iterator[SceneChange]:
     def state(layout: Layout, scene: str) -> tuple[float | None, bool]:
         record = SceneRecord.read(layout, scene)
         return record.statistics.known().get("mae"), record.trains
 
-    changes = []
+    kept = load_table(draft.settings).scenes
     for scene in scenes:
-        before = state(old, scene)
-        after = state(new, scene) if scene in kept else (None, False)
-        changes.append(SceneChange(scene, before[0], after[0], before[1], after[1]))
-    return changes
+        before = state(draft.layout, scene)
+        after = state(draft.results, scene) if scene in kept else (None, False)
+        yield SceneChange(scene, before[0], after[0], before[1], after[1])
 
 
 def _compared_variants(mending: Mending, settings: Settings, chosen: str | None) -> list[str]:
@@ -181,92 +144,104 @@ def _compared_variants(mending: Mending, settings: Settings, chosen: str | None)
     return list(dict.fromkeys(names)) or [usual.name]
 
 
-def _gains(
-    names: list[str], original: _Original, draft: Draft, runs: LoggedRuns
-) -> dict[str, Gain]:
-    for side, files in (("mended", [draft.config_path]), ("original", original.files)):
-        try:
-            runs.run(files, "normalize")
-        except DelemeraError:
-            note = f"the {side} project gives nothing to train on ({runs.log} says why)"
-            return {name: Gain(note=note) for name in names}
-    logger.info("Training on the old and the mended data, in pairs.")
-    save(draft.results.comparison_order(), ComparisonOrder(as_config(original.settings), names))
-    runs.run([draft.config_path], "run_comparison")
-    return load(Gains, draft.results.gains()).variants
+class _Project:
+    """The user's project. Its results are brought up to date, as its own next run would do."""
 
+    def __init__(self, given: list[Path], snakemake_options: list[str]) -> None:
+        self.files = project_configs(Path(), given)
+        self.config = read_config_files(self.files)
+        self.settings = resolve_settings(self.config, name_of_config(self.files))
+        self.layout = Layout(Path(self.settings.results))
+        self.runs = LoggedRuns(snakemake_options, self.layout.fix() / "snakemake.log")
+        if not self.files and not (self.layout.root / "demo").is_dir():
+            raise InputError(
+                Path.cwd(),
+                "has no config.yaml, and no results of the demo",
+                "Name a folder that `delemera init` made, or give your config with `--configfile`.",
+            )
+        for path in [*self.files, *map(Path, filter(None, [self.settings.scenes]))]:
+            if path.resolve().parent == self.layout.fix().resolve():
+                remedy = "Copy it out of that folder, and name the copy."
+                raise InputError(path, "is where `delemera fix` writes, and would be lost", remedy)
 
-def _first_findings(original: _Original, runs: LoggedRuns) -> tuple[list[Finding], list[Finding]]:
-    """The audit's findings, and those that the project's verdict adds if it is up to date."""
-    layout = original.layout
-    if layout.verdict().exists() and runs.is_up_to_date(original.files, "diagnose"):
-        audited = list(Audit.load(layout.audit()).findings)
-        return audited, [f for f in load(Verdict, layout.verdict()).findings if f not in audited]
-    logger.info("Auditing the project. Snakemake's output goes to %s.", runs.log)
-    runs.run(original.files, "audit")
-    return list(Audit.load(layout.audit()).findings), []
+    def _first_findings(self) -> tuple[list[Finding], list[Finding]]:
+        """Give the audit's findings, and those that the verdict adds if it is up to date."""
+        diagnosed: list[Finding] = []
+        if self.layout.verdict().exists() and self.runs.is_up_to_date(self.files, "diagnose"):
+            diagnosed = load(Verdict, self.layout.verdict()).findings
+        else:
+            logger.info("Auditing the project. Snakemake's output goes to %s.", self.runs.log)
+            self.runs.run(self.files, "audit")
+        audited = list(Audit.load(self.layout.audit()).findings)
+        return audited, [finding for finding in diagnosed if finding not in audited]
 
+    def _audit(self, draft: Draft) -> Sequence[Finding]:
+        logger.info("Auditing the mended copy.")
+        self.runs.run([draft.config_path], "audit")
+        return Audit.load(draft.results.audit()).findings
 
-def _audit(runs: LoggedRuns, draft: Draft) -> Sequence[Finding]:
-    logger.info("Auditing the mended copy.")
-    runs.run([draft.config_path], "audit")
-    return Audit.load(draft.results.audit()).findings
+    def _diagnose(self, draft: Draft) -> Sequence[Finding]:
+        """Diagnose in quick mode, which the mended config does not keep."""
+        logger.info("Diagnosing the mended copy, in quick mode.")
+        self.runs.run([draft.config_path, QUICK_CONFIG], "diagnose")
+        return load(Verdict, draft.results.verdict()).findings
 
+    def _mend(self, draft: Draft, audit_only: bool) -> Mending:
+        audited, diagnosed = self._first_findings()
+        # No audit can say that these have gone.
+        for_a_person = [finding for finding in diagnosed if finding.patch is None]
+        mending = Mending(draft, audited + diagnosed)
+        mending.repeat(lambda patched: [*self._audit(patched), *for_a_person])
+        if not audit_only:
+            mending.look(self._diagnose)
+            mending.repeat(self._diagnose)
+        mending.draft.write()
+        return mending
 
-def _diagnose(runs: LoggedRuns, draft: Draft) -> Sequence[Finding]:
-    """In quick mode, which the mended config does not keep."""
-    logger.info("Diagnosing the mended copy, in quick mode.")
-    runs.run([draft.config_path, QUICK_CONFIG], "diagnose")
-    return load(Verdict, draft.results.verdict()).findings
+    def _gains(self, names: list[str], draft: Draft) -> dict[str, Gain]:
+        for side, files in (("mended", [draft.config_path]), ("original", self.files)):
+            try:
+                self.runs.run(files, "normalize")
+            except DelemeraError:
+                note = f"the {side} project gives nothing to train on ({self.runs.log} says why)"
+                return {name: Gain(note=note) for name in names}
+        logger.info("Training on the old and the mended data, in pairs.")
+        save(draft.results.comparison_order(), ComparisonOrder(as_config(self.settings), names))
+        self.runs.run([draft.config_path], "run_comparison")
+        return load(Gains, draft.results.gains()).variants
 
-
-def _mend(draft: Draft, original: _Original, runs: LoggedRuns, audit_only: bool) -> Mending:
-    audited, diagnosed = _first_findings(original, runs)
-    # No audit can say that these have gone.
-    for_a_person = [finding for finding in diagnosed if finding.patch is None]
-    mending = Mending(draft, audited + diagnosed)
-    mending.repeat(lambda patched: [*_audit(runs, patched), *for_a_person])
-    if not audit_only:
-        mending.look(partial(_diagnose, runs))
-        mending.repeat(partial(_diagnose, runs))
-    mending.draft.write()
-    return mending
-
-
-def _fix(
-    original: _Original, runs: LoggedRuns, audit_only: bool, variant: str | None
-) -> FixSummary:
-    settings = original.settings
-    layout = original.layout
-    table = load_table(settings)
-    if not table.site_of:
-        cause = "no row has a `truth` or an `error_map`, so there is nothing to mend"
-        raise InputError(str(settings.scenes), cause, "Name each DSM's LiDAR there.")
-    draft = Draft.of(original.config, settings, table, original.files)
-    require_unedited([draft.config_path, draft.table_path])
-    for stale in (layout.fix_summary(), layout.fix() / "report.html", runs.log):
-        stale.unlink(missing_ok=True)
-    mending = _mend(draft, original, runs, audit_only)
-    draft = mending.draft
-    names = _compared_variants(mending, settings, variant)
-    answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer
-    gains = _gains(names, original, draft, runs)
-    kept = load_table(draft.settings).scenes
-    first = gains[names[0]]
-    return FixSummary(
-        applied=mending.applied,
-        left=list(mending.left()),
-        variant=names[0],
-        before=first.before,
-        after=first.after,
-        gain=first.gain,
-        interval=first.interval,
-        confidence=settings.diagnose.confidence,
-        variants=gains,
-        scenes=_scene_changes(list(table.scenes), layout, draft.results, set(kept)),
-        error_maps=error_maps_digest(layout, list(table.scenes)),
-        answer=answer,
-    )
+    def fix(self, audit_only: bool, variant: str | None) -> FixSummary:
+        """Mend a copy, and measure what that gains in `variant`."""
+        settings = self.settings
+        layout = self.layout
+        table = load_table(settings)
+        if not table.site_of:
+            cause = "no row has a `truth` or an `error_map`, so there is nothing to mend"
+            raise InputError(str(settings.scenes), cause, "Name each DSM's LiDAR there.")
+        draft = Draft.of(self.config, settings, table, self.files)
+        require_unedited([draft.config_path, draft.table_path])
+        for stale in (layout.fix_summary(), layout.fix() / "report.html", self.runs.log):
+            stale.unlink(missing_ok=True)
+        mending = self._mend(draft, audit_only)
+        draft = mending.draft
+        names = _compared_variants(mending, settings, variant)
+        answer = [] if audit_only else load(Verdict, draft.results.verdict()).answer
+        gains = self._gains(names, draft)
+        first = gains[names[0]]
+        return FixSummary(
+            applied=mending.applied,
+            left=list(mending.left()),
+            variant=names[0],
+            before=first.before,
+            after=first.after,
+            gain=first.gain,
+            interval=first.interval,
+            confidence=settings.diagnose.confidence,
+            variants=gains,
+            scenes=list(_scene_changes(list(table.scenes), draft)),
+            error_maps=error_maps_digest(layout, list(table.scenes)),
+            answer=answer,
+        )
 
 
 def mend_project(
@@ -277,24 +252,21 @@ def mend_project(
     variant: str | None,
     snakemake_options: Sequence[str],
 ) -> tuple[FixSummary, Path]:
-    """The summary, and the folder that it is in, from the project's folder."""
+    """Do what `fix` does, and give the summary and its folder, relative to `folder`."""
     if not Path(folder).is_dir():
         raise InputError(Path(folder), "is not a folder", "Name the one that holds config.yaml.")
     if cores is not None and cores < 1:
         raise DelemeraError(f"`cores` is {cores}. Make it 1 or more.")
     given = [Path(path).absolute() for path in configfiles]
     with chdir(folder):
-        original = _read_project(given)
-        layout = original.layout
-        names = [variant.name for variant in original.settings.variants]
+        project = _Project(given, ["--cores", str(cores or "all"), *snakemake_options])
+        names = [variant.name for variant in project.settings.variants]
         if variant is not None and variant not in names:
             raise DelemeraError(f"There is no variant `{variant}`. Name one of {', '.join(names)}.")
-        options = ["--cores", str(cores or "all"), *snakemake_options]
-        runs = LoggedRuns(options, layout.fix() / "snakemake.log")
-        summary = _fix(original, runs, audit_only, variant)
-        save(layout.fix_summary(), summary)
-        write_fix_pages(layout, summary)
-        return summary, layout.fix()
+        summary = project.fix(audit_only, variant)
+        save(project.layout.fix_summary(), summary)
+        write_fix_pages(project.layout, summary)
+        return summary, project.layout.fix()
 
 
 def fix(

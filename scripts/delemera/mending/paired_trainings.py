@@ -79,6 +79,7 @@ def _original_data(files: DataFiles) -> VariantData:
 def train_one_side(
     order: Order[SideTraining], resources: Resources
 ) -> SideErrors | Progress | Failure:
+    """Train on the old or the mended data, and sum the errors on the mended test ground."""
     job = order.job
     old = _original_data(job.original)
     new = variant_data(order.data, resources.node_disk)
