@@ -40,7 +40,8 @@ class PlantedTarget(VariantData):
     def layers(self, index: int, chip: LabelledChip) -> np.ndarray:
         layers = super().layers(index, chip)
         rng = np.random.default_rng(index)
-        pattern = ndimage.gaussian_filter(rng.standard_normal(layers[0].shape), 2.0, mode="wrap")
+        noise = rng.standard_normal(layers[0].shape)
+        pattern = ndimage.gaussian_filter(noise, sigma=2.0, mode="wrap")
         pattern /= pattern.std()
         layers[0] = pattern + rng.normal(0, scale=0.5, size=pattern.shape)
         planted = self._target.planted(pattern)
