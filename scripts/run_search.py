@@ -15,6 +15,7 @@ from delemera.core.job import RuleJob, is_rule_job, logged, run_rule
 
 
 def search(variant: str, settings: Settings, cores: int | None) -> None:
+    """Run the variant's search, within this batch job's allocation if there is one."""
     # Each local worker imports this file too, and needs none of the driver.
     from delemera.search.driver import run_search
 
@@ -22,10 +23,12 @@ def search(variant: str, settings: Settings, cores: int | None) -> None:
 
 
 def main(job: RuleJob) -> None:
+    """Run the search that the rule asks for."""
     search(job.wildcards["variant"], resolve_settings(job.config), job.threads)
 
 
 def main_alone() -> None:
+    """Run the search that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("variant", help="the name of a variant, such as global")
     parser.add_argument("--configfile", nargs="+", type=Path, default=[], metavar="FILE")

@@ -17,7 +17,7 @@ from delemera.cluster.staging import using_node_folder
 
 
 async def work(scheduler: str, credentials: Path, scratch: str) -> None:
-    """The nanny starts the worker again if it dies, until the scheduler goes."""
+    """Run a worker until the scheduler goes. Its nanny starts it again if it dies."""
     async with Nanny(
         scheduler,
         security=security_from(credentials),

@@ -14,7 +14,7 @@ from delemera.cluster.admission import (
 )
 from delemera.cluster.ledger import abandoned_job_warnings, enter_job, jobs_in, open_ledger
 from delemera.cluster.machines import SITES, Request
-from delemera.cluster.profile import _cancel_leftovers, further_jobs
+from delemera.cluster.profile import further_jobs
 from delemera.config.loading import resolve_settings
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -185,7 +185,7 @@ def test_a_job_that_cannot_be_cancelled_stays_in_the_ledger(install, state, is_k
     ledger, lock = open_ledger()
     enter_job(ledger, "7")
     with lock:
-        _cancel_leftovers(SUMMIT, ledger)
+        adapter._cancel_leftovers(SUMMIT, ledger)
     assert jobs_in(ledger) == ["7"] * is_kept
 
 
@@ -274,3 +274,16 @@ def test_a_runs_jobs_count_as_abandoned_only_once_it_has_died(install):
         assert abandoned_job_warnings() == []
         run.kill()
     assert "batch jobs (41)" in abandoned_job_warnings()[0]
+
+
+def test_a_run_takes_over_a_killed_runs_jobs_and_waits_for_them(install):
+    install({"bjobs": "test -e asked && echo DONE || { touch asked; echo RUN; }"})
+    (killed := adapter.JOBS_FOLDER / "run-killed").mkdir()
+    enter_job(killed, "41")
+    program = (
+        "from delemera.cluster import adapter; adapter._POLL_SECONDS = 0;"
+        "adapter.open_submissions('summit', adapter.ClusterSettings(), print)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert said.count("an earlier run's batch jobs 41.") == 1
+    assert not list(adapter.JOBS_FOLDER.iterdir())

@@ -63,6 +63,10 @@ def on_both(workers, order=None):
     return [wait_for(workers.wait).result for _ in range(2)]
 
 
+def unfinished(workers):
+    return len(workers._running) + len(workers._orphans) + len(workers._given_up)
+
+
 def marks(path):
     return list(map(int, path.read_text().split())) if path.exists() else []
 
@@ -124,7 +128,7 @@ def test_an_outcome_too_large_to_announce_is_fetched_and_each_comes_once(workers
     for number, size in enumerate([10, 10**5, 10]):
         workers.start(number, Task("tests.support.echo:echo", "x" * size))
         assert wait_for(workers.wait).result == "x" * size
-    assert (len(fetched), workers.wait(), workers.busy, workers.idle) == (1, None, 0, 2)
+    assert (len(fetched), workers.wait(), unfinished(workers), workers.idle) == (1, None, 0, 2)
 
 
 def test_a_sick_worker_costs_no_birth_and_is_benched(workers):
@@ -132,7 +136,7 @@ def test_a_sick_worker_costs_no_birth_and_is_benched(workers):
     genome = {"action": "sick", "node": wait_for(workers.wait).result["node"]}
     for idle_after in (2, 2, 1):
         assert all("pid" in result for result in on_both(workers, genome))
-        assert (workers.idle, workers.busy) == (idle_after, 0)
+        assert (workers.idle, unfinished(workers)) == (idle_after, 0)
 
 
 @pytest.mark.parametrize(("kills", "status"), [(1, "ok"), (2, "lost")])
@@ -149,7 +153,7 @@ def test_a_lost_workers_birth_is_retried_so_many_times(
         wait_for(lambda trainer=trainer: not trainer.is_running() or trainer.status() == "zombie")
     (tmp_path / "gate").touch()
     assert getattr(wait_for(workers.wait).result, "status", "ok") == status
-    assert workers.busy == 0
+    assert unfinished(workers) == 0
 
 
 def test_only_a_client_with_this_runs_credentials_can_connect(cluster, tmp_path):
@@ -187,7 +191,9 @@ def test_a_launcher_that_ends_without_workers_is_reported(cluster, monkeypatch):
     started, _ = cluster
     monkeypatch.setattr(started.client, "nthreads", dict)
     with pytest.raises(DelemeraError, match="no worker: jsrun ended"):
-        DaskWorkers(started.client, WorkerPlan(), 60, lambda: "jsrun ended")
+        DaskWorkers(
+            started.client, WorkerPlan(), 60, WorkerHealth(why_no_workers=lambda: "jsrun ended")
+        )
 
 
 def test_chips_are_staged_where_there_is_a_disk_and_removed_by_the_last_worker(

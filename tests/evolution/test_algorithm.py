@@ -9,8 +9,7 @@ import pytest
 
 from delemera.core.errors import DelemeraError
 from delemera.evolution import journal as journal_module
-from delemera.evolution.algorithm import SteadyState, evolve
-from delemera.evolution.baselines import GridSearch, RandomSearch
+from delemera.evolution.algorithm import GridSearch, RandomSearch, SteadyState, evolve
 from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.evolution.journal import Journal
 

@@ -17,8 +17,8 @@ from delemera.config.loading import merge
 from delemera.config.search import SearchSettings
 from delemera.evolution.individuals import Birth, Individual, Outcome
 from delemera.search.clock import Clock
+from delemera.search.driver import NothingWorksError, SearchWatcher
 from delemera.search.folder import locked
-from delemera.search.watcher import NothingWorksError, SearchWatcher
 from tests.support.files import REPO
 from tests.support.kills import search_under_fire
 from tests.support.tasks import wait_for

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from delemera.evolution.individuals import Individual, Outcome
 from delemera.evolution.journal import Journal
-from delemera.search.births import InheritingSteadyState, WeightsFolder
+from delemera.search.births import InheritingSteadyState, inheriting
 from delemera.training.birth import evaluate
 from delemera.training.tasks import SavedNetwork, Training
 from tests.support.tasks import GENOME, RESOURCES, task
@@ -31,15 +31,14 @@ def test_weights_are_kept_while_a_child_or_the_pool_needs_them_and_few_others(tm
         sample = mutate = staticmethod(lambda *_: {})
 
     journal, rng, running = Journal(tmp_path / "journal"), random.Random(0), []
-    lineage = WeightsFolder(journal)
-    strategy = InheritingSteadyState(Space(), 4, 4, [], lineage)
+    strategy = InheritingSteadyState(Space(), 4, 4, [], journal=journal)
     (tmp_path / "weights").mkdir()
     for number in range(400):
         journal.add_birth(birth := strategy.propose(number, rng))
         running.append(birth)
         if len(running) > 6:
-            order = lineage.inheriting(
-                Training(None, {}, None, 0), done := running.pop(rng.randrange(7))
+            order = inheriting(
+                Training(None, {}, None, 0), done := running.pop(rng.randrange(7)), journal
             )
             assert order.parent is None or Path(order.parent.weights).exists()
             Path(order.leave).touch()

@@ -1,56 +1,54 @@
-"""Submit, status and cancel for Snakemake's cluster-generic executor, for every profile.
+"""Submit, follow and cancel batch jobs, for Snakemake's cluster-generic executor.
 
-The commands in profiles/bin call this. The Snakefile passes a `Submitter` in the environment.
+The commands in profiles/bin run this module, and find the run's settings in the environment.
 """
 
+import atexit
 import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, replace
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Self
 
 from delemera.cluster import lsf, slurm
 from delemera.cluster.admission import fewest_nodes, longest_minutes, with_partitions
 from delemera.cluster.commands import FAILED, RUNNING, SUCCESS, run
-from delemera.cluster.ledger import JOBS_FOLDER, enter_job, strike_job
+from delemera.cluster.ledger import (
+    JOBS_FOLDER,
+    abandoned_ledgers,
+    enter_job,
+    jobs_in,
+    open_ledger,
+    strike_job,
+)
 from delemera.cluster.machines import SITES, Request, Site
 from delemera.config.cluster import ClusterSettings
 from delemera.core.files import Record
 from delemera.core.job import logged
+from delemera.core.text import listed, name_some
+from delemera.core.warnings import warn
+from delemera.locations import WORKFLOW
 
 _SETTINGS_VARIABLE = "DELEMERA_CLUSTER"
 _PREFLIGHT_MINUTES = 15
-_LOG_TAIL_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class Submitter:
-    """One run of the workflow, as the commands that it starts need to know it."""
-
-    site: str
-    cluster: ClusterSettings
-    ledger: str
-
-    def export(self) -> None:
-        os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(self))
-
-    @classmethod
-    def exported(cls) -> Self:
-        fields = json.loads(os.environ[_SETTINGS_VARIABLE])
-        return cls(fields["site"], ClusterSettings(**fields["cluster"]), fields["ledger"])
+_POLL_SECONDS = 10
 
 
 def scheduler_of(site: Site) -> ModuleType:
+    """Give the module that speaks to the site's batch scheduler."""
     return lsf if site.scheduler == "lsf" else slurm
 
 
 def request_for(site: Site, cluster: ClusterSettings, properties: Record) -> Request:
+    """Size the batch job for a Snakemake job, from the `properties` in its job script."""
     search = Request.for_search(site, cluster)
     rule = properties.get("rule")
     if rule in ("run_search", "run_folds", "rate_dsms", "fuse_dsms", "rate_and_fuse"):
@@ -67,6 +65,7 @@ def request_for(site: Site, cluster: ClusterSettings, properties: Record) -> Req
 
 
 def batch_script(site_name: str, request: Request, name: str, jobscript: str) -> str:
+    """Compose the batch script that runs Snakemake's `jobscript`."""
     site = SITES[site_name]
     scheduler = scheduler_of(site)
     lines = ["#!/bin/bash", *scheduler.directives(site, request, name, str(JOBS_FOLDER / name))]
@@ -76,8 +75,9 @@ def batch_script(site_name: str, request: Request, name: str, jobscript: str) ->
         lines.append(f"export DELEMERA_DEADLINE=$(($(date +%s) + {60 * request.minutes}))")
         lines.append(f"export DELEMERA_ALLOCATION={site_name} DELEMERA_NODES={request.nodes}")
         lines.append(f"export DELEMERA_GPUS={request.gpus_per_node}")
-    else:
-        command = scheduler.data_launcher(site) + command
+    elif site.has_launch_nodes:
+        # The batch script runs on a shared launch node, so even serial work goes through jsrun.
+        command = ["jsrun", "-n1", "-r1", "-a1", f"-c{site.cores}", "-g0", "-b", "rs", *command]
     lines += [f'export {key}="{value}"' for key, value in site.environment.items()]
     for line in request.setup:
         complaint = shlex.quote(f"\nError: this line of `cluster.setup` failed: {line}\n")
@@ -89,6 +89,7 @@ def batch_script(site_name: str, request: Request, name: str, jobscript: str) ->
 
 
 def submit(site_name: str, cluster: ClusterSettings, jobscript: Path) -> str:
+    """Submit a Snakemake job script as a batch job, and return the job's id."""
     match = re.search(r"^# properties = (.*)$", jobscript.read_text(), re.MULTILINE)
     assert match, "Snakemake writes this line into every job script"
     properties = json.loads(match[1])
@@ -100,40 +101,42 @@ def submit(site_name: str, cluster: ClusterSettings, jobscript: Path) -> str:
     with os.fdopen(handle, "w") as script:
         script.write(batch_script(site_name, request, name, str(jobscript.absolute())))
     Path(path).chmod(0o700)
-    job: str = scheduler_of(site).submit(Path(path), request)
-    return job
+    return scheduler_of(site).submit(Path(path), request)
 
 
-def success_mark(job: str) -> Path:
+def _success_mark(job: str) -> Path:
     return JOBS_FOLDER / f"{job}.succeeded"
 
 
 def status(site: Site, job: str) -> str:
-    known: str | None = scheduler_of(site).status(job)
-    return known or (SUCCESS if success_mark(job).exists() else FAILED)
+    """Give a job's state, even after the scheduler has forgotten the job."""
+    return scheduler_of(site).status(job) or (SUCCESS if _success_mark(job).exists() else FAILED)
 
 
 def cancel(site: Site, jobs: list[str]) -> list[str]:
-    """Returns those that may still run. The command also fails for a job that has just ended."""
+    """Cancel the jobs, and return those that may still run.
+
+    The scheduler's command also fails for a job that has just ended.
+    """
     if not jobs or run(scheduler_of(site).CANCEL, *jobs).returncode == 0:
         return []
     return [job for job in jobs if status(site, job) == RUNNING]
 
 
 def failure_note(job: str) -> str:
-    """Where a failed job's log is, and the last message for the user in it."""
+    """Say where a failed job's log is, and quote the last error message in it."""
     log = next(JOBS_FOLDER.glob(f"*.{job}.log"), None)
     if log is None:
         return f"Batch job {job} ended before it started."
     with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
+        stream.seek(max(0, log.stat().st_size - 2**16))  # A search's log can be very long.
         tail = stream.read().decode(errors="replace")
     messages = re.findall(r"^Error: .*(?:\n.+)*", tail, re.MULTILINE)
     return "\n".join([f"Batch job {job} failed. Its log is {log}.", *messages[-1:]])
 
 
 def follow(site: Site, ledger: Path, job: str) -> str:
-    """The job's status. One that has ended leaves the ledger, and a failed one is explained."""
+    """Give a job's state. Strike it from the ledger if it has ended, and explain a failure."""
     state = status(site, job)
     if state != RUNNING:
         strike_job(ledger, job)
@@ -142,19 +145,58 @@ def follow(site: Site, ledger: Path, job: str) -> str:
     return state
 
 
+def _cancel_leftovers(site: Site, ledger: Path) -> None:
+    """Snakemake cancels no job whose status it is checking when it is interrupted."""
+    left = cancel(site, jobs_in(ledger))
+    if left:
+        warn(
+            f"the batch jobs {name_some(left)} could not be cancelled. The next run with this "
+            "profile takes them over."
+        )
+    else:
+        shutil.rmtree(ledger, ignore_errors=True)
+
+
+def _await_jobs(site: Site, ledger: Path, tell: Callable[[str], None]) -> None:
+    announced = 0
+    while jobs := [job for job in jobs_in(ledger) if follow(site, ledger, job) == RUNNING]:
+        if len(jobs) != announced:
+            announced = len(jobs)
+            tell(
+                f"Reattached: waiting for an earlier run's batch jobs {', '.join(listed(jobs))}. "
+                "Ctrl-C cancels them."
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+def open_submissions(site_name: str, cluster: ClusterSettings, tell: Callable[[str], None]) -> None:
+    """Prepare the commands in profiles/bin for this run, and wait for any killed run's jobs."""
+    abandoned = abandoned_ledgers()
+    ledger, lock = open_ledger()
+    atexit.register(lock.close)
+    atexit.register(_cancel_leftovers, SITES[site_name], ledger)
+    os.environ[_SETTINGS_VARIABLE] = json.dumps([site_name, asdict(cluster), str(ledger)])
+    os.environ["DELEMERA_PYTHON"] = sys.executable
+    os.environ["PATH"] = os.pathsep.join([str(WORKFLOW / "profiles/bin"), os.environ["PATH"]])
+    for earlier in abandoned:
+        for job in jobs_in(earlier):
+            enter_job(ledger, job)
+        shutil.rmtree(earlier, ignore_errors=True)
+    _await_jobs(SITES[site_name], ledger, tell)
+
+
 def main(action: str, *arguments: str) -> None:
-    submitter = Submitter.exported()
-    site = SITES[submitter.site]
-    ledger = Path(submitter.ledger)
+    """Answer one `submit`, `status` or `cancel` of Snakemake's."""
+    site_name, cluster, ledger = json.loads(os.environ[_SETTINGS_VARIABLE])
     if action == "submit":
-        job = submit(submitter.site, submitter.cluster, Path(arguments[-1]))
-        enter_job(ledger, job)
-        success_mark(job).unlink(missing_ok=True)  # Schedulers use their numbers again.
+        job = submit(site_name, ClusterSettings(**cluster), Path(arguments[-1]))
+        enter_job(Path(ledger), job)
+        _success_mark(job).unlink(missing_ok=True)  # Schedulers use their numbers again.
         print(job)
     elif action == "status":
-        print(follow(site, ledger, arguments[0]))
+        print(follow(SITES[site_name], Path(ledger), arguments[0]))
     else:
-        cancel(site, list(arguments))
+        cancel(SITES[site_name], list(arguments))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from delemera.core.errors import DelemeraError, list_problems
 
 
 def with_partitions(site: Site) -> Site:
-    """The site, with the queues that its Slurm reports if it has none written down."""
+    """Fill in the site's queues from what its Slurm reports, if none are written down."""
     if site.queues:
         return site
     queues, default = slurm.partitions()
@@ -20,7 +20,7 @@ def with_partitions(site: Site) -> Site:
 
 
 def with_gpus(site: Site, cluster: ClusterSettings) -> tuple[ClusterSettings, list[str]]:
-    """The settings, with the GPUs of the partition's nodes if none are named, and any warnings.
+    """Fill in `gpus_per_node` from the partition's nodes, and return any warnings too.
 
     A job takes whole nodes with their GPUs, but Slurm gives its steps only those that it asks for.
     """
@@ -76,12 +76,12 @@ def _bins(site: Site, request: Request) -> Bins:
 
 
 def longest_minutes(site: Site, request: Request) -> float:
-    """The wall-time limit for the request's queue and number of nodes."""
+    """Give the wall-time limit for the request's queue and number of nodes."""
     return _limit(_bins(site, request), request.nodes) or math.inf
 
 
 def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
-    """A worker for each training, for as long as so few nodes may run. Trainings can pause."""
+    """Shrink a request to one worker for each training, and to the time that so few nodes get."""
     needed = math.ceil(trainings / request.workers_per_node)
     smaller = replace(request, nodes=min(needed, request.nodes))
     return replace(smaller, minutes=int(min(request.minutes, longest_minutes(site, smaller))))
@@ -125,7 +125,7 @@ def _option_problems(site: Site, request: Request) -> list[str]:
 def require_admissible(
     site: Site, request: Request, needs_project: bool, searches: int = 1, jobs: int = 1
 ) -> None:
-    """`jobs` is the most that Snakemake may have submitted at once."""
+    """Raise with every reason to reject the request. `jobs` is the most submitted at once."""
     problems = _size_problems(site, request) + _option_problems(site, request)
     if site.most_jobs and jobs > site.most_jobs:
         problems.append(f"`--jobs` is {jobs}, and a user may have {site.most_jobs} jobs queued.")
@@ -146,6 +146,7 @@ def require_admissible(
 
 
 def budget_warnings(request: Request, search: SearchSettings) -> list[str]:
+    """Warn if the births are too few to fill the workers, or to evolve."""
     births = search.births
     workers = request.workers
     warnings = []

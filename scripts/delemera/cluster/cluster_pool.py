@@ -40,7 +40,7 @@ class _Batch(Generic[A, R]):
 
 
 def run_batch(batch: _Batch[A, R], resources: Resources) -> list[R] | DelemeraError:
-    """Run on a worker, in a process of its own. Bad input is a result, and no failure."""
+    """Run a batch's calls in a worker's process. Bad input is returned, and is no failure."""
     try:
         os.chdir(batch.folder)
     except OSError as error:
@@ -55,44 +55,44 @@ def run_batch(batch: _Batch[A, R], resources: Resources) -> list[R] | DelemeraEr
         return error
 
 
+@dataclass(frozen=True)
 class ClusterPool:
     """Each worker takes a batch of calls at a time. A lost worker's batch goes to another."""
 
+    runner: Runner
+    expected_workers: int
     is_remote: ClassVar[bool] = True
-
-    def __init__(self, runner: Runner, count_workers: Callable[[], int]) -> None:
-        self._runner = runner
-        self._count_workers = count_workers
 
     def map(
         self, function: Callable[[A], R], arguments: Sequence[A], name: str, alone: bool = False
     ) -> list[R]:
-        batches = _BATCHES_A_WORKER * max(1, self._count_workers())
+        """Call `function` on each argument, on the workers, and raise the first error."""
+        batches = _BATCHES_A_WORKER * max(1, self.expected_workers, self.runner.idle)
         size = max(1, min(math.ceil(len(arguments) / batches), _LARGEST_BATCH))
         tickets: list[Ticket[list[R]]] = []
         for start in range(0, len(arguments), size):
             some = arguments[start : start + size]
             batch = _Batch(function, some, alone, Path.cwd(), current_spelling())
-            tickets.append(self._runner.submit(Task(f"{__name__}:run_batch", batch)))
+            tickets.append(self.runner.submit(Task(f"{__name__}:run_batch", batch)))
         with progress_bar(name, len(tickets)) as progress:
             for _ in tickets:
-                while (ended := self._runner.wait()) is None:
-                    pass
+                self._await_batch()
                 progress.update()
-                if isinstance(ended.result, Failure | DelemeraError):
-                    self._runner.drain()
-                    raise _as_error(ended.result)
         results = (ticket.result for ticket in tickets)
         return [result for some in results if isinstance(some, list) for result in some]
 
-
-def _as_error(outcome: Failure | DelemeraError) -> DelemeraError:
-    if isinstance(outcome, DelemeraError):
-        return outcome
-    return DelemeraError(
-        f"A worker failed: {outcome.error.strip()}\nFinished tiles are kept, and the same command "
-        "goes on from them."
-    )
+    def _await_batch(self) -> None:
+        while (ended := self.runner.wait()) is None:
+            pass
+        error = ended.result
+        if isinstance(error, Failure):
+            error = DelemeraError(
+                f"A worker failed: {error.error.strip()}\nFinished tiles are kept, and the same "
+                "command goes on from them."
+            )
+        if isinstance(error, DelemeraError):
+            self.runner.drain()
+            raise error
 
 
 @contextmanager
@@ -101,11 +101,7 @@ def _pool_on(cluster: "Cluster", wait_minutes: float) -> Iterator[Pool]:
     threads = cluster.plan.threads and min(cluster.client.nthreads().values(), default=1)
     plan = replace(cluster.plan, ranks=1, threads=threads)
     with replace(cluster, plan=plan).workers((), wait_minutes) as workers:
-
-        def count_workers() -> int:
-            return max(cluster.health.expected, workers.idle)
-
-        yield ClusterPool(Runner(lambda: workers), count_workers)
+        yield ClusterPool(Runner(lambda: workers), cluster.health.expected)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ FAILED = "failed"
 def run(
     *command: str, seconds: float = 120, without: Collection[str] = ()
 ) -> subprocess.CompletedProcess[str]:
-    """`without` names variables of the environment that the command must not see."""
+    """Run a scheduler's command, hiding from it the environment variables in `without`."""
     # A set TMPDIR breaks bsub, and Snakemake sets it. A process that is marked as this run's
     # would be ended by the next run, and batch jobs are there to outlive it.
     hidden = {"TMPDIR", "DELEMERA_RUN", *without}
@@ -39,5 +39,6 @@ def run(
 
 
 def refusal(answer: subprocess.CompletedProcess[str]) -> DelemeraError:
+    """Turn a failed submission's output into an error for the user."""
     reply = (answer.stdout + answer.stderr).strip()
     return DelemeraError(f"{answer.args[0]} did not take the job: {reply}")

@@ -9,9 +9,9 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -29,7 +29,7 @@ from delemera.cluster.hardware import (
     gpus_are_shareable,
     has_gpu_driver,
 )
-from delemera.cluster.machines import SITES, Allocation, Request
+from delemera.cluster.machines import SITES, Request, as_granted
 from delemera.cluster.tasks import WorkerPlan
 from delemera.config.cluster import ClusterSettings
 from delemera.config.search import SearchSettings
@@ -46,7 +46,7 @@ _WORKERS_A_GPU = 4
 
 
 def security_from(folder: Path) -> Security:
-    """Both ends of every connection must show this certificate."""
+    """Load the TLS credentials that both ends of every connection must show."""
     certificate = str(folder / "certificate.pem")
     key = str(folder / "key.pem")
     roles = ("client", "scheduler", "worker")
@@ -60,7 +60,7 @@ def security_from(folder: Path) -> Security:
 
 @contextmanager
 def fresh_credentials(parent: Path) -> Iterator[Path]:
-    """A folder that only the user can read. The caller holds the lock on `parent`."""
+    """Make a certificate and its key in a private folder. The caller holds `parent`'s lock."""
     for stale in parent.glob(f"{_PREFIX}*"):
         shutil.rmtree(stale, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)).absolute()
@@ -90,18 +90,17 @@ DASK_SETTINGS = {
 
 @dataclass(frozen=True)
 class Cluster:
+    """A connection to dask's scheduler, and how its workers are to run tasks."""
+
     client: Any
     plan: WorkerPlan
-    dashboard: str | None = None
-    why_no_workers: Callable[[], str | None] = lambda: None
-    health: WorkerHealth = field(default_factory=WorkerHealth)
+    dashboard: str | None
+    health: WorkerHealth
 
-    def workers(self, preload: tuple[str, ...], wait_minutes: float) -> closing[DaskWorkers[Any]]:
-        """`preload` names the modules that each worker imports once, for all of its tasks."""
+    def workers(self, preload: tuple[str, ...], wait_minutes: float) -> closing[DaskWorkers]:
+        """Open the workers for tasks. Each imports the `preload` modules once, for all of them."""
         plan = replace(self.plan, preload=preload)
-        return closing(
-            DaskWorkers(self.client, plan, 60 * wait_minutes, self.why_no_workers, self.health)
-        )
+        return closing(DaskWorkers(self.client, plan, 60 * wait_minutes, self.health))
 
 
 @contextmanager
@@ -127,14 +126,13 @@ def _patient_client(cluster: Any, security: Any) -> Any:
 @contextmanager
 def start_scheduler(
     credentials: Path, host: str, workers: int = 0, remote_workers: int = 0
-) -> Iterator[tuple[Any, str | None]]:
-    """A client and the dashboard's address. `workers` start here, and the others are to come."""
+) -> Iterator[tuple[Any, str]]:
+    """Start a scheduler and `workers` here. Yield a client and the dashboard's address."""
     allow_connections(workers + remote_workers)
     # Workers must find the library even where it is not installed, as in a conda environment.
     paths = [str(SCRIPTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     security = security_from(credentials)
-    has_dashboard = find_spec("bokeh") is not None
     with (
         dask.config.set(DASK_SETTINGS),
         _cluster_deaf_to_ctrl_c(
@@ -147,21 +145,17 @@ def start_scheduler(
             memory_limit=0,
             silence_logs=logging.CRITICAL,
             dashboard_address=f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": has_dashboard},
         ) as cluster,
         _patient_client(cluster, security) as client,
     ):
-        dashboard = None
-        if has_dashboard:
-            address = f"http://{LOOPBACK}:{cluster.scheduler.http_server.port}/status"
-            logger.info("dask's dashboard: %s", dashboard := f"{address} on {socket.gethostname()}")
-        else:
-            logger.info("dask has no dashboard, because bokeh is not installed.")
+        port = cluster.scheduler.http_server.port
+        dashboard = f"http://{LOOPBACK}:{port}/status on {socket.gethostname()}"
+        logger.info("dask's dashboard: %s", dashboard)
         yield client, dashboard
 
 
 def local_workers(settings: Settings, cores: int) -> tuple[int, WorkerPlan]:
-    """How many there are, and how each trains.
+    """Choose the number of workers on this machine, and how each trains.
 
     A small step is bound by Python, so a GPU takes it no faster than one core does.
     """
@@ -183,6 +177,7 @@ def local_workers(settings: Settings, cores: int) -> tuple[int, WorkerPlan]:
 
 @contextmanager
 def local_cluster(folder: Path, settings: Settings, cores: int | None) -> Iterator[Cluster]:
+    """Start a scheduler and workers on this machine."""
     workers, plan = local_workers(settings, cores or count_cores())
     if has_gpu_driver() and not plan.uses_gpus and settings.cluster.gpus_per_node != 0:
         if count_gpus():
@@ -196,14 +191,14 @@ def local_cluster(folder: Path, settings: Settings, cores: int | None) -> Iterat
         start_scheduler(credentials, LOOPBACK, workers) as (client, dashboard),
     ):
         logger.info("Local workers: %d.", workers)
-        yield Cluster(client, plan, dashboard, health=WorkerHealth(workers, plan.uses_gpus))
+        yield Cluster(client, plan, dashboard, WorkerHealth(workers, plan.uses_gpus))
 
 
 @contextmanager
 def attached_cluster(
     search: SearchSettings, uses_gpus: bool = True, option: str = "`search.scheduler`"
 ) -> Iterator[Cluster]:
-    """TLS, if the cluster has it, comes from the user's own dask configuration."""
+    """Connect to the user's own cluster, with any TLS that their dask configuration gives."""
     where = search.scheduler or ""
     remedy = f"{option} must be a running scheduler's address, or its scheduler file."
     if "://" not in where and ":" not in Path(where).name and not Path(where).is_file():
@@ -225,7 +220,8 @@ def attached_cluster(
         link = client.dashboard_link
         if link:
             logger.info("dask's dashboard: %s", link)
-        yield Cluster(client, WorkerPlan(search.ranks or 1, uses_gpus=uses_gpus), link or None)
+        plan = WorkerPlan(search.ranks or 1, uses_gpus=uses_gpus)
+        yield Cluster(client, plan, link or None, WorkerHealth())
 
 
 def _listening_address(chosen: str | None, usual: str | None) -> str:
@@ -246,9 +242,9 @@ def _listening_address(chosen: str | None, usual: str | None) -> str:
 def allocation_cluster(
     folder: Path, search: SearchSettings, cluster: ClusterSettings, site_name: str
 ) -> Iterator[Cluster]:
-    """A scheduler here, and workers started across the batch job's nodes. None is waited for."""
+    """Start a scheduler here, and launch workers across the batch job's nodes, without waiting."""
     site = SITES[site_name]
-    request = Request.for_search(site, Allocation.of_this_job().granted(cluster))
+    request = Request.for_search(site, as_granted(cluster))
     is_alone = request.nodes == 1 and not site.has_launch_nodes
     host = LOOPBACK if is_alone else _listening_address(cluster.interface, site.interface)
     with (
@@ -256,9 +252,7 @@ def allocation_cluster(
         start_scheduler(credentials, host, remote_workers=request.workers) as (client, dashboard),
     ):
         disk = cluster.node_disk or site.node_disk
-        node_folder = (
-            f"{disk}/delemera{credentials.name.replace('.credentials', '')}" if disk else None
-        )
+        node_folder = disk and f"{disk}/delemera-{credentials.name.removeprefix(_PREFIX)}"
         command = [
             *site.launcher(site, request),
             sys.executable,
@@ -281,9 +275,9 @@ def allocation_cluster(
 
         ranks = search.ranks or (1 if request.worker_per_gpu else None)
         plan = WorkerPlan(ranks, None, node_folder, uses_gpus=cluster.gpus_per_node != 0)
-        health = WorkerHealth(request.workers, has_gpus=request.gpus_per_node > 0)
+        health = WorkerHealth(request.workers, request.gpus_per_node > 0, why_no_workers)
         try:
-            yield Cluster(client, plan, dashboard, why_no_workers, health)
+            yield Cluster(client, plan, dashboard, health)
         finally:
             with suppress(OSError, subprocess.TimeoutExpired):
                 client.retire_workers(
@@ -299,9 +293,9 @@ def allocation_cluster(
 def connect(
     folder: Path, settings: Settings, site: str | None, cores: int | None
 ) -> AbstractContextManager[Cluster]:
-    uses_gpus = settings.cluster.gpus_per_node != 0
+    """Open the user's cluster if they name one, or else one in the batch job or on this machine."""
     if settings.search.scheduler:
-        return attached_cluster(settings.search, uses_gpus)
+        return attached_cluster(settings.search, uses_gpus=settings.cluster.gpus_per_node != 0)
     if site:
         return allocation_cluster(folder, settings.search, settings.cluster, site)
     return local_cluster(folder, settings, cores)

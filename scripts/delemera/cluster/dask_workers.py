@@ -8,8 +8,8 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
-from typing import Any, Generic
+from dataclasses import dataclass, field
+from typing import Any
 
 from distributed import KilledWorker
 
@@ -18,7 +18,6 @@ from delemera.cluster.tasks import (
     Failure,
     FailureStatus,
     Finished,
-    Result,
     Task,
     UnusableGpus,
     WorkerPlan,
@@ -28,59 +27,60 @@ from delemera.core.errors import DelemeraError
 logger = logging.getLogger(__name__)
 
 _FAILURES_TO_BENCH = 3
+_POLL_SECONDS = 0.5
+_FETCH_SECONDS = 20
+# Listing the workers takes the scheduler longer the more there are, so it is asked less often.
+_SECONDS_A_LISTED_WORKER = 5e-4
+RETRIES = 5
+SECONDS_TO_ANSWER = 20
 
 
+@dataclass
 class WorkerHealth:
-    """Lasts as long as its cluster. Workers are known by their addresses.
+    """What is known of a cluster's workers, by their addresses, for as long as it lasts.
 
     `expected` is how many were started, or 0 if somebody else started them. `has_gpus` says that
-    their machines have some. `unusable` holds each such worker's name and fault.
+    their machines have some. `why_no_workers` gives a reason to stop waiting for one, if it knows
+    any. `unusable` holds each such worker's name and fault.
     """
 
-    def __init__(self, expected: int = 0, has_gpus: bool = False) -> None:
-        self.expected = expected
-        self._has_gpus = has_gpus
-        self.unusable: dict[str, tuple[str, str]] = {}
-        self._failures_in_a_row = Counter[str]()
-        self._silent: set[str] = set()
-        self._named: set[str] = set()
+    expected: int = 0
+    has_gpus: bool = False
+    why_no_workers: Callable[[], str | None] = lambda: None
+    unusable: dict[str, tuple[str, str]] = field(default_factory=dict)
+    failures_in_a_row: Counter[str] = field(default_factory=Counter)
+    silent: set[str] = field(default_factory=set)
+    _named: set[str] = field(default_factory=set)
 
     def fit(self, present: Collection[str]) -> list[str]:
-        """A benched or silent one is used only if there is no other, and an unusable one never."""
+        """Choose the workers to use. A benched or silent one serves only if there is no other."""
         usable = [address for address in present if address not in self.unusable]
-        usable = [address for address in usable if address not in self._silent] or usable
-        return [at for at in usable if self._failures_in_a_row[at] < _FAILURES_TO_BENCH] or usable
-
-    def forgive_failures(self) -> None:
-        """For a new kind of task: the last kind may have been to blame."""
-        self._failures_in_a_row.clear()
+        usable = [address for address in usable if address not in self.silent] or usable
+        return [at for at in usable if self.failures_in_a_row[at] < _FAILURES_TO_BENCH] or usable
 
     def note_device(self, address: str, worker: str, device: str | None) -> None:
+        """Log what a worker trains on, once."""
         if device is None or address in self._named:
             return
         self._named.add(address)
-        if device == "cpu" and self._has_gpus:
+        if device == "cpu" and self.has_gpus:
             logger.warning("Worker %s trains on its CPU: torch finds no GPU there.", worker)
         else:
             logger.info("Worker %s trains on: %s.", worker, device)
 
-    def note_success(self, address: str) -> None:
-        del self._failures_in_a_row[address]
-
     def note_failure(self, address: str, error: str) -> bool:
-        """Whether this benches it. A sick node fails at once, and would use up every birth."""
-        self._failures_in_a_row[address] += 1
-        is_benched = self._failures_in_a_row[address] == _FAILURES_TO_BENCH
+        """Count a failure, and tell whether it benches the worker.
+
+        A sick node fails at once, and would use up every birth.
+        """
+        self.failures_in_a_row[address] += 1
+        is_benched = self.failures_in_a_row[address] == _FAILURES_TO_BENCH
         if is_benched:
             logger.warning("Worker %s keeps failing: %s", address, error[-300:])
         return is_benched
 
-    def note_silence(self, address: str) -> None:
-        logger.warning("Worker %s does not answer, and gets no more tasks.", address)
-        self._silent.add(address)
-
     def note_unusable(self, address: str, worker: str, fault: UnusableGpus, present: int) -> None:
-        """One bad GPU among hundreds must not end a job. Half of them do."""
+        """Leave out a worker whose GPU does not work. Raise if that is true of half of them."""
         self.unusable[address] = worker, fault.error
         if fault.is_everywhere or 2 * len(self.unusable) >= max(self.expected, present):
             raise DelemeraError(
@@ -88,14 +88,6 @@ class WorkerHealth:
                 "`cluster.gpus_per_node: 0`."
             )
         logger.warning("Worker %s gets no tasks: %s", worker, fault.error)
-
-
-_POLL_SECONDS = 0.5
-_FETCH_SECONDS = 20
-# Listing the workers takes the scheduler longer the more there are, so it is asked less often.
-_SECONDS_A_LISTED_WORKER = 5e-4
-RETRIES = 5
-SECONDS_TO_ANSWER = 20
 
 
 @dataclass
@@ -108,34 +100,25 @@ class _Assignment:
     future: Any = None
 
 
-class DaskWorkers(Generic[Result]):
-    """A task is tied to its worker, so it never queues behind another while a worker is free.
-
-    `why_no_workers` gives a reason to stop waiting when there is none, if it knows one.
-    """
+class DaskWorkers:
+    """A task is tied to its worker, so it never queues behind another while a worker is free."""
 
     def __init__(
-        self,
-        client: Any,
-        plan: WorkerPlan,
-        patience_seconds: float,
-        why_no_workers: Callable[[], str | None] = lambda: None,
-        health: WorkerHealth | None = None,
+        self, client: Any, plan: WorkerPlan, patience_seconds: float, health: WorkerHealth
     ) -> None:
         self._client = client
         self._plan = plan
         self._patience = patience_seconds
-        self._why_no_workers = why_no_workers
         self._topic = f"delemera-{uuid.uuid4().hex}"
         self._idle: deque[str] = deque()
         self._usable: set[str] = set()
-        self._health = health or WorkerHealth()
-        self._health.forgive_failures()
-        self._present: set[str] = set()
+        self._health = health
+        health.failures_in_a_row.clear()  # The last kind of task may have been to blame.
+        self._present = 0
         self._used: set[str] = set()
         self._running: dict[str, _Assignment] = {}
         self._orphans: deque[_Assignment] = deque()
-        self._given_up: deque[Finished[Result]] = deque()
+        self._given_up: deque[Finished[Any]] = deque()
         # A worker's address, a ticket, and the pickled outcome if the worker announced it.
         self._done: queue.SimpleQueue[tuple[str, str, bytes | None]] = queue.SimpleQueue()
         self._last_seen = self._last_look = time.monotonic()
@@ -144,14 +127,11 @@ class DaskWorkers(Generic[Result]):
 
     @property
     def idle(self) -> int:
+        """The number of workers that are fit and free."""
         return len(self._idle)
 
-    @property
-    def busy(self) -> int:
-        return len(self._running) + len(self._orphans) + len(self._given_up)
-
     def start(self, key: int, task: Task) -> None:
-        """Runs at once if a worker is free, and otherwise on the first to be."""
+        """Run a task at once if a worker is free, and otherwise on the first to be."""
         self._orphans.append(_Assignment(key, task))
         self._assign()
 
@@ -199,40 +179,38 @@ class DaskWorkers(Generic[Result]):
         for address in self._running.keys() - present.keys():
             self._lose(address)
         fit = self._health.fit(present)
-        self._present = set(present)
+        self._present = len(present)
         self._usable = set(fit)
         self._idle = deque(at for at in fit if at not in self._running)
         self._last_look = time.monotonic()
         if fit:
             self._last_seen = self._last_look
-        elif (
-            reason := self._why_no_workers()
-        ) or self._last_look - self._last_seen > self._patience:
+            return
+        reason = self._health.why_no_workers()
+        if reason or self._last_look - self._last_seen > self._patience:
             raise DelemeraError(
                 f"There is no worker: {reason or f'none came in {self._patience:.0f} s'}. "
                 "Finished trainings are kept, and the same command resumes."
             )
 
-    def _collect(
-        self, address: str, ticket: str, announced: bytes | None
-    ) -> Finished[Result] | None:
-        if address not in self._running or self._running[address].ticket != ticket:
+    def _collect(self, address: str, ticket: str, announced: bytes | None) -> Finished[Any] | None:
+        assignment = self._running.get(address)
+        if assignment is None or assignment.ticket != ticket:
             return None
-        future = self._running[address].future
-        outcome: Finished[Result]
+        future = assignment.future
         try:
             outcome = pickle.loads(announced) if announced else future.result(_FETCH_SECONDS)
         except (KilledWorker, CancelledError, TimeoutError):
             self._lose(address)
             return None
         except Exception as error:
-            outcome = _failed(self._running[address].key, "error", repr(error), address)
-        assignment = self._running.pop(address)
+            outcome = _failed(assignment.key, "error", repr(error), address)
+        del self._running[address]
         self._idle.append(address)
         self._health.note_device(address, outcome.worker, outcome.device)
         failure = outcome.result
         if isinstance(failure, UnusableGpus):
-            self._health.note_unusable(address, outcome.worker, failure, len(self._present))
+            self._health.note_unusable(address, outcome.worker, failure, self._present)
             self._orphans.appendleft(assignment)
             self._look_for_workers()
             return None
@@ -245,10 +223,11 @@ class DaskWorkers(Generic[Result]):
                 self._orphans.append(assignment)
                 return None
         else:
-            self._health.note_success(address)
+            del self._health.failures_in_a_row[address]
         return outcome
 
-    def wait(self) -> Finished[Result] | None:
+    def wait(self) -> Finished[Any] | None:
+        """Give the next task to end, or None after a short while without one."""
         try:
             finished = self._collect(*self._done.get(timeout=_POLL_SECONDS))
         except queue.Empty:
@@ -277,10 +256,11 @@ class DaskWorkers(Generic[Result]):
                 if ticket == LEFT:
                     asked.discard(address)
             for address in asked:
-                self._health.note_silence(address)
+                logger.warning("Worker %s does not answer, and gets no more tasks.", address)
+            self._health.silent |= asked
         self._client.unsubscribe_topic(self._topic)
 
 
-def _failed(key: int, status: FailureStatus, error: str, worker: str) -> Finished[Result]:
+def _failed(key: int, status: FailureStatus, error: str, worker: str) -> Finished[Any]:
     now = time.time()
     return Finished(key, Failure(status, error), worker, now, now)

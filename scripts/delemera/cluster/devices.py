@@ -61,7 +61,7 @@ def _try_gpu(index: int) -> str | UnusableGpus:
 
 
 def check_device(_: None, resources: Resources) -> str | UnusableGpus:
-    """The name of what this worker trains on, such as `cpu` or `6 x Tesla V100-SXM2-16GB`."""
+    """Try this worker's device, and name it, as `cpu` or `6 x Tesla V100-SXM2-16GB`."""
     if not torch.cuda.is_available():
         held = gpus_of_job()
         return _unusable_in_job(held) if held else "cpu"
@@ -88,7 +88,7 @@ def _why_unusable(index: int) -> str | None:
 
 
 def gpu_or_cpu(index: int = 0) -> torch.device:
-    """That GPU if it is there and computes, or else the CPU. One that fails draws a warning."""
+    """Give that GPU if it computes, or else the CPU. A GPU that fails draws a warning."""
     if index >= torch.cuda.device_count():
         return torch.device("cpu")
     why = _why_unusable(index)
@@ -98,7 +98,7 @@ def gpu_or_cpu(index: int = 0) -> torch.device:
 
 
 def named_device(name: str) -> torch.device:
-    """The device that a user asks for, as `cpu`, `cuda` or `cuda:N`. Raises unless it computes."""
+    """Give the device named `cpu`, `cuda` or `cuda:N`. Raise unless it computes."""
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     name = "cuda:0" if name == "cuda" else name
     if name not in present:

@@ -13,9 +13,11 @@ Driver = Callable[[Settings, str | None, int | None, float | None], object]
 
 
 def drive(driver: Driver, settings: Settings, cores: int | None) -> None:
+    """Call a driver with the site and the deadline of this batch job, if it is in one."""
     allocation = Allocation.of_this_job()
     driver(settings, allocation.site, cores, allocation.deadline)
 
 
 def run_driver(driver: Driver) -> None:
+    """Run a driver as a rule's job."""
     run_rule(lambda job: drive(driver, resolve_settings(job.config), job.threads), logging.INFO)

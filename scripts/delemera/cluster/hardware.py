@@ -20,20 +20,18 @@ _OWN_FILES = 64
 _FILES_A_WORKER = 3
 
 
-def node_name() -> str:
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-
-
 def count_cores() -> int:
+    """Count the cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def has_gpu_driver() -> bool:
+    """Tell whether this machine has a GPU's driver, without importing torch."""
     return any(Path(device).exists() for device in _GPU_DEVICES)
 
 
 def gpus_of_job() -> str | None:
-    """The GPUs that a batch scheduler gave this process, as it spelt them."""
+    """Give the variable by which a batch scheduler granted this process GPUs, with its value."""
     if "SLURM_JOB_ID" not in os.environ and "LSB_JOBID" not in os.environ:
         return None
     name = next((name for name in _VISIBLE_GPUS if name in os.environ), None)
@@ -43,7 +41,7 @@ def gpus_of_job() -> str | None:
 
 
 def take_turn(group: str, claim: socket.socket) -> int:
-    """A number of its own among this machine's workers of `group` that see the same GPUs.
+    """Claim a number among this machine's workers of `group` that see the same GPUs.
 
     Those divide the GPUs. One whose launcher chose its GPUs, or their order, is always 0. The
     number is held as the name of an unconnected socket, which the system frees with its holder.
@@ -76,7 +74,7 @@ def allow_connections(workers: int) -> None:
 
 @cache
 def count_gpus() -> int:
-    """Asks torch in another process, because a GPU may admit only one."""
+    """Count the GPUs by asking torch in another process, because a GPU may admit only one."""
     if not has_gpu_driver():
         return 0
     question = "import torch; print(torch.cuda.device_count())"
@@ -85,7 +83,7 @@ def count_gpus() -> int:
 
 
 def gpus_are_shareable() -> bool:
-    """Whether they admit several processes each. Summit's do not."""
+    """Tell whether the GPUs admit several processes each. Summit's do not."""
     if not shutil.which("nvidia-smi"):
         return False
     query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]

@@ -22,13 +22,7 @@ from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 
-from delemera.cluster.hardware import (
-    count_cores,
-    count_gpus,
-    has_gpu_driver,
-    node_name,
-    take_turn,
-)
+from delemera.cluster.hardware import count_cores, count_gpus, has_gpu_driver, take_turn
 from delemera.cluster.tasks import BatchTooLarge, Failure, Finished, Resources, Task, WorkerPlan
 from delemera.core.errors import DelemeraError
 
@@ -105,6 +99,8 @@ def _keep_socket_path_short() -> None:
 
 
 class TaskProcesses:
+    """A worker's child processes, one for each rank. They start with the first task."""
+
     def __init__(self, resources: Resources, preload: list[str]) -> None:
         self._resources = resources
         os.environ.update(_ENVIRONMENT)  # Over dask's own, far lower, trim threshold.
@@ -181,7 +177,7 @@ class TaskProcesses:
         return results[next(iter(self._children))]
 
     def run(self, task: Task) -> object:
-        """Rank 0's result, or the failure of any rank."""
+        """Run a task on every rank. Return rank 0's result, or the failure of any rank."""
         parts = 1
         attempts = 1
         while isinstance(result := self._attempt(task, parts), Failure):
@@ -207,6 +203,7 @@ LEFT = "left"
 
 
 def safe_to_preload(modules: tuple[str, ...]) -> list[str]:
+    """Leave out any module whose import would spoil the GPUs for forked processes."""
     return [name for name in modules if name != _TOUCHES_GPUS or not has_gpu_driver()]
 
 
@@ -225,10 +222,8 @@ class DriverProcesses(WorkerPlugin):
 
     @classmethod
     def of(cls, worker: Any, name: str) -> "DriverProcesses":
-        processes: DriverProcesses = worker.plugins.get(name) or worker.plugins.setdefault(
-            name, cls(name)
-        )
-        return processes
+        """Find the worker's processes for the driver `name`, or register new ones."""
+        return worker.plugins.get(name) or worker.plugins.setdefault(name, cls(name))
 
     def _resources(self, plan: WorkerPlan) -> Resources:
         ranks = plan.ranks or (count_gpus() if plan.uses_gpus else 0) or 1
@@ -241,6 +236,7 @@ class DriverProcesses(WorkerPlugin):
         )
 
     def ready(self, plan: WorkerPlan) -> TaskProcesses | Failure:
+        """Give the processes once their device is checked, or say why they cannot work."""
         if self._runner is None:
             self._runner = TaskProcesses(self._resources(plan), safe_to_preload(plan.preload))
         if self._has_left:
@@ -253,6 +249,7 @@ class DriverProcesses(WorkerPlugin):
         return self._runner
 
     def teardown(self, worker: Any) -> None:
+        """End the processes, and give up their GPUs."""
         self._has_left = True
         self._turn.close()
         if self._runner is not None:
@@ -260,15 +257,15 @@ class DriverProcesses(WorkerPlugin):
 
 
 def leave_worker(topic: str, dask_worker: Any) -> None:
-    """So that a shared cluster gets its GPUs back."""
+    """End a driver's processes on this worker, so that a shared cluster gets its GPUs back."""
     DriverProcesses.of(dask_worker, topic).teardown(dask_worker)
     dask_worker.log_event(topic, (dask_worker.address, LEFT, None))
 
 
 def run_on_worker(topic: str, ticket: str, order: bytes) -> Finished[object]:
-    """`order` is a pickle of the plan, the key and the task, so that dask does not walk them.
+    """Run a task, and also announce its outcome under `topic`, which saves two round trips.
 
-    The outcome is also announced under `topic`, which saves the driver two round trips.
+    `order` is a pickle of the plan, the key and the task, so that dask does not walk them.
     """
     worker = get_worker()
     plan, key, task = pickle.loads(order)
@@ -276,7 +273,8 @@ def run_on_worker(topic: str, ticket: str, order: bytes) -> Finished[object]:
     runner = processes.ready(plan)
     started = time.time()
     result = runner if isinstance(runner, Failure) else runner.run(task)
-    name = f"{node_name()}/{worker.name if isinstance(worker.name, int) else os.getpid()}"
+    node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    name = f"{node}/{worker.name if isinstance(worker.name, int) else os.getpid()}"
     finished = Finished(key, result, name, started, time.time(), processes.device)
     pickled = pickle.dumps(finished)
     if len(pickled) <= _MOST_ANNOUNCED_BYTES:

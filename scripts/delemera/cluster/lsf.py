@@ -16,10 +16,11 @@ _FLAGS = "-alloc_flags"
 
 
 def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
+    """Give the `#BSUB` lines for a request. `log` is the log's path, less its job id and suffix."""
     # Summit rejects -n, -R and -M. GPUs are asked of jsrun.
     options = [
         f"-P {request.project}",
-        f"-q {shlex.quote(' '.join(request.queues))}",
+        f"-q {shlex.quote((request.queue or '').replace(',', ' '))}",
         f"-nnodes {request.nodes}",
         f"-W {request.minutes // 60}:{request.minutes % 60:02d}",
         f"-J {name}",
@@ -41,12 +42,8 @@ def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
     return [f"#BSUB {option}" for option in options]
 
 
-def data_launcher(site: Site) -> list[str]:
-    """The batch script runs on a shared launch node, so even serial work goes through jsrun."""
-    return ["jsrun", "-n1", "-r1", "-a1", f"-c{site.cores}", "-g0", "-b", "rs"]
-
-
 def submit(script: Path, request: Request) -> str:
+    """Submit a batch script, and return the job's id."""
     answer = run("bsub", str(script))
     match = re.search(r"Job <(\d+)> is submitted", answer.stdout)
     if match:
@@ -55,7 +52,7 @@ def submit(script: Path, request: Request) -> str:
 
 
 def status(job: str) -> str | None:
-    """None if LSF no longer knows the job."""
+    """Give a job's state, or None if LSF no longer knows the job."""
     answer = run("bjobs", "-noheader", "-o", "stat", job)
     state = answer.stdout.split()
     # LSF leaves a job so when it cannot launch it. It has done no work, and would wait for ever.

@@ -30,6 +30,7 @@ class Request:
 
     @classmethod
     def for_search(cls, site: "Site", cluster: ClusterSettings) -> Self:
+        """Request the job of a search, with all of `cluster.nodes` and `cluster.walltime`."""
         gpus = site.gpus if cluster.gpus_per_node is None else cluster.gpus_per_node
         return cls(
             cluster.project,
@@ -45,6 +46,7 @@ class Request:
 
     @classmethod
     def for_data(cls, site: "Site", cluster: ClusterSettings, minutes: int) -> Self:
+        """Request one node for jobs that prepare data."""
         queue = site.data_queues.get(cluster.queue or "", cluster.queue)
         return cls(
             cluster.project,
@@ -56,15 +58,13 @@ class Request:
         )
 
     @property
-    def queues(self) -> list[str]:
-        return self.queue.split(",") if self.queue else []
-
-    @property
     def workers_per_node(self) -> int:
+        """One for each GPU, or one for the whole node."""
         return self.gpus_per_node if self.worker_per_gpu else 1
 
     @property
     def workers(self) -> int:
+        """The number of workers on all of its nodes."""
         return self.nodes * self.workers_per_node
 
 
@@ -78,6 +78,7 @@ class Site:
     cores: int = 0
     gpus: int = 0
     queues: dict[str, Bins] = field(default_factory=dict)
+    queue_word: str = "partition"
     default_queue: str | None = None
     # Where a job that names no queue goes. It is never written into a script.
     usual_queue: str | None = None
@@ -90,10 +91,6 @@ class Site:
     node_disk: str | None = None
     node_disk_option: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def queue_word(self) -> str:
-        return "partition" if self.scheduler == "slurm" else "queue"
 
 
 def _jsrun(site: Site, request: Request) -> list[str]:
@@ -137,6 +134,7 @@ SITES = {
             "killable": ((91, 1440),),
             "debug": ((4608, 120),),
         },
+        queue_word="queue",
         default_queue="batch",
         charges_projects=True,
         data_queues={"debug": "batch", "batch-hm": "batch", "batch-hm-spi": "batch-spi"},
@@ -178,27 +176,20 @@ SITES = {
 
 @dataclass(frozen=True)
 class Allocation:
-    """All None outside a batch job. `deadline` is when it is killed, in Unix time."""
+    """A batch job's site, and when it is killed, in Unix time. Both are None outside one."""
 
     site: str | None
-    nodes: int | None
     deadline: float | None
-    gpus_per_node: int | None = None
 
     @classmethod
     def of_this_job(cls) -> Self:
-        site, nodes, deadline, gpus = (
-            os.environ.get(f"DELEMERA_{name}")
-            for name in ("ALLOCATION", "NODES", "DEADLINE", "GPUS")
-        )
-        return cls(
-            site,
-            int(nodes) if nodes else None,
-            float(deadline) if deadline else None,
-            int(gpus) if gpus else None,
-        )
+        """Read the variables that the batch script sets."""
+        deadline = os.environ.get("DELEMERA_DEADLINE")
+        return cls(os.environ.get("DELEMERA_ALLOCATION"), float(deadline) if deadline else None)
 
-    def granted(self, cluster: ClusterSettings) -> ClusterSettings:
-        """The settings, with the size that was chosen when this job was submitted."""
-        gpus = cluster.gpus_per_node if self.gpus_per_node is None else self.gpus_per_node
-        return replace(cluster, nodes=self.nodes or cluster.nodes, gpus_per_node=gpus)
+
+def as_granted(cluster: ClusterSettings) -> ClusterSettings:
+    """Give the settings the nodes and GPUs that were chosen when this job was submitted."""
+    nodes = int(os.environ.get("DELEMERA_NODES") or cluster.nodes)
+    gpus = os.environ.get("DELEMERA_GPUS")
+    return replace(cluster, nodes=nodes, gpus_per_node=int(gpus) if gpus else cluster.gpus_per_node)

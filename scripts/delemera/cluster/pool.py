@@ -1,7 +1,7 @@
 """Plain functions run over many arguments: on this machine's cores, or on a cluster's workers.
 
-On this machine they share one process, in dask's threads. GDAL, numpy and torch release Python's
-lock, and a process for each core would spend longer on its imports than a small job takes.
+On this machine they share one process, in threads. GDAL, numpy and torch release Python's lock,
+and a process for each core would spend longer on its imports than a small job takes.
 """
 
 import threading
@@ -26,7 +26,7 @@ _resources: ContextVar[Resources] = ContextVar("resources")
 
 
 def task_resources() -> Resources:
-    """What the running task may use. Tasks that are fewer than the cores get several each."""
+    """Give what the running call may use. With fewer calls than cores, each gets several."""
     return _resources.get(Resources())
 
 
@@ -46,36 +46,40 @@ class Pool(Protocol):
 
 @dataclass(frozen=True)
 class ThreadPool:
-    """`resources.threads` of this process's threads."""
+    """A pool of `resources.threads` threads of this process."""
 
     resources: Resources
     is_remote: ClassVar[bool] = False
 
     @classmethod
     def of(cls, cores: int | None = None) -> "ThreadPool":
+        """Make a pool of so many threads, or of one for each core."""
         return cls(Resources(threads=cores or count_cores()))
 
     def map(
         self, function: Callable[[A], R], arguments: Sequence[A], name: str, alone: bool = False
     ) -> list[R]:
+        """Call `function` on each argument, dividing the threads among the calls."""
         width = max(1, min(1 if alone else self.resources.threads, len(arguments)))
         context = copy_context()
-        context.run(
-            _resources.set, replace(self.resources, threads=self.resources.threads // width)
-        )
+        share = replace(self.resources, threads=self.resources.threads // width)
+        context.run(_resources.set, share)
         counting = threading.Lock()
         # numpy's own threads would spin on the cores that other calls need.
         with progress_bar(name, len(arguments)) as progress, _libraries().limit(limits=1):
 
-            def call(number: int) -> R:
-                result = context.copy().run(function, arguments[number])
+            def call(argument: A) -> R:
+                result = context.copy().run(function, argument)
                 with counting:
                     progress.update()
                 return result
 
             if width == 1:
-                return list(map(call, range(len(arguments))))
-            return _in_threads(call, len(arguments), width)
+                return list(map(call, arguments))
+            # The readers' own filters of warnings are not safe among threads. After an error, the
+            # executor waits for the calls that have begun, so none writes once its folder is gone.
+            with catch_warnings(action="ignore"), ThreadPoolExecutor(width) as threads:
+                return list(threads.map(call, arguments))
 
 
 @cache
@@ -83,14 +87,3 @@ def _libraries() -> ThreadpoolController:
     import numpy  # noqa: F401 (only a library that is loaded can be found)
 
     return ThreadpoolController().select(user_api="blas")
-
-
-def _in_threads(call: Callable[[int], R], count: int, width: int) -> list[R]:
-    # Thousands of short jobs use one core, and need not import this.
-    import dask.threaded
-
-    graph = {("task", number): (call, number) for number in range(count)}
-    # The readers' own filters of warnings are not safe among threads. After an error, the executor
-    # waits for the calls that have begun, so that none writes once its folder is gone.
-    with catch_warnings(action="ignore"), ThreadPoolExecutor(width) as threads:
-        return list(dask.threaded.get(graph, list(graph), pool=threads))

@@ -1,16 +1,11 @@
-"""What the Snakefile does for a cluster profile, before its first job and after its last."""
+"""What the Snakefile asks about a cluster profile before it submits anything."""
 
-import atexit
 import math
 import os
-import shutil
-import sys
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from delemera.cluster.adapter import Submitter, cancel, follow
 from delemera.cluster.admission import (
     budget_warnings,
     fewest_nodes,
@@ -18,25 +13,20 @@ from delemera.cluster.admission import (
     with_gpus,
     with_partitions,
 )
-from delemera.cluster.commands import RUNNING
-from delemera.cluster.ledger import jobs_in, open_ledger
-from delemera.cluster.machines import SITES, Request, Site
+from delemera.cluster.machines import SITES, Request
 from delemera.config.cluster import ClusterSettings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
-from delemera.core.text import listed, name_some
-from delemera.core.warnings import warn
-from delemera.locations import WORKFLOW
 
 
 def site_of(resource_names: Iterable[str]) -> str | None:
-    """A profile names its site with a resource scope, such as `site_summit`."""
+    """Find the profile's site, which it names with a resource scope such as `site_summit`."""
     names = set(resource_names)
     return next((site for site in SITES if f"site_{site}" in names), None)
 
 
 def further_jobs(site_name: str | None, cluster: ClusterSettings, trainings: int) -> int:
-    """How often a job that was cut to its few nodes' limit is submitted again."""
+    """Count the resubmissions that make up the wall time, if its few nodes get less a job."""
     if site_name is None:
         return 0
     site = SITES[site_name]
@@ -73,7 +63,7 @@ def _torch_warnings(request: Request, uses_conda: bool) -> list[str]:
 def check_request(
     site_name: str, settings: Settings, is_dry_run: bool, jobs: int, uses_conda: bool
 ) -> tuple[ClusterSettings, list[str]]:
-    """Refuse what the site would reject. Returns the settings to submit with, and any warnings."""
+    """Refuse what the site would reject. Return the settings to submit with, and any warnings."""
     site = with_partitions(SITES[site_name])
     cluster, warnings = with_gpus(site, settings.cluster)
     request = Request.for_search(site, cluster)
@@ -81,38 +71,3 @@ def check_request(
     require_admissible(site, Request.for_data(site, cluster, minutes=1), not is_dry_run)
     warnings += _torch_warnings(request, uses_conda) + budget_warnings(request, settings.search)
     return cluster, warnings
-
-
-def _cancel_leftovers(site: Site, ledger: Path) -> None:
-    """Snakemake cancels no job whose status it is checking when it is interrupted."""
-    left = cancel(site, jobs_in(ledger))
-    if left:
-        warn(
-            f"the batch jobs {name_some(left)} could not be cancelled. The next run with this "
-            "profile takes them over."
-        )
-    else:
-        shutil.rmtree(ledger, ignore_errors=True)
-
-
-def open_submissions(site_name: str, cluster: ClusterSettings) -> Path:
-    """Make the adapter callable. Returns this run's ledger."""
-    ledger, lock = open_ledger()
-    atexit.register(lock.close)
-    atexit.register(_cancel_leftovers, SITES[site_name], ledger)
-    Submitter(site_name, cluster, str(ledger)).export()
-    os.environ["DELEMERA_PYTHON"] = sys.executable
-    os.environ["PATH"] = os.pathsep.join([str(WORKFLOW / "profiles/bin"), os.environ["PATH"]])
-    return ledger
-
-
-def await_jobs(site: Site, ledger: Path, poll_seconds: float, say: Callable[[str], None]) -> None:
-    announced = 0
-    while jobs := [job for job in jobs_in(ledger) if follow(site, ledger, job) == RUNNING]:
-        if len(jobs) != announced:
-            announced = len(jobs)
-            say(
-                f"Reattached: waiting for an earlier run's batch jobs {', '.join(listed(jobs))}. "
-                "Ctrl-C cancels them."
-            )
-        time.sleep(poll_seconds)

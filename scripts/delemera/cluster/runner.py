@@ -6,7 +6,7 @@ Evolution's births pass through it too, so that they can share the workers with 
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -22,11 +22,14 @@ class TaskWorkers(Protocol):
     """What the runner needs of `DaskWorkers`."""
 
     @property
-    def idle(self) -> int: ...
+    def idle(self) -> int:
+        """The number of free workers."""
 
-    def start(self, key: int, task: Task) -> None: ...
+    def start(self, key: int, task: Task) -> None:
+        """Give a task to a free worker."""
 
-    def wait(self) -> Finished[Any] | None: ...
+    def wait(self) -> Finished[Any] | None:
+        """Give the next task to end, or None after a short while without one."""
 
 
 @dataclass(frozen=True)
@@ -48,40 +51,36 @@ class Ticket(Generic[R]):
     finished: Finished[R | Progress] | None = None
 
 
+@dataclass
 class Runner:
     """Starts tasks in the order given. `workers` is first called when there is work.
 
     `is_time_up` says when to wait no longer. `on_end` sees each task that ran.
     """
 
-    def __init__(
-        self,
-        workers: Callable[[], TaskWorkers],
-        is_time_up: Callable[[], bool] = lambda: False,
-        on_end: Callable[[Ticket[Any]], object] = lambda _: None,
-    ) -> None:
-        self._workers = workers
-        self._is_time_up = is_time_up
-        self._on_end = on_end
-        self._waiting: deque[tuple[Ticket[Any], Task]] = deque()
-        self._running: dict[int, Ticket[Any]] = {}
-        self._last_key = 0
+    workers: Callable[[], TaskWorkers]
+    is_time_up: Callable[[], bool] = lambda: False
+    on_end: Callable[[Ticket[Any]], object] = lambda _: None
+    _waiting: deque[tuple[Ticket[Any], Task]] = field(default_factory=deque)
+    _running: dict[int, Ticket[Any]] = field(default_factory=dict)
+    _last_key: int = 0
 
     @property
     def idle(self) -> int:
-        return max(0, self._workers().idle - len(self._waiting))
+        """The number of workers that no task waits for."""
+        return max(0, self.workers().idle - len(self._waiting))
 
     def submit(
         self, task: Task, kept: ResultFile[R] | None = None, key: int | None = None
     ) -> Ticket[R]:
-        """A result that is kept already is not made again. `key` is a birth's number."""
+        """Queue a task, unless its result is `kept` already. `key` is a birth's number."""
         if key is None:
             self._last_key -= 1
             key = self._last_key
         ticket = Ticket(key, kept)
         if kept and kept.path.exists():
             ticket.result = load(kept.kind, kept.path, remedy="Delete it, and run again.")
-        elif self._is_time_up():
+        elif self.is_time_up():
             ticket.result = UNFINISHED
         else:
             self._waiting.append((ticket, task))
@@ -89,34 +88,33 @@ class Runner:
         return ticket
 
     def _start_waiting(self) -> None:
-        while self._waiting and self._workers().idle:
+        while self._waiting and self.workers().idle:
             ticket, task = self._waiting.popleft()
             ticket.started = time.time()
             self._running[ticket.key] = ticket
-            self._workers().start(ticket.key, task)
+            self.workers().start(ticket.key, task)
 
     def wait(self) -> Ticket[Any] | None:
-        """The next task to end, or None after a short while without one."""
-        finished = self._workers().wait()
+        """Give the ticket of the next task to end, or None after a short while without one."""
+        finished = self.workers().wait()
         ticket = None
         if finished is not None:
             ticket = self._running.pop(finished.key)
             ticket.finished = finished
-            is_paused = isinstance(finished.result, Progress)
-            ticket.result = UNFINISHED if is_paused else finished.result
+            ticket.result = UNFINISHED if isinstance(finished.result, Progress) else finished.result
             # A failure may be the machine's, so the next run tries again.
             if ticket.kept and isinstance(ticket.result, ticket.kept.kind):
                 save(ticket.kept.path, ticket.result)
-            self._on_end(ticket)
+            self.on_end(ticket)
         self._start_waiting()
         return ticket
 
     def finish(
         self, tickets: Sequence[Ticket[Any]], wait: Callable[[], object] | None = None
     ) -> None:
-        """Until these have ended, or time is up. `wait` takes the place of the runner's own."""
+        """Wait until these tasks end or time is up. `wait` takes the place of the runner's own."""
         unended = deque(tickets)
-        while unended and not self._is_time_up():
+        while unended and not self.is_time_up():
             if unended[0].finished or unended[0].result:
                 unended.popleft()
             else:

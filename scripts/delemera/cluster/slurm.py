@@ -40,10 +40,12 @@ _OF_A_JOB = re.compile(
 
 
 def names_gpus(options: tuple[str, ...]) -> bool:
+    """Tell whether any of these options of sbatch asks for GPUs."""
     return any(re.match(r"--gres[= ].*gpu|--gpus|-G", option) for option in options)
 
 
 def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
+    """Give the `#SBATCH` lines for a request. `log` is the log's path, less its id and suffix."""
     options = [
         f"--nodes={request.nodes}",
         f"--time={request.minutes}",
@@ -66,11 +68,6 @@ def directives(site: Site, request: Request, name: str, log: str) -> list[str]:
     return [f"#SBATCH {option}" for option in (*options, *request.options)]
 
 
-def data_launcher(site: Site) -> list[str]:
-    """The batch script already runs on the job's own node."""
-    return []
-
-
 def _misleading_variables(request: Request) -> list[str]:
     # sbatch prefers these to the script's directives.
     names = ["SBATCH_TIMELIMIT", "SBATCH_OUTPUT"]
@@ -85,16 +82,16 @@ def _misleading_variables(request: Request) -> list[str]:
 
 
 def submit(script: Path, request: Request) -> str:
+    """Submit a batch script, and return the job's id."""
     answer = run("sbatch", "--parsable", str(script), without=_misleading_variables(request))
-    if answer.returncode == 0 and (
-        match := re.search(r"^(\d+)(;.*)?$", answer.stdout, re.MULTILINE)
-    ):
+    match = re.search(r"^(\d+)(;.*)?$", answer.stdout, re.MULTILINE)
+    if answer.returncode == 0 and match:
         return match[1]
     raise refusal(answer)
 
 
 def status(job: str) -> str | None:
-    """None if Slurm no longer knows the job."""
+    """Give a job's state, or None if Slurm no longer knows the job."""
     answer = run("squeue", "--noheader", "--states=all", "--format=%T", "--jobs", job)
     if answer.returncode and "Invalid job id" not in answer.stderr:
         return RUNNING  # Slurm did not answer. That says nothing about the job.
@@ -115,7 +112,7 @@ def _minutes(limit: str) -> int:
 
 
 def partitions() -> tuple[dict[str, Bins], str | None]:
-    """Each one's most nodes and minutes, and the default. Nothing where Slurm cannot be asked."""
+    """Ask Slurm for each partition's most nodes and minutes, and for the default partition."""
     if not shutil.which("scontrol"):
         return {}, None
     answer = run("scontrol", "show", "partition", "--all", "--oneliner", seconds=20)
@@ -133,7 +130,7 @@ def partitions() -> tuple[dict[str, Bins], str | None]:
 
 
 def gpu_counts(queue: str) -> set[int]:
-    """How many GPUs the nodes of one or several partitions have. Empty if Slurm won't say."""
+    """Ask how many GPUs the nodes of these partitions have. Empty if Slurm does not say."""
     answer = run("sinfo", "--noheader", f"--partition={queue}", "--format=%G", seconds=20)
     # A line is such as `gpu:a100:2(S:0),gpu:v100:1(S:1),shard:gpu:8`.
     return {

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 @cache
 def staged(store: str, node_folder: str) -> str:
-    """The copy's path, or `store` itself where the node has no such disk or no room on it."""
+    """Copy the store to the node's disk, and give the copy's path, or `store` if that fails."""
     folder = Path(os.path.expandvars(node_folder))
     copy = folder / Path(store).name
     try:
@@ -35,7 +35,7 @@ def staged(store: str, node_folder: str) -> str:
 
 @contextmanager
 def using_node_folder(node_folder: str | None) -> Iterator[None]:
-    """Held by each of a node's workers. The last to leave removes the staged chips."""
+    """Hold the node's folder for one worker. The last to leave removes the staged chips."""
     folder = Path(os.path.expandvars(node_folder or ""))
     with ExitStack() as stack:
         if node_folder:

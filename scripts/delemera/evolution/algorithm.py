@@ -1,8 +1,9 @@
-"""The paper's Algorithm 1: an asynchronous steady-state evolutionary algorithm."""
+"""The paper's Algorithm 1, an asynchronous steady-state evolution, and then its two baselines."""
 
 import heapq
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from delemera.evolution.individuals import (
     Birth,
@@ -16,22 +17,21 @@ from delemera.evolution.individuals import (
 from delemera.evolution.journal import Journal
 
 
+@dataclass
 class SteadyState:
     """The initial population begins with the `founders`, and the rest of it is random."""
 
-    def __init__(
-        self, space: Space, pool_size: int, initial_population: int, founders: Sequence[Genome] = ()
-    ) -> None:
-        self._space = space
-        self._founders = founders
-        self._pool_size = pool_size
-        self._initial = initial_population
-        self.pool: list[Individual] = []
-        # A heap of fitness and place in the pool.
-        self._weakest_first: list[tuple[float, int]] = []
+    space: Space
+    pool_size: int
+    initial_population: int
+    founders: Sequence[Genome] = ()
+    pool: list[Individual] = field(default_factory=list)
+    # A heap of fitness and place in the pool.
+    _weakest_first: list[tuple[float, int]] = field(default_factory=list)
 
     def observe(self, individual: Individual) -> None:
-        if len(self.pool) < self._pool_size:
+        """Add an individual to the pool. Once that is full, it must beat the weakest."""
+        if len(self.pool) < self.pool_size:
             heapq.heappush(self._weakest_first, (individual.fitness, len(self.pool)))
             self.pool.append(individual)
             return
@@ -41,13 +41,14 @@ class SteadyState:
             self.pool[weakest] = individual
 
     def propose(self, number: int, rng: random.Random) -> Birth:
-        if number < len(self._founders):
-            return Birth(number, None, self._founders[number])
-        if number < self._initial or not self.pool:
-            return Birth(number, None, self._space.sample(rng))
+        """Breed a birth: a mutated clone of the winner of a binary tournament in the pool."""
+        if number < len(self.founders):
+            return Birth(number, None, self.founders[number])
+        if number < self.initial_population or not self.pool:
+            return Birth(number, None, self.space.sample(rng))
         tournament = rng.choice(self.pool), rng.choice(self.pool)
         parent = max(tournament, key=lambda individual: individual.fitness).birth
-        return Birth(number, parent.number, self._space.mutate(parent.genome, rng))
+        return Birth(number, parent.number, self.space.mutate(parent.genome, rng))
 
 
 def evolve(
@@ -77,3 +78,25 @@ def evolve(
                 strategy.observe(finished)
             watcher.notice(finished)
         yield finished
+
+
+@dataclass(frozen=True)
+class RandomSearch(Strategy):
+    """The paper's first baseline, which learns nothing from earlier births."""
+
+    space: Space
+
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        """Draw a genome at random."""
+        return Birth(number, None, self.space.sample(rng))
+
+
+class GridSearch(Strategy):
+    """The other: each genome once, shuffled so that a small budget samples all of the grid."""
+
+    def __init__(self, genomes: list[Genome], seed: int) -> None:
+        self._genomes = random.Random(seed).sample(genomes, len(genomes))
+
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        """Take the grid's next genome."""
+        return Birth(number, None, self._genomes[number])

@@ -43,6 +43,7 @@ class Individual:
 
     @property
     def is_viable(self) -> bool:
+        """Whether its evaluation succeeded, so that it has a fitness."""
         return self.outcome.status == "ok"
 
     @property
@@ -52,43 +53,54 @@ class Individual:
 
     @property
     def seconds(self) -> float:
+        """The time that its training took, over all of its parts."""
         return self.outcome.finished - self.outcome.started + (self.outcome.earlier_seconds or 0)
 
 
 class Space(Protocol):
-    def middle(self) -> Genome: ...
+    def middle(self) -> Genome:
+        """Give the genome in the middle of every gene's range."""
 
-    def sample(self, rng: random.Random) -> Genome: ...
+    def sample(self, rng: random.Random) -> Genome:
+        """Draw a genome at random."""
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:
-        """A changed clone. The parent is left as it was."""
+        """Give a changed clone, and leave the parent as it was."""
 
 
 class Strategy(Protocol):
-    def propose(self, number: int, rng: random.Random) -> Birth: ...
+    def propose(self, number: int, rng: random.Random) -> Birth:
+        """Choose the genome and the parent of the birth with this number."""
 
     def observe(self, individual: Individual) -> None:
-        """Called for viable individuals only, so a failed one never becomes a parent."""
+        """Learn from a viable individual. A failed one is never shown, so it is never a parent."""
+        return  # The baselines learn nothing.
 
 
 class Workers(Protocol):
     @property
-    def idle(self) -> int: ...
+    def idle(self) -> int:
+        """The number of workers that could take a birth now."""
 
     @property
-    def busy(self) -> int: ...
+    def busy(self) -> int:
+        """The number of births under way."""
 
-    def start(self, birth: Birth) -> None: ...
+    def start(self, birth: Birth) -> None:
+        """Begin to evaluate a birth."""
 
     def wait(self) -> Individual | None:
-        """The next evaluation to finish, or None after a short while without one."""
+        """Give the next evaluation to finish, or None after a short while without one."""
 
 
 class Watcher(Protocol):
     """Sees every individual, and keeps the time."""
 
-    def notice(self, individual: Individual) -> None: ...
+    def notice(self, individual: Individual) -> None:
+        """Take note of a finished individual. Raise to stop the search."""
 
-    def is_time_to_drain(self) -> bool: ...
+    def is_time_to_drain(self) -> bool:
+        """Tell whether it is too late to start births."""
 
-    def is_time_to_abandon(self) -> bool: ...
+    def is_time_to_abandon(self) -> bool:
+        """Tell whether it is too late to wait for births."""

@@ -54,18 +54,20 @@ class JournalReader:
             self._evaluated[birth.number] = Individual(birth, Outcome(**known, details=details))
 
     def evaluated(self, births: float = math.inf) -> list[Individual]:
-        """Those among the first `births`, in the order that they finished."""
+        """List the evaluated among the first `births`, in the order that they finished."""
         return [individual for number, individual in self._evaluated.items() if number < births]
 
     def under_way(self) -> list[Birth]:
+        """List the births that have begun and have no outcome yet."""
         return [self.born[number] for number in self.born.keys() - self._evaluated.keys()]
 
     def unevaluated(self, births: int) -> deque[int]:
+        """List the numbers below `births` that have no outcome yet, in order."""
         return deque(number for number in range(births) if number not in self._evaluated)
 
 
 class Journal(JournalReader):
-    """The caller must hold the search's lock."""
+    """A journal that can be added to. The caller must hold the search's lock."""
 
     def __init__(self, path: Path) -> None:
         path.touch()
@@ -98,9 +100,11 @@ class Journal(JournalReader):
         self._take(line)
 
     def add_birth(self, birth: Birth) -> None:
+        """Record that a birth has begun."""
         self._append("born", birth, {})
 
     def add_individual(self, individual: Individual) -> None:
+        """Record a birth's outcome."""
         outcome = asdict(individual.outcome)
         details = outcome.pop("details")
         given = {key: value for key, value in outcome.items() if value is not None}

@@ -3,9 +3,8 @@
 import heapq
 import json
 import math
-import shutil
 from collections import defaultdict, deque
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
 
@@ -15,9 +14,8 @@ from delemera.cluster.runner import Runner
 from delemera.cluster.tasks import Failure, Finished, Progress, Task
 from delemera.config.genes import CHOICES
 from delemera.core.records import as_json, digest, parse
-from delemera.evolution.algorithm import SteadyState
-from delemera.evolution.baselines import GridSearch, RandomSearch
-from delemera.evolution.individuals import Birth, Genome, Individual, Outcome, Space, Strategy
+from delemera.evolution.algorithm import GridSearch, RandomSearch, SteadyState
+from delemera.evolution.individuals import Birth, Individual, Outcome, Space, Strategy
 from delemera.evolution.journal import Journal
 from delemera.network.genes import TRAINER_GENES, PlainSpace, own_network_space
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_grid
@@ -53,6 +51,7 @@ class EarlyStopping:
         )
 
     def observe(self, report: TrainingReport) -> None:
+        """Note a finished birth's fitness, and what it gained after each look."""
         fitness = report.validation.skill
         heapq.heappush(self._fittest, fitness)
         if len(self._fittest) > self._pool:
@@ -67,10 +66,12 @@ class EarlyStopping:
         return self._fittest[0] - max(gains)
 
     def bars(self, inherits: bool) -> tuple[float, ...]:
+        """Give the skill that a birth needs at each look to go on."""
         return tuple(self._bar(self._gains[inherits, look]) for look in range(len(LOOKS)))
 
 
 def saved_progress(path: Path) -> Progress | None:
+    """Read how far a paused training is. None if its file is missing or damaged."""
     try:
         with safe_open(path, "numpy") as saved:
             return parse(Progress, json.loads((saved.metadata() or {})["progress"]))
@@ -78,80 +79,50 @@ def saved_progress(path: Path) -> Progress | None:
         return None
 
 
-class PausedFolder:
-    def __init__(self, run: Path) -> None:
-        self._folder = run / "paused"
-
-    def birth(self, number: int) -> Path:
-        return self._folder / f"{number}.safetensors"
-
-    def champion(self, name: str) -> Path:
-        """A folder, for what one champion's trainings leave."""
-        return self._folder / "champions" / name
-
-    def forget_champions(self) -> None:
-        shutil.rmtree(self._folder / "champions", ignore_errors=True)
+def saved_network(journal: Journal, number: int) -> SavedNetwork:
+    """Say where a birth leaves its weights, in a search whose births inherit."""
+    weights = journal.path.parent / "weights" / f"{number}.safetensors"
+    return SavedNetwork(journal.born[number].genome, str(weights))
 
 
-class WeightsFolder:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._folder = journal.path.parent / "weights"
-
-    def _path(self, number: int) -> Path:
-        return self._folder / f"{number}.safetensors"
-
-    def network_of(self, number: int) -> SavedNetwork:
-        return SavedNetwork(self._journal.born[number].genome, str(self._path(number)))
-
-    def inheriting(self, training: Training, birth: Birth) -> Training:
-        parent = None if birth.parent is None else self.network_of(birth.parent)
-        return replace(training, parent=parent, leave=str(self._path(birth.number)))
-
-    def forget(self, numbers: set[int]) -> set[int]:
-        """Delete these births' weights, apart from those still awaited, which are returned."""
-        awaited = numbers & {birth.parent for birth in self._journal.under_way()}
-        for number in numbers - awaited:
-            self._path(number).unlink(missing_ok=True)
-        return awaited
+def inheriting(training: Training, birth: Birth, journal: Journal) -> Training:
+    """Make a birth's training start from its parent's weights, and leave its own."""
+    parent = None if birth.parent is None else saved_network(journal, birth.parent)
+    return replace(training, parent=parent, leave=saved_network(journal, birth.number).weights)
 
 
+@dataclass(kw_only=True)
 class InheritingSteadyState(SteadyState):
     """Algorithm 1, which also keeps the weights on disk to about twice the pool's.
 
     A birth that was once the best keeps its weights, so lowering `search.births` finds them.
     """
 
-    def __init__(
-        self,
-        space: Space,
-        pool: int,
-        initial_population: int,
-        founders: list[Genome],
-        weights: WeightsFolder,
-    ) -> None:
-        super().__init__(space, pool, initial_population, founders)
-        self._weights = weights
-        self._best = -float("inf")
-        self._kept: set[int] = set()
-        self._since_tidying = 0
+    journal: Journal
+    _best: float = -math.inf
+    _kept: set[int] = field(default_factory=set)
+    _since_tidying: int = 0
 
     def observe(self, individual: Individual) -> None:
+        """Update the pool, and now and then delete the weights that no birth can inherit."""
         super().observe(individual)
         if individual.fitness <= self._best:
             self._kept.add(individual.birth.number)
         self._best = max(self._best, individual.fitness)
         self._since_tidying += 1
         if self._since_tidying >= len(self.pool):
-            living = self._kept & {member.birth.number for member in self.pool}
-            self._kept = living | self._weights.forget(self._kept - living)
+            living = {member.birth.number for member in self.pool}
+            awaited = {birth.parent for birth in self.journal.under_way()}
+            for number in self._kept - living - awaited:
+                Path(saved_network(self.journal, number).weights).unlink(missing_ok=True)
+                self._kept.remove(number)
             self._since_tidying = 0
 
 
 def make_strategy(
     method: Method, births: int, journal: Journal, exploration: Exploration | None = None
 ) -> tuple[Strategy, int]:
-    """The strategy, and how many births it can fill."""
+    """Build the method's strategy, and say how many of the `births` it can fill."""
     if method.grid is not None:
         own = own_network_space(method.network, {}).middle() if method.network else {}
         genomes = [
@@ -175,126 +146,106 @@ def make_strategy(
         return RandomSearch(space), births
     population = method.pool, method.initial_population, founders if method.begin_in_middle else []
     if method.inherit:
-        return InheritingSteadyState(space, *population, WeightsFolder(journal)), births
+        return InheritingSteadyState(space, *population, journal=journal), births
     return SteadyState(space, *population), births
 
 
-def outcome_of(done: Finished[TrainingReport]) -> Outcome:
-    result = done.result
-    place = (done.worker, done.device, done.started, done.finished)
-    if isinstance(result, Failure):
-        return Outcome(result.status, None, result.error, *place)
-    return Outcome("ok", result.validation.skill, None, *place, as_json(result))
-
-
 def report_of(individual: Individual) -> TrainingReport:
+    """Read a viable individual's training report from its journal entry."""
     return parse(TrainingReport, individual.outcome.details)
 
 
+@dataclass
 class Births:
-    """Turns a birth into a task, and a finished task into an individual."""
+    """Evolution's `Workers`: each birth is trained as a task, and resumed after each pause."""
 
-    def __init__(
-        self,
-        method: Method,
-        data: DataFiles,
-        journal: Journal,
-        clock: Clock,
-        timeout: float,
-        exploration: Exploration | None = None,
-    ) -> None:
-        self._exploration = exploration
-        self._method = method
-        self._data = data
-        self._clock = clock
-        self.timeout = timeout
-        self.weights = WeightsFolder(journal)
-        self.paused = PausedFolder(journal.path.parent)
-        self._earlier_seconds = {
-            birth.number: progress.seconds
-            for birth in journal.under_way()
-            if (progress := saved_progress(self.paused.birth(birth.number)))
-        }
-        self._early_stopping = (
-            EarlyStopping(method.pool) if method.pool and method.stop_hopeless else None
-        )
-        for individual in journal.evaluated():
-            if self._early_stopping and individual.is_viable:
-                self._early_stopping.observe(report_of(individual))
+    method: Method
+    data: DataFiles
+    exploration: Exploration | None
+    journal: Journal
+    runner: Runner
+    clock: Clock
+    timeout_seconds: float
 
-    def training(self, birth: Birth) -> Training:
-        exploration = self._exploration
-        # Pipelines are compared on the same crops, and from the same start.
-        seed = int(digest([self._method.seed, 0 if exploration else birth.number])[:8], 16)
-        training = Training(self._data, birth.genome, self._method.training, seed)
-        if exploration:
-            data = exploration.data_files(self._data, birth.genome)
-            return replace(training, data=data, yardstick=exploration.yardstick)
-        return self.weights.inheriting(training, birth) if self._method.inherit else training
-
-    def network_of(self, birth: Birth) -> SavedNetwork | None:
-        """Only births that inherit leave their weights."""
-        return self.weights.network_of(birth.number) if self._method.inherit else None
-
-    def task(self, birth: Birth) -> Task:
-        training = self.training(birth)
-        clock = self._clock
-        training = replace(
-            training,
-            checkpoints=Checkpoints(str(self.paused.birth(birth.number)), clock.next_pause()),
-            bars=self._early_stopping.bars(inherits=training.parent is not None)
-            if self._early_stopping
-            else (),
-        )
-        left = max(0, self.timeout - self._earlier_seconds.get(birth.number, 0))
-        return Task(EVALUATE, training, min(left, clock.longest_silence))
-
-    def note_pause(self, birth: Birth, progress: Progress) -> None:
-        self._earlier_seconds[birth.number] = progress.seconds
-
-    def individual(self, birth: Birth, done: Finished[TrainingReport]) -> Individual:
-        self.paused.birth(birth.number).unlink(missing_ok=True)
-        if self._early_stopping and isinstance(done.result, TrainingReport):
-            self._early_stopping.observe(done.result)
-        earlier = self._earlier_seconds.pop(birth.number, None)
-        return Individual(birth, replace(outcome_of(done), earlier_seconds=earlier))
-
-
-class BirthWorkers:
-    def __init__(self, runner: Runner, births: Births, clock: Clock) -> None:
-        self._runner = runner
-        self._births = births
-        self._clock = clock
+    def __post_init__(self) -> None:
         self._under_way: dict[int, Birth] = {}
         # Resumed only at the next wait, so that a champion's task can take the worker first.
         self._to_resume: deque[Birth] = deque()
+        self._earlier_seconds = {
+            birth.number: progress.seconds
+            for birth in self.journal.under_way()
+            if (progress := saved_progress(self._paused(birth)))
+        }
+        self._early_stopping = None
+        if self.method.pool and self.method.stop_hopeless:
+            self._early_stopping = EarlyStopping(self.method.pool)
+            for individual in self.journal.evaluated():
+                if individual.is_viable:
+                    self._early_stopping.observe(report_of(individual))
 
     @property
     def idle(self) -> int:
-        return max(0, self._runner.idle - len(self._to_resume))
+        return max(0, self.runner.idle - len(self._to_resume))
 
     @property
     def busy(self) -> int:
         return len(self._under_way)
 
+    def _paused(self, birth: Birth) -> Path:
+        return self.journal.path.parent / "paused" / f"{birth.number}.safetensors"
+
+    def training(self, birth: Birth) -> Training:
+        """Give a birth's training: its data, genome, budget, seed and inherited weights."""
+        # Pipelines are compared on the same crops, and from the same start.
+        seed = int(digest([self.method.seed, 0 if self.exploration else birth.number])[:8], 16)
+        training = Training(self.data, birth.genome, self.method.training, seed)
+        if self.exploration:
+            data = self.exploration.data_files(self.data, birth.genome)
+            return replace(training, data=data, yardstick=self.exploration.yardstick)
+        return inheriting(training, birth, self.journal) if self.method.inherit else training
+
+    def network_of(self, birth: Birth) -> SavedNetwork | None:
+        """Give the network that a birth left. Only births that inherit leave one."""
+        return saved_network(self.journal, birth.number) if self.method.inherit else None
+
     def start(self, birth: Birth) -> None:
+        """Submit a birth's training, which goes on from its saved state if it has one."""
+        checkpoints = Checkpoints(str(self._paused(birth)), self.clock.next_pause())
+        training = replace(self.training(birth), checkpoints=checkpoints)
+        if self._early_stopping:
+            bars = self._early_stopping.bars(inherits=training.parent is not None)
+            training = replace(training, bars=bars)
+        left = max(0, self.timeout_seconds - self._earlier_seconds.get(birth.number, 0))
+        task = Task(EVALUATE, training, min(left, self.clock.longest_silence))
         self._under_way[birth.number] = birth
-        self._runner.submit(self._births.task(birth), key=birth.number)
+        self.runner.submit(task, key=birth.number)
 
     def wait(self) -> Individual | None:
+        """Give the next birth to finish. A pause, or a champion's task, gives None."""
         while self._to_resume:
             self.start(self._to_resume.popleft())
-        ticket = self._runner.wait()
+        ticket = self.runner.wait()
         if ticket is None or ticket.key not in self._under_way:
             return None
-        birth = self._under_way[ticket.key]
-        finished = cast(Finished[TrainingReport], ticket.finished)
-        if not isinstance(finished.result, Progress):
-            del self._under_way[birth.number]
-            return self._births.individual(birth, finished)
-        self._births.note_pause(birth, finished.result)
-        if self._clock.has_passed(self._clock.pause_at):
-            del self._under_way[birth.number]
-        else:
+        birth = self._under_way.pop(ticket.key)
+        done = cast(Finished[TrainingReport], ticket.finished)
+        if not isinstance(done.result, Progress):
+            return self._individual(birth, done)
+        self._earlier_seconds[birth.number] = done.result.seconds
+        if not self.clock.has_passed(self.clock.pause_at):
+            self._under_way[birth.number] = birth
             self._to_resume.append(birth)
         return None
+
+    def _individual(self, birth: Birth, done: Finished[TrainingReport]) -> Individual:
+        self._paused(birth).unlink(missing_ok=True)
+        result = done.result
+        place = (done.worker, done.device, done.started, done.finished)
+        if isinstance(result, Failure):
+            outcome = Outcome(result.status, None, result.error, *place)
+        else:
+            outcome = Outcome("ok", result.validation.skill, None, *place, as_json(result))
+            if self._early_stopping:
+                self._early_stopping.observe(result)
+        earlier = self._earlier_seconds.pop(birth.number, None)
+        return Individual(birth, replace(outcome, earlier_seconds=earlier))

@@ -33,6 +33,7 @@ class Clock:
         self.champion_seconds = 0.0
 
     def has_passed(self, moment: float) -> bool:
+        """Tell whether this moment has come."""
         return self.now() >= moment
 
     def reserve_for(self, birth_seconds: float) -> None:
@@ -43,7 +44,7 @@ class Clock:
         self.champion_start = self.pause_at - reserved
 
     def next_pause(self) -> float:
-        """For a birth that starts now: to show that it lives, to make way, or for the next job."""
+        """Say when a new birth must pause: to show life, to make way, or for the next job."""
         now = self.now()
         makes_way = self.champion_start if now < self.champion_start else math.inf
         return min(now + 0.75 * self.longest_silence, makes_way, self.pause_at)

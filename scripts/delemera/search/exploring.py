@@ -49,6 +49,7 @@ class Explored:
     came: list[str]
 
     def in_words(self) -> str:
+        """Finish the sentence "The search ..." with what it changed."""
         parts = (("dropped", self.went), ("took up", self.came))
         changes = [f"{verb} {', '.join(choices)}" for verb, choices in parts if choices]
         return ", and ".join(changes) or "kept your own pipeline"
@@ -56,7 +57,7 @@ class Explored:
 
 @dataclass(frozen=True)
 class Exploration:
-    """`fitted` is the user's own pipeline."""
+    """The pipelines that a variant's `explore` allows. `fitted` is the user's own."""
 
     variant: Variant
     clahe: ClaheSettings
@@ -93,7 +94,7 @@ class Exploration:
         }
 
     def space(self) -> PlainSpace:
-        """Its middle is the user's own pipeline."""
+        """Give the space of pipelines, whose middle is the user's own."""
         ranges = self.options
         choices = list(ranges)
         for place, step in enumerate(self.variant.steps):
@@ -103,7 +104,7 @@ class Exploration:
         return PlainSpace(ranges, choices)
 
     def plainest(self) -> Genome:
-        """No steps, and a normalisation that loses nothing."""
+        """Give the pipeline with no steps, and with a normalisation that loses nothing."""
         plain: Genome = {_step_gene(place): False for place in range(len(self.variant.steps))}
         if self.variant.normalize in ("clahe", "none"):
             plain[_NORMALIZE] = "global"
@@ -111,6 +112,7 @@ class Exploration:
         return {gene: plain.get(gene, value) for gene, value in own.items()}
 
     def pipeline(self, genome: Genome) -> Pipeline:
+        """Build the pipeline that a genome chooses."""
         own = self.variant
         steps = []
         codes = []
@@ -134,7 +136,7 @@ class Exploration:
         return Pipeline(variant, self.clahe, code, self.fitted.split)
 
     def data_files(self, own: DataFiles, genome: Genome) -> DataFiles:
-        """Each pipeline is fitted once, and kept beside the user's own."""
+        """Name a genome's data. Each pipeline is fitted once, and kept beside the user's own."""
         pipeline = self.pipeline(genome)
         if pipeline == self.pipeline(self.space().middle()):
             return own
@@ -143,10 +145,11 @@ class Exploration:
 
     @property
     def yardstick(self) -> Yardstick:
+        """The baseline and the pixels on which every pipeline is scored."""
         return Yardstick(self.fitted.baselines.constant, _MASK_WATER in self.options)
 
     def choices(self, genome: Genome) -> list[str]:
-        """All that this genome has switched on or set, in words."""
+        """List in words all that a genome has switched on or set."""
         names = {_input_gene(name): f"the input `{name}`" for name in self._inputs}
         names[_MASK_WATER] = "`mask_water: true`"
         steps = self.variant.steps
@@ -169,6 +172,7 @@ class Exploration:
         ]
 
     def explored(self, genome: Genome) -> Explored:
+        """Compare a genome's choices with the user's own."""
         own = self.space().middle()
         before = self.choices(own)
         after = self.choices(genome)
@@ -200,17 +204,21 @@ class ExploringSpace:
         return None
 
     def middle(self) -> Genome:
+        """Give the middle network with the user's own pipeline."""
         return self._networks.middle() | self._pipelines.middle()
 
     def founders(self) -> list[Genome]:
+        """Give the first births: the user's own pipeline, and the plainest if that differs."""
         plainest = self._networks.middle() | self._exploration.plainest()
         return [self.middle()] if plainest == self.middle() else [self.middle(), plainest]
 
     def sample(self, rng: random.Random) -> Genome:
+        """Draw an untried pipeline. If none is found, draw the network too."""
         new = self._first_untried(lambda: self._networks.middle() | self._pipelines.sample(rng))
         return new or self._networks.sample(rng) | self._pipelines.sample(rng)
 
     def mutate(self, parent: Genome, rng: random.Random) -> Genome:
+        """Change the pipeline to an untried one, or less often change the network."""
         new = None
         if rng.random() < _SHARE_OF_THE_PIPELINE and self._pipelines.middle():
             new = self._first_untried(lambda: self._pipelines.mutate(parent, rng))
@@ -220,7 +228,7 @@ class ExploringSpace:
 def pool_shares(
     individuals: list[Individual], pool: int, exploration: Exploration
 ) -> dict[str, list[float]]:
-    """For each choice, its share of the pool after each birth."""
+    """Give each choice's share of the pool after each birth."""
     members: list[tuple[float, list[str]]] = []
     counts = []
     for individual in individuals:

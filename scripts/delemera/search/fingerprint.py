@@ -36,6 +36,7 @@ class Method:
 
     @classmethod
     def of(cls, settings: Settings, variant: str) -> Self:
+        """Gather the settings that decide this variant's births."""
         # A driver that is run alone may be given a config that does not list its variant.
         chosen = next((v for v in settings.variants if v.name == variant), Variant(variant))
         search = settings.search_of(chosen)
@@ -72,17 +73,20 @@ class Method:
 
 @dataclass(frozen=True)
 class Conditions:
+    """All that must stay the same for a search to continue."""
+
     method: Method
     data: FittedVariant
 
     def as_json(self) -> dict[str, object]:
-        """A run's settings.json."""
+        """Give the content of a run's settings.json."""
         used = {key: value for key, value in as_json(self.method).items() if value is not None}
         torch = ".".join(version("torch").split(".")[:2])
         return used | {"data": as_json(self.data), "code": BIRTHS_VERSION, "torch": torch}
 
     @property
     def fingerprint(self) -> str:
+        """The name of the run's folder."""
         return digest(self.as_json())
 
 
@@ -95,7 +99,7 @@ def _changed_settings(name: str, old: object, new: object) -> Iterator[str]:
 
 
 def differences(old: dict[str, object], new: dict[str, object]) -> list[str]:
-    """In words, between two settings.json."""
+    """List in words how two settings.json differ."""
     in_words = {
         "code": "this release of delemera trains differently",
         "torch": f"torch was {old.get('torch')} and is {new['torch']}",
@@ -116,15 +120,17 @@ _RATE_FACTORS = (1, 2, 0.5, 4)
 
 
 def longer_budget(budget: Budget, factor: int) -> Budget:
+    """Multiply a budget's steps and FLOPs by `factor`."""
     gflops = None if budget.max_gflops is None else budget.max_gflops * factor
     return replace(budget, steps_per_epoch=budget.steps_per_epoch * factor, max_gflops=gflops)
 
 
 def longer_genome(genome: Genome, search: SearchSettings, attempt: int = 0) -> Genome:
-    """What the user set in `search.genes` stands. Otherwise each attempt has its own rate.
+    """Choose the trainer for one attempt at the champion's longer training.
 
     Inheritance favours a trainer that barely disturbs its parent's weights, such as SGD at a low
-    rate. That one gains little from a long training, and fails the verdict's controls.
+    rate. That one gains little from a long training, and fails the verdict's controls. So each
+    attempt takes AdamW at its own rate, but what the user set in `search.genes` stands.
     """
     if search.strategy != "evolution" or not search.inherit:
         return genome

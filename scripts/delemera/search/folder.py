@@ -43,7 +43,7 @@ _SETTINGS = "settings.json"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system drops this lock when its holder dies, so a kill leaves nothing to clear."""
+    """Hold a search folder's lock, or raise if another driver has it. A kill releases it."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a+") as lock:
         try:
@@ -72,6 +72,8 @@ def _is_copy(folder: Path, original: Path) -> bool:
 
 
 class RunFolder:
+    """The folder of the search with these conditions. Opening it makes it the current one."""
+
     def __init__(self, variant_folder: Path, conditions: Conditions) -> None:
         self._top = variant_folder
         self.path = variant_folder / "runs" / conditions.fingerprint
@@ -119,12 +121,13 @@ class RunFolder:
             top.rename(runs / f"{time.time_ns()}-{name}")
 
     def set_journal_aside(self) -> Path:
+        """Start an empty journal, and say where the old one is kept."""
         kept = self.journal.rename(self.path / f"failed-{time.time_ns()}.jsonl")
         self.journal.touch()
         return kept
 
     def publish(self, summary: Summary, champion: Path | None, winner: Variant | None) -> None:
-        """`winner` is the champion's pipeline, if the search explores."""
+        """Put the summary, the champion's model and any `winner` of the pipelines on top."""
         self._clear(MODEL)
         (self._top / BEST_VARIANT).unlink(missing_ok=True)
         if winner:
@@ -141,7 +144,7 @@ class RunFolder:
 
 
 def driver_of(folder: Path) -> str | None:
-    """Who holds the folder's lock. Taking it, however briefly, could turn a real driver away."""
+    """Say who holds the folder's lock, without taking it: that could turn a driver away."""
     with suppress(OSError), (folder / ".lock").open() as lock:
         try:
             os.lockf(lock.fileno(), os.F_TEST, 0)
@@ -168,16 +171,14 @@ def _progress(finished: list[Individual], now: float) -> list[str]:
         best = max(viable, key=lambda individual: (individual.fitness, -individual.birth.number))
         since = sum(individual.outcome.finished > best.outcome.finished for individual in finished)
         seconds = statistics.median(individual.seconds for individual in viable)
+        workers = {individual.outcome.worker for individual in viable}
         lines += [
             f"best validation skill: {best.fitness:.3f} (birth {best.birth.number}; {since} have "
             "finished since)",
-            f"workers so far: {len({individual.outcome.worker for individual in viable})}; "
-            f"a birth takes about "
-            f"{describe_duration(seconds)}",
+            f"workers so far: {len(workers)}; a birth takes about {describe_duration(seconds)}",
         ]
-    failed = Counter(
-        individual.outcome.status for individual in finished if not individual.is_viable
-    )
+    failed = Counter(individual.outcome.status for individual in finished)
+    del failed["ok"]
     if failed:
         lines.append(f"failed: {', '.join(f'{n} {status}' for status, n in failed.items())}")
     if finished:
@@ -187,6 +188,7 @@ def _progress(finished: list[Individual], now: float) -> list[str]:
 
 
 def describe_search(folder: Path, now: float) -> str:
+    """Describe a search's state in a few lines, for `delemera watch`."""
     journal = JournalReader(folder / JOURNAL)
     driver = driver_of(folder)
     finished = journal.evaluated()

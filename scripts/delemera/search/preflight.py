@@ -13,7 +13,6 @@ from delemera.cluster.connect import Cluster, connect
 from delemera.cluster.dask_workers import WorkerHealth
 from delemera.cluster.runner import Runner, Ticket
 from delemera.cluster.tasks import Failure, Finished, Task
-from delemera.config.search import Budget
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
@@ -31,21 +30,15 @@ logger = logging.getLogger(__name__)
 _TRY_WORKER = "delemera.search.preflight_tasks:try_worker"
 _LONGEST_SECONDS = 12 * 60
 _SHARE_OF_THE_JOB = 0.85
-_TRIAL_STEPS = 30
 _FEWEST_GENOMES = 8
 
 
 def births_that_fit(settings: Settings, workers: int, birth_seconds: float, start: float) -> int:
-    """Whole births on each worker, in the time that starting and the champion leave."""
+    """Count the whole births that fit after `start` seconds, leaving time for the champion."""
     clock = Clock(settings.search, deadline=60 * settings.cluster.walltime, now=lambda: 0)
     clock.reserve_for(birth_seconds)
     end = min(clock.champion_start, clock.last_birth + birth_seconds)
     return workers * max(0, math.floor((end - start) / birth_seconds))
-
-
-def _one_epoch(budget: Budget) -> Budget:
-    gflops = budget.max_gflops and budget.max_gflops / budget.epochs
-    return replace(budget, epochs=1, max_gflops=gflops)
 
 
 def _run_all(
@@ -58,12 +51,6 @@ def _run_all(
     cut_short = [ticket.started for ticket in tickets if ticket.started and not ticket.finished]
     finished = [ticket.finished for ticket in tickets if ticket.finished]
     return finished, [time.time() - start for start in cut_short]
-
-
-def _trial_of(done: Finished[WorkerTrial]) -> WorkerTrial:
-    result = done.result
-    trial = WorkerTrial(error=result.error) if isinstance(result, Failure) else result
-    return replace(trial, worker=done.worker, device=done.device)
 
 
 def _genomes(method: Method, count: int, folder: Path) -> list[Genome]:
@@ -83,7 +70,11 @@ def _try_every_worker(
 ) -> list[WorkerTrial]:
     tried, _ = _run_all(runner, [Task(_TRY_WORKER, training)] * runner.idle, end)
     # By name, since a task that a broken worker passes on is a second one for a sound worker.
-    trials = {done.worker: _trial_of(done) for done in tried}
+    trials = {}
+    for done in tried:
+        result = done.result
+        trial = WorkerTrial(error=result.error) if isinstance(result, Failure) else result
+        trials[done.worker] = replace(trial, worker=done.worker, device=done.device)
     trials |= {name: WorkerTrial(name, error=error) for name, error in health.unusable.values()}
     return [trials[name] for name in sorted(trials)]
 
@@ -91,10 +82,8 @@ def _try_every_worker(
 def _time_births(runner: Runner, trainings: list[Training], epochs: int, end: float) -> BirthTimes:
     """Each training is the first of a birth's `epochs`."""
     done, unfinished = _run_all(runner, [Task(EVALUATE, training) for training in trainings], end)
-    seconds = [
-        trial.finished - trial.started for trial in done if isinstance(trial.result, TrainingReport)
-    ]
-    seconds += unfinished
+    trained = [trial for trial in done if isinstance(trial.result, TrainingReport)]
+    seconds = [trial.finished - trial.started for trial in trained] + unfinished
     failures = [trial.result for trial in done if isinstance(trial.result, Failure)]
     return BirthTimes(
         timed=len(seconds),
@@ -111,8 +100,10 @@ def _examine(
     variant = settings.variants[0].name
     data = DataFiles(str(layout.chips()), str(layout.normalization(variant)))
     method = Method.of(settings, variant)
-    epoch = _one_epoch(settings.training)
-    brief = replace(epoch, steps_per_epoch=_TRIAL_STEPS, max_gflops=None, validation_chips=4)
+    budget = settings.training
+    gflops = budget.max_gflops and budget.max_gflops / budget.epochs
+    epoch = replace(budget, epochs=1, max_gflops=gflops)
+    brief = replace(epoch, steps_per_epoch=30, max_gflops=None, validation_chips=4)
     with cluster.workers(PRELOAD, settings.search.worker_wait) as workers:
         while workers.idle < max(1, cluster.health.expected) and time.time() < began + seconds / 3:
             workers.wait()
@@ -127,7 +118,7 @@ def _examine(
         if sound:
             genomes = _genomes(method, max(sound, _FEWEST_GENOMES), folder)
             trainings = [Training(data, genome, epoch, seed) for seed, genome in enumerate(genomes)]
-            times = _time_births(runner, trainings, settings.training.epochs, began + seconds)
+            times = _time_births(runner, trainings, budget.epochs, began + seconds)
     if times.mean_seconds:
         fit = births_that_fit(settings, sound, times.mean_seconds, start_seconds)
     walltime = settings.cluster.walltime
@@ -138,6 +129,7 @@ def _examine(
 def run_preflight(
     settings: Settings, site: str | None, cores: int | None, deadline: float | None
 ) -> Preflight:
+    """Try the search's workers and time some births. Save the findings, and raise on a fault."""
     path = Layout(Path(settings.results)).preflight()
     began = time.time()
     seconds = min(_LONGEST_SECONDS, _SHARE_OF_THE_JOB * ((deadline or math.inf) - began))

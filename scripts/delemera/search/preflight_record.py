@@ -8,8 +8,6 @@ from delemera.core.progress import describe_duration
 from delemera.core.text import listed, name_some
 from delemera.core.warnings import as_warning
 
-_SLOW_SHARE = 0.5
-
 
 @dataclass(frozen=True)
 class WorkerTrial:
@@ -49,6 +47,7 @@ class Preflight:
 
     @property
     def faults(self) -> list[str]:
+        """What would stop or harm a search, in words."""
         faults = [f"{worker.worker}: {worker.error}" for worker in self.workers if worker.error]
         missing = self.expected_workers - len(self.workers)
         if missing > 0:
@@ -71,7 +70,7 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
         rates = list(of_worker.values())
         span = " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in (min(rates), max(rates))))
         lines.append(f"{len(rates)} on {kind}: {span} steps a second")
-        slowest = _SLOW_SHARE * statistics.median(rates)
+        slowest = statistics.median(rates) / 2
         slow = sorted(name for name, rate in of_worker.items() if rate < slowest)
         if slow:
             lines.append(as_warning(f"under half as fast as their like: {name_some(slow)}."))
@@ -81,9 +80,8 @@ def _worker_lines(workers: list[WorkerTrial]) -> list[str]:
 def _budget_lines(preflight: Preflight) -> list[str]:
     if preflight.births.mean_seconds is None or preflight.births_that_fit is None:
         return []
-    at_least, at_most = (
-        ("at least", "at most") if preflight.births.cut_short else ("about", "about")
-    )
+    at_least = "at least" if preflight.births.cut_short else "about"
+    at_most = "at most" if preflight.births.cut_short else "about"
     mean = describe_duration(preflight.births.mean_seconds)
     lines = [
         f"A birth of `{preflight.variant}` takes {at_least} {mean}, "
@@ -100,13 +98,10 @@ def _budget_lines(preflight: Preflight) -> list[str]:
 
 
 def describe_preflight(preflight: Preflight) -> str:
+    """Put a preflight's findings in a few lines for the terminal."""
     heading = (
         f"Preflight: {len(preflight.workers)} of {preflight.expected_workers} workers, started in "
         f"{describe_duration(preflight.start_seconds)}."
     )
-    lines = [
-        *_worker_lines(preflight.workers),
-        *_budget_lines(preflight),
-        *listed(preflight.faults, 5),
-    ]
-    return "\n  ".join([heading, *lines])
+    lines = [heading, *_worker_lines(preflight.workers), *_budget_lines(preflight)]
+    return "\n  ".join(lines + listed(preflight.faults, 5))

@@ -27,6 +27,7 @@ _CHAMPION_CHIPS = 8
 
 
 def file_system_of(path: Path) -> str:
+    """Name the type and the mount point of the file system that holds a path."""
     path = path.resolve()
     mounts = [
         partition
@@ -92,7 +93,10 @@ def _try_worker(order: Training, resources: Resources) -> WorkerTrial | Failure:
 
 
 def try_worker(order: Training, resources: Resources) -> WorkerTrial | Failure:
-    """Any rank's failure ends the others. An `error` would go to another worker, and be hidden."""
+    """Pause, resume, time, save and score a small training on this worker.
+
+    Any failure is `unfit`, since an `error` would go to another worker and be hidden.
+    """
     try:
         trial = _try_worker(order, resources)
     except Exception as error:

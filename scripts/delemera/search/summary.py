@@ -1,14 +1,11 @@
 """summary.json, and the same in a few words."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
-from delemera.evolution.individuals import Individual
 from delemera.network.genes import Genome
 from delemera.scoring.scores import TestScores
 from delemera.search.exploring import Explored
-from delemera.search.fingerprint import Conditions
-from delemera.training.tasks import ChampionScores, TrainingReport
+from delemera.training.tasks import TrainingReport
 
 
 @dataclass(frozen=True)
@@ -45,37 +42,6 @@ class Summary:
         return set(self.statuses) <= {"ok"} and not (self.short_of_budget or self.why_new)
 
 
-def summarize(
-    conditions: Conditions,
-    individuals: list[Individual],
-    budget: int,
-    best: Individual | None,
-    scores: ChampionScores | None,
-    is_final: bool,
-) -> Summary:
-    training = scores.training if scores else None
-    return Summary(
-        variant=conditions.data.name,
-        target=conditions.data.target,
-        strategy=conditions.method.strategy,
-        fingerprint=conditions.fingerprint,
-        births=len(individuals),
-        budget=budget,
-        short_of_budget=not is_final,
-        statuses=dict(Counter(individual.outcome.status for individual in individuals)),
-        champion=Champion(best.birth.number, best.fitness, best.birth.genome, training)
-        if best
-        else None,
-        test=scores.test if scores else None,
-        baselines=scores.baselines if scores else {},
-        devices=dict(
-            Counter(
-                individual.outcome.device for individual in individuals if individual.outcome.device
-            )
-        ),
-    )
-
-
 def _in_words(scores: TestScores) -> str:
     named = {"skill": scores.skill, "MAE": scores.mae, "IoU": scores.iou, "AUSE": scores.ause}
     return ", ".join(
@@ -85,6 +51,7 @@ def _in_words(scores: TestScores) -> str:
 
 
 def describe_summary(summary: Summary) -> str:
+    """Put a summary in a few lines for the terminal."""
     lines = [f"{summary.variant}: {summary.births} of {summary.budget} births."]
     failed = {status: n for status, n in summary.statuses.items() if status != "ok"}
     if failed:

@@ -30,12 +30,13 @@ QUICK_CONFIG = WORKFLOW / "config" / "quick.yaml"
 
 
 def project_configs(folder: Path, given: Iterable[AnyPath] = ()) -> list[Path]:
-    """The folder's own config if it has one, and then those that lie over it."""
+    """List the folder's own config if it has one, and then the given ones that lie over it."""
     own = [folder / CONFIG] if (folder / CONFIG).is_file() else []
     return [Path(file).absolute() for file in (*own, *given)]
 
 
 def results_folder(folder: Path, config: Config) -> Path:
+    """Give the results folder of the project in `folder`."""
     return folder / Path(str(config.get("results", "results"))).expanduser()
 
 
@@ -53,7 +54,7 @@ def _has_quick_verdict(folder: Path, configs: Sequence[str], overrides: Sequence
 
 
 def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
-    """Snakemake with the user's words, the folder's config beneath theirs, and cores if none."""
+    """Build Snakemake's command from the user's words, adding the folder's config and cores."""
     end = words.index("--") if "--" in words else len(words)
     parser = argparse.ArgumentParser("delemera run", add_help=False, allow_abbrev=False)
     parser.add_argument("-d", "--directory", type=Path, default=Path())
@@ -78,10 +79,6 @@ def project_command(words: Sequence[str], quick: bool = False) -> list[str]:
     return [*_SNAKEMAKE, *before, *words[:end], *after, *words[end:]]
 
 
-def _brief_environment() -> dict[str, str]:
-    return os.environ | {BRIEF: "1"}
-
-
 @dataclass(frozen=True)
 class LoggedRuns:
     """Runs here with just the configs given. Snakemake gets `options`, and fills `log`."""
@@ -94,12 +91,14 @@ class LoggedRuns:
         return [*_SNAKEMAKE, *self.options, *files, *words]
 
     def is_up_to_date(self, configs: Sequence[Path], target: str) -> bool:
+        """Tell whether Snakemake would run no job for the target."""
         command = self._command(configs, "--summary", "--", target)
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
         plans = [row["plan"] for row in csv.DictReader(ended.stdout.splitlines(), delimiter="\t")]
         return set(plans) == {"no update"}
 
     def run(self, configs: Sequence[Path], target: str) -> None:
+        """Make the target. If that fails, raise with the end of the log."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("a", encoding="utf-8") as log:
             # Brief, so that the cause of a failure is near the log's end.
@@ -107,7 +106,7 @@ class LoggedRuns:
                 self._command(configs, "--", target),
                 stdout=log,
                 stderr=log,
-                env=_brief_environment(),
+                env=os.environ | {BRIEF: "1"},
                 check=False,
             )
         if ended.returncode:
@@ -124,7 +123,7 @@ def run(
     cores: int | None = None,
     snakemake_options: Sequence[str] = (),
 ) -> Path:
-    """As `delemera run` in that folder. Returns the results folder.
+    """Run the workflow as `delemera run` does in that folder, and return the results folder.
 
     `configfiles` go over the folder's config.yaml.
     """
@@ -140,7 +139,7 @@ def run(
     with subprocess.Popen(
         project_command([*words, "--", *targets], quick),
         cwd=project,
-        env=_brief_environment(),
+        env=os.environ | {BRIEF: "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -153,7 +152,7 @@ def run(
 
 
 def read_verdict(results: AnyPath = "results") -> "Verdict":
-    """verdict.json, with its fields as attributes."""
+    """Read a results folder's verdict.json, with its fields as attributes."""
     from delemera.diagnosis.verdict import Verdict  # No command need wait for this.
 
     path = Layout(Path(results)).verdict()

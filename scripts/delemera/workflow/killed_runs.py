@@ -11,9 +11,9 @@ from typing import TextIO
 
 import psutil
 
-from delemera.cluster.ledger import abandoned_job_warnings, abandoned_ledgers, adopt_jobs
-from delemera.cluster.machines import SITES
-from delemera.cluster.profile import await_jobs, check_request, open_submissions
+from delemera.cluster.adapter import open_submissions
+from delemera.cluster.ledger import abandoned_job_warnings
+from delemera.cluster.profile import check_request
 from delemera.config.settings import Settings
 from delemera.core.warnings import warning_lines
 
@@ -65,7 +65,7 @@ def take_over(results: Path) -> list[str]:
 
 
 def clear_stale_locks(snakemake_folder: Path) -> TextIO | None:
-    """Snakemake's locks outlive a killed run. Without this, the same command could not resume.
+    """Remove the locks that a killed Snakemake left, unless another run here is alive.
 
     Keep the returned file open: it tells other runs here that this one is alive.
     """
@@ -83,7 +83,6 @@ def clear_stale_locks(snakemake_folder: Path) -> TextIO | None:
     return alive
 
 
-_POLL_SECONDS = 10
 # The starts of the options with which Snakemake looks at a workflow or tidies up, and runs no job.
 _WITHOUT_JOBS = (
     "--archive", "--cleanup", "--cm", "--conda-cleanup", "--conda-create", "--containerize",
@@ -93,7 +92,7 @@ _WITHOUT_JOBS = (
 
 
 def plans_jobs(arguments: Sequence[str]) -> bool:
-    """From Snakemake's command line. True for a dry run too."""
+    """Tell whether this command line makes Snakemake plan jobs, as a dry run does too."""
     if "--report-after-run" in arguments:
         return True
     return not any(
@@ -119,10 +118,5 @@ def submit_to(
         warnings += abandoned_job_warnings()
     for line in warning_lines(warnings):
         tell(line)
-    if is_dry_run:
-        return
-    ledger = open_submissions(site, cluster)
-    abandoned = abandoned_ledgers(ledger)
-    if abandoned:
-        adopt_jobs(ledger, abandoned)
-        await_jobs(SITES[site], ledger, _POLL_SECONDS, tell)
+    if not is_dry_run:
+        open_submissions(site, cluster, tell)

@@ -35,6 +35,7 @@ def _read(folder: Path) -> _Copy:
 
 
 def require_unedited(files: Iterable[Path]) -> None:
+    """Raise if any of these files of a copy differs from what `fix` wrote."""
     for file in filter(Path.exists, files):
         if _checksum(file.read_bytes()) not in _read(file.parent).written.get(file.name, ()):
             raise InputError(
@@ -45,7 +46,7 @@ def require_unedited(files: Iterable[Path]) -> None:
 
 
 def write_copy(contents: Mapping[Path, str], sources: Iterable[Path]) -> None:
-    """All of `contents` lie in one folder."""
+    """Write a copy's files, all in one folder, with their checksums and those of its sources."""
     written = {}
     for file, text in contents.items():
         old = [file.read_bytes()] if file.exists() else []
@@ -57,7 +58,7 @@ def write_copy(contents: Mapping[Path, str], sources: Iterable[Path]) -> None:
 
 
 def require_current(table: Path) -> None:
-    """If this scene table is a mended copy's."""
+    """Raise if this scene table is a mended copy's, and its sources have changed since."""
     record = table.with_name(_RECORD)
     for name, checksum in _read(table.parent).sources.items() if table.parent.name == "fix" else ():
         if Path(name).is_file() and _checksum(Path(name).read_bytes()) != checksum:

@@ -19,7 +19,6 @@ from delemera.search.summary import Summary, describe_summary
 from delemera.workflow.project import Project
 
 _MOST_FINDINGS = 5
-_NO_FAULT = "The audit found no fault to mend."
 _SKILL = "Skill is the share of a constant guess's error that is removed: 0 is none, and 1 is all."
 
 
@@ -63,7 +62,10 @@ def _audit(source: Path, has_pairs: bool) -> list[str]:
     """Describe each finding in full, for a run that ends with the audit."""
     findings = Audit.load(source).findings
     described = describe_findings(finding for finding in findings if not finding.minor)
-    lines = ["", "Findings, the gravest first:" if described else _NO_FAULT]
+    lines = [
+        "",
+        "Findings, the gravest first:" if described else "The audit found no fault to mend.",
+    ]
     lines += listed(described, _MOST_FINDINGS)
     minor = dict.fromkeys(finding.kind for finding in findings if finding.minor)
     if minor:
@@ -105,7 +107,7 @@ def _verdict(source: Path) -> list[str]:
 
 
 def describe_outcome(project: Project, current: Mapping[str, Stamp], started: float) -> list[str]:
-    """`current` has the stamps of this run's results. Only what it made itself is summed up."""
+    """Sum up what this run made since `started`. `current` has its results' stamps."""
     layout = project.layout
 
     def is_new(path: Path) -> bool:

@@ -19,10 +19,12 @@ from delemera.workflow.mended_copy import require_current
 
 
 def demo_folder(settings: Settings) -> Path:
+    """Give the folder of the demo's generated inputs."""
     return Path(settings.results) / "demo"
 
 
 def load_table(settings: Settings) -> SceneTable:
+    """Read the scene table that the settings name, or make the demo's."""
     if settings.scenes is None:
         return demo_table(demo_folder(settings), settings.demo.scenes)
     path = Path(settings.scenes)
@@ -55,6 +57,10 @@ def _require_known(hold_out: HoldOut, table: SceneTable) -> None:
 def _order(**arguments: object) -> str:
     """What a per-scene script is told of its row and its settings."""
     return json.dumps(arguments, sort_keys=True)
+
+
+def _rasters_of(scene: Scene) -> Record:
+    return {"dsm": asdict(scene.dsm), "orthos": scene.orthos, "bands": scene.bands}
 
 
 class Project:
@@ -94,7 +100,7 @@ class Project:
         return [*scene.rasters, *self._geoid]
 
     def inputs(self, stage: str, name: str) -> list[str]:
-        """The user's files that a job reads.
+        """List the user's files that a stage reads for one site or scene.
 
         An absent file is left out, so that its job can skip the scene and say why. So is a path
         that Snakemake would take for a pattern. `stamps` follows both.
@@ -105,16 +111,18 @@ class Project:
         return [file for file in files if is_file(file) and not set(file) & set("{}")]
 
     def stamps(self, stage: str, name: str) -> str | None:
+        """Digest the sizes and times of a job's input files and their sidecars."""
         return None if self.is_demo else file_stamps(with_sidecars(self._files(stage, name)))
 
     def demo_files(self) -> list[str]:
+        """List the input files that the demo generates."""
         if not self.is_demo:
             return []
         tiles = [tile for site in self.table.sites for tile in self._tiles[site]]
         return tiles + [f for scene in self.table.scenes for f in self._files("reproject", scene)]
 
     def training_files(self) -> list[str]:
-        """Every file that the error maps are made from, absent ones too."""
+        """List every file that the error maps are made from, absent ones too."""
         jobs = [("grid", site) for site in self.table.sites]
         jobs += [(stage, name) for name in self.table.scenes for stage in ("reproject", "align")]
         return sorted({file for job in jobs for file in self._files(*job)}.union(self._pair_files))
@@ -124,7 +132,7 @@ class Project:
         return sorted({file for pair in self.table.pairs.values() for file in pair.files})
 
     def pairs_order(self) -> Record:
-        """The rows themselves are too many to pass on. The job reads the table again."""
+        """Give the params of `gather_pairs`. The rows are too many, so it gets their digest."""
         return {
             "rows": digest(sorted(map(repr, self.table.pairs.values()))),
             "largest_loose_side": self.table.largest_loose_side(self._settings.chips.size),
@@ -132,22 +140,21 @@ class Project:
         }
 
     def pairs_stamps(self) -> str:
+        """Digest the sizes and times of the ready-made pairs' files."""
         return file_stamps(with_sidecars(self._pair_files))
 
     def grid_order(self, site: str) -> str:
+        """Give, as JSON, what gridding needs of a site and of the settings."""
         return _order(source=asdict(self.table.sites[site]), settings=asdict(self._settings.grid))
 
     def reproject_order(self, name: str) -> str:
+        """Give, as JSON, what reprojection needs of a scene and of the settings."""
         scene = self.table.scenes[name]
-        row = {
-            "site": scene.site,
-            "dsm": asdict(scene.dsm),
-            "orthos": scene.orthos,
-            "bands": scene.bands,
-        }
+        row = {"site": scene.site, **_rasters_of(scene)}
         return _order(row=row, settings=asdict(self._settings.reproject))
 
     def align_order(self, name: str) -> str:
+        """Give, as JSON, what alignment needs of a scene and of the settings."""
         scene = self.table.scenes[name]
         return _order(
             water=scene.water,
@@ -158,11 +165,12 @@ class Project:
         )
 
     def ground_files(self, name: str) -> dict[str, str | None]:
+        """Give a scene's land cover and masks, by column."""
         scene = self.table.scenes[name]
         return {"classes": scene.classes, "water": scene.water, "exclude": scene.exclude}
 
     def sparse_row(self, name: str) -> Record:
-        """What the accuracy stage needs of a row whose truth proves too sparse to grid."""
+        """Give what the accuracy stage needs of a row whose truth proves too sparse to grid."""
         scene = self.table.scenes[name]
         return {
             "dsm": asdict(scene.dsm),
@@ -173,6 +181,7 @@ class Project:
         }
 
     def fuse_stamps(self) -> str:
+        """Digest the sizes and times of the geoid, and of the files that `fuse` names."""
         named = [*self._settings.fuse.files.values(), *self._geoid]
         return file_stamps(with_sidecars([tile for path in named for tile in find_tiles(path)]))
 
@@ -183,11 +192,12 @@ class Project:
         return [scenes[name] for name in sorted(scenes)]
 
     def stack_rows(self, with_inputs: bool = False) -> str:
-        """What registration reads of the rows. `with_inputs` adds what a model reads."""
+        """Digest what registration reads of the rows. `with_inputs` adds what a model reads."""
         rows = [(row.id, row.dsm, row.water, row.exclude, row.known_shift) for row in self.stacked]
         return digest(repr([self.stacked, self.table.filled_columns] if with_inputs else rows))
 
     def stack_stamps(self, with_inputs: bool = False) -> str:
+        """Digest the sizes and times of the files in `stack_rows`."""
         files = [
             file
             for row in self.stacked
@@ -197,7 +207,7 @@ class Project:
         return file_stamps(with_sidecars(files))
 
     def registration_hints(self) -> dict[str, Record]:
-        """Of the rows that train and have any: their `exclude`, and their known shift."""
+        """Give the `exclude` and the known shift of each training row that has either."""
         return {
             name: {"exclude": scene.exclude, "known_shift": scene.known_shift}
             for name, scene in sorted(self.table.scenes.items())
@@ -205,10 +215,7 @@ class Project:
         }
 
     def prediction_params(self, name: str) -> Record:
+        """Give what prediction needs of a row without a truth."""
         scene = self.table.without_truth[name]
-        return {
-            "dsm": asdict(scene.dsm),
-            "orthos": scene.orthos,
-            "bands": scene.bands,
-            "water": scene.water,
-        } | ({"pixel_size": scene.pixel_size} if scene.pixel_size else {})
+        row = {**_rasters_of(scene), "water": scene.water}
+        return row | ({"pixel_size": scene.pixel_size} if scene.pixel_size else {})

@@ -11,11 +11,11 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
@@ -27,12 +27,8 @@ _FOLDER = Path(".snakemake/delemera")
 # Snakemake names it as the reason for a job.
 _FLAG = _FOLDER / "stamp_is_out_of_date"
 _WILDCARD = re.compile(r"\{(\w+)\}")
-
-
-class Wildcards(Protocol):
-    """Snakemake's, which also has each as an attribute."""
-
-    def items(self) -> Iterable[tuple[str, str]]: ...
+# Snakemake's, which has `items` and each wildcard as an attribute.
+Wildcards = Any
 
 
 def _to_json(value: object) -> object:
@@ -156,7 +152,7 @@ class Flag:
         return _FLAG
 
     def is_raised_for(self, recipe: Recipe, is_forced: bool) -> bool:
-        """Whether the job must run: because its stamp is out of date, or because the user asks."""
+        """Tell whether a job must run, because its stamp is out of date or the user asks."""
         why = self._stamps.why_out_of_date(recipe)
         if why is None and not is_forced:
             return False
@@ -176,7 +172,7 @@ class Flag:
 
 
 def forced_rules(settings: Any) -> set[str]:
-    """The rules of the stages that `--forcerun` or `--force` names, from Snakemake's `DAGSettings`.
+    """Give the rules of the stages that `--forcerun` or `--force` names in `DAGSettings`.
 
     Snakemake itself would force only the rule `align`, which names the results and makes none.
     """

@@ -27,7 +27,7 @@ STAGE_OF = {rule: stage for stage, rules in STAGES.items() for rule in rules}
 
 
 def rules_of_target(name: str) -> tuple[str, ...]:
-    """The rules that a stage, a rule or `all` stands for. Any other name stands for none."""
+    """Give the rules that a stage, a rule or `all` stands for. Any other name has none."""
     if name == "all":
         return tuple(STAGE_OF)
     return STAGES.get(name, (name,) if name in STAGE_OF else ())
