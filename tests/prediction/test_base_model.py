@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import delemera
 from delemera.locations import BASE_MODEL
-from delemera.prediction.rate import Rating, ranked
+from delemera.prediction.ranking import Rating, ranked
 from tests.support.files import placed, read_tif, stereo_like, town, write_tif
 
 TRUTH = town(128)

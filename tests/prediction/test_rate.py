@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import delemera
-from delemera.prediction.rate import expectation_of
+from delemera.prediction.ranking import rating_of
 from tests.support.calibration import bound_of
 from tests.support.files import placed, read_tif, town, write_tif
 from tests.support.tables import read_rows, row, write_rows
@@ -80,6 +80,6 @@ def test_the_expected_error_is_a_mean_and_not_a_median(echo, tmp_path, has_means
     bound = bound if has_means else replace(bound, excesses=[], shares_within_1m=[])
     model = delemera.load_model(echo, trust_code=True)
     model = replace(model, description=replace(model.description, bound=bound))
-    found = expectation_of(model, write_tif(tmp_path / "map.tif", medians))
+    found = rating_of(model, "a", write_tif(tmp_path / "map.tif", medians))
     assert found.expected_error == pytest.approx(errors.mean().mean(), rel=slack)
     assert found.share_within_1m == pytest.approx(errors.cdf(1).mean(), abs=0.01)

@@ -13,7 +13,6 @@ from delemera.targets.kinds import Target
 # Shares of the pixels, in order of prediction. The bound changes fastest at the ends.
 _EDGES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1)
 _FEWEST_IN_A_BIN = 500
-_FEWEST_IN_A_SCENE = 2000
 _FEWEST_SCENES = 3
 _TINY = 1e-6
 
@@ -29,6 +28,7 @@ class OutputShifts:
     pixel_size: float
 
     def at(self, pixel_size: float) -> list[float]:
+        """Give the shifts for pixels of this size, in metres."""
         share = float(np.clip(2 - pixel_size / self.pixel_size, 0, 1))
         return [share * shift for shift in self.shifts]
 
@@ -62,19 +62,20 @@ class Bound:
     mean_factor: float | None = None
 
     def of_layers(self, layers: np.ndarray) -> np.ndarray:
-        """From the target's (layer, ...)."""
+        """Compute each pixel's bound from the target's (layer, ...)."""
         if self.factor is None:
             return self.above(layers[0])
         return np.asarray(np.maximum(layers[0], self.factor * layers[1] + self.floor))
 
     def of_corrected(self, own_bounds: np.ndarray) -> np.ndarray:
+        """Calibrate the network's own bounds of fused or corrected heights."""
         return np.asarray((self.corrected_factor or 1) * own_bounds + self.floor)
 
     def _bounds(self, bands: np.ndarray) -> np.ndarray:
         return np.asarray(bands[1]) if len(bands) > 1 else self.above(bands[0])
 
     def means(self, bands: np.ndarray) -> np.ndarray:
-        """Each pixel's mean error, from a map's (band, ...). Blunders put it above the median."""
+        """Compute mean errors from a map's (band, ...). Blunders put them above the medians."""
         medians = bands[0]
         if self.excesses and self.mean_factor is None:
             excesses = np.interp(medians, self.predictions, self.excesses)
@@ -85,7 +86,7 @@ class Bound:
         return np.asarray((self.mean_factor or 1) * means)
 
     def chances_within_1m(self, bands: np.ndarray) -> np.ndarray:
-        """From a map's (band, ...)."""
+        """Compute each pixel's chance of an error up to 1 m, from a map's (band, ...)."""
         if self.mean_factor is not None:
             return np.asarray(bands[2])
         if self.shares_within_1m:
@@ -93,6 +94,7 @@ class Bound:
         return chance_within_1m(np.maximum(bands[0], _TINY), self._bounds(bands))
 
     def above(self, predictions: np.ndarray) -> np.ndarray:
+        """Add to each prediction the margin of its band."""
         margins = np.interp(predictions, self.predictions, self.margins)
         return np.asarray(predictions + margins, np.float32)
 
@@ -111,6 +113,7 @@ class Sample:
     scenes: np.ndarray
 
     def part(self, chosen: np.ndarray) -> "Sample":
+        """Keep the `chosen` pixels."""
         return Sample(*(values[..., chosen] for values in vars(self).values()))
 
 
@@ -142,10 +145,10 @@ def _means(bound: Bound, sample: Sample) -> np.ndarray:
     return bound.means(np.stack([sample.layers[0], bound.of_layers(sample.layers)]))
 
 
-def _scene_misses(bound: Bound, sample: Sample) -> np.ndarray:
+def _scene_misses(bound: Bound, sample: Sample, fewest_pixels: int = 2000) -> np.ndarray:
     """For each scene with enough pixels, the logarithm of its true error over its expected one."""
     numbers = sample.scenes.astype(int)
-    is_full = np.bincount(numbers) >= _FEWEST_IN_A_SCENE
+    is_full = np.bincount(numbers) >= fewest_pixels
     expected, true = (
         np.bincount(numbers, values)[is_full] for values in (_means(bound, sample), sample.targets)
     )
@@ -181,5 +184,30 @@ def fit_bound(target: Target, *samples: Sample) -> Bound:
 
 
 def coverage(bound: Bound, sample: Sample) -> float:
-    """The share of these pixels whose target is within the bound."""
+    """Measure the share of these pixels whose target is within the bound."""
     return float(np.mean(sample.targets <= bound.of_layers(sample.layers)))
+
+
+def refit_bound(target: Target, old: Bound | None, sample: Sample, blocks: np.ndarray) -> Bound:
+    """Fit a calibration to new ground. Each half of the `blocks` tests a fit to the other half."""
+    bound = fit_bound(target, sample)
+    bound = replace(bound, scene_factor=bound.scene_factor or (old.scene_factor if old else None))
+    is_even = blocks % 2 == 0
+    if is_even.all() or not is_even.any():
+        return bound
+    held = sum(
+        float(half.mean()) * coverage(fit_bound(target, sample.part(~half)), sample.part(half))
+        for half in (is_even, ~is_even)
+    )
+    return replace(bound, test_coverage=held)
+
+
+def fit_lone_floor(*samples: Sample) -> float:
+    """Find the median of the metres by which lone DSMs' predicted errors fall short."""
+    shortfalls = np.hstack([sample.targets - sample.layers[0] for sample in samples])
+    return max(0.0, float(np.median(shortfalls)))
+
+
+def fit_constant_bound(errors: np.ndarray) -> float:
+    """Find the size that these errors stay within, nine times in ten."""
+    return float(np.quantile(np.abs(errors), LEVEL))

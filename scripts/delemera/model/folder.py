@@ -14,13 +14,15 @@ import torch
 from torch import nn
 
 from delemera.cluster.devices import gpu_or_cpu, named_device
-from delemera.core.errors import DelemeraError
+from delemera.core.errors import DelemeraError, InputError
 from delemera.core.files import FilePath, atomic
 from delemera.core.records import as_json, load, save
 from delemera.dataset.bands import HEIGHTS, Chip
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.preprocessing import Preprocessing
+from delemera.dataset.stack_summary import StackSummary
 from delemera.dataset.trained_blocks import TrainedBlocks
+from delemera.geodata.statistics import Ranked
 from delemera.inputs.sources import is_file
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
 from delemera.model.calibration import Bound, OutputShifts
@@ -29,12 +31,16 @@ from delemera.model.training_ground import Altitudes
 from delemera.network.families import family_of
 from delemera.network.genes import Genome
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
+from delemera.targets.estimate import add_lone_floor
+from delemera.targets.kinds import Target
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
 _CODE = "code"
 _COPY_AGAIN = "Copy the whole folder again."
+# With larger pixels, despeckling would take small trees away.
+_DRAWN_PIXEL_METRES = 0.75
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ class Description:
 
 @dataclass(frozen=True)
 class Model:
+    """A loaded model. `code_folder` has any code of its author's."""
+
     description: Description
     pipeline: Preprocessing
     predictor: Predictor
@@ -64,6 +72,14 @@ class Model:
     @property
     def fitted(self) -> FittedVariant:
         return self.description.preprocessing
+
+    @property
+    def target(self) -> Target:
+        return self.fitted.prediction_target
+
+    @property
+    def bound(self) -> Bound | None:
+        return self.description.bound
 
     @property
     def network(self) -> nn.Module:
@@ -78,9 +94,41 @@ class Model:
         """The fitted variant, as model.json has it."""
         return as_json(self.fitted)
 
+    def suits(self, pixel_size: float) -> bool:
+        """Tell whether it takes these pixels. Only the base model refuses any: nobody chose it."""
+        low, high = self.fitted.pixel_size_range
+        return not self.description.is_base or low / 2 <= pixel_size <= high * 2
+
+    def require_known_pixels(self, path: str, size: float) -> None:
+        """Refuse a DSM whose pixel size does not suit the model."""
+        if self.suits(size):
+            return
+        low, high = self.fitted.pixel_size_range
+        cause = f"has pixels of {size:.3g} m, and the base model knows {low:g} to {high:g} m"
+        warp = f"Resample it with `gdalwarp -tr {low:g} {low:g}`, or train a model on such DSMs."
+        train = "Train a model on DSMs like it, with their LiDAR."
+        raise InputError(path, cause, warp if size < low else train)
+
     def predictor_at(self, pixel_size: float) -> Predictor:
+        """Give the predictor, with any `OutputShifts` for this pixel size."""
         shifts = self.description.output_shifts
         return replace(self.predictor, shifts=shifts.at(pixel_size) if shifts else None)
+
+    def estimate(self, heights: np.ndarray, ranked: Ranked, pixel: float) -> np.ndarray:
+        """Compute an `Estimate`'s layers from a stack of (DSM, y, x), which `ranked` has sorted.
+
+        The base model learned from generated ground alone. It takes a lone DSM's hills for
+        blunders, and a user's model knows better where real DSMs err. So it alone gets help.
+        """
+        is_base = self.description.is_base
+        summary = StackSummary.of(heights, ranked, pixel if is_base and len(heights) == 1 else 0)
+        layers = self.predictor.estimate(summary.channels)
+        layers[:2] += summary.middle
+        if self.description.lone_floor:
+            add_lone_floor(layers, self.description.lone_floor)
+        if is_base and len(heights) > 1 and pixel < _DRAWN_PIXEL_METRES:
+            layers[1] = summary.drawn_to_the_dsms(layers[1])
+        return layers
 
     def predict_chip(
         self,
@@ -90,12 +138,12 @@ class Model:
         water: np.ndarray | None = None,
         bands: dict[str, np.ndarray] | None = None,
     ) -> np.ndarray:
-        """The model's target for one chip of the training size. Heights are metres, voids NaN.
+        """Predict the target for one chip of the training size. Heights are metres, voids NaN.
 
         `bands` has the model's other inputs, by name. `local` and `others` need more than a chip.
         """
         fitted = self.fitted
-        side = self.fitted.window
+        side = fitted.window
         if fitted.context:
             raise DelemeraError(
                 f"This model uses `{'` and `'.join(fitted.context)}`, which one chip cannot give. "
@@ -116,6 +164,7 @@ class Model:
 def save_model(
     folder: Path, description: Description, network: nn.Module, code_folder: Path
 ) -> None:
+    """Write a model's folder, whole or not at all, with a copy of any user's code."""
     with atomic(folder) as partial:
         save(partial / MODEL_DESCRIPTION, description, FORMAT)
         save_weights(network, partial / MODEL_WEIGHTS)

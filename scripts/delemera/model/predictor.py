@@ -15,6 +15,8 @@ from delemera.targets.kinds import Surface
 
 @dataclass(frozen=True)
 class Predictor:
+    """A network that is ready to predict. Any `shifts` are added to its outputs."""
+
     network: nn.Module
     family: Family
     fitted: FittedVariant
@@ -25,43 +27,42 @@ class Predictor:
         return next(self.network.parameters()).device
 
     def _run(self, chips: Tensor) -> Tensor:
+        chips = chips.contiguous(memory_format=torch.channels_last)
         with true_float32():
-            output: Tensor = self.network.eval()(
-                chips.contiguous(memory_format=torch.channels_last)
-            )
+            output: Tensor = self.network.eval()(chips)
         return output + output.new_tensor(self.shifts)[:, None, None] if self.shifts else output
 
     @torch.no_grad()
     def output(self, inputs: np.ndarray) -> Tensor:
-        """From (chip, channel, y, x), as the target reads it. It is always in float32."""
+        """Run the network in float32 on (chip, channel, y, x), for the target to read out."""
         target = self.fitted.prediction_target
         chips = torch.from_numpy(inputs).to(self.device)
         return target.with_inputs(self._run(target.seen(chips)), chips)
 
     @torch.no_grad()
     def estimate(self, channels: np.ndarray) -> np.ndarray:
-        """Of a model that reads a stack alone: an `Estimate`'s layers, from a summary's."""
+        """Run a network that reads a stack alone on its summary. Gives an `Estimate`'s layers."""
         summary = torch.from_numpy(channels)[None].to(self.device)
         summary = summary.contiguous(memory_format=torch.channels_last)
         return Estimate.of(self._run(summary), summary).layers[0].cpu().numpy()
 
     def read_out(self, inputs: np.ndarray) -> np.ndarray:
-        """The target's (chip, layer, y, x)."""
+        """Predict the target's layers, as (chip, layer, y, x)."""
         target = self.fitted.prediction_target
         return target.read_out(self.output(inputs), self.fitted.largest_target).cpu().numpy()
 
     def uncalibrated(self, inputs: np.ndarray) -> np.ndarray:
-        """What a calibration is fitted to, as (chip, layer, y, x)."""
+        """Predict the layers that a calibration is fitted to, as (chip, layer, y, x)."""
         target = self.fitted.prediction_target
         return target.uncalibrated(self.output(inputs), self.fitted.largest_target).cpu().numpy()
 
     def corrections(self, inputs: np.ndarray, is_vote: bool = False) -> np.ndarray:
-        """Of a `surface` model: the metres to add, and their own bound, as (chip, 2, y, x)."""
+        """Predict a `surface` model's metres to add and their own bound, as (chip, 2, y, x)."""
         target = self.fitted.prediction_target
         assert isinstance(target, Surface)
         return target.corrections(self.output(inputs), is_vote).cpu().numpy()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """The predictions, as (chip, y, x)."""
+        """Predict the target, as (chip, y, x)."""
         target = self.fitted.prediction_target
         return target.predictions(self.output(inputs), self.fitted.largest_target).cpu().numpy()

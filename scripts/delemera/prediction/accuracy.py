@@ -16,15 +16,32 @@ from delemera.core.progress import progress_bar
 from delemera.core.spelling import Spelling, spelling, spelt
 from delemera.core.warnings import silenced, warn
 from delemera.geodata import skips
+from delemera.geodata.align.stage import align_scene
+from delemera.geodata.error_maps import map_errors
+from delemera.geodata.records import SceneRecord
+from delemera.geodata.reproject import reproject_scene
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source, find_tiles, is_file, not_found, require_tiles
 from delemera.prediction.dsm_table import Dsms, DsmTable, row_warnings
 from delemera.prediction.outputs import require_free, starts_with
-from delemera.prediction.true_error import map_true_error
 from delemera.reporting.accuracy_page import PAGE_START, write_accuracy
 
-_SITE = "truth"
+
+def map_true_error(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
+    """Reproject, align and subtract a scene whose site is gridded. Bad input skips it."""
+    reproject_scene(layout, scene.id, scene.site, scene.dsm, {}, settings.reproject, strict=False)
+    align_scene(
+        layout,
+        scene.id,
+        scene.water,
+        settings.align,
+        strict=False,
+        exclude=scene.exclude,
+        known_shift=scene.known_shift,
+        remove=scene.remove,
+    )
+    return map_errors(layout, scene.id)
 
 
 def _results(layout: Layout, name: str) -> list[Path]:
@@ -77,9 +94,9 @@ def measure_dsms(
     sites = {name: replace(site, crs=truth_crs or site.crs) for name, site in table.sites.items()}
     with spelling(kind):
         if truth:
-            sites = {_SITE: Source("truth", truth, truth_crs)}
-            require_tiles(sites[_SITE])
-            scenes = [replace(scene, site=_SITE) for scene in scenes]
+            sites = {"truth": Source("truth", truth, truth_crs)}
+            require_tiles(sites["truth"])
+            scenes = [replace(scene, site="truth") for scene in scenes]
         if not sites:
             raise DelemeraError(f"Name LiDAR, a DEM or check points in {spelt('truth')}.")
         if geoid and not is_file(geoid):
@@ -101,7 +118,7 @@ def measure_dsms(
         others = [scene.id for scene in scenes if scene.site not in sites]
         rows = write_accuracy(scratch, [scene.id for scene in measured], others)
         if all(row.is_skipped for row in rows):
-            table.give_up("measured", (f"{row.id}: {row.reason}" for row in rows))
+            table.give_up("measured", {row.id: row.reason for row in rows})
         _keep(scratch, layout, rows)
     warn(*table.warnings, *row_warnings(rows))
     return rows

@@ -2,44 +2,85 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import Self
 
 import numpy as np
 from rasterio.windows import Window
+from scipy import ndimage
 
-from delemera.core.errors import InputError
 from delemera.dataset.bands import HEIGHTS, Bands, Chip, Moments, MomentSums
+from delemera.dataset.derived import local_mean
 from delemera.dataset.ground import Ground
+from delemera.dataset.scene_reader import SceneReader
 from delemera.dataset.steps import Standardize
-from delemera.geodata.raster.grid import BLOCK
+from delemera.geodata.raster.grid import BLOCK, Grid, Reader, widened
 from delemera.model.folder import Model
 from delemera.model.training_ground import Altitudes
-from delemera.prediction.filled_holes import FilledHoles
-from delemera.prediction.open_dsm import OpenDsm
 
 _MOST_PIXELS = 2**17
 _FEWEST_CHIPS = 8
-_FAR_FACTOR = 2.0
 # How far the map may move with altitude. On familiar ground it moves by 0, so this can be strict.
 _MOST_ALTITUDE_CHANGE = 0.05
+_FLAT_METRES = 1e-4
+
+
+def _bends(heights: np.ndarray) -> np.ndarray:
+    """Matching leaves noise in every pixel, and interpolation none."""
+    return np.asarray(np.abs(ndimage.laplace(heights.astype(np.float64))), np.float32)
+
+
+@dataclass(frozen=True)
+class FilledHoles:
+    """Finds holes that were filled by interpolation. A network takes their smoothness for right.
+
+    `quiet` is how much the DSM's quiet ground bends, and `miss` what interpolation misses by.
+    """
+
+    quiet: float
+    miss: float
+
+    @classmethod
+    def of(cls, samples: Sequence[np.ndarray], least_noise_metres: float = 0.05) -> Self | None:
+        """Measure a DSM from some windows of its heights. None if it is smooth throughout."""
+        bends = np.concatenate([local_mean(_bends(part), 5)[np.isfinite(part)] for part in samples])
+        bends = bends[bends > _FLAT_METRES]
+        relief = np.concatenate([(part - local_mean(part, 31)).ravel() for part in samples])
+        quiet = float(np.quantile(bends, 0.25)) if bends.size else 0.0
+        if quiet < least_noise_metres:
+            return None
+        return cls(quiet, 2 * float(np.nanmean(np.abs(relief))))
+
+    def errors(self, read: Reader, window: Window, side: int = 7) -> np.ndarray:
+        """Give the `miss` in a window's filled holes of `side` pixels or more, and 0 elsewhere.
+
+        Level ground is not among them, since rounded heights have much of that.
+        """
+        margin = 2 * side
+        heights = read(widened(window, margin))
+        is_sloped = np.hypot(*np.gradient(heights)) > _FLAT_METRES
+        is_smooth = (_bends(heights) < 0.15 * self.quiet) & is_sloped
+        is_core = local_mean(is_smooth.astype(np.float32), side) > 0.75
+        is_filled = local_mean(is_core.astype(np.float32), side + 2) > 0.25
+        return np.asarray(is_filled[margin:-margin, margin:-margin] * np.float32(self.miss))
 
 
 class Census:
     """Over the pixels that will be rated: counts and sums by band, and where the chips are."""
 
-    def __init__(self, dsm: OpenDsm, model: Model) -> None:
+    def __init__(self, reader: SceneReader, grid: Grid, model: Model) -> None:
         fitted = model.fitted
         self.known = Counter[str]()
         self.outside = Counter[str]()
         self.sums = {name: MomentSums() for name in (HEIGHTS, *fitted.bands)}
         self.voids = 0
-        self.corners = list[tuple[int, int]]()
+        self.chips = list[Window]()
         side = fitted.window
-        reader = replace(dsm.reader, surroundings=None, companions=None)
-        for window in dsm.grid.blocks(side * max(1, BLOCK // side)):
+        reader = replace(reader, surroundings=None, companions=None)
+        for window in grid.blocks(side * max(1, BLOCK // side)):
             ground = reader.chip(window)
             is_rated = model.pipeline.is_rated(ground)
             self.voids += int((~is_rated).sum())
@@ -51,38 +92,45 @@ class Census:
                 sums.add(values)
             for top, left in product(range(0, window.height, side), range(0, window.width, side)):
                 if is_rated[top : top + side, left : left + side].any():
-                    self.corners.append((window.row_off + top, window.col_off + left))
+                    self.chips.append(
+                        Window(window.col_off + left, window.row_off + top, side, side)
+                    )
 
-    def share_outside(self, name: str) -> float:
-        """Give the share of a band's values that lie outside the range that the model saw."""
-        return self.outside[name] / max(self.known[name], 1)
+
+@dataclass(frozen=True)
+class Lift:
+    """Reads the metres that take this ground to a level `altitude`."""
+
+    ground: Ground
+    altitude: float
+
+    def __call__(self, window: Window) -> np.ndarray:
+        return np.float32(self.altitude) - self.ground.read(window)
 
 
 class Probes:
     """A few chips spread over a DSM, on which the model is tried."""
 
-    def __init__(self, dsm: OpenDsm, model: Model, census: Census) -> None:
+    def __init__(self, reader: SceneReader, model: Model, census: Census) -> None:
+        self.reader = reader
+        self.model = model
         self.census = census
-        self._dsm = dsm
-        self._model = model
-        corners = census.corners
-        side = model.fitted.window
-        count = min(len(corners), max(_FEWEST_CHIPS, _MOST_PIXELS // side**2))
-        places = np.linspace(0, len(corners) - 1, count).round().astype(int)
-        self._windows = [Window(corners[at][1], corners[at][0], side, side) for at in places]
+        count = min(len(census.chips), max(_FEWEST_CHIPS, _MOST_PIXELS // model.fitted.window**2))
+        places = np.linspace(0, len(census.chips) - 1, count).round().astype(int)
+        self._windows = [census.chips[at] for at in places]
 
     @cached_property
     def chips(self) -> list[Chip]:
         """The chips without companions, which are slow to read and only the network needs."""
-        return list(map(replace(self._dsm.reader, companions=None).chip, self._windows))
+        return list(map(replace(self.reader, companions=None).chip, self._windows))
 
     @cached_property
     def _in_company(self) -> list[Chip]:
-        return list(map(self._dsm.reader.chip, self._windows))
+        return list(map(self.reader.chip, self._windows))
 
     def _predicted(self, chips: list[Chip]) -> np.ndarray:
-        pipeline = self._model.pipeline
-        predictor = self._model.predictor
+        pipeline = self.model.pipeline
+        predictor = self.model.predictor
         each = [
             predictor(pipeline.inputs(chip)[None])[0][pipeline.is_rated(chip)] for chip in chips
         ]
@@ -101,18 +149,26 @@ class Probes:
         familiar = self._predicted(undone)
         return float(np.abs(self._as_it_is - familiar).mean() / max(np.abs(familiar).mean(), 1e-9))
 
-    def altitude_effect(self, altitudes: Altitudes, ground: Ground) -> float:
-        """Measure the map's change when the ground moves to the nearest altitude of training."""
+    def lift(self) -> Lift | None:
+        """Find what takes the ground to training's altitude, if that changes the map."""
+        seen = self.model.fitted.moments[HEIGHTS]
+        # The first models recorded only the heights' mean and deviation.
+        altitudes = self.model.description.altitudes or Altitudes(
+            seen.deviation, [math.floor(seen.mean / seen.deviation) + step for step in (-1, 0, 1)]
+        )
+        ground = Ground.under(self.reader.heights, self.reader.shape, self.reader.pixel_size)
 
         def levelled(bands: Bands, window: Window) -> Bands:
             level = float(ground.read(window).mean())
             return {HEIGHTS: bands[HEIGHTS] + np.float32(altitudes.nearest(level) - level)}
 
-        return self._change(levelled)
+        if self._change(levelled) <= _MOST_ALTITUDE_CHANGE:
+            return None
+        return Lift(ground, altitudes.usual_near(self.census.sums[HEIGHTS].moments().mean))
 
     def stretch_effect(self, given: dict[str, Moments]) -> float:
         """Measure the map's change when these bands get training's mean and deviation."""
-        seen = self._model.fitted.moments
+        seen = self.model.fitted.moments
         standard = Standardize(given)
 
         def stretched(bands: Bands, _: Window) -> Bands:
@@ -122,58 +178,12 @@ class Probes:
         return self._change(stretched)
 
 
-@dataclass(frozen=True)
-class Lift:
-    """Reads the metres that take this ground to a level `altitude`."""
-
-    ground: Ground
-    altitude: float
-
-    def __call__(self, window: Window) -> np.ndarray:
-        return np.float32(self.altitude) - self.ground.read(window)
-
-
-def _lift(dsm: OpenDsm, model: Model, probes: Probes) -> Lift | None:
-    """What takes the ground to training's altitude, if the model would be misled without it."""
-    seen = model.fitted.moments[HEIGHTS]
-    # The first models recorded only the heights' mean and deviation.
-    altitudes = model.description.altitudes or Altitudes(
-        seen.deviation, [math.floor(seen.mean / seen.deviation) + step for step in (-1, 0, 1)]
-    )
-    ground = Ground.under(dsm.read, dsm.reader.shape, dsm.reader.pixel_size)
-    if probes.altitude_effect(altitudes, ground) <= _MOST_ALTITUDE_CHANGE:
-        return None
-    return Lift(ground, altitudes.usual_near(probes.census.sums[HEIGHTS].moments().mean))
-
-
-def suits_pixels(model: Model, size: float) -> bool:
-    """Tell whether a model takes this pixel size. Only the base model refuses: nobody chose it."""
-    low, high = model.fitted.pixel_size_range
-    return not model.description.is_base or low / _FAR_FACTOR <= size <= high * _FAR_FACTOR
-
-
-def require_known_pixels(model: Model, path: str, size: float) -> None:
-    """Refuse a DSM whose pixel size does not suit the model."""
-    if not suits_pixels(model, size):
-        low, high = model.fitted.pixel_size_range
-        cause = f"has pixels of {size:.3g} m, and the base model knows {low:g} to {high:g} m"
-        remedy = "Train a model on DSMs like it, with their LiDAR."
-        if size < low:
-            remedy = (
-                f"Resample it with `gdalwarp -tr {low:g} {low:g}`, or train a model on such DSMs."
-            )
-        raise InputError(path, cause, remedy)
-
-
-def adapt(dsm: OpenDsm, model: Model) -> tuple[OpenDsm, Probes]:
-    """Return the DSM as the model should read it, and probes of it as it then is."""
-    require_known_pixels(model, dsm.path, dsm.reader.pixel_size)
-    census = Census(dsm, model)
-    probes = Probes(dsm, model, census)
+def adapt(reader: SceneReader, grid: Grid, model: Model) -> tuple[Probes, FilledHoles | None]:
+    """Probe a DSM, and find its filled holes. The probes' `reader` has any lift that it needs."""
+    census = Census(reader, grid, model)
+    probes = Probes(reader, model, census)
     if not census.known[HEIGHTS]:
-        return dsm, probes
-    if model.fitted.reads_altitude and (lift := _lift(dsm, model, probes)):
-        dsm = replace(dsm, reader=replace(dsm.reader, lift=lift))
-        probes = Probes(dsm, model, census)
-    holes = FilledHoles.of([chip.heights for chip in probes.chips])
-    return replace(dsm, filled_holes=holes), probes
+        return probes, None
+    if model.fitted.reads_altitude and (lift := probes.lift()):
+        probes = Probes(replace(reader, lift=lift), model, census)
+    return probes, FilledHoles.of([chip.heights for chip in probes.chips])

@@ -10,14 +10,15 @@ import numpy as np
 from rasterio.windows import Window
 
 from delemera.core.errors import InputError
+from delemera.dataset.scene_reader import SceneReader
 from delemera.model.folder import Model
-from delemera.prediction.open_dsm import OpenDsm
+from delemera.prediction.open_dsm import Prepared
 from delemera.prediction.products import Product
 
 _BATCH_PIXELS = 2**16
 
 
-def chip_stride(side: int) -> int:
+def _stride(side: int) -> int:
     """Chips overlap by a quarter. By half they score no better, and take over twice as long."""
     return side - side // 4
 
@@ -25,31 +26,28 @@ def chip_stride(side: int) -> int:
 def _chip_starts(extent: int, side: int, first: int, count: int) -> list[int]:
     """Along one axis, the chips that touch `count` pixels from `first`. The last ends flush."""
     last = max(extent - side, 0)
-    starts = [*range(0, last, chip_stride(side)), last]
+    starts = [*range(0, last, _stride(side)), last]
     return [start for start in starts if first - side < start < first + count]
 
 
 def _taper(side: int) -> np.ndarray:
     """Weights that fall smoothly to nearly 0 at a chip's edge, where the network sees least."""
     from_edge = np.minimum(np.arange(side), np.arange(side)[::-1]) + 0.5
-    along = np.sin(np.pi / 2 * np.minimum(from_edge / (side - chip_stride(side)), 1)) ** 2
+    along = np.sin(np.pi / 2 * np.minimum(from_edge / (side - _stride(side)), 1)) ** 2
     return np.outer(along, along).astype(np.float32)
 
 
 def predict_window(
-    model: Model, products: Sequence[Product], surface: OpenDsm, tile: Window
+    model: Model, products: Sequence[Product], dsm: Prepared, reader: SceneReader, tile: Window
 ) -> list[np.ndarray]:
-    """Give each product's (band, y, x), from one pass of the network.
-
-    Their layers are NaN where the DSM is void or masked.
-    """
+    """Predict each product's (band, y, x). Its layers are NaN where the DSM is void or masked."""
     side = model.fitted.window
-    rows = _chip_starts(surface.grid.height, side, tile.row_off, tile.height)
-    columns = _chip_starts(surface.grid.width, side, tile.col_off, tile.width)
+    rows = _chip_starts(dsm.grid.height, side, tile.row_off, tile.height)
+    columns = _chip_starts(dsm.grid.width, side, tile.col_off, tile.width)
     top = rows[0]
     left = columns[0]
     reach = Window(left, top, columns[-1] + side - left, rows[-1] + side - top)
-    ground = surface.reader.chip(reach)
+    ground = reader.chip(reach)
     is_known = model.pipeline.is_rated(ground)
     places = [
         np.s_[row - top : row - top + side, column - left : column - left + side]
@@ -78,14 +76,11 @@ def predict_window(
                 weights[place] += taper
     if not np.isfinite(total[:, is_known]).all():
         remedy = "Check the heights and the orthos' values, or copy the model again."
-        raise InputError(surface.path, "the model's predictions for it are not finite", remedy)
+        raise InputError(dsm.path, "the model's predictions for it are not finite", remedy)
     blended = np.divide(total, weights, out=np.full_like(total, np.nan), where=is_known)
     inside = Window(tile.col_off - left, tile.row_off - top, tile.width, tile.height)
     heights = ground.heights[inside.toslices()]
-    holes = surface.filled_holes
-    least_error = np.zeros_like(heights)
-    if holes:
-        least_error[holes.within(surface.read, tile)] = holes.miss
+    least_error = dsm.least_errors(reader.heights, tile)
     parts = np.split(blended[:, *inside.toslices()], np.cumsum(depths)[:-1])
     return [
         product.bands(layers, heights, least_error)

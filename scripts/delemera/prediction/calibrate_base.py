@@ -3,7 +3,6 @@
 python -m delemera.prediction.calibrate_base TABLE ...
 
 Each table has one matcher's DSMs. They are rated together, and then each alone.
-The floor of a lone DSM is the median of what its predicted errors fall short by.
 """
 
 import argparse
@@ -11,17 +10,16 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from delemera.cluster.pool import ThreadPool
 from delemera.config.settings import Settings
 from delemera.locations import BASE_MODEL
-from delemera.model.calibration import Sample, coverage, fit_bound
+from delemera.model.calibration import Sample, coverage, fit_bound, fit_lone_floor
 from delemera.model.folder import Model, load_model, save_model
 from delemera.prediction.dsm_table import DsmTable
-from delemera.prediction.evaluate import score_sites
+from delemera.prediction.engine import Options
 from delemera.prediction.mapper import open_mapper
 from delemera.prediction.products import Uncalibrated
+from delemera.prediction.site_scores import Scorer
 
 
 def _samples(model: Model, tables: list[Path], is_alone: bool) -> dict[str, Sample]:
@@ -29,11 +27,11 @@ def _samples(model: Model, tables: list[Path], is_alone: bool) -> dict[str, Samp
     samples = {}
     with (
         tempfile.TemporaryDirectory() as scratch,
-        open_mapper(model, False, "cpu", pool, Path(scratch, "model"), Uncalibrated) as mapper,
+        open_mapper(model, Options(device="cpu"), pool, Path(scratch, "m"), Uncalibrated) as mapper,
     ):
         for table in tables:
-            beside = Path(scratch, "maps")
-            scorer = score_sites(mapper, DsmTable(table), Settings(), beside, pool, is_alone)
+            scorer = Scorer(mapper, Settings(), pool)
+            scorer.add_table(DsmTable(table), Path(scratch, "maps"), is_alone)
             samples[f"{table}, {'alone' if is_alone else 'together'}"], _ = scorer.sample()
     return samples
 
@@ -43,12 +41,12 @@ def _with_floor(model: Model, metres: float) -> Model:
 
 
 def calibrate_base(tables: list[Path]) -> None:
+    """Fit the packaged model's lone floor and then its bound, and save it in place."""
     model = load_model(BASE_MODEL)
     lone = _samples(_with_floor(model, 0), tables, is_alone=True).values()
-    shortfalls = np.hstack([sample.targets - sample.layers[0] for sample in lone])
-    model = _with_floor(model, max(0.0, float(np.median(shortfalls))))
+    model = _with_floor(model, fit_lone_floor(*lone))
     samples = _samples(model, tables, is_alone=False) | _samples(model, tables, is_alone=True)
-    bound = fit_bound(model.fitted.prediction_target, *samples.values())
+    bound = fit_bound(model.target, *samples.values())
     description = replace(model.description, bound=bound)
     save_model(BASE_MODEL, description, model.network, model.code_folder)
     for name, sample in samples.items():

@@ -6,8 +6,9 @@ from pathlib import Path
 from delemera.core.files import FilePath, paths_of
 from delemera.core.spelling import spelling
 from delemera.model.folder import Model
+from delemera.prediction.engine import Options
 from delemera.prediction.mapper import TILE_SIZE
-from delemera.prediction.predict import Options, predict_one, scene_of, source_of
+from delemera.prediction.predict import predict_one, scene_of, source_of
 from delemera.prediction.products import Correction
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -10,13 +10,16 @@ from typing import Self
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.audit.figures import Figures
 from delemera.cluster.pool import Pool
-from delemera.config.geodata import AlignSettings, FuseSettings
+from delemera.config.geodata import AlignSettings, FuseSettings, GridSettings
 from delemera.core.errors import DelemeraError, InputError
+from delemera.core.files import is_same_file, scratch_folder
+from delemera.core.layout import Layout
 from delemera.core.spelling import spelt
 from delemera.geodata.align.resample import Resampler
-from delemera.geodata.align.to_control import place_on
-from delemera.geodata.control import Control
+from delemera.geodata.align.to_control import Fit, heights_at, place_on
+from delemera.geodata.control import Control, cells_of, read_control, require_some_on
 from delemera.geodata.crs.datums import (
     conversion_knots,
     datum_name,
@@ -29,19 +32,20 @@ from delemera.geodata.crs.reference import ELLIPSOIDAL
 from delemera.geodata.masks import Polygons
 from delemera.geodata.raster.geotiff import open_raster, read_padded
 from delemera.geodata.raster.grid import Grid, widened
+from delemera.geodata.raster.heights import GLANCE, open_heights
 from delemera.geodata.raster.mosaic import Mosaic, Piece
-from delemera.geodata.raster.warp import ComputedLayer, Layer
+from delemera.geodata.raster.warp import ComputedLayer, Layer, layer_of
 from delemera.geodata.records import Placement
+from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
-from delemera.inputs.sources import Source
-from delemera.prediction.fused_ground import FusedGround
-from delemera.prediction.reference import AtReference, read_reference, with_median_elsewhere
+from delemera.inputs.sources import Source, is_cloud, require_tiles
+from delemera.model.calibration import fit_constant_bound
+from delemera.prediction.merging import FusedGround, fuse_tile
 from delemera.prediction.target_grid import TargetGrid
 from delemera.stack.sources import COUNT_BAND, ERROR_BAND, SPREAD_BAND, Dsm, surveyed
-from delemera.stack.tiles import box_of, boxes_on, shared_areas
+from delemera.stack.tiles import around, box_of, boxes_on, shared_areas
 
 _WIDEST_FILL_PIXELS = 256
-_COMPARED_TILES = 8
 
 
 def _band_of(draft: Path, band: int, grid: Grid) -> Layer:
@@ -50,6 +54,70 @@ def _band_of(draft: Path, band: int, grid: Grid) -> Layer:
             return read_padded(raster, window, band)
 
     return ComputedLayer(grid, read)
+
+
+def _sample_of_dense(source: Source, area: Grid, output: Path, most: int = 200_000) -> Control:
+    """Sample LiDAR or a fine DEM within `area`, at up to the `most` cells."""
+    tiles = require_tiles(source)
+    if len(tiles) == 1 and not is_cloud(tiles[0]):
+        with open_heights(tiles[0], source, GLANCE) as raster:
+            cells = cells_of(source.path, raster, raster.reference.vertical, area, most)
+        return replace(cells, cell=None, warnings=raster.warnings)
+    with scratch_folder(output) as scratch:
+        layout = Layout(scratch)
+        site = grid_site(layout, "reference", source, GridSettings(), strict=True)
+        with open_raster(layout.truth("reference")) as truth:
+            cells = cells_of(source.path, layer_of(truth), site.vertical_datum, area, most)
+    return replace(cells, cell=None, warnings=site.warnings)
+
+
+def _with_median_elsewhere(fusion: Layer, pieces: Sequence[Piece], ground: FusedGround) -> Layer:
+    """Extend a fusion beyond its tiles by the DSMs' median, so that all the control can serve."""
+    fused = np.array([box_of(piece.window) for piece in pieces])
+    boxes = np.array([around(member.footprint(ground.grid)) for member in ground.members])
+
+    def read(window: Window) -> np.ndarray:
+        heights = fusion.read(window)
+        box = box_of(window)
+        shared = shared_areas(boxes, box)
+        wanted = shared_areas(box_of(ground.grid.whole), box)
+        if shared.any() and shared_areas(fused, box).sum() < wanted:
+            members = [member for member, area in zip(ground.members, shared, strict=True) if area]
+            median = fuse_tile(members, ground.grid.part(window))[0]
+            return np.where(np.isnan(heights), median, heights)
+        return heights
+
+    return ComputedLayer(fusion.grid, read)
+
+
+@dataclass(frozen=True)
+class AtReference:
+    """How a fusion lay against its reference, and its residuals where the fit did not look.
+
+    `kind` describes the reference. `bound_held` is the share of residuals within the bound.
+    """
+
+    path: str
+    kind: str
+    placement: Placement
+    residuals: Figures
+    bound_held: float | None
+
+    @classmethod
+    def of(cls, fit: Fit, bound: Layer) -> Self:
+        """Summarise a fit, and test the fusion's `bound` against its residuals."""
+        control = fit.control
+        bounds = heights_at(bound, control, np.array([[fit.placement.dx, fit.placement.dy]]))[:, 0]
+        # A coarse cell's residual is a mean of many pixels, which no pixel's bound describes.
+        is_bounded = np.isfinite(bounds + fit.residuals) & (control.cell is None)
+        is_held = (np.abs(fit.residuals) <= bounds)[is_bounded]
+        return cls(
+            control.path,
+            "cells" if control.cell else "points",
+            fit.placement,
+            Figures.of(fit.residuals[np.isfinite(fit.residuals)], None),
+            round(float(is_held.mean()), 3) if is_held.size else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -109,11 +177,11 @@ class _Tiles:
             bands[:, self.polygons.on(part) == 0] = np.nan
         piece.write(bands)
 
-    def with_background(self, dem: Dsm, windows: Sequence[Window]) -> Self:
+    def with_background(self, dem: Dsm, windows: Sequence[Window], compared: int = 8) -> Self:
         """Level the DEM to the fusion, so that no step shows between them."""
         rises = []
         has_bound = False
-        for window in windows[:: math.ceil(len(windows) / _COMPARED_TILES)]:
+        for window in windows[:: math.ceil(len(windows) / compared)]:
             bands = self.regridded(window)
             rise = bands[0] - _Background(dem).on(self.grid.part(window))
             rises.append(rise[np.isfinite(rise)])
@@ -123,7 +191,7 @@ class _Tiles:
             remedy = "It must overlap the DSMs, so that it can be brought to their level."
             raise InputError(dem.source.path, "has no height where the fusion has one", remedy)
         level = float(np.median(known))
-        bound = float(np.quantile(np.abs(known - level), 0.9)) if has_bound else math.nan
+        bound = fit_constant_bound(known - level) if has_bound else math.nan
         return replace(self, background=_Background(dem, level, bound))
 
 
@@ -134,58 +202,59 @@ def _no_conversion(source: str, target: str) -> str:
     return f"No way was found from {datum_name(source)} to {datum_name(target)}. {remedy}"
 
 
-@dataclass(frozen=True)
 class Delivery:
     """The settings, with their files read and checked before the long work.
 
     `vertical` is the datum of the heights once they lie on the `control`.
     """
 
-    settings: FuseSettings
-    target: TargetGrid
-    vertical: str | None
-    control: Control | None = None
-    background: Dsm | None = None
-    warnings: list[str] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, settings: FuseSettings, ground: FusedGround, output: Path) -> Self:
-        target = TargetGrid.of(settings, ground.grid)
-        delivery = cls(settings, target, ground.vertical)
-        if delivery.fill_pixels > _WIDEST_FILL_PIXELS:
+    def __init__(self, settings: FuseSettings, ground: FusedGround, output: Path) -> None:
+        self.settings = settings
+        self.target = TargetGrid.of(settings, ground.grid)
+        self.vertical = ground.vertical
+        self.warnings: list[str] = []
+        self.control: Control | None = None
+        self.background: Dsm | None = None
+        self.fill_pixels = math.ceil(settings.fill / min(pixel_metres(self.target.grid)) - 1e-6)
+        if self.fill_pixels > _WIDEST_FILL_PIXELS:
             raise DelemeraError(
-                f"{spelt('fill')} is {delivery.fill_pixels:,} pixels, and the limit is "
+                f"{spelt('fill')} is {self.fill_pixels:,} pixels, and the limit is "
                 f"{_WIDEST_FILL_PIXELS}. Lower it, and name a DEM in {spelt('background')}."
             )
-        if settings.reference and not ground.has(settings.reference):
-            control = read_reference(settings, ground.grid, target.area, output)
-            delivery = delivery._on(control.on_datum(ground.vertical, settings.geoid, ground.grid))
+        path = settings.reference
+        if path and not any(is_same_file(m.dsm.source.path, path) for m in ground.members):
+            source = Source("reference", path, settings.reference_crs)
+            control = read_control(source, ground.grid) or require_some_on(
+                _sample_of_dense(source, self.target.area, output), ground.grid, source.role
+            )
+            self._rest_on(control.on_datum(self.vertical, settings.geoid, ground.grid))
         if settings.background:
-            dem = surveyed(Scene("background", "", Source("background", settings.background)))
-            delivery = replace(delivery, background=dem, warnings=delivery.warnings + dem.warnings)
-        delivery._conversion(target.grid)
-        return delivery
+            source = Source("background", settings.background)
+            self.background = surveyed(Scene("background", "", source))
+            self.warnings += self.background.warnings
+        self._conversion(self.target.grid)
 
-    def _on(self, control: Control) -> Self:
+    def _rest_on(self, control: Control) -> None:
         """The fusion takes its reference's level, and so its datum."""
-        told = list(control.warnings)
+        self.warnings += control.warnings
         vertical = control.vertical or self.target.vertical
         is_stranded = datums_differ(vertical, self.vertical) and not self.target.vertical
         declare = f"Declare one in {spelt('reference_crs')}, like EPSG:4326+5773."
         if not control.vertical and vertical:
-            told.append(
+            self.warnings.append(
                 f"{control.path}: declares no vertical datum, and was taken to be above "
                 f"{datum_name(vertical)}, as the result is. {declare}"
             )
         elif not vertical and self.vertical:
-            told.append(
+            self.warnings.append(
                 f"{control.path}: declares no vertical datum, so neither does the result, which "
                 f"has its level. The DSMs are above {datum_name(self.vertical)}. {declare}"
             )
         elif vertical and self.vertical and is_stranded:
             cause = f"The result is above {datum_name(vertical)}, as its reference is."
-            told.append(f"{cause} {_no_conversion(vertical, self.vertical)}")
-        return replace(self, control=control, vertical=vertical, warnings=told)
+            self.warnings.append(f"{cause} {_no_conversion(vertical, self.vertical)}")
+        self.control = control
+        self.vertical = vertical
 
     def _conversion(self, grid: Grid) -> np.ndarray | None:
         """Give the knots from the fusion's datum to the one that was asked for."""
@@ -203,12 +272,8 @@ class Delivery:
 
     @property
     def datum(self) -> str | None:
-        """Of the delivered heights."""
+        """The vertical datum of the delivered heights."""
         return self.target.vertical or self.vertical
-
-    @property
-    def fill_pixels(self) -> int:
-        return math.ceil(self.settings.fill / min(pixel_metres(self.target.grid)) - 1e-6)
 
     @property
     def area(self) -> Grid | None:
@@ -230,7 +295,7 @@ class Delivery:
         if self.control:
             heights = _band_of(draft, 1, fusion.grid)
             if self.area:
-                heights = with_median_elsewhere(heights, fusion.pieces, ground)
+                heights = _with_median_elsewhere(heights, fusion.pieces, ground)
             fit = place_on(heights, self.control, AlignSettings().max_shift)
             placement = fit.placement
             checked = AtReference.of(fit, _band_of(draft, ERROR_BAND, fusion.grid))

@@ -2,18 +2,18 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import NoReturn, Protocol
 
 from delemera.cluster.pool import Pool
 from delemera.core.errors import DelemeraError, InputError, list_problems
-from delemera.core.files import FilePath, is_same_file, write_table
+from delemera.core.files import FilePath, is_same_file, paths_of, write_table
 from delemera.core.text import listed, name_some
 from delemera.inputs.scene_table import Scene, read_scene_table
 from delemera.inputs.sources import is_file, names_a_table
+from delemera.prediction.outputs import files_of
 from delemera.project.listing import table_of_files
 from delemera.stack.links import REACH_METRES
 from delemera.stack.registration import Survey
@@ -25,16 +25,16 @@ _STACK_COLUMNS = ("id", "water", "exclude", "align_dx", "align_dy")
 
 
 class DsmTable:
-    """`scenes` are in the order of their ids, so that sorting the table changes nothing."""
+    """A command's rows. `scenes` are in the order of their ids, so sorting changes nothing."""
 
     def __init__(self, given: Dsms) -> None:
-        """From a scene table, or from DSM files, which are paired with their orthos by name."""
-        paths = [given] if isinstance(given, str | PathLike) else list(given)
+        """Read a scene table, or pair DSM files with their orthos by name."""
+        paths = paths_of(given)
         if not paths:
             raise DelemeraError("No DSM was given. Name a scene table, or some DSM files.")
         path = Path(paths[0])
         if len(paths) > 1 or not names_a_table(path):
-            table = table_of_files([os.fspath(file) for file in paths])
+            table = table_of_files(paths)
         elif is_file(path):
             table = read_scene_table(path)
         else:
@@ -43,7 +43,6 @@ class DsmTable:
         # A pair's site has no truth to score against.
         pairs = {name: replace(pair.scene, site="") for name, pair in table.pairs.items()}
         rows = table.scenes | table.without_truth | pairs
-        self._error_maps = [pair.error_map.path for pair in table.pairs.values()]
         self._table = table
         self.path = path
         self._name = str(path) if len(paths) == 1 else "these files"
@@ -57,11 +56,10 @@ class DsmTable:
 
     @property
     def files(self) -> list[str]:
-        """All that no output may replace."""
-        masks = [mask for scene in self.scenes for mask in (scene.water, scene.exclude) if mask]
-        rasters = [file for scene in self.scenes for file in scene.rasters]
+        """The files that no output may replace."""
         truths = [site.path for site in self.sites.values()]
-        return [str(self.path), *rasters, *masks, *truths, *self._error_maps]
+        error_maps = [pair.error_map.path for pair in self._table.pairs.values()]
+        return [str(self.path), *files_of(self.scenes), *truths, *error_maps]
 
     def pin(self, reference: str) -> None:
         """If this file is one of the DSMs, let it stay in place, and the others move to it."""
@@ -102,14 +100,14 @@ class DsmTable:
         self.warnings += survey.warnings
         return survey
 
-    def give_up(self, what: str, reasons: Iterable[str]) -> NoReturn:
-        raise list_problems(f"No DSM in {self._name} could be {what}:", listed(list(reasons)))
-
-
-_DECIMALS = 6
+    def give_up(self, what: str, reasons: Mapping[str, InputError | str]) -> NoReturn:
+        """Raise the error that no DSM could be `what`, such as "fused". `reasons` are by id."""
+        raise list_problems(f"No DSM in {self._name} could be {what}:", reasons_of(reasons))
 
 
 class DsmRow(Protocol):
+    """A row of a command's results. It has a `reason` if it was skipped."""
+
     @property
     def id(self) -> str: ...
 
@@ -120,22 +118,24 @@ class DsmRow(Protocol):
     def warnings(self) -> list[str]: ...
 
 
-def reasons_of(skipped: Mapping[str, InputError]) -> list[str]:
-    return [f"{name}: {skipped[name]}" for name in sorted(skipped)]
+def reasons_of(skipped: Mapping[str, InputError | str]) -> list[str]:
+    """List why each id was skipped. A long list ends in a count."""
+    return listed([f"{name}: {skipped[name]}" for name in sorted(skipped)])
 
 
 def row_warnings(rows: Sequence[DsmRow]) -> list[str]:
-    """Skips come first. A model's own warnings come with every DSM, and are told once."""
+    """List the rows' skips, and then their warnings. One that many rows have is told once."""
     skips = [f"{row.id} was skipped: {row.reason}" for row in rows if row.reason]
     return list(dict.fromkeys([*skips, *(warning for row in rows for warning in row.warnings)]))
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, decimals: int = 6) -> object:
     if isinstance(value, list):
         return " | ".join(value)
-    return round(value, _DECIMALS) if isinstance(value, float) else value
+    return round(value, decimals) if isinstance(value, float) else value
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """Write rows as CSV, with numbers rounded and lists joined by vertical bars."""
     cells = ({column: _cell(value) for column, value in row.items()} for row in rows)
     write_table(path, list(rows[0]), cells)

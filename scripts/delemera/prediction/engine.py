@@ -7,9 +7,9 @@ pieces are kept beside the output until it is whole, so a stopped run goes on fr
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -18,17 +18,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.cluster.pool import Pool, ThreadPool, task_resources
-from delemera.core.files import keep_only, resumable_folder
+from delemera.cluster.pool import Pool, task_resources
+from delemera.core.files import FilePath, keep_only, resumable_folder
 from delemera.core.records import digest, file_stamps
 from delemera.core.stamps import VERSIONS
+from delemera.core.warnings import warn
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.mosaic import Mosaic, Piece
-from delemera.geodata.raster.warp import Layer, cached, remembered
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import with_sidecars
-from delemera.prediction.fused_ground import FusedGround
-from delemera.prediction.merging import FADE_PIXELS, Vote, fuse_tile
+from delemera.prediction.merging import FADE_PIXELS, FusedGround, fuse_tile
+from delemera.prediction.outputs import files_of
 from delemera.stack.members import Member, Stack
 from delemera.stack.registration import Survey
 from delemera.stack.sources import UnusableDsms
@@ -41,6 +41,7 @@ from delemera.stack.tiles import (
     boxes_on,
     common_grid,
     overlaps_of,
+    shared_areas,
     tile_sides,
     tiles_of,
     window_of,
@@ -48,12 +49,25 @@ from delemera.stack.tiles import (
 from delemera.stack.votes import COARSER
 
 if TYPE_CHECKING:
-    from delemera.prediction.mapper import Mapper, Prepared
+    from delemera.prediction.mapper import Mapper
+    from delemera.prediction.open_dsm import Prepared
 
 logger = logging.getLogger(__name__)
 
 # Beyond a fusion's fade, for interpolating the votes.
-_SPARE_PIXELS = 4
+SPARE_PIXELS = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of a command that say how its work is done."""
+
+    tile_size: int | None = None
+    cores: int | None = None
+    scheduler: str | None = None
+    trust_code: bool = False
+    device: str | None = None
+    exclude: FilePath | None = None
 
 
 @dataclass(frozen=True)
@@ -61,8 +75,8 @@ class Order:
     """What to make. The work is kept beside `output`. With no `mapper`, a fusion is the median.
 
     `mapped` are the ids of the scenes that get a map. `fused` names the DSMs in messages, if they
-    are to be fused. Only the tiles in `area` are fused. `tell` hears each DSM's warnings,
-    before the long work.
+    are to be fused. Only the tiles in `area` are fused. If it `warns`, the user is told each DSM's
+    warnings before the long work.
     """
 
     output: Path
@@ -71,12 +85,11 @@ class Order:
     mapped: Sequence[str] = ()
     fused: Path | None = None
     area: Grid | None = None
-    tile_size: int | None = None
-    tell: Callable[[str], object] = lambda _: None
+    warns: bool = False
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """A window of a DSM's own pixels for the model, and the piece of its map if it gets one."""
 
     dsm: "Prepared"
@@ -85,178 +98,120 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class _Tile:
-    """`members` are fused on `grid` into `piece`, if there is one.
+class Tile:
+    """One task. Its `members` are fused on `grid` into `piece`, if there is one.
 
     With `surroundings`, a window that reaches beyond `grid`, the model passes once over them.
     """
 
     grid: Grid
-    parts: list[_Part]
-    members: list[Member] = field(default_factory=list)
-    piece: Piece | None = None
-    surroundings: Window | None = None
+    parts: list[Part]
+    members: list[Member]
+    piece: Piece | None
+    surroundings: Window | None
 
     @property
     def is_finished(self) -> bool:
+        """Whether an earlier run wrote all of its pieces."""
         pieces = [self.piece, *(part.piece for part in self.parts)]
         return all(piece.path.exists() for piece in pieces if piece)
 
 
-def _pass_over(mapper: "Mapper", tile: _Tile, surroundings: Window) -> None:
-    grid = tile.grid.part(surroundings)
-    layers: dict[str, Layer] = {member.id: member for member in tile.members}
-    for part in tile.parts:
-        member = part.dsm.member
-        assert member
-        under = _own_window(member.grid, grid, box_of(widened(grid.whole, _SPARE_PIXELS)))
-        layers[member.id] = remembered(member, under or part.window)
-    inside = Window(-surroundings.col_off, -surroundings.row_off, *tile.grid.shape[::-1])
-    estimate, fusion = mapper.pass_over(tile.members, layers, grid, inside if tile.piece else None)
-    for part in tile.parts:
-        assert part.piece and estimate
-        heights = layers[part.dsm.id].read(part.window)
-        part.piece.write(mapper.read_map(part.dsm, part.window, heights, estimate))
-    if tile.piece:
-        assert fusion is not None
-        tile.piece.write(fusion)
+def _compute(mapper: "Mapper | None", label: str, tile: Tile) -> None:
+    if mapper:
+        mapper.compute(tile, label)
+    elif tile.piece:
+        tile.piece.write(fuse_tile(tile.members, tile.grid))
 
 
-def _compute(mapper: "Mapper | None", label: str, tile: _Tile) -> None:
-    """Write a tile's pieces. `label` names the progress among its DSMs, if that is to be shown."""
-    if mapper is None:
-        assert tile.piece
-        tile.piece.write(fuse_tile(tile.members, {m.id: m for m in tile.members}, tile.grid))
-        return
-    if tile.surroundings:
-        _pass_over(mapper, tile, tile.surroundings)
-        return
-    companions = [other for part in tile.parts for other in part.dsm.companions.kept]
-    layers: dict[str, Layer] = {m.id: cached(m) for m in [*companions, *tile.members]}
-
-    def predict(part: _Part) -> Vote | None:
-        bands, vote = mapper.predict(part.dsm, part.window, layers, votes=bool(tile.piece))
-        if part.piece:
-            part.piece.write(bands)
-        return vote
-
-    votes = ThreadPool(task_resources()).map(predict, tile.parts, label, mapper.is_serial)
-    if tile.piece:
-        cast = list(filter(None, votes))
-        tile.piece.write(fuse_tile(tile.members, layers, tile.grid, cast, mapper.error_scale))
-
-
-def _own_window(own: Grid, grid: Grid, box: np.ndarray) -> Window | None:
-    """The DSM's pixels under a box of the tiles' grid."""
-    wide = widened(
-        window_of(boxes_on(own, grid, box[None])[0]), 0 if own is grid else _SPARE_PIXELS
-    )
+def own_window(own: Grid, grid: Grid, box: np.ndarray) -> Window | None:
+    """Find a DSM's `own` pixels under a box of the tiles' grid."""
+    under = window_of(boxes_on(own, grid, box[None])[0])
+    wide = widened(under, 0 if own is grid else SPARE_PIXELS)
     inside = overlaps_of(box_of(wide), box_of(own.whole))
     return window_of(inside) if area_of(inside) else None
+
+
+def _cut(
+    grid: Grid, members: list[Member], most: int | None, margin: int
+) -> Iterator[tuple[Window, np.ndarray, list[int]]]:
+    """Give each tile's window, its box with a `margin`, and the numbers of the members on it."""
+    footprints = [member.footprint(grid) for member in members] or [box_of(grid.whole)[None]]
+    is_striped = 2 * sum(member.dsm.is_striped for member in members) > len(members)
+    sides = tile_sides(grid, footprints, most, is_striped)
+    # Registration may have moved a DSM over the grid's edge, and its map must be whole.
+    outer = around(np.vstack([*footprints, box_of(grid.whole)]))
+    for window, numbers in tiles_of(grid, footprints, sides).items():
+        box = box_of(widened(window, margin))
+        is_at_edge = box_of(window) == box_of(grid.whole)
+        yield window, np.where(is_at_edge, around(np.stack([outer, box])), box), numbers
 
 
 class Computed:
     """The tiles of an order, and the pieces that they make. `prepared` is by id."""
 
-    def __init__(self, order: Order, stack: Stack, folder: Path) -> None:
-        self._order = order
+    def __init__(self, order: Order, survey: Survey, stack: Stack, root: Path, pool: Pool) -> None:
+        self.order = order
+        self.survey = survey
         self.stack = stack
+        self.pool = pool
         self.ground = FusedGround.of(stack, order.fused) if order.fused and stack.members else None
-        self.folder = folder / self._key()
+        self.folder = root / self._key()
         self.prepared: dict[str, Prepared] = {}
         self.map_pieces = defaultdict[str, list[Piece]](list)
         self.fusion_pieces: list[Piece] = []
-        self._tiles: list[_Tile] = []
+        self._tiles: list[Tile] = []
 
     def _key(self) -> str:
         """Pieces serve a later run only if all that they were made from is the same."""
-        order = self._order
+        order = self.order
         scenes = [order.scenes[name] for name in sorted(order.scenes)]
-        masks = [mask for scene in scenes for mask in (scene.water, scene.exclude) if mask]
-        files = [*(file for scene in scenes for file in scene.rasters), *masks]
-        files += [member.dsm.source.path for member in self.stack.members]
+        files = files_of(scenes) + [member.dsm.source.path for member in self.stack.members]
         return digest(
             [
                 [version("delemera"), VERSIONS["fuse_dsms"], VERSIONS["rate_dsms"]],
                 [file_stamps(with_sidecars(files)), repr(scenes)],
                 [repr(member) for member in self.stack.members],
-                [order.mapper and order.mapper.key, order.tile_size, bool(order.fused)],
+                [order.mapper and order.mapper.key, bool(order.fused)],
                 order.area and repr(order.area.record()),
                 sorted(order.mapped),
             ]
         )
 
-    def prepare(self, names: Sequence[str], pool: Pool) -> None:
-        """Let the model look over each DSM as a whole. `names` are those that get a map."""
-        mapper = self._order.mapper
-        if mapper is None:
-            return
-        fused = [member.id for member in self.ground.members] if self.ground else []
-        scenes = [self._order.scenes[name] for name in sorted({*names, *fused})]
-        self.prepared = mapper.prepare(scenes, self.stack, self.folder, pool)
-        for warning in dict.fromkeys(w for dsm in self.prepared.values() for w in dsm.warnings):
-            self._order.tell(warning)
-
-    def _part(self, dsm: "Prepared", grid: Grid, box: np.ndarray, mapped: set[str]) -> _Part | None:
-        window = _own_window(dsm.placed_grid, grid, box)
+    def _part(self, dsm: "Prepared", grid: Grid, box: np.ndarray, mapped: set[str]) -> Part | None:
+        window = own_window(dsm.placed_grid, grid, box)
         if window is None:
             return None
         if dsm.id not in mapped:
-            return _Part(dsm, window, None)
+            return Part(dsm, window, None)
         pieces = self.map_pieces[dsm.id]
         pieces.append(Piece.of(dsm.grid, window, dsm.folder / f"{len(pieces)}.tif"))
-        return _Part(dsm, window, pieces[-1])
+        return Part(dsm, window, pieces[-1])
 
-    def _add_tiles(self, grid: Grid, names: list[str], mapped: set[str], fuses: bool) -> None:
+    def _add_tiles(
+        self, grid: Grid, names: list[str], mapped: set[str], fuses: bool, is_pass: bool
+    ) -> None:
+        """Cut a grid into the tasks that map some of these DSMs, and may fuse them all.
+
+        A pass's tiles depend on its members alone, so that every command gives the same map.
+        """
+        area = box_on(grid, self.order.area) if self.order.area else None
         members = [self.stack.by_id[name] for name in names if name in self.stack.by_id]
-        footprints = [m.footprint(grid) for m in members] or [box_of(grid.whole)[None]]
-        sides = tile_sides(
-            grid,
-            footprints,
-            self._order.tile_size or (self._order.mapper.tile_size if self._order.mapper else None),
-            is_striped=2 * sum(member.dsm.is_striped for member in members) > len(members),
-        )
-        # Registration may have moved a DSM over the grid's edge, and its map must be whole.
-        outer = around(np.vstack([*footprints, box_of(grid.whole)]))
-        for window, numbers in tiles_of(grid, footprints, sides).items():
-            box = box_of(widened(window, FADE_PIXELS + _SPARE_PIXELS if fuses else 0))
-            box = np.where(
-                box_of(window) == box_of(grid.whole), around(np.stack([outer, box])), box
-            )
-            present = [self.prepared[names[n]] for n in numbers] if self.prepared else []
-            parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in present)))
-            if not (fuses and self._is_wanted(grid, window)):
-                self._tiles.append(_Tile(grid.part(window), [p for p in parts if p.piece]))
-                continue
-            voters = (
-                [part.dsm.id for part in parts] if self.prepared else [names[n] for n in numbers]
-            )
-            if voters:
-                piece = self._fusion_piece(grid, window)
-                voting = [self.stack.by_id[name] for name in voters]
-                self._tiles.append(_Tile(grid.part(window), parts, voting, piece))
-
-    def _add_passes(self, grid: Grid, members: list[Member], mapped: set[str], fuses: bool) -> None:
-        """The tiles depend on the members alone, so that every command gives the same map."""
-        footprints = [member.footprint(grid) for member in members]
-        is_striped = 2 * sum(member.dsm.is_striped for member in members) > len(members)
-        outer = around(np.vstack([*footprints, box_of(grid.whole)]))
-        sides = tile_sides(grid, footprints, None, is_striped)
-        for window, numbers in tiles_of(grid, footprints, sides).items():
-            present = [members[number] for number in numbers]
-            box = np.where(box_of(window) == box_of(grid.whole), outer, box_of(window))
-            own = [self.prepared[member.id] for member in present if member.id in mapped]
-            parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in own)))
-            is_fused = fuses and self._is_wanted(grid, window)
-            if parts or is_fused:
-                piece = self._fusion_piece(grid, window) if is_fused else None
-                corner = np.tile(box_of(window)[:2], 2)
-                surroundings = widened(window_of(box - corner), HALO)
-                self._tiles.append(_Tile(grid.part(window), parts, present, piece, surroundings))
-
-    def _is_wanted(self, grid: Grid, window: Window) -> bool:
-        area = self._order.area
-        return area is None or bool(area_of(overlaps_of(box_on(grid, area), box_of(window))) > 0)
+        most = self.order.mapper.tile_size if self.order.mapper and not is_pass else None
+        margin = FADE_PIXELS + SPARE_PIXELS if fuses and not is_pass else 0
+        for window, box, numbers in _cut(grid, members, most, margin):
+            is_fused = fuses and (area is None or shared_areas(area, box_of(window)) > 0)
+            takes_votes = is_fused and self.order.mapper and not is_pass
+            present = [names[number] for number in numbers]
+            read = [self.prepared[name] for name in present if takes_votes or name in mapped]
+            parts = list(filter(None, (self._part(dsm, grid, box, mapped) for dsm in read)))
+            present = [part.dsm.id for part in parts] if takes_votes else present
+            piece = self._fusion_piece(grid, window) if is_fused and present else None
+            if parts or piece:
+                stacked = [self.stack.by_id[name] for name in present if piece or is_pass]
+                halo = widened(window_of(box - np.tile(box_of(window)[:2], 2)), HALO)
+                tile = Tile(grid.part(window), parts, stacked, piece, halo if is_pass else None)
+                self._tiles.append(tile)
 
     def _fusion_piece(self, grid: Grid, window: Window) -> Piece:
         path = self.folder / "fusion" / f"{len(self.fusion_pieces)}.tif"
@@ -268,31 +223,26 @@ class Computed:
         member = self.stack.by_id[name]
         if not self.prepared[name].companions.kept:
             return member.grid, [member]
-        members = [
-            other
-            for other in self.stack.places[member.place]
-            if other.standing.why != "stranger" and not other.dsm.made_from
-        ]
-        alike = [
-            other for other in members if other.dsm.pixel_size * COARSER > member.dsm.pixel_size
-        ]
-        return common_grid([other.dsm.known_grid for other in alike]), members
+        place = self.stack.places[member.place]
+        members = [other for other in place if not (other.is_stranger or other.dsm.made_from)]
+        alike = [m.dsm for m in members if m.dsm.pixel_size * COARSER > member.dsm.pixel_size]
+        return common_grid([dsm.known_grid for dsm in alike]), members
 
-    def _plan_passes(self, mapped: set[str]) -> None:
-        """Maps share the fusion's pass, if it is of the same stack."""
-        waiting = sorted(mapped)
-        stacks = {name: self.stack_of(name) for name in waiting}
+    def _add_passes(self, mapped: set[str]) -> None:
+        """Plan one pass for each stack. Maps share the fusion's, if it is of the same stack."""
+        waiting = {name: self.stack_of(name) for name in sorted(mapped)}
+
+        def add(grid: Grid, members: list[Member], fuses: bool) -> None:
+            has_maps = not (fuses and any(member.dsm.is_fusion for member in members))
+            shared = {name for name in waiting if has_maps and waiting[name] == (grid, members)}
+            self._add_tiles(grid, [member.id for member in members], shared, fuses, is_pass=True)
+            for name in shared:
+                del waiting[name]
+
         if self.ground:
-            fused = self.ground.grid, self.ground.members
-            is_plain = not any(member.dsm.is_fusion for member in self.ground.members)
-            shared = {name for name in waiting if is_plain and stacks[name] == fused}
-            self._add_passes(*fused, shared, fuses=True)
-            waiting = [name for name in waiting if name not in shared]
+            add(self.ground.grid, self.ground.members, fuses=True)
         while waiting:
-            stack = stacks[waiting[0]]
-            shared = {name for name in waiting if stacks[name] == stack}
-            self._add_passes(*stack, shared, fuses=False)
-            waiting = [name for name in waiting if name not in shared]
+            add(*next(iter(waiting.values())), fuses=False)
 
     def _frames(self, names: set[str]) -> Iterator[tuple[Grid, list[str]]]:
         """Group DSMs that are only mapped: those that read each other, and have like pixels."""
@@ -309,46 +259,44 @@ class Computed:
             grids = [self.prepared[name].placed_grid for name in group]
             yield grids[0] if len(grids) == 1 else common_grid(grids), group
 
-    def compute(self, names: Sequence[str], pool: Pool) -> None:
-        """Make every piece that is not there yet. `names` are the DSMs that get a map."""
-        mapped = set(names)
-        mapper = self._order.mapper
+    def _plan(self, mapped: set[str]) -> None:
+        mapper = self.order.mapper
+        fused = [member.id for member in self.ground.members] if self.ground else []
+        if mapper:
+            self.prepared = mapper.prepare(self, sorted({*mapped, *fused}))
+        if self.order.warns:
+            warn(*(warning for dsm in self.prepared.values() for warning in dsm.warnings))
+        planned = set(fused)
         if mapper and mapper.passes_once:
-            planned = {name for name in mapped if mapper.is_in_pass(self.stack.by_id.get(name))}
-            self._plan_passes(planned)
-        else:
-            fused = [member.id for member in self.ground.members] if self.ground else []
-            planned = set(fused)
-            if self.ground:
-                self._add_tiles(self.ground.grid, fused, mapped, fuses=True)
+            planned = {name for name in mapped if mapper.is_in_pass(self.prepared[name].member)}
+            self._add_passes(planned)
+        elif self.ground:
+            self._add_tiles(self.ground.grid, fused, mapped, fuses=True, is_pass=False)
         for grid, group in self._frames(mapped - planned):
-            self._add_tiles(grid, group, mapped, fuses=False)
+            self._add_tiles(grid, group, mapped, fuses=False, is_pass=False)
+
+    def compute(self, mapped: set[str]) -> None:
+        """Make every piece that is not there yet. `mapped` are the DSMs that get a map."""
+        self._plan(mapped)
         # Only now, since an earlier run may have skipped a DSM and gone on without it.
         keep_only(self.folder)
         waiting = [tile for tile in self._tiles if not tile.is_finished]
-        if len(waiting) < len(self._tiles):
-            done = len(self._tiles) - len(waiting)
+        if done := len(self._tiles) - len(waiting):
             logger.info("Going on from an earlier run: %d of %d tiles.", done, len(self._tiles))
+        mapper = self.order.mapper
         is_serial = bool(mapper and mapper.is_serial)
-        labels = ("", "predicting") if len(waiting) == 1 else ("computing tiles", "")
-        pool.map(partial(_compute, mapper, labels[1]), waiting, labels[0], is_serial)
+        # With one tile, the progress is shown among its DSMs.
+        of_tiles, of_dsms = ("", "predicting") if len(waiting) == 1 else ("computing tiles", "")
+        self.pool.map(partial(_compute, mapper, of_dsms), waiting, of_tiles, is_serial)
+
+    def write(self, mosaics: Sequence[tuple[Mosaic, Path]]) -> None:
+        """Join each mosaic's pieces into its output."""
+        self.pool.map(_write, mosaics, "writing")
 
 
 def _write(order: tuple[Mosaic, Path]) -> None:
     mosaic, output = order
     mosaic.write(output, task_resources().threads)
-
-
-def write_mosaics(mosaics: Sequence[tuple[Mosaic, Path]], pool: Pool) -> None:
-    """Join each mosaic's pieces into its output."""
-    pool.map(_write, mosaics, "writing")
-
-
-def _unplaced(order: Order, survey: Survey) -> set[str]:
-    """Those with no georeferencing. They are in no stack, and can still be mapped alone."""
-    mapper = order.mapper
-    names = survey.skipped.keys() & order.mapped
-    return {name for name in names if mapper and mapper.maps_alone(order.scenes[name])}
 
 
 @contextmanager
@@ -357,19 +305,20 @@ def computed(order: Order, survey: Survey, pool: Pool) -> Iterator[Computed | No
 
     A DSM that proves unusable joins the survey's `skipped`, and the work starts again without it.
     """
-    unplaced = _unplaced(order, survey)
+    # A DSM with no georeferencing is in no stack, and can still be mapped alone.
+    refused = survey.skipped.keys() & order.mapped
+    unplaced = {n for n in refused if order.mapper and order.mapper.maps_alone(order.scenes[n])}
     with resumable_folder(order.output) as folder:
         while True:
             is_wanted = order.fused or any(dsm.id in order.scenes for dsm in survey.dsms)
             stack = survey.registered(pool) if is_wanted else Stack([])
-            names = [name for name in order.mapped if name in stack.by_id or name in unplaced]
+            names = {name for name in order.mapped if name in stack.by_id or name in unplaced}
             if not (names or (order.fused and stack.members)):
                 yield None
                 return
-            work = Computed(order, stack, folder)
+            work = Computed(order, survey, stack, folder, pool)
             try:
-                work.prepare(names, pool)
-                work.compute(names, pool)
+                work.compute(names)
             except UnusableDsms as unusable:
                 unplaced -= unusable.errors.keys()
                 survey.skip(unusable.errors)

@@ -1,33 +1,43 @@
 """`delemera fuse`: one DSM from overlapping ones, by a model or as their median."""
 
+import base64
+import io
 import json
 import logging
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from PIL import Image
 
 from delemera.cluster.cluster_pool import open_pool
 from delemera.cluster.pool import Pool
 from delemera.config.geodata import FuseSettings
 from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import FilePath, path_text, paths_of
+from delemera.core.files import FilePath, Record, path_text, paths_of, write_record, write_text
+from delemera.core.layout import record_of
 from delemera.core.spelling import Spelling, spelling, spelt
 from delemera.core.warnings import warn
 from delemera.geodata.crs.datums import datum_name
+from delemera.geodata.crs.ground import pixel_metres
+from delemera.geodata.raster.geotiff import open_raster
+from delemera.geodata.raster.grid import Grid
 from delemera.geodata.raster.mosaic import Mosaic
+from delemera.geodata.raster.style import HEIGHT_BAND, SIZES, TERRAIN
+from delemera.geodata.records import GridRecord, StageRecord
 from delemera.inputs.sources import find_tiles, is_file, not_found
 from delemera.locations import MEDIAN, MODEL_DESCRIPTION
-from delemera.prediction.delivery import Delivery
-from delemera.prediction.dsm_table import Dsms, DsmTable, reasons_of
-from delemera.prediction.engine import Computed, Order, computed, write_mosaics
-from delemera.prediction.fused_ground import FusedGround
-from delemera.prediction.fusion_page import FusedDsm, FusionRecord, describe_fusion
-from delemera.prediction.merging import fusion_units
-from delemera.prediction.outputs import require_free, tagged
-from delemera.prediction.reference import AtReference
+from delemera.prediction.delivery import AtReference, Delivery
+from delemera.prediction.dsm_table import Dsms, DsmTable
+from delemera.prediction.engine import Computed, Options, Order, computed
+from delemera.prediction.merging import FusedGround
+from delemera.prediction.outputs import require_free, starts_with, tagged
+from delemera.reporting.pages import template
+from delemera.stack.members import Member, Offset
 from delemera.stack.notices import describe_moves, registration_warnings
 from delemera.stack.registration import Survey
 from delemera.stack.sources import BOUND_BAND, FUSED_TAG, MADE_FROM_TAG, OFFSETS_TAG
@@ -37,11 +47,97 @@ if TYPE_CHECKING:
     from delemera.prediction.mapper import Mapper
 
 logger = logging.getLogger(__name__)
+_PAGE_START = "<!doctype html>\n<!-- delemera fuse -->"
+_RECORD_START = '{\n  "format": 1,\n  "status": '
+
+
+@dataclass(frozen=True)
+class FusedDsm:
+    """`no_vote` says why a DSM only filled gaps, if it did."""
+
+    id: str
+    offset: Offset
+    voted: bool
+    no_vote: str | None
+
+    @classmethod
+    def of(cls, member: Member) -> Self:
+        """Describe a member. A tile of a larger DSM counts as a voter."""
+        why = member.standing.why if member.standing.why != "tile" else None
+        return cls(member.id, member.total_offset, why is None, why)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionRecord(StageRecord):
+    """OUT.json. docs/fusion.md explains each field."""
+
+    model: str = ""
+    grid: GridRecord = field(default_factory=GridRecord)
+    vertical_datum: str | None = None
+    dsms: list[FusedDsm] = field(default_factory=list)
+    reference: AtReference | None = None
+
+
+def _map(values: np.ndarray, colours: tuple[str, ...], light: np.ndarray | float = 1.0) -> Record:
+    """Draw with Pillow, since importing matplotlib takes as long as a small fusion."""
+    low, high = np.nanquantile(values, [0.02, 0.98]).tolist()
+    stops = np.linspace(low, max(high, low + 0.01), len(colours))
+    channels = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]).T
+    rgb = np.dstack([np.interp(values, stops, channel) * light for channel in channels])
+    content = io.BytesIO()
+    Image.fromarray(np.nan_to_num(rgb, nan=200).astype(np.uint8)).save(content, "jpeg", quality=85)
+    uri = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return {"uri": uri, "low": low, "high": high, "colours": colours}
+
+
+def _light(heights: np.ndarray, pixel: float) -> np.ndarray:
+    """Shade from the north-west, between 0.35 and 1."""
+    south, east = np.nan_to_num(np.gradient(np.pad(heights, 1, "edge"), pixel))[:, 1:-1, 1:-1]
+    lit = (math.sqrt(2) + east + south) / (2 * np.sqrt(1 + east**2 + south**2))
+    return np.asarray(0.35 + 0.65 * (1.2 * lit).clip(0, 1))
+
+
+def _page(output: Path, record: FusionRecord, grid: Grid, map_pixels: int = 700) -> str:
+    with open_raster(output) as raster:
+        step = max(1.0, max(raster.shape) / map_pixels)
+        shape = tuple(max(1, round(side / step)) for side in raster.shape)
+        heights, count, bound, spread = raster.read(out_shape=shape)
+        error_band = raster.descriptions[2]
+    pixel = pixel_metres(grid)
+    maps = {}
+    if np.isfinite(heights).any():
+        maps["The heights, shaded (m)"] = _map(heights, TERRAIN, _light(heights, step * max(pixel)))
+    for label, values in ((f"The {error_band}", bound), ("The spread of the DSMs (m)", spread)):
+        if np.isfinite(values).any():
+            maps[label] = _map(values, SIZES)
+    return template("fusion.html").render(
+        file=output.name,
+        record=record,
+        warnings=record.warnings,
+        crs=grid.crs.name,
+        pixel=pixel,
+        maps=maps,
+        valid_share=np.isfinite(heights).mean(),
+        filled_share=(np.isfinite(heights) & (count == 0)).mean(),
+    )
+
+
+def _describe_fusion(output: Path, record: FusionRecord, grid: Grid) -> list[str]:
+    """Write OUT.json and OUT.html. A file of the user's by such a name stays, with a warning."""
+    stored = record_of(output)
+    page = output.with_suffix(".html")
+    starts = {stored: _RECORD_START, page: _PAGE_START}
+    others = [path for path in starts if path.exists() and not starts_with(starts[path])(path)]
+    if stored not in others:
+        write_record(stored, asdict(record))
+    if page not in others:
+        write_text(page, _page(output, record, grid))
+    return [f"{path}: is not from an earlier fusion, so it was not replaced." for path in others]
 
 
 def suited(mapper: "Mapper", table: DsmTable, survey: Survey) -> "Mapper | None":
     """Skip the DSMs that a model cannot read. If none has pixels that suit it, give no model."""
-    if survey.dsms and not any(map(mapper.suits, survey.dsms)):
+    if survey.dsms and not any(mapper.model.suits(dsm.pixel_size) for dsm in survey.dsms):
         sizes = dict.fromkeys(f"{dsm.pixel_size:.3g}" for dsm in survey.dsms)
         table.warnings.append(
             f"The base model does not suit pixels of {' or '.join(sizes)} m, so the fusion is the "
@@ -52,11 +148,11 @@ def suited(mapper: "Mapper", table: DsmTable, survey: Survey) -> "Mapper | None"
     return mapper
 
 
-def _warnings(work: Computed, survey: Survey) -> Iterator[str]:
+def _warnings(work: Computed) -> Iterator[str]:
     assert work.ground
     members = work.ground.members
-    yield from registration_warnings(members, survey.reach)
-    for name, error in sorted((survey.skipped | work.ground.left_out).items()):
+    yield from registration_warnings(members, work.survey.reach)
+    for name, error in sorted((work.survey.skipped | work.ground.left_out).items()):
         yield f"{name} was skipped: {error}"
     for member in members:
         yield from work.prepared[member.id].warnings if work.prepared else member.dsm.warnings
@@ -78,20 +174,15 @@ def check_settings(settings: FuseSettings, table: DsmTable) -> None:
 
 
 def plan_delivery(
-    settings: FuseSettings,
-    kind: Spelling,
-    table: DsmTable,
-    survey: Survey,
-    output: Path,
-    pool: Pool,
+    settings: FuseSettings, kind: Spelling, dsms: DsmTable, survey: Survey, output: Path, pool: Pool
 ) -> Delivery:
     """Register the DSMs, and read what the settings name. `kind` is how messages spell those."""
     stack = survey.registered(pool)
     if not stack.members:
-        table.give_up("fused", reasons_of(survey.skipped))
-    ground = FusedGround.of(stack, table.path)
+        dsms.give_up("fused", survey.skipped)
+    ground = FusedGround.of(stack, dsms.path)
     with spelling(kind):
-        return Delivery.of(settings, ground, output)
+        return Delivery(settings, ground, output)
 
 
 def _model_name(mapper: "Mapper | None") -> str:
@@ -113,32 +204,26 @@ def _describe_placement(reference: AtReference) -> str:
     )
 
 
-def write_fusion(
-    mapper: "Mapper | None",
-    table: DsmTable,
-    work: Computed,
-    survey: Survey,
-    delivery: Delivery,
-    output: Path,
-    pool: Pool,
-) -> list[str]:
-    """Write `output`, its page and its record. Returns its warnings, which its tags also keep."""
+def write_fusion(work: Computed, table: DsmTable, delivery: Delivery) -> list[str]:
+    """Write the order's output, its page and its record. Returns the warnings in its tags."""
+    mapper = work.order.mapper
     assert work.ground
     members = work.ground.members
     if not work.fusion_pieces:
         area = delivery.settings.aoi or delivery.settings.like or ""
         raise InputError(area, "lies where no DSM has heights", "Check its CRS.")
-    warnings = list(dict.fromkeys([*table.warnings, *_warnings(work, survey), *delivery.warnings]))
+    warnings = list(dict.fromkeys([*table.warnings, *_warnings(work), *delivery.warnings]))
     tags = {
         FUSED_TAG: "1",
         OFFSETS_TAG: json.dumps({member.id: asdict(member.total_offset) for member in members}),
         MADE_FROM_TAG: json.dumps(sorted({name for m in members for name in m.dsm.originals})),
         "DELEMERA_WARNINGS": json.dumps(warnings),
     }
-    units = fusion_units(mapper.error_band if mapper else BOUND_BAND)
+    error = mapper.error_band if mapper else BOUND_BAND
+    units = {HEIGHT_BAND: "m", "DSMs with a height": "1", error: "m", "spread of the DSMs (m)": "m"}
     fusion = Mosaic(work.ground.grid, work.fusion_pieces, units, tags)
-    mosaic, reference = delivery.delivered(fusion, work.ground, pool)
-    write_mosaics([(mosaic, output)], pool)
+    mosaic, reference = delivery.delivered(fusion, work.ground, work.pool)
+    work.write([(mosaic, work.order.output)])
     how = "" if mapper else " by their median"
     if len(members) > 1:
         logger.info("Fused %d DSMs%s, %s.", len(members), how, describe_moves(members))
@@ -152,18 +237,7 @@ def write_fusion(
         dsms=[FusedDsm.of(member) for member in members],
         reference=reference,
     )
-    return warnings + describe_fusion(output, record, mosaic.grid)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The keywords of `fuse` that say how the work is done."""
-
-    exclude: FilePath | None
-    cores: int | None
-    scheduler: str | None
-    trust_code: bool
-    device: str | None
+    return warnings + _describe_fusion(work.order.output, record, mosaic.grid)
 
 
 def fuse_as_set(
@@ -183,8 +257,7 @@ def fuse_as_set(
     require_free([output], inputs, "fused DSM", tagged(FUSED_TAG))
     # A user's own model in a folder of that name comes first.
     is_median = model == MEDIAN and not Path(MEDIAN, MODEL_DESCRIPTION).exists()
-    device = options.device
-    if is_median and device not in (None, "cpu"):
+    if is_median and (device := options.device) not in (None, "cpu"):
         raise DelemeraError(f"The median runs on the CPU alone. Leave out the device {device}.")
     with ExitStack() as stack:
         pool = stack.enter_context(open_pool(options.cores, options.scheduler))
@@ -193,9 +266,12 @@ def fuse_as_set(
             # The median needs no torch, whose import takes longer than a small fusion.
             from delemera.prediction.mapper import open_mapper
 
-            opened = open_mapper(model, options.trust_code, device, pool, output)
-            mapper = stack.enter_context(opened)
-            mapper.require_heights()
+            mapper = stack.enter_context(open_mapper(model, options, pool, output))
+            if not mapper.model.target.is_height_error:
+                raise DelemeraError(
+                    "`fuse` weighs heights by their error in metres, and this model predicts the "
+                    f"{mapper.model.target.label}. Use a variant with `target: surface`."
+                )
         dsms.tell_of_unread(mapper.columns if mapper else ())
         survey = dsms.surveyed(pool, options.exclude)
         mapper = mapper and suited(mapper, dsms, survey)
@@ -203,8 +279,8 @@ def fuse_as_set(
         order = Order(output, dsms.by_id, mapper, fused=dsms.path, area=delivery.area)
         work = stack.enter_context(computed(order, survey, pool))
         if work is None:
-            dsms.give_up("fused", reasons_of(survey.skipped))
-        warnings = write_fusion(mapper, dsms, work, survey, delivery, output, pool)
+            dsms.give_up("fused", survey.skipped)
+        warnings = write_fusion(work, dsms, delivery)
     warn(*warnings)
     return warnings
 
@@ -254,5 +330,5 @@ def fuse(
         fill=fill,
         background=path_text(background),
     )
-    options = Options(exclude, cores, scheduler, trust_code, device)
+    options = Options(None, cores, scheduler, trust_code, device, exclude)
     return fuse_as_set(model, table, Path(output), settings, "argument", options)

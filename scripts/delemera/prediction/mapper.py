@@ -16,84 +16,55 @@ import torch
 from rasterio.windows import Window
 
 from delemera.cluster.devices import gpu_or_cpu, named_device
-from delemera.cluster.pool import Pool, task_resources
-from delemera.core.errors import DelemeraError, InputError
+from delemera.cluster.pool import Pool, ThreadPool, task_resources
+from delemera.core.errors import InputError
 from delemera.core.files import FilePath, scratch_folder
 from delemera.core.records import as_json, digest, file_stamps
 from delemera.core.spelling import band_column
-from delemera.dataset.bands import ORTHOS, Moments, column_of
-from delemera.dataset.ground import Ground, Surroundings
-from delemera.dataset.stack_summary import StackSummary
+from delemera.dataset.bands import ORTHOS, column_of
 from delemera.geodata.crs.datums import with_datum
-from delemera.geodata.raster.grid import BLOCK, Grid
+from delemera.geodata.raster.grid import widened
 from delemera.geodata.raster.mosaic import Mosaic
-from delemera.geodata.raster.warp import Layer, held
+from delemera.geodata.raster.warp import Layer, cached, held, remembered
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model, load_model, ready_model, save_model
-from delemera.prediction.adaptation import Lift, adapt, require_known_pixels, suits_pixels
 from delemera.prediction.blending import predict_window
-from delemera.prediction.engine import Computed, write_mosaics
-from delemera.prediction.filled_holes import FilledHoles
-from delemera.prediction.input_warnings import dsm_warnings, model_warnings, stack_warnings
-from delemera.prediction.merging import BOUND_OVER_MEDIAN, INPUTS_BAND, Vote
+from delemera.prediction.engine import (
+    SPARE_PIXELS,
+    Computed,
+    Options,
+    Order,
+    Part,
+    Tile,
+    computed,
+    own_window,
+)
+from delemera.prediction.merging import BOUND_OVER_MEDIAN, INPUTS_BAND, Vote, fuse_tile
 from delemera.prediction.one_pass import StackEstimate, pass_over
-from delemera.prediction.open_dsm import OpenDsm, as_read_by, is_unplaced, open_dsm, open_inputs
+from delemera.prediction.open_dsm import (
+    Prepared,
+    as_read_by,
+    is_unplaced,
+    prepare_for_chips,
+    prepare_for_pass,
+)
 from delemera.prediction.products import Correction, ErrorMap, Product
 from delemera.stack.companions import Companions, companions_of
-from delemera.stack.members import Member, Stack
+from delemera.stack.members import Member
 from delemera.stack.registration import Survey
 from delemera.stack.sources import (
     BOUND_BAND,
     DSM_TAG,
     ERROR_BAND,
     MADE_FROM_TAG,
-    Dsm,
     UnusableDsms,
     blaming,
 )
+from delemera.stack.tiles import box_of
 
 TILE_SIZE = 1024
-_GROUND = "ground.npy"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """What a pass over a whole DSM found, and the `folder` that has its inputs and its ground.
-
-    It is small, since every tile's task gets a copy. With no `member`, it is on no map.
-    """
-
-    id: str
-    path: str
-    folder: Path
-    member: Member | None
-    companions: Companions
-    grid: Grid
-    pixel_size: tuple[float, float]
-    warnings: list[str]
-    filled_holes: FilledHoles | None
-    ground_side: int | None = None
-    orthos: dict[str, Moments] | None = None
-    altitude: float | None = None
-
-    @property
-    def placed_grid(self) -> Grid:
-        """Its pixels, where the stack lies."""
-        return self.member.grid if self.member else self.grid
-
-    @contextmanager
-    def open(self, model: Model, layers: Mapping[str, Layer]) -> Iterator[OpenDsm]:
-        """Open the DSM as `adapt` left it. `layers` reads its companions, by id."""
-        with open_inputs(self.folder, float(np.mean(self.pixel_size)), model.fitted) as reader:
-            if self.ground_side:
-                ground = Ground(np.load(self.folder / _GROUND, mmap_mode="r"), self.ground_side)
-                if self.orthos is not None:
-                    reader = replace(reader, surroundings=Surroundings(ground, self.orthos))
-                if self.altitude is not None:
-                    reader = replace(reader, lift=Lift(ground, self.altitude))
-            if model.fitted.reads_others:
-                reader = replace(reader, companions=self.companions.reader(layers))
-            yield OpenDsm(self.path, self.grid, self.pixel_size, [], reader, self.filled_holes)
+# By id: a row's warnings, or why it has no map.
+Mapped = dict[str, list[str] | InputError]
 
 
 @lru_cache(maxsize=1)
@@ -109,18 +80,19 @@ def _on_a_worker(folder: Path, key: str, device: str | None) -> Model:
 class Mapper:
     """A model, and the `kind` of map that it makes. A worker loads its copy from `folder`."""
 
-    kind: type[ErrorMap | Correction]
+    kind: type[Product]
     key: str
     folder: Path
     device: str | None
+    tile_size: int
     loaded: Model | None = field(repr=False)
-    tile_size: int = TILE_SIZE
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"loaded": None}
 
     @property
     def model(self) -> Model:
+        """The model, which a worker loads once."""
         return self.loaded or _on_a_worker(self.folder, self.key, self.device)
 
     @property
@@ -134,8 +106,8 @@ class Mapper:
         return self.model.fitted.reads_stack_alone and self.model.fitted.reads_others
 
     def is_in_pass(self, member: Member | None) -> bool:
-        """Whether a DSM's map is read from a pass over its stack."""
-        return bool(self.passes_once and member and member.standing.why != "stranger")
+        """Tell whether a DSM's map is read from a pass over its stack."""
+        return bool(self.passes_once and member and not member.is_stranger)
 
     @property
     def columns(self) -> list[str]:
@@ -143,178 +115,139 @@ class Mapper:
         names = map(column_of, self.model.fitted.bands)
         return [name if name in ORTHOS else band_column(name) for name in names]
 
-    def require_heights(self) -> None:
-        """Refuse a model that cannot fuse."""
-        target = self.model.fitted.prediction_target
-        if not target.is_height_error:
-            raise DelemeraError(
-                f"`fuse` weighs heights by their error in metres, and this model predicts the "
-                f"{target.label}. Use a variant with `target: surface`."
-            )
-
     @property
     def error_band(self) -> str:
-        """What band 3 of its fusion is."""
-        return BOUND_BAND if self.model.fitted.prediction_target.is_surface else INPUTS_BAND
+        """The description of band 3 of its fusion."""
+        return BOUND_BAND if self.model.target.is_surface else INPUTS_BAND
 
     @property
     def error_scale(self) -> float:
-        """From the votes' median errors to band 3."""
+        """The factor from the votes' median errors to band 3."""
         return BOUND_OVER_MEDIAN if self.error_band == BOUND_BAND else 1.0
-
-    def suits(self, dsm: Dsm) -> bool:
-        """Tell whether the model takes a DSM's pixel size."""
-        return suits_pixels(self.model, dsm.pixel_size)
 
     def admit(self, survey: Survey, scenes: Mapping[str, Scene]) -> None:
         """Skip the DSMs that the model cannot read, before they can move any other."""
-
-        def require(dsm: Dsm) -> None:
-            as_read_by(self.model.fitted, scenes[dsm.id])
-            require_known_pixels(self.model, dsm.source.path, dsm.pixel_size)
-
-        survey.admit(require)
+        errors = {}
+        for dsm in survey.dsms:
+            try:
+                as_read_by(self.model.fitted, scenes[dsm.id])
+                self.model.require_known_pixels(dsm.source.path, dsm.pixel_size)
+            except InputError as error:
+                errors[dsm.id] = error
+        survey.skip(errors)
 
     @staticmethod
     def maps_alone(scene: Scene) -> bool:
-        """Whether a DSM that the survey refused only lacks georeferencing."""
+        """Tell whether a DSM that the survey refused only lacks georeferencing."""
         with suppress(InputError):
             return is_unplaced(scene.dsm)
         return False
 
-    def _prepare_member(self, folder: Path, companions: Companions) -> Prepared:
-        """A pass needs nothing of the whole DSM."""
-        member = companions.member
-        assert member
-        dsm = member.dsm
-        path = dsm.source.path
-        require_known_pixels(self.model, path, dsm.pixel_size)
-        warnings = dsm.warnings + stack_warnings(self.model, companions)
-        warnings += model_warnings(self.model)
-        # In company, the other DSMs tell where a height was made up.
-        sample = Window(*dsm.fullest, BLOCK, BLOCK)
-        holes = None if companions.kept else FilledHoles.of([dsm.read(sample)])
-        return Prepared(
-            dsm.id, path, folder, member, companions, dsm.grid, dsm.pixel, warnings, holes
-        )
-
     def _prepare_one(self, root: Path, row: tuple[Scene, Companions]) -> Prepared | InputError:
         scene, companions = row
-        model = self.model
-        member = companions.member
         folder = root / digest(scene.id)
-        if self.is_in_pass(member):
-            return self._prepare_member(folder, companions)
+        if companions.member and self.is_in_pass(companions.member):
+            return prepare_for_pass(self.model, companions.member, companions, folder)
         torch.set_num_threads(task_resources().threads)
         try:
-            with open_dsm(scene, model.fitted, folder) as bare:
-                reader = replace(bare.reader, companions=companions.reader())
-                reader = reader if model.fitted.reads_others else bare.reader
-                is_derived = bool(member and member.dsm.made_from)
-                dsm, probes = adapt(replace(bare, reader=reader, is_derived=is_derived), model)
-                warnings = dsm.warnings + dsm_warnings(dsm, model, probes)
+            return prepare_for_chips(self.model, scene, companions, folder)
         except InputError as error:
             return error
-        lift = dsm.reader.lift if isinstance(dsm.reader.lift, Lift) else None
-        around = dsm.reader.surroundings
-        ground = around.ground if around else lift and lift.ground
-        if ground:
-            np.save(folder / _GROUND, ground.levels)
-        return Prepared(
-            id=scene.id,
-            path=dsm.path,
-            folder=folder,
-            member=member,
-            companions=companions,
-            grid=dsm.grid,
-            pixel_size=dsm.pixel_size,
-            warnings=warnings + model_warnings(model),
-            filled_holes=dsm.filled_holes,
-            ground_side=ground.side if ground else None,
-            orthos=around.orthos if around else None,
-            altitude=lift.altitude if lift else None,
-        )
 
-    def prepare(
-        self, scenes: Sequence[Scene], stack: Stack, folder: Path, pool: Pool
-    ) -> dict[str, Prepared]:
-        """Pass once over each whole DSM, for what no tile can tell. Returns them by id."""
+    def prepare(self, work: Computed, names: Sequence[str]) -> dict[str, Prepared]:
+        """Look once over each whole DSM, for what no tile can tell. Returns them by id."""
 
         def company(member: Member | None) -> Companions:
-            reads_others = member and self.model.fitted.reads_others
-            return companions_of(stack, member) if member and reads_others else Companions(member)
+            if member and self.model.fitted.reads_others:
+                return companions_of(work.stack, member)
+            return Companions(member)
 
-        rows = [(scene, company(stack.by_id.get(scene.id))) for scene in scenes]
-        results = pool.map(partial(self._prepare_one, folder), rows, "preparing", self.is_serial)
-        by_id = {scene.id: result for scene, result in zip(scenes, results, strict=True)}
+        rows = [(work.order.scenes[name], company(work.stack.by_id.get(name))) for name in names]
+        prepare = partial(self._prepare_one, work.folder)
+        results = work.pool.map(prepare, rows, "preparing", self.is_serial)
+        by_id = dict(zip(names, results, strict=True))
         errors = {name: error for name, error in by_id.items() if isinstance(error, InputError)}
         if errors:
             raise UnusableDsms(errors)
         return {name: dsm for name, dsm in by_id.items() if isinstance(dsm, Prepared)}
 
-    def _keeping_a_fusion(self, dsm: Prepared, window: Window, bands: np.ndarray) -> np.ndarray:
-        """A fusion with a bound has heard all its DSMs, so a correction from it alone is worse."""
-        if not (self.kind is Correction and dsm.member and dsm.member.dsm.is_fusion):
-            return bands
-        fusion = dsm.member.dsm
-        given = np.stack([fusion.read(window), fusion.read_band(ERROR_BAND, window)])
-        return np.where(np.isnan(given[1]), bands, given)
+    def _write_part(self, part: Part, bands: np.ndarray) -> None:
+        member = part.dsm.member
+        # A fusion with a bound has heard all its DSMs, so a correction from it alone is worse.
+        if self.kind is Correction and member and member.dsm.is_fusion:
+            bounds = member.dsm.read_band(ERROR_BAND, part.window)
+            bands = np.where(np.isnan(bounds), bands, [member.dsm.read(part.window), bounds])
+        if part.piece:
+            part.piece.write(bands)
 
-    def pass_over(
-        self,
-        members: Sequence[Member],
-        layers: Mapping[str, Layer],
-        grid: Grid,
-        fused: Window | None,
-    ) -> tuple[StackEstimate | None, np.ndarray | None]:
-        """Run the model once over a tile of a stack."""
-        torch.set_num_threads(task_resources().threads)
-        return pass_over(self.model, members, layers, grid, fused)
-
-    def fused_bounds(self, heights: np.ndarray) -> np.ndarray:
-        """Give the network's own bounds for the fusion of a small stack, as (DSM, y, x)."""
-        torch.set_num_threads(task_resources().threads)
-        return np.asarray(self.model.predictor.estimate(StackSummary.of(heights).channels)[3])
-
-    def read_map(
-        self, dsm: Prepared, window: Window, heights: np.ndarray, estimate: StackEstimate
-    ) -> np.ndarray:
-        """Give a window of a DSM's map. Its `heights` there are at the stack's level."""
-        member = dsm.member
+    def _read_map(self, part: Part, layer: Layer, estimate: StackEstimate) -> np.ndarray:
+        """Give a part of a DSM's map. `layer` has its heights at the stack's level."""
+        member = part.dsm.member
         assert member
-        least_error = np.zeros_like(heights)
-        if dsm.filled_holes:
-            least_error[dsm.filled_holes.within(member.dsm.read, window)] = dsm.filled_holes.miss
-        own = estimate.on(member.grid.part(window))
-        bands = own.read(self.kind(self.model), heights, least_error)
+        own = estimate.on(member.grid.part(part.window))
+        least_errors = part.dsm.least_errors(member.dsm.read, part.window)
+        bands = own.read(self.kind(self.model), layer.read(part.window), least_errors)
         if self.kind is Correction:
-            bands[0] = member.levelled(bands[0], window, sign=-1)
-        return self._keeping_a_fusion(dsm, window, bands)
+            bands[0] = member.levelled(bands[0], part.window, sign=-1)
+        return bands
 
-    def predict(
-        self, dsm: Prepared, window: Window, layers: Mapping[str, Layer], votes: bool
-    ) -> tuple[np.ndarray, Vote | None]:
-        """Give a window of a DSM's map and, if it `votes`, its part in a fusion.
+    def _pass_over(self, tile: Tile, surroundings: Window) -> None:
+        torch.set_num_threads(task_resources().threads)
+        grid = tile.grid.part(surroundings)
+        layers = {}
+        for part in tile.parts:
+            member = part.dsm.member
+            assert member
+            under = own_window(member.grid, grid, box_of(widened(grid.whole, SPARE_PIXELS)))
+            layers[member.id] = remembered(member, under or part.window)
+        inside = Window(-surroundings.col_off, -surroundings.row_off, *tile.grid.shape[::-1])
+        fused = inside if tile.piece else None
+        estimate, fusion = pass_over(self.model, tile.members, layers, grid, fused)
+        for part in tile.parts:
+            assert estimate
+            self._write_part(part, self._read_map(part, layers[part.dsm.id], estimate))
+        if tile.piece and fusion is not None:
+            tile.piece.write(fusion)
+
+    def _predict(self, layers: Mapping[str, Layer], votes: bool, part: Part) -> Vote | None:
+        """Write a part of a DSM's map and, if it `votes`, give its part in a fusion.
 
         A `surface` model votes for its likeliest height. Any other keeps the DSM's own.
         """
-        model = self.model
-        products: list[Product] = [self.kind(model)]
-        if votes and model.fitted.prediction_target.is_surface:
-            products.append(Correction(model, is_vote=True))
         torch.set_num_threads(task_resources().threads)
-        with blaming(dsm.id), dsm.open(model, layers) as surface:
-            bands, *likeliest = predict_window(model, products, surface, window)
-            if not (votes and dsm.member):
-                return self._keeping_a_fusion(dsm, window, bands), None
-            heights, errors = likeliest[0] if likeliest else (surface.read(window), bands[0])
-        grid = dsm.placed_grid.part(window)
-        levelled = dsm.member.levelled(heights, window)
-        return bands, Vote(held(levelled, grid), held(errors / self.error_scale, grid))
+        model = self.model
+        dsm = part.dsm
+        products = [self.kind(model)]
+        if votes and model.target.is_surface:
+            products.append(Correction(model, is_vote=True))
+        with blaming(dsm.id), dsm.open(model, layers) as reader:
+            bands, *likeliest = predict_window(model, products, dsm, reader, part.window)
+            if votes and not likeliest:
+                likeliest = [np.stack([reader.heights(part.window), bands[0]])]
+        self._write_part(part, bands)
+        if not (votes and dsm.member):
+            return None
+        heights, errors = likeliest[0]
+        grid = dsm.placed_grid.part(part.window)
+        levelled = dsm.member.levelled(heights, part.window)
+        return Vote(held(levelled, grid), held(errors / self.error_scale, grid))
+
+    def compute(self, tile: Tile, label: str) -> None:
+        """Write a tile's pieces. `label` names the progress among its DSMs, if that is shown."""
+        if tile.surroundings:
+            self._pass_over(tile, tile.surroundings)
+            return
+        companions = [other for part in tile.parts for other in part.dsm.companions.kept]
+        layers = {member.id: cached(member) for member in [*companions, *tile.members]}
+        predict = partial(self._predict, layers, bool(tile.piece))
+        votes = ThreadPool(task_resources()).map(predict, tile.parts, label, self.is_serial)
+        if tile.piece:
+            cast = list(filter(None, votes))
+            tile.piece.write(fuse_tile(tile.members, tile.grid, layers, cast, self.error_scale))
 
     def _tags(self, dsm: Prepared) -> dict[str, str]:
         fitted = self.model.fitted
-        bound = self.model.description.bound
+        bound = self.model.bound
         about = {
             "name": fitted.name,
             "normalize": fitted.normalize,
@@ -328,19 +261,41 @@ class Mapper:
         # JSON escapes what a TIFF tag cannot hold.
         return {self.kind.tag: "1"} | {tag: json.dumps(value) for tag, value in records.items()}
 
-    def write_maps(self, work: Computed, outputs: Mapping[str, Path], pool: Pool) -> None:
+    def write_maps(self, work: Computed, outputs: Mapping[str, Path]) -> None:
         """Join each DSM's pieces into its output. Both are by id."""
         units = self.kind(self.model).units
         mosaics = []
         for name, output in outputs.items():
             dsm = work.prepared[name]
-            pieces = work.map_pieces[name]
             grid = dsm.grid
             if self.kind is Correction and dsm.member:
                 grid = replace(grid, crs=with_datum(grid.crs, dsm.member.dsm.vertical))
-            mosaic = Mosaic(grid, pieces, units, self._tags(dsm), bool(dsm.member))
+            mosaic = Mosaic(grid, work.map_pieces[name], units, self._tags(dsm), bool(dsm.member))
             mosaics.append((mosaic, output))
-        write_mosaics(mosaics, pool)
+        work.write(mosaics)
+
+    def map_rows(
+        self, survey: Survey, rows: Sequence[tuple[Scene, Path]], pool: Pool, warns: bool = False
+    ) -> Mapped:
+        """Write each row's map to its path, among a survey's DSMs. `warns` is as in `Order`."""
+        # A fault of these rows' orthos must not take their DSMs from the rows that come next.
+        survey = replace(survey)
+        scenes = {scene.id: scene for scene, _ in rows}
+        order = Order(rows[0][1], scenes, self, list(scenes), warns=warns)
+        with computed(order, survey, pool) as work:
+            done = work.prepared if work else {}
+            if work:
+                self.write_maps(work, {scene.id: path for scene, path in rows if scene.id in done})
+        return {n: done[n].warnings if n in done else survey.skipped[n] for n in scenes}
+
+    def map_one(
+        self, survey: Survey, scene: Scene, output: Path, pool: Pool, warns: bool
+    ) -> list[str]:
+        """Write one row's map, and return its warnings. Raises InputError if it cannot be made."""
+        warnings = self.map_rows(survey, [(scene, output)], pool, warns)[scene.id]
+        if isinstance(warnings, InputError):
+            raise warnings
+        return list(dict.fromkeys(warnings))
 
 
 def _key_of(model: Model) -> str:
@@ -354,23 +309,22 @@ def _key_of(model: Model) -> str:
 @contextmanager
 def open_mapper(
     model: Model | FilePath,
-    trust_code: bool,
-    device: str | None,
+    options: Options,
     pool: Pool,
     output: Path,
-    kind: type[ErrorMap | Correction] = ErrorMap,
+    kind: type[Product] = ErrorMap,
 ) -> Iterator[Mapper]:
     """Load a model onto its device, or for a cluster's workers leave a copy beside `output`."""
     threads = torch.get_num_threads()
-    with (
-        ready_model(model, trust_code, "cpu" if pool.is_remote else device) as ready,
-        scratch_folder(output) as scratch,
-    ):
+    device = "cpu" if pool.is_remote else options.device
+    with ready_model(model, options.trust_code, device) as ready, scratch_folder(output) as scratch:
         kind(ready)  # It refuses a model that cannot make it.
         folder = (scratch / "model").absolute()
         if pool.is_remote:
             save_model(folder, ready.description, ready.network, ready.code_folder)
+        tile_size = options.tile_size or TILE_SIZE
+        key = f"{kind.__name__}-{tile_size}-{_key_of(ready)}"
         try:
-            yield Mapper(kind, f"{kind.__name__}-{_key_of(ready)}", folder, device, ready)
+            yield Mapper(kind, key, folder, options.device, tile_size, ready)
         finally:
             torch.set_num_threads(threads)

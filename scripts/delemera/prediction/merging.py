@@ -1,19 +1,24 @@
-"""One tile of a fusion: the DSMs' median, or their heights as a model weighs them."""
+"""Merging DSMs: which ones a fusion takes, and each tile's median or weighed heights."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from delemera.core.errors import InputError
 from delemera.dataset.derived import local_mean
 from delemera.geodata.align.resample import Resampler
-from delemera.geodata.raster.grid import Grid, widened
-from delemera.geodata.raster.style import HEIGHT_BAND
+from delemera.geodata.crs.datums import is_on
+from delemera.geodata.raster.grid import Grid, require_size_within_limits, widened
 from delemera.geodata.raster.warp import ComputedLayer, Layer
 from delemera.geodata.statistics import NORMAL_MAD, Ranked, weighted_median
-from delemera.stack.members import Member
+from delemera.stack.members import Member, Stack, datum_of
 from delemera.stack.sources import COUNT_BAND, SPREAD_BAND
+from delemera.stack.tiles import area_of, around, box_on, common_grid, finest_lattice
 
 INPUTS_BAND = "predicted error of the inputs (m)"
 # A vote is needed this many pixels beyond a tile.
@@ -26,13 +31,60 @@ _SAME_SURFACE_METRES = 0.7
 _UNRATED_METRES = 1e4
 _CLOUD_METRES = 50.0
 _CLOUD_CELL = 64
-_STRIP_VALUES = 2**20
 
 
-def fusion_units(error_band: str) -> dict[str, str]:
-    """Each band's unit, by its description."""
-    count, spread = "DSMs with a height", "spread of the DSMs (m)"
-    return {HEIGHT_BAND: "m", count: "1", error_band: "m", spread: "m"}
+def _lie_far_apart(members: list[Member], least_filled_share: float = 0.02) -> bool:
+    grids = [member.dsm.known_grid for member in members]
+    lattice = finest_lattice(grids)
+    boxes = np.array([box_on(lattice, grid) for grid in grids])
+    if len({member.place for member in members}) == 1:
+        return False
+    if not np.isfinite(boxes).all():
+        return True
+    return bool(area_of(boxes).sum() < least_filled_share * area_of(around(boxes)))
+
+
+@dataclass(frozen=True)
+class FusedGround:
+    """The `grid` has the finest DSM's pixels, over all the footprints as they were given."""
+
+    members: list[Member]
+    grid: Grid
+    left_out: dict[str, InputError]
+
+    @property
+    def vertical(self) -> str | None:
+        """The datum of the fused heights. It is unknown if any linked group is not on it."""
+        datum = datum_of([member.dsm for member in self.members])
+        on_it = {member.group for member in self.members if is_on(datum, member.dsm.vertical)}
+        return datum if all(member.group in on_it for member in self.members) else None
+
+    @classmethod
+    def of(cls, stack: Stack, table: Path) -> Self:
+        """Leave out strangers, and DSMs far from most. If no place has most, refuse `table`."""
+        members = [member for member in stack.members if not member.is_stranger]
+        cause = "does not show the ground that the other DSMs agree on"
+        remedy = (
+            "It may be cloud, noise, or no DSM. If it is only misplaced, give its `align_dx` and "
+            "`align_dy` in a scene table."
+        )
+        strangers = [member.dsm for member in stack.members if member.is_stranger]
+        left_out = {dsm.id: InputError(dsm.source.path, cause, remedy) for dsm in strangers}
+        if _lie_far_apart(members):
+            remedy = "List only the DSMs of one place, and check `dsm_crs`."
+            places = [member.place for member in members]
+            main = int(np.bincount(places).argmax())
+            if 2 * places.count(main) <= len(places):
+                raise InputError(table, "its DSMs lie far apart, and do not overlap", remedy)
+            cause = "lies far from the other DSMs"
+            far = [member.dsm for member in members if member.place != main]
+            left_out |= {dsm.id: InputError(dsm.source.path, cause, remedy) for dsm in far}
+            members = [member for member in members if member.place == main]
+        grid = common_grid([member.dsm.known_grid for member in members])
+        widest = max(members, key=lambda m: math.prod(m.grid.shape) * m.dsm.pixel_size**2)
+        remedy = f"The result has the finest DSM's pixels. Crop {widest.id}, or leave it out."
+        require_size_within_limits(table, grid.width, grid.height, remedy)
+        return cls(members, grid, left_out)
 
 
 @dataclass(frozen=True)
@@ -43,9 +95,9 @@ class Vote:
     errors: Layer
 
 
-def _strips(stack: np.ndarray) -> list[slice]:
+def _strips(stack: np.ndarray, most_values: int = 2**20) -> list[slice]:
     """Rows of (DSM, y, x) that stay in the processor's cache."""
-    rows = max(1, _STRIP_VALUES // (len(stack) * stack.shape[2]))
+    rows = max(1, most_values // (len(stack) * stack.shape[2]))
     return [slice(top, top + rows) for top in range(0, stack.shape[1], rows)]
 
 
@@ -80,12 +132,15 @@ def _void_cloud(heights: np.ndarray, may_be_cloud: Sequence[bool]) -> None:
 
 
 def voting_heights(
-    members: Sequence[Member], layers: Mapping[str, Layer], grid: Grid
+    members: Sequence[Member], grid: Grid, layers: Mapping[str, Layer] | None = None
 ) -> np.ndarray:
-    """(DSM, y, x), void wherever a DSM yields to another or shows cloud."""
+    """Read the members as (DSM, y, x), void wherever one yields to another or shows cloud.
+
+    `layers` has, by id, any that are already being read for another purpose.
+    """
     heights = np.empty((len(members), *grid.shape), np.float32)
     for number, member in enumerate(members):
-        heights[number] = Resampler(layers[member.id]).resampled(grid)
+        heights[number] = Resampler((layers or {}).get(member.id, member)).resampled(grid)
     numbers = {member.id: number for number, member in enumerate(members)}
     betters = {name for member in members for name in member.standing.yields_to} & numbers.keys()
     has_height = {name: np.isfinite(heights[numbers[name]]) for name in betters}
@@ -97,7 +152,7 @@ def voting_heights(
 
 
 def fusions_band(members: Sequence[Member], band: int, grid: Grid, otherwise: float) -> np.ndarray:
-    """(DSM, y, x): a band of each earlier fusion, and `otherwise` for other DSMs."""
+    """Read a band of each earlier fusion as (DSM, y, x), with `otherwise` for other DSMs."""
     values = np.full((len(members), *grid.shape), otherwise, np.float32)
     for number, member in enumerate(members):
         if member.dsm.is_fusion:
@@ -125,7 +180,7 @@ def _counted_summary(
 def weighed(
     heights: np.ndarray, errors: np.ndarray, counts: np.ndarray, fades: np.ndarray | float = 1.0
 ) -> list[np.ndarray]:
-    """The fused height and the weighted median of the errors, from (DSM, y, x).
+    """Fuse heights of (DSM, y, x) by their errors. Gives the height and the errors' median.
 
     The weighted median chooses a surface. The heights near it are then averaged, each less towards
     its DSM's edge, so that no step shows where a DSM ends.
@@ -180,17 +235,17 @@ def median_bands(members: Sequence[Member], heights: np.ndarray, grid: Grid) -> 
 
 def fuse_tile(
     members: Sequence[Member],
-    layers: Mapping[str, Layer],
     grid: Grid,
-    votes: Sequence[Vote] | None = None,
+    layers: Mapping[str, Layer] | None = None,
+    votes: Sequence[Vote] = (),
     error_scale: float = 1.0,
 ) -> np.ndarray:
-    """Make a fusion's four bands on a tile's grid. `layers` reads each member, by id.
+    """Make a fusion's four bands on a tile's grid. `layers` is as for `voting_heights`.
 
     With no `votes`, the heights are the median and band 3 is void. Otherwise band 3 is the votes'
     error, times `error_scale`.
     """
-    heights = voting_heights(members, layers, grid)
+    heights = voting_heights(members, grid, layers)
     bands = median_bands(members, heights, grid)
     if votes:
         counts = fusions_band(members, COUNT_BAND, grid, 1) * np.isfinite(heights)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from rasterio.windows import Window
 
-from delemera.dataset.stack_summary import CELL, StackSummary
+from delemera.dataset.stack_summary import CELL
 from delemera.geodata.align.resample import Resampler
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.raster.grid import Grid, widened
@@ -27,16 +27,13 @@ from delemera.prediction.products import Correction, Product
 from delemera.stack.members import Member
 from delemera.stack.sources import COUNT_BAND, ERROR_BAND
 from delemera.stack.tiles import HALO, even_sides
-from delemera.targets.estimate import ESTIMATE_LAYERS, add_lone_floor
+from delemera.targets.estimate import ESTIMATE_LAYERS
 
 _BLOCK = 544
 _SAME_SURFACE_METRES = 1.0
-_ROOF_PIXELS = 7
-# With larger pixels, despeckling would take small trees away.
-_DRAWN_PIXEL_METRES = 0.75
 
 
-def _to_another_surface(ranked: Ranked, heights: np.ndarray) -> np.ndarray:
+def _to_another_surface(ranked: Ranked, heights: np.ndarray, roof_pixels: int = 7) -> np.ndarray:
     """Measure how far from these heights lies the farthest surface that several DSMs agree on.
 
     Two DSMs are enough, or an eighth of a deep stack. It must be as wide as a small roof.
@@ -49,23 +46,14 @@ def _to_another_surface(ranked: Ranked, heights: np.ndarray) -> np.ndarray:
         distance *= upper - lower < _SAME_SURFACE_METRES
         np.fmax(farthest, distance, out=farthest)
     whole = cv2.morphologyEx(farthest, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-    wide = cv2.morphologyEx(whole, cv2.MORPH_OPEN, np.ones((_ROOF_PIXELS,) * 2, np.uint8))
+    wide = cv2.morphologyEx(whole, cv2.MORPH_OPEN, np.ones((roof_pixels,) * 2, np.uint8))
     # Nearer than that, it is the same surface.
     return np.where(wide > 2 * _SAME_SURFACE_METRES, wide + _SAME_SURFACE_METRES, 0)
 
 
 def _estimate_block(model: Model, heights: np.ndarray, pixel: float) -> np.ndarray:
-    # The base model learned from generated ground alone. It takes a lone DSM's hills for blunders,
-    # and a user's model knows better where real DSMs err. So it alone gets help before and after.
-    is_base = model.description.is_base
     ranked = Ranked.of(heights)
-    summary = StackSummary.of(heights, ranked, pixel if is_base and len(heights) == 1 else 0)
-    layers = model.predictor.estimate(summary.channels)
-    layers[:2] += summary.middle
-    if model.description.lone_floor:
-        add_lone_floor(layers, model.description.lone_floor)
-    if is_base and len(heights) > 1 and pixel < _DRAWN_PIXEL_METRES:
-        layers[1] = summary.drawn_to_the_dsms(layers[1])
+    layers = model.estimate(heights, ranked, pixel)
     return np.concatenate([layers, _to_another_surface(ranked, layers[1])[None]])
 
 
@@ -79,7 +67,7 @@ class StackEstimate:
 
     @classmethod
     def of(cls, model: Model, heights: np.ndarray, grid: Grid) -> Self:
-        """From (DSM, y, x). Its outer `HALO` is only context, and its own values there are poor."""
+        """Run the model over (DSM, y, x). The outer `HALO` is context, and its values are poor."""
         layers = np.full((ESTIMATE_LAYERS + 1, *grid.shape), np.nan, np.float32)
         inner = grid.part(widened(grid.whole, -HALO))
         pixel = max(pixel_metres(grid))
@@ -97,7 +85,7 @@ class StackEstimate:
         return cls(model, grid, layers)
 
     def on(self, grid: Grid) -> Self:
-        """Bring it to a DSM's own pixels."""
+        """Resample it to a DSM's own pixels."""
         each = [Resampler(held(layer, self.grid)) for layer in self.layers]
         layers = [heights.resampled(grid) for heights in each[:2]]
         layers += [other.nearest(grid) for other in each[2:]]
@@ -142,12 +130,12 @@ def pass_over(
     grid: Grid,
     fused: Window | None,
 ) -> tuple[StackEstimate | None, np.ndarray | None]:
-    """Run the network over a tile's grid, which includes its `HALO`. `layers` reads each member.
+    """Run the network over a tile's grid, with its `HALO`. `layers` is as for `voting_heights`.
 
     Gives the estimate, unless an earlier fusion is among the members. Also gives a fusion's four
     bands on the window `fused`, if there is one.
     """
-    heights = voting_heights(members, layers, grid)
+    heights = voting_heights(members, grid, layers)
     if fused is None:
         return StackEstimate.of(model, heights, grid), None
     inside = np.s_[:, *fused.toslices()]

@@ -2,66 +2,25 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from delemera.cluster.cluster_pool import open_pool
-from delemera.cluster.pool import Pool
 from delemera.core.errors import DelemeraError
 from delemera.core.files import FilePath, paths_of
 from delemera.core.spelling import spelling, spelt
-from delemera.core.warnings import warn
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.model.folder import Model
-from delemera.prediction.engine import Order, computed
-from delemera.prediction.mapper import TILE_SIZE, Mapper, open_mapper
+from delemera.prediction.engine import Options
+from delemera.prediction.mapper import TILE_SIZE, open_mapper
 from delemera.prediction.open_dsm import as_read_by
 from delemera.prediction.outputs import require_free, tagged
-from delemera.prediction.products import Correction, ErrorMap
+from delemera.prediction.products import ErrorMap, Product
 from delemera.stack.registration import Survey
 
 _SMALLEST_TILE = 16
-
-
-def write_map(
-    mapper: Mapper,
-    survey: Survey,
-    scene: Scene,
-    output: Path,
-    pool: Pool,
-    tell: Callable[[str], object],
-    tile_size: int | None = None,
-) -> None:
-    """Map one row's DSM, among those of a survey. Raises InputError if it cannot be.
-
-    `tell` hears its warnings before the long work.
-    """
-    # A fault of this row's orthos must not take its DSM from the rows that come next.
-    survey = replace(survey)
-    order = Order(output, {scene.id: scene}, mapper, [scene.id], tile_size=tile_size, tell=tell)
-    with computed(order, survey, pool) as work:
-        if work is None:
-            raise survey.skipped[scene.id]
-        mapper.write_maps(work, {scene.id: output}, pool)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The keywords of `predict` and `correct` that say how the work is done."""
-
-    tile_size: int | None
-    cores: int | None
-    scheduler: str | None
-    trust_code: bool
-    device: str | None
-
-
-def _with_others(scene: Scene, others: Sequence[str]) -> list[Scene]:
-    """Each of the others is named by its file. One that is given twice counts once."""
-    sources = {path: replace(scene.dsm, path=path) for path in others if path != scene.id}
-    return [scene, *(Scene(path, "", source) for path, source in sources.items())]
 
 
 def predict_one(
@@ -70,8 +29,9 @@ def predict_one(
     output: Path,
     others: Sequence[str],
     options: Options,
-    kind: type[ErrorMap | Correction] = ErrorMap,
+    kind: type[Product],
 ) -> list[str]:
+    """Do the work of `predict` or `correct`, and return the warnings."""
     if options.tile_size is not None and options.tile_size < _SMALLEST_TILE:
         remedy = f"Make it {_SMALLEST_TILE} or more."
         raise DelemeraError(f"{spelt('tile_size')} is {options.tile_size}. {remedy}")
@@ -79,33 +39,30 @@ def predict_one(
         raise DelemeraError(
             f"{spelt('dsm_pixel_size')} is {scene.pixel_size}. Give metres above 0."
         )
-    warnings: list[str] = []
-
-    def tell(warning: str) -> None:
-        warnings.append(warning)
-        warn(warning)
-
     inputs = [*scene.rasters, *filter(None, [scene.water]), *others]
-    require_free(
-        [output], inputs, "prediction" if kind is ErrorMap else "correction", tagged(kind.tag)
-    )
+    label = "prediction" if kind is ErrorMap else "correction"
+    require_free([output], inputs, label, tagged(kind.tag))
     with (
         open_pool(options.cores, options.scheduler) as pool,
-        open_mapper(model, options.trust_code, options.device, pool, output, kind) as mapper,
+        open_mapper(model, options, pool, output, kind) as mapper,
     ):
-        has_others = mapper.model.fitted.reads_others and others
-        own = scene if has_others else as_read_by(mapper.model.fitted, scene)
-        survey = Survey.of(_with_others(own, others if has_others else []), pool)
+        if mapper.model.fitted.reads_others and others:
+            # Each of the others is named by its file. One that is given twice counts once.
+            paths = dict.fromkeys(path for path in others if path != scene.id)
+            rows = [scene, *(Scene(path, "", replace(scene.dsm, path=path)) for path in paths)]
+        else:
+            rows = [as_read_by(mapper.model.fitted, scene)]
+        survey = Survey.of(rows, pool)
         survey.registered(pool)
         for name in survey.skipped.keys() - {scene.id}:
             raise survey.skipped[name]
-        write_map(mapper, survey, scene, output, pool, tell, options.tile_size)
-    return warnings
+        return mapper.map_one(survey, scene, output, pool, warns=True)
 
 
 def source_of(
     dsm: FilePath, crs: str | None, z_unit: str | None, nodata: float | None, band: int | str | None
 ) -> Source:
+    """Describe a DSM file, with the overrides of its metadata."""
     return Source("dsm", os.fspath(dsm), crs, z_unit, nodata, None if band is None else str(band))
 
 
@@ -117,6 +74,7 @@ def scene_of(
     bands: Mapping[str, FilePath],
     pixel_size: float | None,
 ) -> Scene:
+    """Make the table's row that one DSM's files would have."""
     return Scene(
         Path(dsm.path).stem,
         "",
@@ -162,4 +120,4 @@ def predict(
     scene = scene_of(source, left, right, water, bands or {}, dsm_pixel_size)
     with spelling("argument"):
         options = Options(tile_size, cores, scheduler, trust_code, device)
-        return predict_one(model, scene, Path(output), paths_of(others), options)
+        return predict_one(model, scene, Path(output), paths_of(others), options, ErrorMap)

@@ -1,4 +1,4 @@
-"""One site's scenes, taken through the workflow's own stages, predicted and scored.
+"""A table's scenes, taken through the workflow's own stages, predicted and scored.
 
 docs/prediction.md explains each field of the records.
 """
@@ -14,29 +14,41 @@ from typing import Self
 import numpy as np
 import rasterio
 from pyproj import CRS
-from rasterio.windows import Window
 
+from delemera.cluster.pool import Pool
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
+from delemera.core.files import scratch_folder
 from delemera.core.layout import Layout
+from delemera.core.progress import progress_bar
+from delemera.core.warnings import silenced
 from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.trained_blocks import TrainedBlocks
+from delemera.geodata import skips
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import convert, pixel_metres, utm_zone
 from delemera.geodata.raster.geotiff import grid_of, is_placeholder, open_raster, read_padded
-from delemera.geodata.raster.grid import Grid, apply
+from delemera.geodata.raster.grid import Grid, apply, widened
 from delemera.geodata.raster.warp import warped
 from delemera.geodata.records import SceneRecord
 from delemera.geodata.truth import grid_site
 from delemera.inputs.scene_table import Scene
-from delemera.inputs.sources import Source
 from delemera.model.calibration import Sample
 from delemera.model.folder import Model
-from delemera.prediction.rate import expectation_of
-from delemera.prediction.true_error import map_true_error
+from delemera.prediction.accuracy import map_true_error
+from delemera.prediction.dsm_table import DsmTable
+from delemera.prediction.mapper import Mapped, Mapper
+from delemera.prediction.ranking import rating_of
 from delemera.scoring.intervals import Interval
 from delemera.scoring.pixel_sample import PixelSample
 from delemera.scoring.scores import CONSTANT, NETWORK, Predictions, Scores
+from delemera.stack.registration import Survey
+
+# Blocks this far apart share a number. It is odd, so that even numbers make a chequerboard.
+_PERIOD = 45
+_SAMPLE_PIXELS = 2**21
+# Moves the progress bar on.
+_Advance = Callable[[], object]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,13 +106,6 @@ class Evaluation(Score):
     scenes: list[SceneScore]
 
 
-# Blocks this far apart share a number. It is odd, so that even numbers make a chequerboard.
-_PERIOD = 45
-BLOCKS = _PERIOD**2
-_MOST_ACROSS_A_SCENE = 16
-_CELL = 4
-
-
 @dataclass(frozen=True)
 class Blocks:
     """Squares of a site's ground, the same for all its DSMs. They are the unit of intervals."""
@@ -109,20 +114,18 @@ class Blocks:
     metres: float
 
     @classmethod
-    def over(cls, grids: Sequence[Grid], chip_side: int) -> Self:
-        """As large as a chip, and larger on large scenes."""
-        metres = max(
-            max(pixel_metres(grid))
-            * max(chip_side, math.sqrt(grid.width * grid.height) / _MOST_ACROSS_A_SCENE)
-            for grid in grids
-        )
+    def over(cls, grids: Sequence[Grid], chip_side: int, most_across: int = 16) -> Self:
+        """Make blocks as large as a chip, and larger on large scenes."""
+        sides = [max(chip_side, math.sqrt(math.prod(grid.shape)) / most_across) for grid in grids]
+        metres = float(np.multiply(sides, [max(pixel_metres(grid)) for grid in grids]).max())
         return cls(utm_zone(grids[0].crs, *grids[0].centre), metres)
 
-    def numbers(self, grid: Grid) -> np.ndarray:
-        rows, columns = np.mgrid[: grid.height : _CELL, : grid.width : _CELL] + _CELL / 2
+    def numbers(self, grid: Grid, cell: int = 4) -> np.ndarray:
+        """Give each pixel the number of its block, to the nearest `cell` pixels."""
+        rows, columns = np.mgrid[: grid.height : cell, : grid.width : cell] + cell / 2
         places = convert(grid.crs, self.zone, *apply(grid.transform, columns, rows))
         east, north = (np.array(places) // self.metres).astype(int) % _PERIOD
-        numbers: np.ndarray = (east * _PERIOD + north).repeat(_CELL, 0).repeat(_CELL, 1)
+        numbers: np.ndarray = (east * _PERIOD + north).repeat(cell, 0).repeat(cell, 1)
         return numbers[: grid.height, : grid.width]
 
 
@@ -135,64 +138,44 @@ class Pixels:
     errors: np.ndarray
     blocks: np.ndarray
 
-    @property
-    def predictions(self) -> np.ndarray:
-        return np.asarray(self.layers[0])
-
 
 @dataclass(frozen=True)
-class MappedPair:
-    """A scene's rasters. `prediction` is on the DSM's own grid, and the others on `grid`."""
+class _Ready:
+    """A scene whose map, on its own grid, and whose errors, on `grid`, lie in `layout`."""
 
-    prediction: Path
-    errors: Path
-    water: Path
+    row: SceneScore
+    badness: float
+    layout: Layout
     grid: Grid
 
     def pixels(self, fitted: FittedVariant, blocks: Blocks) -> Iterator[Pixels]:
         pixel_size = float(np.mean(pixel_metres(self.grid)))
         with (
-            open_raster(self.errors) as errors,
-            open_raster(self.water) as water,
-            open_raster(self.prediction) as prediction,
+            open_raster(self.layout.errors(self.row.id)) as errors,
+            open_raster(self.layout.aligned_water(self.row.id)) as water,
+            open_raster(self.layout.prediction("model", self.row.id)) as prediction,
             ExitStack() as stack,
         ):
             bands = [warped(prediction, self.grid, band=band) for band in prediction.indexes]
             readers = list(map(stack.enter_context, bands))
             for window in self.grid.blocks():
                 # A gradient needs each pixel's neighbours.
-                wider = Window(
-                    window.col_off - 1, window.row_off - 1, window.width + 2, window.height + 2
-                )
-                error = read_padded(errors, wider)
+                error = read_padded(errors, widened(window, 1))
                 if fitted.mask_water and not is_placeholder(water):
-                    error[read_padded(water, wider) > 0] = np.nan
+                    error[read_padded(water, widened(window, 1)) > 0] = np.nan
                 layers = np.stack([read(window) for read in readers])
                 target = fitted.prediction_target.values(error, pixel_size)[1:-1, 1:-1]
                 known = np.isfinite(layers[0] + target)
-                numbers = blocks.numbers(self.grid.part(window))
-                yield Pixels(
-                    layers[:, known], target[known], error[1:-1, 1:-1][known], numbers[known]
-                )
+                numbers = blocks.numbers(self.grid.part(window))[known]
+                yield Pixels(layers[:, known], target[known], error[1:-1, 1:-1][known], numbers)
 
 
-_CONFIDENCE = 0.95
-_SAMPLE_PIXELS = 2**21
-
-
-def skipped(scene: Scene, reason: str) -> SceneScore:
+def _skipped(scene: Scene, reason: str) -> SceneScore:
     return SceneScore(id=scene.id, site=scene.site, status="skipped", reason=reason)
 
 
-def _errors_alone(layout: Layout, scene: Scene, settings: Settings) -> SceneRecord:
-    record = map_true_error(layout, scene, settings)
-    for spent in (layout.surface, layout.own_pixels, layout.reprojected, layout.aligned):
-        spent(scene.id).unlink()
-    return record
-
-
 def _void_trained_ground(errors: Path, record: SceneRecord, trained: TrainedBlocks) -> float:
-    """In a scratch error map. Returns the share of its known pixels that went."""
+    """Void the model's own ground in a scratch error map. Returns the share that went."""
     known = 0
     covered = 0
     with rasterio.open(errors, "r+") as raster:
@@ -208,28 +191,19 @@ def _void_trained_ground(errors: Path, record: SceneRecord, trained: TrainedBloc
     return covered / max(known, 1)
 
 
-@dataclass(frozen=True)
-class _Ready:
-    """A scene that is ready to be scored, or is skipped and has no `pair`."""
-
-    row: SceneScore
-    pair: MappedPair | None = None
-    badness: float = 0.0
-
-
 class _PixelScores:
     """The scores of a scene, a site or a table, and what its DSMs' true errors come to."""
 
     def __init__(self, model: Model) -> None:
-        self._bound = model.description.bound
-        self._scores = Scores(model.fitted.prediction_target, ranks=True)
+        self._bound = model.bound
+        self._scores = Scores(model.target, ranks=True)
         self._totals: Counter[str] = Counter()
 
     def add(self, pixels: Pixels, constant: float) -> None:
         order = np.argsort(pixels.blocks, kind="stable")
         blocks, starts = np.unique(pixels.blocks[order], return_index=True)
         for block, inside in zip(blocks.tolist(), np.split(order, starts[1:]), strict=False):
-            predictions: Predictions = {NETWORK: pixels.predictions[inside], CONSTANT: constant}
+            predictions: Predictions = {NETWORK: pixels.layers[0, inside], CONSTANT: constant}
             self._scores.add(f"{block:04d}", pixels.targets[inside], predictions)
         sizes = np.abs(pixels.errors)
         totals = {"error": sizes.sum(dtype=np.float64), "within_1m": (sizes <= 1).sum()}
@@ -247,7 +221,7 @@ class _PixelScores:
             return Score()
         return Score(
             skill=scores.skill,
-            interval=self._scores.interval(NETWORK, _CONFIDENCE),
+            interval=self._scores.interval(NETWORK, confidence=0.95),
             mae=scores.mae,
             coverage=self._totals["covered"] / scores.pixels if self._bound else None,
             iou=scores.iou,
@@ -258,47 +232,44 @@ class _PixelScores:
         )
 
 
-# By id: a row's warnings, or why it has no map.
-Mapped = dict[str, list[str] | InputError]
-# Writes these rows' `Uncalibrated` maps.
-MapWriter = Callable[[dict[str, Path]], Mapped]
-
-
 class Scorer:
-    """Scores site after site, and keeps what spans them.
+    """Scores site after site with a mapper of `Uncalibrated` maps, and keeps what spans them.
 
     `orders` pairs each scene's rating with its truth.
     """
 
-    def __init__(self, model: Model, write_maps: MapWriter, settings: Settings) -> None:
-        self._model = model
-        self._write_maps = write_maps
+    def __init__(self, mapper: Mapper, settings: Settings, pool: Pool) -> None:
+        self._mapper = mapper
+        self._model = mapper.model
         self._settings = settings
+        self._pool = pool
         self._rng = np.random.default_rng(0)
-        self.pooled = _PixelScores(self._model)
         self._sample = PixelSample(most=_SAMPLE_PIXELS)
+        self.pooled = _PixelScores(self._model)
         self.sites: dict[str, SiteScore] = {}
         self.scenes: list[SceneScore] = []
         self.orders: list[tuple[float, float]] = []
 
     def sample(self) -> tuple[Sample, np.ndarray]:
-        """Some of the scored pixels, and the block of each."""
+        """Give some of the scored pixels, and the block of each."""
         targets, errors, blocks, scenes, *layers = self._sample.layers()
         return Sample(np.stack(layers), targets, errors, scenes), blocks
 
-    def _ready(self, layout: Layout, scene: Scene, record: SceneRecord, mapped: Mapped) -> _Ready:
+    def _ready(
+        self, layout: Layout, scene: Scene, record: SceneRecord, mapped: Mapped
+    ) -> _Ready | SceneScore:
+        """Make a scene ready to be scored, or give the row that says why it is skipped."""
         if record.is_skipped:
-            return _Ready(skipped(scene, record.reason))
+            return _skipped(scene, record.reason)
         if not record.trains:
             cause = f"It could not be aligned, so its true error is unknown: {record.reason}"
-            return _Ready(replace(skipped(scene, cause), warnings=record.warnings))
-        prediction = layout.prediction("model", scene.id)
+            return replace(_skipped(scene, cause), warnings=record.warnings)
         warnings = mapped[scene.id]
         if isinstance(warnings, InputError):
-            return _Ready(skipped(scene, str(warnings)))
-        expected = expectation_of(self._model, prediction, is_calibrated=False)
-        if expected is None:
-            return _Ready(skipped(scene, "All of it is water. Land is 0 in `water`."))
+            return _skipped(scene, str(warnings))
+        expected = rating_of(self._model, scene.id, layout.prediction("model", scene.id), False)
+        if expected.reason:
+            return _skipped(scene, expected.reason)
         row = SceneScore(
             id=scene.id,
             site=scene.site,
@@ -313,7 +284,7 @@ class Scorer:
         trained = self._model.description.trained_blocks
         share = _void_trained_ground(errors, record, trained) if trained else 0
         if share == 1:
-            return _Ready(skipped(scene, "The model was trained on all of its ground."))
+            return _skipped(scene, "The model was trained on all of its ground.")
         if share:
             row.warnings.append(
                 f"{scene.dsm.path}: the model was trained on {share:.0%} of its ground, so only "
@@ -324,30 +295,28 @@ class Scorer:
                 "This model does not record its ground. If it was trained on any of this table's, "
                 "its scores are flattered."
             )
-        pair = MappedPair(prediction, errors, layout.aligned_water(scene.id), grid_of(errors))
-        return _Ready(row, pair, expected.badness)
+        return _Ready(row, expected.badness, layout, grid_of(errors))
 
-    def _best_constant(self, pairs: Sequence[MappedPair], blocks: Blocks) -> float:
+    def _best_constant(self, scenes: Sequence[_Ready], blocks: Blocks) -> float:
         sample = PixelSample(most=_SAMPLE_PIXELS)
-        for pair in pairs:
-            for pixels in pair.pixels(self._model.fitted, blocks):
+        for scene in scenes:
+            for pixels in scene.pixels(self._model.fitted, blocks):
                 sample.add(np.isfinite(pixels.targets), pixels.targets)
         (targets,) = sample.layers()
-        return self._model.fitted.prediction_target.best_constant(targets) if targets.size else 0.0
+        return self._model.target.best_constant(targets) if targets.size else 0.0
 
-    def _score(self, site: str, scenes: Sequence[_Ready], advance: Callable[[], object]) -> None:
+    def _score(self, site: str, scenes: Sequence[_Ready], advance: _Advance) -> None:
         fitted = self._model.fitted
-        pairs = [scene.pair for scene in scenes if scene.pair]
-        blocks = Blocks.over([pair.grid for pair in pairs], fitted.window)
-        constant = self._best_constant(pairs, blocks)
-        first_block = int(self._rng.integers(BLOCKS))
+        blocks = Blocks.over([scene.grid for scene in scenes], fitted.window)
+        constant = self._best_constant(scenes, blocks)
+        first_block = int(self._rng.integers(_PERIOD**2))
         whole = _PixelScores(self._model)
-        for scene, pair in zip(scenes, pairs, strict=True):
+        for scene in scenes:
             own = _PixelScores(self._model)
-            for pixels in pair.pixels(fitted, blocks):
+            for pixels in scene.pixels(fitted, blocks):
                 # Each site starts at its own number, so that pooling joins few of their blocks.
                 numbers = pixels.blocks + first_block
-                own.add(replace(pixels, blocks=numbers % BLOCKS), constant)
+                own.add(replace(pixels, blocks=numbers % _PERIOD**2), constant)
                 known = np.isfinite(pixels.targets)
                 labels = numbers, np.full_like(numbers, len(self.scenes))
                 self._sample.add(known, pixels.targets, pixels.errors, *labels, *pixels.layers)
@@ -363,27 +332,50 @@ class Scorer:
         self.pooled.merge(whole)
         self.sites[site] = SiteScore(**asdict(whole.score()), constant=constant)
 
-    def add_site(
-        self, layout: Layout, truth: Source, scenes: Sequence[Scene], advance: Callable[[], object]
+    def _write_maps(self, rows: list[tuple[Scene, Path]], everyone: Survey | None) -> Mapped:
+        if everyone and rows:
+            return self._mapper.map_rows(everyone, rows, self._pool)
+        mapped: Mapped = {}
+        for scene, path in rows:
+            alone = Survey.of([scene], self._pool)
+            mapped |= self._mapper.map_rows(alone, [(scene, path)], self._pool)
+        return mapped
+
+    def _add_site(
+        self, layout: Layout, scenes: list[Scene], everyone: Survey | None, advance: _Advance
     ) -> None:
-        """`advance` is called twice for each scene."""
-        site = scenes[0].site
-        ready = []
-        grid_site(layout, site, truth, self._settings.grid, strict=False)
+        """Score the scenes of a site that is gridded. `advance` is called twice for each."""
         records = {}
         for scene in scenes:
-            records[scene.id] = _errors_alone(layout, scene, self._settings)
+            records[scene.id] = map_true_error(layout, scene, self._settings)
+            for spent in (layout.surface, layout.own_pixels, layout.reprojected, layout.aligned):
+                spent(scene.id).unlink()
             advance()
-        outputs = {
-            n: layout.prediction("model", n) for n, record in records.items() if record.trains
-        }
-        mapped = self._write_maps(outputs) if outputs else {}
+        rows = [(s, layout.prediction("model", s.id)) for s in scenes if records[s.id].trains]
+        mapped = self._write_maps(rows, everyone)
+        ready = []
         for scene in scenes:
             one = self._ready(layout, scene, records[scene.id], mapped)
-            if one.pair:
+            if isinstance(one, _Ready):
                 ready.append(one)
             else:
-                self.scenes.append(one.row)
+                self.scenes.append(one)
                 advance()
         if ready:
-            self._score(site, ready, advance)
+            self._score(scenes[0].site, ready, advance)
+
+    def add_table(self, table: DsmTable, beside: Path, is_alone: bool = False) -> None:
+        """Map each row that has a truth, and score it. If it `is_alone`, it gets no companions."""
+        everyone = None
+        if self._model.fitted.reads_others and not is_alone:
+            everyone = table.surveyed(self._pool)
+            everyone.registered(self._pool)
+        count = sum(bool(scene.site) for scene in table.scenes)
+        # The stages' warnings are told once, at the end.
+        with progress_bar(f"scoring {count:,} DSMs", 2 * count) as progress, silenced(skips.logger):
+            for site, truth in sorted(table.sites.items()):
+                scenes = [scene for scene in table.scenes if scene.site == site]
+                with scratch_folder(beside) as scratch:
+                    grid_site(Layout(scratch), site, truth, self._settings.grid, strict=False)
+                    self._add_site(Layout(scratch), scenes, everyone, progress.update)
+        self.scenes += [_skipped(row, "It has no `truth`.") for row in table.scenes if not row.site]

@@ -16,7 +16,6 @@ from delemera.core.files import Record, write_record
 from delemera.core.layout import Layout, record_of
 from delemera.core.records import as_json, load, save
 from delemera.core.spelling import spelling
-from delemera.core.text import listed
 from delemera.core.warnings import warn
 from delemera.geodata.raster.geotiff import tags_of, write_placeholder
 from delemera.geodata.records import StageRecord
@@ -25,12 +24,11 @@ from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import Source
 from delemera.locations import BASE_MODEL
 from delemera.prediction.dsm_table import DsmTable, reasons_of, row_warnings
-from delemera.prediction.engine import Order, computed
+from delemera.prediction.engine import Options, Order, computed
 from delemera.prediction.fuse import check_settings, plan_delivery, suited, write_fusion
-from delemera.prediction.fused_ground import FusedGround
 from delemera.prediction.mapper import open_mapper
+from delemera.prediction.merging import FusedGround
 from delemera.prediction.outputs import require_free
-from delemera.prediction.predict import write_map
 from delemera.prediction.rate import RATINGS, write_ratings
 from delemera.search.folder import MODEL
 from delemera.stack.links import REACH_METRES
@@ -67,13 +65,13 @@ def register_dsms(layout: Layout, scenes: Sequence[Scene], cores: int) -> None:
     A DSM that cannot be read is left out. Its own job tells the user why.
     """
     pool = ThreadPool.of(cores)
-    survey = Survey.of(scenes, pool)
-    save(layout.stack(), survey.registered(pool))
+    save(layout.stack(), Survey.of(scenes, pool).registered(pool))
 
 
 def predict_scene(
     layout: Layout, variant: str, name: str, scene: Record, strict: bool
 ) -> PredictionRecord:
+    """Map one row with a variant's champion, and write its record. `scene` names its files."""
     output = layout.prediction(variant, name)
     folder = layout.search(variant) / MODEL
     record = PredictionRecord(id=name, variant=variant)
@@ -82,17 +80,15 @@ def predict_scene(
         if not folder.exists():
             cause = "the search ran out of time before it had a champion"
             raise InputError(folder, cause, "Run the same command again to continue it.")
-        warnings: list[str] = []
         row = _scene_in_order(name, scene)
         pool = ThreadPool.of(1)
         with (
             _free_device(layout) as device,
-            open_mapper(folder, True, device, pool, output) as mapper,
+            open_mapper(folder, Options(trust_code=True, device=device), pool, output) as mapper,
         ):
             stack = load(Stack, layout.stack()) if mapper.model.fitted.reads_others else Stack([])
             survey = Survey.of_stack(stack) if name in stack.by_id else Survey.of([row], pool)
-            write_map(mapper, survey, row, output, pool, warnings.append)
-        return replace(record, warnings=warnings)
+            return replace(record, warnings=mapper.map_one(survey, row, output, pool, warns=False))
 
     return run_stage(work, [output], record, strict)
 
@@ -115,8 +111,7 @@ def _unread_settings(settings: Settings) -> list[str]:
 
 def _require_every_row(skipped: dict[str, InputError]) -> None:
     if skipped:
-        heading = "With `strict`, no DSM may be skipped:"
-        raise list_problems(heading, listed(reasons_of(skipped)))
+        raise list_problems("With `strict`, no DSM may be skipped:", reasons_of(skipped))
 
 
 def _why_no_fusion(survey: Survey, table: DsmTable, pool: Pool, strict: bool) -> InputError | None:
@@ -155,7 +150,7 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
     require_free([layout.fused()] * fuses, table.files, "fused DSM", lambda _: True)
     device = "cpu" if settings.cluster.gpus_per_node == 0 else None
     with ExitStack() as stack:
-        base = stack.enter_context(open_mapper(BASE_MODEL, False, device, pool, output))
+        base = stack.enter_context(open_mapper(BASE_MODEL, Options(device=device), pool, output))
         table.tell_of_unread(base.columns)
         survey = table.surveyed(pool, reach=_reach(settings))
         rated = replace(survey)
@@ -172,24 +167,23 @@ def rate_and_fuse(settings: Settings, pool: Pool, rates: bool, fuses: bool) -> N
         mapped = list(table.by_id) if rates and mapper else []
         fused = table.path if fuses and not no_fusion else None
         delivery = plan_delivery(wanted, "key", table, survey, output, pool) if fused else None
-        order = Order(
-            output, table.by_id, mapper, mapped, fused, delivery.area if delivery else None
-        )
+        area = delivery.area if delivery else None
+        order = Order(output, table.by_id, mapper, mapped, fused, area)
         work = stack.enter_context(computed(order, survey, pool))
         if work is None and not no_fusion:
-            table.give_up("used", reasons_of(survey.skipped))
+            table.give_up("used", survey.skipped)
         if settings.strict:
             unplaced = work.map_pieces.keys() if work and not fused else set()
             _require_every_row({k: v for k, v in survey.skipped.items() if k not in unplaced})
         warnings = list(table.warnings)
         if rates:
             maps = work if mapper else None
-            ratings = write_ratings(base, table, maps, rated.skipped, layout.ratings(), pool)
+            ratings = write_ratings(base, table, maps, rated, layout.ratings())
             warnings += row_warnings(ratings)
         if no_fusion:
             _record_no_fusion(layout, no_fusion)
         elif delivery and work and work.ground:
-            warnings += write_fusion(mapper, table, work, survey, delivery, layout.fused(), pool)
+            warnings += write_fusion(work, table, delivery)
         elif fuses:
-            table.give_up("fused", reasons_of(survey.skipped))
+            table.give_up("fused", survey.skipped)
     warn(*warnings)

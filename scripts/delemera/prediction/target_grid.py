@@ -19,7 +19,7 @@ from delemera.geodata.masks import Polygons
 from delemera.geodata.raster.grid import Grid, require_size_within_limits
 from delemera.geodata.raster.rasters import declared_by, opened, placement
 from delemera.inputs.sources import Source, is_vector_file
-from delemera.stack.tiles import area_of, box_of, box_on, overlaps_of, window_of
+from delemera.stack.tiles import box_of, box_on, overlaps_of, shared_areas, window_of
 
 
 def _grid_of(path: str, role: str) -> tuple[Grid, str | None]:
@@ -54,7 +54,7 @@ def _lattice(crs: CRS, metres: float, ground: Grid) -> Grid:
 
 
 def _require_overlap(path: str, grid: Grid, ground: Grid) -> None:
-    if not area_of(overlaps_of(box_on(ground, grid), box_of(ground.whole))) > 0:
+    if not shared_areas(box_on(ground, grid), box_of(ground.whole)) > 0:
         raise InputError(path, "lies on none of the DSMs", "Check its CRS.")
 
 
@@ -88,7 +88,7 @@ class TargetGrid:
 
     @classmethod
     def of(cls, settings: FuseSettings, fused: Grid) -> Self:
-        """From the fusion's own grid, which stays wherever the settings are silent."""
+        """Choose the grid. The fusion's own stays wherever the settings are silent."""
         grid = fused
         vertical = None
         if settings.like:

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delemera.stack.links import Link
+from delemera.stack.links import Link, Ties
 from delemera.stack.members import Offset
-from delemera.stack.ties import Ties
 from delemera.stack.tiles import Groups
 
 # By the numbers of a DSM and of the earlier one that it was measured against.
 Links = dict[tuple[int, int], Link]
 
 _ROUNDS = 12
-_REWEIGHINGS = 3
 # Of a shift, and of a level in metres with two tilts in m/km: the size that needs no evidence, and
 # the largest.
 _USUAL_SHIFT = 0.3
@@ -104,7 +102,9 @@ def _shares(noise: np.ndarray, numbers: np.ndarray, shared_noise: np.ndarray) ->
     return np.asarray(1 / (1 + shared_noise**2 * np.bincount(numbers, noise**-2.0))[numbers])
 
 
-def _planes(links: Links, centres: np.ndarray, votes: np.ndarray) -> np.ndarray:
+def _planes(
+    links: Links, centres: np.ndarray, votes: np.ndarray, reweighings: int = 3
+) -> np.ndarray:
     """Solve for each DSM's level at its centre and its two tilts, as an array of (dsm, 3)."""
     tied = {
         pair: link.ties.chosen(link.ties.lot < _MOST_TIES_EACH / len(link.ties))
@@ -129,7 +129,7 @@ def _planes(links: Links, centres: np.ndarray, votes: np.ndarray) -> np.ndarray:
     planes = equations.robust_solution(usual, np.tile(_WIDEST_PLANE, len(votes)))
     # Sand and water are smooth in every DSM, and so pass for exact. Their ties miss in all links.
     cells = np.unique(ties.cell, return_inverse=True)[1]
-    for _ in range(_REWEIGHINGS):
+    for _ in range(reweighings):
         squares = np.square(equations.misses(planes) * equations.noise)
         unrest = (np.bincount(cells, squares) / np.bincount(cells))[cells]
         noise = np.maximum(ties.noise, 2 * unrest / ties.noise * (ties.noise < _SMOOTH_METRES))

@@ -17,7 +17,6 @@ from delemera.stack.tiles import places_on
 ENOUGH = 16
 MOST_KEPT = 32
 _PROBES = 32
-_LEAST_NEW_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,15 @@ class Companions:
     repeats: list[str] = field(default_factory=list)
 
     def reader(self, layers: Mapping[str, Layer] | None = None) -> "CompanionReader":
-        """`layers` may hold the members, by id, already being read for another purpose."""
+        """Make their reader. `layers` may hold them by id, already being read for another use."""
         opened = [layers[other.id] if layers else cached(other) for other in self.kept]
         return CompanionReader(self, opened)
 
 
 @dataclass(frozen=True)
 class CompanionReader:
+    """Reads a member's companions. `layers` has one for each that is kept."""
+
     companions: Companions
     layers: list[Layer]
 
@@ -58,7 +59,7 @@ def _in_turn(members: list[Member]) -> list[Member]:
     return sorted(members, key=lambda member: (member.standing.why is not None, digest(member.id)))
 
 
-def companions_of(stack: Stack, member: Member) -> Companions:
+def companions_of(stack: Stack, member: Member, least_new_share: float = 0.25) -> Companions:
     """Choose companions until every part of the DSM has enough, so that its cost is bounded.
 
     What `fuse` or `correct` made has already heard the other DSMs. It has none, and is none.
@@ -79,7 +80,7 @@ def companions_of(stack: Stack, member: Member) -> Companions:
         columns, rows = places_on(other.grid, grid, *probes)
         covers = (columns >= 0) & (columns < other.grid.width)
         covers &= (rows >= 0) & (rows < other.grid.height)
-        if not covers.any() or other.standing.why == "stranger":
+        if not covers.any() or other.is_stranger:
             continue
         betters = [heard[name] for name in other.standing.yields_to if name in heard]
         is_spare = bool(betters) and np.any(betters, axis=0)[covers].mean() > 0.5
@@ -88,7 +89,7 @@ def companions_of(stack: Stack, member: Member) -> Companions:
                 found.repeats.append(other.id)
             if other.id in originals:
                 heard[other.id] = covers
-        elif np.mean(depth[covers] < ENOUGH) >= _LEAST_NEW_SHARE:
+        elif np.mean(depth[covers] < ENOUGH) >= least_new_share:
             found.kept.append(other)
             heard[other.id] = covers
             depth += covers

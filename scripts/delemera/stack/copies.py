@@ -12,7 +12,7 @@ _SAMPLED_PIXELS = 2000
 
 
 def spread(values: np.ndarray) -> float:
-    """Nine tenths of the known values lie this near their median. Infinite if few are known."""
+    """Find how near their median nine tenths of the values lie. Infinite if few are known."""
     known = values[np.isfinite(values)]
     known = known[:: max(1, known.size // _SAMPLED_PIXELS)]
     if known.size < _FEWEST_PIXELS:

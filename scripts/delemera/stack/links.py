@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import islice
+from typing import Self
 
 import numpy as np
 from rasterio.windows import Window
 
+from delemera.geodata.align.fit import off_plane
 from delemera.geodata.align.pose import Pose
 from delemera.geodata.align.resample import Resampler, shifted
 from delemera.geodata.align.shift import Windows, refine_shift, search_shift
@@ -17,7 +19,6 @@ from delemera.geodata.raster.grid import Grid, cut, widened
 from delemera.geodata.raster.warp import ComputedLayer, Layer
 from delemera.stack.copies import spread
 from delemera.stack.sources import Dsm, blaming, open_mask_near
-from delemera.stack.ties import Ties
 from delemera.stack.tiles import (
     area_of,
     around,
@@ -37,7 +38,6 @@ _FINEST_CELL_METRES = 0.25
 # Of an overlap's windows: how many give ties, for a small overlap and for a large one.
 _WINDOWS_TIED = 6, 16
 _WINDOWS_SEARCHED = 4
-_TRIES_EACH = 4
 _TIE_SIDE = 24
 _FEWEST_SHARED_PIXELS = 48
 # With no relief in common, only ground this quiet shows that a level is no cloud's.
@@ -47,6 +47,117 @@ _CLOUD_METRES = 40.0
 _SHIFT_SCATTER_PIXELS = 240
 # Steps that spread points evenly over a square, however few are taken (Roberts's R2 sequence).
 _EVEN_STEPS = np.array([0.754878, 0.569840])
+_LEAST_NOISE_METRES = 0.03
+# Ties this near the plane are kept, however quiet. Other links may show them to be the right ones.
+_NEAR_METRES = 2.0
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Cells of ground that two DSMs share: each one's place in metres, median rise and noise.
+
+    Cloud, water and blunders may cover most of an overlap, so no median will do. Their differences
+    are rough and follow no plane, and that tells them from clear ground. `cell` is the same number
+    in every link that has that cell.
+    """
+
+    cell: np.ndarray
+    east: np.ndarray
+    north: np.ndarray
+    rise: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(
+        cls, differences: np.ndarray, pixel: tuple[float, float], side: int, corner: Sequence[float]
+    ) -> Self:
+        """Cut differences into cells of `side` pixels. `corner` is their north-west corner."""
+        rows, columns = (-(-extent // side) for extent in differences.shape)
+        padded = np.full((rows * side, columns * side), np.nan, np.float32)
+        padded[: differences.shape[0], : differences.shape[1]] = differences
+        cells = padded.reshape(rows, side, columns, side).swapaxes(1, 2).reshape(-1, side**2)
+        known = np.isfinite(cells)
+        counts = known.sum(axis=1)
+        used = np.flatnonzero(counts >= min(_FEWEST_SHARED_PIXELS, side**2 // 2))
+        middle = (counts[used, None] - 1) // 2
+        rise = np.take_along_axis(np.sort(cells[used]), middle, 1)
+        spread = np.take_along_axis(np.sort(np.abs(cells[used] - rise)), middle, 1)
+        within = np.indices((side, side)).reshape(2, -1) + 0.5
+        down, across = within @ known[used].T / counts[used]
+        west = corner[0] + used % columns * side * pixel[0]
+        north = corner[1] - used // columns * side * pixel[1]
+        return cls(
+            west + 1j * north,
+            west + across * pixel[0],
+            north - down * pixel[1],
+            rise[:, 0].astype(np.float64),
+            np.hypot(_LEAST_NOISE_METRES, spread[:, 0] / 2, dtype=np.float64),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Put several sets of ties together."""
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.rise)
+
+    def chosen(self, which: np.ndarray | slice) -> "Ties":
+        """Keep the ties that a mask or a slice picks."""
+        return Ties(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def terms(self, centres: np.ndarray | None = None) -> np.ndarray:
+        """Compute what a level in metres and two tilts in m/km add to each, as (cell, 3).
+
+        The tilts are about each cell's own place in `centres`, or else about the middle of all.
+        """
+        places = np.column_stack([self.east, self.north])
+        east, north = (places - (places.mean(axis=0) if centres is None else centres)).T / 1000
+        return np.column_stack([np.ones(len(self)), east, north])
+
+    def agreeing(self, planes_tried: int = 100, steepest_m_per_km: float = 100.0) -> "Ties":
+        """Keep the ties on the plane that the most, and the quietest, lie on."""
+        if len(self) < 2:
+            return self
+        terms = self.terms()
+        tolerance = 2 * self.noise + 0.1
+        chances = 1 / tolerance / (1 / tolerance).sum()
+        triples = np.random.default_rng(0).choice(len(self), (planes_tried, 3), p=chances)
+        tilted = (np.linalg.pinv(terms[triples]) @ self.rise[triples][..., None])[..., 0]
+        tilted = tilted[np.abs(tilted[:, 1:]).max(axis=1) < steepest_m_per_km]
+        level = np.outer(self.rise[triples[:, 0]], [1, 0, 0])
+        misses = (np.vstack([level, tilted]) @ terms.T - self.rise) / tolerance
+        best = (np.exp(-(misses**2) / 2) @ chances).argmax()
+        metres = np.abs(misses[best]) * tolerance
+        return self.chosen(metres < np.maximum(3 * tolerance, _NEAR_METRES))
+
+    def _bend(self, better: float = 3.0, fewest_cells: int = 24) -> np.ndarray | None:
+        """Each cell's height off a plane, on a bowl or saddle that fits so many times `better`."""
+        if len(self) < fewest_cells:
+            return None
+        ones, east, north = self.terms().T
+        size = np.hypot(east, north).max()
+        east, north = east / size, north / size
+        flat = off_plane(np.stack([ones, east, north]), self.rise)[1]
+        curved = np.stack([ones, east, north, east**2, east * north, north**2])
+        left = off_plane(curved, self.rise)[1]
+        floor = max(float(np.median(np.abs(left))), float(np.median(self.noise)) / 2)
+        return flat - left if np.median(np.abs(flat)) > better * floor else None
+
+    def trusted(self) -> tuple["Ties", float]:
+        """Choose the ties that give the level, and measure the depth of any bend between the DSMs.
+
+        A bowl touches any plane somewhere, so there all the ties are kept, and count for little.
+        """
+        bend = self._bend()
+        if bend is None:
+            return self.agreeing(), 0.0
+        return replace(self, noise=np.hypot(self.noise, bend.std())), float(np.ptp(bend))
+
+    @property
+    def lot(self) -> np.ndarray:
+        """A number from 0 to 1 for each cell, so that links which are thinned keep the same."""
+        return np.asarray(np.abs(self.cell) * 1000 % 1)
 
 
 @dataclass(frozen=True)
@@ -112,9 +223,8 @@ def _shift_of(windows: Windows, reach: float) -> tuple[float, float] | None:
     order = np.argsort(-shared, kind="stable")
     # Cloud or water may fill the first few.
     for chosen in np.array_split(order, range(_WINDOWS_SEARCHED, len(order), _WINDOWS_SEARCHED)):
-        parts = (part[chosen] for part in (windows.heights, windows.reference, windows.corners))
-        heights, reference, corners = parts
-        some = Windows(heights, reference, corners, windows.pixel)
+        heights, reference = windows.heights[chosen], windows.reference[chosen]
+        some = Windows(heights, reference, windows.corners[chosen], windows.pixel)
         rough = search_shift(some, reach)
         shift = refine_shift(_without_cloud(some, rough.pose, rough.pixels), rough, reach)
         if shift:
@@ -191,7 +301,9 @@ class _Sampler:
         under = Resampler(ComputedLayer(dsm.known_grid, dsm.read)).window_under(cells)
         return np.multiply(under[1:], dsm.pixel) * [1, -1] if under else np.zeros(2)
 
-    def _shared_windows(self, pair: Sequence[Dsm], factor: int) -> list[Window]:
+    def _shared_windows(
+        self, pair: Sequence[Dsm], factor: int, tries_each: int = 4
+    ) -> list[Window]:
         cells = self._grid.coarser(factor)
         # A fine DSM under a coarse one would be read for kilometres.
         finer = factor * self._pixel / min(dsm.pixel_size for dsm in pair)
@@ -212,10 +324,10 @@ class _Sampler:
             ours, theirs = (self._heights(dsm, factor, window) for dsm in pair)
             return int(np.count_nonzero(np.isfinite(ours + theirs))) >= _FEWEST_SHARED_PIXELS
 
-        return list(islice(filter(is_shared, islice(tried, _TRIES_EACH * wanted)), wanted))
+        return list(islice(filter(is_shared, islice(tried, tries_each * wanted)), wanted))
 
     def link(self, dsm: Dsm, other: Dsm, reach: float) -> Link | None:
-        """None if the two have no heights in common."""
+        """Measure one DSM against the other. None if they have no heights in common."""
         factor = self._factor([dsm, other])
         chosen = self._shared_windows([dsm, other], factor)
         if not chosen:

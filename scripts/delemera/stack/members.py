@@ -64,7 +64,7 @@ class Member:
 
     @classmethod
     def placed(cls, dsm: Dsm, offset: Offset, stack: Grid, place: int, group: str) -> Self:
-        """`offset` is along the axes of the stack's grid, beyond any shift that the row gives."""
+        """Place a DSM. `offset` is along the stack's axes, beyond any shift that its row gives."""
         own = dsm.known_grid
         columns = own.width / 2 + np.array([0, 1, 0])
         rows = own.height / 2 + np.array([0, 0, 1])
@@ -82,8 +82,12 @@ class Member:
         return self.dsm.id
 
     @property
+    def is_stranger(self) -> bool:
+        return self.standing.why == "stranger"
+
+    @property
     def total_offset(self) -> Offset:
-        """With any shift that its row gives."""
+        """Its offset, with any shift that its row gives."""
         east, north = self.dsm.known_shift or (0, 0)
         return replace(self.offset, dx=self.offset.dx + east, dy=self.offset.dy + north)
 
@@ -93,7 +97,7 @@ class Member:
         return self.dsm.grid.moved(*self.move)
 
     def footprint(self, grid: Grid) -> np.ndarray:
-        """Boxes on `grid` that hold all of its heights."""
+        """Give boxes on `grid` that hold all of its heights."""
         return boxes_on(grid, self.grid, self.dsm.blocks)
 
     def levelled(self, heights: np.ndarray, window: Window, sign: int = 1) -> np.ndarray:
@@ -118,7 +122,7 @@ def datum_of(dsms: Sequence[Dsm]) -> str | None:
 
 @dataclass(frozen=True)
 class Stack:
-    """`members` are in the order of their ids."""
+    """Registered DSMs. `members` are in the order of their ids."""
 
     members: list[Member]
 
@@ -128,6 +132,7 @@ class Stack:
 
     @cached_property
     def places(self) -> dict[int, list[Member]]:
+        """The members that may touch, by the number of their place."""
         places: dict[int, list[Member]] = {}
         for member in self.members:
             places.setdefault(member.place, []).append(member)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
@@ -137,6 +137,7 @@ class Survey:
 
     @classmethod
     def of_stack(cls, stack: Stack) -> Self:
+        """Make the survey of DSMs that are already registered."""
         return cls([member.dsm for member in stack.members], _stack=stack)
 
     @classmethod
@@ -147,7 +148,7 @@ class Survey:
         exclude: str | None = None,
         reach: float = REACH_METRES,
     ) -> Self:
-        """`exclude` is a mask of ground that changed, beside any that the rows name."""
+        """Survey each row's DSM. `exclude` masks changed ground, beside the rows' own masks."""
         found = cls([], reach=reach)
         results = pool.map(partial(survey, exclude=exclude), scenes, "surveying")
         named: dict[str, str] = {}
@@ -166,20 +167,11 @@ class Survey:
         return found
 
     def skip(self, errors: dict[str, InputError]) -> None:
+        """Leave out these DSMs, by id. The rest must then be registered again."""
         self.skipped = self.skipped | errors
         if any(dsm.id in errors for dsm in self.dsms):
             self.dsms = [dsm for dsm in self.dsms if dsm.id not in errors]
             self._stack = None
-
-    def admit(self, require: Callable[[Dsm], object]) -> None:
-        """Skip each DSM for which `require` raises InputError."""
-        errors = {}
-        for dsm in self.dsms:
-            try:
-                require(dsm)
-            except InputError as error:
-                errors[dsm.id] = error
-        self.skip(errors)
 
     def registered(self, pool: Pool) -> Stack:
         """Register the DSMs, once. One that proves to be damaged is skipped, and moves no other."""

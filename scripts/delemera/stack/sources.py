@@ -35,7 +35,6 @@ COUNT_BAND = 2
 ERROR_BAND = 3
 SPREAD_BAND = 4
 BOUND_BAND = "90% upper bound of absolute error (m)"
-_SAMPLED_BLOCKS = 12
 
 
 class UnusableDsms(DelemeraError):
@@ -51,7 +50,7 @@ class UnusableDsms(DelemeraError):
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """Bad input that is met meanwhile makes the DSM of this id unusable."""
+    """Turn bad input that is met meanwhile into `UnusableDsms`, for the DSM of this id."""
     try:
         yield
     except InputError as error:
@@ -96,6 +95,7 @@ class Dsm:
 
     @property
     def pixel_size(self) -> float:
+        """The mean of its pixel's sides, in metres."""
         return sum(self.pixel) / 2
 
     @property
@@ -150,7 +150,7 @@ def open_mask_near(path: str, column: str, dsm: Grid) -> Iterator[Layer | None]:
 
 
 def masks_of(scene: Scene, exclude: str | None) -> dict[str, str]:
-    """The column that names each of a row's masks, by file. `exclude` holds for every row."""
+    """Give the column that names each of a row's masks, by file. `exclude` is every row's."""
     named = [(scene.water, "water"), (scene.exclude, "exclude"), (exclude, "exclude")]
     return {path: column for path, column in named if path}
 
@@ -164,10 +164,10 @@ def _masks_near(masks: dict[str, str], dsm: Grid) -> dict[str, str]:
     return near
 
 
-def surveyed(scene: Scene, exclude: str | None = None) -> Dsm:
+def surveyed(scene: Scene, exclude: str | None = None, sampled_blocks: int = 12) -> Dsm:
     """Survey a row's DSM. Raises InputError if it cannot be used."""
     source = scene.dsm
-    with open_heights(source.path, source, _SAMPLED_BLOCKS) as raster:
+    with open_heights(source.path, source, sampled_blocks) as raster:
         raster.require_surface()
         fullest = raster.fullest_window()
         sample = raster.read(fullest)

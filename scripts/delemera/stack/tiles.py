@@ -15,7 +15,6 @@ from delemera.geodata.crs.ground import ELLIPSOID, LONLAT, convert, near_in_long
 from delemera.geodata.crs.scene_grid import scene_grid
 from delemera.geodata.raster.grid import Grid, apply
 
-_SAME_SIZE = 1.02
 # In pixels: a footprint that ends on a pixel's edge must not gain a column by rounding.
 _SLACK = 1e-3
 # A tile's sides are whole blocks of most files, and whole pixels of the output's overviews.
@@ -46,48 +45,52 @@ def boxes_on(grid: Grid, other: Grid, boxes: Sequence[Sequence[float]] | np.ndar
 
 
 def box_of(window: Window) -> np.ndarray:
+    """Turn a window into a box."""
     left = window.col_off
     top = window.row_off
     return np.array([left, top, left + window.width, top + window.height])
 
 
 def box_on(grid: Grid, other: Grid) -> np.ndarray:
-    """The box of all of `other`, on `grid`."""
+    """Give the box of all of `other`, on `grid`."""
     return np.asarray(boxes_on(grid, other, [box_of(other.whole).tolist()])[0])
 
 
 def window_of(box: np.ndarray) -> Window:
+    """Turn a box into a window."""
     return Window(*(int(number) for number in (*box[:2], *(box[2:] - box[:2]))))
 
 
 def area_of(boxes: np.ndarray) -> np.ndarray:
+    """Count each box's pixels. An inverted box has none."""
     return np.asarray(np.prod(np.maximum(boxes[..., 2:] - boxes[..., :2], 0), axis=-1))
 
 
 def overlaps_of(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """The part of each of `boxes` within `box`. It has no area where there is none."""
+    """Cut each of `boxes` to its part within `box`. It has no area where there is none."""
     corners = np.maximum(boxes[..., :2], box[:2]), np.minimum(boxes[..., 2:], box[2:])
     return np.concatenate(corners, axis=-1)
 
 
 def shared_areas(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Count the pixels that each of `boxes` shares with `box`."""
     return area_of(overlaps_of(boxes, box))
 
 
 def around(boxes: np.ndarray) -> np.ndarray:
-    """The box that holds them all."""
+    """Give the box that holds them all."""
     return np.append(boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0))
 
 
-def finest_lattice(grids: Sequence[Grid]) -> Grid:
-    """The finest grid, turned north-up. Of equals, it takes the first."""
+def finest_lattice(grids: Sequence[Grid], slack: float = 1.02) -> Grid:
+    """Choose the finest grid, turned north-up. Of those within `slack`, it takes the first."""
     sizes = [math.prod(pixel_metres(grid)) for grid in grids]
-    finest = next(g for g, size in zip(grids, sizes, strict=True) if size < _SAME_SIZE * min(sizes))
+    finest = next(g for g, size in zip(grids, sizes, strict=True) if size < slack * min(sizes))
     return finest if finest.is_north_up else scene_grid("a DSM", near_in_longitude(finest), None)
 
 
 def common_grid(grids: Sequence[Grid]) -> Grid:
-    """The finest grid's pixels, carried on over them all. They must be of one place."""
+    """Carry the finest grid's pixels on over all the grids, which must be of one place."""
     lattice = finest_lattice(grids)
     return lattice.part(window_of(around(np.array([box_on(lattice, grid) for grid in grids]))))
 
@@ -101,11 +104,13 @@ class Groups:
             self.join(numbers)
 
     def join(self, numbers: Sequence[int]) -> None:
+        """Make one group of those that these numbers are in."""
         labels = self.labels[list(numbers)]
         if labels.min() < labels.max():
             self.labels[np.isin(self.labels, labels)] = labels.min()
 
     def members(self) -> list[list[int]]:
+        """List each group's numbers."""
         return [np.flatnonzero(self.labels == label).tolist() for label in np.unique(self.labels)]
 
 
@@ -128,14 +133,14 @@ def places_of(grids: Sequence[Grid]) -> list[list[int]]:
 
 
 def even_sides(grid: Grid, most: tuple[int, int], step: int = 1) -> tuple[int, int]:
-    """The width and height of equal tiles, up to the `most` of each, in multiples of `step`."""
+    """Choose equal tiles' width and height, up to the `most` of each, in multiples of `step`."""
     extents = np.array([grid.width, grid.height])
     width, height = (step * np.ceil(extents / np.ceil(extents / most) / step)).astype(int).tolist()
     return width, height
 
 
 def touched(boxes: np.ndarray, grid: Grid, sides: tuple[int, int]) -> set[tuple[int, int]]:
-    """The row and column of each tile that a box touches. Those at the grid's edge reach beyond."""
+    """Find the row and column of each tile that a box touches. The outer tiles reach beyond."""
     last_pixel = np.subtract(grid.shape[::-1], 1)
     first = (boxes[:, :2].clip(0, last_pixel) // sides).astype(int).tolist()
     last = ((boxes[:, 2:] - 1).clip(0, last_pixel) // sides).astype(int).tolist()

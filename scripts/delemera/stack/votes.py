@@ -16,17 +16,15 @@ from delemera.stack.tiles import Groups, area_of, box_on, shared_areas, window_o
 
 COARSER = 4.99
 LARGE_OFFSET_METRES = 10.0
-_COMPARED_PIXELS = 1024
-_MOST_COMPARED = 2
 
 
-def _alike(details: np.ndarray, number: int) -> list[int]:
+def _alike(details: np.ndarray, number: int, most: int = 2) -> list[int]:
     """The few earlier DSMs whose detail is most like this one's, if it is like at all."""
     apart = np.abs(details[:number] - details[number])
     shared = np.isfinite(apart)
     own = (shared * np.nan_to_num(np.abs(details[number]))).sum(axis=1)
     shares = np.where(own > 0, np.nansum(apart, axis=1) / own.clip(1e-9), np.inf)
-    nearest = np.argsort(shares.round(2), kind="stable")[:_MOST_COMPARED].tolist()
+    nearest = np.argsort(shares.round(2), kind="stable")[:most].tolist()
     return sorted(other for other in nearest if shares[other] < 0.8)
 
 
@@ -43,14 +41,14 @@ def _is_copy_at(member: Member, original: Member, ground: Grid) -> bool:
 CopySearch = tuple[list[Member], dict[str, list[Grid]]]
 
 
-def find_copies(search: CopySearch) -> dict[str, str]:
+def find_copies(search: CopySearch, compared_pixels: int = 1024) -> dict[str, str]:
     """Find each copy's original, among the earlier members. All share their first ground.
 
     A copy must be one on every ground, since two DSMs may have filled one hole from one source.
     """
     members, asked = search
     ground = next(iter(asked.values()))[0]
-    step = max(1, ground.width * ground.height // _COMPARED_PIXELS) | 1
+    step = max(1, ground.width * ground.height // compared_pixels) | 1
     details = np.stack([detail_of(Resampler(m).resampled(ground)).ravel()[::step] for m in members])
     copies = {}
     for number, member in enumerate(members):
@@ -88,7 +86,7 @@ class Ballot:
         self.standings[number] = Standing(why, [self._dsms[other].id for other in to])
 
     def heed_lineage(self) -> None:
-        """An output of ours yields to its DSMs if all are given. If only some are, they yield."""
+        """Make an output of ours yield to its DSMs if all are given. If only some are, they do."""
         by_id = {dsm.id: dsm.fingerprint for dsm in self._dsms}
         originals = [{by_id.get(name, name) for name in dsm.made_from} for dsm in self._dsms]
         derived = [number for number, dsm in enumerate(self._dsms) if dsm.made_from]
@@ -106,7 +104,7 @@ class Ballot:
             standing[number] = originals[number]
 
     def heed_pixels(self) -> None:
-        """A DSM yields to those with far finer pixels."""
+        """Make each DSM yield to those with far finer pixels."""
         sizes = np.array([dsm.pixel_size for dsm in self._dsms])
         is_voter = self._is_voter
         for number in np.flatnonzero(is_voter & (sizes > COARSER * sizes.min())).tolist():
@@ -121,7 +119,7 @@ class Ballot:
         links: Links,
         search_all: Callable[[list[CopySearch]], list[dict[str, str]]],
     ) -> None:
-        """A copy yields to its original. `search_all` runs `find_copies` on each search."""
+        """Make each copy yield to its original. `search_all` runs `find_copies` on each search."""
         is_voter = self._is_voter
         grounds = {number: link.fullest for (number, _), link in reversed(links.items())}
         asked = defaultdict(list)
@@ -141,7 +139,7 @@ class Ballot:
                 self._yield(by_id[copy], why, [by_id[original]])
 
     def heed_bends(self, links: Links) -> None:
-        """A DSM yields if it is bent against all that it was compared with, and those agree."""
+        """Make a DSM yield if it is bent against all it was compared with, and those agree."""
         is_voter = self._is_voter
         among_voters = {pair: link for pair, link in links.items() if is_voter[list(pair)].all()}
         straight = [pair for pair, link in among_voters.items() if link.ties and not link.bend]
