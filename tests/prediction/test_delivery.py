@@ -107,6 +107,14 @@ def test_only_the_tiles_of_an_area_are_computed_and_all_the_points_serve(tmp_pat
     assert np.nanmean(np.abs(errors)) < 0.1
 
 
+def test_tiles_outside_an_area_do_not_pass_for_an_earlier_runs(tmp_path, command, monkeypatch):
+    monkeypatch.setattr(engine, "tile_sides", lambda *_, **__: (64, 64))
+    area = write_tif(tmp_path / "area.tif", np.zeros((20, 20), np.float32))
+    words = "median", *stack(tmp_path), "--aoi", area, "-o", tmp_path / "fused.tif"
+    status, printed = command("fuse", *words)
+    assert status == 0 and "Fused 3 DSMs" in printed and "Going on" not in printed
+
+
 @needs_real_data
 @pytest.mark.skipif(not shutil.which("gdalwarp"), reason="needs gdalwarp, which .ci/run installs")
 @pytest.mark.parametrize("crs", ["EPSG:5347", "EPSG:4326"])

@@ -62,7 +62,7 @@ class DsmTable:
         return [str(self.path), *files_of(self.scenes), *truths, *error_maps]
 
     def pin(self, reference: str) -> None:
-        """If this file is one of the DSMs, let it stay in place, and the others move to it."""
+        """Keep the DSM in this file in place, if it is one of them, so that others move to it."""
         self.scenes = [
             replace(scene, known_shift=scene.known_shift or (0.0, 0.0))
             if is_same_file(scene.dsm.path, reference)

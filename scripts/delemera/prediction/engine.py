@@ -25,6 +25,7 @@ from delemera.core.stamps import VERSIONS
 from delemera.core.warnings import warn
 from delemera.geodata.raster.grid import Grid, widened
 from delemera.geodata.raster.mosaic import Mosaic, Piece
+from delemera.geodata.raster.warp import Layer, remembered
 from delemera.inputs.scene_table import Scene
 from delemera.inputs.sources import with_sidecars
 from delemera.prediction.merging import FADE_PIXELS, FusedGround, fuse_tile
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 # Beyond a fusion's fade, for interpolating the votes.
-SPARE_PIXELS = 4
+_SPARE_PIXELS = 4
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,13 @@ class Part:
     window: Window
     piece: Piece | None
 
+    def read_under(self, grid: Grid) -> Layer:
+        """Read the DSM once, at the stack's level, for a pass over `grid` and for its map."""
+        member = self.dsm.member
+        assert member
+        under = _own_window(member.grid, grid, box_of(widened(grid.whole, _SPARE_PIXELS)))
+        return remembered(member, under or self.window)
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -124,10 +132,10 @@ def _compute(mapper: "Mapper | None", label: str, tile: Tile) -> None:
         tile.piece.write(fuse_tile(tile.members, tile.grid))
 
 
-def own_window(own: Grid, grid: Grid, box: np.ndarray) -> Window | None:
+def _own_window(own: Grid, grid: Grid, box: np.ndarray) -> Window | None:
     """Find a DSM's `own` pixels under a box of the tiles' grid."""
     under = window_of(boxes_on(own, grid, box[None])[0])
-    wide = widened(under, 0 if own is grid else SPARE_PIXELS)
+    wide = widened(under, 0 if own is grid else _SPARE_PIXELS)
     inside = overlaps_of(box_of(wide), box_of(own.whole))
     return window_of(inside) if area_of(inside) else None
 
@@ -179,7 +187,7 @@ class Computed:
         )
 
     def _part(self, dsm: "Prepared", grid: Grid, box: np.ndarray, mapped: set[str]) -> Part | None:
-        window = own_window(dsm.placed_grid, grid, box)
+        window = _own_window(dsm.placed_grid, grid, box)
         if window is None:
             return None
         if dsm.id not in mapped:
@@ -198,7 +206,7 @@ class Computed:
         area = box_on(grid, self.order.area) if self.order.area else None
         members = [self.stack.by_id[name] for name in names if name in self.stack.by_id]
         most = self.order.mapper.tile_size if self.order.mapper and not is_pass else None
-        margin = FADE_PIXELS + SPARE_PIXELS if fuses and not is_pass else 0
+        margin = FADE_PIXELS + _SPARE_PIXELS if fuses and not is_pass else 0
         for window, box, numbers in _cut(grid, members, most, margin):
             is_fused = fuses and (area is None or shared_areas(area, box_of(window)) > 0)
             takes_votes = is_fused and self.order.mapper and not is_pass

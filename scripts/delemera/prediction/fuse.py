@@ -47,13 +47,14 @@ if TYPE_CHECKING:
     from delemera.prediction.mapper import Mapper
 
 logger = logging.getLogger(__name__)
+
 _PAGE_START = "<!doctype html>\n<!-- delemera fuse -->"
 _RECORD_START = '{\n  "format": 1,\n  "status": '
 
 
 @dataclass(frozen=True)
 class FusedDsm:
-    """`no_vote` says why a DSM only filled gaps, if it did."""
+    """A DSM in a fusion's record. `no_vote` says why it only filled gaps, if it did."""
 
     id: str
     offset: Offset
@@ -205,7 +206,7 @@ def _describe_placement(reference: AtReference) -> str:
 
 
 def write_fusion(work: Computed, table: DsmTable, delivery: Delivery) -> list[str]:
-    """Write the order's output, its page and its record. Returns the warnings in its tags."""
+    """Write the order's output, its page and its record. Returns the warnings."""
     mapper = work.order.mapper
     assert work.ground
     members = work.ground.members

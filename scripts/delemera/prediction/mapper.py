@@ -23,22 +23,12 @@ from delemera.core.records import as_json, digest, file_stamps
 from delemera.core.spelling import band_column
 from delemera.dataset.bands import ORTHOS, column_of
 from delemera.geodata.crs.datums import with_datum
-from delemera.geodata.raster.grid import widened
 from delemera.geodata.raster.mosaic import Mosaic
-from delemera.geodata.raster.warp import Layer, cached, held, remembered
+from delemera.geodata.raster.warp import Layer, cached, held
 from delemera.inputs.scene_table import Scene
 from delemera.model.folder import Model, load_model, ready_model, save_model
 from delemera.prediction.blending import predict_window
-from delemera.prediction.engine import (
-    SPARE_PIXELS,
-    Computed,
-    Options,
-    Order,
-    Part,
-    Tile,
-    computed,
-    own_window,
-)
+from delemera.prediction.engine import Computed, Options, Order, Part, Tile, computed
 from delemera.prediction.merging import BOUND_OVER_MEDIAN, INPUTS_BAND, Vote, fuse_tile
 from delemera.prediction.one_pass import StackEstimate, pass_over
 from delemera.prediction.open_dsm import (
@@ -60,7 +50,6 @@ from delemera.stack.sources import (
     UnusableDsms,
     blaming,
 )
-from delemera.stack.tiles import box_of
 
 TILE_SIZE = 1024
 # By id: a row's warnings, or why it has no map.
@@ -194,12 +183,7 @@ class Mapper:
     def _pass_over(self, tile: Tile, surroundings: Window) -> None:
         torch.set_num_threads(task_resources().threads)
         grid = tile.grid.part(surroundings)
-        layers = {}
-        for part in tile.parts:
-            member = part.dsm.member
-            assert member
-            under = own_window(member.grid, grid, box_of(widened(grid.whole, SPARE_PIXELS)))
-            layers[member.id] = remembered(member, under or part.window)
+        layers = {part.dsm.id: part.read_under(grid) for part in tile.parts}
         inside = Window(-surroundings.col_off, -surroundings.row_off, *tile.grid.shape[::-1])
         fused = inside if tile.piece else None
         estimate, fusion = pass_over(self.model, tile.members, layers, grid, fused)
@@ -222,12 +206,11 @@ class Mapper:
             products.append(Correction(model, is_vote=True))
         with blaming(dsm.id), dsm.open(model, layers) as reader:
             bands, *likeliest = predict_window(model, products, dsm, reader, part.window)
-            if votes and not likeliest:
-                likeliest = [np.stack([reader.heights(part.window), bands[0]])]
+            own = reader.heights(part.window) if votes and not likeliest else None
         self._write_part(part, bands)
         if not (votes and dsm.member):
             return None
-        heights, errors = likeliest[0]
+        heights, errors = likeliest[0] if own is None else (own, bands[0])
         grid = dsm.placed_grid.part(part.window)
         levelled = dsm.member.levelled(heights, part.window)
         return Vote(held(levelled, grid), held(errors / self.error_scale, grid))

@@ -46,7 +46,7 @@ def _lie_far_apart(members: list[Member], least_filled_share: float = 0.02) -> b
 
 @dataclass(frozen=True)
 class FusedGround:
-    """The `grid` has the finest DSM's pixels, over all the footprints as they were given."""
+    """The DSMs that a fusion takes. Its `grid` has the finest one's pixels, over them all."""
 
     members: list[Member]
     grid: Grid

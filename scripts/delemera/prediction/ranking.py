@@ -92,7 +92,7 @@ def rating_of(model: Model, name: str, prediction: Path, is_calibrated: bool = T
 
 
 def ranked(ratings: list[Rating], is_worse: Callable[[Rating, Rating], bool]) -> list[Rating]:
-    """Put the best first. One ties with the first of its rank unless it clearly `is_worse`."""
+    """Rank the ratings, best first. One ties with its rank's first unless it `is_worse`."""
     rated = sorted((r for r in ratings if r.status == "ok"), key=lambda rating: rating.badness)
     in_order: list[Rating] = []
     first = 0

@@ -53,7 +53,7 @@ _Advance = Callable[[], object]
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """What has no meaning on the pixels, or for the model's target, is None."""
+    """The scores of some pixels. What has no meaning there, or for the target, is None."""
 
     skill: float | None = None
     interval: Interval | None = None
@@ -87,7 +87,7 @@ class SiteScore(Score):
 
 @dataclass(frozen=True)
 class Recalibration:
-    """`coverage` is on blocks of ground that the bound was not fitted to."""
+    """A recalibrated copy. `coverage` is on ground that its bound was not fitted to."""
 
     model: str
     pixels: int
@@ -96,7 +96,7 @@ class Recalibration:
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Score):
-    """Its own scores pool every scene."""
+    """scores.json. Its own scores pool every scene."""
 
     variant: str
     target: str
@@ -131,7 +131,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Those with both a prediction and a target. `layers` are the `Uncalibrated` ones."""
+    """Pixels with both a prediction and a target. `layers` are the `Uncalibrated` ones."""
 
     layers: np.ndarray
     targets: np.ndarray

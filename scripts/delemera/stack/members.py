@@ -38,7 +38,7 @@ class Offset:
 
 @dataclass(frozen=True)
 class Standing:
-    """A DSM counts only where none of those that it `yields_to` has a height."""
+    """Why a DSM may have no vote. It counts only where those that it `yields_to` are void."""
 
     why: Reason | None = None
     yields_to: list[str] = field(default_factory=list)
