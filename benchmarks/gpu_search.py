@@ -33,8 +33,7 @@ from delemera.dataset.normalize import fit_variant
 from delemera.dataset.splits import Split
 from delemera.dataset.store import ChipLabels, StoreWriter
 from delemera.evolution.journal import JournalReader
-from delemera.search.folder import JOURNAL, SUMMARY
-from delemera.search.summary import Summary
+from delemera.search.folder import JOURNAL, SUMMARY, Summary
 
 VARIANT = "global"
 PLOT_PIXELS = 32

@@ -13,8 +13,8 @@ min_version("9.27")
 SCRIPTS = Path(str(workflow.current_basedir)).parent / "scripts"
 sys.path.insert(0, str(SCRIPTS))
 
-from delemera.cluster.ledger import abandoned_job_warnings
-from delemera.cluster.profile import further_jobs, site_of
+from delemera.cluster.adapter import abandoned_job_warnings
+from delemera.cluster.admission import further_jobs, site_of
 from delemera.config.loading import (
     as_config,
     config_warnings,

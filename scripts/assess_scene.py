@@ -1,7 +1,6 @@
 """Measure one DSM's accuracy, and move it onto its truth."""
 
-from delemera.audit.accuracy import GroundFiles, assess_scene
-from delemera.audit.at_control import SparseRow
+from delemera.audit.accuracy import GroundFiles, SparseRow, assess_scene
 from delemera.core.job import RuleJob, run_rule
 
 

@@ -9,7 +9,7 @@ from delemera.core.platform import require_platform
 _HOMES = {
     "DelemeraError": "delemera.core.errors",
     "accuracy": "delemera.prediction.accuracy",
-    "correct": "delemera.prediction.correct",
+    "correct": "delemera.prediction.predict",
     "draw_figure": "delemera.reporting.figures",
     "evaluate": "delemera.prediction.evaluate",
     "fix": "delemera.mending.fix",

@@ -6,15 +6,15 @@ import sys
 import pytest
 
 from delemera.cluster import adapter, slurm
+from delemera.cluster.adapter import abandoned_job_warnings, enter_job, jobs_in, open_ledger
 from delemera.cluster.admission import (
     budget_warnings,
+    further_jobs,
     require_admissible,
     with_gpus,
     with_partitions,
 )
-from delemera.cluster.ledger import abandoned_job_warnings, enter_job, jobs_in, open_ledger
 from delemera.cluster.machines import SITES, Request
-from delemera.cluster.profile import further_jobs
 from delemera.config.loading import resolve_settings
 from delemera.config.search import SearchSettings
 from delemera.core.errors import DelemeraError
@@ -265,7 +265,7 @@ def test_a_new_job_inherits_nothing_of_the_job_that_submits_it(install, tmp_path
 
 def test_a_runs_jobs_count_as_abandoned_only_once_it_has_died(install):
     program = (
-        "from delemera.cluster.ledger import enter_job, open_ledger;"
+        "from delemera.cluster.adapter import enter_job, open_ledger;"
         "ledger, lock = open_ledger(); enter_job(ledger, '41'); print(); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

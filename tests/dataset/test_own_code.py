@@ -15,7 +15,7 @@ from delemera.dataset.steps import fit_steps
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import VariantCode, code_folder
 from delemera.inputs.scene_table import read_scene_table
-from delemera.network.own import OwnFamily
+from delemera.network.families import builder_of
 from delemera.project.own_code import check_own_code
 from tests.support.files import REPO, town, write_tif
 from tests.support.stages import settings
@@ -140,7 +140,7 @@ class Net(nn.Conv2d):
 @pytest.mark.parametrize("needs", [{"unit": 14}, {"only": 224}, {"only": 32}])
 def test_a_module_gets_the_side_that_it_needs(folder, needs):
     (folder / "nets.py").write_text(MODULE)
-    network = OwnFamily(Code("nets.py:Net", "nets.py", needs), folder).build({}, 2)
+    network = builder_of(Code("nets.py:Net", "nets.py", needs), folder)({}, 2, 1)
     for side in (16, 70):
         chips = torch.randn(2, 2, side, side)
         expected = torch.nn.Conv2d.forward(network.module, chips)

@@ -14,7 +14,7 @@ from delemera.audit.findings import Audit
 from delemera.config.dataset import CrossValidation, HoldOut
 from delemera.core.errors import DelemeraError
 from delemera.core.layout import Layout
-from delemera.dataset.folds import make_folds
+from delemera.dataset.splits import make_folds
 from delemera.dataset.store import ChipStore
 from delemera.diagnosis import cross_validation
 from delemera.diagnosis.records import FoldOutcome, SiteErrors, TrialOutcome, Trials

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from delemera.scoring.intervals import gain_interval, holm, paired_difference
+from delemera.scoring.scores import gain_interval, holm, paired_difference
 
 
 def test_holm_on_a_worked_example():

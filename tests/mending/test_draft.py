@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from delemera.audit.findings import Finding
-from delemera.audit.remedies import Patch, Remedy, VariantChange
+from delemera.audit.findings import Finding, Patch, Remedy, VariantChange
 from delemera.config.loading import read_config_file, resolve_settings
 from delemera.core.errors import DelemeraError
 from delemera.inputs.scene_table import read_scene_table

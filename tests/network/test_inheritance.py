@@ -5,7 +5,6 @@ import torch
 
 from delemera.config.genes import gene_ranges
 from delemera.network.tiramisu.genome import TiramisuSpace
-from delemera.network.tiramisu.inheritance import inherit
 from delemera.network.tiramisu.layers import Tiramisu
 from tests.support.tasks import GENOME
 
@@ -35,7 +34,7 @@ def used(genome):
 def test_a_grown_child_computes_what_its_parent_did_and_can_learn_more(change):
     parent, child = used(PARENT), Tiramisu(PARENT | change, 3).eval()
     assert not torch.allclose(child(CHIPS), parent(CHIPS), atol=0.01)
-    inherit(child, parent)
+    child.inherit(parent)
     assert torch.allclose(child(CHIPS), parent(CHIPS), atol=1e-4)
     child(CHIPS).square().sum().backward()
     assert (child.head.weight.grad != 0).all()
@@ -46,6 +45,6 @@ def test_any_mutant_can_inherit():
     for _ in range(30):
         genome = space.sample(rng)
         parent, child = used(genome), Tiramisu(space.mutate(genome, rng), 3).eval()
-        inherit(child, parent)
+        child.inherit(parent)
         assert child.head.bias == parent.head.bias
         assert child(CHIPS).isfinite().all()

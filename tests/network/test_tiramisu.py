@@ -2,11 +2,9 @@ import copy
 import json
 import random
 
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.flop_counter import FlopCounterMode
 
 from delemera.config.genes import CHOICES, PRESETS, gene_ranges
 from delemera.network.tiramisu.genome import TiramisuSpace, stock_genome
@@ -70,8 +68,8 @@ def test_a_space_of_one_genome_still_mutates():
     assert space.mutate(space.sample(rng), rng) == space.sample(rng)
 
 
-def test_the_flop_count_is_three_times_torchs_for_a_forward_pass():
-    network = Tiramisu(stock_genome(), 3)
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        network(torch.zeros(1, 3, 64, 64))
-    assert network.training_flops(64) == pytest.approx(3 * counter.get_total_flops())
+def test_its_flops_are_six_for_each_weight_and_pixel():
+    shape = {"encoder": [[1]], "bottleneck": [1], "decoder": [[1]], "first_filters": 4, "growth": 2}
+    network = Tiramisu(stock_genome() | shape, 3)
+    whole, halved = 3 * 4 * 9 + 4 * 2 * 9 + 6 * 6 + 8 * 2 * 9 + 10, 6 * 2 * 9 + 2 * 2 * 9
+    assert network.training_flops(64) == 6 * (whole * 64**2 + halved * 32**2)

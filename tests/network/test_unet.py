@@ -1,6 +1,5 @@
 import pytest
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from delemera.network.unet import UNet
 
@@ -12,11 +11,10 @@ def test_it_keeps_any_shape(shape):
     assert UNet(GENOME, 3, 5)(torch.ones(1, 3, *shape)).shape == (1, 5, *shape)
 
 
-def test_its_flops_are_those_that_torch_counts():
-    network = UNet(GENOME, 3, 5)
-    with FlopCounterMode(display=False) as counter:
-        network(torch.ones(1, 3, 32, 32))
-    assert network.training_flops(32) == 3 * counter.get_total_flops()
+def test_its_flops_are_six_for_each_weight_and_pixel():
+    network = UNet({"levels": 1, "filters": 4, "convolutions": 1, "first_kernel": 3}, 3, 5)
+    whole, halved = 3 * 4 * 9 + 4 * 4 * 9 + 4 * 5, 4 * 8 * 9 + 8 * 4
+    assert network.training_flops(32) == 6 * (whole * 32**2 + halved * 16**2)
 
 
 @pytest.mark.parametrize("change", [{}, {"filters": 9}, {"first_kernel": 5}, {"levels": 3}])

@@ -10,7 +10,7 @@ from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import FittedStep, FittedVariant
 from delemera.model.calibration import Bound
 from delemera.model.folder import Description, save_model
-from delemera.network.own import OwnFamily
+from delemera.network.families import builder_of
 
 CODE = """
 import torch
@@ -50,7 +50,7 @@ def echo(small_project, tmp_path_factory):
         network=Code("mine.py:build", "mine.py"),
     )
     bound = Bound(0.9, [0, 10], [1, 1], 1000, 0.9, [0.5, 0.5], [1, 0])
-    network = OwnFamily(fitted.network, folder).build({}, 3)
+    network = builder_of(fitted.network, folder)({}, 3, 1)
     model = tmp_path_factory.mktemp("saved") / "model"
     save_model(model, Description({"loss": "l1"}, fitted, bound), network, folder)
     return model

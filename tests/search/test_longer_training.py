@@ -6,7 +6,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import save
 from delemera.diagnosis.trials import gather_trials
 from delemera.search.fingerprint import longer_genome
-from delemera.search.summary import Champion, Summary
+from delemera.search.folder import Champion, Summary
 from delemera.training import tasks
 from delemera.training.birth import evaluate
 from tests.support.stages import settings

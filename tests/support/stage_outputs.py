@@ -78,6 +78,8 @@ def outputs_of(results):
     if figures := stages.get("draw_figures"):
         drawn = [str(path.relative_to(results)) for path in sorted(results.glob("figures/*.csv"))]
         figures["files"] |= _summaries(results, drawn)
+    if accuracy := stages.get("write_accuracy"):
+        accuracy["files"] |= _summaries(results, ["accuracy.groups.csv"])
     if search := stages.get("run_search"):
         journal, model = _SEARCH / "journal.jsonl", _SEARCH / "model/model.json"
         births = {"version": BIRTHS_VERSION, "files": _summaries(results, [journal])}

@@ -45,7 +45,7 @@ def test_a_kill_loses_only_the_steps_since_the_last_save(stages, tmp_path, monke
     """With a store that outgrows the cache, whose sample of chips must resume too."""
     monkeypatch.setattr("delemera.training.data._CACHE_BYTES", 0)
     monkeypatch.setattr("delemera.dataset.store._CHUNK_PIXELS", 1)
-    monkeypatch.setattr("delemera.training.checkpoints.Checkpointer.is_due", lambda _, n: n == 7)
+    monkeypatch.setattr("delemera.training.trainer.Checkpointer.is_due", lambda _, n: n == 7)
     order = task(stages.small_project(), steps_per_epoch=6)
     unbroken = weights_and_report(order, tmp_path / "unbroken")
     order, taken, step = pausing(order, tmp_path, np.inf), [], Stepper._step

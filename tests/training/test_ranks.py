@@ -13,12 +13,11 @@ from delemera.core.records import load
 from delemera.dataset.bands import Moments
 from delemera.dataset.fitted import FittedVariant
 from delemera.network.own import is_out_of_memory
-from delemera.training.batch_norm import WholeBatchNorm
 from delemera.training.birth import evaluate
-from delemera.training.checkpoints import Checkpointer
-from delemera.training.ranks import Ranks
+from delemera.training.ranks import Ranks, WholeBatchNorm
 from delemera.training.stepper import safe_precision
 from delemera.training.tasks import EVALUATE, Checkpoints
+from delemera.training.trainer import Checkpointer
 from tests.support.tasks import RESOURCES, task, weights_after
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "schedule": "constant"}
@@ -64,7 +63,7 @@ def test_the_preflight_names_the_one_rank_that_fails_and_does_not_hang(small_pro
 
 
 def test_only_the_rank_that_writes_asks_for_a_save(small_project, tmp_path, monkeypatch):
-    monkeypatch.setattr("delemera.training.checkpoints._SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr("delemera.training.trainer._SHORTEST_INTERVAL", 0)
     monkeypatch.setattr(Ranks, "total", lambda _, own: own)
     place = Checkpoints(str(tmp_path / "state"))
     savers = [Checkpointer(place, task(small_project), Ranks(rank, 2), 99) for rank in (0, 1)]

@@ -9,8 +9,7 @@ import numpy as np
 from rasterio.windows import Window
 from scipy import ndimage
 
-from delemera.audit.findings import Evidence, Fault, Symptom
-from delemera.audit.remedies import Patch
+from delemera.audit.findings import Evidence, Fault, Patch, Symptom
 from delemera.audit.survey import Cells, Lattice, shared_cells
 from delemera.geodata.raster.grid import cut
 from delemera.geodata.statistics import NORMAL_MAD

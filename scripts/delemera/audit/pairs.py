@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from rasterio.windows import Window
 
-from delemera.audit.findings import Fault, Symptom
+from delemera.audit.findings import Fault, Patch, Symptom
 from delemera.audit.orthos import ABSENT, dead_channel
-from delemera.audit.remedies import Patch
 from delemera.audit.values import RangeAudit
 from delemera.core.layout import Layout
 from delemera.dataset.bands import ORTHOS

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delemera.audit.findings import Fault, Symptom
-from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
+from delemera.audit.findings import NORMALIZE_BY_SCENE, Fault, Patch, Symptom
 from delemera.audit.survey import Survey
 from delemera.geodata.records import SceneRecord, TruthRecord
 from delemera.inputs.units import METRES

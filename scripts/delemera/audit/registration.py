@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from scipy import fft, ndimage
 
-from delemera.audit.findings import Evidence, Fault, Symptom
+from delemera.audit.findings import Evidence, Fault, Patch, Symptom
 from delemera.audit.pose import fits_at_scale
-from delemera.audit.remedies import Patch
 from delemera.audit.survey import REACH_CELLS, Survey
 from delemera.geodata.align.fit import estimate_height_scale
 

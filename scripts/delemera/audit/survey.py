@@ -11,8 +11,7 @@ from pyproj import CRS
 from rasterio import features
 from rasterio.io import DatasetReader
 
-from delemera.audit.findings import Evidence, Fault, Symptom
-from delemera.audit.remedies import Outline, Patch
+from delemera.audit.findings import Evidence, Fault, Outline, Patch, Symptom
 from delemera.core.layout import Layout
 from delemera.geodata.align.pose import labelled_ground
 from delemera.geodata.crs.ground import LONLAT, convert, utm_zone

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from delemera.audit.findings import Fault, Symptom
-from delemera.audit.remedies import Patch, VariantChange
+from delemera.audit.findings import Fault, Patch, Symptom, VariantChange
 from delemera.audit.survey import Survey
 from delemera.geodata.records import SceneRecord
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from delemera.audit.findings import Evidence, Fault, Symptom
-from delemera.audit.remedies import NORMALIZE_BY_SCENE, Patch
+from delemera.audit.findings import NORMALIZE_BY_SCENE, Evidence, Fault, Patch, Symptom
 from delemera.audit.survey import Survey
 from delemera.core.spelling import PREDICTION_BAND
 from delemera.dataset.bands import ORTHOS

@@ -105,7 +105,8 @@ def _add_predict_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _map_one_dsm(arguments: argparse.Namespace, corrects: bool) -> None:
-    from delemera.prediction.predict import Options, predict_one, scene_of, source_of
+    from delemera.prediction.engine import Options
+    from delemera.prediction.predict import predict_one, scene_of, source_of
     from delemera.prediction.products import Correction, ErrorMap
 
     model, dsm = _model_and_one(arguments.paths, "DSM")

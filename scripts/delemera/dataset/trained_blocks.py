@@ -14,8 +14,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.records import load
 from delemera.dataset.blocks import Block
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.folds import MOST_SHARED, Fold
-from delemera.dataset.splits import UNUSED, Split, is_loose
+from delemera.dataset.splits import MOST_SHARED, UNUSED, Fold, Split, is_loose
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import START_GROUND
 from delemera.geodata.crs.ground import convert

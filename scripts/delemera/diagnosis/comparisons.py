@@ -8,7 +8,7 @@ import numpy as np
 
 from delemera.dataset.fitted import FittedVariant
 from delemera.diagnosis.records import TrialOutcome, VariantTrials
-from delemera.scoring.intervals import Difference, Interval, holm, paired_difference
+from delemera.scoring.scores import Difference, Interval, holm, paired_difference
 from delemera.search.exploring import Explored
 
 _FEWEST_RUNS = 2

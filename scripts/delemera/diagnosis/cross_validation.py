@@ -14,7 +14,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.core.text import name_some
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.folds import Fold, make_folds, unit_of
+from delemera.dataset.splits import Fold, make_folds, unit_of
 from delemera.dataset.store import ChipStore
 from delemera.dataset.trained_blocks import StartGround
 from delemera.dataset.variant_code import code_folder

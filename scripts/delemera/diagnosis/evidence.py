@@ -16,8 +16,16 @@ from delemera.diagnosis.plan import CONTROL_NAMES, FEWEST_STOCK_STEPS, SHUFFLED_
 from delemera.diagnosis.records import SearchProgress, TrialOutcome, VariantTrials
 from delemera.locations import BASE, MEDIAN
 from delemera.scoring.chips import Breakdown, PredictorScores
-from delemera.scoring.intervals import Difference, Interval, gain_interval
-from delemera.scoring.scores import CONSTANT, NETWORK, ErrorTable, TestScores, skill
+from delemera.scoring.scores import (
+    CONSTANT,
+    NETWORK,
+    Difference,
+    ErrorTable,
+    Interval,
+    TestScores,
+    gain_interval,
+    skill,
+)
 
 
 @dataclass(frozen=True)

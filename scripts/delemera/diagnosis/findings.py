@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from delemera.audit.findings import Finding
-from delemera.audit.remedies import Remedy
+from delemera.audit.findings import Finding, Remedy
 from delemera.core.files import Record
 from delemera.core.text import name_some
 from delemera.dataset.bands import ORTHOS, column_of
@@ -13,7 +12,7 @@ from delemera.diagnosis.comparisons import Comparison, StepCost, is_harm
 from delemera.diagnosis.evidence import Loss
 from delemera.diagnosis.judge import VariantVerdict, of_skill
 from delemera.diagnosis.records import SharedGround, Trials, VariantTrials
-from delemera.scoring.intervals import Difference
+from delemera.scoring.scores import Difference
 
 _SCALING = {"normalize", "clahe"}
 

@@ -20,8 +20,7 @@ from delemera.diagnosis.evidence import (
 from delemera.diagnosis.plan import SHUFFLED_CONTROL
 from delemera.diagnosis.records import CHAMPION, OwnPredictions, VariantTrials
 from delemera.scoring.chips import Breakdown
-from delemera.scoring.intervals import Interval
-from delemera.scoring.scores import NETWORK, ErrorTable
+from delemera.scoring.scores import NETWORK, ErrorTable, Interval
 
 _FAILURES = {
     "fits_one_batch": "could not fit a single batch",

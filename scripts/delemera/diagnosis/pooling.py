@@ -11,8 +11,7 @@ from delemera.core.layout import Layout
 from delemera.core.records import load, save
 from delemera.core.text import name_some, two_places, with_interval
 from delemera.diagnosis.records import TRAINING_CONSTANT, FoldOutcome, SiteErrors, VariantTrials
-from delemera.scoring.intervals import Interval
-from delemera.scoring.scores import NETWORK, ErrorTable
+from delemera.scoring.scores import NETWORK, ErrorTable, Interval
 
 
 @dataclass(frozen=True)

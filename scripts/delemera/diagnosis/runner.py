@@ -24,7 +24,7 @@ from delemera.core.records import as_json, digest, save
 from delemera.core.stamps import BIRTHS_VERSION, TRIALS_VERSION, VERSIONS
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.folds import Fold
+from delemera.dataset.splits import Fold
 from delemera.diagnosis.records import (
     TASKS,
     FitChain,

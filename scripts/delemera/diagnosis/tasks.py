@@ -8,9 +8,8 @@ import numpy as np
 from delemera.cluster.tasks import Failure, Progress, Resources
 from delemera.core.records import load
 from delemera.core.user_code import UserCodeError
-from delemera.dataset.folds import TravelFolds, travel_folds
 from delemera.dataset.normalize import fit
-from delemera.dataset.splits import UNUSED, Split
+from delemera.dataset.splits import UNUSED, Split, TravelFolds, travel_folds
 from delemera.dataset.store import ChipStore
 from delemera.dataset.trained_blocks import StartGround
 from delemera.dataset.variant_code import VariantCode
@@ -74,7 +73,7 @@ def _measure_saved(folder: Path, data: VariantData, trial: Trial, ranks: Ranks) 
     if model.fitted != data.fitted:
         data = VariantData(replace(data.source, fitted=model.fitted))
     predictor = model.predictor
-    predictor.family.place(predictor.network, ranks.device)
+    predictor.network.place(ranks.device)
     path = folder.with_name(MODEL_SCORES)
     searched = load(ChampionScores, path) if trial.role == "champion" and path.exists() else None
     return measure(predictor, data, trial, model.description.bound, searched)

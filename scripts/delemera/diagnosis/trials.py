@@ -19,7 +19,7 @@ from delemera.core.records import load, parse, save
 from delemera.core.text import name_some
 from delemera.core.warnings import warn
 from delemera.dataset.fitted import FittedVariant
-from delemera.dataset.folds import TravelFolds
+from delemera.dataset.splits import TravelFolds
 from delemera.diagnosis.plan import CONTROL_NAMES, Plan, chains_of
 from delemera.diagnosis.records import (
     ChainRuns,
@@ -43,8 +43,7 @@ from delemera.evolution.journal import JournalReader
 from delemera.locations import BASE, MODEL_DESCRIPTION
 from delemera.search.exploring import Exploration, Explored
 from delemera.search.fingerprint import longer_genome
-from delemera.search.folder import JOURNAL, MODEL, SUMMARY, locked
-from delemera.search.summary import Summary
+from delemera.search.folder import JOURNAL, MODEL, SUMMARY, Summary, locked
 
 Tickets = list[Ticket[TrialOutcome]]
 _FEWEST_BIRTHS = 8

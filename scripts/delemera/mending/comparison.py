@@ -23,8 +23,7 @@ from delemera.diagnosis.plan import Plan
 from delemera.diagnosis.records import Job, Trial
 from delemera.diagnosis.runner import TrialRunner
 from delemera.reporting.fix_summary import Gain
-from delemera.scoring.intervals import paired_difference
-from delemera.scoring.scores import CONSTANT, ErrorTable
+from delemera.scoring.scores import CONSTANT, ErrorTable, paired_difference
 from delemera.search.folder import locked
 from delemera.training.tasks import DataFiles
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from delemera.audit.findings import Audit, Finding
-from delemera.audit.remedies import Patch
+from delemera.audit.findings import Audit, Finding, Patch
 from delemera.config.loading import as_config, name_of_config, read_config_files, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.errors import DelemeraError, InputError

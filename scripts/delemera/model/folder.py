@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from delemera.cluster.devices import gpu_or_cpu, named_device
 from delemera.core.errors import DelemeraError, InputError
@@ -28,7 +27,8 @@ from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS, model_folder
 from delemera.model.calibration import Bound, OutputShifts
 from delemera.model.predictor import Predictor
 from delemera.model.training_ground import Altitudes
-from delemera.network.families import family_of
+from delemera.network.base import Network
+from delemera.network.families import builder_of
 from delemera.network.genes import Genome
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
 from delemera.targets.estimate import add_lone_floor
@@ -82,7 +82,7 @@ class Model:
         return self.description.bound
 
     @property
-    def network(self) -> nn.Module:
+    def network(self) -> Network:
         return self.predictor.network
 
     @property
@@ -161,9 +161,7 @@ class Model:
         return np.where(self.pipeline.is_rated(chip), prediction, np.nan)
 
 
-def save_model(
-    folder: Path, description: Description, network: nn.Module, code_folder: Path
-) -> None:
+def save_model(folder: Path, description: Description, network: Network, code_folder: Path) -> None:
     """Write a model's folder, whole or not at all, with a copy of any user's code."""
     with atomic(folder) as partial:
         save(partial / MODEL_DESCRIPTION, description, FORMAT)
@@ -203,16 +201,16 @@ def load_model(folder: str | PathLike[str], *, trust_code: bool = False) -> Mode
         for code in fitted.user_code:
             if code.file and not is_file(path / _CODE / code.file):
                 raise FileNotFoundError(f"it lacks {_CODE}/{code.file}")
-        family = family_of(fitted.network, path / _CODE)
+        build = builder_of(fitted.network, path / _CODE)
         pipeline = Preprocessing(fitted, path / _CODE)
-        network = family.build(
+        network = build(
             description.genome, len(fitted.network_channels), fitted.prediction_target.outputs
         )
         load_weights(network, path / MODEL_WEIGHTS)
     except (FileNotFoundError, KeyError, TypeError, DamagedWeightsError) as error:
         raise DelemeraError(f"{path}: is damaged ({error}). {_COPY_AGAIN}") from error
-    family.place(network, torch.device("cpu"))
-    predictor = Predictor(network.eval(), family, fitted)
+    network.place(torch.device("cpu"))
+    predictor = Predictor(network.eval(), fitted)
     return Model(description, pipeline, predictor, path.absolute() / _CODE)
 
 
@@ -222,7 +220,6 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
     if not isinstance(model, Model):
         model = load_model(model, trust_code=trust_code)
     network = model.network
-    family = model.predictor.family
     home = next(network.parameters()).device
     if device is not None:
         chosen = named_device(str(device))
@@ -231,7 +228,7 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
     if chosen.type == "cuda":
         logger.info("Predicting on %s.", torch.cuda.get_device_name(chosen))
     try:
-        family.place(network, chosen)
+        network.place(chosen)
         yield model
     except torch.cuda.OutOfMemoryError as error:
         raise DelemeraError(
@@ -239,4 +236,4 @@ def ready_model(model: Model | FilePath, trust_code: bool, device: str | None) -
             '`device="cpu"` to the call.'
         ) from error
     finally:
-        family.place(network, home)
+        network.place(home)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from delemera.cluster.devices import true_float32
 from delemera.dataset.fitted import FittedVariant
-from delemera.network.families import Family
+from delemera.network.base import Network
 from delemera.targets.estimate import Estimate
 from delemera.targets.kinds import Surface
 
@@ -17,8 +17,7 @@ from delemera.targets.kinds import Surface
 class Predictor:
     """A network that is ready to predict. Any `shifts` are added to its outputs."""
 
-    network: nn.Module
-    family: Family
+    network: Network
     fitted: FittedVariant
     shifts: list[float] | None = None
 

@@ -1,1 +1,1 @@
-"""The Tiramisu and the genome that describes one."""
+"""The Tiramisu, the U-Net and users' networks, and the genomes that describe them."""

@@ -1,13 +1,13 @@
-"""The user's own torch module as a family of networks."""
+"""The user's own torch module as a network."""
 
-from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
 
-from delemera.core.user_code import Code, LoadedCode, UserCodeError
+from delemera.core.user_code import LoadedCode, UserCodeError
+from delemera.network.base import Network
 from delemera.network.genes import OWN_GENE, Genome
 
 # What a module's side may have to be a multiple of, or exactly be.
@@ -24,23 +24,33 @@ _SIGNS_OF_NO_MEMORY = (
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """On a CPU, torch reports it as a plain RuntimeError."""
+    """Tell whether an error is a lack of memory. On a CPU, torch's is a plain RuntimeError."""
     is_torchs = isinstance(error, RuntimeError)
     says_so = is_torchs and any(sign in str(error).lower() for sign in _SIGNS_OF_NO_MEMORY)
     return says_so or isinstance(error, MemoryError)
 
 
-class OwnNetwork(nn.Module):
-    """Adds an offset to the module's output. Chips are padded or tiled to a side that it takes."""
+class OwnNetwork(Network):
+    """A user's module, plus an offset. Chips are padded or tiled to a side that it takes."""
 
-    def __init__(self, module: nn.Module, channels: int, outputs: int, loaded: LoadedCode) -> None:
+    def __init__(self, loaded: LoadedCode, genome: Genome, channels: int, outputs: int = 1) -> None:
         super().__init__()
+        genes = {k.removeprefix(OWN_GENE): v for k, v in genome.items() if k.startswith(OWN_GENE)}
+        if outputs != 1:
+            genes["outputs"] = outputs
+        with loaded.blamed():
+            module = loaded.object(channels, **loaded.code.arguments, **genes)
+        if not isinstance(module, nn.Module):
+            cause = f"it returned a {type(module).__name__}"
+            raise loaded.error(cause, "Return a `torch.nn.Module`.")
         self.module = module
         self.outputs = outputs
         self.offset = nn.Parameter(torch.zeros(outputs).squeeze())
         self.channels = channels
         self._loaded = loaded
         self._padded_sides: dict[int, int] = {}
+        if any(isinstance(weights, nn.UninitializedParameter) for weights in module.parameters()):
+            self.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
 
     def _run(self, chips: Tensor) -> Tensor:
         with self._loaded.blamed():
@@ -75,6 +85,7 @@ class OwnNetwork(nn.Module):
         raise failures[0]
 
     def padded_side(self, side: int) -> int:
+        """Find the nearest side that the module takes, for chips of this side."""
         if side not in self._padded_sides:
             self._padded_sides[side] = self._smallest_side(side)
         return self._padded_sides[side]
@@ -90,66 +101,35 @@ class OwnNetwork(nn.Module):
         ]
         return torch.cat(rows, 2)[..., :height, :width] + self.offset.view(-1, 1, 1)
 
-
-class OwnFamily:
-    def __init__(self, code: Code, folder: Path) -> None:
-        self._loaded = LoadedCode(code, folder)
-
-    def build(self, genome: Genome, channels: int, outputs: int = 1) -> OwnNetwork:
-        genes = {k.removeprefix(OWN_GENE): v for k, v in genome.items() if k.startswith(OWN_GENE)}
-        if outputs != 1:
-            genes["outputs"] = outputs
-        with self._loaded.blamed():
-            module = self._loaded.object(channels, **self._loaded.code.arguments, **genes)
-        if not isinstance(module, nn.Module):
-            cause = f"it returned a {type(module).__name__}"
-            raise self._loaded.error(cause, "Return a `torch.nn.Module`.")
-        network = OwnNetwork(module, channels, outputs, self._loaded)
-        if any(
-            isinstance(parameter, nn.UninitializedParameter) for parameter in module.parameters()
-        ):
-            network.padded_side(_MULTIPLES[1])  # Lazy layers get their weights at the first call.
-        return network
-
-    def rehearse(
-        self, genome: Genome, channels: int, outputs: int, side: int, chip_side: int
-    ) -> None:
-        """A step on crops, and a chip's prediction. A fault in either raises UserCodeError."""
-        network = self.build(genome, channels, outputs)
-        output = network(torch.randn(2, channels, side, side))
+    def rehearse(self, side: int, chip_side: int) -> None:
+        """Try a step on crops, and a chip's prediction. A fault raises `UserCodeError`."""
+        output = self(torch.randn(2, self.channels, side, side))
         if not output.isfinite().all():
             remedy = "Its inputs are finite and of either sign. Look for a logarithm or a division."
             raise self._loaded.error("its network makes an infinity or a NaN", remedy)
         with self._loaded.blamed():
             output.sum().backward()
-        if all(weights.grad is None for weights in network.module.parameters()):
+        if all(weights.grad is None for weights in self.module.parameters()):
             remedy = "Keep its layers in `nn.ModuleList`, not in a list, and detach nothing."
             raise self._loaded.error("no weight of its network can be trained", remedy)
-        chip = torch.randn(1, channels, chip_side, chip_side)
+        chip = torch.randn(1, self.channels, chip_side, chip_side)
         with torch.no_grad():
-            first, second = (network.eval()(chip) for _ in range(2))
+            first, second = (self.eval()(chip) for _ in range(2))
         if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
             remedy = "Use `nn.Dropout`, or pass `training=self.training`, and draw no other noise."
             raise self._loaded.error("its network is random in evaluation too", remedy)
 
     @torch.no_grad()
-    def start_from(self, network: OwnNetwork, outputs: list[float]) -> None:
-        network.offset.copy_(torch.tensor(outputs).squeeze())
+    def start_at(self, outputs: list[float]) -> None:
+        self.offset.copy_(torch.tensor(outputs).squeeze())
 
-    def inherit(self, child: OwnNetwork, parent: OwnNetwork) -> None:
-        """All or nothing: a part of another shape's weights would only be noise to the rest."""
+    def inherit(self, parent: Self) -> None:
+        """Take all of its weights or none: part of another shape's would only be noise."""
         old = parent.state_dict()
-        new = child.state_dict()
+        new = self.state_dict()
         if {k: v.shape for k, v in old.items()} == {k: v.shape for k, v in new.items()}:
-            child.load_state_dict(old)
+            self.load_state_dict(old)
 
-    @torch.no_grad()
-    def training_flops(self, network: OwnNetwork, side: int) -> float:
-        network.padded_side(side)
-        with FlopCounterMode(display=False) as counter:
-            network.eval()(network.offset.new_zeros(2, network.channels, side, side))
-        network.train()
-        return max(1.0, 3 * counter.get_total_flops() / 2)
-
-    def place(self, network: OwnNetwork, device: torch.device) -> None:
-        network.to(device)
+    def training_flops(self, side: int) -> float:
+        self.padded_side(side)  # Or the sides that it tries would be counted.
+        return super().training_flops(side)

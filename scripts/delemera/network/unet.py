@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from delemera.network.base import EncoderDecoder
 from delemera.network.genes import Genome
 
 
@@ -21,11 +22,12 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
     )
 
 
-class UNet(nn.Module):
-    """Maps (batch, inputs, height, width) to (batch, outputs, height, width), at any size."""
+class UNet(EncoderDecoder):
+    """Each of its `levels` has `filters` more maps than the one above it."""
 
     def __init__(self, genome: Genome, inputs: int, outputs: int = 1) -> None:
         super().__init__()
+        self.channels = inputs
         widths = [genome["filters"] * (level + 1) for level in range(genome["levels"] + 1)]
         kernel = genome["first_kernel"]
         self.first = nn.Conv2d(inputs, widths[0], kernel, padding=kernel // 2)
@@ -39,15 +41,9 @@ class UNet(nn.Module):
             self.up.append(_layer(upper, upper))
         self.head = nn.Conv2d(widths[0], outputs, 1)
 
-    def _padded(self, side: int) -> int:
-        """Halves evenly, and leaves batch normalisation more than one pixel at the bottom."""
-        unit: int = 2 ** len(self.down)
-        return max(2, -(-side // unit)) * unit
-
     def forward(self, chips: Tensor) -> Tensor:
         height, width = chips.shape[-2:]
-        padding = (0, self._padded(width) - width, 0, self._padded(height) - height)
-        skips = [self.first(functional.pad(chips, padding) if any(padding) else chips).relu_()]
+        skips = [self.first(self.padded(chips)).relu_()]
         for down in self.down:
             skips.append(down(skips[-1]))
         maps = skips.pop()
@@ -55,23 +51,6 @@ class UNet(nn.Module):
             maps = up(functional.interpolate(narrow(maps), scale_factor=2.0).add_(skips.pop()))
         output: Tensor = self.head(maps)
         return output[..., :height, :width]
-
-    def training_flops(self, side: int) -> float:
-        """The convolutions' operations for one square crop: one pass forward, two as large back."""
-        at_depth: list[tuple[nn.Module, int]] = [(self.first, 0), (self.head, 0)]
-        for depth, up in enumerate(self.up):
-            at_depth += [
-                (up, depth),
-                (self.down[depth], depth + 1),
-                (self.narrow[depth], depth + 1),
-            ]
-        products = sum(
-            conv.weight.numel() / 4**halvings
-            for part, halvings in at_depth
-            for conv in part.modules()
-            if isinstance(conv, nn.Conv2d)
-        )
-        return float(3 * 2 * products * self._padded(side) ** 2)
 
     @torch.no_grad()
     def inherit(self, parent: Self) -> None:

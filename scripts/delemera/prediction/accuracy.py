@@ -4,8 +4,7 @@ import glob
 from dataclasses import replace
 from pathlib import Path
 
-from delemera.audit.accuracy import GroundFiles, assess_scene
-from delemera.audit.at_control import SparseRow
+from delemera.audit.accuracy import GroundFiles, SparseRow, assess_scene
 from delemera.audit.figures import Accuracy
 from delemera.config.geodata import ReprojectSettings
 from delemera.config.settings import Settings

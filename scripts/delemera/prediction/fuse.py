@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,7 @@ from delemera.cluster.cluster_pool import open_pool
 from delemera.cluster.pool import Pool
 from delemera.config.geodata import FuseSettings
 from delemera.core.errors import DelemeraError, InputError
-from delemera.core.files import FilePath, Record, path_text, paths_of, write_record, write_text
+from delemera.core.files import FilePath, path_text, paths_of, write_record, write_text
 from delemera.core.layout import record_of
 from delemera.core.spelling import Spelling, spelling, spelt
 from delemera.core.warnings import warn
@@ -79,7 +79,14 @@ class FusionRecord(StageRecord):
     reference: AtReference | None = None
 
 
-def _map(values: np.ndarray, colours: tuple[str, ...], light: np.ndarray | float = 1.0) -> Record:
+class _Map(NamedTuple):
+    uri: str
+    low: float
+    high: float
+    colours: tuple[str, ...]
+
+
+def _map(values: np.ndarray, colours: tuple[str, ...], light: np.ndarray | float = 1.0) -> _Map:
     """Draw with Pillow, since importing matplotlib takes as long as a small fusion."""
     low, high = np.nanquantile(values, [0.02, 0.98]).tolist()
     stops = np.linspace(low, max(high, low + 0.01), len(colours))
@@ -88,7 +95,7 @@ def _map(values: np.ndarray, colours: tuple[str, ...], light: np.ndarray | float
     content = io.BytesIO()
     Image.fromarray(np.nan_to_num(rgb, nan=200).astype(np.uint8)).save(content, "jpeg", quality=85)
     uri = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
-    return {"uri": uri, "low": low, "high": high, "colours": colours}
+    return _Map(uri, low, high, colours)
 
 
 def _light(heights: np.ndarray, pixel: float) -> np.ndarray:

@@ -61,7 +61,7 @@ def _on_a_worker(folder: Path, key: str, device: str | None) -> Model:
     """The driver has already decided to trust any code. `key` tells one model from another."""
     model = load_model(folder, trust_code=True)
     chosen = named_device(device) if device else gpu_or_cpu(task_resources().first_gpu)
-    model.predictor.family.place(model.network, chosen)
+    model.network.place(chosen)
     return model
 
 

@@ -19,8 +19,7 @@ from delemera.dataset.ground import Ground, Surroundings
 from delemera.dataset.scene_reader import SceneReader
 from delemera.geodata.crs.ground import pixel_metres
 from delemera.geodata.masks import open_water
-from delemera.geodata.pairs.loose import read_inputs, read_mask
-from delemera.geodata.pairs.pixels import is_array, read_pixels, reference_of
+from delemera.geodata.pairs.loose import is_array, read_inputs, read_mask, read_pixels, reference_of
 from delemera.geodata.pairs.records import ASSUMED_PIXEL_METRES
 from delemera.geodata.raster.geotiff import open_raster, write_raster
 from delemera.geodata.raster.grid import BLOCK, Grid, Reader

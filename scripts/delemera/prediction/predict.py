@@ -1,4 +1,4 @@
-"""`delemera predict`: one DSM's map of error."""
+"""`delemera predict` and `delemera correct`: one DSM's map of error, or a better DSM."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from delemera.prediction.engine import Options
 from delemera.prediction.mapper import TILE_SIZE, open_mapper
 from delemera.prediction.open_dsm import as_read_by
 from delemera.prediction.outputs import require_free, tagged
-from delemera.prediction.products import ErrorMap, Product
+from delemera.prediction.products import Correction, ErrorMap, Product
 from delemera.stack.registration import Survey
 
 _SMALLEST_TILE = 16
@@ -121,3 +121,36 @@ def predict(
     with spelling("argument"):
         options = Options(tile_size, cores, scheduler, trust_code, device)
         return predict_one(model, scene, Path(output), paths_of(others), options, ErrorMap)
+
+
+def correct(
+    model: Model | FilePath,
+    dsm: FilePath,
+    output: FilePath,
+    *,
+    left: FilePath | None = None,
+    right: FilePath | None = None,
+    water: FilePath | None = None,
+    bands: Mapping[str, FilePath] | None = None,
+    others: Sequence[FilePath] = (),
+    dsm_crs: str | None = None,
+    dsm_z_unit: str | None = None,
+    dsm_nodata: float | None = None,
+    dsm_band: int | str | None = None,
+    dsm_pixel_size: float | None = None,
+    tile_size: int = TILE_SIZE,
+    cores: int | None = None,
+    scheduler: str | None = None,
+    trust_code: bool = False,
+    device: str | None = None,
+) -> list[str]:
+    """Correct `dsm` with a `surface` model, its folder or `"base"`. The rest is as in `predict`.
+
+    Band 1 of `output` is the corrected height in metres, on the DSM's grid and level. Band 2 is a
+    bound on its error that holds 90% of the time. Voids stay void. Returns the warnings.
+    """
+    source = source_of(dsm, dsm_crs, dsm_z_unit, dsm_nodata, dsm_band)
+    scene = scene_of(source, left, right, water, bands or {}, dsm_pixel_size)
+    with spelling("argument"):
+        options = Options(tile_size, cores, scheduler, trust_code, device)
+        return predict_one(model, scene, Path(output), paths_of(others), options, Correction)

@@ -23,8 +23,7 @@ from delemera.prediction.outputs import require_free, starts_with, tagged
 from delemera.prediction.products import FORMAT_TAG
 from delemera.prediction.ranking import Judge, Rating, contributions, ranked, rating_of
 from delemera.reporting.pages import template
-from delemera.reporting.pictures import map_uri, overview
-from delemera.reporting.style import SIZES, limits
+from delemera.reporting.style import SIZES, limits, map_uri, overview
 from delemera.stack.companions import companions_of
 from delemera.stack.members import Stack
 from delemera.stack.registration import Survey

@@ -39,9 +39,8 @@ from delemera.prediction.accuracy import map_true_error
 from delemera.prediction.dsm_table import DsmTable
 from delemera.prediction.mapper import Mapped, Mapper
 from delemera.prediction.ranking import rating_of
-from delemera.scoring.intervals import Interval
 from delemera.scoring.pixel_sample import PixelSample
-from delemera.scoring.scores import CONSTANT, NETWORK, Predictions, Scores
+from delemera.scoring.scores import CONSTANT, NETWORK, Interval, Predictions, Scores
 from delemera.stack.registration import Survey
 
 # Blocks this far apart share a number. It is odd, so that even numbers make a chequerboard.

@@ -12,6 +12,7 @@ from delemera.config.settings import Settings
 from delemera.config.variants import Variant
 from delemera.core.errors import DelemeraError, InputError, list_problems
 from delemera.core.files import write_text
+from delemera.core.user_code import LoadedCode
 from delemera.dataset.bands import HEIGHTS, Bands, choose_bands, in_order
 from delemera.dataset.normalize import channels_of
 from delemera.dataset.scene_reader import SceneReader
@@ -68,12 +69,13 @@ def _try_variant(variant: Variant, chip: Bands, settings: Settings, scratch: Pat
 
         OwnTraining(code.loss, code.augment, folder).rehearse(len(channels), crop)
     if variant.own_network and code.network:
-        from delemera.network.own import OwnFamily
+        from delemera.network.own import OwnNetwork
 
         genome = own_network_space(variant.own_network, {}).middle()
         target = TARGETS[variant.target]
         seen = len(channels) - target.unseen_channels
-        OwnFamily(code.network, folder).rehearse(genome, seen, target.outputs, crop, size)
+        network = OwnNetwork(LoadedCode(code.network, folder), genome, seen, target.outputs)
+        network.rehearse(crop, size)
 
 
 def check_own_code(settings: Settings, table: SceneTable, output: Path) -> None:

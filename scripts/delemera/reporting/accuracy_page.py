@@ -12,8 +12,16 @@ from delemera.core.layout import Layout, record_of
 from delemera.core.records import load
 from delemera.core.text import listed
 from delemera.reporting.pages import template
-from delemera.reporting.pictures import map_uri, overview, small_axis, uri_of
-from delemera.reporting.style import BLUE, GREY, SIGNED, styled
+from delemera.reporting.style import (
+    BLUE,
+    GREY,
+    SIGNED,
+    map_uri,
+    overview,
+    small_axis,
+    styled,
+    uri_of,
+)
 
 _MOST_SHOWN = 48
 PAGE_START = "<!doctype html>\n<!-- delemera accuracy -->"

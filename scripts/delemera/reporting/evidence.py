@@ -1,6 +1,6 @@
 """The figures behind the verdict: a champion's skill, what limits it, and where it fails."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -132,7 +132,12 @@ _MOST_GROUPS = 24
 _LOWEST_SKILL = -1.0
 
 
-def _variant_look(order: int) -> dict[str, Any]:
+class _Look(TypedDict):
+    color: str
+    marker: str
+
+
+def _variant_look(order: int) -> _Look:
     return {"color": COLOURS[order % len(COLOURS)], "marker": "osD^v"[order % 5]}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from delemera.audit.remedies import Patch
+from delemera.audit.findings import Patch
 
 # Why such a finding is left.
 MINOR = "it is minor"

@@ -4,7 +4,8 @@ import base64
 import io
 import platform
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from PIL import Image
 from delemera.audit.findings import Finding
 from delemera.config.loading import as_config
 from delemera.config.settings import Settings
-from delemera.core.files import Record, read_record, read_table, write_text
+from delemera.core.files import read_record, read_table, write_text
 from delemera.core.layout import Layout
 from delemera.diagnosis.evidence import BASELINE_NAMES
 from delemera.diagnosis.verdict import Verdict
@@ -36,7 +37,14 @@ _SPLIT_BY = {
 }
 
 
-def _pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> Record | None:
+@dataclass(frozen=True)
+class _PairsSection:
+    count: int
+    sign: str
+    splitting: list[str]
+
+
+def _pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> _PairsSection | None:
     usable = [pair for pair in pairs if pair.is_usable]
     if not usable:
         return None
@@ -53,8 +61,9 @@ def _pairs_section(layout: Layout, pairs: Sequence[PairRecord]) -> Record | None
             f"With no `dsm_pixel_size`, so that scale bars and gradients take a pixel for "
             f"{ASSUMED_PIXEL_METRES:g} m: {unsized:,}."
         )
-    sign = "absolute" if unsigned_share(usable) > 0.5 else "signed"
-    return {"count": len(usable), "sign": sign, "splitting": sentences}
+    return _PairsSection(
+        len(usable), "absolute" if unsigned_share(usable) > 0.5 else "signed", sentences
+    )
 
 
 _PICTURE_PIXELS = 1600
@@ -82,38 +91,62 @@ def _versions(results: Results) -> dict[str, str]:
     return versions | results.all_trials.versions
 
 
-def _scene_rows(results: Results) -> list[Record]:
-    """List the usable scenes and pairs. `numbers` has the shift and statistics of their kind."""
+@dataclass(frozen=True)
+class _SceneRow:
+    """`numbers` has the shift and the statistics that the row's kind has."""
+
+    id: str
+    site: str
+    status: str
+    dsm: str
+    chips: str
+    findings: str
+    numbers: Mapping[str, float | None]
+
+
+def _scene_rows(results: Results) -> list[_SceneRow]:
     # A spreadsheet's guard against formulas is no part of the name.
     chips = {row["id"].lstrip("'"): row["kept"] for row in read_table(results.layout.chip_table())}
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
     for finding in results.verdict.findings:
         for name in finding.scenes:
             kinds[name][finding.kind] = None
-    rows: list[Record] = []
+
+    def row(
+        name: str, site: str, status: str, dsm: str, numbers: Mapping[str, float | None]
+    ) -> _SceneRow:
+        findings = ", ".join(kinds[name])
+        return _SceneRow(name, site, status, dsm, chips[name.lstrip("'")], findings, numbers)
+
+    rows = []
     for scene in results.usable_scenes:
         pose = {"dx": scene.dx, "dy": scene.dy, "dz": scene.dz, "height_scale": scene.height_scale}
         numbers = {**pose, **scene.statistics.known()}
-        rows.append(vars(scene) | {"dsm": scene.dsm.path, "numbers": numbers})
+        rows.append(row(scene.id, scene.site, scene.status, scene.dsm.path, numbers))
     for pair in results.pairs:
         if pair.is_usable:
-            rows.append(vars(pair) | {"status": "as given", "numbers": pair.statistics})
-    for row in rows:
-        row |= {"chips": chips[row["id"].lstrip("'")], "findings": ", ".join(kinds[row["id"]])}
+            rows.append(row(pair.id, pair.site, "as given", pair.dsm, pair.statistics))
     return rows
 
 
-def _step_for(finding: Finding) -> Record:
+@dataclass(frozen=True)
+class _NextStep:
+    why: str
+    do: str
+    tag: str
+
+
+def _step_for(finding: Finding) -> _NextStep:
     cost = "" if finding.variant else f" It costs {finding.cost}."
-    return {"why": finding.summary + cost, "do": finding.remedy, "tag": finding.kind}
+    return _NextStep(finding.summary + cost, finding.remedy, finding.kind)
 
 
-def _next_steps(verdict: Verdict) -> list[Record]:
+def _next_steps(verdict: Verdict) -> list[_NextStep]:
     steps = [_step_for(finding) for finding in verdict.findings if not finding.minor]
     for name, variant in verdict.variants.items():
         if variant.next:
             why = f"Variant {name}: {variant.reason}."
-            steps.append({"why": why, "do": variant.next, "tag": variant.verdict})
+            steps.append(_NextStep(why, variant.next, variant.verdict))
     return steps
 
 

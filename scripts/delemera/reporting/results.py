@@ -16,8 +16,7 @@ from delemera.evolution.individuals import Individual
 from delemera.evolution.journal import JournalReader
 from delemera.geodata.pairs.records import PairRecord, read_pairs
 from delemera.geodata.records import SceneRecord
-from delemera.search.folder import JOURNAL, SUMMARY
-from delemera.search.summary import Summary
+from delemera.search.folder import JOURNAL, SUMMARY, Summary
 
 FEWEST_BIRTHS_FOR_GENES = 40
 

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from delemera.config.genes import CHOICES
-from delemera.core.files import Record, Row
+from delemera.core.files import Row
 from delemera.core.records import parse
 from delemera.dataset.fitted import FittedVariant
 from delemera.evolution.individuals import Individual
@@ -182,18 +182,26 @@ def share_interval(values: list[Any], scores: list[float], is_choice: bool) -> l
     return list(np.quantile(shares, [0.025, 0.975]).tolist())
 
 
-def _gene_rows(name: str, births: list[Individual]) -> list[Record]:
+class _GeneShare(NamedTuple):
+    variant: str
+    gene: str
+    share: float
+    low: float
+    high: float
+
+
+def _gene_rows(name: str, births: list[Individual]) -> list[_GeneShare]:
     traits = [_traits(individual.birth.genome) for individual in births]
     scores = [individual.fitness for individual in births]
-    rows: list[Record] = []
+    rows = []
     for gene in traits[0]:
         values = [trait[gene] for trait in traits]
         if len(set(values)) > 1:
             is_choice = gene in CHOICES or any(isinstance(v, str) for v in values)
             low, high = share_interval(values, scores, is_choice)
             share = explained_share(values, scores, is_choice)
-            rows.append({"variant": name, "gene": gene, "share": share, "low": low, "high": high})
-    return sorted(rows, key=lambda row: -row["share"])
+            rows.append(_GeneShare(name, gene, share, low, high))
+    return sorted(rows, key=lambda row: -row.share)
 
 
 def genes(results: Results) -> Drawn:
@@ -204,11 +212,11 @@ def genes(results: Results) -> Drawn:
     rows = []
     for axis, (name, births) in zip(axes, enough.items(), strict=True):
         gene_rows = _gene_rows(name, births)
-        rows += gene_rows
+        rows += [row._asdict() for row in gene_rows]
         for row in reversed(gene_rows):
-            label = row["gene"].replace("_", " ")
-            axis.plot([row["low"], row["high"]], [label, label], color=BLUE)
-            axis.plot(row["share"], label, "o", color=BLUE, clip_on=False)
+            label = row.gene.replace("_", " ")
+            axis.plot([row.low, row.high], [label, label], color=BLUE)
+            axis.plot(row.share, label, "o", color=BLUE, clip_on=False)
         axis.set(title=f"{shortened(name, 16)}: {len(births)} births")
         axis.set(xlabel="share explained", xlim=(0, 1))
         axis.tick_params(labelbottom=True)

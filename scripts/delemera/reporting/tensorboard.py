@@ -6,8 +6,7 @@ from pathlib import Path
 from delemera.core.errors import DelemeraError
 from delemera.core.records import load, parse
 from delemera.evolution.journal import JournalReader
-from delemera.search.folder import JOURNAL, SUMMARY
-from delemera.search.summary import Summary
+from delemera.search.folder import JOURNAL, SUMMARY, Summary
 from delemera.training.tasks import TrainingReport
 
 

@@ -27,8 +27,7 @@ from delemera.search.champion import ChampionResult, Champions
 from delemera.search.clock import Clock
 from delemera.search.exploring import Exploration, pool_shares
 from delemera.search.fingerprint import Conditions, Method
-from delemera.search.folder import RunFolder, locked
-from delemera.search.summary import Champion, Summary, describe_summary
+from delemera.search.folder import Champion, RunFolder, Summary, describe_summary, locked
 from delemera.training.tasks import PRELOAD, DataFiles
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from delemera.cluster.staging import staged
 from delemera.cluster.tasks import BatchTooLarge, Failure, Progress, Resources
@@ -15,6 +14,7 @@ from delemera.dataset.fitted import FittedVariant
 from delemera.dataset.normalize import fit
 from delemera.dataset.store import ChipStore
 from delemera.dataset.variant_code import code_folder
+from delemera.network.base import Network
 from delemera.network.own import is_out_of_memory
 from delemera.network.weights import DamagedWeightsError, load_weights, save_weights
 from delemera.scoring.chips import DivergedError
@@ -49,16 +49,16 @@ def variant_data(files: DataFiles, node_disk: str | None) -> VariantData:
     return data
 
 
-def load_network(saved: SavedNetwork | None, data: VariantData) -> nn.Module | None:
+def load_network(saved: SavedNetwork | None, data: VariantData) -> Network | None:
     """Read a saved network, or give None if its weights are deleted or damaged."""
     if saved is None:
         return None
-    network: nn.Module = data.new_network(saved.genome)
+    network = data.new_network(saved.genome)
     try:
         load_weights(network, Path(saved.weights))
     except DamagedWeightsError:
         return None
-    data.family.place(network, torch.device("cpu"))
+    network.place(torch.device("cpu"))
     return network.eval()
 
 

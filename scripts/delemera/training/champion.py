@@ -78,7 +78,7 @@ def _predictor(saved: SavedNetwork, data: VariantData, device: torch.device) -> 
     network = load_network(saved, data)
     if network is None:
         raise DelemeraError(f"{saved.weights}: is damaged. Delete it, and it is trained again.")
-    data.family.place(network, device)
+    network.place(device)
     return data.predictor(network)
 
 

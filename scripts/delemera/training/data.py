@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import LabelledChip
@@ -24,7 +24,8 @@ from delemera.dataset.preprocessing import Preprocessing
 from delemera.dataset.store import ChipStore
 from delemera.dataset.trained_blocks import StartGround
 from delemera.model.predictor import Predictor
-from delemera.network.families import family_of
+from delemera.network.base import Network
+from delemera.network.families import builder_of
 from delemera.network.genes import Genome
 from delemera.scoring.chips import Batch
 from delemera.stack.companions import ENOUGH
@@ -176,20 +177,17 @@ class TrainingData(ABC):
     def __init__(self, fitted: FittedVariant, code_folder: Path) -> None:
         self.fitted = fitted
         self.code_folder = code_folder
-        self.family = family_of(fitted.network, code_folder)
+        self._build = builder_of(fitted.network, code_folder)
         self.own_training = OwnTraining(fitted.loss, fitted.augment, code_folder)
 
-    def new_network(self, genome: Genome) -> nn.Module:
+    def new_network(self, genome: Genome) -> Network:
         """Build an untrained network for this variant's channels and target."""
         channels = len(self.fitted.network_channels)
-        network: nn.Module = self.family.build(
-            genome, channels, self.fitted.prediction_target.outputs
-        )
-        return network
+        return self._build(genome, channels, self.fitted.prediction_target.outputs)
 
-    def predictor(self, network: nn.Module) -> Predictor:
+    def predictor(self, network: Network) -> Predictor:
         """Join a network to this variant's read-out."""
-        return Predictor(network, self.family, self.fitted)
+        return Predictor(network, self.fitted)
 
     @abstractmethod
     def crops(

@@ -1,13 +1,11 @@
 """The network that a variant's `start` names, made to fit the variant's own channels."""
 
-from pathlib import Path
-
 import torch
-from torch import nn
 
 from delemera.core.errors import DelemeraError
 from delemera.core.files import read_record
 from delemera.locations import MODEL_DESCRIPTION, MODEL_WEIGHTS
+from delemera.network.base import Network
 from delemera.network.genes import Genome
 from delemera.network.own import OwnNetwork
 from delemera.network.weights import DamagedWeightsError, load_tensors
@@ -21,12 +19,12 @@ def _for_channels(weight: torch.Tensor, theirs: list[str], ours: list[str]) -> t
     return torch.stack(columns, dim=1)
 
 
-def start_network(data: TrainingData, genome: Genome) -> nn.Module | None:
+def start_network(data: TrainingData, genome: Genome) -> Network | None:
     """Load the network that the variant's `start` names, for `genome` to inherit from."""
     fitted = data.fitted
     if fitted.start is None:
         return None
-    folder: Path = data.code_folder / fitted.start
+    folder = data.code_folder / fitted.start
     is_model = (folder / MODEL_DESCRIPTION).exists()
     description = read_record(folder / MODEL_DESCRIPTION) if is_model else {}
     network = data.new_network(genome if fitted.network else description["genome"])

@@ -11,10 +11,10 @@ from torch import Tensor, nn, optim
 from delemera.cluster.devices import true_float32
 from delemera.dataset.bands import HEIGHTS
 from delemera.dataset.fitted import FittedVariant
+from delemera.network.base import Network
 from delemera.network.genes import TrainerGenes
-from delemera.training.batch_norm import WholeBatchNorm
 from delemera.training.data import TrainingData, prefetched, ready_to_send
-from delemera.training.ranks import Ranks
+from delemera.training.ranks import Ranks, WholeBatchNorm
 from delemera.training.start import start_network
 from delemera.training.tasks import Training
 
@@ -108,7 +108,7 @@ class Stepper:
     """Takes a training's steps. Their random numbers follow from the seed, so none are saved."""
 
     def __init__(
-        self, order: Training, data: TrainingData, ranks: Ranks, parent: nn.Module | None
+        self, order: Training, data: TrainingData, ranks: Ranks, parent: Network | None
     ) -> None:
         self._genes = TrainerGenes.of(order.genome)
         self._data = data
@@ -121,17 +121,17 @@ class Stepper:
         self._weight = float(ranks.rank < self._batch)
         self._share = ranks.share if self._weight else slice(1)
         torch.manual_seed(order.seed)
-        family = data.family
-        self.network: nn.Module = data.new_network(order.genome)
+        self.network = data.new_network(order.genome)
         self.predictor = data.predictor(self.network)
         self._target = data.fitted.prediction_target
-        family.start_from(self.network, self._target.outputs_for(data.fitted.baselines.constant))
+        self.network.start_at(self._target.outputs_for(data.fitted.baselines.constant))
         if parent is None:
             parent = start_network(data, order.genome)
-        if parent is not None:
-            family.inherit(self.network, parent)
-        family.place(self.network, ranks.device)
-        self.flops = family.training_flops(self.network, self._crop) * self._batch
+        # A search that explores `network` may breed a U-Net from a Tiramisu.
+        if isinstance(parent, type(self.network)):
+            self.network.inherit(parent)
+        self.network.place(ranks.device)
+        self.flops = self.network.training_flops(self._crop) * self._batch
         self._norms = [
             module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d)
         ]
@@ -143,7 +143,7 @@ class Stepper:
         if self._is_cpu:
             self._parameters = [as_one_parameter(self._parameters)]
         self._half = safe_precision(ranks.half_precision, data.fitted)
-        self._parallel = self.network
+        self._parallel: nn.Module = self.network
         if ranks.count > 1 or ranks.parts > 1:
             self._whole_batch = WholeBatchNorm(self.network, ranks.count > 1, self._weight)
         if ranks.count > 1:

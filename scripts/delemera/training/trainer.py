@@ -1,22 +1,128 @@
-"""Train one genome until its epoch budget is met, an error occurs, or validation stalls."""
+"""Train one genome until its budget is met or validation stalls, and save its state on the way."""
 
 import copy
+import json
+import logging
 import math
+import time
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from delemera.cluster.tasks import Progress
+from delemera.core.records import as_json, digest, parse
 from delemera.model.predictor import Predictor
+from delemera.network.base import Network
+from delemera.network.weights import load_tensors, save_tensors
 from delemera.scoring.chips import DivergedError, scored_chips
 from delemera.scoring.scores import CONSTANT, NETWORK, Scores, Sums, skill
-from delemera.training.checkpoints import Checkpointer, History, State
 from delemera.training.data import VariantData
 from delemera.training.ranks import Ranks
 from delemera.training.stepper import Stepper, under_prefix, with_prefix
-from delemera.training.tasks import LOOKS, Training, TrainingReport, ValidationScores, Yardstick
+from delemera.training.tasks import (
+    LOOKS,
+    Checkpoints,
+    Training,
+    TrainingReport,
+    ValidationScores,
+    Yardstick,
+)
+
+logger = logging.getLogger(__name__)
+# Saving is to take a hundredth of the time, so a slow file system gets fewer saves.
+_SHORTEST_INTERVAL = 30.0
+_LONGEST_INTERVAL = 600.0
+_WORK_PER_SAVE = 100
+# Ranks must agree on when to save, and asking makes each GPU wait.
+_STEPS_BETWEEN_AGREEMENTS = 10
+
+
+@dataclass
+class History:
+    """What a training has seen of its skill."""
+
+    inherited: bool
+    epochs: list[ValidationScores] = field(default_factory=list)
+    looks: list[float] = field(default_factory=list)
+    losses: list[tuple[int, float]] = field(default_factory=list)
+
+    @property
+    def best_epoch(self) -> int:
+        return max(range(len(self.epochs)), key=lambda epoch: self.epochs[epoch].skill)
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a training needs to go on from `step`."""
+
+    step: int
+    history: History
+    tensors: dict[str, Tensor]
+
+
+class Checkpointer:
+    """Decides when a training saves its state or pauses, and writes and reads that state."""
+
+    def __init__(self, checkpoints: Checkpoints, order: Training, ranks: Ranks, steps: int) -> None:
+        self._path = Path(checkpoints.path)
+        self._pause_at = checkpoints.pause_at
+        self._ranks = ranks
+        self._steps = steps
+        layout = ranks.count, ranks.device.type
+        self._identity = digest([order.genome, as_json(order.budget), order.seed, layout])
+        self._began = time.time()
+        self._plan_save(_SHORTEST_INTERVAL)
+
+    def _plan_save(self, seconds: float) -> None:
+        """Only rank 0 writes, so only it knows how long that takes."""
+        self._next_save = time.time() + seconds if self._ranks.rank == 0 else math.inf
+
+    def load(self) -> State | None:
+        """Read the saved state, or give None if it is missing, damaged or another training's."""
+        try:
+            tensors, notes = load_tensors(self._path)
+            progress = parse(Progress, json.loads(notes["progress"]))
+            history = parse(History, json.loads(notes["history"]))
+        except (ValueError, KeyError):
+            return None
+        if notes.get("training") != self._identity:
+            return None
+        self._began -= progress.seconds
+        return State(progress.step, history, tensors)
+
+    def _has_passed(self, moment: float) -> bool:
+        """On any rank's clock."""
+        if self._ranks.count == 1:
+            return time.time() >= moment
+        return bool(self._ranks.total(torch.tensor(int(time.time() >= moment))))
+
+    def is_due(self, step: int) -> bool:
+        """Tell whether to save before this step. All ranks get the same answer."""
+        may_ask = self._ranks.count == 1 or step % _STEPS_BETWEEN_AGREEMENTS == 0
+        return may_ask and self._has_passed(min(self._next_save, self._pause_at))
+
+    def is_time_to_pause(self) -> bool:
+        """Tell whether the training's time is up, on any rank's clock."""
+        return self._has_passed(self._pause_at)
+
+    def save(self, state: State) -> Progress:
+        """Write the state, and plan the next save. A failure to write only warns."""
+        start = time.time()
+        progress = Progress(state.step, self._steps, start - self._began)
+        records = {"progress": as_json(progress), "history": as_json(state.history)}
+        notes = {name: json.dumps(record) for name, record in records.items()}
+        try:
+            if self._ranks.rank == 0:
+                save_tensors(state.tensors, self._path, notes | {"training": self._identity})
+        except OSError as error:
+            logger.warning("%s: cannot be saved, so a kill loses more: %s", self._path, error)
+        interval = _WORK_PER_SAVE * (time.time() - start)
+        self._plan_save(min(max(interval, _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
+        return progress
+
 
 _CHIPS_OF_A_LOOK = 16
 _POINTS_OF_A_LOSS_CURVE = 20
@@ -70,7 +176,7 @@ def _validate(
 
 class _Trainer:
     def __init__(
-        self, order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None
+        self, order: Training, data: VariantData, ranks: Ranks, parent: Network | None
     ) -> None:
         self._data = data
         self._ranks = ranks
@@ -180,7 +286,7 @@ class _Trainer:
 
 
 def train(
-    order: Training, data: VariantData, ranks: Ranks, parent: nn.Module | None = None
+    order: Training, data: VariantData, ranks: Ranks, parent: Network | None = None
 ) -> Trained:
     """Train a genome, from its parent's weights if given, and keep its best epoch."""
     return _Trainer(order, data, ranks, parent).run()

@@ -11,9 +11,8 @@ from typing import TextIO
 
 import psutil
 
-from delemera.cluster.adapter import open_submissions
-from delemera.cluster.ledger import abandoned_job_warnings
-from delemera.cluster.profile import check_request
+from delemera.cluster.adapter import abandoned_job_warnings, open_submissions
+from delemera.cluster.admission import check_request
 from delemera.config.settings import Settings
 from delemera.core.warnings import warning_lines
 

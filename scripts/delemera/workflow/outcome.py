@@ -13,9 +13,8 @@ from delemera.core.stamps import VERSIONS, Stamp
 from delemera.core.text import listed, name_some, with_interval
 from delemera.core.warnings import as_warning, warning_lines
 from delemera.diagnosis.pooling import describe_folds
-from delemera.search.folder import FINISHED, SUMMARY
+from delemera.search.folder import FINISHED, SUMMARY, Summary, describe_summary
 from delemera.search.preflight_record import Preflight, describe_preflight
-from delemera.search.summary import Summary, describe_summary
 from delemera.workflow.project import Project
 
 _MOST_FINDINGS = 5

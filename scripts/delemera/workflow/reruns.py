@@ -11,11 +11,11 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from delemera.core.files import atomic
 from delemera.core.layout import Layout
@@ -27,8 +27,12 @@ _FOLDER = Path(".snakemake/delemera")
 # Snakemake names it as the reason for a job.
 _FLAG = _FOLDER / "stamp_is_out_of_date"
 _WILDCARD = re.compile(r"\{(\w+)\}")
-# Snakemake's, which has `items` and each wildcard as an attribute.
-Wildcards = Any
+
+
+class Wildcards(Protocol):
+    """Snakemake's, which also has each wildcard as an attribute."""
+
+    def items(self) -> Iterable[tuple[str, str]]: ...
 
 
 def _to_json(value: object) -> object:

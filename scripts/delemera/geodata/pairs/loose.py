@@ -1,33 +1,282 @@
 """A loose pair: files that share their pixels, and are read whole with no reprojection."""
 
+import zipfile
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from affine import Affine
+from pyproj import CRS
+from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
 
+from delemera.core import limits
 from delemera.core.errors import InputError
 from delemera.core.spelling import band_column, spelt
 from delemera.geodata.crs.ground import LONLAT, convert, pixel_metres
-from delemera.geodata.crs.reference import Reference
-from delemera.geodata.pairs.pixels import (
-    Pixels,
-    Unit,
-    errors_in_metres,
-    heights_in_metres,
-    is_array,
-    read_pixels,
-    read_raster,
-    reference_of,
-)
+from delemera.geodata.crs.reference import Declared, Reference, resolve_reference
 from delemera.geodata.pairs.records import PairRecord
+from delemera.geodata.raster.decoding import Decoded, Decoder, HeightSurvey, StoredBand
 from delemera.geodata.raster.grid import Grid, apply
-from delemera.geodata.raster.heights import open_height_band
+from delemera.geodata.raster.heights import asked_for, open_height_band
 from delemera.geodata.raster.layers import channel_names
-from delemera.geodata.raster.rasters import channel_values, opened, with_voids
+from delemera.geodata.raster.rasters import (
+    channel_values,
+    data_bands,
+    opened,
+    read_stored,
+    variables_of,
+    with_voids,
+)
 from delemera.geodata.statistics import ErrorStatistics
+from delemera.inputs.failures import unreadable
 from delemera.inputs.scene_table import Pair, Scene
-from delemera.inputs.sources import Source
+from delemera.inputs.sources import ARRAY_SUFFIXES, Source, is_file, not_found
+from delemera.inputs.units import METRES, metres_in, unit_named
+
+_COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_ONE_CHIP_A_FILE = "Save each chip in a file of its own, as (y, x)."
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """A file's bands but alpha, which is a mask. `crs` is WKT."""
+
+    bands: list[StoredBand]
+    names: list[str] = field(default_factory=list)
+    is_picture: bool = False
+    transform: Affine | None = None
+    crs: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and columns."""
+        rows, columns = self.bands[0].raw.shape
+        return rows, columns
+
+    def only_band(self, source: Source) -> StoredBand:
+        """Choose the band that holds heights or errors, and refuse a file with no clear one."""
+        path = Path(source.path)
+        first = self.bands[0]
+        if self.names and (number := asked_for(path, source, self.names, "band")):
+            return self.bands[number - 1]
+        is_grey = all(np.array_equal(band.raw, first.raw, equal_nan=True) for band in self.bands)
+        if self.is_picture and not (is_grey and len(self.bands) > 1):
+            cause = "is a colour picture, whose colours are no numbers"
+            raise InputError(path, cause, "Save the values themselves, as TIFF or with `np.save`.")
+        if not is_grey:
+            remedy = f"Set `{source.role}_band` to the number of the one to use."
+            remedy += " If they are several chips, save each in a file of its own."
+            raise InputError(path, f"has {len(self.bands)} bands or pages", remedy)
+        return first
+
+
+def is_array(path: str) -> bool:
+    """Tell by its name whether a file is NumPy's."""
+    return path.lower().endswith(ARRAY_SUFFIXES)
+
+
+def _require_small(path: str | Path, values: int) -> None:
+    if values > limits.LOOSE_VALUES:
+        cause = (
+            f"has {values:,} values, past the limit of {limits.LOOSE_VALUES:,} for a file with no "
+            "georeferencing"
+        )
+        raise InputError(path, cause, "Georeference its pair, or cut it into tiles.")
+
+
+def read_window(dataset: DatasetReader, window: Window) -> Pixels:
+    """Read a window of every band, as it is stored."""
+    kinds = dataset.colorinterp
+    numbers = data_bands(dataset)
+    is_placed = not (dataset.transform.is_identity or dataset.transform.is_degenerate)
+    return Pixels(
+        [read_stored(dataset, number, window) for number in numbers],
+        [dataset.descriptions[number - 1] or "" for number in numbers],
+        kinds[:3] == _COLOURS or kinds[0] == ColorInterp.palette,
+        dataset.transform if is_placed else None,
+        dataset.crs.to_wkt(version="WKT2_2019") if is_placed and dataset.crs else None,
+    )
+
+
+def read_raster(dataset: DatasetReader) -> Pixels:
+    """Read a small raster whole. A TIFF's further pages of the same size count as bands."""
+    _require_small(dataset.name, dataset.count * dataset.width * dataset.height)
+    whole = Window(0, 0, dataset.width, dataset.height)
+    pixels = read_window(dataset, whole)
+    # tifffile and imageio save an array of (n, y, x) as n pages, of which GDAL opens the first.
+    pages = dataset.tags(ns="SUBDATASETS") if dataset.driver == "GTiff" else {}
+    names = [name for key, name in pages.items() if key.endswith("_NAME")]
+    if len(names) > limits.RASTER_BANDS:
+        cause = f"has {len(names):,} pages, which is not one image"
+        raise InputError(dataset.name, cause, _ONE_CHIP_A_FILE)
+    for number in range(2, len(names) + 1):
+        with opened(Path(dataset.name), "dsm", pages[f"SUBDATASET_{number}_NAME"]) as page:
+            if page.shape == dataset.shape:
+                more = read_window(page, whole)
+                pixels.bands.extend(more.bands)
+                pixels.names.extend(more.names)
+    return pixels
+
+
+def _member(names: list[str], source: Source) -> str:
+    """Choose the array that the row asks for, or that is named as the column is."""
+    role = source.role.removeprefix("band_")
+    wanted = [source.band] if source.band else [role, role.removesuffix("_map")]
+    member = next((name for name in wanted if name in names), None)
+    if member:
+        return member
+    if len(names) == 1 and not source.band:
+        return names[0]
+    remedy = f"Name the array `{role}`"
+    if source.role in ("dsm", "error_map"):
+        remedy += f", or give its name in `{source.role}_band`"
+    cause = f"has no array `{wanted[0]}`; it has {', '.join(names) or 'none'}"
+    raise InputError(source.path, cause, f"{remedy}.")
+
+
+def _load(source: Source) -> tuple[np.ndarray, bool]:
+    """Load the array, and tell whether it is one of an archive's."""
+    if not is_file(source.path):
+        raise not_found(source.path, source.role)
+    try:
+        with Path(source.path).open("rb") as stream:
+            loaded = np.load(stream, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded, False
+            return loaded[_member(loaded.files, source)], True
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = "is damaged, or is no plain NumPy array (pickles are never loaded)"
+        remedy = "Save an array of numbers with `np.save`."
+        raise unreadable(source.path, error, cause, remedy) from error
+
+
+def _bands_first(array: np.ndarray, path: str, like: tuple[int, int] | None) -> np.ndarray:
+    """Give (band, y, x). Bands come first in torch and last in Keras: the DSM's shape tells."""
+    while array.ndim > 3 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2 and array.size:
+        return array[None]
+    if array.ndim == 3 and array.size:
+        is_last = array.shape[1:] != like if like else array.shape[2] < array.shape[0]
+        bands = np.moveaxis(array, 2, 0) if is_last else array
+        if len(bands) <= limits.RASTER_BANDS:
+            return bands
+    cause = f"has the shape {array.shape}, which is not that of one image"
+    raise InputError(path, cause, _ONE_CHIP_A_FILE)
+
+
+def _read_array(source: Source, like: tuple[int, int] | None) -> Pixels:
+    array, is_member = _load(source)
+    if array.dtype.kind not in "fiub":
+        remedy = "Save an array of real numbers with `np.save`."
+        raise InputError(source.path, f"holds values of type {array.dtype}", remedy)
+    _require_small(source.path, array.size)
+    layers = _bands_first(array, source.path, like)
+    bands = [StoredBand(raw, np.zeros(raw.shape, bool)) for raw in layers]
+    return Pixels(bands, [] if is_member else [""] * len(bands))
+
+
+def read_pixels(source: Source, like: tuple[int, int] | None = None) -> Pixels:
+    """Read a raster, picture or array whole. `like` is the shape of the DSM that it belongs to."""
+    if is_array(source.path):
+        return _read_array(source, like)
+    path = Path(source.path)
+    with opened(path, source.role, may_hold_variables=True) as dataset:
+        if dataset.count:
+            return read_raster(dataset)
+        variables = variables_of(dataset)
+    with opened(path, source.role, variables[_member(list(variables), source)]) as dataset:
+        return replace(read_raster(dataset), names=[])
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A unit of height, and its length in metres."""
+
+    name: str = "m"
+    metres: float = 1.0
+
+
+@lru_cache(maxsize=32)
+def _reference(wkt: str | None, band_unit: str | None, source: Source) -> Reference:
+    """Resolve a reference once: thousands of chips share it, and parsing outlasts reading one."""
+    declared = Declared(CRS(wkt) if wkt else None, z_unit=band_unit, z_unit_source="band unit")
+    return resolve_reference(Path(), source, declared)
+
+
+def reference_of(dsm: Pixels, source: Source) -> Reference | None:
+    """Resolve a chip's CRS and unit as a scene's are. Give None if nothing gives it a CRS."""
+    if not (dsm.crs or source.crs):
+        return None
+    try:
+        return _reference(dsm.crs, dsm.only_band(source).unit, replace(source, path=""))
+    except InputError as error:
+        raise InputError(source.path, *error.args[1:]) from error
+
+
+def _declared_unit(band: StoredBand, source: Source) -> Unit | None:
+    text = source.z_unit or band.unit
+    if text is None:
+        return None
+    metres = metres_in(text)
+    if metres is None:
+        column = spelt(f"{source.role}_z_unit")
+        remedy = f"Set {column} to one of {', '.join(METRES)}, or to the metres in one unit."
+        raise InputError(source.path, f"is in {text!r}, which is no known unit", remedy)
+    return Unit(unit_named(text) or text, metres)
+
+
+def _warnings(band: StoredBand, source: Source, unit: Unit, decoded: Decoded) -> list[str]:
+    """Warn without naming the file, since thousands of files may draw the same warning."""
+    role = source.role
+    warnings = []
+    if np.isfinite(band.raw[decoded.untagged]).any():
+        warnings.append(
+            f"masked fill values in `{role}` that no tag declares. "
+            f"Set {spelt(f'{role}_nodata')} to confirm."
+        )
+    if band.is_whole and unit.name == "m" and not _declared_unit(band, source):
+        warnings.append(
+            f"`{role}` holds whole numbers, which were read as metres. If they are scaled, every "
+            f"figure in metres is too. Set {spelt(f'{role}_z_unit')} to confirm or correct it."
+        )
+    return warnings
+
+
+def heights_in_metres(
+    dsm: Pixels, source: Source, reference: Reference | None
+) -> tuple[np.ndarray, Unit, list[str]]:
+    """Decode a DSM's heights, with NaN for voids. Also gives its stored unit, and warnings."""
+    band = dsm.only_band(source)
+    if reference:
+        unit = Unit(reference.z_unit, reference.z_scale)
+    else:
+        unit = _declared_unit(band, source) or Unit()
+    decoder = Decoder(unit.metres, source.nodata, bool(dsm.transform or source.crs))
+    decoder.add_to(survey := HeightSurvey(), band)
+    decoded = decoder.heights(band, decoder.zeros_are_void(survey, band, is_sampled=False))
+    return decoded.metres, unit, _warnings(band, source, unit, decoded)
+
+
+def errors_in_metres(
+    band: StoredBand, source: Source, dsm_unit: Unit
+) -> tuple[np.ndarray, list[str]]:
+    """Decode an error map, with NaN for voids, and warnings. Its unit is by default the DSM's."""
+    declared = _declared_unit(band, source)
+    unit = declared or dsm_unit
+    decoded = Decoder(unit.metres, source.nodata).errors(band)
+    warnings = _warnings(band, source, unit, decoded)
+    if declared is None and unit.name != "m":
+        warnings.append(
+            f"`error_map` declares no unit, so it was read in {unit.name}, as its DSM is. Set "
+            "`error_map_z_unit` to confirm or correct it."
+        )
+    return decoded.metres, warnings
+
 
 _SAMPLES_A_BLOCK = 1024
 _HIGH_METRES = 2.0

@@ -22,8 +22,13 @@ from delemera.core.warnings import warn
 from delemera.geodata.crs.ground import near_in_longitude, pixel_metres
 from delemera.geodata.crs.scene_grid import forced_crs, require_overlap, scene_grid
 from delemera.geodata.masks import open_water, write_water
-from delemera.geodata.pairs.loose import Summary, read_loose_pair
-from delemera.geodata.pairs.pixels import Unit, errors_in_metres, read_window
+from delemera.geodata.pairs.loose import (
+    Summary,
+    Unit,
+    errors_in_metres,
+    read_loose_pair,
+    read_window,
+)
 from delemera.geodata.pairs.records import PairRecord, PairRecords, pair_warnings
 from delemera.geodata.raster.geotiff import open_raster
 from delemera.geodata.raster.grid import Reader
