@@ -177,7 +177,8 @@ def _add_fuse_arguments(parser: argparse.ArgumentParser) -> None:
 
 def fuse_command(arguments: argparse.Namespace) -> None:
     """Merge overlapping DSMs into a better one."""
-    from delemera.prediction.fuse import Options, fuse_as_set
+    from delemera.prediction.engine import Options
+    from delemera.prediction.fuse import fuse_as_set
 
     output = Path(arguments.output)
     settings = FuseSettings(**_picked(arguments, *(key.name for key in fields(FuseSettings))))

@@ -30,7 +30,7 @@ VERSIONS = {
     "derive_context": 4,
     "fit_normalization": 5,
     "run_search": 1,
-    "audit_scenes": 5,
+    "audit_scenes": 6,
     "run_trials": 6,
     "run_folds": 2,
     "run_comparison": 2,

@@ -54,9 +54,9 @@ def fit_baselines(heights: np.ndarray, targets: np.ndarray, target: Target) -> B
 
 def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str]:
     """Name a variant's input channels, in order."""
-    is_surface = TARGETS[variant.target].is_surface
+    reads_candidates = TARGETS[variant.target].reads_candidates
     is_plain = variant.normalize == "local" and not (variant.steps or variant.mask_water)
-    if is_surface and is_plain and bands == [HEIGHTS]:
+    if reads_candidates and is_plain and bands == [HEIGHTS]:
         return list(STACK_CHANNELS)
     channels = list(bands)
     if has_holes or variant.mask_water or variant.steps:
@@ -65,7 +65,7 @@ def channels_of(variant: Variant, bands: list[str], has_holes: bool) -> list[str
         channels += HEIGHT_CHANNELS
     if variant.derived_inputs and set(ORTHOS) <= set(bands):
         channels += PAIR_CHANNELS
-    if is_surface:
+    if reads_candidates:
         channels += STACK_CHANNELS
     elif OTHERS in variant.context:
         channels += OTHERS_CHANNELS
@@ -208,7 +208,7 @@ def fit_variant(layout: Layout, variant: Variant, clahe: ClaheSettings) -> Fitte
     scenes = set(store.scenes.tolist())
     pairs = read_pairs(layout) if layout.pair_records().exists() else []
     pairs = [pair for pair in pairs if pair.id in scenes]
-    if pairs and (TARGETS[variant.target].is_surface or "target" in variant.explore):
+    if pairs and (TARGETS[variant.target].needs_signed_errors or "target" in variant.explore):
         _require_signed_errors(variant, store)
     fitted = fit(store, variant, clahe, code)
     start_ground = StartGround.of(fitted, code_folder(layout.root, code.digest))

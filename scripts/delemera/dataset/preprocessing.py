@@ -68,7 +68,7 @@ class Preprocessing:
         if self.fitted.reads_stack:
             layers = StackSummary.of(stack_of(heights, chip.context)).with_own(heights)
             return dict(zip(STACK_CHANNELS, layers, strict=True))
-        if self._target.is_surface:
+        if self._target.reads_candidates:
             return self.others(chip) | mixture_candidates(heights, chip.context)
         return self.others(chip)
 
@@ -84,7 +84,7 @@ class Preprocessing:
         if derives and all(side in bands for side in ORTHOS):
             made |= pair_channels(*(bands[side] for side in ORTHOS))
         made |= self._from_companions(chip, self._heights(chip))
-        if self._target.is_surface and HEIGHTS in bands:
+        if self._target.reads_candidates and HEIGHTS in bands:
             # A tower unlike any in training must not drown the other inputs.
             bands[HEIGHTS] = np.arcsinh(bands[HEIGHTS])
         # A user's band may have the name of a derived channel, so each list keeps its own.

@@ -14,7 +14,8 @@ from typing import Self
 import yaml
 
 from delemera.audit.findings import Outline, Patch, VariantChange
-from delemera.config.loading import CONFIG_FOLDER, Config, merge, read_config_file, resolve_settings
+from delemera.config import CONFIG_FOLDER
+from delemera.config.loading import Config, merge, read_config_file, resolve_settings
 from delemera.config.settings import Settings
 from delemera.core.files import scratch_folder, write_text
 from delemera.core.layout import Layout

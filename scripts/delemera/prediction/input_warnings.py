@@ -123,8 +123,8 @@ def model_warnings(model: Model, least_coverage: float = 0.85) -> Iterator[str]:
 def _company_warnings(companions: Companions) -> Iterator[str]:
     if companions.repeats:
         yield (
-            f"{name_some(companions.repeats)} had no say in its rating: each repeats it or another "
-            "DSM, or was made by `fuse` or `correct`."
+            f"{name_some(companions.repeats)} gave no second opinion of it: each repeats it or "
+            "another DSM, or was made by `fuse` or `correct`."
         )
     # A fusion has already heard the other DSMs.
     is_derived = companions.member and companions.member.dsm.made_from

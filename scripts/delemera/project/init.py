@@ -10,8 +10,9 @@ from pathlib import Path
 
 import yaml
 
+from delemera.config import CONFIG_FOLDER
 from delemera.config.dataset import ChipSettings
-from delemera.config.loading import CONFIG_FOLDER, read_config_file
+from delemera.config.loading import read_config_file
 from delemera.config.settings import Settings
 from delemera.core.errors import InputError
 from delemera.core.text import listed

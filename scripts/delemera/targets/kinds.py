@@ -64,10 +64,11 @@ class Target(ABC):
     # Whether a prediction is the size of a height's error in metres, which weighs and ranks DSMs.
     is_height_error: ClassVar[bool] = False
     has_bound: ClassVar[bool] = True
-    # Whether it predicts the true surface, and so needs signed errors and can correct a DSM.
+    # Whether it predicts the true surface, and so can correct a DSM.
     is_surface: ClassVar[bool] = False
     # Whether its last inputs are the candidate heights that it chooses among.
     reads_candidates: ClassVar[bool] = False
+    needs_signed_errors: ClassVar[bool] = False
     # Whether a model that was trained with orthos cannot do without them.
     needs_orthos: ClassVar[bool] = True
     default_family: ClassVar[str] = "tiramisu"
@@ -262,6 +263,7 @@ class Surface(AbsoluteError):
     least_crop = 64
     is_surface = True
     reads_candidates = True
+    needs_signed_errors = True
     needs_orthos = False
     default_family = "unet"
 

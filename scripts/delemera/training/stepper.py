@@ -131,7 +131,8 @@ class Stepper:
         if isinstance(parent, type(self.network)):
             self.network.inherit(parent)
         self.network.place(ranks.device)
-        self.flops = self.network.training_flops(self._crop) * self._batch
+        with true_float32():
+            self.flops = self.network.training_flops(self._crop) * self._batch
         self._norms = [
             module for module in self.network.modules() if isinstance(module, nn.BatchNorm2d)
         ]
