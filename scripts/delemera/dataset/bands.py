@@ -1,7 +1,7 @@
 """Bands are a chip's inputs, by name: the DSM, its orthos and the table's `band_NAME` columns."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,7 @@ from delemera.core.errors import DelemeraError
 
 # Each is (y, x) float32, with NaN in voids.
 Bands = dict[str, np.ndarray]
+Context = Mapping[str, np.ndarray]
 HEIGHTS = "dsm"
 ORTHOS = ("left", "right")
 # The context's layer that brings a DSM to the altitude at which a model was trained.
@@ -27,7 +28,7 @@ class Chip:
     bands: Bands
     water: np.ndarray
     pixel_size: float
-    context: Bands = field(default_factory=dict, kw_only=True)
+    context: Context = field(default_factory=dict, kw_only=True)
 
     @property
     def heights(self) -> np.ndarray:

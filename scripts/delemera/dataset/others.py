@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from delemera.dataset.bands import Bands, Chip
+from delemera.dataset.bands import Bands, Chip, Context
 from delemera.dataset.derived import local_mean
 from delemera.geodata.statistics import known_median
 
@@ -62,7 +62,7 @@ def companion_layers(companions: np.ndarray, count: int) -> Bands:
     return {f"{_COMPANION}{number:02}": layer for number, layer in enumerate(layers)}
 
 
-def stack_of(heights: np.ndarray, context: Bands) -> np.ndarray:
+def stack_of(heights: np.ndarray, context: Context) -> np.ndarray:
     """Stack a DSM's heights, and then those of its companions that have any, as (DSM, y, x)."""
     companions = [context[name] for name in sorted(context) if name.startswith(_COMPANION)]
     return np.stack([heights, *(layer for layer in companions if np.isfinite(layer).any())])
@@ -73,7 +73,7 @@ def others_median(chip: Chip) -> np.ndarray | None:
     return chip.context.get("median")
 
 
-def others_channels(heights: np.ndarray, context: Bands, subset: str = "") -> list[np.ndarray]:
+def others_channels(heights: np.ndarray, context: Context, subset: str = "") -> list[np.ndarray]:
     """Derive the `OTHERS_CHANNELS`, in order. With no companion, each is 0 or void."""
     prefix = f"{subset}." if subset else ""
     median, spread, count, agreeing = (context[prefix + name] for name in _LAYERS)

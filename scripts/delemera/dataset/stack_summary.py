@@ -11,7 +11,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from delemera.dataset.bands import HEIGHTS, Bands, level_of
+from delemera.dataset.bands import HEIGHTS, Bands, Context, level_of
 from delemera.dataset.derived import local_mean
 from delemera.geodata.statistics import Ranked
 from delemera.targets import mixture
@@ -249,7 +249,7 @@ class StackSummary:
         return np.concatenate([self.channels, own[None]])
 
 
-def mixture_candidates(heights: np.ndarray, context: Bands) -> Bands:
+def mixture_candidates(heights: np.ndarray, context: Context) -> Bands:
     """Derive the heights that a `surface` model of the first kind chooses among, by channel.
 
     Each is in metres above the DSM, squashed. With no companion, the DSM stands in for them.

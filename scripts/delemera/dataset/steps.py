@@ -14,7 +14,7 @@ import numpy as np
 
 from delemera.config.variants import ClaheSettings
 from delemera.core.user_code import Code, LoadedCode, following_data
-from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Moments, deviation_of, level_of
+from delemera.dataset.bands import HEIGHTS, ORTHOS, Bands, Context, Moments, deviation_of, level_of
 from delemera.dataset.fitted import FittedStep, FittedVariant
 
 # It leaves its argument as it was.
@@ -74,7 +74,7 @@ def _mapping(read: np.ndarray, stepped: np.ndarray) -> tuple[float, float]:
     return float(gain), float(moved[1] - gain * middle)
 
 
-def localised(read: Bands, stepped: Bands, context: Bands) -> Bands:
+def localised(read: Bands, stepped: Bands, context: Context) -> Bands:
     """Take heights above their surroundings, and standardise orthos by their own scene.
 
     The context is of the bands as they were read, so it follows any step that moves or scales one.

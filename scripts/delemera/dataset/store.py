@@ -2,9 +2,9 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,6 +25,7 @@ _NOT_BANDS = ("error", "valid", "water", "counted")
 # Chunks are what is decoded at once. Shards are files, and parallel file systems want few.
 _CHUNK_PIXELS = 256 * 256
 _CHUNKS_PER_SHARD = 64
+_KEPT_CONTEXT_CHUNKS = 64
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,24 @@ class StoreWriter(LayerWriter):
         self.close({**asdict(settings), "seed": split.seed, "split_rule": asdict(split)})
 
 
+class _Context(Mapping[str, np.ndarray]):
+    """One chip's context. A layer is decoded only when asked for, since a variant reads few."""
+
+    def __init__(self, names: list[str], read: Callable[[str], np.ndarray], offset: int) -> None:
+        self._names = names
+        self._read = read
+        self._offset = offset
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self._read(name)[self._offset])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 class ChipStore:
     """Reads whole chunks, without xarray's cost for each access.
 
@@ -168,6 +187,7 @@ class ChipStore:
         self._context: dict[str, Any] = {}
         for kind in context:
             self._open_context(kind)
+        self._context_chunk = lru_cache(_KEPT_CONTEXT_CHUNKS)(self._read_context)
         self._tested = set(self.blocks[self.splits == "test"].tolist())
 
     def _open_context(self, kind: str) -> None:
@@ -180,6 +200,9 @@ class ChipStore:
         require_format(path, group.attrs.get("format"), FORMAT)
         self.context_digests[kind] = group.attrs["digest"]
         self._context |= dict(group.arrays())
+
+    def _read_context(self, start: int, name: str) -> np.ndarray:
+        return np.asarray(self._context[name][start : start + self.chunk])
 
     @cached_property
     def _boxes(self) -> np.ndarray:
@@ -215,7 +238,7 @@ class ChipStore:
             name: self._arrays[name][start : start + self.chunk]
             for name in (*self.bands, "error", "water", "counted")
         }
-        context = {name: array[start : start + self.chunk] for name, array in self._context.items()}
+        read_context = partial(self._context_chunk, start)
         return {
             start + offset: LabelledChip(
                 bands={name: read[name][offset] for name in self.bands},
@@ -223,7 +246,7 @@ class ChipStore:
                 pixel_size=float(self._pixel_sizes[start + offset]),
                 error=self._outside_buffer(start + offset, read["error"][offset]),
                 counted=read["counted"][offset],
-                context={name: values[offset] for name, values in context.items()},
+                context=_Context(list(self._context), read_context, offset),
             )
             for offset in range(len(read["error"]))
         }

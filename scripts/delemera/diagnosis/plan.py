@@ -83,8 +83,8 @@ _STOCK_CROP = 64
 _CURVE_RUNS = 2
 # With fewer, the stock network has barely left its start, and is not trained at all.
 FEWEST_STOCK_STEPS = 300
-# A user's network may be far larger than ours, and is not judged on a few steps.
-_OWN_NETWORK_FLOPS = 10
+# A user's network or a `start` may be far larger than ours, and is not judged on a few steps.
+_GIVEN_NETWORK_FLOPS = 10
 
 
 def chains_of(count: int) -> list[tuple[int, ...]]:
@@ -132,9 +132,9 @@ class Plan:
             curves=section.curves,
         )
 
-    def for_own_network(self) -> Self:
-        """Allow more FLOPs, for a user's network."""
-        gflops = self.budget.max_gflops and _OWN_NETWORK_FLOPS * self.budget.max_gflops
+    def for_given_network(self) -> Self:
+        """Allow more FLOPs, for a network whose size is not ours to choose."""
+        gflops = self.budget.max_gflops and _GIVEN_NETWORK_FLOPS * self.budget.max_gflops
         return replace(self, budget=replace(self.budget, max_gflops=gflops))
 
     def _trial(self, role: str, genome: Genome, budget: Budget, run: int = 0) -> Trial:

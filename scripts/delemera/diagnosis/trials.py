@@ -160,7 +160,8 @@ class _VariantRun:
         self._runner = runner
         self._variant, self.fitted, self._explored = as_searched(layout, settings, name)
         plan = Plan.of(settings)
-        self._plan = plan.for_own_network() if self._variant.own_network else plan
+        is_given = self._variant.own_network or self._variant.start
+        self._plan = plan.for_given_network() if is_given else plan
         self._champion: Trial | None = None
         # Each role here is a field of `VariantTrials`.
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
