@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import delemera
+from delemera.config.loading import resolve_settings
 from delemera.core.errors import DelemeraError
 from delemera.dataset.bands import Chip, Moments
 from delemera.diagnosis.controls import CONTROLS
@@ -85,6 +86,16 @@ def test_the_stock_network_is_scored_with_its_steps(run):
     outcome = run(replace(replace(plan(5), stock_steps=1).stock(), most_chips=1))
     assert outcome.steps == 1
     assert outcome.test["network"].scores.pixels > 0
+
+
+def test_by_default_a_start_from_the_base_model_can_afford_all_its_steps():
+    started = {"name": "surface", "target": "surface", "start": "base", "inputs": ["dsm", "others"]}
+    chosen = resolve_settings({"scenes": "scenes.csv", "variants": [started, "global"]})
+    usual = Plan.of(chosen)
+    larger, same = (usual.for_variant(variant).budget for variant in chosen.variants)
+    four_crops = 4 * delemera.load_model("base").network.training_flops(64) / 1e9
+    assert same.max_gflops < four_crops * larger.steps_per_epoch < larger.max_gflops
+    assert same == usual.budget
 
 
 def test_the_simple_features_on_a_plane_with_agreeing_orthos():

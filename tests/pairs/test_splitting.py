@@ -134,6 +134,8 @@ def test_pairs_mix_with_lidar_on_the_same_blocks(pairs, capsys):
     for name, chip in zip(store.scenes, store.chips(np.arange(len(store.scenes))), strict=True):
         assert np.nanmax(chip.context["count"]) == (name in ("lidar", "ready"))
         assert 15 < chip.context["dsm.level"].mean() < 36
+    # Only those two layers were decoded, once for each chunk.
+    assert store._context_chunk.cache_info().misses == 2 * -(-len(store.scenes) // store.chunk)
 
     check_project(settings(chips={"size": 32}), pairs.table(), pairs.folder / "check.txt")
     printed = capsys.readouterr().out

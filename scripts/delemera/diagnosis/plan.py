@@ -132,8 +132,10 @@ class Plan:
             curves=section.curves,
         )
 
-    def for_given_network(self) -> Self:
-        """Allow more FLOPs, for a network whose size is not ours to choose."""
+    def for_variant(self, variant: Variant) -> Self:
+        """Allow more FLOPs if the size of the variant's network is not ours to choose."""
+        if not (variant.own_network or variant.start):
+            return self
         gflops = self.budget.max_gflops and _GIVEN_NETWORK_FLOPS * self.budget.max_gflops
         return replace(self, budget=replace(self.budget, max_gflops=gflops))
 

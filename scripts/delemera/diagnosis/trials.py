@@ -159,9 +159,7 @@ class _VariantRun:
         self._name = name
         self._runner = runner
         self._variant, self.fitted, self._explored = as_searched(layout, settings, name)
-        plan = Plan.of(settings)
-        is_given = self._variant.own_network or self._variant.start
-        self._plan = plan.for_given_network() if is_given else plan
+        self._plan = Plan.of(settings).for_variant(self._variant)
         self._champion: Trial | None = None
         # Each role here is a field of `VariantTrials`.
         self._by_role: dict[str, Ticket[TrialOutcome]] = {}
