@@ -76,7 +76,7 @@ def restore_durations(config: dict[str, Any], files: Iterable[str | Path]) -> No
 
 
 def refuse_lost_keys(files: Iterable[str | Path]) -> None:
-    """Refuse a file that gives a section twice, if YAML would drop a key with the first."""
+    """Refuse a file that repeats a section and so loses a key: YAML keeps only the last."""
     for file in files:
         root = yaml.compose(Path(file).read_bytes(), yaml.BaseLoader)
         kept = yaml.load(Path(file).read_bytes(), yaml.BaseLoader)
@@ -135,7 +135,7 @@ def _without_none(kind: Any) -> Any:
 
 
 def _numbers_read(value: Any) -> Any:
-    """Turn text such as 1e-3, which YAML leaves, into numbers where no type is declared."""
+    """Turn text such as 1e-3 into numbers in the user's own arguments, since YAML does not."""
     if isinstance(value, Mapping):
         return {key: _numbers_read(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -277,7 +277,7 @@ def as_pasted(variant: Variant) -> str:
 
 
 def config_warnings(user: Mapping[str, Any]) -> list[str]:
-    """Warn of variants that are only named like a normalisation."""
+    """Warn of variants whose name suggests a normalisation, and that set no `normalize`."""
     names = [
         variant["name"]
         for variant in user.get("variants", [])

@@ -30,7 +30,7 @@ def paths_of(files: FilePath | Sequence[FilePath] | None) -> list[str]:
 
 
 def path_text(path: FilePath | None) -> str | None:
-    """Give a path as text, and None as it is."""
+    """Give a path as text, or None for None."""
     return None if path is None else os.fspath(path)
 
 

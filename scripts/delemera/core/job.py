@@ -101,7 +101,7 @@ class RuleJob:
         return [self.layout.root / name for name in self.recipe.results] if self.recipe else []
 
     def reads(self, result: Path) -> bool:
-        """Tell whether the job comes after the one whose first result this is."""
+        """Tell whether this job depends on the job whose first result is `result`."""
         return self.recipe is not None and self.layout.name_of(result) in self.recipe.after
 
 

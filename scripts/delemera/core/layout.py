@@ -83,7 +83,7 @@ class Layout:
     stack = _at("stack.json")
 
     def pairs(self) -> "Layout":
-        """Give the layout of ready-made pairs. Those split by ground have a scene's rasters."""
+        """Give the layout under pairs/, where a pair that is split by ground has its rasters."""
         return Layout(self.root / "pairs")
 
     def fold(self, number: int) -> "FoldLayout":
@@ -107,7 +107,7 @@ class Layout:
         return self.root / "predictions" / variant / f"{scene}.tif"
 
     def name_of(self, result: str | Path) -> str:
-        """Give a result's path from the results folder."""
+        """Give a result's path, relative to the results folder."""
         return os.path.relpath(result, self.root)
 
     def stamp(self, result: str | Path) -> Path:

@@ -24,7 +24,7 @@ class Status:
 
 
 def progress_bar(name: str, total: float) -> "tqdm[NoReturn]":
-    """Make a bar that short or nameless work does not show. A batch log gets few updates."""
+    """Make a progress bar, hidden for short or nameless work. A batch log gets few updates."""
     return tqdm(
         desc=name,
         total=total,

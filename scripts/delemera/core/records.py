@@ -64,6 +64,6 @@ def digest(value: object) -> str:
 
 
 def file_stamps(files: list[str]) -> str:
-    """Hash files' sizes and times. Unlike Snakemake, this sees a change to an older time."""
+    """Hash files' sizes and times. Unlike Snakemake, this notices a file that became older."""
     statuses = [(file, Path(file).stat()) for file in files if os.access(file, os.R_OK)]
     return digest([(file, status.st_size, status.st_mtime_ns) for file, status in statuses])

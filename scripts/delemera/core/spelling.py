@@ -25,7 +25,7 @@ _current: ContextVar[Spelling] = ContextVar("spelling", default="column")
 
 @contextmanager
 def spelling(kind: Spelling) -> Iterator[None]:
-    """Have messages name inputs in this way meanwhile."""
+    """Make messages name inputs as columns, flags, arguments or keys, within this context."""
     token = _current.set(kind)
     try:
         yield
@@ -68,7 +68,7 @@ def spelt(column: str) -> str:
 
 
 def for_a_table(words: str) -> str:
-    """Keep these words only if the user gave a table, since nobody else can follow them."""
+    """Give this advice if the user gave a scene table, and otherwise an empty string."""
     return words if _current.get() == "column" else ""
 
 

@@ -103,7 +103,7 @@ def file_states(files: Iterable[str]) -> FileStates:
 
 
 class Stamps:
-    """Stamps by their job's first result, such as `aligned/a.tif`. `get` reads each once."""
+    """Jobs' stamps, by the job's first result, such as `aligned/a.tif`. `get` reads each once."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

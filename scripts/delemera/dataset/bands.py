@@ -64,7 +64,7 @@ def deviation_of(band: str) -> str:
 
 
 def column_of(band: str) -> str:
-    """Name a band's column. The channels of a multi-band raster NAME are NAME.1, NAME.2 and on."""
+    """Give NAME for a band NAME, or for NAME.1, NAME.2 and so on of a multi-band raster."""
     return band.partition(".")[0]
 
 

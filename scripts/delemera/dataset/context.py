@@ -74,7 +74,7 @@ def _surveyed(scenes: TrainingScenes, hints: Mapping[str, Hint], name: str) -> D
 def _companions(
     store: ChipStore, scenes: TrainingScenes, hints: Mapping[str, Hint], names: Set[str]
 ) -> dict[str, Companions]:
-    """Find companions. A scene that is held out accompanies only its like, and moves no other."""
+    """Find companions. A held-out scene accompanies only held-out ones, and moves no other."""
     hold_out = store.split.hold_out
     held_out = {s.id for s in scenes.on_ground.values() if hold_out.names(s.id, s.site)}
     pool = ThreadPool.of()

@@ -47,7 +47,7 @@ def height_channels(heights: np.ndarray, unit: float) -> dict[str, np.ndarray]:
 
 
 def pair_channels(left: np.ndarray, right: np.ndarray) -> dict[str, np.ndarray]:
-    """Measure the orthos' agreement, which a right DSM gives, and the contrast matching needs."""
+    """Derive the `PAIR_CHANNELS`. Orthos agree where the DSM is right; matching needs contrast."""
     left = left - local_mean(left, _NEAR)
     right = right - local_mean(right, _NEAR)
     first, second, both = (local_mean(v, _NEAR) for v in (left**2, right**2, left * right))

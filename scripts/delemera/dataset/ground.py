@@ -47,7 +47,7 @@ class _Cells:
 
     @classmethod
     def of(cls, read: Reader, shape: tuple[int, int], side: int) -> Self:
-        """Summarise a scene, with a border of empty cells so that each pixel is between centres."""
+        """Summarise a scene by cells. An empty border puts every pixel between cells' centres."""
         rows, columns = (math.ceil(extent / side) for extent in shape)
         layers = np.zeros((4, rows + 2, columns + 2))
         step = max(1, BLOCK // side)
@@ -73,7 +73,7 @@ class _Cells:
 
 
 def _without_cloud(cells: _Cells, cell_metres: float, patch_cells: int = 5) -> _Cells:
-    """Drop cloud. A wide one would outvote the ground beside it, which would look like a pit."""
+    """Drop cloudy cells. A wide cloud would make the ground beside it look like a pit."""
     import cv2
 
     is_known = cells.shares > 0
@@ -154,7 +154,7 @@ class Ground:
         return cls(plane + _moving_plane(cells, residuals, reach), side)
 
     def _between(self, start: int, count: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give each pixel's cell before it along an axis, and how far it is towards the next."""
+        """For each pixel on an axis, give the cell before it and how far it is to the next."""
         places = (np.arange(start, start + count) + 0.5) / self.side + 0.5
         before = np.floor(places).astype(int).clip(0, self.levels.shape[axis] - 2)
         return before, places - before

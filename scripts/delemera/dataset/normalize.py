@@ -88,7 +88,7 @@ def _scaled_as(fitted: FittedVariant, start: FittedVariant) -> FittedVariant:
 
 
 def _require_signed_errors(variant: Variant, store: ChipStore, clearly: float = 0.05) -> None:
-    """Refuse errors with no sign or the wrong one. A DSM that stands out is mostly too high."""
+    """Refuse unsigned or reversed errors. Where a DSM sticks up, it is mostly too high."""
     agreement = 0.0
     chips = list(store.chips(store.sample("train", 256)))
     for chip in chips:

@@ -44,7 +44,7 @@ def summary(heights: np.ndarray, companions: np.ndarray, agreement_metres: float
 def subset_summaries(
     heights: np.ndarray, companions: np.ndarray, rng: np.random.Generator
 ) -> Bands:
-    """Summarise one to three random companions, and some more. Training learns to use either."""
+    """Summarise two random subsets of the companions, to train with fewer: 1-3, and 4 or more."""
     present = companions[np.isfinite(companions).any(axis=(1, 2))]
     sizes = rng.integers(1, 4), rng.integers(4, max(len(present), 5))
     return {
@@ -69,7 +69,7 @@ def stack_of(heights: np.ndarray, context: Context) -> np.ndarray:
 
 
 def others_median(chip: Chip) -> np.ndarray | None:
-    """Give the companions' median in metres at the chip's level, or None if they were not read."""
+    """Give the companions' median in metres, NaN where there are none, or None if unread."""
     return chip.context.get("median")
 
 

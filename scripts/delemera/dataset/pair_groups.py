@@ -58,7 +58,7 @@ def twins_of(pairs: Sequence[PairRecord], glimpses: dict[str, Glimpse]) -> Twins
 
 
 def group_pairs(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, list[PairRecord]]:
-    """Group pairs that share ground or, with no georeferencing, a `site`. Names start with why."""
+    """Group pairs that share ground or, if unplaced, a `site`. A name starts with its reason."""
     by_id = {pair.id: pair for pair in pairs}
     groups = DisjointSet(by_id)
     first_of_site: dict[str, str] = {}
@@ -113,7 +113,7 @@ def _number_groups(
 
 
 def _given_splits(pairs: Sequence[PairRecord], twins: Twins) -> dict[str, str]:
-    """Give the owner's splits by pair. One that shows the ground of a later split is not used."""
+    """Give each pair's `split` from the table. One on the ground of a later split is unused."""
     given = {pair.id: pair.split for pair in pairs if pair.split}
     splits = {}
     for pair in pairs:

@@ -106,7 +106,7 @@ class Preprocessing:
         return np.nan_to_num(np.array(subsets, np.float16))
 
     def without_orthos(self) -> dict[int, float]:
-        """Give the value that each of the orthos' channels has without them, by its index."""
+        """Give the value of each ortho channel for a DSM that has no orthos, by channel index."""
         void = np.full((1, 1), np.nan, np.float32)
         values = dict.fromkeys(ORTHOS, 0.0)
         if self.fitted.derived_inputs:

@@ -250,9 +250,10 @@ class StackSummary:
 
 
 def mixture_candidates(heights: np.ndarray, context: Context) -> Bands:
-    """Derive the heights that a `surface` model of the first kind chooses among, by channel.
+    """Derive the heights that a mixture model chooses among, by channel.
 
-    Each is in metres above the DSM, squashed. With no companion, the DSM stands in for them.
+    Each is in metres above the DSM, squashed, so altitude means nothing to the network. With no
+    companion, the DSM stands in for them.
     """
 
     def highest(values: np.ndarray, side: int) -> np.ndarray:
@@ -268,7 +269,7 @@ def mixture_candidates(heights: np.ndarray, context: Context) -> Bands:
     # Above the ground, so that a hillside does not bend the filters.
     ground = context[level_of(HEIGHTS)]
     relief = middle - ground
-    near, wide = (local_mean(relief, side) for side in (7, 25))
+    near, wide = (local_mean(relief, side) for side in (7, 25))  # Sides are in pixels.
     surfaces = near, wide, -highest(-relief, 9), highest(relief, 5), 0
     candidates = [*theirs, *(surface + ground for surface in surfaces)]
     channels = zip(mixture.CANDIDATE_CHANNELS, candidates, strict=True)

@@ -25,7 +25,7 @@ _NOT_BANDS = ("error", "valid", "water", "counted")
 # Chunks are what is decoded at once. Shards are files, and parallel file systems want few.
 _CHUNK_PIXELS = 256 * 256
 _CHUNKS_PER_SHARD = 64
-_KEPT_CONTEXT_CHUNKS = 64
+_KEPT_CONTEXT_CHUNKS = 64  # Each is of one layer.
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def code_folder(results: Path, digest: str | None) -> Path:
 
 
 def _start_description(variant: Variant) -> Record | None:
-    """Read the model.json of the model that a variant starts from, and refuse one that misfits."""
+    """Read the model.json of a variant's start, if it has one. Refuse a model that won't fit."""
     if variant.start is None or variant.start.endswith(".safetensors"):
         return None
     path = model_folder(os.path.expanduser(variant.start)) / MODEL_DESCRIPTION  # noqa: PTH111

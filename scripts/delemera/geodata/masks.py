@@ -194,7 +194,7 @@ def open_mask(
 
 @dataclass(frozen=True)
 class SceneMasks:
-    """A scene's masks. `is_water_classified` if the water is the LiDAR's, and no user's file."""
+    """A scene's masks. `is_water_classified` if the water is from the LiDAR's classes."""
 
     water: Mask | None = None
     exclude: Mask | None = None

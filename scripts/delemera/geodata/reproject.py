@@ -63,7 +63,7 @@ def _write_truth(layout: Layout, scene: str, site: str, knots: np.ndarray | None
 
 
 def _unchecked_unit_warnings(dsm: HeightRaster, truth: TruthRecord) -> list[str]:
-    """Warn if both sides were converted to metres, since alignment then sees no wrong unit."""
+    """Warn if `dsm_z_unit` may copy a mislabelled truth's unit. Alignment cannot detect that."""
     reference = dsm.reference
     is_forced = reference.z_unit_source == "dsm_z_unit" and reference.z_unit != "m"
     is_doubtful = truth.z_unit != "m" and not truth.z_unit_source.startswith("truth_")

@@ -28,7 +28,7 @@ class Tile:
 
 
 def _odd_and_usual(tiles: list[Tile]) -> tuple[list[Tile], Reference]:
-    """Find the tiles in an odd unit, and the usual one. All feet are one, and metres win ties."""
+    """Find the odd tiles and the usual unit. Both kinds of foot count as one; metres win ties."""
     counts = Counter(round(tile.reference.z_scale, 4) for tile in tiles)
     scale = max(counts, key=lambda metres: (counts[metres], metres))
     odd = [tile for tile in tiles if round(tile.reference.z_scale, 4) != scale]

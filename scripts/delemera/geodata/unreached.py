@@ -101,7 +101,7 @@ class _Overview:
         self.pixels = float(unmasked * area / math.prod(pixel_metres(ground)))
 
     def bounds(self) -> Window:
-        """Bound the dry LiDAR, in the scene's pixels. An area under a cell lies at the scene."""
+        """Give a window around the dry LiDAR and the scene, where a sliver under a cell may be."""
         spans = []
         rows, columns = np.nonzero(self._shares > 1e-6)
         for cells, first, side in (

@@ -282,7 +282,7 @@ def _band_problems(columns: list[str]) -> list[str]:
 
 
 def _schema_problems(row: dict[str, str]) -> Iterator[str]:
-    """Word what the schema finds. It requires some columns, pairs others, and has patterns."""
+    """Describe each cell of a row that is missing, or does not match the schema's pattern."""
     for error in Draft202012Validator(load_schema("scenes")).iter_errors(row):
         rule: Any = error.validator_value
         if error.validator == "required":

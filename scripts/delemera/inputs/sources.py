@@ -53,7 +53,7 @@ PAIRS_SITE = "pairs"
 
 @dataclass(frozen=True)
 class Source:
-    """One input and its overrides. `role` is its column, and the prefix of theirs."""
+    """An input and its overrides. `role` is its column, such as `dsm`, and prefixes `dsm_crs`."""
 
     role: str
     path: str
@@ -63,7 +63,7 @@ class Source:
     band: str | None = None
 
     def override(self, key: str) -> str:
-        """Name, for a message, where the user sets its `crs`, `z_unit`, `nodata` or `band`."""
+        """Name the column or flag that sets its `crs`, `z_unit`, `nodata` or `band`."""
         return spelt(f"{self.role}_{key}")
 
 
@@ -198,7 +198,7 @@ def _sidecars(path: Path) -> list[Path]:
 
 
 def _may_have_sidecars(files: list[str]) -> list[str]:
-    """Leave out images that are alone. Listing a folder is far quicker than a search for each."""
+    """Drop images with no sidecar. Among many, listing a folder beats a search for each."""
     if len(files) < 1000:
         return files
     paths = list(map(Path, files))

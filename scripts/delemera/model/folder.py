@@ -95,7 +95,7 @@ class Model:
         return as_json(self.fitted)
 
     def suits(self, pixel_size: float) -> bool:
-        """Tell whether it takes these pixels. Only the base model refuses any: nobody chose it."""
+        """Tell whether it takes this pixel size. Only the base model, the default, refuses any."""
         low, high = self.fitted.pixel_size_range
         return not self.description.is_base or low / 2 <= pixel_size <= high * 2
 
@@ -118,7 +118,7 @@ class Model:
         """Compute an `Estimate`'s layers from a stack of (DSM, y, x), which `ranked` has sorted.
 
         The base model learned from generated ground alone. It takes a lone DSM's hills for
-        blunders, and a user's model knows better where real DSMs err. So it alone gets help.
+        blunders, and a user's model knows better where real DSMs err. So only it is adjusted here.
         """
         is_base = self.description.is_base
         summary = StackSummary.of(heights, ranked, pixel if is_base and len(heights) == 1 else 0)

@@ -37,7 +37,7 @@ class Network(nn.Module, ABC):
 
 
 class EncoderDecoder(Network):
-    """A network that halves its maps at each of `down`, and then doubles them for its `head`."""
+    """A network that halves its maps at each layer of `down`, and restores them for `head`."""
 
     down: nn.ModuleList
     head: nn.Conv2d

@@ -85,7 +85,7 @@ class OwnNetwork(Network):
         raise failures[0]
 
     def padded_side(self, side: int) -> int:
-        """Find the nearest side that the module takes, for chips of this side."""
+        """Find a side that the module takes: this one padded if it can be, or else a tile's."""
         if side not in self._padded_sides:
             self._padded_sides[side] = self._smallest_side(side)
         return self._padded_sides[side]

@@ -1,4 +1,7 @@
-"""Errors by predictor and block of ground, and the scores and intervals that come of them."""
+"""The scores that docs/search.md defines, and their intervals.
+
+The unit of every interval and test is a block of ground, since neighbouring pixels err together.
+"""
 
 import math
 from collections import defaultdict
@@ -92,7 +95,7 @@ Predictions = Mapping[str, np.ndarray | float]
 
 
 def skill(error: float, constant_error: float) -> float:
-    """Give the share of the constant's error that is removed, or 0 if that is already perfect."""
+    """Give the share of the constant's error that is removed, or 0 if the constant is perfect."""
     return 1 - error / constant_error if constant_error > 0 else 0.0
 
 

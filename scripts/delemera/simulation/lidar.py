@@ -31,14 +31,14 @@ def _returns(town: Scenery, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     index = np.concatenate([np.arange(len(z)), under, birds])
     z = np.concatenate([z, town.terrain[pixel][under], z[birds] + rng.uniform(80, 300, len(birds))])
     extra = [np.full(len(under), GROUND), np.full(len(birds), _HIGH_NOISE_CLASS)]
-    z += rng.normal(0, 0.03, len(z))
+    z += rng.normal(0, 0.03, len(z))  # Ranging noise, in metres.
     return east[index], south[index], z, np.concatenate([classes, *extra]).astype(np.uint8)
 
 
 def write_lidar(town: Scenery, seed: int, tiles: list[Path]) -> None:
     """Survey the town, and write its four quarters to these `tiles`."""
     east, south, z, classes = _returns(town, np.random.default_rng([seed, 1]))
-    crs = CRS("EPSG:2154")
+    crs = CRS("EPSG:2154")  # Not the DSMs' CRS.
     x, y = convert(CRS(towns.CRS), crs, towns.WEST + east, towns.NORTH - south)
     quarter = 2 * (y > np.median(y)) + (x > np.median(x))
     for number, path in enumerate(tiles):

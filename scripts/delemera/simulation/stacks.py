@@ -1,7 +1,7 @@
 """Stacks for the base model, of every kind that users have, with a matcher's errors laid on them.
 
-That takes milliseconds. Rendering and matching a site takes seconds, so training would run out of
-such ground. Lengths across are in pixels, and heights in metres.
+Laying errors takes milliseconds. Rendering and matching a site takes seconds, so training would run
+out of such ground. Lengths across are in pixels, and heights in metres.
 """
 
 from collections.abc import Callable

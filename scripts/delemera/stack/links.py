@@ -57,8 +57,8 @@ class Ties:
     """Cells of ground that two DSMs share: each one's place in metres, median rise and noise.
 
     Cloud, water and blunders may cover most of an overlap, so no median will do. Their differences
-    are rough and follow no plane, and that tells them from clear ground. `cell` is the same number
-    in every link that has that cell.
+    are rough and follow no plane, and that tells them from clear ground. `rise` is the difference
+    of the DSMs' heights. `cell` is the same number in every link that has that cell.
     """
 
     cell: np.ndarray

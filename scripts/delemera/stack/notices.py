@@ -104,7 +104,7 @@ def registration_warnings(members: Sequence[Member], reach: float) -> Iterator[s
 
 
 def describe_moves(members: Sequence[Member]) -> str:
-    """Word the largest shift, level and tilt among the members."""
+    """Describe the largest shift, level and tilt among the members."""
     offsets = [member.total_offset for member in members]
     shift = max(math.hypot(offset.dx, offset.dy) for offset in offsets)
     level = max(abs(offset.dz) for offset in offsets)

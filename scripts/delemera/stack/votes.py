@@ -86,7 +86,7 @@ class Ballot:
         self.standings[number] = Standing(why, [self._dsms[other].id for other in to])
 
     def heed_lineage(self) -> None:
-        """Make an output of ours yield to its DSMs if all are given. If only some are, they do."""
+        """Make our output yield to its sources if all are given. Otherwise they yield to it."""
         by_id = {dsm.id: dsm.fingerprint for dsm in self._dsms}
         originals = [{by_id.get(name, name) for name in dsm.made_from} for dsm in self._dsms]
         derived = [number for number, dsm in enumerate(self._dsms) if dsm.made_from]

@@ -28,12 +28,12 @@ _MOST_RISE_METRES = 5.0
 
 
 def squashed(metres: np.ndarray) -> np.ndarray:
-    """Squash metres as these models' inputs were."""
+    """Compress metres by arcsinh, as a mixture model's inputs are."""
     return np.asarray(np.arcsinh(metres / _UNIT_METRES) / 2)
 
 
 def is_mixture(channels: Sequence[str]) -> bool:
-    """Tell whether a model with these input channels is of the first kind."""
+    """Tell whether a model with these input channels is a mixture model."""
     return tuple(channels[-len(CANDIDATE_CHANNELS) :]) == CANDIDATE_CHANNELS
 
 
@@ -42,7 +42,7 @@ def _in_metres(squashed: Tensor) -> Tensor:
 
 
 def is_far_above_every_dsm(rise: Tensor, candidates: Tensor) -> Tensor:
-    """Mark where a rise ends far above the DSM and all its companions, among the `candidates`."""
+    """Mark where a rise ends far above every DSM. `candidates` are as for `Mixture.of`."""
     highest = candidates[:, : len(OF_COMPANIONS)].amax(dim=1, keepdim=True).clamp(min=0)
     return rise > _in_metres(highest) + _MOST_RISE_METRES
 

@@ -25,7 +25,7 @@ from delemera.training.trainer import PausedError, Trained, train
 
 
 def data_source(files: DataFiles, node_disk: str | None) -> DataSource:
-    """Find a variant's chips, on the node's disk if they fit. Fit the variant if none has."""
+    """Locate a variant's chips, on the node's disk if there is room. Fit a new pipeline first."""
     pipeline = files.pipeline
     if pipeline and not Path(files.fitted).exists():
         chips = ChipStore(Path(files.store), pipeline.split, pipeline.variant.context)

@@ -63,7 +63,7 @@ class Ranks:
         return values
 
     def agree_on_buffers(self, network: nn.Module) -> None:
-        """Give all ranks the first one's buffers, which a user's network may fit to its crops."""
+        """Copy rank 0's buffers to all, since a user's network may keep statistics of its crops."""
         if self.count > 1:
             for buffer in network.buffers():
                 distributed.broadcast(buffer, src=0)

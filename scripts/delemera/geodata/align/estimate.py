@@ -60,6 +60,7 @@ class PatchReader:
         self.pixel = pixel_metres(self.grid)
         self.truth_cell = max(truth.cell)
         self.frame = MetricGrid(self.grid, self.grid.centre)
+        # The overview has about 256 cells a side, each of at least 8 pixels.
         self._step = min(max(8, max(self.grid.shape) // 256), *self.grid.shape)
         self._overview = self.grid.coarser(self._step)
         means = read_means(self._surface, self._overview.whole, self._step)
@@ -210,7 +211,7 @@ def _match(reader: PatchReader, peak: Peak, samples: Samples) -> Fit | None:
 
 
 def _polish(reader: PatchReader, rough: Fit, held: Collection[int]) -> Fit:
-    """Refine a fit on fine cells. The truth is read again as it moves, so its start is no bias."""
+    """Refine a fit on fine cells, rereading the truth as it moves, so the start leaves no bias."""
     # A noisy DSM has no finer detail to match, and larger cells cover more of its ground.
     metres = float(np.clip(4 * rough.spread, 0.1, 0.6))
     factor = _factor(reader, max(metres, reader.truth_cell / 2))
@@ -257,7 +258,7 @@ def _is_clearly_worse(samples: Samples, rival: Pose, best: Pose, slack: float = 
 
 
 def _noise_doubt(fit: Fit, pixel: float, least_metres: float = 2.5, least_pixels: int = 2) -> str:
-    """Say so if the DSM misses the truth by more than a plane does, and its unit is no excuse."""
+    """Describe a DSM that misses the truth by more than a plane does, unless its unit is wrong."""
     limit = max(fit.relief[0], least_metres, least_pixels * pixel)
     if fit.spread <= limit or fit.pose.scale > WRONG_UNIT_SCALE:
         return ""

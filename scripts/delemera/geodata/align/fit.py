@@ -264,7 +264,7 @@ def _descend(
 
 
 def off_plane(plane: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit (term, sample) to heights by least absolute deviation: coefficients and residuals."""
+    """Fit terms of (term, sample) by least absolute deviation. Give coefficients and residuals."""
     coefficients = np.zeros(len(plane))
     coefficients[0] = np.median(heights)
     for _ in range(8):
@@ -290,7 +290,7 @@ def rough_fit(samples: Samples, start: Pose, held: Collection[int] = ()) -> Fit 
     dsm = samples.heights[samples.few][known]
     relief = off_plane(plane, truth)[1]
     median, high, highest = np.quantile(np.abs(relief), [0.5, 0.9, 0.98]).tolist()
-    held = {*held, SCALE} if highest < 1.5 else held  # Flat ground shows no scale.
+    held = {*held, SCALE} if highest < 1.5 else held  # Relief under 1.5 m shows no scale.
     free = [unknown for unknown in range(7) if unknown not in held]
 
     # A start for the heights that blunders cannot pull.

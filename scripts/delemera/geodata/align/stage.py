@@ -58,7 +58,7 @@ def _undetermined(estimate: Estimate) -> list[str]:
 
 
 def _wrong_unit(scene: SceneRecord) -> list[str]:
-    """Warn of a height scale that betrays feet. A side that was converted is the likelier wrong."""
+    """Warn of a height scale that suggests feet. Suspect first a side that was converted."""
     scale = scene.height_scale
     if scale is None or not (scale > WRONG_UNIT_SCALE or 0.25 < scale < 0.36):
         return []
@@ -338,7 +338,7 @@ def align_scene(
 ) -> SceneRecord:
     """Move the truth onto a scene's DSM, and write it with its water mask.
 
-    `known_shift` is the metres that the DSM lies east and north. `remove` replaces the settings'.
+    `known_shift` is the DSM's metres east and north of the truth. `remove` overrides the settings.
     """
     shift = None if known_shift is None else Pose(*known_shift)
     row = _Row(water, exclude, shift, settings.remove if remove is None else remove)

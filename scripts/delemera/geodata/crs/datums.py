@@ -72,7 +72,7 @@ def _spellings(vertical: str) -> set[str]:
 
 
 def datums_differ(first: str | None, second: str | None) -> bool:
-    """Tell whether both vertical datums are declared, and are not one however they are spelt."""
+    """Tell whether both vertical datums are declared, and differ in more than spelling."""
     if first is None or second is None or first == second:
         return False
     return _spellings(first).isdisjoint(_spellings(second))
@@ -93,7 +93,7 @@ def commonest_datum(verticals: Sequence[str | None]) -> str | None:
 def unconverted_warnings(
     path: str, truth: str | None, dsm: str | None, geoid: str | None
 ) -> list[str]:
-    """Warn of why a truth keeps its own datum, if the two differ or a geoid was given in vain."""
+    """Warn of an unconverted truth, if the datums differ or `reproject.geoid` went unused."""
     if truth and dsm and datums_differ(truth, dsm):
         remedy = "That takes PROJ's own grids: `reproject.geoid` converts only to the ellipsoid."
         if ELLIPSOIDAL in (truth, dsm):

@@ -33,7 +33,7 @@ class Declared:
 
 @dataclass(frozen=True)
 class Reference:
-    """How to read a file. `xy_scale` gives coordinates the CRS's unit, and `z_scale` gives metres.
+    """How to read a file. `xy_scale` converts x and y to the CRS's unit, `z_scale` z to metres.
 
     If the stored coordinates are in a `geocentric` CRS, `crs` is the geographic one on its datum.
     """

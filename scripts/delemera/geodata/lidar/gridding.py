@@ -25,7 +25,7 @@ _SEEN_THROUGH = 0.9
 
 
 def _is_seen_through(body: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
-    """Tell, by label, whether a body has another under nearly all of it, as a roof has not."""
+    """Tell, by label, whether a body has another under nearly all of it. Roofs hide the ground."""
     from scipy import ndimage
 
     solid = np.where(is_solid[body], body, 0)
@@ -128,7 +128,7 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
     """Give an empty cell with five or more filled neighbours the median one's return."""
     places, neighbours = _neighbours(heights, np.isnan(heights[_CORE]))
     ranked = np.sort(heights.take(neighbours), axis=1)
-    is_pinhole = np.isfinite(ranked[:, 4])  # NaN sorts last.
+    is_pinhole = np.isfinite(ranked[:, 4])  # Five are known, since NaN sorts last.
     places = places[is_pinhole]
     ranked = ranked[is_pinhole]
     filled = np.count_nonzero(np.isfinite(ranked), axis=1)
@@ -138,7 +138,7 @@ def fill_pinholes(heights: np.ndarray, water: np.ndarray) -> None:
 
 
 def _unknown_tops(heights: np.ndarray, classes: np.ndarray, spike_metres: float = 5.0) -> Tops:
-    """Count the cells that other classes top, and those well above all but two neighbours."""
+    """Count each nonstandard class's top cells, and those well above all but two neighbours."""
     places, neighbours = _neighbours(heights, classes[_CORE] > LAST_STANDARD_CLASS)
     third_highest = -np.sort(-heights.take(neighbours), axis=1)[:, 2]
     is_spike = heights.take(places) > third_highest + spike_metres
@@ -191,7 +191,7 @@ class Gridder:
     def _highest(
         self, window: Window, voxels: Voxels | None = None
     ) -> tuple[np.ndarray, float, int]:
-        """Find each cell's top return outside floating voxels, the lowest, and the count dropped.
+        """Give each cell's top outside floating voxels, the lowest height, and the points dropped.
 
         A top is a float64 whose last byte, which a float32 height leaves empty, is its class.
         """

@@ -61,7 +61,7 @@ class CloudFile(Protocol):
     def chunks(
         self, dropped: Counter[str], size: int = CHUNK, part: range | None = None
     ) -> Iterator[Points]:
-        """Yield points in the CRS's units and metres of height. Count the rest in `dropped`."""
+        """Yield points in the CRS's units, with z in metres. Count those left out in `dropped`."""
 
 
 def usable_points(

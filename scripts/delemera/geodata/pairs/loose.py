@@ -203,7 +203,7 @@ class Unit:
 
 @lru_cache(maxsize=32)
 def _reference(wkt: str | None, band_unit: str | None, source: Source) -> Reference:
-    """Resolve a reference once: thousands of chips share it, and parsing outlasts reading one."""
+    """Resolve a CRS once. Thousands of chips share it, and parsing is slower than reading one."""
     declared = Declared(CRS(wkt) if wkt else None, z_unit=band_unit, z_unit_source="band unit")
     return resolve_reference(Path(), source, declared)
 

@@ -73,7 +73,7 @@ def pairs_read_by(job: RuleJob) -> list[PairRecord]:
 
 
 def unsigned_share(pairs: Sequence[PairRecord]) -> float:
-    """Give the share of usable maps with no negative error. A signed one may have none."""
+    """Give the share of usable maps with no negative error. A few signed ones lack it by chance."""
     usable = [pair for pair in pairs if pair.is_usable]
     return sum(not pair.is_signed for pair in usable) / max(len(usable), 1)
 

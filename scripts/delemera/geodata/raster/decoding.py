@@ -134,7 +134,7 @@ class Decoder:
         return heights.size
 
     def zeros_are_void(self, survey: HeightSurvey, band: StoredBand, is_sampled: bool) -> bool:
-        """Decide whether a raster's zeros are voids. Real ground at 0 m has 1 or 2 m beside it.
+        """Decide whether zeros are voids. Real ground at 0 m has ground at 1 or 2 m beside it.
 
         A sample may have missed the zeros, so there one is assumed.
         """

@@ -222,7 +222,7 @@ class HeightRaster:
         return Window(left, top, width, height)
 
     def why_no_heights(self) -> str | None:
-        """Say what its values look like, if no surface. A stated unit says that they are one."""
+        """Say what its values look like if they are not heights. A stated unit proves they are."""
         if self._source.z_unit or not self.survey.heights:
             return None
         heights = self.read(self.fullest_window())
