@@ -117,7 +117,7 @@ def stamp_of(first_result):
 
 
 def flag_for(rule, or_if=lambda: False):
-    """The input that makes a stage's job run if its stamp is out of date, `or_if` that holds."""
+    """The input that makes a stage's job run if its stamp is out of date, or `or_if()` is true."""
 
     def flag(wildcards):
         if not workflow.is_main_process:
@@ -176,7 +176,7 @@ def searches():
 def lacks_a_table():
     """Whether the verdict has rows for a table that is missing.
 
-    These two tables are written only if they have rows, so no rule can declare them.
+    The comparisons and the findings are written only if they have rows, so no rule declares them.
     """
     try:
         verdict = read_record(layout.verdict())

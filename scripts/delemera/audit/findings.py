@@ -288,7 +288,7 @@ def _finding(fault: Fault, symptoms: list[Symptom], scene_count: int, table: str
 
 
 def gather(symptoms: Iterable[Symptom], scene_count: int, table: str) -> list[Finding]:
-    """Make a finding of each fault. Scenes with no patch, and minor ones, get one of their own."""
+    """Make a finding of each fault. Scenes with no patch, and minor ones, are grouped apart."""
     groups = defaultdict(list)
     for symptom in symptoms:
         groups[symptom.fault, symptom.patch is None, symptom.is_minor].append(symptom)

@@ -33,7 +33,7 @@ class Offset:
 
     @property
     def cells(self) -> float:
-        """The length of the offset."""
+        """The length of the offset, in cells."""
         return math.hypot(self.east, self.north)
 
 
@@ -171,7 +171,7 @@ class OrthoAudit:
         if not survey.orthos or min(survey.dsm.shape) < fewest_cells:
             return
         surfaces = [survey.dsm, survey.truth] if trusts_truth else [survey.dsm]
-        steep = 0.5 * survey.step
+        steep = 0.5 * survey.step  # A slope of 1 in 2, as metres a cell.
         relief = np.sum([_directions(_gradients(heights), steep) for heights in surfaces], axis=0)
         if symptom := self._fault(survey, relief):
             self._symptoms.append(symptom)
@@ -206,7 +206,7 @@ class OrthoAudit:
         return None
 
     def symptoms(self) -> Iterator[Symptom]:
-        """Give the site's symptoms. A witness must lie mostly on the ground of the scene."""
+        """Give the site's symptoms. Another scene is a witness only if 70% of it lies on ours."""
         yield from self._symptoms
         for scene, cells, evidence in self._unmatched:
             for witness, theirs in self._matched:

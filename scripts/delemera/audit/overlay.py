@@ -175,7 +175,7 @@ def _are_near_copies(gaps: np.ndarray, sizes: np.ndarray, least_own: float = 0.4
 
 
 def _shared_places(one: SceneLayers, others: list[SceneLayers], step: float) -> Iterator[Place]:
-    """Find places 7 m wide where this DSM is off by more than its noise, and another is alike."""
+    """Find places at least 7 m wide where this DSM is off beyond its noise, and another agrees."""
     width = max(3, 2 * math.ceil((7 / step - 1) / 2) + 1)
     sizes = np.abs(one.error)
     if not np.isfinite(sizes).any():
@@ -201,7 +201,7 @@ def _shared_places(one: SceneLayers, others: list[SceneLayers], step: float) -> 
 
 
 def _witnesses(index: int, scenes: list[SceneLayers], copies: set[str]) -> list[SceneLayers]:
-    """Choose a scene's neighbours in the table, whose dates are likely near, but no copies."""
+    """Choose neighbours in the table, whose dates are likely near. No copy witnesses another."""
     layers = scenes[index]
     unfit = copies if layers.scene in copies else {layers.scene}
     nearest = (scenes[n] for n in sorted(range(len(scenes)), key=lambda n: abs(n - index)))

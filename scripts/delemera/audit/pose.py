@@ -86,7 +86,7 @@ def _turn(survey: Survey, standard_errors: float = 2.5) -> Symptom | None:
         return None
     moved = abs(math.radians(rotation.value)) * _over_the_scene(np.hypot(*survey.offsets), survey)
     pixels = moved / scene.pixel
-    # Stereo places no wall better than 0.4 m, so fine pixels are forgiven more.
+    # In pixels. Stereo places no wall better than 0.4 m, so fine pixels are forgiven more.
     least = np.clip(0.4 / scene.pixel, 0.85, 2)
     if pixels < least or rotation.errors_from(0) < standard_errors:
         return None
@@ -108,7 +108,7 @@ def audit_pose(survey: Survey) -> Iterator[Symptom]:
 
 
 def audit_offsets(scenes: list[SceneRecord], datum_metres: float = 5.0) -> list[Symptom]:
-    """Find offsets as large as a datum's, among all the scenes that are in place and to scale."""
+    """Find offsets as large as a datum's. `scenes` are all that are in place and to scale."""
     offsets = [scene.dz for scene in scenes]
     differ = bool(offsets) and max(offsets) - min(offsets) > datum_metres
     patch = NORMALIZE_BY_SCENE if differ else None
@@ -165,7 +165,7 @@ def fits_at_scale(dsm: np.ndarray, truth: np.ndarray, scale: float, pixel: float
 
 
 def wrong_scale(survey: Survey, rough: float | None, least: float = 1.06) -> WrongScale | None:
-    """Find the scale that is left in the error map, if it is surely off by a factor of `least`."""
+    """Find the scale that is left in the error map, if it is surely off by `least` or more."""
     scene = survey.scene
     if "scale" in scene.removed and scene.trains:
         return None

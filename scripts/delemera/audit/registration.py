@@ -13,7 +13,7 @@ from delemera.audit.survey import REACH_CELLS, Survey
 from delemera.geodata.align.fit import estimate_height_scale
 
 _TREND_CELLS = 8.0
-# These steps move the rim of the DSM's middle by about two cells.
+# Degrees. Turns are tried on the DSM's middle, whose rim moves by about two cells a step.
 _TURNS = [*range(2, 21, 2), *range(-2, -21, -2), 90, -90, 180]
 
 

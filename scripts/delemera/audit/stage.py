@@ -35,7 +35,7 @@ class _Auditor:
     layers: list[overlay.SceneLayers] = field(default_factory=list)
 
     def _heights(self, survey: Survey) -> Iterator[Symptom]:
-        """Audit a DSM, up to a fault that spoils its error map, since all else would follow."""
+        """Audit a DSM. Stop at a fault that spoils its error map, since that would cause others."""
         scene = survey.scene
         likely_water = truth.likely_water(survey)
         fills = list(audit_fills(survey))

@@ -41,7 +41,7 @@ class Lattice:
 
     @classmethod
     def for_site(cls, layout: Layout, scenes: list[SceneRecord]) -> Self:
-        """Choose cells of 1.5 m, but of one to five pixels, and at most 700 along any scene."""
+        """Choose 1.5 m cells, held to one to five pixels, but larger if a scene would span 700."""
         site = grid_of(layout.truth(scenes[0].site))
         pixel = float(np.median([scene.pixel for scene in scenes]))
         usual = min(max(1.5, pixel), 5 * pixel)

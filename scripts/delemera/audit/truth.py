@@ -43,7 +43,7 @@ def _ground_level(errors: np.ndarray) -> float:
 
 
 def audit_bare_earth(survey: Survey, tallest_metres: float = 60.0) -> Symptom | None:
-    """Find a truth of bare earth: many objects stand on the DSM's ground, and it has no walls."""
+    """Find a truth of bare earth: it has no walls, while many objects stand in the DSM."""
     known = np.isfinite(survey.error) & ~survey.water
     if known.sum() < 400:
         return None
@@ -71,7 +71,7 @@ def audit_bare_earth(survey: Survey, tallest_metres: float = 60.0) -> Symptom | 
 
 
 def audit_coarseness(scene: SceneRecord, least: float = 3, serious: float = 6) -> Iterator[Symptom]:
-    """Find a truth whose cells are `least` times the DSM's pixels. Below `serious`, it is minor."""
+    """Find a truth at least `least` times as coarse as the DSM. Below `serious`, it is minor."""
     ratio = scene.truth_coarseness
     if round(ratio, 2) >= least:
         evidence = {"cell_m": round(ratio * scene.pixel, 3), "ratio": round(ratio, 2)}
@@ -146,7 +146,7 @@ def likely_water(survey: Survey, level_metres: float = 0.15, least_m2: float = 4
 
 
 def audit_water(survey: Survey, likely: np.ndarray, always_masks: bool) -> Iterator[Symptom]:
-    """Find water that holds a fifth of the error, at twice the land's rate."""
+    """Find water that holds a fifth of the error or more, and errs twice as much as the land."""
     scene = survey.scene
     sizes = np.abs(survey.error)
     known = np.isfinite(sizes)

@@ -123,7 +123,7 @@ def audit_masked_voids(survey: Survey) -> Iterator[Symptom]:
 
 def audit_spread(scene: SceneRecord) -> Iterator[Symptom]:
     """Find an error that is too even to be a stereo DSM's."""
-    # No matcher is good to a tenth of a pixel. Coarse pixels are capped at the LiDAR's own 5 cm.
+    # No matcher is good to a tenth of a pixel. The limit is at most 5 cm, the LiDAR's own noise.
     if scene.after.nmad < min(0.05, 0.1 * scene.pixel):
         evidence = {"nmad_m": scene.after.nmad, "mae_m": scene.after.mae}
         yield Symptom(FLAT, scene.id, evidence, patch=Patch(drop_rows=(scene.id,)))

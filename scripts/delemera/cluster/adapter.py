@@ -71,7 +71,7 @@ def _is_abandoned(ledger: Path) -> bool:
 
 
 def abandoned_ledgers() -> list[Path]:
-    """List the ledgers of dead runs. Call this first: testing our own lock would release it."""
+    """List dead runs' ledgers. Call it before `open_ledger`: testing our own lock releases it."""
     return list(filter(_is_abandoned, JOBS_FOLDER.glob("run-*")))
 
 

@@ -1,4 +1,4 @@
-"""A run's site and requests, and whether it would accept them, before anything is submitted."""
+"""Find a run's site, and check that it would accept the requests, before any is submitted."""
 
 import math
 import os
@@ -86,7 +86,7 @@ def longest_minutes(site: Site, request: Request) -> float:
 
 
 def fewest_nodes(site: Site, request: Request, trainings: int) -> Request:
-    """Shrink a request to one worker for each training, and to the time that so few nodes get."""
+    """Ask for one worker a training, for as long as so few nodes may run. Trainings can pause."""
     needed = math.ceil(trainings / request.workers_per_node)
     smaller = replace(request, nodes=min(needed, request.nodes))
     return replace(smaller, minutes=int(min(request.minutes, longest_minutes(site, smaller))))
@@ -176,7 +176,7 @@ def site_of(resource_names: Iterable[str]) -> str | None:
 
 
 def further_jobs(site_name: str | None, cluster: ClusterSettings, trainings: int) -> int:
-    """Count the resubmissions that make up the wall time, if its few nodes get less a job."""
+    """Count the resubmissions needed if `fewest_nodes` cuts a job short of the wall time."""
     if site_name is None:
         return 0
     site = SITES[site_name]

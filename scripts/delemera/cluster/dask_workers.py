@@ -41,7 +41,7 @@ class WorkerHealth:
 
     `expected` is how many were started, or 0 if somebody else started them. `has_gpus` says that
     their machines have some. `why_no_workers` gives a reason to stop waiting for one, if it knows
-    any. `unusable` holds each such worker's name and fault.
+    any. `unusable` holds the name and the fault of each worker whose GPU does not work.
     """
 
     expected: int = 0

@@ -67,7 +67,7 @@ class Runner:
 
     @property
     def idle(self) -> int:
-        """The number of workers that no task waits for."""
+        """The number of free workers, less the tasks that wait for one."""
         return max(0, self.workers().idle - len(self._waiting))
 
     def submit(

@@ -146,7 +146,7 @@ def _corrected(gains: list[Difference | None]) -> list[Difference | None]:
 
 
 def is_harm(gain: Difference | None, margin: float, confidence: float) -> bool:
-    """Tell whether leaving something out has a clear `gain`. The test has only that side."""
+    """Test the `gain` of leaving something out. Only harm is blamed, so the test is one-sided."""
     return gain is not None and gain.effect >= margin / 2 and gain.p / 2 < 1 - confidence
 
 

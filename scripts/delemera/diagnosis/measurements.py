@@ -57,7 +57,7 @@ def held_out_indices(data: VariantData, most_chips: int | None) -> np.ndarray:
 def errors_for_comparison(
     predictor: Predictor, data: VariantData, most_chips: int | None
 ) -> dict[str, BlockErrors]:
-    """Sum errors by block on "all" pixels, and on the "dry" ones that every variant has."""
+    """Sum errors by block on "dry" pixels, and on "all" unless the variant masks water."""
     target = data.fitted.prediction_target
     masks_water = {"dry": True} if data.fitted.mask_water else {"dry": True, "all": False}
     scores = {pixels: Scores(target) for pixels in masks_water}
@@ -85,7 +85,7 @@ def _own_constant(data: VariantData, indices: np.ndarray) -> float:
 def errors_by_site(
     predictor: Predictor, data: VariantData, split: str, most_chips: int | None
 ) -> dict[str, SiteErrors]:
-    """Sum each site's errors beside its own best constant's, as training's may suit it badly."""
+    """Score each site against its own best constant, since training's may be easy to beat there."""
     chosen = data.store.sample(split, most_chips)
     by_site = {}
     for site in np.unique(data.store.sites[chosen]).tolist():
@@ -103,7 +103,7 @@ def errors_by_site(
 
 
 def score_references(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
-    """Score boosted trees beside the network and the constant, on a sample of test pixels."""
+    """Score boosted trees, the network and the constant on a sample, since trees predict slowly."""
     fitted = data.fitted
     preprocessing = data.preprocessing
     learners = {"trees": Trees(data.store, preprocessing, preprocessing.normalized)}
@@ -131,7 +131,7 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Predi
 
 
 def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, PredictorScores]:
-    """Score the base model beside the network and the constant, if its question is theirs."""
+    """Score the base model beside the network and the constant, if it predicts the same thing."""
     target = data.fitted.prediction_target
     base = load_model(BASE_MODEL)
     if target.question != base.fitted.prediction_target.question:
@@ -320,7 +320,7 @@ def measure(
     bound: Bound | None = None,
     searched: ChampionScores | None = None,
 ) -> TrialOutcome:
-    """Measure what the trial's role asks for. A champion's own scores may be `searched` already."""
+    """Measure what the trial's role asks for. `searched` has any scores from the search."""
     most = trial.most_chips
     if trial.role == "paired":
         return TrialOutcome("ok", errors=errors_for_comparison(predictor, data, most))

@@ -100,7 +100,7 @@ def _run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Prog
 
 
 def run_trial(order: Order[Trial], resources: Resources) -> TrialOutcome | Progress | Failure:
-    """Train or load a network, and measure it. Divergence would repeat, so it is a result."""
+    """Train or load a network, and measure it. Divergence would repeat, so it is a kept result."""
     try:
         result = _run_trial(order, resources)
     except DivergedError as error:

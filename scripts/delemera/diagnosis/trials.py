@@ -53,7 +53,7 @@ _LEAST_LATE_GAIN = 0.01
 def as_searched(
     layout: Layout, settings: Settings, name: str
 ) -> tuple[Variant, FittedVariant, Explored | None]:
-    """Give a variant, its fit and what its search changed. If it explored, the champion's."""
+    """Give a variant and its fit, with the champion's pipeline if it explored, and what changed."""
     variant = settings.variant(name)
     fitted = load(FittedVariant, layout.normalization(name))
     if settings.diagnose.quick or not variant.explores:

@@ -92,7 +92,7 @@ class RandomSearch(Strategy):
 
 
 class GridSearch(Strategy):
-    """The other: each genome once, shuffled so that a small budget samples all of the grid."""
+    """The paper's second baseline: each genome once, shuffled so a small budget spans the grid."""
 
     def __init__(self, genomes: list[Genome], seed: int) -> None:
         self._genomes = random.Random(seed).sample(genomes, len(genomes))

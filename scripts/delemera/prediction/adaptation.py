@@ -35,7 +35,7 @@ def _bends(heights: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FilledHoles:
-    """Finds holes that were filled by interpolation. A network takes their smoothness for right.
+    """Finds holes filled by interpolation, whose smoothness a network mistakes for accuracy.
 
     `quiet` is how much the DSM's quiet ground bends, and `miss` what interpolation misses by.
     """

@@ -184,7 +184,7 @@ def _band_of(draft: Path, band: int, grid: Grid) -> Layer:
 
 
 def _sample_of_dense(source: Source, area: Grid, output: Path, most: int = 200_000) -> Control:
-    """Sample LiDAR or a fine DEM within `area`, at up to the `most` cells."""
+    """Sample LiDAR or a fine DEM within `area`, at no more than `most` cells."""
     tiles = require_tiles(source)
     if len(tiles) == 1 and not is_cloud(tiles[0]):
         with open_heights(tiles[0], source, GLANCE) as raster:

@@ -25,7 +25,7 @@ _STACK_COLUMNS = ("id", "water", "exclude", "align_dx", "align_dy")
 
 
 class DsmTable:
-    """A command's rows. `scenes` are in the order of their ids, so sorting changes nothing."""
+    """A command's rows. `scenes` are sorted by id, so the table's order changes nothing."""
 
     def __init__(self, given: Dsms) -> None:
         """Read a scene table, or pair DSM files with their orthos by name."""

@@ -61,7 +61,7 @@ class FusedGround:
 
     @classmethod
     def of(cls, stack: Stack, table: Path) -> Self:
-        """Leave out strangers, and DSMs far from most. If no place has most, refuse `table`."""
+        """Leave out DSMs unlike the rest or far from most. If no place has most, refuse `table`."""
         members = [member for member in stack.members if not member.is_stranger]
         cause = "does not show the ground that the other DSMs agree on"
         remedy = (
@@ -180,7 +180,7 @@ def _counted_summary(
 def weighed(
     heights: np.ndarray, errors: np.ndarray, counts: np.ndarray, fades: np.ndarray | float = 1.0
 ) -> list[np.ndarray]:
-    """Fuse heights of (DSM, y, x) by their errors. Gives the height and the errors' median.
+    """Fuse heights of (DSM, y, x) by their errors, and give the errors' weighted median too.
 
     The weighted median chooses a surface. The heights near it are then averaged, each less towards
     its DSM's edge, so that no step shows where a DSM ends.

@@ -188,7 +188,7 @@ class Prepared:
         return self.member.grid if self.member else self.grid
 
     def least_errors(self, read: Reader, window: Window) -> np.ndarray:
-        """Give the metres by which heights that were made up are off, and 0 for the others."""
+        """Give the least error to assume, in metres: above 0 only in holes that were filled."""
         if self.filled_holes:
             return self.filled_holes.errors(read, window)
         return np.zeros((window.height, window.width), np.float32)
@@ -209,7 +209,7 @@ class Prepared:
 
 
 def prepare_for_pass(model: Model, member: Member, others: Companions, folder: Path) -> Prepared:
-    """Prepare a DSM whose map is read from a pass over its stack, which needs nothing whole."""
+    """Prepare a DSM whose map comes from a pass over its stack, without reading all of it."""
     dsm = member.dsm
     path = dsm.source.path
     model.require_known_pixels(path, dsm.pixel_size)

@@ -45,7 +45,7 @@ def require_writable(output: Path, remedy: str) -> None:
 def require_free(
     outputs: Iterable[Path], inputs: Iterable[str], kind: str, is_ours: Callable[[Path], bool]
 ) -> None:
-    """Refuse outputs that would replace an input, or anything but a `kind` that `is_ours`."""
+    """Refuse to replace an input, or a file unless `is_ours`. `kind` names ours in messages."""
     remedy = "Name another output."
     taken = {_identity(file) for file in inputs if os.access(file, os.F_OK)}
     for output in outputs:

@@ -140,7 +140,7 @@ class Pixels:
 
 @dataclass(frozen=True)
 class _Ready:
-    """A scene whose map, on its own grid, and whose errors, on `grid`, lie in `layout`."""
+    """A scene to score. `layout` has its map, on the DSM's own grid, and its errors, on `grid`."""
 
     row: SceneScore
     badness: float
@@ -174,7 +174,7 @@ def _skipped(scene: Scene, reason: str) -> SceneScore:
 
 
 def _void_trained_ground(errors: Path, record: SceneRecord, trained: TrainedBlocks) -> float:
-    """Void the model's own ground in a scratch error map. Returns the share that went."""
+    """Void the ground that the model trained on, in a scratch error map. Returns its share."""
     known = 0
     covered = 0
     with rasterio.open(errors, "r+") as raster:

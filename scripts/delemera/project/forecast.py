@@ -140,7 +140,7 @@ def forecast_chips(scenes: list[SceneGround], settings: Settings, is_new: bool =
 
 
 def propose_chip_size(scenes: list[SceneGround], settings: Settings) -> Forecast:
-    """Choose the largest usual size with ample test ground, and 32 only if a verdict needs it."""
+    """Choose the largest chip with ample test ground, and 32 pixels only if a verdict needs it."""
 
     def with_size(size: int) -> Forecast:
         chips = replace(settings.chips, size=size, block_size=None)

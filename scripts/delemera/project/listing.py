@@ -107,7 +107,7 @@ def _scene_ids(dsms: list[Path]) -> list[str]:
 
 
 def plain_names(names: list[str]) -> list[str]:
-    """Make each name fit to name a file, and unlike the others in any case."""
+    """Make each name fit to name a file, and unique even if case is ignored."""
     ids: dict[str, str] = {}
     for name in names:
         short = name.encode(errors="ignore")[-_ID_BYTES:].decode(errors="ignore")
@@ -120,7 +120,7 @@ def plain_names(names: list[str]) -> list[str]:
 
 
 def _cell(path: Path, folder: Path) -> str:
-    """Spell a path, relative if it is in the folder. `./` keeps a name from being a formula."""
+    """Spell a path, relative inside the folder so that it can move. `./` prevents a formula."""
     path = path.parent.resolve() / path.name
     folder = folder.resolve()
     if not path.is_relative_to(folder):
@@ -146,7 +146,7 @@ def _is_coarser_level(grid: Grid, other: Grid, least_factor: float = 1.4) -> boo
 
 
 def _is_copy(dsm: HeightRaster, other: Path) -> bool:
-    """Compare two DSMs where the first is fullest, since one may have its holes filled."""
+    """Compare two DSMs where the first is fullest. One of them may have its holes filled."""
     window = dsm.fullest_window()
     with open_heights(other, Source("dsm", str(other)), GLANCE) as original:
         return is_copy(dsm.read(window), original.read(window))
@@ -164,7 +164,7 @@ def _why_left_out(dsm: HeightRaster, kept: dict[Path, Grid]) -> str | None:
 
 
 def _look_alikes(files: list[Path]) -> dict[Path, str]:
-    """Say why each file that passes for a DSM by its name is none, or is not a new one."""
+    """Find the files that are named like DSMs but hold no heights or repeat one, and say why."""
     reasons = {}
     kept: dict[Path, Grid] = {}
     for file in sorted(files, key=lambda file: (len(file.parts), len(file.name))):

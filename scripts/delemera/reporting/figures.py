@@ -91,7 +91,7 @@ def _draw(entry: Entry, results: Results) -> Drawn:
 
 
 def draw_figure(results: FilePath, name: str) -> Figure:
-    """Draw one figure from a results folder whose `diagnose` has run, for matplotlib."""
+    """Draw one matplotlib figure from a results folder whose `diagnose` has run."""
     run = Results.of(Layout(Path(results)))
     entries = {entry.name: entry for entry in run.figures}
     if name not in entries:

@@ -44,7 +44,7 @@ _SIDES = (-0.4, -0.4, 0.4, 0.4)
 
 
 def _plot_progress(axis: Axes, values: list[float | None], floor: float = 0) -> list[float | None]:
-    """Plot each birth's value, and give the best so far. Those below `floor` mark the edge."""
+    """Plot each birth's value, no lower than `floor`, and return the best so far."""
     scores = np.array(values, float)
     births = np.arange(1, len(values) + 1)
     best = np.fmax.accumulate(scores)

@@ -22,7 +22,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from delemera.core.files import Row
 from delemera.geodata.raster.geotiff import open_raster
 
-WIDTH_INCHES = 7.0
+WIDTH_INCHES = 7.0  # A journal's full width.
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, RED, PINK, SKY, YELLOW = COLOURS = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442",

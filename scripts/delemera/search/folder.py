@@ -43,7 +43,7 @@ class Champion:
 
 @dataclass(frozen=True)
 class Summary:
-    """`devices` counts the births on each. `why_new` says why no earlier search went on."""
+    """summary.json. `devices` counts births. `why_new` says why no earlier search went on."""
 
     variant: str
     target: str
@@ -205,7 +205,7 @@ class RunFolder:
         return kept
 
     def publish(self, summary: Summary, champion: Path | None, winner: Variant | None) -> None:
-        """Put the summary, the champion's model and any `winner` of the pipelines on top."""
+        """Put the summary, the model and any winning pipeline in the variant's own folder."""
         self._clear(MODEL)
         (self._top / BEST_VARIANT).unlink(missing_ok=True)
         if winner:

@@ -64,7 +64,7 @@ def take_over(results: Path) -> list[str]:
 
 
 def clear_stale_locks(snakemake_folder: Path) -> TextIO | None:
-    """Remove the locks that a killed Snakemake left, unless another run here is alive.
+    """Remove a killed Snakemake's locks, which bar resuming, unless another run here is alive.
 
     Keep the returned file open: it tells other runs here that this one is alive.
     """

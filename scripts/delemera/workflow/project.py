@@ -132,7 +132,7 @@ class Project:
         return sorted({file for pair in self.table.pairs.values() for file in pair.files})
 
     def pairs_order(self) -> Record:
-        """Give the params of `gather_pairs`. The rows are too many, so it gets their digest."""
+        """Give the params of `gather_pairs`. It gets the rows' digest, and reads the table."""
         return {
             "rows": digest(sorted(map(repr, self.table.pairs.values()))),
             "largest_loose_side": self.table.largest_loose_side(self._settings.chips.size),
