@@ -46,7 +46,7 @@ rule write_accuracy:
     input:
         [layout.registered(scene) for scene in SCENES],
         [layout.errors(scene) for scene in SCENES],
-        stamp_flag=flag_for("write_accuracy"),
+        stamp_flag=flag_for("write_accuracy", or_if=lacks_accuracy_groups),
     output:
         layout.accuracy("csv"),
         layout.accuracy("html"),

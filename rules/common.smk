@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -184,6 +185,16 @@ def lacks_a_table():
         return False  # Whatever makes the verdict brings new tables too.
     names = [name for name in ("comparisons", "findings") if verdict.get(name)]
     return not all(layout.table(name, end).exists() for name in names for end in TABLE_SUFFIXES)
+
+
+def lacks_accuracy_groups():
+    """Whether a DSM has figures by group, and their table is missing. Sparse truth gives none."""
+    if layout.accuracy("groups.csv").exists():
+        return False
+    records = (record_of(layout.registered(scene)) for scene in SCENES)
+    with suppress(DelemeraError):  # Whatever makes a record brings a new table too.
+        return any(read_record(record).get("groups") for record in records)
+    return False
 
 
 def context_of(variant):

@@ -289,6 +289,12 @@ def test_every_path_and_field_that_its_manual_names_is_still_written(release, ol
         for table in old.glob("results/figures/*.csv")
         if _fields(table) == {"nothing_to_show"}
     }
+    # Nor is a table with no rows written. The changelog has the step to take.
+    blank |= {
+        table.relative_to(old).with_suffix("")
+        for table in old.glob("results/tables/*.csv")
+        if len(table.read_text().splitlines()) == 1
+    }
     public = sorted(
         name
         for name in names

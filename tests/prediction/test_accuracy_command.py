@@ -143,6 +143,14 @@ def test_no_table_of_groups_is_written_or_left_without_groups(dsm, tmp_path):
     assert not groups.exists()
 
 
+def test_a_users_own_file_is_not_taken_for_an_earlier_table_of_groups(dsm, tmp_path):
+    (tmp_path / "out").mkdir()
+    (own := tmp_path / "out/accuracy.groups.csv").write_text("mine")
+    with pytest.raises(delemera.DelemeraError, match=r"accuracy\.groups\.csv"):
+        measured(dsm, write_points(tmp_path / "points.csv", spots()), truth_crs=UTM)
+    assert own.read_text() == "mine"
+
+
 def test_the_first_sentence_is_true_of_the_file_as_it_is(tmp_path, command, browser):
     dsm = write_dsm(tmp_path / "<b>high.tif", (0, 0, 4), noise=0.2)
     lidar = write_dsm(tmp_path / "lidar.tif")

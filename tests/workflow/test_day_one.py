@@ -103,6 +103,15 @@ def assessed(tmp_path_factory):
     return workflow
 
 
+def test_a_deleted_table_of_groups_comes_back(assessed):
+    table = assessed.results / "accuracy.groups.csv"
+    before = table.read_bytes()
+    table.unlink()
+    assessed.run("accuracy")
+    assert table.read_bytes() == before
+    assert assessed.planned("accuracy") == {}
+
+
 def test_accuracy_is_that_of_the_planted_errors(assessed):
     found = {row["id"]: row for row in assessed.table("accuracy.csv")}
     errors = assessed.planted

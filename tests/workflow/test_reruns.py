@@ -231,7 +231,7 @@ def test_every_stage_leaves_its_reruns_to_its_stamp():
     rules = "".join(path.read_text() for path in (REPO / "rules").glob("*.smk"))
     for body in re.split(r"^rule ", rules, flags=re.M)[1:]:
         if (name := body.partition(":")[0]) in VERSIONS:
-            assert f'stamp_flag=flag_for("{name}")' in body
+            assert f'stamp_flag=flag_for("{name}"' in body
             assert re.search(r"stamp_of\(.*\),\n    log:", body), name
             assert re.search(rf'params:\s+command=command_of\(\s*"{name}"', body)
             assert '"{params.command:q}"\n' in body

@@ -6,7 +6,7 @@ and a process for each core would spend longer on its imports than a small job t
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import cache
@@ -79,7 +79,12 @@ class ThreadPool:
             # The readers' own filters of warnings are not safe among threads. After an error, the
             # executor waits for the calls that have begun, so none writes once its folder is gone.
             with catch_warnings(action="ignore"), ThreadPoolExecutor(width) as threads:
-                return list(threads.map(call, arguments))
+                calls = [threads.submit(call, argument) for argument in arguments]
+                try:
+                    wait(calls, return_when=FIRST_EXCEPTION)
+                finally:
+                    threads.shutdown(cancel_futures=True)
+            return [each.result() for each in calls]
 
 
 @cache

@@ -17,7 +17,7 @@ from delemera.core.errors import DelemeraError
 from delemera.core.files import Record, require_format
 from delemera.core.layout import Layout, context_of
 from delemera.core.records import parse
-from delemera.dataset.bands import HEIGHTS, LabelledChip, in_order
+from delemera.dataset.bands import HEIGHTS, Bands, LabelledChip, in_order
 from delemera.dataset.splits import Split, buffer_mask
 
 FORMAT = 1
@@ -134,13 +134,24 @@ class StoreWriter(LayerWriter):
 class _Context(Mapping[str, np.ndarray]):
     """One chip's context. A layer is decoded only when asked for, since a variant reads few."""
 
-    def __init__(self, names: list[str], read: Callable[[str], np.ndarray], offset: int) -> None:
+    def __init__(
+        self, names: list[str], read: Callable[[str], np.ndarray], offset: int, chunk: Bands | None
+    ) -> None:
         self._names = names
         self._read = read
         self._offset = offset
+        # The layers decoded so far, which the chunk's chips share.
+        self._chunk = chunk
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return np.asarray(self._read(name)[self._offset])
+        chunk = {} if self._chunk is None else self._chunk
+        if name not in chunk:
+            chunk[name] = self._read(name)
+        return np.asarray(chunk[name][self._offset])
+
+    def __deepcopy__(self, _: object) -> "_Context":
+        """Copy it without the chunk, so that a chip that is kept holds none of its neighbours."""
+        return _Context(self._names, self._read, self._offset, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -239,6 +250,7 @@ class ChipStore:
             for name in (*self.bands, "error", "water", "counted")
         }
         read_context = partial(self._context_chunk, start)
+        decoded: Bands = {}
         return {
             start + offset: LabelledChip(
                 bands={name: read[name][offset] for name in self.bands},
@@ -246,7 +258,7 @@ class ChipStore:
                 pixel_size=float(self._pixel_sizes[start + offset]),
                 error=self._outside_buffer(start + offset, read["error"][offset]),
                 counted=read["counted"][offset],
-                context=_Context(list(self._context), read_context, offset),
+                context=_Context(list(self._context), read_context, offset, decoded),
             )
             for offset in range(len(read["error"]))
         }

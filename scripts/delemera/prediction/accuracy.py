@@ -52,6 +52,8 @@ def _results(layout: Layout, name: str) -> list[Path]:
 def _require_free(table: DsmTable, truths: list[str], layout: Layout) -> None:
     inputs = [*table.files, *(tile for truth in truths for tile in find_tiles(truth))]
     require_free([layout.accuracy("csv")], inputs, "accuracy table", starts_with("id,pixels,bias"))
+    groups = layout.accuracy("groups.csv")
+    require_free([groups], inputs, "accuracy table", starts_with("id,by,group"))
     require_free([layout.accuracy("html")], inputs, "accuracy page", starts_with(PAGE_START))
     results = [path for scene in table.scenes for path in _results(layout, scene.id)]
     require_free(results, inputs, "result", lambda p: record_of(layout.registered(p.stem)).exists())

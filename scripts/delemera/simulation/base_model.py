@@ -122,8 +122,8 @@ def train_base(folder: Path, output: Path, sites: int, steps: int) -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     keep_freed_memory()
-    rendered = map_in_processes(partial(_kept_site, folder), range(sites))
-    true_sites = map_in_processes(partial(Site.make, 0), range(sites))
+    rendered = list(map_in_processes(partial(_kept_site, folder), range(sites)))
+    true_sites = list(map_in_processes(partial(Site.make, 0), range(sites)))
     data = GeneratedData(rendered, true_sites, np.random.default_rng(1))
     stepper = Stepper(Training(DataFiles("", ""), _GENOME, _BUDGET, seed=0), data, Ranks(), None)
     for step in stepper.steps(range(steps), steps):

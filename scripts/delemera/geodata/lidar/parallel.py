@@ -45,13 +45,13 @@ def _end_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
+def map_in_processes(make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
     """Map in processes, in order. They are forked, so that none pays for the imports again."""
     count = min(usable_processes(), len(items))
     context = multiprocessing.get_context("fork")
     try:
         with ProcessPoolExecutor(count, context, _end_with_parent) as pool:
-            return list(pool.map(make, items))
+            yield from pool.map(make, items)
     except BrokenProcessPool as error:
         raise DelemeraError(
             "One of the job's processes was killed, most likely for lack of memory. "
