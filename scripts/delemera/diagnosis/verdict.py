@@ -200,7 +200,7 @@ def _base_sentence(variant: VariantVerdict) -> str:
         return ""
     low, high = base.network_lead
     change = f"adds {with_interval(base.gap, (low, high))}"
-    if base.gap < 0:
+    if round(base.gap, 2) < 0:
         change = f"is behind it by {with_interval(-base.gap, (-high, -low))}"
     skill = two_places(base.skill or 0)
     return f"The base model, which needs no LiDAR, scores {skill}, so this training {change}."
