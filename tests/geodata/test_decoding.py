@@ -100,7 +100,7 @@ def as_pair(source, folder):
 
 def in_prediction(source, folder):
     with open_dsm(Scene("a", "", source, pixel_size=1), FITTED, folder) as dsm:
-        return dsm.read(WHOLE)
+        return dsm.reader.heights(WHOLE)
 
 
 def read_by(reader, stored, is_placed=True):

@@ -123,7 +123,7 @@ class PredictionChecks:
 def check_predictions(store: ChipStore, output: Path, most_pixels: int = 2**23) -> None:
     """Check each `prediction_NAME` column on a sample of the test chips, and warn of faults."""
     checks = {}
-    indices = store.sample("test", 1 + most_pixels // store.size**2)
+    indices = store.sample_pixels("test", most_pixels)
     for name, band in prediction_bands(store).items():
         layers = [
             np.stack([chip.bands[band], np.where(chip.counted, np.abs(chip.error), np.nan)])

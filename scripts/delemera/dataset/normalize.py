@@ -116,7 +116,7 @@ def fit(
     target = make_target(variant.target, variant.threshold)
     names = choose_bands(variant.inputs, store.bands, variant.name)
     folder = code_folder(store.path.parent, code.digest)
-    sampled = store.sample("train", 1 + _MOST_SAMPLES // store.size**2)
+    sampled = store.sample_pixels("train", _MOST_SAMPLES)
     steps: list[FittedStep] = []
     if code.steps:
         examples = (read_bands(chip, names, variant.mask_water) for chip in store.chips(sampled))

@@ -242,6 +242,10 @@ class ChipStore:
             return indices
         return np.sort(np.random.default_rng(0).choice(indices, most, replace=False))
 
+    def sample_pixels(self, split: str, pixels: int) -> np.ndarray:
+        """Sample as many of a split's chips as hold about that many pixels."""
+        return self.sample(split, 1 + pixels // self.size**2)
+
     def read_chunk(self, index: int) -> dict[int, LabelledChip]:
         """Read the chip at `index` and those stored with it, by index."""
         start = index - index % self.chunk

@@ -143,13 +143,13 @@ def likeness_to_truth(store: ChipStore, bands: list[str]) -> dict[str, float]:
 
 def shared_ground(store: ChipStore) -> SharedGround:
     """Find which of a sample of held-out chips show ground that a training chip does too."""
-    most = 1 + _HELD_OUT_PIXELS // store.size**2
-    held_out = np.union1d(store.sample("validation", most), store.sample("test", most))
+    samples = [store.sample_pixels(split, _HELD_OUT_PIXELS) for split in ("validation", "test")]
+    held_out = np.union1d(*samples)
     holders: dict[int, set[int]] = {}
     for index, chip in zip(held_out.tolist(), store.chips(held_out), strict=True):
         for landmark in landmarks(chip.heights, chip.error):
             holders.setdefault(landmark, set()).add(index)
-    training = store.sample("train", 1 + _TRAINING_PIXELS // store.size**2)
+    training = store.sample_pixels("train", _TRAINING_PIXELS)
     twins: dict[int, int] = {}
     for index, chip in zip(training.tolist(), store.chips(training), strict=True):
         shared = Counter(

@@ -43,11 +43,6 @@ _HOME_CHIPS = 256
 _MOST_SUSPECTED = 1024
 
 
-def _test_chips(data: VariantData, pixels: int) -> np.ndarray:
-    """Sample as many test chips as hold about that many pixels."""
-    return data.store.sample("test", 1 + pixels // data.size**2)
-
-
 def held_out_indices(data: VariantData, most_chips: int | None) -> np.ndarray:
     """Sample up to `most_chips` of the validation split, and as many of the test split."""
     samples = [data.store.sample(split, most_chips) for split in ("validation", "test")]
@@ -110,7 +105,7 @@ def score_references(predictor: Predictor, data: VariantData) -> dict[str, Predi
     # Otherwise the raw chips are the variant's own inputs.
     if fitted.steps or fitted.normalize not in ("global", "none"):
         learners["raw_trees"] = Trees(data.store, preprocessing, raw_view(preprocessing))
-    indices = _test_chips(data, pixels=2**24)
+    indices = data.store.sample_pixels("test", 2**24)
     sample = PixelSample(_REFERENCE_PIXELS / (len(indices) * data.size**2))
     scores = GroundScores(fitted.prediction_target)
     for chip in scored_chips(data, indices, predictor):
@@ -137,7 +132,8 @@ def score_base_model(predictor: Predictor, data: VariantData) -> dict[str, Predi
     if target.question != base.fitted.prediction_target.question:
         return {}
     scores = GroundScores(target)
-    for chip in scored_chips(data, _test_chips(data, pixels=2**20), predictor):
+    indices = data.store.sample_pixels("test", 2**20)
+    for chip in scored_chips(data, indices, predictor):
         stored = data.chip(chip.index)
         (theirs,) = base.predictor(base.pipeline.inputs(stored)[None])
         constant = np.full_like(theirs, data.fitted.baselines.constant)
@@ -156,7 +152,8 @@ def score_fusions(predictor: Predictor, data: VariantData) -> dict[str, dict[str
     sample = PixelSample()
     numbers: dict[str, int] = {}
     read_out = partial(predictor.corrections, is_vote=True)
-    for chip in scored_chips(data, _test_chips(data, pixels=2**20), predictor, read_out):
+    indices = data.store.sample_pixels("test", 2**20)
+    for chip in scored_chips(data, indices, predictor, read_out):
         assert chip.layers is not None
         stored = data.chip(chip.index)
         (theirs,) = base.predictor.corrections(base.pipeline.inputs(stored)[None], is_vote=True)
@@ -186,7 +183,8 @@ def reliability(
 ) -> list[ReliabilityBin]:
     """Compare predictions with their targets, in equally full bins of the prediction."""
     sample = PixelSample()
-    for chip in scored_chips(data, _test_chips(data, pixels=2**21), predictor, predictor.read_out):
+    indices = data.store.sample_pixels("test", 2**21)
+    for chip in scored_chips(data, indices, predictor, predictor.read_out):
         assert chip.layers is not None
         upper = bound.of_layers(chip.layers) if bound else chip.layers[0]
         sample.add(chip.known, chip.layers[0], chip.targets, upper)

@@ -51,7 +51,7 @@ class SimpleBaselines:
         self._fitted = fitted
         target = fitted.prediction_target
         self._tables: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        chips = list(store.chips(store.sample("train", 1 + _TABLE_PIXELS // store.size**2)))
+        chips = list(store.chips(store.sample_pixels("train", _TABLE_PIXELS)))
         targets = np.stack([target_values(chip, target, fitted.mask_water) for chip in chips])
         targets[~np.stack([chip.counted for chip in chips])] = np.nan
         each = [features(chip, fitted) for chip in chips]
@@ -129,7 +129,7 @@ class Trees:
         self._view = view
         self._target = preprocessing.fitted.prediction_target
         self._others = preprocessing.others
-        indices = store.sample("train", 1 + _MOST_CHIP_PIXELS // store.size**2)
+        indices = store.sample_pixels("train", _MOST_CHIP_PIXELS)
         sample = PixelSample(_FITTED_PIXELS / (len(indices) * store.size**2))
         for chip in store.chips(indices):
             values = preprocessing.target(chip)

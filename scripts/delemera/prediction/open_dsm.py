@@ -48,10 +48,6 @@ class OpenDsm:
     warnings: list[str]
     reader: SceneReader
 
-    def read(self, window: Window) -> np.ndarray:
-        """Read its heights in metres."""
-        return self.reader.heights(window)
-
 
 def as_read_by(fitted: FittedVariant, scene: Scene) -> Scene:
     """Keep only the files of a row that a model reads, and require all that it needs."""

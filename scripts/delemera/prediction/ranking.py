@@ -149,10 +149,12 @@ class Judge:
         """
         bound = self.model.bound
         doubt = math.log((bound and bound.scene_factor) or 1)
-        error, least_error = one.badness, first.badness
+        error = one.badness
+        least_error = first.badness
         theirs, ours = self._on_shared_ground(one.id, first.id)
         if len(ours) >= _FEWEST_WINDOWS:
-            error, least_error = theirs.sum(), ours.sum()
+            error = theirs.sum()
+            least_error = ours.sum()
             residuals = theirs / error - ours / least_error
             doubt = math.hypot(doubt, _ONE_IN_TEN * math.sqrt(len(ours)) * residuals.std(ddof=1))
         return bool(error > least_error * math.exp(doubt))

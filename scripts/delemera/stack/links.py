@@ -137,7 +137,8 @@ class Ties:
             return None
         ones, east, north = self.terms().T
         size = np.hypot(east, north).max()
-        east, north = east / size, north / size
+        east = east / size
+        north = north / size
         flat = off_plane(np.stack([ones, east, north]), self.rise)[1]
         curved = np.stack([ones, east, north, east**2, east * north, north**2])
         left = off_plane(curved, self.rise)[1]
@@ -223,7 +224,8 @@ def _shift_of(windows: Windows, reach: float) -> tuple[float, float] | None:
     order = np.argsort(-shared, kind="stable")
     # Cloud or water may fill the first few.
     for chosen in np.array_split(order, range(_WINDOWS_SEARCHED, len(order), _WINDOWS_SEARCHED)):
-        heights, reference = windows.heights[chosen], windows.reference[chosen]
+        heights = windows.heights[chosen]
+        reference = windows.reference[chosen]
         some = Windows(heights, reference, windows.corners[chosen], windows.pixel)
         rough = search_shift(some, reach)
         shift = refine_shift(_without_cloud(some, rough.pose, rough.pixels), rough, reach)
