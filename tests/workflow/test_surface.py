@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import delemera
+from delemera.dataset.stack_summary import StackSummary
+from delemera.diagnosis.measurements import score_fusions
+from delemera.training.birth import variant_data
+from delemera.training.tasks import DataFiles
 from tests.support.files import read_tif, stereo_like, town, write_tif
 from tests.support.workflow import Workflow
 
@@ -55,3 +59,13 @@ def test_a_row_with_no_truth_gets_a_map_that_follows_its_error(trained, variant)
     said = read_tif(trained.results / "predictions" / variant / "d.tif")[0]
     errors = np.abs(raised_roofs(3) - TRUTH)
     assert np.corrcoef(said.ravel(), errors.ravel())[0, 1] > 0.5
+
+
+def test_the_verdict_compares_with_the_base_model_as_fuse_adjusts_it(trained, monkeypatch):
+    results = trained.results
+    files = DataFiles(str(results / "chips.zarr"), str(results / "normalized/stack.json"))
+    scored = delemera.load_model(results / "search/stack/model").predictor
+    # An adjustment that flattens the base model's fusion must show in its error.
+    monkeypatch.setattr(StackSummary, "drawn_to_the_dsms", lambda _, heights: 0 * heights)
+    errors = score_fusions(scored, variant_data(files, None))
+    assert sum(errors["base"].values()) > 2 * sum(errors["median"].values())

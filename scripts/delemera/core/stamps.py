@@ -31,7 +31,7 @@ VERSIONS = {
     "fit_normalization": 5,
     "run_search": 1,
     "audit_scenes": 6,
-    "run_trials": 7,
+    "run_trials": 8,
     "run_folds": 2,
     "run_comparison": 2,
     "write_verdict": 9,

@@ -156,9 +156,12 @@ def score_fusions(predictor: Predictor, data: VariantData) -> dict[str, dict[str
     for chip in scored_chips(data, indices, predictor, read_out):
         assert chip.layers is not None
         stored = data.chip(chip.index)
-        (theirs,) = base.predictor.corrections(base.pipeline.inputs(stored)[None], is_vote=True)
-        stack = Ranked.of(base.pipeline.stack(stored))
-        rises = chip.layers[0], theirs[0], stack.median - stored.heights
+        heights = base.pipeline.stack(stored)
+        stack = Ranked.of(heights)
+        # The height that `fuse` delivers. Where a DSM is alone, that is its own.
+        _, delivered, company, *_ = base.estimate(heights, stack, stored.pixel_size)
+        theirs = stack.median + company * (delivered - stack.median)
+        rises = chip.layers[0], theirs - stored.heights, stack.median - stored.heights
         # Each DSM's chip shows the same ground again.
         weights = 1 / stack.count.clip(1)
         block = np.full(weights.shape, numbers.setdefault(chip.block, len(numbers)))
